@@ -1,0 +1,27 @@
+/* File descriptors: scoped ownership and whole reads and writes. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+/* Closes *fd unless it is negative, and sets it to -1. Preserves errno. */
+void fd_close(int *fd);
+
+/* "autofd int fd = ..." closes at the end of the scope; see g_steal_fd(). */
+#define autofd __attribute__((cleanup(fd_close)))
+
+/* Returns false with errno set. */
+bool fd_write_all(int fd, const void *data, size_t size);
+
+/*
+ * Reads to the end of the file. A NUL follows the bytes, uncounted. Returns
+ * NULL with errno set, to EFBIG if there are more than limit bytes.
+ */
+GBytes *fd_read_all(int fd, size_t limit);
+
+/* A name for what fd refers to, for calls that refuse O_PATH descriptors. */
+struct fd_path {
+	char text[sizeof("/proc/self/fd/") + 11];
+};
+
+struct fd_path fd_path(int fd);

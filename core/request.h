@@ -1,0 +1,50 @@
+/* A wish for one chart, as a manifest or a command line spells it. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+/* Helm picks a version differently for each caller; OCI has its own rule. */
+enum selection {
+	SELECT_PULL,	   /* an identical string first, else highest match */
+	SELECT_DEPENDENCY, /* highest match; an exact +build match wins */
+	SELECT_LOCKED,	   /* the version that a Chart.lock records */
+};
+
+/* Credentials that the caller brings itself, such as helm's flags. */
+struct login {
+	char *username;
+	char *password;
+	char *cert_file;
+	char *key_file;
+	char *ca_file;
+	bool insecure;
+	bool plain_http;
+	bool pass_credentials;
+};
+
+/* Every string is owned, and NULL when not given. */
+struct request {
+	char *repository; /* http(s)://, oci:// or git+; may hold userinfo */
+	char *name;
+	char *version; /* a version or a constraint */
+	enum selection selection;
+	bool devel;
+	char *remote; /* the work tree's git remote, which "for" rules match */
+	struct login login;
+};
+
+/* Copies its arguments. */
+struct request *request_new(const char *repository, const char *name,
+			    const char *version, enum selection selection);
+struct request *request_copy(const struct request *request);
+void request_free(struct request *request);
+
+/* Returns a floating value that holds every field, secrets included. */
+GVariant *request_to_variant(const struct request *request);
+
+/* Returns NULL if value is of another type. */
+struct request *request_from_variant(GVariant *value);
+
+typedef struct request request_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(request_t, request_free)

@@ -1,0 +1,44 @@
+/* Finding the credential for a URL. Files are reread when they change. */
+#pragma once
+
+#include "core/request.h"
+#include "fetch/job.h"
+
+#include <glib.h>
+
+/* How to talk to one origin. Strings are NULL when not given. */
+struct credential {
+	char *origin; /* a URL; secrets go to its origin only */
+	struct login login;
+	char *token;
+	char *ssh_key;	       /* the private key itself */
+	char *ssh_known_hosts; /* a path */
+	/*
+	 * Keys whatever is fetched with this credential: "" when it holds no
+	 * secret, else a salted hash that is safe to store.
+	 */
+	char *scope;
+};
+
+/*
+ * With ambient false, only sources that the config names are read, never the
+ * user's own Helm, Docker and netrc files. The salt is the cache's own.
+ */
+struct credentials *credentials_new(bool ambient, const char *salt);
+void credentials_free(struct credentials *credentials);
+
+/*
+ * The credential for url, which may hold userinfo; an anonymous one if there
+ * is none. Of request, which may be NULL, only login and remote count. Safe
+ * from any thread; may run a credential helper, within the job's deadline.
+ */
+struct credential *credentials_find(const struct job *job, const char *url,
+				    const struct request *request,
+				    GError **error);
+void credential_free(struct credential *credential);
+
+/* The URL that Helm's repositories.yaml has for name, or NULL. */
+char *credentials_repository_url(const struct job *job, const char *name);
+
+typedef struct credential credential_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(credential_t, credential_free)

@@ -1,0 +1,20 @@
+/* The single-flight lock. It spans processes and dies with its holder. */
+#pragma once
+
+#include "fetch/job.h"
+
+#include <glib.h>
+
+struct flight;
+
+/*
+ * Blocks until the caller is the only one working on key, or fails with
+ * CHARTFS_ERROR_TIMEOUT at the job's deadline. Look in the cache again
+ * afterwards: the previous holder has probably done the work.
+ */
+struct flight *flight_begin(const struct job *job, const char *key,
+			    GError **error);
+void flight_end(struct flight *flight);
+
+typedef struct flight flight_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(flight_t, flight_end)

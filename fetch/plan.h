@@ -1,0 +1,82 @@
+/*
+ * What the manifests of one directory declare: immutable, reference-counted,
+ * made by the worker from the files' bytes. Paths are relative to the work
+ * tree's root, with symbolic links resolved.
+ */
+#pragma once
+
+#include "core/request.h"
+#include "fetch/chart.h"
+#include "fetch/worktree.h"
+
+#include <glib.h>
+
+enum plan_kind {
+	PLAN_KUSTOMIZE, /* the kustomization, with the generators it names */
+	PLAN_HELM,	/* Chart.yaml or requirements.yaml, with its lock */
+};
+
+/* One declared chart. */
+struct claim {
+	char *file;
+	unsigned line;
+	char *name;
+	struct request *request; /* NULL if nothing is to be fetched */
+	struct chart *packaged;	 /* a file:// dependency, else NULL */
+	char *refusal;		 /* why nothing is served, or NULL */
+
+	/*
+	 * For kustomize. A local or refused claim has these too wherever they
+	 * can be known, since it keeps others off its path.
+	 */
+	char *home;  /* chartHome */
+	char *path;  /* where kustomize 5.3 and later look */
+	char *alias; /* where older ones look, if that differs */
+};
+
+struct plan {
+	enum plan_kind kind;
+	char *directory;
+	GPtrArray *claims; /* struct claim *, in the manifest's order */
+	/*
+	 * Why the plan as a whole serves nothing, or NULL. A Helm plan has one
+	 * unless there is at least one archive to add to charts/.
+	 */
+	char *refusal;
+	bool invalid; /* the refusal is a fault in the manifest */
+};
+
+struct plan *plan_ref(struct plan *plan);
+void plan_unref(struct plan *plan);
+
+/*
+ * Whether every file that the plan was made from is still the same. Cheap
+ * enough for each lookup: mostly a stat per file, and no parsing.
+ */
+bool plan_is_current(const struct plan *plan, const struct worktree *tree);
+
+/*
+ * Of kustomize claims from any number of manifests, the one to serve at path.
+ * Returns NULL if there is none, and then sets *why (if why is not NULL) when
+ * some claim does name path.
+ */
+const struct claim *claim_pick(const GPtrArray *claims, const char *path,
+			       char **why);
+
+/* Whether two claims would be served the same chart. */
+bool claim_equivalent(const struct claim *a, const struct claim *b);
+
+/* Whether helm would have unpacked chart at a kustomize claim's path. */
+bool claim_accepts(const struct claim *claim, const struct chart *chart,
+		   GError **error);
+
+/*
+ * The archives (struct chart *) that a Helm plan adds to charts/, each once.
+ * fetched has the chart for each claim with a request, and NULL for the rest.
+ * Fails unless the result is what "helm dependency build" would leave.
+ */
+GPtrArray *plan_archives(const struct plan *plan, struct chart *const *fetched,
+			 GError **error);
+
+typedef struct plan plan_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(plan_t, plan_unref)

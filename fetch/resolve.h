@@ -1,0 +1,40 @@
+/* From a request to a cached archive, by any kind of source. Worker only. */
+#pragma once
+
+#include "core/digest.h"
+#include "core/request.h"
+#include "fetch/job.h"
+
+#include <glib.h>
+
+enum provenance {
+	FROM_CACHE,
+	FROM_ORIGIN, /* or a mirror of it */
+	FROM_SHARED,
+	FROM_STALE_CACHE, /* the origin failed or dropped it */
+};
+
+struct resolution {
+	char *selected;	 /* the version as the source spells it */
+	char *file_name; /* as Helm would save it */
+	struct digest digest;
+	GBytes *archive; /* verified against digest, and known to unpack */
+	int lease;	 /* a shared flock() on it holds off eviction; or -1 */
+	enum provenance provenance;
+	bool has_follow_up; /* resolve_follow_up() has work to do */
+};
+
+/* Blocks, at most until the job's deadline. Logs what it fetches. */
+struct resolution *resolve_chart(const struct job *job,
+				 const struct request *request, GError **error);
+
+/*
+ * What need not delay the answer: rechecking a pinned version, publishing to
+ * the shared registry, keeping the cache within its quota. Blocks.
+ */
+void resolve_follow_up(const struct job *job, const struct request *request,
+		       const struct resolution *resolution);
+void resolution_free(struct resolution *resolution);
+
+typedef struct resolution resolution_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(resolution_t, resolution_free)

@@ -1,0 +1,43 @@
+/* What a session serves: a covered work directory, or the catalog. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+struct engine;
+struct fuse_lowlevel_ops;
+struct fuse_session;
+
+struct filesystem_options {
+	struct engine *engine;
+	const char *mount_path; /* absolute, with no symbolic link */
+	int backing_fd;		/* opened before mounting; -1 for the catalog */
+	bool exclusive;		/* nothing else touches the backing */
+	/*
+	 * How many processes served this connection before and crashed. The
+	 * kernel still holds their node ids and file handles, so ours must
+	 * differ, and theirs be answered with ESTALE.
+	 */
+	unsigned incarnation;
+};
+
+/* A filesystem's requests have the result of create() as their user data. */
+struct filesystem_type {
+	const struct fuse_lowlevel_ops *operations;
+	void *(*create)(const struct filesystem_options *options,
+			GError **error);
+	/* Before the first request. */
+	void (*start)(void *filesystem, struct fuse_session *session);
+	/*
+	 * After the last request, while the session exists: answers parked
+	 * requests and ends the filesystem's threads.
+	 */
+	void (*stop)(void *filesystem);
+	/* After engine_free(), so that no callback can follow. */
+	void (*destroy)(void *filesystem);
+	/* Requests that wait for a fetch. Takes no lock. */
+	unsigned (*parked)(void *filesystem);
+};
+
+extern const struct filesystem_type workdir_filesystem;
+extern const struct filesystem_type catalog_filesystem;
