@@ -13,7 +13,18 @@ enum value_kind {
 	VALUE_MAP,
 };
 
-/* Aliases and merge keys are already applied. */
+/* What YAML 1.1, which Helm and kustomize read, makes of a scalar. */
+enum scalar_type {
+	SCALAR_STRING,
+	SCALAR_BOOL,
+	SCALAR_INTEGER,
+	SCALAR_FLOAT,
+};
+
+/*
+ * Aliases and merge keys are already applied, and of equal keys the last is
+ * kept. A NUL in a scalar becomes the bytes C0 80, which are not UTF-8.
+ */
 struct value {
 	enum value_kind kind;
 	unsigned line;
@@ -25,9 +36,22 @@ struct value {
 
 struct document;
 
-/* Reads the first document. Errors start with "name:line: ". */
+/*
+ * Reads the first document. As in Helm's and kustomize's own files, a merge
+ * key overrides the keys before it. Errors start with "name:line: ".
+ */
 struct document *document_parse(const char *name, GBytes *bytes,
 				const struct limits *limits, GError **error);
+
+/*
+ * Reads every document, into a root that is a list. As in the resources that
+ * kustomize loads, a merge key overrides nothing.
+ */
+struct document *document_parse_stream(const char *name, GBytes *bytes,
+				       const struct limits *limits,
+				       GError **error);
+
+/* Never NULL: the root of an empty file is of VALUE_NULL. */
 const struct value *document_root(const struct document *document);
 void document_free(struct document *document);
 
@@ -36,6 +60,15 @@ const struct value *value_get(const struct value *map, const char *key);
 
 /* The text of the scalar under key, or NULL. */
 const char *value_get_text(const struct value *map, const char *key);
+
+/* Of a scalar. */
+enum scalar_type value_scalar_type(const struct value *value);
+
+/* Whether value, which may be NULL, is an unquoted true, yes or on. */
+bool value_is_true(const struct value *value);
+
+/* Of a scalar that is an integer or a float. */
+double value_number(const struct value *value);
 
 typedef struct document document_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(document_t, document_free)
