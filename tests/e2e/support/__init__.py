@@ -1,0 +1,23 @@
+"""What the end-to-end tests, the demonstration and the benchmark share."""
+
+from .argocd import RepoServer
+from .charts import Chart, kustomization, overlays, tar_entry, tarball
+from .files import read_tree, write_tree
+from .git import GitTree
+from .host import (ROOT, USER, Missing, as_user, free_port, need_fuse,
+                   need_program, need_root, need_user_namespaces, wait_until)
+from .mount import Mount, is_mounted
+from .repository import (Cut, Drip, Gate, Redirect, Repository, Reset, Stall,
+                         Status, WrongLength)
+from .sandbox import Process, Sandbox
+from .tools import GENERATIONS, Tools, find_program, find_tools
+
+__all__ = [
+    "Chart", "Cut", "Drip", "GENERATIONS", "Gate", "GitTree", "Missing",
+    "Mount", "Process", "ROOT", "Redirect", "RepoServer", "Repository",
+    "Reset", "Sandbox", "Stall", "Status", "Tools", "USER", "WrongLength",
+    "as_user", "find_program", "find_tools", "free_port", "is_mounted",
+    "kustomization", "need_fuse", "need_program", "need_root",
+    "need_user_namespaces", "overlays", "read_tree", "tar_entry", "tarball",
+    "wait_until", "write_tree",
+]

@@ -1,0 +1,113 @@
+"""What this machine offers: programs, privileges, ports and scratch space."""
+
+import atexit
+import functools
+import os
+import shutil
+import socket
+import stat
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[3]
+
+# Argo CD's user and group.
+USER = 999
+
+# Debian keeps servers outside an ordinary user's PATH.
+SYSTEM_PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"])
+
+
+class Missing(Exception):
+    """This machine lacks something. Skips a test, or fails it in CI."""
+
+
+def need_program(name):
+    path = shutil.which(name, path=SYSTEM_PATH)
+    if not path:
+        raise Missing(f"{name} is not installed")
+    return Path(path)
+
+
+def need_fuse():
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        raise Missing("/dev/fuse is absent or not open to this user")
+
+
+def need_root():
+    if os.geteuid() != 0:
+        raise Missing("only root can do this")
+
+
+def need_user_namespaces():
+    probe = ["unshare", "--map-root-user", "--mount", "true"]
+    if subprocess.run(probe, capture_output=True).returncode != 0:
+        raise Missing("user namespaces are turned off")
+
+
+def as_user(uid=USER):
+    """A command prefix that becomes uid, in the group of the same number."""
+    need_root()
+    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_until(condition, what="a condition", timeout=30):
+    """Polls condition() and returns its first true result."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(0.01)
+    return result
+
+
+def public_directory():
+    """A new directory that every user can enter."""
+    path = Path(tempfile.mkdtemp(prefix="chartfs-")).resolve()
+    path.chmod(0o755)
+    return path
+
+
+@functools.cache
+def _shelf():
+    path = public_directory()
+    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    return path
+
+
+@functools.cache
+def publish(**programs):
+    """A directory for PATH with these programs, which any user can run."""
+    directory = Path(tempfile.mkdtemp(dir=_shelf()))
+    directory.chmod(0o755)
+    for name, path in programs.items():
+        (directory / name).symlink_to(_reachable(Path(path).resolve()))
+    return directory
+
+
+@functools.cache
+def _reachable(program):
+    """program, or a copy if it lies under a private home directory."""
+    if os.geteuid() != 0 or all(path.stat().st_mode & stat.S_IXOTH
+                                for path in [program, *program.parents]):
+        return program
+    copy = Path(tempfile.mkdtemp(dir=_shelf()), program.name)
+    copy.parent.chmod(0o755)
+    try:
+        os.link(program, copy)
+    except OSError:
+        shutil.copy(program, copy)
+    return copy

@@ -1,0 +1,80 @@
+"""Finding chartfs, and each generation of helm and kustomize."""
+
+import functools
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from .host import ROOT, Missing, need_program, publish
+
+TOOLS = Path(os.environ.get("CHARTFS_TOOLS", ROOT / ".tools")).absolute()
+CHARTFS = Path(os.environ.get("CHARTFS", ROOT / "build/chartfs")).absolute()
+
+# Newest first. scripts/lib/install.sh says what each folder holds.
+GENERATIONS = ["helm4", "helm3.19", "helm3.14", "kustomize4"]
+
+
+@dataclass(frozen=True)
+class Tools:
+    """A helm, and a kustomize that works with it."""
+
+    name: str
+    bin: Path
+    flat: bool = False  # looks in charts/NAME, whatever the version
+
+    @property
+    def helm(self):
+        return self.bin / "helm"
+
+    def build(self, directory, *flags):
+        """The command line that builds a kustomization."""
+        command = ([self.bin / "kubectl", "kustomize"] if self.flat else
+                   [self.bin / "kustomize", "build"])
+        return [*command, "--enable-helm", f"--helm-command={self.helm}",
+                *flags, directory]
+
+    def chart_path(self, name, version):
+        """Where kustomize looks for a chart, from its kustomization."""
+        if self.flat:
+            return Path("charts", name)
+        return Path("charts", f"{name}-{version}", name)
+
+
+def _installed(generation, program):
+    path = TOOLS / generation / "bin" / program
+    if not path.exists():
+        raise Missing(f"{path} is not installed; scripts/test installs it")
+    return path
+
+
+@functools.cache
+def find_tools(generation=None):
+    """The named generation; by default the newest, or else PATH's."""
+    if generation is None:
+        if (TOOLS / GENERATIONS[0]).exists():
+            return find_tools(GENERATIONS[0])
+        return Tools("PATH", publish(helm=need_program("helm"),
+                                     kustomize=need_program("kustomize")))
+    if generation == "kustomize4":
+        return Tools(generation, flat=True, bin=publish(
+            helm=_installed("helm3.14", "helm"),
+            kubectl=_installed(generation, "kubectl")))
+    return Tools(generation, publish(
+        helm=_installed(generation, "helm"),
+        kustomize=_installed(generation, "kustomize")))
+
+
+@functools.cache
+def find_program(name):
+    """argocd, oras, nginx and the like, from the tools folder or PATH."""
+    found = sorted(TOOLS.glob(f"*/bin/{name}"))
+    return publish(**{name: found[0] if found else need_program(name)}) / name
+
+
+def chartfs_bin():
+    """A directory with chartfs under each of its names."""
+    if not shutil.which(CHARTFS):
+        raise FileNotFoundError(f"build {CHARTFS} first, or set CHARTFS")
+    names = ["chartfs", "chartfs-helm", "git-remote-chartfs"]
+    return publish(**dict.fromkeys(names, CHARTFS))
