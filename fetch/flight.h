@@ -10,10 +10,20 @@ struct flight;
 /*
  * Blocks until the caller is the only one working on key, or fails with
  * CHARTFS_ERROR_TIMEOUT at the job's deadline. Look in the cache again
- * afterwards: the previous holder has probably done the work.
+ * afterwards: the previous holder has probably done the work. If that holder
+ * called flight_fail() meanwhile, fails with its error instead.
+ *
+ * The key may hold secrets. Where the cache cannot be written, nobody could
+ * share in the work, and nobody waits.
  */
 struct flight *flight_begin(const struct job *job, const char *key,
 			    GError **error);
+
+/*
+ * Has flight_end() pass error to those who are waiting then, and to nobody
+ * later. A timeout is not passed on, as they have deadlines of their own.
+ */
+void flight_fail(struct flight *flight, const GError *error);
 void flight_end(struct flight *flight);
 
 typedef struct flight flight_t;

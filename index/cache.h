@@ -1,20 +1,69 @@
-/* The cache directory. A struct cache is safe to use from any thread. */
+/*
+ * The cache directory. A struct cache is safe to use from any thread, and any
+ * number of processes may share the directory.
+ *
+ * Nothing in it stays open between operations, so whatever is deleted or
+ * replaced underneath is noticed by the next one.
+ */
 #pragma once
+
+#include "core/digest.h"
 
 #include <glib.h>
 #include <stdbool.h>
 #include <stdint.h>
 
+#define CACHE_FORMAT 1
+
 struct cache;
 
-/* Creates what is missing. Refuses a newer format, and leaves it untouched. */
+enum cache_area {
+	AREA_BLOBS,
+	AREA_INDEXES,
+	AREA_MIRRORS,
+	AREA_CATALOG,
+	AREA_LOCKS,
+	AREA_DRAFTS,
+	AREA_COUNT,
+};
+
+/*
+ * Creates what is missing. Refuses a newer format, and leaves it untouched. A
+ * directory that is read-only or full opens, and serves what it has.
+ */
 struct cache *cache_open(const char *path, GError **error);
 void cache_close(struct cache *cache);
+
+/* Creates what has gone missing since, as cache_open() would. */
+bool cache_prepare(const struct cache *cache, GError **error);
+
+/*
+ * Whether the directory that was opened has itself been deleted. A sandboxed
+ * process cannot make or enter a new one, and has to be started again.
+ */
+bool cache_is_deleted(const struct cache *cache);
 
 const char *cache_path(const struct cache *cache);
 
 /* Random text, made with the cache, for hashing credentials. */
 const char *cache_salt(const struct cache *cache);
+
+/* The path of name in area, or of area itself if name is NULL. */
+char *cache_file(const struct cache *cache, enum cache_area area,
+		 const char *name);
+
+/* The path of the entry in area that key names. */
+char *cache_entry(const struct cache *cache, enum cache_area area,
+		  const struct digest *key);
+
+/* A key for a NULL-terminated list of strings, which it does not reveal. */
+struct digest cache_key(const char *first, ...) G_GNUC_NULL_TERMINATED;
+
+/*
+ * Whether less than ttl has passed since a g_get_real_time(). A time in the
+ * future means that the clock was set back, and counts as long ago.
+ */
+bool cache_is_fresh(int64_t since, int64_t ttl);
 
 /* A nameless file in the cache, or in memory if that fails; else -1. */
 int cache_open_scratch(struct cache *cache);

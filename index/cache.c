@@ -1,0 +1,226 @@
+#include "index/cache.h"
+
+#include "core/error.h"
+#include "core/fd.h"
+#include "core/log.h"
+#include "index/draft.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FORMAT_PREFIX "chartfs cache "
+#define LINE_MAX_SIZE 4096
+
+struct cache {
+	char *path;
+	int root; /* only tells whether path is still the same directory */
+	struct digest_hex salt;
+};
+
+static const char *const area_names[AREA_COUNT] = {
+	[AREA_BLOBS] = "blobs", [AREA_INDEXES] = "indexes",
+	[AREA_MIRRORS] = "git", [AREA_CATALOG] = "catalog",
+	[AREA_LOCKS] = "locks", [AREA_DRAFTS] = "tmp",
+};
+
+/* The first line of a file at the top of the cache, or NULL. */
+static char *read_line(const struct cache *cache, const char *name)
+{
+	g_autofree char *path = g_build_filename(cache->path, name, NULL);
+	autofd int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	char text[LINE_MAX_SIZE] = "";
+
+	if (fd < 0 || read(fd, text, sizeof(text) - 1) < 0)
+		return NULL;
+	return g_strndup(text, strcspn(text, "\r\n"));
+}
+
+static bool write_line(const struct cache *cache, const char *name,
+		       const char *line, GError **error)
+{
+	g_autofree char *path = g_build_filename(cache->path, name, NULL);
+	g_autofree char *text = g_strconcat(line, "\n", NULL);
+	g_autoptr(draft_t) draft = draft_new_unprepared(cache, error);
+
+	return draft && draft_write(draft, text, strlen(text), error) &&
+	       draft_publish(draft, path, error);
+}
+
+/* 0 if the marker is missing or damaged. */
+static uint64_t read_format(const struct cache *cache)
+{
+	g_autofree char *line = read_line(cache, "format");
+
+	if (!line || !g_str_has_prefix(line, FORMAT_PREFIX))
+		return 0;
+	return g_ascii_strtoull(line + strlen(FORMAT_PREFIX), NULL, 10);
+}
+
+static bool check_format(const struct cache *cache, GError **error)
+{
+	uint64_t format = read_format(cache);
+
+	if (format <= CACHE_FORMAT)
+		return true;
+	return fail(error, CHARTFS_ERROR_INVALID,
+		    "the cache %s has format %" G_GUINT64_FORMAT
+		    ", and this chartfs knows only format %d; upgrade "
+		    "chartfs or give it another --cache",
+		    cache->path, format, CACHE_FORMAT);
+}
+
+static bool read_salt(const struct cache *cache, struct digest_hex *salt)
+{
+	g_autofree char *line = read_line(cache, "salt");
+	struct digest digest;
+
+	if (!line || !digest_parse(line, &digest, NULL))
+		return false;
+	*salt = digest_hex(&digest);
+	return true;
+}
+
+static bool write_markers(const struct cache *cache, GError **error)
+{
+	struct digest_hex salt;
+
+	if (read_format(cache) == CACHE_FORMAT && read_salt(cache, &salt))
+		return true;
+
+	/* Processes that find a cache empty together must agree on its salt. */
+	g_autofree char *path = cache_file(cache, AREA_LOCKS, NULL);
+	autofd int lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) != 0)
+		return fail_errno(error, "cannot lock %s", path);
+
+	if (!read_salt(cache, &salt) &&
+	    !write_line(cache, "salt", cache->salt.text, error))
+		return false;
+	return read_format(cache) >= CACHE_FORMAT ||
+	       write_line(cache, "format",
+			  FORMAT_PREFIX G_STRINGIFY(CACHE_FORMAT), error);
+}
+
+bool cache_prepare(const struct cache *cache, GError **error)
+{
+	if (!check_format(cache, error))
+		return false;
+
+	for (enum cache_area area = 0; area < AREA_COUNT; area++) {
+		g_autofree char *path = cache_file(cache, area, NULL);
+		/* Private charts lie here, readable to whoever can enter. */
+		if (g_mkdir_with_parents(path, 0700) != 0)
+			return fail_errno(error, "cannot create %s", path);
+	}
+	return write_markers(cache, error);
+}
+
+static int open_root(const char *path, GError **error)
+{
+	g_autofree char *parent = g_path_get_dirname(path);
+	autofd int root = -1;
+
+	if (g_mkdir_with_parents(parent, 0755) == 0 &&
+	    (mkdir(path, 0700) == 0 || errno == EEXIST))
+		root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (root < 0)
+		error_set_errno(error, "cannot use %s as the cache", path);
+	return g_steal_fd(&root);
+}
+
+struct cache *cache_open(const char *path, GError **error)
+{
+	g_autoptr(cache_t) cache = g_new0(struct cache, 1);
+
+	cache->path = g_canonicalize_filename(path, NULL);
+	cache->root = open_root(cache->path, error);
+	if (cache->root < 0 || !check_format(cache, error))
+		return NULL;
+
+	struct digest random;
+	if (getentropy(random.bytes, sizeof(random.bytes)) != 0)
+		return fail_errno_null(error, "cannot get random bytes");
+	cache->salt = digest_hex(&random);
+
+	/* Each later write tries again, and warns if it fails too. */
+	g_autoptr(GError) unwritable = NULL;
+	if (!cache_prepare(cache, &unwritable))
+		log_debug("%s", unwritable->message);
+	read_salt(cache, &cache->salt);
+	return g_steal_pointer(&cache);
+}
+
+void cache_close(struct cache *cache)
+{
+	if (!cache)
+		return;
+	fd_close(&cache->root);
+	g_free(cache->path);
+	g_free(cache);
+}
+
+bool cache_is_deleted(const struct cache *cache)
+{
+	struct stat opened;
+	struct stat named;
+
+	if (stat(cache->path, &named) != 0)
+		return errno == ENOENT;
+	return fstat(cache->root, &opened) == 0 &&
+	       (opened.st_dev != named.st_dev || opened.st_ino != named.st_ino);
+}
+
+const char *cache_path(const struct cache *cache)
+{
+	return cache->path;
+}
+
+const char *cache_salt(const struct cache *cache)
+{
+	return cache->salt.text;
+}
+
+char *cache_file(const struct cache *cache, enum cache_area area,
+		 const char *name)
+{
+	return g_build_filename(cache->path, area_names[area], name, NULL);
+}
+
+char *cache_entry(const struct cache *cache, enum cache_area area,
+		  const struct digest *key)
+{
+	return cache_file(cache, area, digest_hex(key).text);
+}
+
+struct digest cache_key(const char *first, ...)
+{
+	g_autoptr(GString) joined = g_string_new(NULL);
+	va_list args;
+
+	va_start(args, first);
+	for (const char *part = first; part; part = va_arg(args, const char *))
+		g_string_append_len(joined, part, (ssize_t)strlen(part) + 1);
+	va_end(args);
+	return digest_of(joined->str, joined->len);
+}
+
+bool cache_is_fresh(int64_t since, int64_t ttl)
+{
+	int64_t now = g_get_real_time();
+
+	return since > 0 && since <= now && now - since < ttl;
+}
+
+int cache_open_scratch(struct cache *cache)
+{
+	g_autofree char *path = cache_file(cache, AREA_DRAFTS, NULL);
+	int fd = open(path, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+
+	return fd >= 0 ? fd : memfd_create("chartfs", MFD_CLOEXEC);
+}

@@ -1,0 +1,23 @@
+/*
+ * Archives, each in a file named by its SHA-256. A file's modification time is
+ * its last use. A lease is a descriptor with a shared flock() on that file,
+ * which keeps every process's eviction away from it.
+ */
+#pragma once
+
+#include "index/cache.h"
+
+/* Sets *lease, for the caller to close, on success. Replaces a damaged copy. */
+bool store_put(struct cache *cache, GBytes *archive, int *lease,
+	       GError **error);
+
+/*
+ * The verified bytes, which count as used. Fails with CHARTFS_ERROR_NOT_FOUND,
+ * or with _CORRUPT after deleting a damaged file. lease may be NULL.
+ */
+GBytes *store_get(struct cache *cache, const struct digest *digest, int *lease,
+		  GError **error);
+
+/* Like store_get(), but changes nothing. */
+GBytes *store_read(struct cache *cache, const struct digest *digest,
+		   GError **error);
