@@ -1,0 +1,36 @@
+/* This process's mounts, as the kernel lists them. Touches none of them. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct mount_entry {
+	int id;
+	int parent_id;
+	dev_t device;
+	char *path;
+	char *type; /* such as "fuse.chartfs" */
+	char *source;
+	char *options; /* the mount's and the filesystem's, joined by commas */
+};
+
+/* An array of struct mount_entry *, which it frees, oldest first. */
+GPtrArray *mounttable_read(GError **error);
+
+/* The same from text in the form of mountinfo. Skips malformed lines. */
+GPtrArray *mounttable_parse(const char *text);
+
+/*
+ * The mount that a lookup of path ends in, which is never one that another
+ * covers; or NULL. path is absolute and has no symbolic link.
+ */
+const struct mount_entry *mounttable_containing(const GPtrArray *table,
+						const char *path);
+
+/* That mount, if it is chartfs's and path is its root; else NULL. */
+const struct mount_entry *mounttable_chartfs_at(const GPtrArray *table,
+						const char *path);
+
+bool mount_entry_is_chartfs(const struct mount_entry *entry);
+bool mount_entry_has_option(const struct mount_entry *entry, const char *name);
