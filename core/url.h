@@ -23,9 +23,61 @@ char *url_identity(const char *url, GError **error);
 /* Safe to show or store: without userinfo or secret query. Never fails. */
 char *url_redact(const char *url);
 
-/* Resolves "index.yaml" or an index entry's URL exactly as Helm does. */
+/*
+ * Resolves "index.yaml" or an index entry's URL exactly as Helm does, except
+ * that the repository's userinfo is left out: it travels as a credential.
+ */
 char *url_resolve(const char *repository, const char *reference,
 		  GError **error);
 
 /* Same scheme, host and port, with default ports equal. */
 bool url_same_origin(const char *a, const char *b);
+
+/*
+ * Whether url is prefix or lies under it, on host and path boundaries. Queries
+ * do not count, nor do "git+", ".git" and helm-git's "@directory".
+ */
+bool url_has_prefix(const char *url, const char *prefix);
+
+/* url with its prefix replaced, less userinfo; NULL if it has no such prefix.
+ */
+char *url_rebase(const char *url, const char *prefix, const char *replacement);
+
+/* Spells git's "user@host:path" and "/path" as URLs; copies anything else. */
+char *url_from_git_remote(const char *remote);
+
+/*
+ * Whether a git remote fits a pattern, in which "*" stands for any text within
+ * the host or within the path. Userinfo and ".git" do not count.
+ */
+bool url_matches_remote(const char *pattern, const char *remote);
+
+/* The parts of an absolute URL. Strings are NULL when it has no such part. */
+struct url {
+	char *scheme;	/* in lower case, with any "git+" */
+	char *user;	/* decoded */
+	char *password; /* decoded */
+	char *host;	/* in lower case, IPv6 in brackets; "" for file:// */
+	unsigned port;	/* 0 for the scheme's default */
+	char *path;	/* encoded, without dot segments; at least "/" */
+	char *query;
+};
+
+/* Sets CHARTFS_ERROR_INVALID. */
+struct url *url_parse(const char *text, GError **error);
+void url_free(struct url *url);
+
+/* "host" or "host:port". */
+char *url_authority(const struct url *url);
+
+/* The whole URL but for its userinfo. */
+char *url_format(const struct url *url);
+
+/* The port, or the scheme's default. */
+unsigned url_port(const struct url *url);
+
+/* Whether the host is "localhost" or a loopback address. */
+bool url_is_loopback(const struct url *url);
+
+typedef struct url url_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(url_t, url_free)

@@ -1,0 +1,23 @@
+/* Small text files, as editors on any system save them. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+/*
+ * A copy with no byte order mark and LF line ends; UTF-16 becomes UTF-8.
+ * Returns NULL if the bytes hold a NUL character, and so are not text.
+ */
+char *text_decode(const void *data, size_t size);
+
+/*
+ * Reads and decodes a file of at most 4 MiB. Never waits for a pipe's writer.
+ * Sets CHARTFS_ERROR_NOT_FOUND if it is missing; errors name the path.
+ */
+char *text_read(const char *path, GError **error);
+
+/* text_read() without the line ends that editors and echo leave at the end. */
+char *text_read_secret(const char *path, GError **error);
+
+/* Whether text holds an ASCII control character. */
+bool text_has_control(const char *text);
