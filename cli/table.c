@@ -69,9 +69,14 @@ void table_add(struct table *table, ...)
 	va_end(args);
 }
 
+bool table_is_empty(const struct table *table)
+{
+	return table->cells->len == table->columns;
+}
+
 void table_print(const struct table *table)
 {
-	if (table->cells->len == table->columns)
+	if (table_is_empty(table))
 		return;
 
 	for (unsigned i = 0; i < table->cells->len; i++) {
@@ -93,8 +98,7 @@ char *table_size(uint64_t bytes)
 	if (bytes < 1024)
 		return g_strdup_printf("%" PRIu64 " B", bytes);
 
-	/* g_format_size() would put a no-break space, which awk does not split.
-	 */
+	/* g_format_size() puts a no-break space, which awk does not split. */
 	const char *prefix = "KMGTPE";
 	double amount = (double)bytes / 1024;
 	for (; amount >= 1023.95; prefix++)

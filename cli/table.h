@@ -3,6 +3,7 @@
 
 #include <glib.h>
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct table;
@@ -16,6 +17,8 @@ void table_free(struct table *table);
  * log_printable(). NULL and "" show as "-".
  */
 void table_add(struct table *table, ...);
+
+bool table_is_empty(const struct table *table);
 
 /* Prints nothing, not even the headings, if there are no rows. */
 void table_print(const struct table *table);

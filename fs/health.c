@@ -143,8 +143,7 @@ bool health_check(struct health *health, GError **error)
 		g_get_monotonic_time() + PATIENCE_SECONDS * G_TIME_SPAN_SECOND;
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&health->lock);
 
-	/* A late verdict is about the past: it only makes way for a new probe.
-	 */
+	/* A late verdict is about the past, and only makes way for a probe. */
 	if (health->verdict_fd >= 0 &&
 	    await_probe_locked(health, deadline) == ETIMEDOUT)
 		return judge(health->path, ETIMEDOUT, error);
