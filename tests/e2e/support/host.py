@@ -12,12 +12,14 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
+TOOLS = Path(os.environ.get("CHARTFS_TOOLS", ROOT / ".tools")).absolute()
 
 # Argo CD's user and group.
 USER = 999
 
 # Debian keeps servers outside an ordinary user's PATH.
-SYSTEM_PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"])
+SYSTEM_PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin",
+                               str(TOOLS / "servers/bin")])
 
 
 class Missing(Exception):

@@ -2,17 +2,20 @@
 
 import functools
 import os
+import re
 import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from .host import ROOT, Missing, need_program, publish
+from .host import ROOT, TOOLS, Missing, need_program, publish
 
-TOOLS = Path(os.environ.get("CHARTFS_TOOLS", ROOT / ".tools")).absolute()
 CHARTFS = Path(os.environ.get("CHARTFS", ROOT / "build/chartfs")).absolute()
 
 # Newest first. scripts/lib/install.sh says what each folder holds.
 GENERATIONS = ["helm4", "helm3.19", "helm3.14", "kustomize4"]
+if shutil.which("helm") and shutil.which("kustomize"):
+    GENERATIONS.append("PATH")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,8 @@ class Tools:
 
     def build(self, directory, *flags):
         """The command line that builds a kustomization."""
-        command = ([self.bin / "kubectl", "kustomize"] if self.flat else
+        command = ([self.bin / "kubectl", "kustomize"]
+                   if self.name == "kustomize4" else
                    [self.bin / "kustomize", "build"])
         return [*command, "--enable-helm", f"--helm-command={self.helm}",
                 *flags, directory]
@@ -48,14 +52,21 @@ def _installed(generation, program):
     return path
 
 
+def _tools_on_path():
+    helm, kustomize = need_program("helm"), need_program("kustomize")
+    banner = subprocess.run([kustomize, "version"], capture_output=True).stdout
+    return Tools("PATH", publish(helm=helm, kustomize=kustomize),
+                 flat=bool(re.search(rb"v([34]\.\d+|5\.[012])\.", banner)))
+
+
 @functools.cache
 def find_tools(generation=None):
     """The named generation; by default the newest, or else PATH's."""
     if generation is None:
-        if (TOOLS / GENERATIONS[0]).exists():
-            return find_tools(GENERATIONS[0])
-        return Tools("PATH", publish(helm=need_program("helm"),
-                                     kustomize=need_program("kustomize")))
+        newest = GENERATIONS[0]
+        return find_tools(newest if (TOOLS / newest).exists() else "PATH")
+    if generation == "PATH":
+        return _tools_on_path()
     if generation == "kustomize4":
         return Tools(generation, flat=True, bin=publish(
             helm=_installed("helm3.14", "helm"),
