@@ -14,23 +14,45 @@ enum provenance {
 	FROM_STALE_CACHE, /* the origin failed or dropped it */
 };
 
+/* What resolve_follow_up() has to do. */
+enum chore {
+	CHORE_RECHECK = 1 << 0, /* pinned-ttl has passed */
+	CHORE_RETRY = 1 << 1,	/* the origin was too slow to wait for */
+	CHORE_SHARE = 1 << 2,
+	CHORE_TRIM = 1 << 3,
+};
+
 struct resolution {
 	char *selected;	 /* the version as the source spells it */
 	char *file_name; /* as Helm would save it */
 	struct digest digest;
-	GBytes *archive; /* verified against digest, and known to unpack */
+	GBytes *archive; /* verified, and known to unpack; NULL if held */
 	int lease;	 /* a shared flock() on it holds off eviction; or -1 */
 	enum provenance provenance;
-	bool has_follow_up; /* resolve_follow_up() has work to do */
+	unsigned chores;
+	bool has_follow_up; /* there are chores */
 };
 
-/* Blocks, at most until the job's deadline. Logs what it fetches. */
+/* Asks the caller whether it still has an earlier answer's archive. */
+struct holdings {
+	bool (*has)(const struct digest *digest, const char *file_name,
+		    void *data);
+	void *data;
+};
+
+/*
+ * Blocks, at most until the job's deadline. Logs what it fetches, and counts
+ * hits, misses and stale serves. If the answer is in the cache and among held,
+ * which may be NULL, it is not read: the resolution has no archive or lease.
+ */
 struct resolution *resolve_chart(const struct job *job,
-				 const struct request *request, GError **error);
+				 const struct request *request,
+				 const struct holdings *held, GError **error);
 
 /*
  * What need not delay the answer: rechecking a pinned version, publishing to
- * the shared registry, keeping the cache within its quota. Blocks.
+ * the shared registry, keeping the cache within its quota. Blocks; give the
+ * job a new deadline.
  */
 void resolve_follow_up(const struct job *job, const struct request *request,
 		       const struct resolution *resolution);
