@@ -92,6 +92,7 @@ static const struct section {
 /* GKeyFile knows no line numbers, and drops repeated keys without a word. */
 struct parser {
 	struct config *config;
+	const char *path;
 	unsigned line;
 	const struct setting *settings; /* of the current section, or NULL */
 	void *object;			/* what they describe */
@@ -114,15 +115,17 @@ static void config_clear(void *data)
 	for (size_t i = 0; i < G_N_ELEMENTS(sections); i++)
 		settings_clear(sections[i].settings, config);
 	g_ptr_array_unref(config->sources);
+	g_bytes_unref(config->text);
 	g_free(config->path);
 }
 
-static struct config *config_new(const char *path)
+static struct config *config_new(const char *path, GBytes *text)
 {
 	struct config *config = g_atomic_rc_box_new(struct config);
 
 	*config = (struct config){
 		.path = g_strdup(path),
+		.text = g_bytes_ref(text),
 		.max_size = UINT64_C(5) << 30,
 		.index_ttl = G_TIME_SPAN_MINUTE,
 		.pinned_ttl = 10 * G_TIME_SPAN_MINUTE,
@@ -289,7 +292,7 @@ static bool parse_assignment(struct parser *parser, char *line, GError **error)
 			    setting->key);
 
 	if (setting_store(setting, parser->object, unquote(equals + 1),
-			  parser->config->path, parser->line, error))
+			  parser->path, parser->line, error))
 		return true;
 	g_prefix_error(error, "%s: ", setting->key);
 	return false;
@@ -328,13 +331,20 @@ static int longest_first(const void *a, const void *b)
 	return (int)strlen((*second)->url) - (int)strlen((*first)->url);
 }
 
-struct config *config_parse(const char *path, const char *text, GError **error)
+struct config *config_parse(const char *path, GBytes *text, GError **error)
 {
-	g_autoptr(config_t) config = config_new(path);
+	g_autoptr(config_t) config = config_new(path, text);
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-	struct parser parser = { .config = config, .seen = seen };
+	path = path ? path : "config";
+	struct parser parser = { .config = config, .path = path, .seen = seen };
 
-	g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+	g_autofree char *decoded = text_decode(g_bytes_get_data(text, NULL),
+					       g_bytes_get_size(text));
+	if (!decoded)
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "%s is not a text file", path);
+
+	g_auto(GStrv) lines = g_strsplit(decoded, "\n", -1);
 	for (char **line = lines; *line; line++) {
 		parser.line++;
 		if (!parse_line(&parser, *line, error)) {
@@ -357,10 +367,8 @@ struct config *config_parse(const char *path, const char *text, GError **error)
 
 struct config *config_load(const char *path, GError **error)
 {
-	if (!path)
-		return config_new(NULL);
-
-	g_autofree char *text = text_read(path, error);
+	g_autoptr(GBytes) text =
+		path ? text_read_bytes(path, error) : g_bytes_new_static("", 0);
 	g_autoptr(config_t) config =
 		text ? config_parse(path, text, error) : NULL;
 	if (!config ||

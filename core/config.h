@@ -57,6 +57,7 @@ struct credentials_config {
 /* Durations are in microseconds. */
 struct config {
 	char *path; /* NULL for the defaults */
+	GBytes *text; /* that it was read from; empty for the defaults */
 	uint64_t max_size;
 	int64_t index_ttl;
 	int64_t pinned_ttl;
@@ -77,8 +78,8 @@ struct config {
  */
 struct config *config_load(const char *path, GError **error);
 
-/* Reads text as if it came from path, and looks at no file. */
-struct config *config_parse(const char *path, const char *text, GError **error);
+/* Reads text as if it came from path, which may be NULL. Opens no file. */
+struct config *config_parse(const char *path, GBytes *text, GError **error);
 
 struct config *config_ref(struct config *config);
 void config_unref(struct config *config);

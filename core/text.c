@@ -59,6 +59,13 @@ char *text_read(const char *path, GError **error)
 	return text;
 }
 
+GBytes *text_read_bytes(const char *path, GError **error)
+{
+	char *text = text_read(path, error);
+
+	return text ? g_bytes_new_take(text, strlen(text)) : NULL;
+}
+
 char *text_read_secret(const char *path, GError **error)
 {
 	char *text = text_read(path, error);

@@ -16,6 +16,9 @@ char *text_decode(const void *data, size_t size);
  */
 char *text_read(const char *path, GError **error);
 
+/* text_read(), for parsers that take bytes. */
+GBytes *text_read_bytes(const char *path, GError **error);
+
 /* text_read() without the line ends that editors and echo leave at the end. */
 char *text_read_secret(const char *path, GError **error);
 

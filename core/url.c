@@ -300,35 +300,50 @@ char *url_redact(const char *text)
 	return g_string_free(shown, false);
 }
 
+char *url_join(const char *text, const char *reference, GError **error)
+{
+	g_autofree char *joined = NULL;
+	g_autoptr(url_t) base = url_parse(text, error);
+	if (!base)
+		return NULL;
+
+	g_autofree char *authority = url_authority(base);
+	if (scheme_length(reference) > 0) {
+		joined = g_strdup(reference);
+	} else if (g_str_has_prefix(reference, "//")) {
+		joined = g_strconcat(base->scheme, ":", reference, NULL);
+	} else {
+		if (*reference == '/')
+			base->path[0] = '\0';
+		else if (!strchr("?#", *reference))
+			strrchr(base->path, '/')[1] = '\0';
+		joined = g_strconcat(base->scheme, "://", authority, base->path,
+				     reference, NULL);
+	}
+
+	g_autoptr(url_t) url = url_parse(joined, error);
+	return url ? g_steal_pointer(&joined) : NULL;
+}
+
 char *url_resolve(const char *repository, const char *reference, GError **error)
 {
-	if (scheme_length(reference) > 0) {
-		g_autoptr(url_t) absolute = url_parse(reference, error);
-		return absolute ? g_strdup(reference) : NULL;
-	}
+	if (scheme_length(reference) > 0)
+		return url_join(repository, reference, error);
 
 	g_autoptr(url_t) base = url_parse(repository, error);
 	if (!base)
 		return NULL;
 
 	g_autofree char *authority = url_authority(base);
-	g_autofree char *joined = NULL;
 	cut_suffix(base->path, "/");
-	if (g_str_has_prefix(reference, "//"))
-		joined = g_strconcat(base->scheme, ":", reference, NULL);
-	else if (*reference == '/')
-		joined = g_strconcat(base->scheme, "://", authority, reference,
-				     NULL);
-	else
-		joined = g_strconcat(base->scheme, "://", authority, base->path,
-				     "/", reference, NULL);
-
-	g_autoptr(url_t) url = url_parse(joined, error);
+	g_autofree char *directory = g_strconcat(base->scheme, "://", authority,
+						 base->path, "/", NULL);
+	g_autofree char *joined = url_join(directory, reference, error);
+	g_autoptr(url_t) url = joined ? url_parse(joined, error) : NULL;
 	if (!url)
 		return NULL;
 
-	/* Helm drops the reference's query, even if it has none to put there.
-	 */
+	/* Helm drops the reference's query, even if it has no other. */
 	g_free(url->query);
 	url->query = g_steal_pointer(&base->query);
 	return url_format(url);
@@ -389,6 +404,13 @@ bool url_has_prefix(const char *text, const char *prefix)
 	g_autoptr(url_t) base = url_parse(prefix, NULL);
 
 	return url && base && path_after(url, base);
+}
+
+bool url_is_closer_prefix(const char *url, const char *prefix,
+			  const char *rival)
+{
+	return prefix && url_has_prefix(url, prefix) &&
+	       !(rival && url_has_prefix(rival, prefix));
 }
 
 char *url_rebase(const char *text, const char *prefix, const char *replacement)

@@ -30,6 +30,9 @@ char *url_redact(const char *url);
 char *url_resolve(const char *repository, const char *reference,
 		  GError **error);
 
+/* Resolves a Location or Link header by RFC 3986, less base's userinfo. */
+char *url_join(const char *base, const char *reference, GError **error);
+
 /* Same scheme, host and port, with default ports equal. */
 bool url_same_origin(const char *a, const char *b);
 
@@ -39,8 +42,11 @@ bool url_same_origin(const char *a, const char *b);
  */
 bool url_has_prefix(const char *url, const char *prefix);
 
-/* url with its prefix replaced, less userinfo; NULL if it has no such prefix.
- */
+/* Whether prefix is one of url, and longer than rival. Either may be NULL. */
+bool url_is_closer_prefix(const char *url, const char *prefix,
+			  const char *rival);
+
+/* url with its prefix replaced, less userinfo; NULL if it lacks the prefix. */
 char *url_rebase(const char *url, const char *prefix, const char *replacement);
 
 /* Spells git's "user@host:path" and "/path" as URLs; copies anything else. */

@@ -9,10 +9,13 @@
 /* How to talk to one origin. Strings are NULL when not given. */
 struct credential {
 	char *origin; /* a URL; secrets go to its origin only */
-	struct login login;
-	char *token;
+	struct login login; /* the password goes with the username, as Basic */
+	char *token;	    /* goes as Bearer; never set beside a password */
+	char *identity_token; /* a registry exchanges it for a token */
 	char *ssh_key;	       /* the private key itself */
 	char *ssh_known_hosts; /* a path */
+	char *issuer; /* of a short-lived secret; stands for it in the scope */
+	bool ambient; /* the user's own files and agents may be consulted */
 	/*
 	 * Keys whatever is fetched with this credential: "" when it holds no
 	 * secret, else a salted hash that is safe to store.
@@ -36,6 +39,9 @@ struct credential *credentials_find(const struct job *job, const char *url,
 				    const struct request *request,
 				    GError **error);
 void credential_free(struct credential *credential);
+
+/* Whether it has a password or a token of either kind. */
+bool credential_has_secret(const struct credential *credential);
 
 /* The URL that Helm's repositories.yaml has for name, or NULL. */
 char *credentials_repository_url(const struct job *job, const char *name);
