@@ -1,0 +1,265 @@
+"""/metrics, /healthz, `chartfs status`, and the rules and the dashboard."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import urllib.error
+import urllib.parse
+import urllib.request
+
+import pytest
+
+from support import (ROOT, USER, Chart, Gate, find_program, free_port,
+                     kustomization, overlays, wait_until, write_tree)
+
+RULES = ROOT / "contrib/prometheus/alerts.yml"
+DASHBOARD = ROOT / "contrib/grafana/dashboard.json"
+
+
+def get(url, method="GET"):
+    """(status, text)"""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        response = opener.open(urllib.request.Request(url, method=method),
+                               timeout=60)
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        return response.status, response.read().decode()
+
+
+def mounts(sandbox):
+    return json.loads(sandbox.chartfs("status", "--json").stdout)["mounts"]
+
+
+class Watched:
+    """A mount with --metrics."""
+
+    def __init__(self, sandbox):
+        self.mount = sandbox.mount(None, "--metrics", "127.0.0.1:0")
+        [self.report] = wait_until(lambda: mounts(sandbox), "the status")
+        self.url = f"http://{self.report['metrics']}"
+
+    def metrics(self):
+        lines = get(f"{self.url}/metrics")[1].splitlines()
+        return {name: float(value) for name, value in
+                (line.split() for line in lines if not line.startswith("#"))}
+
+
+@pytest.fixture
+def watched(sandbox):
+    return Watched(sandbox)
+
+
+def dashboard_queries():
+    return [target["expr"]
+            for panel in json.loads(DASHBOARD.read_text())["panels"]
+            for target in panel["targets"]]
+
+
+def test_metrics_count_what_happened(sandbox, repo, watched):
+    chart = repo.add(Chart())
+    for name in ["a", "b"]:
+        sandbox.build(kustomization(watched.mount / name,
+                                    chart.entry(repo.url)))
+    sandbox.build(kustomization(watched.mount / "c",
+                                Chart("absent").entry(repo.url)), status=1)
+
+    metrics = watched.metrics()
+    assert metrics["chartfs_misses_total"] == 1
+    assert metrics["chartfs_hits_total"] >= 1
+    assert metrics["chartfs_fallbacks_total"] >= 1
+    assert metrics['chartfs_errors_total{cause="not_found"}'] >= 1
+    assert metrics["chartfs_origin_requests_total"] == sum(
+        not request.from_helm for request in repo.requests)
+    assert metrics["chartfs_downloaded_bytes_total"] >= len(chart.archive)
+    assert metrics["chartfs_served_bytes_total"] >= len(
+        chart.files["Chart.yaml"])
+    assert metrics["chartfs_fetch_duration_seconds_count"] >= 3
+    assert metrics["chartfs_fuse_duration_seconds_count"] > 0
+    assert metrics["chartfs_fuse_requests_total"] > 0
+    wait_until(lambda: watched.metrics()["chartfs_cache_bytes"] >= len(
+        chart.archive), "the cache's size")
+
+    text = get(f"{watched.url}/metrics")[1]
+    assert repo.url not in text and chart.name not in text
+    sandbox.run(find_program("promtool"), "check", "metrics", input=text)
+
+
+def test_rules_dashboard_and_manual_agree_with_the_metrics(watched):
+    series = {name.split("{")[0] for name in watched.metrics()}
+    for path in [RULES, DASHBOARD]:
+        named = set(re.findall(r"chartfs_\w+", path.read_text()))
+        assert named and named <= series, path
+
+    manual = (ROOT / "docs/operations.md").read_text()
+    for name in series:
+        assert f"`{re.sub('_(bucket|sum|count)$', '', name)}`" in manual
+    for alert in re.findall(r"alert: (\w+)", RULES.read_text()):
+        assert f"`{alert}`" in manual
+
+
+def test_alert_rules(sandbox):
+    promtool = find_program("promtool")
+    tests = RULES.with_name("alerts-test.yml")
+    sandbox.run(promtool, "check", "rules", "--lint-fatal", RULES)
+    sandbox.run(promtool, "test", "rules", tests)
+
+    assert (set(re.findall(r"alert: (\w+)", RULES.read_text()))
+            == set(re.findall(r'alertname="(\w+)"', tests.read_text())))
+
+
+def test_prometheus_scrapes_a_mount(sandbox, repo, watched):
+    port = free_port()
+    top = write_tree(sandbox.directory("prometheus"), {"prometheus.yml": {
+        "global": {"scrape_interval": "200ms"},
+        "rule_files": [str(RULES)],
+        "scrape_configs": [{"job_name": "chartfs", "static_configs": [
+            {"targets": [watched.report["metrics"]]}]}]}})
+    sandbox.serve(find_program("prometheus"),
+                  f"--config.file={top}/prometheus.yml",
+                  f"--storage.tsdb.path={top}/data",
+                  f"--web.listen-address=127.0.0.1:{port}", port=port)
+    sandbox.build(kustomization(watched.mount / "base",
+                                repo.add(Chart()).entry(repo.url)))
+
+    def query(expression):
+        status, text = get(f"http://127.0.0.1:{port}/api/v1/query?"
+                           + urllib.parse.urlencode({"query": expression}))
+        assert status in (200, 503), text
+        return status == 200 and json.loads(text)["data"]["result"]
+
+    wait_until(lambda: query('chartfs_misses_total{job="chartfs"} == 1'
+                             ' and up == 1'), "a scrape", timeout=120)
+    for expression in dashboard_queries():
+        expression = re.sub(r"\$__\w+", "1m", expression)
+        expression = re.sub(r"\$\w+", ".*", expression)
+        wait_until(lambda: query(expression), expression)
+
+
+def test_healthz_touches_the_mount(sandbox, watched):
+    assert get(f"{watched.url}/healthz") == (200, "ok\n")
+    before = watched.metrics()["chartfs_fuse_requests_total"]
+    assert get(f"{watched.url}/healthz") == (200, "ok\n")
+    assert watched.metrics()["chartfs_fuse_requests_total"] > before
+
+
+def test_healthz_fails_once_the_mount_is_detached(sandbox, watched):
+    # The open directory keeps the server going after the mount has gone.
+    held = os.open(watched.mount, os.O_RDONLY)
+    try:
+        sandbox.run("fusermount3", "-uz", watched.mount)
+        assert get(f"{watched.url}/healthz") == (
+            503, f"{watched.mount.path} is not mounted\n")
+    finally:
+        os.close(held)
+
+
+def test_other_requests_are_refused(watched):
+    assert get(f"{watched.url}/")[0] == 404
+    assert get(f"{watched.url}/metrics", "DELETE")[0] == 405
+    assert get(f"{watched.url}/metrics", "HEAD") == (200, "")
+
+
+def test_nothing_listens_unless_asked(sandbox, mount):
+    pids = mount().pids
+    [report] = wait_until(lambda: mounts(sandbox))
+    links = set()
+    for pid in pids:
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(FileNotFoundError):
+                links.add(os.readlink(f"/proc/{pid}/fd/{fd}"))
+    tcp = sandbox.run("cat", "/proc/net/tcp", "/proc/net/tcp6", status=None)
+
+    assert report["metrics"] is None
+    assert not links & {f"socket:[{line.split()[9]}]"
+                        for line in tcp.stdout.splitlines()}
+
+
+@pytest.mark.parametrize("address", ["9464", "127.0.0.1:", "127.0.0.1:65536"])
+def test_a_bad_address_is_named(sandbox, address):
+    result = sandbox.chartfs("mount", "-f", "--metrics", address, sandbox.work,
+                             status=None)
+    assert result.returncode != 0
+    assert "ADDR:PORT" in result.stderr and address in result.stderr
+
+
+def test_a_port_in_use_fails_the_mount(sandbox, repo):
+    result = sandbox.chartfs("mount", "--metrics", f"127.0.0.1:{repo.port}",
+                             sandbox.work, status=1)
+    assert "Address already in use" in result.stderr
+    assert not os.path.ismount(sandbox.work)
+
+
+def test_status_without_a_mount(sandbox):
+    assert "No mount" in sandbox.chartfs("status").stdout
+    assert mounts(sandbox) == []
+
+
+@pytest.mark.concurrent
+def test_status_shows_flights_waiters_and_errors(sandbox, repo, watched,
+                                                 tools):
+    chart = repo.add(Chart())
+    gate = repo.fault("*.tgz", Gate())
+    builds = [sandbox.spawn(*tools.build(overlay)) for overlay in
+              overlays(watched.mount.path, 2, chart.entry(repo.url))]
+    wait_until(lambda: mounts(sandbox)[0]["parked_requests"] == 2, "waiters")
+
+    [flight] = mounts(sandbox)[0]["flights"]
+    assert (flight["chart"], flight["version"]) == ("demo", "1.0.0")
+    assert flight["source"].startswith(repo.url) and flight["waiters"] >= 1
+    assert re.search(r"^FETCHING .*\ndemo +1\.0\.0 +http",
+                     sandbox.chartfs("status").stdout, re.M)
+    assert watched.metrics()["chartfs_flights"] == 1
+    assert get(f"{watched.url}/healthz")[0] == 200
+
+    gate.open()
+    for build in builds:
+        build.wait()
+    sandbox.build(kustomization(watched.mount / "again",
+                                chart.entry(repo.url)))
+    secret = repo.url.replace("//", "//user:hunter2@")
+    sandbox.build(kustomization(watched.mount / "typo",
+                                Chart("dmeo").entry(secret)), status=1)
+
+    [report] = mounts(sandbox)
+    table = sandbox.chartfs("status").stdout
+    assert report["flights"] == [] and report["parked_requests"] == 0
+    assert 0 < report["hit_rate"] < 1
+    assert {(error["chart"], error["cause"]) for error in
+            report["recent_errors"]} == {("dmeo", "not_found")}
+    assert re.search(r"^dmeo .* not_found ", table, re.M)
+    assert f" {report['hit_rate']:.0%} " in table
+    assert "hunter2" not in table + json.dumps(report)
+
+
+def test_status_lists_live_mounts_only(sandbox, mount):
+    dead, live = mount(sandbox.directory("a")), mount(sandbox.directory("b"))
+    wait_until(lambda: len(mounts(sandbox)) == 2, "both mounts")
+    dead.kill()
+    wait_until(lambda: [report["path"] for report in mounts(sandbox)]
+               == [str(live.path)], "only the live mount")
+
+
+def test_status_answers_only_the_owner(sandbox, watched):
+    sockets = sandbox.cache / "mounts"
+    # As wide open as a volume's fsGroup can leave them.
+    for path in [sandbox.cache, sockets, *sockets.iterdir()]:
+        path.chmod(0o777)
+
+    result = sandbox.chartfs("status", "--json", user=USER, status=1)
+    assert "only its owner" in result.stderr
+    assert json.loads(result.stdout)["mounts"] == []
+
+
+def test_a_stopped_server_hangs_neither_status_nor_doctor(sandbox, watched):
+    os.kill(watched.report["pid"], signal.SIGSTOP)
+    try:
+        status = sandbox.spawn("chartfs", "status")
+        doctor = sandbox.spawn("chartfs", "doctor")
+        assert "does not answer" in status.wait(1).stderr
+        assert f"{watched.mount.path} did not answer" in doctor.wait(1).stdout
+    finally:
+        os.kill(watched.report["pid"], signal.SIGCONT)
