@@ -1,0 +1,8 @@
+/* Locks that are held to the end of a scope. */
+#pragma once
+
+#include <glib.h>
+
+#define guard(mutex)                                                      \
+	g_autoptr(GMutexLocker) G_PASTE(guard_, __LINE__) G_GNUC_UNUSED = \
+		g_mutex_locker_new(mutex)
