@@ -33,21 +33,12 @@ struct resolution {
 	bool has_follow_up; /* there are chores */
 };
 
-/* Asks the caller whether it still has an earlier answer's archive. */
-struct holdings {
-	bool (*has)(const struct digest *digest, const char *file_name,
-		    void *data);
-	void *data;
-};
-
 /*
- * Blocks, at most until the job's deadline. Logs what it fetches, and counts
- * hits, misses and stale serves. If the answer is in the cache and among held,
- * which may be NULL, it is not read: the resolution has no archive or lease.
+ * Blocks, at most until the job's deadline. Logs what it fetches. A cached
+ * archive that the job holds is leased, but not read.
  */
 struct resolution *resolve_chart(const struct job *job,
-				 const struct request *request,
-				 const struct holdings *held, GError **error);
+				 const struct request *request, GError **error);
 
 /*
  * What need not delay the answer: rechecking a pinned version, publishing to
