@@ -10,12 +10,12 @@
 import contextlib
 import functools
 import os
-from pathlib import Path
 
 import pytest
 
-from support import (GENERATIONS, ROOT, Missing, RepoServer, Repository,
-                     Sandbox, find_tools)
+from support import (GENERATIONS, Missing, RepoServer, Repository, Sandbox,
+                     find_tools)
+from support.host import real_data
 
 
 def pytest_configure():
@@ -71,6 +71,12 @@ def mount(sandbox):
     return sandbox.mount
 
 
+@pytest.fixture(params=[[], ["--exclusive"]], ids=["shared", "exclusive"])
+def each_mode(request):
+    """Arguments for mount(): runs the test without and with --exclusive."""
+    return request.param
+
+
 @pytest.fixture
 def new_repo():
     """Starts a Repository, with that class's arguments."""
@@ -105,8 +111,7 @@ def each_tools(request):
 @pytest.fixture(scope="session")
 def optional_data():
     """A folder of real charts and manifests, or None."""
-    path = Path(os.getenv("CHARTFS_TEST_DATA", ROOT.parent / "shared/data"))
-    return path.absolute() if path.is_dir() else None
+    return real_data()
 
 
 @pytest.fixture(scope="session")

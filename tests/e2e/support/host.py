@@ -55,6 +55,12 @@ def as_user(uid=USER):
     return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
 
 
+def real_data():
+    """A folder of real charts and manifests, or None."""
+    path = Path(os.getenv("CHARTFS_TEST_DATA", ROOT.parent / "shared/data"))
+    return path.absolute() if path.is_dir() else None
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

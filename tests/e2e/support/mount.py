@@ -1,10 +1,14 @@
 """A running `chartfs mount -f`."""
 
+import contextlib
+import json
 import os
 import re
 import signal
 import subprocess
+import time
 from pathlib import Path
+from typing import NamedTuple
 
 from .host import need_fuse, wait_until
 
@@ -45,12 +49,51 @@ def process_tree(pid):
     return pids
 
 
+def waits_for_mount(task):
+    """Whether the thread with this /proc folder awaits a FUSE reply."""
+    try:
+        return (task / "wchan").read_text().startswith(
+            ("request_wait_answer", "fuse_", "__fuse_"))
+    except OSError:
+        return False
+
+
+def is_parked(task):
+    """Whether it goes on waiting, unlike one whose request is in hand."""
+    if not waits_for_mount(task):
+        return False
+    with contextlib.suppress(OSError):
+        switches = (task / "status").read_text().splitlines()[-2:]
+        time.sleep(0.05)
+        return switches == (task / "status").read_text().splitlines()[-2:]
+    return False
+
+
+class Usage(NamedTuple):
+    memory: int  # proportional set size, in bytes
+    descriptors: int
+    threads: int
+
+
+def usage(pids):
+    """What these processes hold together."""
+    memory = descriptors = threads = 0
+    for pid in pids:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+            memory += 1024 * int(re.search(r"Pss: +(\d+)", rollup)[1])
+            descriptors += len(os.listdir(f"/proc/{pid}/fd"))
+            threads += len(os.listdir(f"/proc/{pid}/task"))
+    return Usage(memory, descriptors, threads)
+
+
 class Mount:
     """Usable once constructed; mount / "name" is a path inside it."""
 
     def __init__(self, sandbox, path, arguments, prefix, **options):
         need_fuse()
         self.path = Path(path)
+        self._sandbox = sandbox
         self.process = sandbox.spawn(*prefix, "chartfs", "mount", "-f",
                                      *arguments, path, **options)
         wait_until(self._is_ready, f"a mount on {path}")
@@ -81,6 +124,20 @@ class Mount:
     def pids(self):
         """The supervisor, the filesystem and the worker."""
         return process_tree(self.pid)
+
+    def usage(self):
+        return usage(self.pids)
+
+    def status(self):
+        """What `chartfs status` says of this mount."""
+        report = json.loads(self._sandbox.chartfs("status", "--json").stdout)
+        [mine] = [mount for mount in report["mounts"]
+                  if mount.get("path") == str(self.path)]
+        return mine
+
+    def requests(self):
+        """How many requests the kernel has sent so far."""
+        return self.status()["counters"]["fuse_requests"]
 
     @property
     def enter(self):

@@ -4,6 +4,7 @@ import configparser
 import contextlib
 import os
 import re
+import select
 import shlex
 import signal
 import subprocess
@@ -14,7 +15,7 @@ from .files import to_bytes, write_tree
 from .git import GitTree
 from .host import (SYSTEM_PATH, USER, Missing, as_user, is_listening,
                    need_root, public_directory, wait_until)
-from .mount import Mount, detach, fuse_mounts, process_tree
+from .mount import Mount, detach, fuse_mounts, is_parked, process_tree
 from .tools import chartfs_bin, find_tools
 
 SANITIZER_REPORT = re.compile(
@@ -32,6 +33,14 @@ auto = 0
 [maintenance]
 auto = false
 """
+
+
+def exits_within(pid, timeout):
+    """Popen.wait() polls, which adds up to 50 ms to every command."""
+    with open(os.pidfd_open(pid), "rb", buffering=0) as handle:
+        poll = select.poll()
+        poll.register(handle, select.POLLIN)
+        return bool(poll.poll(timeout and 1000 * timeout))
 
 
 class Process:
@@ -62,6 +71,12 @@ class Process:
         return self.returncode is None
 
     @property
+    def waits_for_mount(self):
+        """Whether one of its threads stays blocked on a FUSE request."""
+        return any(is_parked(task)
+                   for task in Path(f"/proc/{self.pid}/task").iterdir())
+
+    @property
     def stdout_bytes(self):
         return (self._logs / "out").read_bytes()
 
@@ -75,11 +90,9 @@ class Process:
 
     def wait(self, status=0, timeout=120):
         """Asserts the exit status, unless status is None. Returns self."""
-        try:
-            self.popen.wait(timeout)
-        except subprocess.TimeoutExpired:
+        if self.running and not exits_within(self.pid, timeout):
             self.kill()
-            raise
+            raise subprocess.TimeoutExpired(self.command, timeout)
         assert status in (None, self.returncode), (
             f"{self} exited with {self.returncode}, not {status}:\n"
             f"{self.stdout[-2000:]}{self.stderr[-4000:]}")
