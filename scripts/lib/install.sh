@@ -8,13 +8,13 @@ build_packages=(
 	autoconf automake fuse3 gcc libc6-dev make pkg-config ca-certificates git
 	libarchive-dev libcurl4-openssl-dev libfuse3-dev libgit2-dev
 	libglib2.0-dev libjansson-dev libmicrohttpd-dev libsqlite3-dev
-	libssl-dev libyaml-dev lowdown
+	libssh-dev libssl-dev libyaml-dev lowdown
 )
 demo_packages=(python3 python3-yaml)
 test_packages=(
 	acl apache2-utils attr curl openssh-client openssl procps
 	python3-pytest python3-pytest-timeout python3-pytest-xdist sqlite3 strace
-	stress-ng
+	stress-ng fish man-db patchelf shellcheck zsh
 	# What the unpacked servers link to.
 	libwrap0 redis-tools
 )
@@ -38,6 +38,7 @@ declare -A tool_sets=(
 	[helm3.14]="kubernetes-helm=3.14.4 kustomize=5.4.3"
 	[kustomize4]="kubernetes-client=1.25.3"
 	[argo]="argocd-cli=3.4.3 grpcurl helmfile oras"
+	[kubernetes]="kubernetes-server=1.34.3 etcd=3.4.16"
 	[libfuse]="libfuse3=3.18.2"
 )
 
@@ -172,7 +173,8 @@ install_for_tests() {
 	local status=0
 	install_for_build "${demo_packages[@]}" "${test_packages[@]}" "$@"
 	install_servers || status=1
-	install_tool_sets helm4 helm3.19 helm3.14 kustomize4 argo || status=1
+	install_tool_sets helm4 helm3.19 helm3.14 kustomize4 argo kubernetes ||
+		status=1
 	[ $status != 0 ] || return 0
 
 	[ "${CI:-}" != true ] || die "CI needs every tool"
