@@ -39,6 +39,9 @@ struct chart *chart_new_packed(const char *name, const char *version,
 			       const char *file_name, GBytes *archive,
 			       GError **error);
 
+/* Whether name is one path component, and neither "." nor "..". */
+bool chart_name_is_plain(const char *name);
+
 /* NULL if directory has no such child. */
 const struct chart_entry *chart_entry_find(const struct chart_entry *directory,
 					   const char *name);
@@ -52,9 +55,28 @@ bool chart_write(const struct chart *chart, const struct chart_entry *entry,
 
 /*
  * Tells every process's eviction whether the cached copy is in use. A chart
- * starts out in use. Never blocks; safe from any thread.
+ * starts out in use, and fetching it again leaves that as it is. Never blocks;
+ * safe from any thread.
  */
 void chart_set_in_use(struct chart *chart, bool in_use);
+
+/* The rest is for the engine, which builds charts and shares them out. */
+
+/* A chart without names or files, to be filled in. Takes fd. */
+struct chart *chart_new(int fd);
+
+/* False if path is not plain and relative, or clashes with another. */
+bool chart_add_file(struct chart *chart, const char *path, uint64_t offset,
+		    uint64_t size);
+
+/* Takes lease (see index/store.h) in place of any earlier one. */
+void chart_set_lease(struct chart *chart, int lease);
+
+/* Lets chart_recall() find the finished chart for as long as it lives. */
+void chart_remember(struct chart *chart, const char *key);
+
+/* References, which the array drops, to the charts remembered under key. */
+GPtrArray *chart_recall(const char *key);
 
 typedef struct chart chart_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(chart_t, chart_unref)

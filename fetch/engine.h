@@ -18,11 +18,14 @@ struct engine_options {
 	const char *cache;
 	const char *config;	  /* NULL for the defaults */
 	bool offline;		  /* whatever the config says */
-	bool ambient_credentials; /* read the user's Helm, Docker, netrc files
-				   */
+	bool ambient_credentials; /* read the user's Helm, Docker and netrc */
 };
 
-/* Fails on a bad config or an unusable cache. Starts threads: fork first. */
+/*
+ * Fails on a bad config or an unusable cache. Starts a thread: fork first. The
+ * worker starts with the first work, and inherits standard error and the log's
+ * settings as they are then.
+ */
 struct engine *engine_new(const struct engine_options *options, GError **error);
 
 /* Fails whatever is pending, after a short wait for follow-up work. */
@@ -47,8 +50,9 @@ typedef void fetch_callback(const struct fetched *result, void *data);
  * Never blocks. Calls done exactly once, from the engine's thread with no
  * lock held, by the deadline at the latest; done must not wait for the
  * engine. Equal requests share one flight. Failures are logged and counted
- * here. While a chart is referenced, the same content under the same file
- * name comes back as the same struct chart, without being unpacked again.
+ * here. While a chart is referenced, a request for the same name that leads to
+ * the same content, file name and selected version gets the same struct chart,
+ * and the archive is not even read.
  */
 void engine_fetch(struct engine *engine, const struct request *request,
 		  fetch_callback *done, void *data);

@@ -1,0 +1,18 @@
+/*
+ * How the worker gives up what it does not need. Both steps bind only the
+ * calling thread and what it starts later, so take them before any other runs.
+ */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+/* Drops every capability, and the means to regain one by running a program. */
+bool sandbox_drop_privileges(GError **error);
+
+/*
+ * Forbids writing anywhere but below directory and to /dev/null, and since
+ * Linux 6.12 signalling other processes. Succeeds, and does nothing, where
+ * Landlock is missing, disabled or older than Linux 5.19.
+ */
+bool sandbox_confine(const char *directory, GError **error);
