@@ -126,8 +126,6 @@ static bool is_one_of(const char *text, const char *const *words)
 	return g_strv_contains(words, text);
 }
 
-#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
-
 static char *scalar_text(const yaml_char_t *bytes, size_t size)
 {
 	GString *text = g_string_sized_new(size);
@@ -417,6 +415,49 @@ const char *value_get_text(const struct value *map, const char *key)
 	const struct value *value = value_get(map, key);
 
 	return value ? value->text : NULL;
+}
+
+bool value_is_null(const struct value *value)
+{
+	return !value || value->kind == VALUE_NULL;
+}
+
+bool value_is_empty(const struct value *value)
+{
+	if (value_is_null(value))
+		return true;
+	return value->kind == VALUE_SCALAR ? !*value->text : !value->items->len;
+}
+
+bool value_expect(const struct value *value, enum value_kind kind,
+		  const char *file, const char *what, GError **error)
+{
+	static const char *const names[] = {
+		[VALUE_NULL] = "empty",
+		[VALUE_SCALAR] = "a single value",
+		[VALUE_LIST] = "a list",
+		[VALUE_MAP] = "a map",
+	};
+
+	return value->kind == kind ||
+	       fail(error, CHARTFS_ERROR_INVALID, "%s:%u: %s must be %s", file,
+		    value->line, what, names[kind]);
+}
+
+bool value_read_bool(const struct value *map, const char *key, const char *file,
+		     bool *out, GError **error)
+{
+	const struct value *value = value_get(map, key);
+
+	if (value_is_null(value))
+		return true;
+	if (value->kind != VALUE_SCALAR ||
+	    value_scalar_type(value) != SCALAR_BOOL)
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "%s:%u: %s must be true or false", file,
+			    value->line, key);
+	*out = value_is_true(value);
+	return true;
 }
 
 bool value_is_true(const struct value *value)

@@ -34,6 +34,9 @@ struct value {
 	GPtrArray *items; /* of a list or map: struct value * */
 };
 
+/* A NULL-terminated list of strings. */
+#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
 struct document;
 
 /*
@@ -60,6 +63,20 @@ const struct value *value_get(const struct value *map, const char *key);
 
 /* The text of the scalar under key, or NULL. */
 const char *value_get_text(const struct value *map, const char *key);
+
+/* Whether value is NULL or of VALUE_NULL. */
+bool value_is_null(const struct value *value);
+
+/* Whether value is null, or an empty string, list or map. */
+bool value_is_empty(const struct value *value);
+
+/* Fails with "file:line: what must be ..." unless value is of this kind. */
+bool value_expect(const struct value *value, enum value_kind kind,
+		  const char *file, const char *what, GError **error);
+
+/* Reads the boolean under key. Leaves *out alone if that is null. */
+bool value_read_bool(const struct value *map, const char *key, const char *file,
+		     bool *out, GError **error);
 
 /* Of a scalar. */
 enum scalar_type value_scalar_type(const struct value *value);

@@ -21,9 +21,12 @@ struct claim {
 	char *file;
 	unsigned line;
 	char *name;
+	char *repository;	 /* as declared, but safe to show; or NULL */
+	char *version;		 /* as declared, or NULL */
 	struct request *request; /* NULL if nothing is to be fetched */
 	struct chart *packaged;	 /* a file:// dependency, else NULL */
 	char *refusal;		 /* why nothing is served, or NULL */
+	bool invalid;		 /* the refusal is a fault in the manifest */
 
 	/*
 	 * For kustomize. A local or refused claim has these too wherever they
@@ -33,6 +36,23 @@ struct claim {
 	char *path;  /* where kustomize 5.3 and later look */
 	char *alias; /* where older ones look, if that differs */
 };
+
+/* A real chart in a Helm chart's charts/. */
+struct copy {
+	char *file; /* its name there */
+	char *name;
+	char *version;
+	bool unpacked;
+	struct digest digest; /* of an archive */
+	/*
+	 * Whether "helm dependency build" would leave it as it is, provided
+	 * that a download of the same name has the same digest.
+	 */
+	bool current;
+	bool downloaded; /* it stands for a claim that has a request */
+};
+
+struct snapshot;
 
 struct plan {
 	enum plan_kind kind;
@@ -44,7 +64,38 @@ struct plan {
 	 */
 	char *refusal;
 	bool invalid; /* the refusal is a fault in the manifest */
+
+	/*
+	 * For kustomize: the local directories that resources, components and
+	 * bases name. A hint, which plan_is_current() does not vouch for.
+	 * NULL-terminated, and never NULL.
+	 */
+	char **bases;
+
+	/* For Helm. */
+	GPtrArray *copies; /* struct copy * */
+	bool locked;	   /* a lock file chose the versions */
+	/*
+	 * The claims say all that "helm dependency build" would write. If
+	 * there is a refusal all the same, it is about real files in charts/.
+	 */
+	bool complete;
+
+	struct snapshot *snapshot; /* what it was made from */
+	int64_t expires; /* by g_get_monotonic_time(), or 0 for never */
 };
+
+/* For the planner: an empty plan, and a claim or copy that it owns. */
+struct plan *plan_new(enum plan_kind kind, const char *directory);
+struct claim *plan_add_claim(struct plan *plan, const char *file, unsigned line,
+			     const char *name);
+struct copy *plan_add_copy(struct plan *plan, const char *file);
+
+/* Whether text is one component of a path, and a sane one. */
+bool plan_is_file_name(const char *text);
+
+/* Sets CHARTFS_ERROR_NOT_FOUND for a kind that needs a Helm plugin. */
+bool plan_check_repository(const char *url, GError **error);
 
 struct plan *plan_ref(struct plan *plan);
 void plan_unref(struct plan *plan);
@@ -77,6 +128,13 @@ bool claim_accepts(const struct claim *claim, const struct chart *chart,
  */
 GPtrArray *plan_archives(const struct plan *plan, struct chart *const *fetched,
 			 GError **error);
+
+/*
+ * The same for a complete plan, whatever charts/ holds: every archive that
+ * "helm dependency build" would write.
+ */
+GPtrArray *plan_downloads(const struct plan *plan, struct chart *const *fetched,
+			  GError **error);
 
 typedef struct plan plan_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(plan_t, plan_unref)
