@@ -1,0 +1,24 @@
+/* Leaving the caller behind: its terminal, its pipes and its signals. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+enum daemon_side {
+	DAEMON_FAILED,
+	DAEMON_CALLER,
+	DAEMON_CHILD,
+};
+
+/*
+ * Forks a process that is nobody's child, in a session of its own, and gives
+ * each side an end of a channel. Of what the program inherited, the daemon
+ * keeps standard error and descriptors that were since made close-on-exec.
+ */
+enum daemon_side daemon_fork(int *channel, GError **error);
+
+/* Opens closed standard streams, so that nothing else gets their numbers. */
+void daemon_reserve_streams(void);
+
+/* Tells systemd, if it is waiting to hear, that the service has started. */
+void daemon_notify_ready(void);

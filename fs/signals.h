@@ -1,0 +1,16 @@
+/* The signals that a mount acts on, read from a descriptor. */
+#pragma once
+
+#include <glib.h>
+
+/*
+ * Holds back SIGHUP, SIGINT, SIGTERM and SIGCHLD, and ignores those that a
+ * failed write raises. Children inherit this. Call it before starting threads.
+ */
+void signals_block(void);
+
+/* A descriptor that is readable while one is held back, or -1. */
+int signals_open(GError **error);
+
+/* The number of the next one, or 0. Never blocks. */
+int signals_take(int fd);
