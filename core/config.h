@@ -56,7 +56,7 @@ struct credentials_config {
 
 /* Durations are in microseconds. */
 struct config {
-	char *path; /* NULL for the defaults */
+	char *path;   /* NULL for the defaults */
 	GBytes *text; /* that it was read from; empty for the defaults */
 	uint64_t max_size;
 	int64_t index_ttl;

@@ -374,9 +374,36 @@ static bool may_climb(const char *path)
 	return g_strv_contains((const char *const *)segments, "..");
 }
 
-/* What follows prefix in url's path, or NULL. Trims prefix's path. */
-static const char *path_after(const struct url *url, struct url *prefix)
+/* To a server, "te%61m" is "team" and "%2f" is "%2F". */
+static void normalise_escapes(char *path)
 {
+	char *out = path;
+
+	for (const char *c = path; *c; c++) {
+		if (*c != '%' || !g_ascii_isxdigit(c[1]) ||
+		    !g_ascii_isxdigit(c[2])) {
+			*out++ = *c;
+			continue;
+		}
+		char byte = (char)(g_ascii_xdigit_value(c[1]) * 16 +
+				   g_ascii_xdigit_value(c[2]));
+		if (byte && (g_ascii_isalnum(byte) || strchr("-._~", byte))) {
+			*out++ = byte;
+		} else {
+			*out++ = '%';
+			*out++ = g_ascii_toupper(c[1]);
+			*out++ = g_ascii_toupper(c[2]);
+		}
+		c += 2;
+	}
+	*out = '\0';
+}
+
+/* What follows prefix in url's path, or NULL. Changes both paths. */
+static const char *path_after(struct url *url, struct url *prefix)
+{
+	normalise_escapes(url->path);
+	normalise_escapes(prefix->path);
 	cut_suffix(prefix->path, "/");
 	cut_suffix(prefix->path, ".git");
 	if (!same_origin(url, prefix) ||

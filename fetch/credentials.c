@@ -121,6 +121,8 @@ static void take_request(struct credential *credential, const struct url *url,
 		if (!is_ssh(url))
 			fill(&credential->login.password, "");
 	}
+	credential->brought =
+		credential_has_secret(credential) || credential->login.key_file;
 }
 
 static bool read_secret(const struct named_file *file, char **value,
@@ -158,8 +160,10 @@ static bool take_section(struct credential *credential,
 	if (!admitted)
 		return true;
 
-	/* With a username, a token is what GitLab and others call a password. */
-	char **token = source->username ? &found->login.password : &found->token;
+	/* With a username, a token is what GitLab and others call a password.
+	 */
+	char **token =
+		source->username ? &found->login.password : &found->token;
 	if (!read_secret(&source->password, &found->login.password, error) ||
 	    !read_secret(&source->token, token, error) ||
 	    !read_secret(&source->ssh_key, &found->ssh_key, error))
@@ -256,7 +260,8 @@ static bool wants_netrc(const struct credential *credential,
 {
 	return !credential_has_secret(credential) &&
 	       (g_str_has_suffix(url->scheme, "https") ||
-		(g_str_has_suffix(url->scheme, "http") && url_is_loopback(url)));
+		(g_str_has_suffix(url->scheme, "http") &&
+		 url_is_loopback(url)));
 }
 
 #define NAMED(field) offsetof(struct credentials_config, field)
@@ -290,7 +295,8 @@ static void ignore_own_file(const GError *error)
 		log_warning("%s; going on without it", error->message);
 }
 
-static bool take_provider(const struct job *job, const struct provider *provider,
+static bool take_provider(const struct job *job,
+			  const struct provider *provider,
 			  struct credential *credential, bool admitted,
 			  GError **error)
 {
@@ -316,7 +322,8 @@ static bool take_provider(const struct job *job, const struct provider *provider
 	return true;
 }
 
-static void fill_if_exists(char **field, const char *directory, const char *name)
+static void fill_if_exists(char **field, const char *directory,
+			   const char *name)
 {
 	g_autofree char *path = g_build_filename(directory, name, NULL);
 

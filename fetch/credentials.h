@@ -8,13 +8,14 @@
 
 /* How to talk to one origin. Strings are NULL when not given. */
 struct credential {
-	char *origin; /* a URL; secrets go to its origin only */
+	char *origin;	    /* a URL; secrets go to its origin only */
 	struct login login; /* the password goes with the username, as Basic */
 	char *token;	    /* goes as Bearer; never set beside a password */
-	char *identity_token; /* a registry exchanges it for a token */
+	char *identity_token;  /* a registry exchanges it for a token */
 	char *ssh_key;	       /* the private key itself */
 	char *ssh_known_hosts; /* a path */
 	char *issuer; /* of a short-lived secret; stands for it in the scope */
+	bool brought; /* a secret came with the request, not from a file */
 	bool ambient; /* the user's own files and agents may be consulted */
 	/*
 	 * Keys whatever is fetched with this credential: "" when it holds no

@@ -64,7 +64,8 @@ static char *read_output(int fd, int64_t deadline, GError **error)
 					 "it did not answer in time");
 
 		char buffer[4096];
-		ssize_t size = ready < 0 ? -1 : read(fd, buffer, sizeof(buffer));
+		ssize_t size =
+			ready < 0 ? -1 : read(fd, buffer, sizeof(buffer));
 		if (size == 0)
 			return g_string_free(g_steal_pointer(&text), false);
 		if (size > 0)
@@ -89,7 +90,8 @@ static char *run(const char *name, const char *server, int64_t deadline,
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "a helper's name cannot hold \"/\"");
 
-	g_autofree char *program = g_strconcat("docker-credential-", name, NULL);
+	g_autofree char *program =
+		g_strconcat("docker-credential-", name, NULL);
 	autofd int output = -1;
 	GPid pid = 0;
 	if (!spawn(program, server, &pid, &output, error))

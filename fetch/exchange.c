@@ -115,8 +115,8 @@ static bool accept_body(struct transfer *transfer, const char *bytes,
 {
 	const struct http_request *request = transfer->exchange->request;
 	const struct http_sink *sink = request->sink;
-	uint64_t limit = sink ? request->max_size
-			      : MIN(request->max_size, G_MAXINT);
+	uint64_t limit =
+		sink ? request->max_size : MIN(request->max_size, G_MAXINT);
 
 	curl_off_t announced = 0;
 	curl_easy_getinfo(transfer->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T,
@@ -367,8 +367,8 @@ static bool fail_transfer(struct transfer *transfer, CURLcode code,
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "no complete answer by the deadline");
 
-	const char *reason = *transfer->reason ? transfer->reason
-					       : curl_easy_strerror(code);
+	const char *reason =
+		*transfer->reason ? transfer->reason : curl_easy_strerror(code);
 	if (code == CURLE_ABORTED_BY_CALLBACK)
 		reason = "the download stalled";
 	transfer->exchange->outlook = outlook_after(code);
@@ -432,9 +432,9 @@ struct http_response *exchange_run(const struct job *job, struct pool *pool,
 
 	g_autofree char *host = g_strdup_printf("%s:%u", exchange->url->host,
 						url_port(exchange->url));
-	struct slot *slot = pool_take(pool, host, &identity,
-				      job->config->connections_per_host,
-				      job->deadline);
+	struct slot *slot =
+		pool_take(pool, host, &identity,
+			  job->config->connections_per_host, job->deadline);
 	if (!slot)
 		return fail_null(
 			error, CHARTFS_ERROR_TIMEOUT,

@@ -25,9 +25,10 @@ static struct document *load(const struct job *job, const char *path,
 	const struct value *list = repositories(document);
 	if (root->kind == VALUE_SCALAR || root->kind == VALUE_LIST ||
 	    (list && list->kind != VALUE_LIST && list->kind != VALUE_NULL))
-		return fail_null(error, CHARTFS_ERROR_INVALID,
-				 "%s:%u: expected a list under \"repositories\"",
-				 path, list ? list->line : root->line);
+		return fail_null(
+			error, CHARTFS_ERROR_INVALID,
+			"%s:%u: expected a list under \"repositories\"", path,
+			list ? list->line : root->line);
 	return g_steal_pointer(&document);
 }
 

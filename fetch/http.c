@@ -328,8 +328,9 @@ static char *follow(const struct job *job, const struct http_request *request,
 				 "refused a redirect from https to http");
 	/* The body may be a secret, such as a refresh token. */
 	if (request->body && !url_same_origin(request->url, next))
-		return fail_null(error, CHARTFS_ERROR_DENIED,
-				 "refused to redirect an upload to another host");
+		return fail_null(
+			error, CHARTFS_ERROR_DENIED,
+			"refused to redirect an upload to another host");
 	return check_allowed(job, request, next, error) ? g_steal_pointer(&next)
 							: NULL;
 }

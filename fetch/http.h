@@ -15,9 +15,11 @@ enum http_status {
 	HTTP_ACCEPTED = 202,
 	HTTP_SEE_OTHER = 303,
 	HTTP_NOT_MODIFIED = 304,
+	HTTP_BAD_REQUEST = 400,
 	HTTP_UNAUTHORIZED = 401,
 	HTTP_FORBIDDEN = 403,
 	HTTP_NOT_FOUND = 404,
+	HTTP_METHOD_NOT_ALLOWED = 405,
 	HTTP_REQUEST_TIMEOUT = 408,
 	HTTP_GONE = 410,
 	HTTP_TOO_MANY_REQUESTS = 429,
@@ -41,7 +43,7 @@ struct http_request {
 	const char *limit_name;	      /* names max_size in the error */
 	const struct http_sink *sink; /* NULL: collect in the response */
 
-	const char *method; /* NULL for GET */
+	const char *method; /* NULL for GET, or for POST if there is a body */
 	GBytes *body;	    /* may be NULL */
 	/*
 	 * Replaces the header that the credential would give, and goes to url's
