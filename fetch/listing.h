@@ -6,11 +6,11 @@
 #include <glib.h>
 
 /*
- * The reply: charts, as (source URL, name, version, archive's file name), and
- * the URLs of git mirrors. A source URL is spelled as url_identity() does, and
+ * The reply: charts, as (source URL, name, version, archive's file name).
+ * A source URL is spelled as url_identity() does, and
  * lacks the chart's name, also for OCI. Charts are sorted by source and name.
  */
-#define LISTING_TYPE "(a(ssss)as)"
+#define LISTING_TYPE "(a(ssss))"
 
 /*
  * Answers CALL_LISTING, whose arguments are the empty tuple. Makes no request

@@ -4,6 +4,7 @@
 #include "index/draft.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -85,4 +86,14 @@ int64_t files_modified(const struct stat *status)
 {
 	return status->st_mtim.tv_sec * G_USEC_PER_SEC +
 	       status->st_mtim.tv_nsec / 1000;
+}
+
+void files_set_modified(const char *path, int64_t time)
+{
+	const struct timespec times[] = {
+		{ .tv_nsec = UTIME_OMIT },
+		{ time / G_USEC_PER_SEC, time % G_USEC_PER_SEC * 1000 },
+	};
+
+	utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW);
 }

@@ -26,3 +26,6 @@ bool files_discard(const struct cache *cache, const char *path, GError **error);
 
 /* As g_get_real_time() counts. */
 int64_t files_modified(const struct stat *status);
+
+/* Does nothing where the cache is read-only. */
+void files_set_modified(const char *path, int64_t time);

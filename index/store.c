@@ -101,3 +101,15 @@ bool store_put(struct cache *cache, GBytes *archive, int *lease, GError **error)
 	*lease = g_steal_fd(&draft->fd);
 	return true;
 }
+
+int store_lease(struct cache *cache, const struct digest *digest)
+{
+	g_autofree char *path = cache_entry(cache, AREA_BLOBS, digest);
+	int fd = open_blob(path, NULL);
+
+	if (fd >= 0) {
+		flock(fd, LOCK_SH | LOCK_NB);
+		futimens(fd, NULL);
+	}
+	return fd;
+}

@@ -21,3 +21,6 @@ GBytes *store_get(struct cache *cache, const struct digest *digest, int *lease,
 /* Like store_get(), but changes nothing. */
 GBytes *store_read(struct cache *cache, const struct digest *digest,
 		   GError **error);
+
+/* Counts an archive as used, unread. Returns a lease, or -1 if it is absent. */
+int store_lease(struct cache *cache, const struct digest *digest);

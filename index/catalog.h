@@ -1,0 +1,104 @@
+/*
+ * The SQLite catalog: which archive each version of a chart is, and which
+ * version each wish last came to. Every call is one transaction, and blocks
+ * for as long as another process commits. Reading never writes or syncs.
+ *
+ * A damaged catalog is discarded by the call that finds it so, which then acts
+ * as on an empty one.
+ */
+#pragma once
+
+#include "index/cache.h"
+
+/* One cached version of a chart. Strings are owned, never NULL, not secret. */
+struct record {
+	char *source; /* a key, in hex, for the repository and the credential */
+	char *name;
+	char *version;
+	char *url; /* of the repository */
+	char *file_name;
+	struct digest digest;
+	char *stamp; /* the digest that the index or the tag gave, or "" */
+	/* Where a second credential was needed, and its scope; else "". */
+	char *gate;
+	char *gate_scope;
+	bool is_private;   /* a credential was needed */
+	bool vouched;	   /* the origin gave this very digest */
+	int64_t confirmed; /* by the origin; times are g_get_real_time() */
+};
+
+/* What a wish, which is a version or range with its rule, last came to. */
+struct choice {
+	const char *wish;
+	int64_t checked; /* when the origin was last asked */
+	bool stale;	 /* it failed then */
+};
+
+struct record *record_copy(const struct record *record);
+void record_free(struct record *record);
+
+/* Whether text can be a record's file_name: one plain path component. */
+bool record_is_file_name(const char *text);
+
+/* The record that choice->wish led to, or NULL. Fills in the rest of choice. */
+struct record *catalog_recall(const struct cache *cache, const char *source,
+			      const char *name, struct choice *choice);
+
+/* The record of a version, or NULL. */
+struct record *catalog_find(const struct cache *cache, const char *source,
+			    const char *name, const char *version);
+
+/* The records (struct record *) of one chart. The array frees them. */
+GPtrArray *catalog_versions(const struct cache *cache, const char *source,
+			    const char *name);
+
+/* A record, with the wishes that lead to it. */
+struct catalog_entry {
+	struct record *record;
+	GArray *choices; /* struct choice; owns each wish */
+};
+
+/* Takes record. */
+struct catalog_entry *catalog_entry_new(struct record *record);
+void catalog_entry_add(struct catalog_entry *entry,
+		       const struct choice *choice);
+void catalog_entry_free(struct catalog_entry *entry);
+
+/*
+ * Every entry (struct catalog_entry *), by URL, name and version. Leaves a
+ * damaged catalog in place, and sets CHARTFS_ERROR_CORRUPT.
+ */
+GPtrArray *catalog_list(const struct cache *cache, GError **error);
+
+/* Reads the whole file. Sets CHARTFS_ERROR_CORRUPT. */
+bool catalog_verify(const struct cache *cache, GError **error);
+bool catalog_discard(const struct cache *cache, GError **error);
+
+/* Adds or replaces both. */
+bool catalog_put(const struct cache *cache, const struct record *record,
+		 const struct choice *choice, GError **error);
+
+/* Leaves the record as it is, which another process may have replaced. */
+void catalog_put_choice(const struct cache *cache, const struct record *record,
+			const struct choice *choice);
+
+/* catalog_put() for each struct catalog_entry *, all or none. */
+bool catalog_put_all(const struct cache *cache, const GPtrArray *entries,
+		     GError **error);
+
+/*
+ * Changes the time and staleness of a choice whose time is still since. Of
+ * several processes that try, one gets true.
+ */
+bool catalog_renew(const struct cache *cache, const struct record *record,
+		   const struct choice *choice, int64_t since);
+
+/* Deletes each struct record *, and the choices that lead to it. */
+bool catalog_remove(const struct cache *cache, const GPtrArray *records,
+		    GError **error);
+
+/* Deletes the records whose archives are gone. */
+bool catalog_prune(const struct cache *cache, GError **error);
+
+typedef struct record record_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(record_t, record_free)

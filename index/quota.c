@@ -1,0 +1,218 @@
+#include "index/quota.h"
+
+#include "core/error.h"
+#include "core/fd.h"
+#include "core/log.h"
+#include "core/metrics.h"
+#include "index/catalog.h"
+#include "index/draft.h"
+#include "index/files.h"
+#include "index/mirror.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+/* Downloads and the catalog's journal need room too. */
+#define FILESYSTEM_PERCENT 90
+
+bool item_find(const struct cache *cache, enum cache_area area,
+	       const struct digest *key, struct item *item)
+{
+	g_autofree char *path = cache_entry(cache, area, key);
+	struct stat status;
+	if (lstat(path, &status) != 0)
+		return false;
+
+	*item = (struct item){ area, *key, status.st_size, 0 };
+	if (area == AREA_MIRRORS) {
+		g_autofree char *label =
+			g_build_filename(path, MIRROR_LABEL, NULL);
+		struct stat labelled;
+
+		item->size = files_size(path);
+		if (lstat(label, &labelled) == 0)
+			status = labelled;
+	}
+
+	/* After the clock was set back, this could outlast all that is used. */
+	item->used = files_modified(&status);
+	if (item->used > g_get_real_time() + G_TIME_SPAN_MINUTE)
+		item->used = 0;
+	return true;
+}
+
+static int compare_use(const void *a, const void *b)
+{
+	const struct item *x = a;
+	const struct item *y = b;
+
+	return (x->used > y->used) - (x->used < y->used);
+}
+
+GArray *item_list(const struct cache *cache)
+{
+	static const enum cache_area areas[] = { AREA_BLOBS, AREA_INDEXES,
+						 AREA_MIRRORS };
+	GArray *items = g_array_new(false, false, sizeof(struct item));
+
+	for (size_t i = 0; i < G_N_ELEMENTS(areas); i++) {
+		g_autoptr(GArray) keys = files_keys(cache, areas[i]);
+		struct item item;
+
+		for (unsigned j = 0; j < keys->len; j++)
+			if (item_find(cache, areas[i],
+				      &g_array_index(keys, struct digest, j),
+				      &item))
+				g_array_append_val(items, item);
+	}
+	g_array_sort(items, compare_use);
+	return items;
+}
+
+/* Whether nobody uses path. If so, *lock keeps it that way until closed. */
+static bool seize(const char *path, int *lock)
+{
+	*lock = open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+	return *lock < 0 || flock(*lock, LOCK_EX | LOCK_NB) == 0 ||
+	       errno != EWOULDBLOCK;
+}
+
+bool item_is_in_use(const struct cache *cache, const struct item *item)
+{
+	g_autofree char *path = cache_entry(cache, item->area, &item->key);
+	autofd int lock = -1;
+
+	return !seize(path, &lock);
+}
+
+bool item_evict(const struct cache *cache, const struct item *item,
+		GError **error)
+{
+	g_autofree char *path = cache_entry(cache, item->area, &item->key);
+	autofd int lock = -1;
+
+	if (!seize(path, &lock))
+		return fail(error, CHARTFS_ERROR_DENIED, "%s is in use", path);
+	return files_discard(cache, path, error);
+}
+
+uint64_t quota_usage(const struct cache *cache, const GArray *items)
+{
+	g_autofree char *catalog = cache_file(cache, AREA_CATALOG, NULL);
+	uint64_t size = files_size(catalog);
+
+	for (unsigned i = 0; i < items->len; i++)
+		size += g_array_index(items, struct item, i).size;
+	return size;
+}
+
+uint64_t quota_limit(const struct cache *cache, uint64_t max_size)
+{
+	struct statvfs status;
+
+	if (statvfs(cache_path(cache), &status) != 0 || status.f_blocks == 0)
+		return max_size;
+	return MIN(max_size, (uint64_t)status.f_blocks * status.f_frsize / 100 *
+				     FILESYSTEM_PERCENT);
+}
+
+GArray *quota_evict(const struct cache *cache, const GArray *items,
+		    uint64_t excess, bool dry_run, GError **error)
+{
+	g_autoptr(GArray) evicted =
+		g_array_new(false, false, sizeof(struct item));
+	uint64_t freed = 0;
+
+	for (unsigned i = 0; i < items->len && freed < excess; i++) {
+		const struct item *item = &g_array_index(items, struct item, i);
+		g_autoptr(GError) cause = NULL;
+
+		if (dry_run ? !item_is_in_use(cache, item)
+			    : item_evict(cache, item, &cause)) {
+			g_array_append_val(evicted, *item);
+			freed += item->size;
+		} else if (cause && !error_is(cause, CHARTFS_ERROR_DENIED)) {
+			g_propagate_error(error, g_steal_pointer(&cause));
+			return NULL;
+		}
+	}
+	return g_steal_pointer(&evicted);
+}
+
+/* A lock file that nobody holds is one whose holder was killed. */
+static void sweep_locks(const struct cache *cache)
+{
+	g_autoptr(GArray) keys = files_keys(cache, AREA_LOCKS);
+
+	for (unsigned i = 0; i < keys->len; i++) {
+		g_autofree char *path =
+			cache_entry(cache, AREA_LOCKS,
+				    &g_array_index(keys, struct digest, i));
+		autofd int lock = -1;
+		struct stat status;
+
+		if (seize(path, &lock) && fstat(lock, &status) == 0 &&
+		    status.st_nlink > 0)
+			unlink(path);
+	}
+}
+
+uint64_t quota_sweep(const struct cache *cache, bool dry_run)
+{
+	g_autofree char *drafts = cache_file(cache, AREA_DRAFTS, NULL);
+	g_autoptr(GDir) directory = g_dir_open(drafts, 0, NULL);
+	const char *name;
+	uint64_t size = 0;
+
+	while (directory && (name = g_dir_read_name(directory))) {
+		g_autofree char *path = g_build_filename(drafts, name, NULL);
+		autofd int lock = -1;
+
+		if (!g_str_has_prefix(name, DRAFT_PREFIX) ||
+		    !seize(path, &lock))
+			continue;
+		size += files_size(path);
+		if (!dry_run)
+			files_remove(path);
+	}
+	if (!dry_run)
+		sweep_locks(cache);
+	return size;
+}
+
+bool cache_trim(struct cache *cache, uint64_t max_size, GError **error)
+{
+	/* Two that trim at once would each evict the whole excess. */
+	g_autofree char *blobs = cache_file(cache, AREA_BLOBS, NULL);
+	autofd int lock = open(blobs, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (lock >= 0)
+		TEMP_FAILURE_RETRY(flock(lock, LOCK_EX));
+
+	quota_sweep(cache, false);
+
+	g_autoptr(GArray) items = item_list(cache);
+	uint64_t usage = quota_usage(cache, items);
+	uint64_t limit = quota_limit(cache, max_size);
+	metrics_set(METRIC_CACHE_BYTES, usage);
+	if (usage <= limit)
+		return true;
+
+	g_autoptr(GArray) evicted =
+		quota_evict(cache, items, usage - limit, false, error);
+	if (!evicted || evicted->len == 0)
+		return evicted != NULL;
+
+	uint64_t freed = 0;
+	for (unsigned i = 0; i < evicted->len; i++)
+		freed += g_array_index(evicted, struct item, i).size;
+	metrics_add(METRIC_EVICTIONS, evicted->len);
+	metrics_set(METRIC_CACHE_BYTES, usage - freed);
+
+	g_autofree char *size =
+		g_format_size_full(freed, G_FORMAT_SIZE_IEC_UNITS);
+	log_info("evicted %s to stay within max-size", size);
+	return catalog_prune(cache, error);
+}
