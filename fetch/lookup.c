@@ -219,6 +219,9 @@ struct resolution *resolution_new(const struct record *record,
 
 	resolution->selected = g_strdup(record->version);
 	resolution->file_name = g_strdup(record->file_name);
+	if (record->url && url_kind(record->url) == URL_OCI && *record->stamp)
+		resolution->manifest =
+			g_strconcat("sha256:", record->stamp, NULL);
 	resolution->digest = record->digest;
 	resolution->lease = -1;
 	resolution->provenance = provenance;
@@ -231,6 +234,7 @@ void resolution_free(struct resolution *resolution)
 		return;
 	g_free(resolution->selected);
 	g_free(resolution->file_name);
+	g_free(resolution->manifest);
 	g_bytes_unref(resolution->archive);
 	fd_close(&resolution->lease);
 	g_free(resolution);

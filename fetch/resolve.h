@@ -25,6 +25,7 @@ enum chore {
 struct resolution {
 	char *selected;	 /* the version as the source spells it */
 	char *file_name; /* as Helm would save it */
+	char *manifest;	 /* "sha256:..." of an OCI manifest, if it is known */
 	struct digest digest;
 	GBytes *archive; /* verified, and known to unpack; NULL if held */
 	int lease;	 /* a shared flock() on it holds off eviction; or -1 */
@@ -35,7 +36,8 @@ struct resolution {
 
 /*
  * Blocks, at most until the job's deadline. Logs what it fetches. A cached
- * archive that the job holds is leased, but not read.
+ * archive that the job holds is leased, but not read. The caller counts hits,
+ * misses and stale serves.
  */
 struct resolution *resolve_chart(const struct job *job,
 				 const struct request *request, GError **error);
