@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/url.h"
+#include "core/version.h"
 #include "fetch/snapshot.h"
 
 #include <limits.h>
@@ -134,7 +135,7 @@ static char *userinfo_of(const char *url)
 	return end ? g_strndup(start, end - start) : NULL;
 }
 
-static bool same_repository(const char *a, const char *b)
+bool plan_same_repository(const char *a, const char *b)
 {
 	if (strcmp(a, b) == 0)
 		return true;
@@ -159,7 +160,7 @@ bool claim_equivalent(const struct claim *a, const struct claim *b)
 	const struct request *y = b->request;
 	if (!x || !y)
 		return !x && !y;
-	return same_repository(x->repository, y->repository) &&
+	return plan_same_repository(x->repository, y->repository) &&
 	       g_strcmp0(x->version, y->version) == 0 &&
 	       g_strcmp0(x->remote, y->remote) == 0 &&
 	       x->selection == y->selection && x->devel == y->devel;
@@ -239,6 +240,27 @@ bool claim_accepts(const struct claim *claim, const struct chart *chart,
 		    "the archive for %s holds a chart named %.80s, which "
 		    "kustomize would not find",
 		    claim->name, chart->name);
+}
+
+bool copy_stands_for(const struct copy *copy, const struct claim *claim)
+{
+	if (claim->packaged)
+		return strcmp(copy->name, claim->packaged->name) == 0 &&
+		       strcmp(copy->version, claim->packaged->version) == 0;
+	return claim->request && strcmp(copy->name, claim->name) == 0 &&
+	       version_satisfies(copy->version, claim->request->version);
+}
+
+const struct copy *plan_find_copy(const struct plan *plan,
+				  const struct claim *claim)
+{
+	for (unsigned i = 0; i < plan->copies->len; i++) {
+		const struct copy *copy = plan->copies->pdata[i];
+
+		if (copy->current && copy_stands_for(copy, claim))
+			return copy;
+	}
+	return NULL;
 }
 
 static void release_chart(void *chart)

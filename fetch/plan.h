@@ -97,6 +97,9 @@ bool plan_is_file_name(const char *text);
 /* Sets CHARTFS_ERROR_NOT_FOUND for a kind that needs a Helm plugin. */
 bool plan_check_repository(const char *url, GError **error);
 
+/* Whether two URLs spell one repository, with the same credentials. */
+bool plan_same_repository(const char *a, const char *b);
+
 struct plan *plan_ref(struct plan *plan);
 void plan_unref(struct plan *plan);
 
@@ -120,6 +123,13 @@ bool claim_equivalent(const struct claim *a, const struct claim *b);
 /* Whether helm would have unpacked chart at a kustomize claim's path. */
 bool claim_accepts(const struct claim *claim, const struct chart *chart,
 		   GError **error);
+
+/* Whether copy has a name and version that a Helm claim's archive may have. */
+bool copy_stands_for(const struct copy *copy, const struct claim *claim);
+
+/* A current copy that stands for claim, or NULL. */
+const struct copy *plan_find_copy(const struct plan *plan,
+				  const struct claim *claim);
 
 /*
  * The archives (struct chart *) that a Helm plan adds to charts/, each once.

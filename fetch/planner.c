@@ -6,7 +6,9 @@
 #include "core/gitconfig.h"
 #include "core/kustomization.h"
 #include "fetch/inflation.h"
+#include "fetch/localchart.h"
 #include "fetch/snapshot.h"
+#include "fetch/umbrella.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -103,11 +105,19 @@ static void refuse(struct plan *plan, const GError *error)
 {
 	plan->refusal = g_strdup(error->message);
 	plan->invalid = !error_is(error, CHARTFS_ERROR_NOT_FOUND);
-	plan->expires |= error_is(error, CHARTFS_ERROR_TOO_LARGE);
+	plan->expires |= error_is(error, CHARTFS_ERROR_TOO_LARGE) ||
+			 error_is(error, CHARTFS_ERROR_TIMEOUT) ||
+			 error_is(error, CHARTFS_ERROR_IO);
 
 	/* Claims are served one by one, and an invalid file declares none. */
 	if (plan->kind == PLAN_KUSTOMIZE)
 		g_ptr_array_set_size(plan->claims, 0);
+	for (unsigned i = 0; i < plan->claims->len && !plan->complete; i++) {
+		struct claim *claim = plan->claims->pdata[i];
+
+		g_clear_pointer(&claim->request, request_free);
+		g_clear_pointer(&claim->packaged, chart_unref);
+	}
 }
 
 GVariant *planner_serve(const struct job *job, GVariant *arguments,
@@ -126,7 +136,9 @@ GVariant *planner_serve(const struct job *job, GVariant *arguments,
 	g_autoptr(snapshot_t) snapshot = snapshot_from_variant(facts);
 	g_autoptr(plan_t) plan = plan_new(kind, directory);
 	g_autoptr(GError) refusal = NULL;
-	if (!inflation_plan(plan, snapshot, &job->config->limits, &refusal))
+	if (kind == PLAN_HELM ? !umbrella_plan(plan, snapshot, job, &refusal)
+			      : !inflation_plan(plan, snapshot,
+						&job->config->limits, &refusal))
 		refuse(plan, refusal);
 	set_remote(plan, snapshot);
 
@@ -258,7 +270,8 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 /* What the worker is sure to ask first. */
 static void take_manifests(const struct plan *plan, const struct worktree *tree)
 {
-	const char *const *name = kustomization_names;
+	const char *const *name = plan->kind == PLAN_HELM ? localchart_manifests
+							  : kustomization_names;
 
 	for (; *name; name++) {
 		g_autofree char *path = worktree_child(plan->directory, *name);

@@ -4,6 +4,9 @@
 #include "fetch/engine.h"
 #include "fetch/plan.h"
 
+/* A directory that commands write in before they rename; never searched. */
+#define SURVEY_SCRATCH ".chartfs-scratch"
+
 /* A plan, with the tree that its paths are relative to. */
 struct site {
 	const struct worktree *tree;
@@ -18,13 +21,26 @@ struct survey {
 /*
  * Plans every manifest at or below each of paths (NULL-terminated), and the
  * local bases that kustomizations among them name. A path may also be a
- * manifest itself. Links to directories, .git and the inside of charts are not
+ * manifest itself. Links to directories, .git and subcharts are not
  * searched. Works the same on a mount, and makes no request. A manifest that is
  * invalid gives a plan that says so; a path that cannot be read is an error.
  */
 struct survey *survey_new(struct engine *engine, char *const *paths,
 			  GError **error);
 void survey_free(struct survey *survey);
+
+/*
+ * The kustomize claims (struct claim *, borrowed) of all the sites in tree, for
+ * claim_pick().
+ */
+GPtrArray *survey_claims(const struct survey *survey,
+			 const struct worktree *tree);
+
+/*
+ * Whether a real file or directory is at path. On a mount, this neither takes
+ * a projection for one nor makes the mount fetch it.
+ */
+bool survey_is_real(const struct worktree *tree, const char *path);
 
 /*
  * The git work tree around directory; else the mount, or else the whole
