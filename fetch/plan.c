@@ -166,6 +166,29 @@ bool claim_equivalent(const struct claim *a, const struct claim *b)
 	       x->selection == y->selection && x->devel == y->devel;
 }
 
+static bool copy_equal(const struct copy *a, const struct copy *b)
+{
+	return strcmp(a->file, b->file) == 0 &&
+	       a->downloaded == b->downloaded &&
+	       digest_equal(&a->digest, &b->digest);
+}
+
+bool plan_equivalent(const struct plan *a, const struct plan *b)
+{
+	if (a == b)
+		return true;
+
+	bool same = g_strcmp0(a->refusal, b->refusal) == 0 &&
+		    a->claims->len == b->claims->len &&
+		    a->copies->len == b->copies->len;
+	for (unsigned i = 0; same && i < a->claims->len; i++)
+		same = claim_equivalent(a->claims->pdata[i],
+					b->claims->pdata[i]);
+	for (unsigned i = 0; same && i < a->copies->len; i++)
+		same = copy_equal(a->copies->pdata[i], b->copies->pdata[i]);
+	return same;
+}
+
 static bool is_below(const char *path, const char *directory)
 {
 	return g_str_has_prefix(path, directory) &&

@@ -120,6 +120,9 @@ const struct claim *claim_pick(const GPtrArray *claims, const char *path,
 /* Whether two claims would be served the same chart. */
 bool claim_equivalent(const struct claim *a, const struct claim *b);
 
+/* Whether two plans would be served the same charts. */
+bool plan_equivalent(const struct plan *a, const struct plan *b);
+
 /* Whether helm would have unpacked chart at a kustomize claim's path. */
 bool claim_accepts(const struct claim *claim, const struct chart *chart,
 		   GError **error);

@@ -43,6 +43,11 @@ char *worktree_join(const char *root, const char *directory, const char *path)
 	return g_strdup(below(root, joined + g_str_has_prefix(joined, "//")));
 }
 
+bool worktree_contains(const char *directory, const char *path)
+{
+	return !*directory || below(directory, path);
+}
+
 char *worktree_child(const char *directory, const char *name)
 {
 	return g_strconcat(directory, *directory && *name ? "/" : "", name,

@@ -10,6 +10,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define DEVICE "/dev/fuse"
@@ -18,6 +19,7 @@
 /* Newer than the kernel headers that we build with. */
 #define NOTIFY_RESEND 7
 #define NOTIFY_INC_EPOCH 8
+#define NOTIFY_PRUNE 9
 
 int connection_open(GError **error)
 {
@@ -109,4 +111,20 @@ bool connection_requeue(int fd)
 void connection_expire_names(int fd)
 {
 	notify(fd, NOTIFY_INC_EPOCH);
+}
+
+bool connection_prune(int fd, const uint64_t *nodes, size_t count)
+{
+	struct {
+		struct fuse_out_header header;
+		uint32_t count;
+		uint32_t unused[3];
+	} head = { .header.error = NOTIFY_PRUNE, .count = count };
+	const struct iovec parts[] = {
+		{ &head, sizeof(head) },
+		{ (void *)nodes, count * sizeof(*nodes) },
+	};
+
+	head.header.len = parts[0].iov_len + parts[1].iov_len;
+	return writev(fd, parts, G_N_ELEMENTS(parts)) >= 0 || errno != EINVAL;
 }

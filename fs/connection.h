@@ -3,6 +3,7 @@
 
 #include <glib.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* A descriptor to mount with, or -1. The error says what to do about it. */
 int connection_open(GError **error);
@@ -32,3 +33,6 @@ bool connection_requeue(int fd);
 
 /* Has the kernel ask again about every name. No effect before Linux 6.16. */
 void connection_expire_names(int fd);
+
+/* Has the kernel forget those nodes that are idle. False before Linux 6.18. */
+bool connection_prune(int fd, const uint64_t *nodes, size_t count);

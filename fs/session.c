@@ -80,7 +80,6 @@ static bool start_filesystem(struct session *session, GError **error)
 {
 	const struct session_options *options = session->options;
 
-	/* The engine comes first, as create() clears the umask. */
 	session->engine = engine_new(&options->engine, error);
 	if (!session->engine)
 		return false;
