@@ -61,7 +61,8 @@ static int compare_records(const void *first, const void *second,
 	const struct record *a = first;
 	const struct record *b = second;
 
-	return strcmp(a->asked, b->asked) ?: (int)a->question - (int)b->question;
+	return strcmp(a->asked, b->asked)
+		       ?: (int)a->question - (int)b->question;
 }
 
 static struct record *find(const struct snapshot *snapshot,
@@ -394,14 +395,17 @@ struct snapshot *snapshot_from_variant(GVariant *value)
 
 	g_variant_get(value, "(^&aya(uayyayayay))", &root, &facts);
 	struct snapshot *snapshot = snapshot_new(root, NULL);
-	while (g_variant_iter_loop(facts, "(u^&ayy^&ay^&ay@ay)", &question,
-				   &asked, &type, &path, &problem, &bytes))
+	/* g_variant_iter_loop() would free what "^&ay" has only borrowed. */
+	while (g_variant_iter_next(facts, "(u^&ayy^&ay^&ay@ay)", &question,
+				   &asked, &type, &path, &problem, &bytes)) {
 		add(snapshot, question, asked)->fact = (struct fact){
 			.type = type,
 			.path = type == FILE_REFUSED ? NULL : g_strdup(path),
 			.problem = g_strdup(problem),
 			.bytes = g_variant_get_data_as_bytes(bytes),
 		};
+		g_variant_unref(bytes);
+	}
 	return snapshot;
 }
 
@@ -467,7 +471,8 @@ const char *fact_next_entry(const struct fact *fact, const char *previous)
 	size_t size = 0;
 	const char *entries =
 		fact->bytes ? g_bytes_get_data(fact->bytes, &size) : NULL;
-	size_t offset = previous ? previous - entries + strlen(previous) + 1 : 0;
+	size_t offset =
+		previous ? previous - entries + strlen(previous) + 1 : 0;
 
 	return offset < size ? entries + offset : NULL;
 }

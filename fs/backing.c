@@ -224,8 +224,10 @@ int backing_open(struct backing *backing, struct node *node, int flags,
 		fd = open_name(backing, node, parent, name, flags, st);
 		int cause = errno;
 		nodes_unref(backing->nodes, parent);
-		errno = cause;
-		if (cause != ENOENT)
+
+		/* Who opens a name wants the file that has it now. */
+		errno = cause == ENOENT && !(flags & O_PATH) ? ESTALE : cause;
+		if (errno != ENOENT)
 			break;
 	}
 	return fd;

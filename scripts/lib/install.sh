@@ -28,6 +28,7 @@ servers=(
 	docker-registry:usr/bin/docker-registry
 	nginx:usr/sbin/nginx
 	openssh-server:usr/sbin/sshd
+	prometheus:usr/bin/prometheus
 	prometheus:usr/bin/promtool
 )
 

@@ -83,6 +83,7 @@ def test_failure_is_helms_own_and_passes(sandbox, repo, mount, tools, fail,
     repo.heal()
     repo.add(chart)
     shutil.rmtree(base / "charts", ignore_errors=True)
+    (base / "kustomization.yaml").read_text()
     wait_until((base / tools.chart_path(chart.name, chart.version)).exists,
                "the failure to be forgotten", timeout=20)
     repo.requests.clear()
@@ -91,7 +92,7 @@ def test_failure_is_helms_own_and_passes(sandbox, repo, mount, tools, fail,
 
 
 def test_an_origin_slower_than_the_deadline(sandbox, repo, mount, tools):
-    """Our download ends in the middle of helm's, and must not disturb it."""
+    """The chart is cached in the middle of helm's pull, and must not show."""
     chart = repo.add(Chart())
     ours, helms = Gate(), Gate()
     repo.fault("*.tgz", lambda exchange: (
@@ -103,8 +104,8 @@ def test_an_origin_slower_than_the_deadline(sandbox, repo, mount, tools):
     build = sandbox.spawn(*tools.build(base))
     helms.wait()
     ours.open()
-    wait_until(lambda: chart.name in sandbox.chartfs("ls").stdout,
-               "the fetch to outlive its deadline")
+    other = kustomization(work / "other", chart.entry(repo.url))
+    assert chart.stamp in sandbox.build(other).stdout
     helms.open()
     assert chart.stamp in build.wait().stdout
     work.wait_for_log("deadline")
