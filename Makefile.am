@@ -19,11 +19,14 @@ chartfs_SOURCES = \
 	cli/commands.h \
 	cli/doctor.c \
 	cli/findings.c cli/findings.h \
+	cli/helmline.c cli/helmline.h \
 	cli/logging.c cli/logging.h \
 	cli/main.c \
 	cli/mount.c \
 	cli/options.c cli/options.h \
+	cli/realhelm.c cli/realhelm.h \
 	cli/run.c \
+	cli/stage.c cli/stage.h \
 	cli/status.c \
 	cli/table.c cli/table.h \
 	cli/unmount.c
@@ -33,6 +36,7 @@ libfs_a_SOURCES = \
 	fs/backing.c fs/backing.h \
 	fs/binding.c fs/binding.h \
 	fs/caller.c fs/caller.h \
+	fs/catalog.c \
 	fs/channel.c fs/channel.h \
 	fs/connection.c fs/connection.h \
 	fs/contents.c \
@@ -44,6 +48,7 @@ libfs_a_SOURCES = \
 	fs/dirents.c fs/dirents.h \
 	fs/enclosure.c fs/enclosure.h \
 	fs/entries.c \
+	fs/exhibit.c fs/exhibit.h \
 	fs/exporter.c fs/exporter.h \
 	fs/extent.c fs/extent.h \
 	fs/filesystem.h \
@@ -53,6 +58,7 @@ libfs_a_SOURCES = \
 	fs/health.c fs/health.h \
 	fs/identity.c fs/identity.h \
 	fs/keeper.c fs/keeper.h \
+	fs/leases.c fs/leases.h \
 	fs/listings.c \
 	fs/location.c fs/location.h \
 	fs/loop.c fs/loop.h \
@@ -70,8 +76,11 @@ libfs_a_SOURCES = \
 	fs/projector.h \
 	fs/realize.c fs/realize.h \
 	fs/session.c fs/session.h \
+	fs/shelf.c fs/shelf.h \
 	fs/signals.c fs/signals.h \
 	fs/sites.c fs/sites.h \
+	fs/spots.c fs/spots.h \
+	fs/stock.c fs/stock.h \
 	fs/supervisor.c fs/supervisor.h \
 	fs/territory.c fs/territory.h \
 	fs/unpacked.c fs/unpacked.h \
@@ -95,17 +104,19 @@ libfetch_a_SOURCES = \
 	fetch/flight.c fetch/flight.h \
 	fetch/gitcall.c fetch/gitcall.h \
 	fetch/gitchannel.c fetch/gitchannel.h \
-	fetch/gitchart.h \
+	fetch/gitchart.c fetch/gitchart.h \
 	fetch/gitfetch.c fetch/gitfetch.h \
 	fetch/gitlib.c fetch/gitlib.h \
 	fetch/gitmirror.c fetch/gitmirror.h \
 	fetch/gitpack.c fetch/gitpack.h \
+	fetch/gitpackage.c fetch/gitpackage.h \
 	fetch/gitserve.c fetch/gitserve.h \
 	fetch/gitsource.c fetch/gitsource.h \
 	fetch/gitssh.c fetch/gitssh.h \
 	fetch/gittransport.c fetch/gittransport.h \
 	fetch/gittree.c fetch/gittree.h \
 	fetch/helmrepos.c fetch/helmrepos.h \
+	fetch/helmserve.c fetch/helmserve.h \
 	fetch/http.c fetch/http.h \
 	fetch/indexreader.c fetch/indexreader.h \
 	fetch/indexstream.c fetch/indexstream.h \

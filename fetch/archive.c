@@ -419,3 +419,26 @@ GBytes *chart_pack(const char *name, GTree *files, GError **error)
 				 archive_error_string(writer));
 	return g_byte_array_free_to_bytes(g_steal_pointer(&packed));
 }
+
+/*
+ * Helm sorts each directory and descends as it goes, as if "/" came before all
+ * else. The order shows: it prints CRDs as the archive has them.
+ */
+static int compare_as_walked(const void *first, const void *second,
+			     G_GNUC_UNUSED void *data)
+{
+	const unsigned char *a = first;
+	const unsigned char *b = second;
+
+	for (; *a && *a == *b; a++)
+		b++;
+	if (*a && *b && (*a == '/' || *b == '/'))
+		return *a == '/' ? -1 : 1;
+	return *a - *b;
+}
+
+GTree *chart_files_new(void)
+{
+	return g_tree_new_full(compare_as_walked, NULL, g_free,
+			       (GDestroyNotify)g_bytes_unref);
+}

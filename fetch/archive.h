@@ -19,6 +19,9 @@ struct chart_contents *
 chart_unpack(GBytes *archive, const struct limits *limits, GError **error);
 void chart_contents_free(struct chart_contents *contents);
 
+/* An empty tree of files, which keeps them in the order that Helm packs in. */
+GTree *chart_files_new(void);
+
 /* A reproducible .tgz of files (as above) under the top directory name. */
 GBytes *chart_pack(const char *name, GTree *files, GError **error);
 

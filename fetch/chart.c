@@ -81,6 +81,7 @@ void chart_unref(struct chart *chart)
 	g_free(chart->name);
 	g_free(chart->version);
 	g_free(chart->selected);
+	g_free(chart->manifest);
 	fd_close(&chart->fd);
 	entry_clear(&chart->archive);
 	entry_clear(&chart->root);
@@ -113,6 +114,7 @@ struct chart *chart_new_packed(const char *name, const char *version,
 	chart->name = g_strdup(name);
 	chart->version = g_strdup(version);
 	chart->selected = g_strdup(version);
+	chart->manifest = g_strdup("");
 	chart->digest = digest_of(data, size);
 	chart->archive.name = g_strdup(file_name);
 	chart->archive.size = size;

@@ -25,6 +25,7 @@ struct chart {
 	char *name;	/* from Chart.yaml: what --untar calls the directory */
 	char *version;	/* from Chart.yaml */
 	char *selected; /* the version as the index or registry spells it */
+	char *manifest; /* "sha256:..." of its OCI manifest, or "" */
 	struct digest digest; /* of the archive */
 	int fd;
 	struct chart_entry archive; /* named as Helm would save it */

@@ -420,7 +420,7 @@ struct credential *credentials_find(const struct job *job, const char *url,
 	return credential->scope ? g_steal_pointer(&credential) : NULL;
 }
 
-char *credentials_repository_url(const struct job *job, const char *name)
+char **credentials_repositories(const struct job *job)
 {
 	g_autofree char *path =
 		g_strdup(job->config->credentials.helm_repositories.path);
@@ -428,7 +428,17 @@ char *credentials_repository_url(const struct job *job, const char *name)
 		path = own_helm_repositories();
 
 	g_autoptr(GError) error = NULL;
-	char *url = path ? helmrepos_url(job, path, name, &error) : NULL;
+	char **list = path ? helmrepos_list(job, path, &error) : NULL;
 	ignore_own_file(error);
-	return url;
+	return list ?: g_new0(char *, 1);
+}
+
+char *credentials_repository_url(const struct job *job, const char *name)
+{
+	g_auto(GStrv) list = credentials_repositories(job);
+
+	for (char **pair = list; *pair; pair += 2)
+		if (g_str_equal(pair[0], name))
+			return g_strdup(pair[1]);
+	return NULL;
 }

@@ -409,3 +409,16 @@ GVariant *engine_call_sync(struct engine *engine, enum engine_call call,
 	fd_close(&outcome.fd);
 	return outcome.reply;
 }
+
+GVariant *engine_ask(struct engine *engine, enum engine_call call,
+		     GVariant *arguments, const char *type, int *fd,
+		     GError **error)
+{
+	g_autoptr(GVariant) reply =
+		engine_call_sync(engine, call, arguments, fd, error);
+
+	if (reply && !g_variant_is_of_type(reply, G_VARIANT_TYPE(type)))
+		return fail_null(error, CHARTFS_ERROR_CORRUPT,
+				 "the worker's answer is malformed");
+	return g_steal_pointer(&reply);
+}

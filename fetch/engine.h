@@ -67,9 +67,11 @@ void engine_trim(struct engine *engine);
 
 /* The worker's other services. Each defines its own arguments and reply. */
 enum engine_call {
-	CALL_PLAN,    /* planner_serve(); given five seconds */
-	CALL_GIT,     /* git_serve(); given the deadline */
-	CALL_LISTING, /* listing_serve(); given five seconds */
+	CALL_PLAN,	   /* planner_serve(); given five seconds */
+	CALL_GIT,	   /* git_serve(); given the deadline */
+	CALL_LISTING,	   /* listing_serve(); given five seconds */
+	CALL_REPOSITORIES, /* helm_serve_repositories(); likewise */
+	CALL_LOCK,	   /* helm_serve_lock(); likewise */
 };
 
 /* The worker's side of a call. It may set *fd, to pass one descriptor. */
@@ -87,6 +89,11 @@ void engine_call(struct engine *engine, enum engine_call call,
 /* engine_call(), waited for. fd may be NULL. Check the reply's type. */
 GVariant *engine_call_sync(struct engine *engine, enum engine_call call,
 			   GVariant *arguments, int *fd, GError **error);
+
+/* engine_call_sync(), which fails unless the reply is of this type. */
+GVariant *engine_ask(struct engine *engine, enum engine_call call,
+		     GVariant *arguments, const char *type, int *fd,
+		     GError **error);
 
 /* A fetch under way, or one that failed lately. Holds no secret. */
 struct activity {

@@ -90,14 +90,20 @@ bool helmrepos_find(const struct job *job, const char *path, const char *url,
 	return true;
 }
 
-char *helmrepos_url(const struct job *job, const char *path, const char *name,
-		    GError **error)
+char **helmrepos_list(const struct job *job, const char *path, GError **error)
 {
 	g_autoptr(document_t) document = load(job, path, error);
-	const struct value *entry = NULL;
+	if (!document)
+		return NULL;
 
-	for (size_t i = 0; document && (entry = entry_at(document, i)); i++)
-		if (g_strcmp0(value_get_text(entry, "name"), name) == 0)
-			return copy_field(entry, "url");
-	return NULL;
+	g_autoptr(GStrvBuilder) list = g_strv_builder_new();
+	const struct value *entry = NULL;
+	for (size_t i = 0; (entry = entry_at(document, i)); i++) {
+		const char *name = value_get_text(entry, "name");
+		const char *url = value_get_text(entry, "url");
+
+		if (name && url && *url)
+			g_strv_builder_add_many(list, name, url, NULL);
+	}
+	return g_strv_builder_end(list);
 }

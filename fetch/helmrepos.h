@@ -7,7 +7,5 @@
 bool helmrepos_find(const struct job *job, const char *path, const char *url,
 		    struct credential *found, GError **error);
 
-/* The URL of the entry called name; NULL, without an error, if there is none.
- */
-char *helmrepos_url(const struct job *job, const char *path, const char *name,
-		    GError **error);
+/* Every entry: a name, its URL, the next name and so on. */
+char **helmrepos_list(const struct job *job, const char *path, GError **error);

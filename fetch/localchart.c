@@ -1,6 +1,7 @@
 #include "fetch/localchart.h"
 
 #include "core/error.h"
+#include "fetch/archive.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -135,23 +136,6 @@ struct gathering {
 	uint64_t size;
 };
 
-/*
- * Helm sorts each directory and descends as it goes, as if "/" came before all
- * else. The order shows: it prints CRDs as the archive has them.
- */
-static int compare_as_walked(const void *first, const void *second,
-			     G_GNUC_UNUSED void *data)
-{
-	const unsigned char *a = first;
-	const unsigned char *b = second;
-
-	for (; *a && *a == *b; a++)
-		b++;
-	if (*a && *b && (*a == '/' || *b == '/'))
-		return *a == '/' ? -1 : 1;
-	return *a - *b;
-}
-
 static bool past_limit(const struct gathering *gathering, const char *key,
 		       uint64_t limit, GError **error)
 {
@@ -224,7 +208,8 @@ static bool gather(struct gathering *gathering, const char *directory,
 	if (!fact_expect(fact, FILE_DIRECTORY, directory, error))
 		return false;
 
-	for (const char *entry = NULL; (entry = fact_next_entry(fact, entry));) {
+	for (const char *entry = NULL;
+	     (entry = fact_next_entry(fact, entry));) {
 		g_autofree char *path = worktree_child(fact->path, entry + 1);
 		g_autofree char *name = worktree_child(prefix, entry + 1);
 
@@ -235,15 +220,9 @@ static bool gather(struct gathering *gathering, const char *directory,
 }
 /* NOLINTEND(misc-no-recursion) */
 
-static void release_bytes(void *bytes)
-{
-	g_bytes_unref(bytes);
-}
-
 GTree *localchart_files(const struct localchart *local, GError **error)
 {
-	g_autoptr(GTree) files =
-		g_tree_new_full(compare_as_walked, NULL, g_free, release_bytes);
+	g_autoptr(GTree) files = chart_files_new();
 	struct gathering gathering = { local, .files = files };
 
 	if (!gather(&gathering, local->directory, "", 0, error))

@@ -17,8 +17,10 @@
 /* The request, and the label of each chart that is held. */
 #define ORDER_TYPE "(va" LABEL_TYPE ")"
 
-/* Name, version, the archive's size, and each file's path and size in order. */
-#define CONTENTS_TYPE "(ayayta(ayt))"
+/* Name, version, manifest, the archive's size, and each file's path and size.
+ */
+#define CONTENTS_TYPE "(ayayayta(ayt))"
+#define CONTENTS_FORMAT "(^ay^ay^ayta(ayt))"
 
 /* The provenance and the label, with the contents unless the chart is held. */
 #define PARCEL_TYPE "(u" LABEL_TYPE "m" CONTENTS_TYPE ")"
@@ -81,9 +83,11 @@ static bool write_content(int fd, GBytes *archive, GTree *files)
 }
 
 /* Returns a floating CONTENTS_TYPE, and sets *fd. */
-static GVariant *pack_contents(const struct job *job, GBytes *archive, int *fd,
+static GVariant *pack_contents(const struct job *job,
+			       const struct resolution *resolution, int *fd,
 			       GError **error)
 {
+	GBytes *archive = resolution->archive;
 	g_autoptr(chart_contents_t) contents =
 		chart_unpack(archive, &job->config->limits, error);
 	if (!contents)
@@ -105,8 +109,8 @@ static GVariant *pack_contents(const struct job *job, GBytes *archive, int *fd,
 		g_variant_builder_add(
 			&files, "(^ayt)", g_tree_node_key(node),
 			(uint64_t)g_bytes_get_size(g_tree_node_value(node)));
-	return g_variant_new("(^ay^ayta(ayt))", contents->name,
-			     contents->version,
+	return g_variant_new(CONTENTS_FORMAT, contents->name, contents->version,
+			     resolution->manifest ?: "",
 			     (uint64_t)g_bytes_get_size(archive), &files);
 }
 
@@ -166,7 +170,7 @@ struct resolution *parcel_fill(const struct job *job, GVariant *order,
 
 	GVariant *contents = NULL;
 	if (!is_listed(labels, resolution)) {
-		contents = pack_contents(job, resolution->archive,
+		contents = pack_contents(job, resolution,
 					 &reply->fds[FD_CONTENT], error);
 		if (!contents)
 			return NULL;
@@ -221,8 +225,8 @@ static struct chart *build_chart(GVariant *label, GVariant *contents, int fd)
 
 	g_variant_get(label, LABEL_FORMAT, &hex, &chart->archive.name,
 		      &chart->selected);
-	g_variant_get(contents, "(^ay^ayta(ayt))", &chart->name,
-		      &chart->version, &chart->archive.size, &files);
+	g_variant_get(contents, CONTENTS_FORMAT, &chart->name, &chart->version,
+		      &chart->manifest, &chart->archive.size, &files);
 	chart->root.name = g_strdup(chart->name);
 	if (!digest_parse(hex, &chart->digest, NULL) ||
 	    !chart_name_is_plain(chart->name) ||

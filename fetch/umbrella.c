@@ -32,7 +32,8 @@ static bool check_outermost(struct snapshot *snapshot, const char *directory,
 		*(strrchr(parent, '/') ?: parent) = '\0';
 
 		g_autofree char *file = worktree_child(parent, "Chart.yaml");
-		if (snapshot_ask(snapshot, ASK_TYPE, file)->type == FILE_REGULAR)
+		if (snapshot_ask(snapshot, ASK_TYPE, file)->type ==
+		    FILE_REGULAR)
 			return fail(error, CHARTFS_ERROR_NOT_FOUND,
 				    "%s lies inside the chart of %s", directory,
 				    file);
@@ -72,18 +73,18 @@ static const char *repository_name(const char *repository)
 	return NULL;
 }
 
-static bool resolve_names(const struct planning *planning, GError **error)
+bool umbrella_resolve_names(const struct job *job, struct chartfile *chart,
+			    bool *any, GError **error)
 {
-	const struct chartfile *chart = planning->local->chart;
-
 	for (unsigned i = 0; i < chart->dependencies->len; i++) {
 		struct dependency *next = chart->dependencies->pdata[i];
 		const char *name = repository_name(next->repository);
 		if (!name)
 			continue;
 
-		char *url = credentials_repository_url(planning->job, name);
-		planning->plan->expires = true;
+		char *url = credentials_repository_url(job, name);
+		if (any)
+			*any = true;
 		if (!url)
 			return fail(error, CHARTFS_ERROR_INVALID,
 				    "%s:%u: no repository is named \"%.80s\"; "
@@ -156,7 +157,8 @@ static bool check_in_place(const struct localchart *parent,
 			   const struct dependency *wanted, GError **error)
 {
 	g_autofree char *path = worktree_child("charts", wanted->name);
-	g_autoptr(localchart_t) local = open_wanted(parent, wanted, path, error);
+	g_autoptr(localchart_t) local =
+		open_wanted(parent, wanted, path, error);
 
 	if (!local)
 		g_prefix_error(error, "%s has no repository, and ",
@@ -196,8 +198,9 @@ static bool check_packable(const struct localchart *local, GError **error)
 static bool package(const struct localchart *parent, struct claim *claim,
 		    const struct dependency *wanted, GError **error)
 {
-	g_autoptr(localchart_t) local = open_wanted(
-		parent, wanted, wanted->repository + strlen(FILE_SCHEME), error);
+	g_autoptr(localchart_t) local =
+		open_wanted(parent, wanted,
+			    wanted->repository + strlen(FILE_SCHEME), error);
 	if (!local || !check_packable(local, error))
 		return false;
 
@@ -224,7 +227,8 @@ static bool check_one_source(const struct chartfile *chart,
 
 		if (strcmp(other->name, wanted->name) == 0 &&
 		    other->repository &&
-		    !plan_same_repository(other->repository, wanted->repository))
+		    !plan_same_repository(other->repository,
+					  wanted->repository))
 			return fail(error, CHARTFS_ERROR_NOT_FOUND,
 				    "%s comes from two repositories, which "
 				    "Helm confuses unless there is a lock",
@@ -323,8 +327,11 @@ bool umbrella_plan(struct plan *plan, struct snapshot *snapshot,
 	const struct planning planning = { plan, local, job };
 	plan->locked = local->lock;
 	bool vouched = !local->lock || has_helm2_lock(local);
-	if (!resolve_names(&planning, error) ||
-	    (!vouched && !check_lock(local, error)) ||
+	bool named = false;
+	bool resolved =
+		umbrella_resolve_names(job, local->chart, &named, error);
+	plan->expires = named;
+	if (!resolved || (!vouched && !check_lock(local, error)) ||
 	    !provide_all(&planning, error) ||
 	    !copies_read(plan, local, job, error))
 		return false;

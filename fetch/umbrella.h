@@ -1,6 +1,7 @@
 /* Planning a Helm chart's dependencies. For the worker only. */
 #pragma once
 
+#include "core/chartfile.h"
 #include "fetch/job.h"
 #include "fetch/plan.h"
 #include "fetch/snapshot.h"
@@ -11,3 +12,10 @@
  */
 bool umbrella_plan(struct plan *plan, struct snapshot *snapshot,
 		   const struct job *job, GError **error);
+
+/*
+ * Replaces each "@name" and "alias:name" by its URL, as Helm does first of all.
+ * Sets *any, unless that is NULL, if there is one.
+ */
+bool umbrella_resolve_names(const struct job *job, struct chartfile *chart,
+			    bool *any, GError **error);

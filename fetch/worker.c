@@ -7,6 +7,7 @@
 #include "fetch/credentials.h"
 #include "fetch/engine.h"
 #include "fetch/gitserve.h"
+#include "fetch/helmserve.h"
 #include "fetch/http.h"
 #include "fetch/listing.h"
 #include "fetch/parcel.h"
@@ -49,6 +50,8 @@ static call_handler *const handlers[] = {
 	[CALL_PLAN] = planner_serve,
 	[CALL_GIT] = git_serve,
 	[CALL_LISTING] = listing_serve,
+	[CALL_REPOSITORIES] = helm_serve_repositories,
+	[CALL_LOCK] = helm_serve_lock,
 };
 
 static void send_failure(uint64_t id, const GError *error)

@@ -3,7 +3,6 @@
 #include "core/error.h"
 #include "core/guard.h"
 #include "core/metrics.h"
-#include "fs/caller.h"
 #include "fs/delivery.h"
 
 #include <string.h>
@@ -29,11 +28,6 @@ struct bindings {
 	uint64_t editions;
 };
 
-struct lease {
-	pid_t process;
-	int64_t renewed;
-};
-
 struct binding {
 	struct bindings *table;
 	char *path;
@@ -49,7 +43,7 @@ struct binding {
 	bool pinned; /* its charts may be marked as in use */
 	bool failed;
 	int64_t held_until;
-	GArray *leases;
+	struct leases leases;
 	int readers;
 	int64_t touched;
 };
@@ -61,7 +55,7 @@ static void binding_clear(void *data)
 	g_free(binding->path);
 	plan_unref(binding->plan);
 	g_clear_pointer(&binding->charts, g_ptr_array_unref);
-	g_array_unref(binding->leases);
+	leases_clear(&binding->leases);
 }
 
 struct binding *binding_ref(struct binding *binding)
@@ -131,8 +125,6 @@ struct binding *bindings_get(struct bindings *bindings, const char *path,
 		binding->plan = plan_ref(plan);
 		binding->claim = claim;
 		binding->edition = ++bindings->editions;
-		binding->leases =
-			g_array_new(false, false, sizeof(struct lease));
 		g_hash_table_replace(bindings->by_path, binding->path, binding);
 		g_ptr_array_add(bindings->all, binding);
 	}
@@ -171,37 +163,11 @@ void bindings_forgive(struct bindings *bindings, const char *path)
 	}
 }
 
-/* Drops the leases that have run out or lost their process. */
-static void prune_leases(struct binding *binding, int64_t now)
-{
-	for (unsigned i = binding->leases->len; i-- > 0;) {
-		const struct lease *lease =
-			&g_array_index(binding->leases, struct lease, i);
-
-		if (now - lease->renewed > LEASE_TIME ||
-		    !process_may_be_running(lease->process))
-			g_array_remove_index_fast(binding->leases, i);
-	}
-}
-
-static struct lease *find_lease(const struct binding *binding, pid_t process)
-{
-	for (unsigned i = 0; i < binding->leases->len; i++) {
-		struct lease *lease =
-			&g_array_index(binding->leases, struct lease, i);
-
-		if (lease->process == process)
-			return lease;
-	}
-	return NULL;
-}
-
 static bool is_busy(const struct binding *binding, int64_t now)
 {
-	unsigned watched = binding->leases->len - !!find_lease(binding, 0);
-
-	return binding->readers > 0 || watched > 0 ||
-	       (binding->leases->len > 0 && now - binding->touched < BUSY_TIME);
+	return binding->readers > 0 || leases_any_known(&binding->leases) ||
+	       (leases_any(&binding->leases) &&
+		now - binding->touched < BUSY_TIME);
 }
 
 static bool is_spent(const struct binding *binding, int64_t now)
@@ -250,7 +216,7 @@ bool bindings_sweep(struct bindings *bindings)
 	for (unsigned i = 0; i < bindings->all->len; i++) {
 		struct binding *binding = bindings->all->pdata[i];
 
-		prune_leases(binding, now);
+		leases_prune(&binding->leases);
 		if (binding->charts && is_busy(binding, now))
 			for (unsigned j = 0; j < binding->charts->len; j++)
 				g_hash_table_add(busy,
@@ -275,37 +241,18 @@ uint64_t binding_edition(struct binding *binding)
 	return binding->edition;
 }
 
-static void lease_locked(struct binding *binding, pid_t process)
-{
-	int64_t now = g_get_monotonic_time();
-	struct lease *lease = find_lease(binding, process);
-	if (lease) {
-		lease->renewed = now;
-	} else {
-		struct lease fresh = { process, now };
-
-		prune_leases(binding, now);
-		if (binding->leases->len == 0)
-			binding->confirmed = false;
-		g_array_append_val(binding->leases, fresh);
-	}
-	binding->touched = now;
-}
-
 bool binding_lease(struct binding *binding, pid_t process)
 {
 	guard(&binding->table->lock);
-	lease_locked(binding, process);
+	binding->confirmed &= leases_take(&binding->leases, process);
+	binding->touched = g_get_monotonic_time();
 	return binding->confirmed;
 }
 
 void binding_keep(struct binding *binding, pid_t process)
 {
 	guard(&binding->table->lock);
-	bool confirmed = binding->confirmed;
-
-	lease_locked(binding, process);
-	binding->confirmed = confirmed;
+	leases_take(&binding->leases, process);
 }
 
 static bool same_content(const GPtrArray *a, const GPtrArray *b)

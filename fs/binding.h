@@ -2,9 +2,8 @@
  * What a projected path shows: the chart of one claim of a kustomization, or
  * all the archives of a Helm chart.
  *
- * Tools hold no descriptor between files, so each process that uses a binding
- * takes a lease, and while any lease lasts the content stays as it is. The
- * first user after that has it confirmed, which is usually a cache hit.
+ * While any lease on a binding lasts, its content stays as it is. The first
+ * user after that has it confirmed, which is usually a cache hit.
  *
  * Every function is safe from any thread, and none blocks.
  */
@@ -12,9 +11,8 @@
 
 #include "fetch/engine.h"
 #include "fetch/plan.h"
+#include "fs/leases.h"
 #include "fs/parking.h"
-
-#define LEASE_TIME (120 * G_TIME_SPAN_SECOND)
 
 struct bindings;
 struct binding;
