@@ -18,18 +18,41 @@ libfs_a_CPPFLAGS = $(AM_CPPFLAGS) $(FUSE_CFLAGS) -DFUSE_USE_VERSION=314
 chartfs_SOURCES = \
 	cli/commands.h \
 	cli/doctor.c \
+	cli/evict.c \
+	cli/explain.c \
+	cli/export.c \
+	cli/fetch.c \
 	cli/findings.c cli/findings.h \
+	cli/gc.c \
+	cli/gitorigin.c cli/gitorigin.h \
+	cli/gitremote.c \
+	cli/gitrun.c cli/gitrun.h \
+	cli/gituser.c cli/gituser.h \
+	cli/helm.c \
+	cli/helmbuild.c \
+	cli/helmjob.h \
 	cli/helmline.c cli/helmline.h \
+	cli/helmpull.c \
+	cli/import.c \
+	cli/inventory.c cli/inventory.h \
+	cli/ledger.c cli/ledger.h \
 	cli/logging.c cli/logging.h \
+	cli/ls.c \
 	cli/main.c \
 	cli/mount.c \
 	cli/options.c cli/options.h \
+	cli/pktline.c cli/pktline.h \
 	cli/realhelm.c cli/realhelm.h \
+	cli/report.c cli/report.h \
 	cli/run.c \
 	cli/stage.c cli/stage.h \
 	cli/status.c \
 	cli/table.c cli/table.h \
-	cli/unmount.c
+	cli/unmount.c \
+	cli/vendor.c \
+	cli/vendoring.c cli/vendoring.h \
+	cli/verdict.c cli/verdict.h \
+	cli/verify.c
 
 libfs_a_SOURCES = \
 	fs/attributes.c \
@@ -147,11 +170,14 @@ libfetch_a_SOURCES = \
 	fetch/worktree.c fetch/worktree.h
 
 libindex_a_SOURCES = \
+	index/bundle.c index/bundle.h \
 	index/cache.c index/cache.h \
 	index/catalog.c index/catalog.h \
 	index/database.c index/database.h \
 	index/draft.c index/draft.h \
+	index/export.c index/export.h \
 	index/files.c index/files.h \
+	index/import.c index/import.h \
 	index/mirror.c index/mirror.h \
 	index/offers.c index/offers.h \
 	index/quota.c index/quota.h \

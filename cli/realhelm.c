@@ -10,12 +10,10 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
-#define EXIT_SIGNALLED 128
 
 /*
  * "DEPTH:POSITION:HASH": how many stand-ins are above, which candidate the last
@@ -167,25 +165,6 @@ static void follow_parent(void *unused)
 {
 	(void)unused;
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
-}
-
-int real_helm_run(char **argv)
-{
-	g_auto(launch_t) launch = { 0 };
-	if (!launch_prepare(&launch, argv))
-		return report_missing();
-
-	g_autoptr(GError) error = NULL;
-	int status;
-	if (!g_spawn_sync(NULL, launch.argv, launch.environment,
-			  G_SPAWN_CHILD_INHERITS_STDIN |
-				  G_SPAWN_LEAVE_DESCRIPTORS_OPEN,
-			  follow_parent, NULL, NULL, NULL, &status, &error)) {
-		log_error("%s", error->message);
-		return EXIT_CANNOT_RUN;
-	}
-	return WIFEXITED(status) ? WEXITSTATUS(status)
-				 : EXIT_SIGNALLED + WTERMSIG(status);
 }
 
 /* Such as "v3.19.0", or "" if unknown. */

@@ -16,9 +16,6 @@ bool real_helm_led_back(char **argv);
 /* Becomes helm. Returns a status only if it cannot, after saying why. */
 int real_helm_exec(char **argv);
 
-/* Runs helm on our standard streams, and returns its exit status. */
-int real_helm_run(char **argv);
-
 /*
  * Whether helm is older than a release such as "3.17.0". The first call has to
  * run it. A helm that is missing, or does not tell, counts as the newest.

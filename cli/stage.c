@@ -1,8 +1,8 @@
 #include "cli/stage.h"
 
-#include "core/digest.h"
 #include "core/error.h"
 #include "core/fd.h"
+#include "fetch/survey.h"
 #include "index/files.h"
 
 #include <errno.h>
@@ -12,8 +12,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Helm passes over names in charts/ that start with a dot. */
-#define STAGE_PREFIX ".chartfs-stage-"
 #define ABANDONED_AFTER G_TIME_SPAN_HOUR
 #define MAX_ATTEMPTS 20
 
@@ -27,7 +25,7 @@ static void sweep(const struct stage *stage)
 		g_autofree char *path =
 			g_build_filename(stage->directory, name, NULL);
 		struct stat status;
-		if (!g_str_has_prefix(name, STAGE_PREFIX) ||
+		if (!g_str_has_prefix(name, SURVEY_SCRATCH) ||
 		    lstat(path, &status) < 0 ||
 		    files_modified(&status) > long_ago)
 			continue;
@@ -62,7 +60,7 @@ static char *make_stage(const char *directory)
 {
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
 		g_autofree char *path = g_build_filename(
-			directory, STAGE_PREFIX "XXXXXX", NULL);
+			directory, SURVEY_SCRATCH "XXXXXX", NULL);
 		if (g_mkdir_with_parents(directory, 0755) == 0 &&
 		    g_mkdtemp_full(path, 0755))
 			return g_steal_pointer(&path);
@@ -115,60 +113,72 @@ bool stage_replace(const struct stage *stage, const char *name, GError **error)
 	return true;
 }
 
-static bool digest_of_path(const char *path, struct digest *digest)
+bool stage_write(const struct stage *stage, const char *name, const char *text,
+		 GError **error)
 {
-	autofd int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	autofd int fd = openat(stage->fd, name,
+			       O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
 
-	return fd >= 0 && digest_of_fd(fd, digest);
+	if (fd < 0 || !fd_write_all(fd, text, strlen(text)))
+		return fail_errno(error, "cannot write %s", name);
+	return stage_replace(stage, name, error);
 }
 
-static bool same_file(const char *ours, const char *theirs)
+static int compare_names(const void *a, const void *b)
 {
-	struct digest our_digest;
-	struct digest their_digest;
-
-	return digest_of_path(ours, &our_digest) &&
-	       digest_of_path(theirs, &their_digest) &&
-	       digest_equal(&our_digest, &their_digest);
+	return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-/* The number of entries, or -1 if path is no directory that can be read. */
-static int count_entries(const char *path)
+static bool directory_digest(const char *path, struct digest *digest)
 {
 	g_autoptr(GDir) listing = g_dir_open(path, 0, NULL);
-	int count = 0;
+	g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GString) summary = g_string_new("directory/");
 
-	while (listing && g_dir_read_name(listing))
-		count++;
-	return listing ? count : -1;
+	for (const char *name; listing && (name = g_dir_read_name(listing));)
+		g_ptr_array_add(names, g_strdup(name));
+	g_ptr_array_sort(names, compare_names);
+	for (unsigned i = 0; i < names->len; i++) {
+		const char *name = names->pdata[i];
+		g_autofree char *child = g_build_filename(path, name, NULL);
+
+		if (!tree_digest(child, digest))
+			return false;
+		g_string_append_printf(summary, "%s%s/",
+				       digest_hex(digest).text, name);
+	}
+	*digest = digest_of(summary->str, summary->len);
+	return listing != NULL;
+}
+
+bool tree_digest(const char *path, struct digest *digest)
+{
+	autofd int fd =
+		open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+	struct stat status;
+
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return false;
+	if (S_ISDIR(status.st_mode))
+		return directory_digest(path, digest);
+	return S_ISREG(status.st_mode) && digest_of_fd(fd, digest);
 }
 
 static bool same_tree(const char *ours, const char *theirs)
 {
-	struct stat our_status;
-	struct stat their_status;
-	if (lstat(ours, &our_status) < 0 || stat(theirs, &their_status) < 0)
-		return false;
-	if (S_ISREG(our_status.st_mode))
-		return S_ISREG(their_status.st_mode) &&
-		       our_status.st_size == their_status.st_size &&
-		       same_file(ours, theirs);
+	struct digest our_digest;
+	struct digest their_digest;
 
-	g_autoptr(GDir) listing = g_dir_open(ours, 0, NULL);
-	int count = 0;
-	for (const char *name; listing && (name = g_dir_read_name(listing));
-	     count++) {
-		g_autofree char *our_child = g_build_filename(ours, name, NULL);
-		g_autofree char *their_child =
-			g_build_filename(theirs, name, NULL);
-		if (!same_tree(our_child, their_child))
-			return false;
-	}
-	return listing && count == count_entries(theirs);
+	return tree_digest(ours, &our_digest) &&
+	       tree_digest(theirs, &their_digest) &&
+	       digest_equal(&our_digest, &their_digest);
 }
 
-static bool publish_tree(const char *from, const char *to, GError **error)
+bool stage_publish(const struct stage *stage, const char *name, GError **error)
 {
+	g_autofree char *from = g_build_filename(stage->path, name, NULL);
+	g_autofree char *to = g_build_filename(stage->directory, name, NULL);
+
 	if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
 		return true;
 
@@ -182,20 +192,4 @@ static bool publish_tree(const char *from, const char *to, GError **error)
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "%s exists, and is not this chart", to);
 	return true;
-}
-
-bool stage_publish_trees(const struct stage *stage, GError **error)
-{
-	g_autoptr(GDir) listing = g_dir_open(stage->path, 0, error);
-	const char *name;
-
-	while (listing && (name = g_dir_read_name(listing))) {
-		g_autofree char *from =
-			g_build_filename(stage->path, name, NULL);
-		g_autofree char *to =
-			g_build_filename(stage->directory, name, NULL);
-		if (count_entries(from) != 0 && !publish_tree(from, to, error))
-			return false;
-	}
-	return listing != NULL;
 }

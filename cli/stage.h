@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "core/digest.h"
+
 #include <glib.h>
 #include <stdbool.h>
 
@@ -23,15 +25,24 @@ struct stage *stage_open(const char *directory, GError **error);
 /* Moves the file called name up, over any other, with mode 0644. */
 bool stage_replace(const struct stage *stage, const char *name, GError **error);
 
+/* stage_replace() of a new file that holds text. */
+bool stage_write(const struct stage *stage, const char *name, const char *text,
+		 GError **error);
+
 /*
- * Moves every tree that is not empty up. One that is there already with the
- * same contents counts as moved; anything else in its way is left alone, and
- * is an error.
+ * Moves the tree called name up. One that is there already with the same
+ * contents counts as moved; anything else in its way stays, and is an error.
  */
-bool stage_publish_trees(const struct stage *stage, GError **error);
+bool stage_publish(const struct stage *stage, const char *name, GError **error);
 
 /* Deletes what is left, and the directories that were created for nothing. */
 void stage_close(struct stage *stage);
+
+/*
+ * Sums up a file, or a tree by its names and contents. False if it cannot be
+ * read, or has anything but files and directories in it.
+ */
+bool tree_digest(const char *path, struct digest *digest);
 
 typedef struct stage stage_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(stage_t, stage_close)

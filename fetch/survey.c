@@ -210,8 +210,7 @@ static int compare_paths(const void *a, const void *b)
 
 static bool list(const char *path, struct contents *out, GError **error)
 {
-	static const char *const skipped[] = { ".", "..", ".git", SURVEY_SCRATCH,
-					       NULL };
+	static const char *const skipped[] = { ".", "..", ".git", NULL };
 	g_autoptr(DIR) listing = opendir(path);
 	const struct dirent *entry;
 
@@ -222,7 +221,8 @@ static bool list(const char *path, struct contents *out, GError **error)
 			out->chart |= strcmp(name, "Chart.yaml") == 0;
 			out->kustomization |=
 				g_strv_contains(kustomization_names, name);
-		} else if (!g_strv_contains(skipped, name)) {
+		} else if (!g_str_has_prefix(name, SURVEY_SCRATCH) &&
+			   !g_strv_contains(skipped, name)) {
 			g_ptr_array_add(out->directories,
 					g_build_filename(path, name, NULL));
 		}
@@ -246,7 +246,8 @@ static bool is_pulled_chart(const struct survey *survey, const char *path)
 		for (unsigned k = 0; inside && k < claims->len; k++) {
 			const struct claim *claim = claims->pdata[k];
 
-			if (claim->request && g_strcmp0(claim->path, inside) == 0)
+			if (claim->request &&
+			    g_strcmp0(claim->path, inside) == 0)
 				return true;
 		}
 	}
@@ -335,7 +336,8 @@ static bool follow(struct search *search, const struct site *site,
 		    !survey_is_real(site->tree, claim->path))
 			continue;
 
-		autofd int fd = worktree_open(site->tree, claim->path, &resolved);
+		autofd int fd =
+			worktree_open(site->tree, claim->path, &resolved);
 		g_autofree char *path =
 			g_build_filename(site->tree->path, resolved, NULL);
 		if (fd >= 0 && !add_site(search, path, PLAN_HELM, error))

@@ -4,8 +4,11 @@
 #include "fetch/engine.h"
 #include "fetch/plan.h"
 
-/* A directory that commands write in before they rename; never searched. */
-#define SURVEY_SCRATCH ".chartfs-scratch"
+/*
+ * Starts the name of a directory that a command writes in before it renames.
+ * No survey searches it, and Helm passes over it for its dot.
+ */
+#define SURVEY_SCRATCH ".chartfs-stage-"
 
 /* A plan, with the tree that its paths are relative to. */
 struct site {

@@ -80,7 +80,7 @@ static void answer(const struct task *task, struct message *reply,
 
 	reply->kind = MESSAGE_REPLY;
 	reply->id = task->message.id;
-	if (error && cache_is_deleted(task->job.cache)) {
+	if (error && cache_is_replaced(task->job.cache)) {
 		send_bare(MESSAGE_RESTART, reply->id);
 	} else if (error) {
 		send_failure(reply->id, error);
@@ -163,7 +163,7 @@ static void *task_run(void *data)
 {
 	struct task *task = data;
 
-	if (cache_is_deleted(task->job.cache))
+	if (cache_is_replaced(task->job.cache))
 		send_bare(MESSAGE_RESTART, task->message.id);
 	else if (task->message.kind == MESSAGE_FETCH)
 		serve_fetch(task);

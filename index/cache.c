@@ -165,11 +165,14 @@ void cache_close(struct cache *cache)
 	g_free(cache);
 }
 
-bool cache_is_deleted(const struct cache *cache)
+bool cache_is_replaced(const struct cache *cache)
 {
 	struct stat opened;
 	struct stat named;
+	struct digest_hex salt;
 
+	if (read_salt(cache, &salt) && strcmp(salt.text, cache->salt.text) != 0)
+		return true;
 	if (stat(cache->path, &named) != 0)
 		return errno == ENOENT;
 	return fstat(cache->root, &opened) == 0 &&
@@ -184,6 +187,16 @@ const char *cache_path(const struct cache *cache)
 const char *cache_salt(const struct cache *cache)
 {
 	return cache->salt.text;
+}
+
+bool cache_set_salt(struct cache *cache, const char *salt, GError **error)
+{
+	struct digest digest;
+
+	if (!digest_parse(salt, &digest, error))
+		return false;
+	cache->salt = digest_hex(&digest);
+	return write_line(cache, "salt", cache->salt.text, error);
 }
 
 char *cache_file(const struct cache *cache, enum cache_area area,

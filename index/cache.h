@@ -38,15 +38,18 @@ void cache_close(struct cache *cache);
 bool cache_prepare(const struct cache *cache, GError **error);
 
 /*
- * Whether the directory that was opened has itself been deleted. A sandboxed
- * process cannot make or enter a new one, and has to be started again.
+ * Whether the directory that was opened has itself been deleted, or has a new
+ * salt. A sandboxed process cannot follow that, and has to be started again.
  */
-bool cache_is_deleted(const struct cache *cache);
+bool cache_is_replaced(const struct cache *cache);
 
 const char *cache_path(const struct cache *cache);
 
 /* Random text, made with the cache, for hashing credentials. */
 const char *cache_salt(const struct cache *cache);
+
+/* Takes over another cache's. Whatever was keyed with the old one is lost. */
+bool cache_set_salt(struct cache *cache, const char *salt, GError **error);
 
 /* The path of name in area, or of area itself if name is NULL. */
 char *cache_file(const struct cache *cache, enum cache_area area,

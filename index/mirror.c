@@ -105,6 +105,19 @@ struct mirror_dir *mirror_dir_open(struct cache *cache, const char *url,
 	return mirror;
 }
 
+bool mirror_dir_prepare(const struct mirror_dir *mirror, GError **error)
+{
+	git_repository *repository = NULL;
+
+	git_libgit2_init();
+	bool ready = git_repository_open_bare(&repository, mirror->path) == 0 ||
+		     git_repository_init(&repository, mirror->path, true) == 0;
+	git_repository_free(repository);
+	git_libgit2_shutdown();
+	return ready ||
+	       fail(error, CHARTFS_ERROR_IO, "cannot create %s", mirror->path);
+}
+
 bool mirror_dir_clear(struct cache *cache, const struct mirror_dir *mirror,
 		      GError **error)
 {

@@ -29,6 +29,9 @@ struct mirror_dir *mirror_dir_open(struct cache *cache, const char *url,
 				   const char *scope, bool create,
 				   GError **error);
 
+/* Creates the bare repository if there is none. */
+bool mirror_dir_prepare(const struct mirror_dir *mirror, GError **error);
+
 /* Deletes a damaged repository, leaving the mirror as if it were new. */
 bool mirror_dir_clear(struct cache *cache, const struct mirror_dir *mirror,
 		      GError **error);

@@ -1,0 +1,8 @@
+/* Writing an export. See bundle.h for its form. */
+#pragma once
+
+#include "index/bundle.h"
+
+/* fd is an empty file, open for reading too. Each archive is verified. */
+bool bundle_export(struct cache *cache, const struct bundle *bundle, int fd,
+		   GError **error);
