@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import (USER, need_program, need_root, need_user_namespaces,
-                     read_tree, wait_until, write_tree)
+from support import (USER, error_of, need_program, need_root,
+                     need_user_namespaces, read_tree, wait_until, write_tree)
 from support.syscalls import (FALLOC_KEEP_SIZE, FALLOC_PUNCH_HOLE,
                               RENAME_EXCHANGE, RENAME_NOREPLACE, fallocate,
                               renameat2)
@@ -29,12 +29,6 @@ def backing(sandbox):
 def work(sandbox, backing, each_mode):
     """A mount of backing. Read backing at will, but write only here."""
     return sandbox.mount(sandbox.work, "--backing", backing, *each_mode).path
-
-
-def error_of(function, *arguments):
-    with pytest.raises(OSError) as caught:
-        function(*arguments)
-    return caught.value.errno
 
 
 def identity(path):

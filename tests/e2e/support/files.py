@@ -37,3 +37,12 @@ def read_tree(root):
         else:
             tree[path.name] = path.read_bytes()
     return tree
+
+
+def error_of(function, *arguments):
+    """The errno that a call fails with, or None."""
+    try:
+        function(*arguments)
+    except OSError as error:
+        return error.errno
+    return None

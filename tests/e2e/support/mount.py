@@ -125,6 +125,26 @@ class Mount:
         """The supervisor, the filesystem and the worker."""
         return process_tree(self.pid)
 
+    def _named(self, name):
+        for pid in self.pids:
+            with contextlib.suppress(OSError):
+                if Path(f"/proc/{pid}/comm").read_text() == f"{name}\n":
+                    return pid
+        return None
+
+    @property
+    def supervisor(self):
+        return self._named("chartfs")
+
+    @property
+    def server(self):
+        """The filesystem process, or None."""
+        return self._named("chartfs-server")
+
+    @property
+    def worker(self):
+        return self._named("chartfs-worker")
+
     def usage(self):
         return usage(self.pids)
 
@@ -156,7 +176,7 @@ class Mount:
     def stop(self):
         """Ends the mount with SIGTERM, and checks that it went cleanly."""
         if self.process.running:
-            os.kill(self.pid, signal.SIGTERM)
+            os.kill(self.supervisor, signal.SIGTERM)
             self.process.wait(timeout=30)
 
     def kill(self):
