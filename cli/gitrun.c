@@ -21,6 +21,7 @@ static int file_with(const char *data, size_t size)
 	return g_steal_fd(&fd);
 }
 
+/* An output of -1 is our own. */
 static bool run(const char *const *arguments, char **environment, int input,
 		int output, GSpawnFlags flags)
 {
@@ -32,7 +33,7 @@ static bool run(const char *const *arguments, char **environment, int input,
 	g_auto(GStrv) argv = g_strv_builder_end(builder);
 	GPid child;
 	int status;
-	return input >= 0 && output >= 0 &&
+	return input >= 0 &&
 	       g_spawn_async_with_fds(
 		       NULL, argv, environment,
 		       flags | G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD,
@@ -45,7 +46,8 @@ char *git_run_for_text(const char *const *arguments, const char *input)
 {
 	autofd int in = file_with(input, strlen(input));
 	autofd int out = file_with("", 0);
-	if (!run(arguments, NULL, in, out, G_SPAWN_STDERR_TO_DEV_NULL) ||
+	if (out < 0 ||
+	    !run(arguments, NULL, in, out, G_SPAWN_STDERR_TO_DEV_NULL) ||
 	    lseek(out, 0, SEEK_SET) < 0)
 		return NULL;
 
@@ -78,5 +80,5 @@ bool git_run_upload_pack(const char *path, const GString *request)
 			 "safe.directory=*", "upload-pack",
 			 request ? "--stateless-rpc" : "--advertise-refs",
 			 path),
-		   environment, in, STDOUT_FILENO, 0);
+		   environment, in, -1, 0);
 }

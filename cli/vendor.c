@@ -113,9 +113,36 @@ static bool want_inflation(const struct verdicts *verdicts,
 	return true;
 }
 
+static bool both_below(const char *directory, const char *a, const char *b)
+{
+	g_autofree char *top = realpath(directory, NULL);
+
+	return top && !g_str_equal(top, "/") && worktree_contains(top, a) &&
+	       worktree_contains(top, b);
+}
+
+/* Outside git, the user's own words say where the work tree ends. */
+static bool check_home(const struct site *site, const char *home,
+		       char *const *operands, GError **error)
+{
+	g_autofree char *own =
+		g_build_filename(site->tree->path, site->plan->directory, NULL);
+	bool inside = !g_str_equal(site->tree->path, "/") ||
+		      worktree_contains(own, home) ||
+		      both_below(".", own, home);
+
+	for (; *operands && !inside; operands++)
+		inside = both_below(*operands, own, home);
+	return inside ||
+	       fail(error, CHARTFS_ERROR_DENIED,
+		    "%s has its chartHome in %s, outside the work tree; run "
+		    "vendor from a directory above both",
+		    own, home);
+}
+
 static bool vendor_kustomization(const struct verdicts *verdicts,
-				 const struct site *site, bool quiet,
-				 GError **error)
+				 const struct site *site,
+				 const struct options *options, GError **error)
 {
 	const GPtrArray *claims = site->plan->claims;
 	g_autoptr(GHashTable) homes = g_hash_table_new_full(
@@ -142,7 +169,8 @@ static bool vendor_kustomization(const struct verdicts *verdicts,
 	void *home, *charts;
 	g_hash_table_iter_init(&all, homes);
 	while (g_hash_table_iter_next(&all, &home, &charts))
-		if (!apply(site, home, charts, quiet, error))
+		if (!check_home(site, home, options->operands, error) ||
+		    !apply(site, home, charts, options->json, error))
 			return false;
 	return true;
 }
@@ -190,14 +218,15 @@ static bool has_repository(const struct plan *plan)
 }
 
 static bool vendor_chart(const struct verdicts *verdicts,
-			 const struct site *site, bool quiet, GError **error)
+			 const struct site *site, const struct options *options,
+			 GError **error)
 {
 	const struct plan *plan = site->plan;
 	g_autofree char *directory = charts_of(site);
 	g_autoptr(GArray) charts = wanted_new();
 
 	if (!has_repository(plan))
-		return apply(site, directory, charts, quiet, error);
+		return apply(site, directory, charts, options->json, error);
 	if (plan->complete && !needs_fetch(site, NULL))
 		return true;
 
@@ -217,7 +246,7 @@ static bool vendor_chart(const struct verdicts *verdicts,
 
 		g_array_append_val(charts, wanted);
 	}
-	return apply(site, directory, charts, quiet, error);
+	return apply(site, directory, charts, options->json, error);
 }
 
 static bool has_fault(const struct verdicts *verdicts, const struct site *site)
@@ -248,7 +277,7 @@ int command_vendor(int argc, char **argv)
 		if (has_fault(verdicts, site) ||
 		    (site->plan->kind == PLAN_HELM ? vendor_chart
 						   : vendor_kustomization)(
-			    verdicts, site, options.json, &error))
+			    verdicts, site, &options, &error))
 			continue;
 		log_error("%s", error->message);
 		g_clear_error(&error);

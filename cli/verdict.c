@@ -4,6 +4,7 @@
 #include "core/log.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 const char *standing_name(enum standing standing)
@@ -164,6 +165,40 @@ static void judge_chart(struct verdicts *verdicts, const struct site *site,
 				 archives ? NULL : obstacle->message, offline);
 }
 
+/*
+ * A plan's paths start from its tree. Outside git that is the root directory,
+ * and they need their slash back to be read as paths.
+ */
+static char *respell(const struct site *site, const char *text)
+{
+	const char *directory = site->plan->directory;
+	GString *spelled = g_string_new(text);
+
+	if (g_str_equal(site->tree->path, "/") && *directory) {
+		int length = (int)strcspn(directory, "/");
+		g_autofree char *bare =
+			g_strdup_printf(" %.*s/", length, directory);
+		g_autofree char *whole =
+			g_strdup_printf(" /%.*s/", length, directory);
+
+		g_string_prepend_c(spelled, ' ');
+		g_string_replace(spelled, bare, whole, 0);
+		g_string_erase(spelled, 0, 1);
+	}
+	return g_string_free(spelled, false);
+}
+
+static void respell_reasons(const struct verdicts *verdicts)
+{
+	for (unsigned i = 0; i < verdicts->list->len; i++) {
+		struct verdict *verdict = verdicts->list->pdata[i];
+		g_autofree char *reason = verdict->reason;
+
+		verdict->reason =
+			reason ? respell(verdict->site, reason) : NULL;
+	}
+}
+
 static bool mount_would_fetch(const struct site *site,
 			      const struct claim *claim)
 {
@@ -208,6 +243,7 @@ struct verdicts *verdicts_new(const struct options *options, char *const *paths,
 		else
 			judge_kustomization(verdicts, site, how->offline);
 	}
+	respell_reasons(verdicts);
 	return g_steal_pointer(&verdicts);
 }
 
@@ -236,11 +272,13 @@ bool verdicts_log_faults(const struct verdicts *verdicts)
 		if (!verdict->is_fault)
 			continue;
 
+		g_autofree char *file =
+			claim ? respell(verdict->site, claim->file) : NULL;
 		/* The refusal of a whole manifest says where by itself. */
 		char *message =
 			!claim || verdict->site->plan->invalid
 				? g_strdup(verdict->reason)
-				: g_strdup_printf("%s:%u: %s: %s", claim->file,
+				: g_strdup_printf("%s:%u: %s: %s", file,
 						  claim->line, claim->name,
 						  verdict->reason);
 		if (g_hash_table_add(seen, message))

@@ -12,7 +12,7 @@ build_packages=(
 )
 demo_packages=(python3 python3-yaml)
 test_packages=(
-	acl apache2-utils attr curl openssh-client openssl procps
+	acl apache2-utils attr curl faketime openssh-client openssl procps
 	python3-pytest python3-pytest-timeout python3-pytest-xdist sqlite3 strace
 	stress-ng fish man-db patchelf shellcheck zsh
 	# What the unpacked servers link to.

@@ -95,29 +95,30 @@ def test_nothing_to_do_and_nowhere_to_look(sandbox):
             command, sandbox.work / "absent", status=1).stderr
 
 
-def declared_in(document):
-    keys = {"helmCharts": ("name", "version"), "dependencies": (
-        "name", "version"), "helmChartInflationGenerator": (
-        "chartName", "chartVersion")}
-    return [(item[name], item.get(version) and str(item[version]))
-            for field, (name, version) in keys.items()
-            for item in document.get(field) or []]
+def declared_in(directory):
+    """(name, version) of each chart, by a reading of its own."""
+    found = []
+    for path in sorted(directory.glob("*.y*ml")):
+        for document in filter(None, yaml.safe_load_all(path.read_bytes())):
+            items = [item for field in ["helmCharts", "dependencies"]
+                     for item in document.get(field) or []]
+            items += [{"name": item["chartName"],
+                       "version": item.get("chartVersion")} for item in
+                      document.get("helmChartInflationGenerator", [])]
+            if document.get("kind") == "HelmChartInflationGenerator":
+                items.append(document)
+            found += [(item["name"], str(item.get("version") or ""))
+                      for item in items]
+    return sorted(found)
 
 
 def test_explain_reads_real_manifests(sandbox, shared_data):
-    paths = sorted(shared_data.glob("manifests/*/*"))
-    assert paths
-    for number, path in enumerate(paths):
-        name = ("Chart.yaml" if path.parent.name == "chart"
-                else "kustomization.yaml")
-        root = write_tree(sandbox.work / str(number),
-                          {name: path.read_bytes()})
-        result = sandbox.chartfs("explain", "--offline", "--json", root,
-                                 status=None)
-        found = json.loads(result.stdout)["charts"]
-        expected = declared_in(next(yaml.safe_load_all(path.read_bytes())))
-        assert [(item["name"], item["version"]) for item in found] == (
-            expected), f"{path}: {result.stderr}"
+    directories = sorted(shared_data.glob("manifests/*/*"))
+    assert directories
+    for directory in directories:
+        found = explain(sandbox, "--offline", directory, status=None)
+        assert sorted((item["name"], item["version"] or "")
+                      for item in found) == declared_in(directory), directory
 
 
 @pytest.mark.concurrent

@@ -391,7 +391,8 @@ def test_the_real_umbrella_renders_from_its_lock(sandbox, repo, mount,
             "{name}-{version}.tgz".format(**locked)
             for locked in lock["dependencies"])})
 
-    # The mirror has all four, so the public host is never asked.
+    # Even if the mirror failed, no request would get past this proxy.
+    sandbox.env["HTTPS_PROXY"] = repo.url
     sandbox.configure("".join(
         f"[source {url}]\nmirror = {repo.url}\n"
         for url in {locked["repository"] for locked in lock["dependencies"]}))

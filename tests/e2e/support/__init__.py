@@ -2,6 +2,7 @@
 
 from .argocd import RepoServer
 from .charts import Chart, kustomization, overlays, tar_entry, tarball
+from .commands import assert_secret_is_kept, cached, gets, resolve
 from .files import error_of, read_tree, write_tree
 from .git import GitTree
 from .host import (ROOT, USER, Missing, as_user, free_port, need_fuse,
@@ -16,8 +17,9 @@ __all__ = [
     "Chart", "Cut", "Drip", "GENERATIONS", "Gate", "GitTree", "Missing",
     "Mount", "Process", "ROOT", "Redirect", "RepoServer", "Repository",
     "Reset", "Sandbox", "Stall", "Status", "Tools", "USER", "WrongLength",
-    "as_user", "error_of", "find_program", "find_tools", "free_port",
-    "is_mounted", "kustomization", "need_fuse", "need_program", "need_root",
-    "need_user_namespaces", "overlays", "read_tree", "tar_entry", "tarball",
-    "wait_until", "write_tree",
+    "as_user", "assert_secret_is_kept", "cached", "error_of", "find_program",
+    "find_tools", "free_port", "gets", "is_mounted", "kustomization",
+    "need_fuse", "need_program", "need_root", "need_user_namespaces",
+    "overlays", "read_tree", "resolve", "tar_entry", "tarball", "wait_until",
+    "write_tree",
 ]

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from .host import USER, free_port
+from .host import USER, as_user, free_port
 from .tools import find_program, find_tools
 
 PROTO = Path(__file__).with_name("repo-server.proto")
@@ -13,7 +13,7 @@ PROTO = Path(__file__).with_name("repo-server.proto")
 class RepoServer:
     """Works under tmpdir, never as root, until the sandbox closes."""
 
-    def __init__(self, sandbox, tmpdir, *arguments, env=None):
+    def __init__(self, sandbox, tmpdir, *arguments, env=None, prefix=()):
         find_tools()
         self.sandbox = sandbox
         self.port = free_port()
@@ -27,11 +27,13 @@ class RepoServer:
         sandbox.serve(find_program("redis-server"), "--bind", "127.0.0.1",
                       "--port", redis, "--save", "", port=redis)
         self.process = sandbox.serve(
+            *prefix, *(as_user(user) if user else []),
             find_program("argocd"), "--address", "127.0.0.1",
             "--port", self.port, "--metrics-address", "127.0.0.1",
             "--metrics-port", free_port(), "--disable-tls",
             "--redis", f"127.0.0.1:{redis}", *arguments,
-            port=self.port, user=user, env={
+            port=self.port, env={
+                "HOME": state,
                 "TMPDIR": os.fspath(tmpdir),
                 "ARGOCD_BINARY_NAME": "argocd-repo-server",
                 "ARGOCD_GPG_ENABLED": "false",
@@ -41,20 +43,37 @@ class RepoServer:
                 "ARGOCD_ASK_PASS_SOCK": state / "askpass.sock",
                 **(env or {})})
 
-    def start_render(self, url, path, revision="main"):
-        """Asks for an uncached render; give the Process to manifests()."""
-        request = {
-            "repo": {"repo": url}, "revision": revision, "noCache": True,
-            "appName": Path(path).name, "namespace": "default",
-            "applicationSource": {"repoURL": url, "path": str(path),
-                                  "targetRevision": revision},
-            "kustomizeOptions": {"buildOptions": "--enable-helm"},
-            "kubeVersion": "1.31.0", "projectSourceRepos": ["*"]}
+    def _call(self, method, url, revision, **request):
+        request = {"repo": {"repo": url}, "revision": revision, **request}
         return self.sandbox.spawn(
             self._grpcurl, "-plaintext", "-import-path", PROTO.parent,
             "-proto", PROTO.name, "-d", json.dumps(request),
-            f"127.0.0.1:{self.port}",
-            "repository.RepoServerService/GenerateManifest")
+            f"127.0.0.1:{self.port}", f"repository.RepoServerService/{method}")
+
+    def _generate(self, url, revision, name, **source):
+        return self._call(
+            "GenerateManifest", url, revision, noCache=True, appName=name,
+            namespace="default", kubeVersion="1.31.0", applicationSource={
+                "repoURL": url, "targetRevision": revision, **source},
+            kustomizeOptions={"buildOptions": "--enable-helm"},
+            projectSourceRepos=["*"])
+
+    def start_render(self, url, path, revision="main"):
+        """Asks for an uncached render; give the Process to manifests()."""
+        return self._generate(url, revision, Path(path).name, path=str(path))
+
+    def start_chart_render(self, url, chart, version):
+        return self._generate(url, version, chart, chart=chart)
+
+    def applications(self, url, revision):
+        """{path: kind} of what it takes for applications."""
+        reply = self._call("ListApps", url, revision).wait().stdout
+        return json.loads(reply)["apps"]
+
+    def directories(self, url, revision):
+        """What an ApplicationSet's directory generator is given."""
+        reply = self._call("GetGitDirectories", url, revision).wait().stdout
+        return sorted(json.loads(reply)["paths"])
 
     @staticmethod
     def manifests(render):

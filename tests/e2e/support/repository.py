@@ -174,20 +174,22 @@ class Exchange(BaseHTTPRequestHandler):
         if not (fault and fault(self)):
             self.answer_normally(repository)
 
-    do_HEAD = do_POST = do_GET
+    do_CONNECT = do_HEAD = do_POST = do_GET
 
     def answer_normally(self, repository):
         if not repository.admits(self.headers.get("Authorization")):
             return self.answer(401, headers={
                 "WWW-Authenticate": 'Basic realm="charts"'})
-        if self.body is None:
-            return self.answer(404)
-        if not repository.etags:
-            return self.answer(200, self.body)
-        etag = f'"{hashlib.sha256(self.body).hexdigest()[:16]}"'
-        if self.headers.get("If-None-Match") == etag:
-            return self.answer(304, headers={"ETag": etag})
-        return self.answer(200, self.body, {"ETag": etag})
+        return repository.respond(self)
+
+    def read_body(self):
+        if "Transfer-Encoding" not in self.headers:
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = b""
+        while size := int(self.rfile.readline(), 16):
+            body += self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
+        return body
 
 
 class Server(ThreadingHTTPServer):
@@ -275,6 +277,17 @@ class Repository:
         with self._lock:
             self._index = None
             del self._entries[chart.name, chart.version]
+
+    def respond(self, exchange):
+        """The ordinary answer to one who has been admitted."""
+        if exchange.body is None:
+            return exchange.answer(404)
+        if not self.etags:
+            return exchange.answer(200, exchange.body)
+        etag = f'"{hashlib.sha256(exchange.body).hexdigest()[:16]}"'
+        if exchange.headers.get("If-None-Match") == etag:
+            return exchange.answer(304, headers={"ETag": etag})
+        return exchange.answer(200, exchange.body, {"ETag": etag})
 
     def content(self, path):
         if path == "/index.yaml" and path not in self.files:

@@ -1,0 +1,413 @@
+"""The repository cache: charts from git, the remote helper and the catalog."""
+
+import errno
+import os
+import shutil
+import stat
+
+import pytest
+
+from support import (Chart, Gate, assert_secret_is_kept, error_of,
+                     find_program, kustomization, read_tree, resolve,
+                     wait_until, write_tree)
+from support.gitservers import GitDaemon, GitHttp, GitSsh
+from support.servers import Registry
+
+LOGIN = "deploy", "pa55-w0rd"
+LFS_POINTER = ("version https://git-lfs.github.com/spec/v1\n"
+               f"oid sha256:{'0' * 64}\nsize 9\n")
+
+
+@pytest.fixture
+def origin(sandbox):
+    git = sandbox.git(sandbox.directory("served/team/repo.git"))
+    git("config", "receive.denyCurrentBranch", "updateInstead")
+    git("config", "uploadpack.allowAnySHA1InWant", "true")
+    Chart().write(git.path / "charts/demo")
+    git.commit()
+    return git
+
+
+@pytest.fixture
+def http(sandbox, origin):
+    with GitHttp(sandbox, sandbox.root / "served") as server:
+        yield server
+
+
+@pytest.fixture
+def ssh(sandbox, origin):
+    return GitSsh(sandbox, sandbox.root / "served")
+
+
+@pytest.fixture(params=["http", "ssh", "daemon"])
+def server(request, sandbox, origin):
+    """Each kind, with what chartfs and git need in order to reach it."""
+    if request.param == "daemon":
+        return GitDaemon(sandbox, sandbox.root / "served")
+    server = request.getfixturevalue(request.param)
+    if request.param == "ssh":
+        sandbox.env["GIT_SSH_COMMAND"] = server.command()
+        configure_ssh(sandbox, server, server.key, server.known_hosts)
+    return server
+
+
+def configure_ssh(sandbox, server, key, known_hosts):
+    sandbox.configure(f"[source {server.url}]\nssh-key-file = {key}\n"
+                      f"known-hosts-file = {known_hosts}\n")
+
+
+def url_of(server):
+    return f"{server.url}/team/repo.git"
+
+
+def chart_url(server, ref="main", directory="charts"):
+    return f"git+{url_of(server)}@{directory}?ref={ref}"
+
+
+def version_at(sandbox, url, **options):
+    report = resolve(sandbox, url, version=None, **options)
+    return report["resolved"] or report["reason"]
+
+
+def release(origin, version):
+    Chart("demo", version).write(origin.path / "charts/demo")
+    return origin.commit()
+
+
+class TestCharts:
+    def test_with_no_plugin(self, sandbox, server, mount):
+        chart, url, work = Chart(), chart_url(server), mount()
+        base = kustomization(work / "base", chart.entry(url))
+        umbrella = Chart("umbrella", dependencies=[chart.dependency(url)])
+        assert chart.stamp in sandbox.build(base).stdout
+        server.stop()
+        assert chart.stamp in sandbox.helm(
+            "template", umbrella.write(work / "umbrella")).stdout
+
+    def test_refs(self, sandbox, http, origin):
+        sandbox.configure(index_ttl="0s")
+        origin("tag", "-am", "Annotated", "v1")
+        lost = release(origin, "1.1.0")
+        assert version_at(sandbox, chart_url(http)) == "1.1.0"
+        assert version_at(sandbox, chart_url(http, "v1")) == "1.0.0"
+
+        origin("reset", "--hard", "v1")
+        release(origin, "1.2.0")
+        assert version_at(sandbox, chart_url(http)) == "1.2.0"
+        http.requests.clear()
+        assert version_at(sandbox, chart_url(http, lost)) == "1.1.0"
+        assert not http.requests
+
+    def test_branches_wait_for_index_ttl(self, sandbox, http, origin):
+        version_at(sandbox, chart_url(http))
+        release(origin, "1.1.0")
+        assert version_at(sandbox, chart_url(http)) == "1.0.0"
+        origin("branch", "new/branch")
+        assert version_at(sandbox, chart_url(http, "new/branch")) == "1.1.0"
+
+    def test_dependencies_links_and_helmignore(self, sandbox, http, origin,
+                                               repo, mount):
+        remote = repo.add(Chart("remote"))
+        Chart("lib").write(origin.path / "lib")
+        chart = Chart("app", dependencies=[
+            remote.dependency(repo.url, version="1.x"),
+            Chart("lib").dependency("file://../lib")], files={
+                ".helmignore": "bad.yaml\n", "templates/bad.yaml": "{{ x }}"})
+        chart.write(origin.path / "app")
+        (origin.path / "app/templates/link.yaml").symlink_to("../../extra")
+        origin.commit({"extra": "kind: Secret\napiVersion: v1\n"})
+        plain = shutil.copytree(origin.path, sandbox.root / "plain") / "app"
+        sandbox.helm("dependency", "update", plain)
+
+        base = kustomization(mount() / "base",
+                             chart.entry(chart_url(http, directory="app")))
+        assert sandbox.helm("template", base / "charts/app").stdout == (
+            sandbox.helm("template", plain).stdout)
+
+    @pytest.mark.parametrize("absolute", [False, True])
+    def test_a_committed_index(self, sandbox, http, origin, repo, absolute):
+        chart = Chart("demo", "3.0.0")
+        place = chart_url(http, directory=f"dist/{chart.filename}")
+        repo.add(chart, urls=[place if absolute else chart.filename])
+        origin.commit({"dist/index.yaml": repo.index(),
+                       f"dist/{chart.filename}": chart.archive})
+        report = resolve(sandbox, chart_url(http, directory="dist"),
+                         version="3.x")
+        assert report["digest"] == f"sha256:{chart.digest}"
+
+    def test_faults_name_their_cause(self, sandbox, http, origin):
+        Chart().write(origin.path / "large")
+        commit = origin.commit({"large/blob": LFS_POINTER})
+        origin("update-index", "--add", "--cacheinfo", f"160000,{commit},sub")
+        origin("commit", "-qm", "Add a submodule")
+        for url, cause in [
+                (chart_url(http, "absent"), 'no branch, tag or commit "absent'),
+                (chart_url(http, directory="absent"), "absent"),
+                (chart_url(http, directory="large"), "LFS"),
+                (chart_url(http, directory="sub"), "submodule"),
+                (f"git+{http.url}/absent.git", "404"),
+                (f"git+{origin.url}@charts", "allow")]:
+            assert cause in version_at(sandbox, url)
+        sandbox.chartfs("verify")
+        assert version_at(sandbox, chart_url(http)) == "1.0.0"
+
+    def test_ssh_refusals(self, sandbox, ssh):
+        write_tree(sandbox.root, {"nobody": ""})
+        configure_ssh(sandbox, ssh, ssh.wrong_key, ssh.known_hosts)
+        assert "reject" in version_at(sandbox, chart_url(ssh))
+        configure_ssh(sandbox, ssh, ssh.key, sandbox.root / "nobody")
+        assert "host key" in version_at(sandbox, chart_url(ssh))
+        configure_ssh(sandbox, ssh, ssh.key, ssh.known_hosts)
+        assert version_at(sandbox, chart_url(ssh)) == "1.0.0"
+        sandbox.chartfs("verify")
+
+    def test_an_ssh_agent(self, sandbox, ssh):
+        socket = sandbox.root / "agent"
+        sandbox.spawn("ssh-agent", "-Da", socket)
+        wait_until(socket.exists, "the agent")
+        sandbox.env["SSH_AUTH_SOCK"] = socket
+        sandbox.run("ssh-add", ssh.key)
+        write_tree(sandbox.home,
+                   {".ssh/known_hosts": ssh.known_hosts.read_text()})
+        assert version_at(sandbox, chart_url(ssh)) == "1.0.0"
+
+    def test_a_private_mirror_needs_its_password(self, sandbox, http):
+        http.auth = LOGIN
+        url = chart_url(http).replace("//", "//{}:{}@".format(*LOGIN), 1)
+        assert version_at(sandbox, url) == "1.0.0"
+        assert "401" in version_at(sandbox, chart_url(http))
+        assert_secret_is_kept(sandbox, LOGIN[1])
+
+    def test_a_fetch_killed_half_way(self, sandbox, http, origin):
+        sandbox.configure(index_ttl="0s")
+        kustomization(sandbox.work, Chart().entry(chart_url(http)))
+        for version in "1.1.0", "1.2.0":
+            release(origin, version)
+            gate = http.fault("*/git-upload-pack", Gate(), times=1)
+            fetch = sandbox.spawn("chartfs", "fetch", sandbox.work)
+            gate.wait()
+            fetch.kill()
+            sandbox.chartfs("verify")
+            assert version_at(sandbox, chart_url(http)) == version
+
+    def test_a_damaged_mirror_is_replaced(self, sandbox, http):
+        version_at(sandbox, chart_url(http))
+        for pack in sandbox.cache.rglob("*.pack"):
+            pack.chmod(0o644)
+            pack.write_bytes(pack.read_bytes()[:50].ljust(900, b"x"))
+        sandbox.chartfs("verify", status=1)
+        assert version_at(sandbox, chart_url(http)) == "1.0.0"
+
+    def test_mirrors_count_towards_the_quota(self, sandbox, http):
+        version_at(sandbox, chart_url(http))
+        assert url_of(http) in sandbox.chartfs("ls").stdout
+        sandbox.configure(max_size="1K")
+        sandbox.chartfs("gc")
+        assert not sandbox.chartfs("ls").stdout
+
+
+def route(sandbox, server):
+    """The one rule."""
+    sandbox.run("git", "config", "--global",
+                f"url.chartfs::{server.url}/.insteadOf", f"{server.url}/")
+
+
+class TestRemoteHelper:
+    def test_clone_fetch_and_push(self, sandbox, server, origin):
+        route(sandbox, server)
+        assert "origin" not in sandbox.run(
+            "git", "clone", url_of(server), "one").stderr
+        one = sandbox.git(sandbox.root / "one")
+        pushed = one.commit({"new": "text"})
+        one("push", "-q")
+        assert origin("rev-parse", "HEAD") == pushed
+
+        sandbox.run("git", "clone", url_of(server), "two")
+        server.stop()
+        sandbox.run("git", "clone", "--depth=1", url_of(server), "three")
+        for name in "two", "three":
+            clone = sandbox.git(sandbox.root / name)
+            clone("fetch")
+            clone("fsck")
+            assert clone("rev-parse", "HEAD") == pushed
+
+    def test_shallow_fetches_by_commit_and_new_ref(self, sandbox, http, origin):
+        route(sandbox, http)
+        git = sandbox.git()
+
+        def fetch(revision):
+            git("fetch", "--depth=1", url_of(http), revision)
+            return git("rev-parse", "FETCH_HEAD")
+
+        inner = release(origin, "1.1.0")
+        release(origin, "1.2.0")
+        assert fetch(inner) == inner
+        assert git("rev-list", "--count", inner) == "1"
+        newer = release(origin, "1.3.0")
+        assert fetch(newer) == newer
+        tagged = release(origin, "1.4.0")
+        origin("tag", "fresh")
+        assert fetch("fresh") == tagged
+        assert all("chartfs" in request.headers["User-Agent"]
+                   for request in http.requests)
+        failed = sandbox.run("git", "fetch", url_of(http), "absent",
+                             cwd=git.path, status=128)
+        assert "couldn't find remote ref absent" in failed.stderr
+
+    @pytest.mark.concurrent
+    def test_32_builds_of_one_remote_base(self, sandbox, http, origin, tools):
+        origin.commit({"base/kustomization.yaml": {"configMapGenerator": [
+            {"name": "remote", "literals": ["a=b"]}]}})
+        route(sandbox, http)
+        top = kustomization(sandbox.work, resources=[
+            f"{url_of(http)}//base?ref=main&timeout=200"])
+        builds = [sandbox.spawn(*tools.build(top)) for _ in range(32)]
+        assert all("remote" in build.wait().stdout for build in builds)
+        assert (http.count("*/info/refs"), http.fetches) == (1, 1)
+
+        http.stop()
+        sandbox.configure(index_ttl="0s", deadline="2s")
+        assert "remote" in sandbox.build(top).stdout
+
+    def test_a_remote_base_gets_its_charts(self, sandbox, http, origin, repo,
+                                           mount):
+        chart = repo.add(Chart())
+        kustomization(origin.path / "base", chart.entry(repo.url))
+        origin.commit()
+        route(sandbox, http)
+        top = kustomization(sandbox.directory("top"),
+                            resources=[f"{url_of(http)}//base?ref=main"])
+        assert chart.stamp in sandbox.build(
+            top, env={"TMPDIR": mount().path}).stdout
+        assert not any(request.from_helm for request in repo.requests)
+
+    def test_the_callers_credentials(self, sandbox, http):
+        http.auth = LOGIN
+        route(sandbox, http)
+        helper = ("credential.helper=!f() {{ echo username={}; "
+                  "echo password={}; }}; f".format(*LOGIN))
+        sandbox.run("git", "-c", helper, "clone", url_of(http), "one")
+        sandbox.run("git", "clone", url_of(http), "stranger", status=128)
+        http.stop()
+        sandbox.run("git", "-c", helper, "clone", url_of(http), "two")
+        assert_secret_is_kept(sandbox, LOGIN[1])
+
+    def test_the_origin_when_the_cache_cannot_help(self, sandbox, server,
+                                                   origin):
+        route(sandbox, server)
+        sandbox.configure(offline=True)
+        assert "going to the origin" in sandbox.run(
+            "git", "clone", url_of(server), "cold").stderr
+
+        sandbox.configure()
+        sandbox.run("git", "clone", url_of(server), "warm")
+        sandbox.configure(offline=True)
+        newer = release(origin, "1.1.0")
+        git = sandbox.git(sandbox.root / "warm")
+        git("fetch", "origin", newer)
+        assert git("rev-parse", "FETCH_HEAD") == newer
+
+    def test_submodules(self, sandbox, http, origin):
+        outer = sandbox.git(sandbox.directory("served/outer.git"))
+        outer("submodule", "add", url_of(http), "inner")
+        outer.commit()
+        route(sandbox, http)
+        sandbox.run("git", "config", "--global", "protocol.chartfs.allow",
+                    "always")
+        for name in "one", "two":
+            sandbox.run("git", "clone", "--recurse-submodules",
+                        f"{http.url}/outer.git", name)
+            assert (sandbox.root / name / "inner/charts/demo").is_dir()
+            http.stop()
+
+
+class TestCatalog:
+    @pytest.fixture
+    def catalog(self, sandbox):
+        return lambda: sandbox.mount(sandbox.work, "--catalog")
+
+    def test_a_revision_is_what_git_archive_gives(self, sandbox, http, origin,
+                                                  catalog):
+        write_tree(origin.path, {
+            "run": "#!/bin/sh\n", "größe/empty": "", "hidden": "",
+            "dos.bat": "a\nb\n", "large": os.urandom(1 << 20),
+            ".gitattributes": "hidden export-ignore\n*.bat eol=crlf\n"})
+        (origin.path / "run").chmod(0o755)
+        (origin.path / "link").symlink_to("größe/empty")
+        commit = origin.commit()
+        origin("branch", "feature/x")
+        sandbox.run("sh", "-ec", f"git -C {origin.path} archive HEAD | tar -x",
+                    cwd=(expected := sandbox.directory("expected")))
+
+        team = catalog() / f"git+http/127.0.0.1:{http.port}/team"
+        for revision in commit, "main", "feature/x", "feature%2Fx":
+            tree = team / f"repo.git@{revision}"
+            assert read_tree(tree) == read_tree(expected)
+        assert [stat.S_IMODE((tree / name).stat().st_mode)
+                for name in ["run", "large"]] == [0o755, 0o644]
+        assert not (team / "repo.git@absent").exists()
+        assert error_of(open, tree / "run", "w") == errno.EROFS
+        assert not list(sandbox.cache.rglob("dos.bat"))
+
+    def test_a_branch_moves(self, sandbox, http, origin, catalog):
+        sandbox.configure(index_ttl="0s")
+        tree = catalog() / f"git+http/127.0.0.1:{http.port}/team/repo.git@main"
+        for version in "1.1.0", "1.2.0":
+            release(origin, version)
+            assert f"demo/{version}" in sandbox.helm(
+                "template", tree / "charts/demo").stdout
+
+    def test_an_lfs_pointer_is_no_content(self, sandbox, http, origin, catalog):
+        origin.commit({"blob": LFS_POINTER})
+        work = catalog()
+        path = work / f"git+http/127.0.0.1:{http.port}/team/repo.git@main/blob"
+        assert error_of(open, path) == errno.EIO
+        work.wait_for_log("LFS")
+
+    def test_charts_for_helm_and_helmfile(self, sandbox, repo, catalog):
+        registry = Registry(sandbox)
+        chart = registry.add(repo.add(Chart()))
+        sandbox.configure(registry.section)
+        work = catalog()
+        classic = work / f"helm+http/127.0.0.1:{repo.port}"
+        paths = [classic / "demo@1.0.0", classic / "demo@latest.tgz",
+                 work / f"oci/{registry.host}/charts/demo@1.x"]
+        for path in paths:
+            assert chart.stamp in sandbox.helm("template", path).stdout
+        assert paths[1].read_bytes() == chart.archive
+
+        write_tree(sandbox.home, {"helmfile.yaml": {"releases": [
+            {"name": "test", "chart": str(paths[0])}]}})
+        assert chart.stamp in sandbox.run(find_program("helmfile"), "template",
+                                          cwd=sandbox.home).stdout
+
+    def test_listing_never_fetches(self, sandbox, repo, http, origin, catalog):
+        repo.add(Chart())
+        repo.add(Chart("unused"))
+        work = catalog()
+        classic = work / f"helm+http/127.0.0.1:{repo.port}"
+        assert os.listdir(classic) == os.listdir(work / "helm+http") == []
+        assert not repo.requests
+
+        resolve(sandbox, repo.url)
+        version_at(sandbox, chart_url(http))
+        repo.requests.clear()
+        http.requests.clear()
+        assert sorted(os.listdir(classic)) == ["demo@1.0.0", "demo@1.0.0.tgz"]
+        found = sandbox.run("find", work, "-name", "Chart.yaml").stdout
+        assert len(found.split()) == 2 and origin("rev-parse", "HEAD") in found
+        assert not repo.requests and not http.requests
+
+    @pytest.mark.concurrent
+    def test_a_waiting_reader_blocks_no_other(self, sandbox, repo, catalog):
+        for name in "slow", "quick":
+            repo.add(Chart(name))
+        gate = repo.fault("/slow-*", Gate())
+        classic = catalog() / f"helm+http/127.0.0.1:{repo.port}"
+        readers = [sandbox.spawn("cat", classic / "slow@1.0.0/Chart.yaml")
+                   for _ in range(3)]
+        gate.wait()
+        readers.pop().kill()
+        sandbox.run("cat", classic / "quick@1.0.0/Chart.yaml", timeout=20)
+        gate.open()
+        assert all("slow" in reader.wait().stdout for reader in readers)
