@@ -1,6 +1,7 @@
 /* "helm dependency build", from the cache. */
 #include "cli/helmjob.h"
 
+#include "cli/realhelm.h"
 #include "cli/stage.h"
 #include "core/error.h"
 #include "core/text.h"
@@ -64,7 +65,9 @@ static bool repeats(const GPtrArray *claims, unsigned position,
 
 static bool same_repository(const struct claim *a, const struct claim *b)
 {
-	return g_str_equal(a->request->repository, b->request->repository);
+	/* Helm 3 refreshes a repository once for each chart in it. */
+	return g_str_equal(a->request->repository, b->request->repository) &&
+	       (g_str_equal(a->name, b->name) || !real_helm_predates("4.0.0"));
 }
 
 static void print_update(const char *name)

@@ -33,6 +33,23 @@ void helm_announce(const struct request *request, const struct chart *chart)
 		fprintf(out, "Digest: %s\n", chart->manifest);
 }
 
+static void warn_if_inexact(const struct request *request,
+			    const struct chart *chart)
+{
+	const char *wanted = request->devel ? ">0.0.0-0" : request->version;
+	if (!wanted || g_str_equal(wanted, chart->selected) ||
+	    url_kind(request->repository) == URL_OCI ||
+	    real_helm_predates("4.0.0"))
+		return;
+
+	const char *quote = strpbrk(wanted, " =") ? "\"" : "";
+	fprintf(stderr,
+		"level=WARN msg=\"unable to find exact version requested; falling "
+		"back to closest available version\" chart=%s requested=%s%s%s "
+		"selected=%s\n",
+		request->name, quote, wanted, quote, chart->selected);
+}
+
 /* The URL of a repository that the user has added under name, or NULL. */
 static char *find_repository(struct engine *engine, const char *name)
 {
@@ -138,7 +155,9 @@ bool helm_pull(struct engine *engine, const struct helm_line *line,
 	for (unsigned i = 0; i < charts->len; i++)
 		if (!save(line, charts->pdata[i], error))
 			return false;
-	for (unsigned i = 0; i < charts->len; i++)
+	for (unsigned i = 0; i < charts->len; i++) {
+		warn_if_inexact(requests->pdata[i], charts->pdata[i]);
 		helm_announce(requests->pdata[i], charts->pdata[i]);
+	}
 	return true;
 }

@@ -206,6 +206,25 @@ static bool accept_occupant(const struct mounting *self, const char *occupant,
 	return true;
 }
 
+/* With the files elsewhere, a write to the bare directory would be lost. */
+static bool can_replace(const struct mounting *self)
+{
+	autofd int backing =
+		self->backing ? open(self->backing, O_RDONLY | O_CLOEXEC) : -1;
+
+	return backing >= 0 && geteuid() == 0 && mountpoint_is_dead(self->path);
+}
+
+static bool replace(struct mounting *self, GError **error)
+{
+	if (!open_backing(self, error))
+		return false;
+	self->supervisor.connection = mountpoint_replace(
+		self->path, source(self), &self->mount_options, error);
+	self->supervisor.device = mountpoint_device(self->path);
+	return self->supervisor.connection >= 0;
+}
+
 /* Leaves the connection at -1 if there is nothing to do. */
 static bool attach(struct mounting *self, GError **error)
 {
@@ -213,6 +232,8 @@ static bool attach(struct mounting *self, GError **error)
 	g_autofree char *occupant = NULL;
 
 	(void)lock;
+	if (can_replace(self))
+		return replace(self, error);
 	if (!mountpoint_clear(self->path, &occupant, error))
 		return false;
 	if (occupant)

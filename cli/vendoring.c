@@ -86,8 +86,8 @@ static bool put(const struct vendoring *self, const struct wanted *wanted,
 	if (is_own && tree_digest(to, &present) &&
 	    digest_equal(&fresh, &present))
 		return true;
-	if (!ledger_write(self->ledger, self->stage, error) ||
-	    !make_parent(to, error))
+	if (!make_parent(to, error) ||
+	    !ledger_write(self->ledger, self->stage, error))
 		return false;
 	if (renameat2(AT_FDCWD, from, AT_FDCWD, to,
 		      is_own && wanted->entry->children ? RENAME_EXCHANGE : 0) <

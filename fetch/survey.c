@@ -28,6 +28,7 @@ struct contents {
 	GPtrArray *directories; /* absolute paths, sorted */
 	bool kustomization;
 	bool chart;
+	bool requirements;
 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
@@ -219,6 +220,8 @@ static bool list(const char *path, struct contents *out, GError **error)
 
 		if (!is_directory(listing, entry)) {
 			out->chart |= strcmp(name, "Chart.yaml") == 0;
+			out->requirements |=
+				strcmp(name, "requirements.yaml") == 0;
 			out->kustomization |=
 				g_strv_contains(kustomization_names, name);
 		} else if (!g_str_has_prefix(name, SURVEY_SCRATCH) &&
@@ -273,7 +276,7 @@ static bool search_below(struct search *search, const char *path, bool in_chart,
 		return true;
 	if ((contents.kustomization &&
 	     !add_site(search, path, PLAN_KUSTOMIZE, error)) ||
-	    (contents.chart && !in_chart &&
+	    ((contents.chart || contents.requirements) && !in_chart &&
 	     !add_site(search, path, PLAN_HELM, error)))
 		return false;
 

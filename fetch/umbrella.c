@@ -309,13 +309,33 @@ static bool provide_all(const struct planning *planning, GError **error)
 	return false;
 }
 
+/* Helm would load nothing here, but "explain" can still say what is meant. */
+static void declare_stray(struct plan *plan, struct snapshot *snapshot,
+			  const struct limits *limits)
+{
+	static const char text[] = "{name: stray, version: 0.0.0}";
+	g_autoptr(GBytes) stub = g_bytes_new_static(text, strlen(text));
+	g_autoptr(chartfile_t) chart = chartfile_parse("", stub, limits, NULL);
+	g_autofree char *path =
+		worktree_child(plan->directory, "requirements.yaml");
+	const struct fact *fact = snapshot_ask(snapshot, ASK_MANIFEST, path);
+
+	if (chart && fact->type == FILE_REGULAR &&
+	    chartfile_add_requirements(chart, path, fact->bytes, limits,
+				       NULL) &&
+	    chartfile_check(chart, NULL))
+		declare(plan, chart, NULL);
+}
+
 bool umbrella_plan(struct plan *plan, struct snapshot *snapshot,
 		   const struct job *job, GError **error)
 {
 	g_autofree char *file = worktree_child(plan->directory, "Chart.yaml");
-	if (snapshot_ask(snapshot, ASK_MANIFEST, file)->type == FILE_MISSING)
+	if (snapshot_ask(snapshot, ASK_MANIFEST, file)->type == FILE_MISSING) {
+		declare_stray(plan, snapshot, &job->config->limits);
 		return fail(error, CHARTFS_ERROR_NOT_FOUND, "%s does not exist",
 			    file);
+	}
 	if (!check_outermost(snapshot, plan->directory, error))
 		return false;
 

@@ -19,6 +19,9 @@
 #define PATIENCE (5 * G_TIME_SPAN_SECOND)
 #define RETRY_INTERVAL (5 * G_TIME_SPAN_MILLISECOND)
 
+/* MOVE_MOUNT_BENEATH, which is newer than the headers that we build with. */
+#define MOUNT_BENEATH 0x200
+
 static int open_directory(const char *path)
 {
 	return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -136,6 +139,47 @@ int mountpoint_attach(const char *path, const char *source,
 
 	error_set_errno(error, "cannot mount %s", path);
 	return -1;
+}
+
+static bool place(int tree, const char *path, unsigned flags, GError **error)
+{
+	return move_mount(tree, "", AT_FDCWD, path,
+			  MOVE_MOUNT_F_EMPTY_PATH | flags) == 0 ||
+	       fail_errno(error, "cannot mount %s", path);
+}
+
+int mountpoint_replace(const char *path, const char *source,
+		       const struct mount_options *options, GError **error)
+{
+	/* A mount cannot be taken from under another, but one can be put there.
+	 */
+	autofd int connection = mountpoint_attach(path, source, options, error);
+	if (connection < 0)
+		return -1;
+
+	autofd int tree =
+		open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | O_CLOEXEC);
+	if (!mountpoint_detach(path, true, error))
+		return -1;
+
+	bool beneath = tree >= 0 && place(tree, path, MOUNT_BENEATH, NULL);
+	if (!mountpoint_detach(path, true, error))
+		return -1;
+	log_warning("removed a dead mount from %s", path);
+	if (tree < 0)
+		return mountpoint_attach(path, source, options, error);
+	return beneath || place(tree, path, 0, error) ? g_steal_fd(&connection)
+						      : -1;
+}
+
+bool mountpoint_is_dead(const char *path)
+{
+	g_autoptr(health_t) health = health_new(path);
+	g_autoptr(GError) verdict = NULL;
+
+	return mountpoint_device(path) != 0 &&
+	       !health_check(health, &verdict) &&
+	       error_is(verdict, CHARTFS_ERROR_UNAVAILABLE);
 }
 
 dev_t mountpoint_device(const char *path)

@@ -31,6 +31,17 @@ int mountpoint_open(const char *path, GError **error);
 int mountpoint_attach(const char *path, const char *source,
 		      const struct mount_options *options, GError **error);
 
+/*
+ * mountpoint_attach() in place of a dead chartfs mount, with no moment in which
+ * writers could reach the bare directory. Takes privilege, and Linux 6.5 to
+ * close that gap altogether.
+ */
+int mountpoint_replace(const char *path, const char *source,
+		       const struct mount_options *options, GError **error);
+
+/* Whether the chartfs mount on path, if there is one, has lost its server. */
+bool mountpoint_is_dead(const char *path);
+
 /* The device number of the chartfs mount on path, or 0 if there is none. */
 dev_t mountpoint_device(const char *path);
 

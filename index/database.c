@@ -19,6 +19,13 @@ struct database {
 	GError *error;
 };
 
+static bool is_absent(const char *path)
+{
+	struct stat status;
+
+	return stat(path, &status) == 0 ? status.st_size == 0 : errno == ENOENT;
+}
+
 static bool note(struct database *database, int result)
 {
 	enum error_code code = CHARTFS_ERROR_IO;
@@ -31,7 +38,9 @@ static bool note(struct database *database, int result)
 	case SQLITE_CORRUPT:
 	case SQLITE_NOTADB:
 	case SQLITE_ERROR: /* our statements are right, so the schema is not */
-		code = CHARTFS_ERROR_CORRUPT;
+		/* Rolling back its first transaction leaves a file empty. */
+		code = is_absent(database->path) ? CHARTFS_ERROR_NOT_FOUND
+						 : CHARTFS_ERROR_CORRUPT;
 		break;
 	default:
 		break;
@@ -45,13 +54,6 @@ static int wait_while_busy(void *data G_GNUC_UNUSED, int attempts)
 {
 	g_usleep(BUSY_PAUSE);
 	return attempts < BUSY_PAUSES;
-}
-
-static bool is_absent(const char *path)
-{
-	struct stat status;
-
-	return stat(path, &status) == 0 ? status.st_size == 0 : errno == ENOENT;
 }
 
 struct database *database_open(const char *path, enum database_mode mode)

@@ -127,7 +127,9 @@ def test_kill_9_at_random_moments(sandbox, repo, kills):
     print(f"\n{kills} kills, {load.right} builds right, {len(load.wrong)} "
           f"wrong, {len(load.written)} files written", end="")
     assert not load.wrong and load.right and load.written
-    assert read_tree(work / "files").items() >= load.written.items()
+    found = read_tree(work / "files")
+    assert not [name for name, content in load.written.items()
+                if found.get(name) != content]
     assert builds(sandbox, repo, load.new_chart(10 ** 9), "afterwards")
     work.stop()
     sandbox.chartfs("verify")
@@ -135,11 +137,11 @@ def test_kill_9_at_random_moments(sandbox, repo, kills):
     assert not os.listdir(sandbox.cache / "tmp")
 
 
-@pytest.mark.parametrize("lasting", ["", "+"], ids=["once", "lasting"])
-@pytest.mark.parametrize("call", ["write", "pwrite64", "fsync", "fdatasync",
-                                  "rename", "unlink", "mkdir"])
+# SQLite commits by the last three. A lasting fault of write() is a full disk.
+@pytest.mark.parametrize("call, lasting", [("write", ""), *itertools.product(
+    ["fsync", "rename", "mkdir", "pwrite64", "fdatasync", "unlink"],
+    ["", "+"])])
 def test_each_call_fails_in_turn(sandbox, repo, chart, call, lasting):
-    """SQLite commits by pwrite64, fdatasync and unlink."""
     base = kustomization(sandbox.work, chart.entry(repo.url))
     trace = sandbox.root / "trace"
     for turn in itertools.count(1):

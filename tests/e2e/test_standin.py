@@ -60,7 +60,8 @@ def compare(sandbox, repo, real, *arguments, prepare=None, answered=True):
         result = sandbox.run(program, *arguments, cwd=sandbox.work,
                              env={"CHARTFS_HELM": real}, status=None)
         outcomes.append(outcome(result, sandbox.work))
-    assert outcomes[0] == outcomes[1]
+    for theirs, ours in zip(*outcomes):
+        assert ours == theirs
     assert (result.returncode == 0) == answered
     if answered:
         assert not any(request.from_helm for request in repo.requests)
