@@ -27,6 +27,7 @@ struct open_file {
 	struct node *node;
 	int fd; /* -1 for a projection */
 	bool writable;
+	bool is_direct;		/* the kernel leaves set-id bits to us */
 	struct content content; /* of a projection, other than a .gitignore */
 };
 
@@ -69,6 +70,7 @@ static struct open_file *add_file(struct workdir *workdir, struct node *node,
 	open->node = nodes_ref(workdir->nodes, node);
 	open->fd = fd;
 	open->writable = (file->flags & O_ACCMODE) != O_RDONLY;
+	open->is_direct = file->direct_io;
 	if (fd >= 0) {
 		backing_add_file(workdir->backing, node, fd);
 		offload_open(workdir->offload,
@@ -193,6 +195,9 @@ void contents_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 		workdir_entry(workdir, node, name, &st);
 	projection_note_change(workdir->projection);
 	projection_note_creation(workdir->projection, parent, name);
+
+	/* This spares a question about capabilities before each write. */
+	file->direct_io = (file->flags & O_ACCMODE) == O_WRONLY;
 	add_file(workdir, node, g_steal_fd(&fd), file);
 	if (fuse_reply_create(req, &entry, file) != 0) {
 		close_file(workdir, file->fh);
@@ -245,17 +250,36 @@ static void reply_written(fuse_req_t req, ssize_t written)
 	fuse_reply_write(req, written);
 }
 
+/* The backing would not, as it is we who write. */
+static bool drop_set_id(fuse_req_t req, const struct open_file *open)
+{
+	struct stat st;
+	if (!open->is_direct || fuse_req_ctx(req)->uid == 0)
+		return true;
+	if (fstat(open->fd, &st) < 0)
+		return false;
+
+	mode_t dropped = S_ISUID | (st.st_mode & S_IXGRP ? S_ISGID : 0);
+	if (!(st.st_mode & dropped))
+		return true;
+	workdir_expire(workdir_of(req), open->node);
+	return fchmod(open->fd, st.st_mode & ~dropped) == 0 || errno == EPERM;
+}
+
 void contents_write(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
 		    const char *data, size_t size, off_t offset,
 		    struct fuse_file_info *file)
 {
 	const struct iovec source = { (void *)data, size };
 	bool appends = (file->flags & O_APPEND) && !file->writepage;
-	int fd = contents_fd(req, file);
+	const struct open_file *open =
+		handles_get(workdir_of(req)->files, file->fh);
 
-	reply_written(req, fd < 0 ? -1
-				  : pwritev2(fd, &source, 1, offset,
-					     appends ? RWF_APPEND : 0));
+	errno = ESTALE;
+	reply_written(req, open && drop_set_id(req, open)
+				   ? pwritev2(open->fd, &source, 1, offset,
+					      appends ? RWF_APPEND : 0)
+				   : -1);
 }
 
 void contents_fsync(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, int data_only,

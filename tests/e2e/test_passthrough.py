@@ -298,6 +298,15 @@ def test_modes_are_enforced(sandbox, work):
     assert allowed("chmod 700 root/clone; cat root/clone/f")
 
 
+def test_writing_drops_set_id_bits(sandbox, work, backing):
+    work.chmod(0o777)
+    sandbox.run("sh", "-ec", """
+        exec 3>new; chmod 6755 new; echo >&3
+        cp new old; chmod 6755 old; echo >>old""", cwd=work, user=USER)
+    assert {stat.S_IMODE((root / name).stat().st_mode)
+            for root in (work, backing) for name in ["new", "old"]} == {0o755}
+
+
 def test_access_control_lists(sandbox, work):
     need_root()
     setfacl = need_program("setfacl")

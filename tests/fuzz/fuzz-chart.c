@@ -1,0 +1,30 @@
+/* The input stands for a Chart.yaml, a lock and a .helmignore. */
+#include "core/chartfile.h"
+#include "core/helmignore.h"
+
+#include <stdint.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static const struct limits limits = LIMITS_DEFAULT;
+	g_autoptr(GBytes) bytes = g_bytes_new(data, size);
+	g_autoptr(chartfile_t) chart =
+		chartfile_parse("c", bytes, &limits, NULL);
+	g_autoptr(chartlock_t) lock =
+		chartlock_parse("l", bytes, &limits, NULL);
+	g_autoptr(helmignore_t) rules = helmignore_parse("i", bytes, NULL);
+
+	if (chart &&
+	    chartfile_add_requirements(chart, "r", bytes, &limits, NULL) &&
+	    chartfile_check(chart, NULL)) {
+		g_autofree char *digest = chartlock_digest(
+			chart, lock && lock->dependencies ? lock : NULL);
+
+		g_assert_true(g_str_has_prefix(digest, "sha256:"));
+	}
+	if (rules)
+		helmignore_ignores(rules, "templates/tests/a.yaml", size % 2);
+	return 0;
+}

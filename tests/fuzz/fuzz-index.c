@@ -1,0 +1,42 @@
+/* The input stands for a repository's index. */
+#include "fetch/indexreader.h"
+
+#include <stdint.h>
+#include <string.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* In small pieces, as from a slow origin. */
+static size_t feed(void *data, char *buffer, size_t size)
+{
+	GByteArray *rest = data;
+
+	size = MIN(MIN(size, 61), rest->len);
+	if (size > 0) {
+		memcpy(buffer, rest->data, size);
+		g_byte_array_remove_range(rest, 0, size);
+	}
+	return size;
+}
+
+static void visit(const char *name, const struct offers *offers,
+		  void *data G_GNUC_UNUSED)
+{
+	g_autoptr(GArray) all = offers_unpack(offers);
+
+	g_assert_nonnull(name);
+	for (unsigned i = 0; i < all->len; i++)
+		g_assert_nonnull(g_array_index(all, struct offer, i).digest);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static const struct limits limits = LIMITS_DEFAULT;
+	g_autoptr(GByteArray) rest =
+		g_byte_array_append(g_byte_array_new(), data, size);
+	g_autoptr(events_t) events = events_new(feed, rest, &limits);
+	g_autoptr(GError) error = NULL;
+
+	g_assert_true(index_read(events, visit, NULL, &error) == !error);
+	return 0;
+}
