@@ -243,7 +243,38 @@ chartfs@.service: contrib/systemd/chartfs@.service.in Makefile
 		"$(srcdir)/contrib/systemd/$@.in" >$@
 CLEANFILES += chartfs@.service
 
+bashcompletiondir = $(datadir)/bash-completion/completions
+zshcompletiondir = $(datadir)/zsh/site-functions
+fishcompletiondir = $(datadir)/fish/vendor_completions.d
+
+dist_bashcompletion_DATA = contrib/completions/bash/chartfs
+dist_zshcompletion_DATA = contrib/completions/_chartfs
+dist_fishcompletion_DATA = contrib/completions/chartfs.fish
+
+dist_man_MANS = \
+	docs/man/chartfs.1 \
+	docs/man/chartfs-helm.1 \
+	docs/man/chartfs.conf.5 \
+	docs/man/git-remote-chartfs.1
+
 nobase_dist_doc_DATA = \
+	README.md \
+	docs/architecture.md \
+	docs/argocd.md \
+	docs/cache.md \
+	docs/catalog.md \
+	docs/configuration.md \
+	docs/credentials.md \
+	docs/differences.md \
+	docs/git.md \
+	docs/install.md \
+	docs/manifests.md \
+	docs/mounting.md \
+	docs/operations.md \
+	docs/performance.md \
+	docs/promises.md \
+	docs/security.md \
+	docs/stand-in.md \
 	contrib/ci/github-actions.yml \
 	contrib/grafana/dashboard.json \
 	contrib/kubernetes/cache-claim/claim.yaml \
