@@ -424,7 +424,9 @@ char **credentials_repositories(const struct job *job)
 {
 	g_autofree char *path =
 		g_strdup(job->config->credentials.helm_repositories.path);
-	if (!path && is_ambient(job))
+	/* To its owner, even a shared mount may tell what a name stands for. */
+	if (!path && (is_ambient(job) ||
+		      (job->for_owner && job->config->credentials.ambient)))
 		path = own_helm_repositories();
 
 	g_autoptr(GError) error = NULL;

@@ -66,8 +66,13 @@ static bool connect_remote(struct fetch *fetch, GError **error)
 {
 	g_clear_pointer(&fetch->remote, git_remote_free);
 
-	int status = git_remote_create_anonymous(
-		&fetch->remote, fetch->repository, fetch->link.route->location);
+	/* libgit2 1.5 leaks each time that it looks for an insteadOf rule. */
+	git_remote_create_options how = GIT_REMOTE_CREATE_OPTIONS_INIT;
+	how.repository = fetch->repository;
+	how.flags = GIT_REMOTE_CREATE_SKIP_INSTEADOF;
+
+	int status = git_remote_create_with_opts(
+		&fetch->remote, fetch->link.route->location, &how);
 	if (status == 0)
 		status = git_remote_connect(fetch->remote, GIT_DIRECTION_FETCH,
 					    &fetch->options.callbacks, NULL,

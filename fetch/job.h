@@ -20,6 +20,7 @@ struct job {
 	struct http *http;
 	int64_t deadline; /* by g_get_monotonic_time() */
 	bool offline;	  /* by the config, or for this job alone */
+	bool for_owner;	  /* who asks is the user that chartfs runs as */
 	/* Archives of which the one who asks has a verified copy already. */
 	const struct digest *held;
 	size_t held_count;

@@ -12,6 +12,7 @@
 
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* How long a plan lasts that rests on a config or on Helm's repositories. */
 #define UNWATCHED_LIFETIME (2 * G_TIME_SPAN_SECOND)
@@ -19,7 +20,7 @@
 /* Rounds beyond those that the depth of a file:// chart accounts for. */
 #define SPARE_ROUNDS 64
 
-#define CALL_TYPE "(uay" SNAPSHOT_TYPE ")"
+#define CALL_TYPE "(ubay" SNAPSHOT_TYPE ")"
 #define CLAIM_TYPE "(ayuaymaymaymvmvmaybmaymaymay)"
 #define CLAIM_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^ay)"
 #define PACKAGE_TYPE "(ayayayay)"
@@ -128,15 +129,19 @@ GVariant *planner_serve(const struct job *job, GVariant *arguments,
 				 "malformed call for a plan");
 
 	unsigned kind;
+	gboolean for_owner;
 	const char *directory;
 	g_autoptr(GVariant) facts = NULL;
-	g_variant_get(arguments, "(u^&ay@" SNAPSHOT_TYPE ")", &kind, &directory,
-		      &facts);
+	g_variant_get(arguments, "(ub^&ay@" SNAPSHOT_TYPE ")", &kind,
+		      &for_owner, &directory, &facts);
+
+	struct job own = *job;
+	own.for_owner = for_owner;
 
 	g_autoptr(snapshot_t) snapshot = snapshot_from_variant(facts);
 	g_autoptr(plan_t) plan = plan_new(kind, directory);
 	g_autoptr(GError) refusal = NULL;
-	if (kind == PLAN_HELM ? !umbrella_plan(plan, snapshot, job, &refusal)
+	if (kind == PLAN_HELM ? !umbrella_plan(plan, snapshot, &own, &refusal)
 			      : !inflation_plan(plan, snapshot,
 						&job->config->limits, &refusal))
 		refuse(plan, refusal);
@@ -292,8 +297,8 @@ struct plan *planner_converse(const struct planner_peer *peer,
 	take_manifests(plan, tree);
 	while (rounds--) {
 		g_autoptr(GVariant) arguments = g_variant_ref_sink(
-			g_variant_new("(u^ay@" SNAPSHOT_TYPE ")", kind,
-				      directory,
+			g_variant_new("(ub^ay@" SNAPSHOT_TYPE ")", kind,
+				      tree->uid == geteuid(), directory,
 				      snapshot_to_variant(plan->snapshot)));
 		g_autoptr(GVariant) reply =
 			peer->call(peer->data, arguments, error);

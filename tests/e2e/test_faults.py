@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import re
 import shutil
 import signal
 import threading
@@ -144,14 +145,24 @@ def test_kill_9_at_random_moments(sandbox, repo, kills):
 def test_each_call_fails_in_turn(sandbox, repo, chart, call, lasting):
     base = kustomization(sandbox.work, chart.entry(repo.url))
     trace = sandbox.root / "trace"
+
+    def hit_an_eventfd():
+        """One thread wakes another by that write, which cannot fail."""
+        return re.search(r"eventfd.*INJECTED", trace.read_text())
+
     for turn in itertools.count(1):
+        trace.write_text("")
         shutil.rmtree(sandbox.cache, ignore_errors=True)
         shutil.rmtree(base / "charts", ignore_errors=True)
-        vendor = sandbox.run(
-            need_program("strace"), "-fo", trace, f"--trace={call}",
+        vendor = sandbox.spawn(
+            need_program("strace"), "-fyo", trace, f"--trace={call}",
             "--seccomp-bpf", f"--inject={call}:error=EIO:when={turn}{lasting}",
-            "chartfs", "vendor", base, status=None,
+            "chartfs", "vendor", base,
             env={"LSAN_OPTIONS": "detect_leaks=0"})
+        wait_until(lambda: not vendor.running or hit_an_eventfd(), "vendor")
+        if vendor.running:
+            vendor.kill()
+            continue
         assert vendor.returncode in (0, 1)
         path = base / "charts/demo-1.0.0/demo"
         assert path.exists() or vendor.returncode == 1

@@ -37,17 +37,7 @@ def origin():
 
 @pytest.fixture(scope="module")
 def work(module_sandbox):
-    module_sandbox.configure(
-        "[credentials]\n"
-        f"helm-repositories = {repositories(module_sandbox)}\n")
     return module_sandbox.mount(module_sandbox.work, "--exclusive")
-
-
-def repositories(sandbox):
-    path = sandbox.home / ".config/helm/repositories.yaml"
-    if not path.exists():
-        write_tree(path.parent, {path.name: "repositories: []\n"})
-    return path
 
 
 @pytest.fixture

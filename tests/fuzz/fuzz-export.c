@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	g_autoptr(GBytes) bytes = g_bytes_new(data, size);
-	g_autoptr(bundle_t) contents = bundle_parse(bytes, NULL);
+	g_autoptr(bundle_t) contents G_GNUC_UNUSED = bundle_parse(bytes, NULL);
 
 	/* With a sound seal, or nothing behind it would be reached. */
 	struct digest digest = digest_of(data, size);
