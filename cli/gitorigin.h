@@ -17,7 +17,7 @@ struct git_origin *git_origin_start_helper(const char *name, const char *url,
 					   GError **error);
 
 /* For the rest: connects to a service such as "git-upload-pack". */
-struct git_origin *git_origin_connect(const char *url, const char *service,
+struct git_origin *git_origin_connect(const char *remote, const char *service,
 				      GError **error);
 
 /* Copies between it and our standard streams. Returns whether it ended well. */

@@ -180,9 +180,9 @@ static char *fingerprint(const struct chartfile *chart,
 			 const struct value *root)
 {
 	static const char *const fields[] = {
-		"home",	      "sources",    "description", "keywords",
-		"maintainers", "icon",	    "condition",   "tags",
-		"appVersion", "deprecated", "annotations", "kubeVersion",
+		"home",	       "sources",    "description", "keywords",
+		"maintainers", "icon",	     "condition",   "tags",
+		"appVersion",  "deprecated", "annotations", "kubeVersion",
 		"type",
 	};
 	GString *json = g_string_new(NULL);

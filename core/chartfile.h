@@ -33,7 +33,8 @@ struct chartfile {
 struct chartlock {
 	char *digest; /* or NULL */
 	unsigned digest_line;
-	GPtrArray *dependencies; /* struct dependency *; NULL if file is empty */
+	GPtrArray
+		*dependencies; /* struct dependency *; NULL if file is empty */
 };
 
 /* Reads a Chart.yaml. Errors, here and below, start with "name:line: ". */

@@ -234,11 +234,11 @@ bool helmignore_ignores(const struct helmignore *rules, const char *path,
 	for (unsigned i = 0; i < rules->rules->len; i++) {
 		const struct rule *rule =
 			&g_array_index(rules->rules, struct rule, i);
-		bool matches = (is_directory || !rule->directories_only) &&
-			       glob_matches(rule->pattern,
-					    rule->whole_path || !slash
-						    ? path
-						    : slash + 1);
+		bool matches =
+			(is_directory || !rule->directories_only) &&
+			glob_matches(rule->pattern, rule->whole_path || !slash
+							    ? path
+							    : slash + 1);
 
 		/* "!" brings nothing back: it ignores all that it misses. */
 		if (matches != rule->negated)

@@ -24,9 +24,9 @@ static const struct form chart_form = {
 	"name", "version", "repo",
 	.fields = WORDS("name", "version", "repo", "releaseName", "namespace",
 			"additionalValuesFiles", "valuesFile", "valuesInline",
-			"valuesMerge", "includeCRDs", "skipHooks", "apiVersions",
-			"kubeVersion", "nameTemplate", "skipTests", "debug",
-			"devel")
+			"valuesMerge", "includeCRDs", "skipHooks",
+			"apiVersions", "kubeVersion", "nameTemplate",
+			"skipTests", "debug", "devel")
 };
 
 static const struct form old_form = {
@@ -42,10 +42,18 @@ static const struct form generator_form = { "name", "version", "repo",
 static const char *const globals_fields[] = { "chartHome", "configHome", NULL };
 
 static const char *const rewriters[] = {
-	"patches",	"patchesStrategicMerge", "patchesJson6902",
-	"replacements", "transformers",		 "components",
-	"generators",	"helmCharts",		 "helmChartInflationGenerator",
-	"vars",		"configurations",	 NULL,
+	"patches",
+	"patchesStrategicMerge",
+	"patchesJson6902",
+	"replacements",
+	"transformers",
+	"components",
+	"generators",
+	"helmCharts",
+	"helmChartInflationGenerator",
+	"vars",
+	"configurations",
+	NULL,
 };
 
 static void inflation_free(void *data)

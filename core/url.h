@@ -18,10 +18,10 @@ enum url_kind url_kind(const char *url);
  * port or trailing slash, and the scheme and host in lower case. The query
  * stays, and may be a secret. Sets CHARTFS_ERROR_INVALID.
  */
-char *url_identity(const char *url, GError **error);
+char *url_identity(const char *text, GError **error);
 
 /* Safe to show or store: without userinfo or secret query. Never fails. */
-char *url_redact(const char *url);
+char *url_redact(const char *text);
 
 /*
  * Resolves "index.yaml" or an index entry's URL exactly as Helm does, except
@@ -30,8 +30,8 @@ char *url_redact(const char *url);
 char *url_resolve(const char *repository, const char *reference,
 		  GError **error);
 
-/* Resolves a Location or Link header by RFC 3986, less base's userinfo. */
-char *url_join(const char *base, const char *reference, GError **error);
+/* Resolves a Location or Link header by RFC 3986, less the userinfo of text. */
+char *url_join(const char *text, const char *reference, GError **error);
 
 /* Same scheme, host and port, with default ports equal. */
 bool url_same_origin(const char *a, const char *b);
@@ -46,8 +46,8 @@ bool url_has_prefix(const char *url, const char *prefix);
 bool url_is_closer_prefix(const char *url, const char *prefix,
 			  const char *rival);
 
-/* url with its prefix replaced, less userinfo; NULL if it lacks the prefix. */
-char *url_rebase(const char *url, const char *prefix, const char *replacement);
+/* text with its prefix replaced, less userinfo; NULL if it lacks the prefix. */
+char *url_rebase(const char *text, const char *prefix, const char *replacement);
 
 /* Spells git's "user@host:path" and "/path" as URLs; copies anything else. */
 char *url_from_git_remote(const char *remote);

@@ -60,7 +60,8 @@ static struct batch *batch_new(const struct survey *survey,
 		const struct site *site = survey->sites->pdata[i];
 
 		for (unsigned k = 0; k < site->plan->claims->len; k++) {
-			const struct claim *claim = site->plan->claims->pdata[k];
+			const struct claim *claim =
+				site->plan->claims->pdata[k];
 
 			if (claim->request &&
 			    (!options->wanted || options->wanted(site, claim)))

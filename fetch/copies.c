@@ -111,7 +111,8 @@ static bool read_unpacked(struct plan *plan, const struct localchart *local,
 	const struct fact *entries =
 		snapshot_ask(local->snapshot, ASK_ENTRIES, path);
 	if (!snapshot_is_whole(local->snapshot) ||
-	    (entries->type == FILE_DIRECTORY && !fact_next_entry(entries, NULL)))
+	    (entries->type == FILE_DIRECTORY &&
+	     !fact_next_entry(entries, NULL)))
 		return true;
 	if (!fact_expect(fact, FILE_REGULAR, name, error))
 		return false;
@@ -176,7 +177,8 @@ bool copies_read(struct plan *plan, const struct localchart *local,
 	if (!check_place(local, path, fact, error))
 		return false;
 
-	for (const char *entry = NULL; (entry = fact_next_entry(fact, entry));) {
+	for (const char *entry = NULL;
+	     (entry = fact_next_entry(fact, entry));) {
 		if (!read_entry(plan, local, entry, error))
 			return false;
 		if (plan->copies->len > limit)

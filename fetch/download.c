@@ -245,6 +245,7 @@ static bool fetch_entry(struct download *download, const struct lookup *lookup,
 
 		if (fetch_url(download, &attempt, via, *mirror, known, &cause))
 			return true;
+		g_assert(cause);
 		log_warning("passing over a mirror: %s", cause->message);
 		g_clear_pointer(&download->record->file_name, g_free);
 		g_clear_pointer(&download->from, g_free);

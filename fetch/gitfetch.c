@@ -67,9 +67,11 @@ static bool connect_remote(struct fetch *fetch, GError **error)
 	g_clear_pointer(&fetch->remote, git_remote_free);
 
 	/* libgit2 1.5 leaks each time that it looks for an insteadOf rule. */
-	git_remote_create_options how = GIT_REMOTE_CREATE_OPTIONS_INIT;
-	how.repository = fetch->repository;
-	how.flags = GIT_REMOTE_CREATE_SKIP_INSTEADOF;
+	const git_remote_create_options how = {
+		.version = GIT_REMOTE_CREATE_OPTIONS_VERSION,
+		.repository = fetch->repository,
+		.flags = GIT_REMOTE_CREATE_SKIP_INSTEADOF,
+	};
 
 	int status = git_remote_create_with_opts(
 		&fetch->remote, fetch->link.route->location, &how);

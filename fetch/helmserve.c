@@ -76,7 +76,7 @@ static bool looks_typed(const char *text)
 					     "off",  "true", "false", ".inf",
 					     ".nan", NULL };
 	g_autofree char *lower = g_ascii_strdown(text, -1);
-	char *end;
+	char *end = NULL;
 
 	g_ascii_strtod(text, &end);
 	return !*end || g_strv_contains(words, lower);
@@ -88,8 +88,8 @@ static void append_scalar(GString *out, const char *text)
 	if (looks_typed(text)) {
 		g_string_append_printf(out, "\"%s\"", text);
 	} else if (strchr("!\"#%&'*,-:>?@[]`{|} ", text[0]) ||
-		   strchr(": ", text[strlen(text) - 1]) || strstr(text, ": ") ||
-		   strstr(text, " #")) {
+		   g_str_has_suffix(text, ":") || g_str_has_suffix(text, " ") ||
+		   strstr(text, ": ") || strstr(text, " #")) {
 		g_autoptr(GString) quoted = g_string_new(text);
 		g_string_replace(quoted, "'", "''", 0);
 		g_string_append_printf(out, "'%s'", quoted->str);

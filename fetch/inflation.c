@@ -259,7 +259,8 @@ static bool add_path(struct planning *planning, const char *directory,
 					  &cause))
 		return true;
 
-	/* The next round may answer it, along with its neighbours' questions. */
+	/* The next round may answer it, along with its neighbours' questions.
+	 */
 	if (!snapshot_is_whole(planning->snapshot))
 		return true;
 	return fail(error,

@@ -185,6 +185,7 @@ static struct resolution *obtain_locked(const struct lookup *lookup,
 	if (!judge_change(lookup, known, cached != NULL, download->record))
 		return admit(lookup, download, FROM_ORIGIN, candidate->checked);
 
+	g_assert(known);
 	struct record kept = *known;
 	kept.stamp = download->record->stamp;
 	kept.confirmed = download->record->confirmed;

@@ -225,7 +225,8 @@ bool bindings_sweep(struct bindings *bindings)
 	for (unsigned i = bindings->all->len; i-- > 0;) {
 		struct binding *binding = bindings->all->pdata[i];
 
-		if (binding->pinned && !is_busy(binding, now)) {
+		if (binding->charts && binding->pinned &&
+		    !is_busy(binding, now)) {
 			unpin(binding, busy);
 			released = true;
 		}

@@ -213,8 +213,10 @@ static void read_link(fuse_req_t req, fuse_ino_t id)
 {
 	autoview view = view_by_id(req, id);
 
-	if (view.spot)
+	if (view.item && view.item->target)
 		fuse_reply_readlink(req, view.item->target);
+	else if (view.spot)
+		fuse_reply_err(req, EINVAL);
 }
 
 static void extent_free(void *data)
@@ -258,6 +260,7 @@ static void open_file(fuse_req_t req, fuse_ino_t id,
 	autoview view = view_by_id(req, id);
 	if (!view.spot)
 		return;
+	g_assert(view.shelf && view.item);
 	if (view.shelf->chart) {
 		int fd = fcntl(view.shelf->chart->fd, F_DUPFD_CLOEXEC, 0);
 
@@ -332,7 +335,7 @@ static void open_directory(fuse_req_t req, fuse_ino_t id,
 		view.item
 			? list_items(&view)
 			: stock_list(catalog->engine, view.spot->path, &error);
-	if (!entries) {
+	if (error) {
 		log_warning("cannot list the cache: %s", error->message);
 		fuse_reply_err(req, EIO);
 		return;

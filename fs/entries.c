@@ -123,7 +123,7 @@ static int make_in(int directory, const char *name,
 		identity_assume(caller->uid, caller->gid, caller->umask);
 	if (S_ISDIR(novelty->mode))
 		return mkdirat(directory, name, novelty->mode);
-	if (S_ISLNK(novelty->mode))
+	if (novelty->target)
 		return symlinkat(novelty->target, directory, name);
 	return mknodat(directory, name, novelty->mode, novelty->device);
 }

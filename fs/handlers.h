@@ -58,7 +58,7 @@ void contents_release(fuse_req_t req, fuse_ino_t id,
 
 /* The descriptor of an open real file, or -1. file may be NULL. */
 int contents_fd(fuse_req_t req, const struct fuse_file_info *file);
-void contents_free(void *open_file);
+void contents_free(void *data);
 
 void directories_open(fuse_req_t req, fuse_ino_t id,
 		      struct fuse_file_info *file);
@@ -70,4 +70,4 @@ void directories_fsync(fuse_req_t req, fuse_ino_t id, int data_only,
 		       struct fuse_file_info *file);
 void directories_release(fuse_req_t req, fuse_ino_t id,
 			 struct fuse_file_info *file);
-void directories_free(void *open_directory);
+void directories_free(void *data);

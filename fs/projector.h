@@ -20,6 +20,6 @@ struct projection {
 char *projection_chart_of(const char *path);
 
 /* Records the kustomization beside path, if that is a charts/ with one. */
-void projection_declare_beside(struct projection *projection,
+void projection_declare_beside(struct projection *self,
 			       const struct caller *caller, struct node *parent,
 			       const char *path);

@@ -78,7 +78,7 @@ struct binding *unpacked_chart(const struct unpacked *self,
 
 	struct declaration *owner = NULL;
 	const struct claim *claim = pick(declarations, path, &owner);
-	return claim ? bindings_get(self->bindings, path, owner->plan, claim)
+	return owner ? bindings_get(self->bindings, path, owner->plan, claim)
 		     : NULL;
 }
 

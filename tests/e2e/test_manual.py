@@ -58,7 +58,7 @@ SHELLS = {
         COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _chartfs chartfs
         printf '%s\\n' "${{COMPREPLY[@]}}" """,
     "zsh": """words=({1}); CURRENT=$#words
-        _describe() {{ print -l ${{(M)${{(P)2}}:#$words[-1]*}} }}
+        _describe() {{ print -l -- ${{(M)${{(P)2}}:#$words[-1]*}} }}
         . {0}/_chartfs""",
     "fish": "source {0}/chartfs.fish; complete -C '{1}'",
 }

@@ -50,9 +50,10 @@ def test_mount_a_mounts_an_fstab_line_once(sandbox, repo, tmp_path):
                           f"defaults,nofail,exclusive,cache={cache} 0 0\n"})
     shutil.copy(HELPER, sandbox.directory("sbin"))
 
-    # mount(8) looks for its helpers in /sbin alone.
+    # mount(8) looks for its helpers in /sbin alone, and gives them no PATH.
     result = sandbox.run("unshare", "--mount", "sh", "-ec", f"""
         mount --bind {sandbox.root}/sbin /sbin
+        mount --bind "$(dirname "$(command -v chartfs)")" /usr/local/sbin
         mount --all --fstab {tmp_path}/fstab
         trap 'umount {sandbox.work}' EXIT
         mount --all --fstab {tmp_path}/fstab

@@ -8,7 +8,7 @@ import stat
 import pytest
 
 from support import (USER, Chart, Gate, Status, error_of, kustomization,
-                     need_root, read_tree, wait_until, write_tree)
+                     need_root, read_tree, wait_until)
 
 PATH = "charts/demo-1.0.0/demo"
 
