@@ -214,6 +214,11 @@ libcore_a_SOURCES = \
 	core/url.c core/url.h \
 	core/version.c core/version.h
 
+if TSAN
+AM_CFLAGS += -fsanitize=thread
+chartfs_SOURCES += tests/tsan.c
+endif
+
 # One binary answers to several names.
 aliases = chartfs-helm git-remote-chartfs
 

@@ -34,5 +34,9 @@ AC_ARG_ENABLE([werror],
 	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AM_CONDITIONAL([WERROR], [test "$enable_werror" = yes])
 
+AC_ARG_ENABLE([tsan],
+	[AS_HELP_STRING([--enable-tsan], [build with ThreadSanitizer])])
+AM_CONDITIONAL([TSAN], [test "$enable_tsan" = yes])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

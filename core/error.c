@@ -2,7 +2,10 @@
 
 #include <errno.h>
 
-G_DEFINE_QUARK(chartfs, error)
+GQuark error_quark(void)
+{
+	return g_quark_from_static_string("chartfs");
+}
 
 const char *error_code_name(enum error_code code)
 {

@@ -138,7 +138,7 @@ step(const GPtrArray *table, const struct mount_entry *parent, const char *path)
 
 	for (unsigned i = 0; i < table->len; i++) {
 		const struct mount_entry *entry = table->pdata[i];
-		if (entry == parent || !location_contains(entry->path, path))
+		if (!location_contains(entry->path, path) || entry == parent)
 			continue;
 
 		bool follows =

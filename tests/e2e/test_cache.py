@@ -109,8 +109,11 @@ def test_a_quota_a_tenth_of_the_working_set(sandbox, repo, mount, builds):
     with ThreadPoolExecutor(16) as pool:
         assert all(pool.map(build, range(builds)))
     assert not any(request.from_helm for request in repo.requests)
-    wait_until(lambda: sum(path.stat().st_size for path in sandbox.cache.rglob(
-        "*") if path.is_file()) <= 400_000, "the cache to fit its quota")
+    wait_until(lambda: report(sandbox, "ls")["size"] <= 400_000,
+               "the cache to fit its quota")
+    work.stop()
+    assert sum(path.stat().st_size
+               for path in sandbox.cache.glob("*/*")) <= 400_000
 
 
 class TestExport:

@@ -1,5 +1,6 @@
 """Whatever fails, a build is right or says so, and nothing stays broken."""
 
+import contextlib
 import itertools
 import os
 import random
@@ -106,8 +107,10 @@ def test_kill_9_at_random_moments(sandbox, repo, kills):
     work = sandbox.mount(sandbox.work, "--exclusive", "--backing", backing)
 
     def kill(pid):
-        if pid:
-            os.kill(pid, signal.SIGKILL)
+        # A worker dies with its server, perhaps just now.
+        with contextlib.suppress(ProcessLookupError):
+            if pid:
+                os.kill(pid, signal.SIGKILL)
 
     with Load(sandbox, repo) as load:
         for number in range(kills):
@@ -124,10 +127,12 @@ def test_kill_9_at_random_moments(sandbox, repo, kills):
                                      "--backing", backing)
             else:
                 kill(getattr(work, victim))
+        before = load.right
+        wait_until(lambda: load.right > before, "builds to resume", timeout=120)
 
     print(f"\n{kills} kills, {load.right} builds right, {len(load.wrong)} "
           f"wrong, {len(load.written)} files written", end="")
-    assert not load.wrong and load.right and load.written
+    assert not load.wrong and load.written
     found = read_tree(work / "files")
     assert not [name for name, content in load.written.items()
                 if found.get(name) != content]

@@ -1,0 +1,96 @@
+/*
+ * GLib locks and counts references by futexes and atomics of its own, which
+ * ThreadSanitizer cannot see. With --enable-tsan these definitions stand in
+ * front of GLib's, and tell it what they order.
+ */
+#include <dlfcn.h>
+#include <glib.h>
+#include <sanitizer/tsan_interface.h>
+
+#define REAL(name)                                           \
+	({                                                   \
+		static _Thread_local __typeof__(name) *real; \
+		real ?: (real = dlsym(RTLD_NEXT, #name));    \
+	})
+
+#define ACQUIRES(name, type)            \
+	void name(type *object)         \
+	{                               \
+		REAL(name)(object);     \
+		__tsan_acquire(object); \
+	}
+
+#define RELEASES(name, type)            \
+	void name(type *object)         \
+	{                               \
+		__tsan_release(object); \
+		REAL(name)(object);     \
+	}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses,readability-inconsistent-*) */
+ACQUIRES(g_mutex_lock, GMutex)
+RELEASES(g_mutex_unlock, GMutex)
+ACQUIRES(g_rw_lock_reader_lock, GRWLock)
+RELEASES(g_rw_lock_reader_unlock, GRWLock)
+ACQUIRES(g_rw_lock_writer_lock, GRWLock)
+RELEASES(g_rw_lock_writer_unlock, GRWLock)
+/* NOLINTEND(bugprone-macro-parentheses,readability-inconsistent-*) */
+
+void g_cond_wait(GCond *cond, GMutex *mutex)
+{
+	__tsan_release(mutex);
+	REAL(g_cond_wait)(cond, mutex);
+	__tsan_acquire(mutex);
+}
+
+gboolean g_cond_wait_until(GCond *cond, GMutex *mutex, gint64 end_time)
+{
+	__tsan_release(mutex);
+	gboolean signalled = REAL(g_cond_wait_until)(cond, mutex, end_time);
+	__tsan_acquire(mutex);
+	return signalled;
+}
+
+void g_async_queue_push(GAsyncQueue *queue, gpointer data)
+{
+	__tsan_release(data);
+	REAL(g_async_queue_push)(queue, data);
+}
+
+gpointer g_async_queue_pop(GAsyncQueue *queue)
+{
+	gpointer data = REAL(g_async_queue_pop)(queue);
+
+	__tsan_acquire(data);
+	return data;
+}
+
+static _Thread_local GDestroyNotify clear_next;
+
+/* Whoever drops the last reference follows all who dropped one before. */
+static void acquire_and_clear(gpointer box)
+{
+	__tsan_acquire(box);
+	if (clear_next)
+		clear_next(box);
+}
+
+void g_atomic_rc_box_release_full(gpointer mem_block, GDestroyNotify clear_func)
+{
+	__tsan_release(mem_block);
+	clear_next = clear_func;
+	REAL(g_atomic_rc_box_release_full)(mem_block, acquire_and_clear);
+}
+
+void g_atomic_rc_box_release(gpointer mem_block)
+{
+	g_atomic_rc_box_release_full(mem_block, NULL);
+}
+
+const char *__tsan_default_suppressions(void);
+
+/* What GLib itself allocates, copies and frees is under locks of its own. */
+const char *__tsan_default_suppressions(void)
+{
+	return "called_from_lib:libglib-2.0.so\n";
+}
