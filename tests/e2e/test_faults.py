@@ -104,7 +104,12 @@ def test_kill_9_at_random_moments(sandbox, repo, kills):
     chance = random.Random(SEED)
     backing = sandbox.directory("backing")
     sandbox.configure(max_size="200K")
-    work = sandbox.mount(sandbox.work, "--exclusive", "--backing", backing)
+
+    def start():
+        mount = sandbox.mount(sandbox.work, "--exclusive", "--backing", backing)
+        # To lose its server before this is to fail to start, and to unmount.
+        mount.wait_for_log("serving")
+        return mount
 
     def kill(pid):
         # A worker dies with its server, perhaps just now.
@@ -112,6 +117,7 @@ def test_kill_9_at_random_moments(sandbox, repo, kills):
             if pid:
                 os.kill(pid, signal.SIGKILL)
 
+    work = start()
     with Load(sandbox, repo) as load:
         for number in range(kills):
             time.sleep(chance.uniform(0, 0.3))
@@ -123,8 +129,7 @@ def test_kill_9_at_random_moments(sandbox, repo, kills):
                 fetch.kill()
             elif victim == "mount":
                 work.kill()
-                work = sandbox.mount(sandbox.work, "--exclusive",
-                                     "--backing", backing)
+                work = start()
             else:
                 kill(getattr(work, victim))
         before = load.right
