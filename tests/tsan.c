@@ -13,6 +13,7 @@
 		real ?: (real = dlsym(RTLD_NEXT, #name));    \
 	})
 
+/* NOLINTBEGIN(bugprone-macro-parentheses,readability-inconsistent-*) */
 #define ACQUIRES(name, type)            \
 	void name(type *object)         \
 	{                               \
@@ -27,7 +28,6 @@
 		REAL(name)(object);     \
 	}
 
-/* NOLINTBEGIN(bugprone-macro-parentheses,readability-inconsistent-*) */
 ACQUIRES(g_mutex_lock, GMutex)
 RELEASES(g_mutex_unlock, GMutex)
 ACQUIRES(g_rw_lock_reader_lock, GRWLock)
