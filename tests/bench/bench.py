@@ -21,7 +21,8 @@ import workloads
 # A row's docstring is printed as its method.
 ROWS = {row.__name__.replace("_", "-"): row for row in [
     builds.warm, builds.cold, index.index, renders.repo_server,
-    trees.git_small, trees.git_large, scale.waiters, scale.cached]}
+    trees.git_small, trees.git_large, scale.waiters, scale.cached,
+    scale.recovery]}
 
 
 class Options(argparse.Namespace):

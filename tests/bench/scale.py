@@ -2,11 +2,14 @@
 
 import collections
 import contextlib
+import itertools
+import os
 import shutil
+import signal
 from statistics import median
 
 from support import (Chart, Gate, Repository, Sandbox, find_tools,
-                     kustomization, write_tree)
+                     error_of, kustomization, wait_until, write_tree)
 from support.waiters import Waiters
 
 from measure import MIB, Result, duration, size, timed, turns
@@ -96,3 +99,24 @@ def cached(options):
                  median(memory[many]) < 30 * MIB and all(
                      median(times[many]) <= NOISE * median(times[few])
                      for times in (start, lookup)))
+
+
+def recovery(options):
+    """From kill -9 of the filesystem process to the next file created; the
+    worst of 20."""
+    names = map(str, itertools.count())
+
+    def crash():
+        os.kill(mount.server, signal.SIGKILL)
+        while error_of((mount / next(names)).touch):
+            pass
+
+    with Sandbox() as box:
+        mount = box.mount(box.work, "--exclusive")
+        mount.wait_for_log("serving")
+        times = []
+        for number in range(options.scaled(20)):
+            times.append(timed(crash))
+            wait_until(lambda: mount.log.count(" again") > number, "a restart")
+    yield Result("Recovery from a crash", duration(max(times)), "",
+                 "within 2 s", max(times) < 2)

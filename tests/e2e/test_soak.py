@@ -13,6 +13,7 @@ pytestmark = pytest.mark.soak
 
 SECONDS = int(os.getenv("CHARTFS_SOAK_SECONDS", 1800))
 FILES = int(os.getenv("CHARTFS_SOAK_FILES", 500_000))
+LEASE_SECONDS = 120
 MIB = 1 << 20
 
 
@@ -24,6 +25,13 @@ def show(label, usage):
 def assert_flat(early, late):
     assert late.memory <= early.memory * 1.1 + 4 * MIB
     assert late.descriptors <= early.descriptors + 16
+
+
+def own_usage(mount, charts_held=0):
+    """Less shared libraries, and the descriptors of charts still leased."""
+    usage = mount.usage()
+    return usage._replace(memory=usage.private,
+                          descriptors=usage.descriptors - 2 * charts_held)
 
 
 def peak(samples):
@@ -61,12 +69,15 @@ def test_memory_and_descriptors_stay_flat(sandbox, repo, mount, tools):
 
     fifths = [[] for _ in range(5)]
     start = time.monotonic()
+    ends = []
     for number in itertools.count():
         fifth = int(5 * (time.monotonic() - start) / SECONDS)
         if fifth >= 5:
             break
         one_round(sandbox, tools, repo, source, work / str(number), number)
-        fifths[fifth].append(work.usage())
+        ends.append(time.monotonic())
+        fifths[fifth].append(own_usage(
+            work, sum(end > ends[-1] - LEASE_SECONDS for end in ends)))
 
     status = work.status()
     print(f"\n{number} rounds in {SECONDS} s, "

@@ -73,18 +73,20 @@ class Usage(NamedTuple):
     memory: int  # proportional set size, in bytes
     descriptors: int
     threads: int
+    private: int  # anonymous memory, in bytes
 
 
 def usage(pids):
     """What these processes hold together."""
-    memory = descriptors = threads = 0
+    memory = descriptors = threads = private = 0
     for pid in pids:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
             memory += 1024 * int(re.search(r"Pss: +(\d+)", rollup)[1])
+            private += 1024 * int(re.search(r"Anonymous: +(\d+)", rollup)[1])
             descriptors += len(os.listdir(f"/proc/{pid}/fd"))
             threads += len(os.listdir(f"/proc/{pid}/task"))
-    return Usage(memory, descriptors, threads)
+    return Usage(memory, descriptors, threads, private)
 
 
 class Mount:
