@@ -93,6 +93,7 @@ libfs_a_SOURCES = \
 	fs/offload.c fs/offload.h \
 	fs/packed.c fs/packed.h \
 	fs/parking.c fs/parking.h \
+	fs/parts.c fs/parts.h \
 	fs/phantom.c fs/phantom.h \
 	fs/presence.c \
 	fs/projection.c fs/projection.h \

@@ -185,7 +185,9 @@ int command_export(int argc, char **argv)
 	g_autoptr(verdicts_t) verdicts =
 		options.operands[1]
 			? verdicts_new(&options, options.operands + 1,
-				       &(struct verdict_options){ 0 }, &error)
+				       &(struct verdict_options){
+					       .keeps_files = true },
+				       &error)
 			: NULL;
 	if (verdicts && !verdicts_log_faults(verdicts))
 		return EXIT_FAILURE;

@@ -12,8 +12,7 @@
 struct ledger_entry {
 	struct digest digest; /* as tree_digest() gives it */
 	char *path;	      /* from the ledger's directory */
-	char *owner; /* the manifest's directory, likewise; they may share one
-		      */
+	char *owner;	      /* the manifest, likewise */
 };
 
 struct ledger {

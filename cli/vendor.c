@@ -73,46 +73,6 @@ static GArray *wanted_new(void)
 	return g_array_new(false, false, sizeof(struct wanted));
 }
 
-/* Leaves no trace where there is nothing to write or to remove. */
-static bool apply(const struct site *site, const char *directory,
-		  const GArray *charts, bool quiet, GError **error)
-{
-	g_autofree char *owner =
-		g_build_filename(site->tree->path, site->plan->directory, NULL);
-	g_autofree char *ledger =
-		g_build_filename(directory, LEDGER_NAME, NULL);
-
-	if (charts->len == 0 &&
-	    (!g_file_test(ledger, G_FILE_TEST_EXISTS) ||
-	     g_file_test(directory, G_FILE_TEST_IS_SYMLINK)))
-		return true;
-	return vendoring_apply(directory, owner, charts, quiet, error);
-}
-
-static bool want_inflation(const struct verdicts *verdicts,
-			   const struct site *site, const struct claim *claim,
-			   GArray *charts, GError **error)
-{
-	const struct outcome *outcome = batch_outcome(verdicts->batch, claim);
-	if (!outcome)
-		return true;
-
-	g_autoptr(GPtrArray) rivals =
-		survey_claims(verdicts->survey, site->tree);
-	g_autofree char *why = NULL;
-	const struct claim *pick = claim_pick(rivals, place_of(claim), &why);
-	if (!pick || !claim_equivalent(pick, claim))
-		return fail(error, CHARTFS_ERROR_INVALID, "%s",
-			    why ?: "two charts are declared for one path");
-
-	const struct wanted wanted = {
-		outcome->chart, &outcome->chart->root, inner_place_of(claim),
-		survey_is_real(site->tree, place_of(claim))
-	};
-	g_array_append_val(charts, wanted);
-	return true;
-}
-
 static bool both_below(const char *directory, const char *a, const char *b)
 {
 	g_autofree char *top = realpath(directory, NULL);
@@ -140,9 +100,77 @@ static bool check_home(const struct site *site, const char *home,
 		    own, home);
 }
 
-static bool vendor_kustomization(const struct verdicts *verdicts,
-				 const struct site *site,
-				 const struct options *options, GError **error)
+struct run {
+	const struct verdicts *verdicts;
+	const struct options *options;
+	GHashTable *owners;
+};
+
+/* One directory may hold a manifest of each kind. */
+static char *owner_of(const struct site *site)
+{
+	return g_build_filename(site->tree->path, site->plan->directory,
+				site->plan->kind == PLAN_HELM ? "Chart.yaml"
+							      : "kustomization",
+				NULL);
+}
+
+/* Leaves no trace where there is nothing to write or to remove. */
+static bool apply(const struct run *run, const struct site *site,
+		  const char *directory, const GArray *charts, GError **error)
+{
+	g_autofree char *owner = owner_of(site);
+	g_autofree char *ledger =
+		g_build_filename(directory, LEDGER_NAME, NULL);
+	const struct owners owners = { owner, run->owners };
+	bool writes = false;
+
+	for (unsigned i = 0; i < charts->len; i++)
+		writes |= g_array_index(charts, struct wanted, i).chart != NULL;
+	if (!writes && (!g_file_test(ledger, G_FILE_TEST_EXISTS) ||
+			g_file_test(directory, G_FILE_TEST_IS_SYMLINK)))
+		return true;
+	return check_home(site, directory, run->options->operands, error) &&
+	       vendoring_apply(directory, &owners, charts, run->options->json,
+			       error);
+}
+
+/* An entry may have lost its repository so that the vendored copy is used. */
+static void want_kept(GArray *charts, const char *path)
+{
+	const struct wanted wanted = { .path = path };
+
+	g_array_append_val(charts, wanted);
+}
+
+static bool want_inflation(const struct verdicts *verdicts,
+			   const struct site *site, const struct claim *claim,
+			   GArray *charts, GError **error)
+{
+	const struct outcome *outcome = batch_outcome(verdicts->batch, claim);
+	if (!outcome) {
+		want_kept(charts, inner_place_of(claim));
+		return true;
+	}
+
+	g_autoptr(GPtrArray) rivals =
+		survey_claims(verdicts->survey, site->tree);
+	g_autofree char *why = NULL;
+	const struct claim *pick = claim_pick(rivals, place_of(claim), &why);
+	if (!pick || !claim_equivalent(pick, claim))
+		return fail(error, CHARTFS_ERROR_INVALID, "%s",
+			    why ?: "two charts are declared for one path");
+
+	const struct wanted wanted = {
+		outcome->chart, &outcome->chart->root, inner_place_of(claim),
+		survey_is_real(site->tree, place_of(claim))
+	};
+	g_array_append_val(charts, wanted);
+	return true;
+}
+
+static bool vendor_kustomization(const struct run *run, const struct site *site,
+				 GError **error)
 {
 	const GPtrArray *claims = site->plan->claims;
 	g_autoptr(GHashTable) homes = g_hash_table_new_full(
@@ -152,7 +180,9 @@ static bool vendor_kustomization(const struct verdicts *verdicts,
 	g_hash_table_insert(homes, charts_of(site), wanted_new());
 	for (unsigned i = 0; i < claims->len; i++) {
 		const struct claim *claim = claims->pdata[i];
-		if (!claim->request)
+		if (!claim->path ||
+		    !worktree_contains(claim->home, claim->path) ||
+		    g_str_equal(claim->home, claim->path))
 			continue;
 
 		g_autofree char *home =
@@ -160,7 +190,7 @@ static bool vendor_kustomization(const struct verdicts *verdicts,
 		if (!g_hash_table_contains(homes, home))
 			g_hash_table_insert(homes, g_strdup(home),
 					    wanted_new());
-		if (!want_inflation(verdicts, site, claim,
+		if (!want_inflation(run->verdicts, site, claim,
 				    g_hash_table_lookup(homes, home), error))
 			return false;
 	}
@@ -169,8 +199,7 @@ static bool vendor_kustomization(const struct verdicts *verdicts,
 	void *home, *charts;
 	g_hash_table_iter_init(&all, homes);
 	while (g_hash_table_iter_next(&all, &home, &charts))
-		if (!check_home(site, home, options->operands, error) ||
-		    !apply(site, home, charts, options->json, error))
+		if (!apply(run, site, home, charts, error))
 			return false;
 	return true;
 }
@@ -217,20 +246,40 @@ static bool has_repository(const struct plan *plan)
 	return false;
 }
 
-static bool vendor_chart(const struct verdicts *verdicts,
-			 const struct site *site, const struct options *options,
+static void keep_local_archives(const struct plan *plan,
+				const struct ledger *ledger, GArray *charts)
+{
+	for (unsigned i = 0; i < plan->claims->len; i++) {
+		const struct claim *claim = plan->claims->pdata[i];
+		g_autofree char *prefix = g_strconcat(claim->name, "-", NULL);
+
+		for (unsigned k = 0;
+		     k < ledger->entries->len && !claim->repository; k++) {
+			const struct ledger_entry *entry =
+				ledger->entries->pdata[k];
+
+			if (g_str_has_prefix(entry->path, prefix))
+				want_kept(charts, entry->path);
+		}
+	}
+}
+
+static bool vendor_chart(const struct run *run, const struct site *site,
 			 GError **error)
 {
 	const struct plan *plan = site->plan;
 	g_autofree char *directory = charts_of(site);
 	g_autoptr(GArray) charts = wanted_new();
+	g_autoptr(ledger_t) ledger = ledger_read(directory);
 
+	keep_local_archives(plan, ledger, charts);
 	if (!has_repository(plan))
-		return apply(site, directory, charts, options->json, error);
+		return apply(run, site, directory, charts, error);
 	if (plan->complete && !needs_fetch(site, NULL))
 		return true;
 
-	g_autofree struct chart **fetched = batch_charts(verdicts->batch, plan);
+	g_autofree struct chart **fetched =
+		batch_charts(run->verdicts->batch, plan);
 	g_autoptr(GPtrArray) downloads = plan_downloads(plan, fetched, error);
 	if (!downloads || !check_copies(plan, directory, downloads, error))
 		return false;
@@ -246,7 +295,7 @@ static bool vendor_chart(const struct verdicts *verdicts,
 
 		g_array_append_val(charts, wanted);
 	}
-	return apply(site, directory, charts, options->json, error);
+	return apply(run, site, directory, charts, error);
 }
 
 static bool has_fault(const struct verdicts *verdicts, const struct site *site)
@@ -263,21 +312,29 @@ static bool has_fault(const struct verdicts *verdicts, const struct site *site)
 int command_vendor(int argc, char **argv)
 {
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
-	const struct verdict_options how = { .wanted = needs_fetch };
+	const struct verdict_options how = { .keeps_files = true,
+					     .wanted = needs_fetch };
 	g_autoptr(GError) error = NULL;
 	g_autoptr(verdicts_t) verdicts =
 		verdicts_new(&options, options.operands, &how, &error);
 	if (!verdicts)
 		return command_failed(error);
 
+	g_autoptr(GHashTable) owners =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	const struct run run = { verdicts, &options, owners };
+	for (unsigned i = 0; i < verdicts->survey->sites->len; i++)
+		g_hash_table_add(owners,
+				 owner_of(verdicts->survey->sites->pdata[i]));
+
 	bool success = verdicts_log_faults(verdicts);
 	for (unsigned i = 0; i < verdicts->survey->sites->len; i++) {
 		const struct site *site = verdicts->survey->sites->pdata[i];
 
 		if (has_fault(verdicts, site) ||
-		    (site->plan->kind == PLAN_HELM ? vendor_chart
-						   : vendor_kustomization)(
-			    verdicts, site, &options, &error))
+		    (site->plan->kind == PLAN_HELM
+			     ? vendor_chart
+			     : vendor_kustomization)(&run, site, &error))
 			continue;
 		log_error("%s", error->message);
 		g_clear_error(&error);

@@ -18,7 +18,8 @@ struct vendoring {
 	struct stage *stage;
 	struct ledger *ledger;
 	struct ledger *kept; /* the owner's entries that are to remain */
-	const char *owner;
+	const char *owner;   /* as the ledger spells it */
+	GHashTable *attended;
 	bool quiet;
 };
 
@@ -31,7 +32,7 @@ static void announce(const struct vendoring *self, const char *what,
 		printf("%s %s\n", what, shown);
 }
 
-/* The way from one absolute directory to another. */
+/* The way from an absolute directory to an absolute path. */
 static char *way_between(const char *from, const char *to)
 {
 	g_autoptr(GString) way = g_string_new(NULL);
@@ -61,6 +62,41 @@ static bool make_parent(const char *path, GError **error)
 	       fail_errno(error, "cannot create %s", parent);
 }
 
+static void keep(const struct vendoring *self, const char *path)
+{
+	for (unsigned i = 0; i < self->ledger->entries->len; i++) {
+		const struct ledger_entry *entry =
+			self->ledger->entries->pdata[i];
+
+		if (g_str_equal(entry->path, path))
+			ledger_add(self->kept, &entry->digest, path,
+				   entry->owner);
+	}
+}
+
+/* Another manifest would go on to build whatever took its chart's place. */
+static bool check_unclaimed(const struct vendoring *self, const char *path,
+			    const struct digest *fresh, GError **error)
+{
+	for (unsigned i = 0; i < self->ledger->entries->len; i++) {
+		const struct ledger_entry *entry =
+			self->ledger->entries->pdata[i];
+		g_autofree char *owner = g_canonicalize_filename(
+			entry->owner, self->ledger->directory);
+		g_autofree char *place = g_path_get_dirname(owner);
+
+		if (g_str_equal(entry->path, path) &&
+		    !digest_equal(&entry->digest, fresh) &&
+		    !g_hash_table_contains(self->attended, owner) &&
+		    access(place, F_OK) == 0)
+			return fail(
+				error, CHARTFS_ERROR_INVALID,
+				"%s/%s holds another chart for %s; vendor the two together",
+				self->ledger->directory, path, place);
+	}
+	return true;
+}
+
 static bool put(const struct vendoring *self, const struct wanted *wanted,
 		const char *draft, GError **error)
 {
@@ -79,6 +115,9 @@ static bool put(const struct vendoring *self, const struct wanted *wanted,
 		return false;
 	if (!tree_digest(from, &fresh))
 		return fail_errno(error, "cannot read %s", from);
+
+	if (is_own && !check_unclaimed(self, wanted->path, &fresh, error))
+		return false;
 
 	/* Recorded first, so that no crash leaves it looking like another's. */
 	ledger_add(self->ledger, &fresh, wanted->path, self->owner);
@@ -148,7 +187,7 @@ static bool discard_unwanted(const struct vendoring *self, GError **error)
 	return ledger_write(self->kept, self->stage, error);
 }
 
-bool vendoring_apply(const char *directory, const char *owner,
+bool vendoring_apply(const char *directory, const struct owners *owners,
 		     const GArray *charts, bool quiet, GError **error)
 {
 	g_autoptr(stage_t) stage = stage_open(directory, error);
@@ -159,10 +198,11 @@ bool vendoring_apply(const char *directory, const char *owner,
 	if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
 		return fail_errno(error, "cannot lock %s", directory);
 
-	g_autofree char *way = way_between(directory, owner);
+	g_autofree char *way = way_between(directory, owners->current);
 	g_autoptr(ledger_t) ledger = ledger_read(directory);
 	g_autoptr(ledger_t) kept = ledger_read(directory);
-	const struct vendoring self = { stage, ledger, kept, way, quiet };
+	const struct vendoring self = { stage, ledger,	    kept,
+					way,   owners->all, quiet };
 
 	g_ptr_array_set_size(kept->entries, 0);
 	for (unsigned i = 0; i < charts->len; i++) {
@@ -172,7 +212,9 @@ bool vendoring_apply(const char *directory, const char *owner,
 		/* Another run may have written it while this one waited. */
 		wanted.is_real |= lists(ledger, wanted.path) &&
 				  ledger_owns(ledger, wanted.path);
-		if (!put(&self, &wanted, draft, error))
+		if (!wanted.chart)
+			keep(&self, wanted.path);
+		else if (!put(&self, &wanted, draft, error))
 			return false;
 	}
 	return discard_unwanted(&self, error);

@@ -220,6 +220,7 @@ struct verdicts *verdicts_new(const struct options *options, char *const *paths,
 	g_autoptr(verdicts_t) verdicts = g_new0(struct verdicts, 1);
 	const struct batch_options fetching = {
 		.wanted = how->wanted ?: mount_would_fetch,
+		.describes_only = !how->keeps_files,
 		.progress = isatty(STDERR_FILENO) ? show_progress : NULL,
 	};
 

@@ -35,6 +35,7 @@ struct verdicts {
 
 struct verdict_options {
 	bool offline;
+	bool keeps_files; /* open, and in the cache, until verdicts_free() */
 	/* Whether to fetch a claim; NULL for those that a mount would. */
 	bool (*wanted)(const struct site *site, const struct claim *claim);
 };

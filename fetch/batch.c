@@ -116,7 +116,10 @@ struct batch *batch_fetch(struct engine *engine, const struct survey *survey,
 			task->ended = g_async_queue_ref(ended);
 			engine_fetch(engine, task->request, end_task, task);
 		}
-		g_async_queue_pop(ended);
+
+		const struct task *task = g_async_queue_pop(ended);
+		if (options->describes_only && task->outcome.chart)
+			chart_close_files(task->outcome.chart);
 	}
 }
 

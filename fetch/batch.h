@@ -15,6 +15,8 @@ struct outcome {
 struct batch_options {
 	/* Chooses among the claims that have a request; NULL takes all. */
 	bool (*wanted)(const struct site *site, const struct claim *claim);
+	/* The charts' files will not be read, and are closed as they come. */
+	bool describes_only;
 	/* Called at the start and as fetches end, on the caller's thread. */
 	void (*progress)(unsigned done, unsigned total);
 };

@@ -273,6 +273,12 @@ void chart_set_lease(struct chart *chart, int lease)
 	fd_close(&earlier);
 }
 
+void chart_close_files(struct chart *chart)
+{
+	chart_set_lease(chart, -1);
+	fd_close(&chart->fd);
+}
+
 void chart_remember(struct chart *chart, const char *key)
 {
 	struct chart_state *state = state_of(chart);

@@ -61,6 +61,9 @@ bool chart_write(const struct chart *chart, const struct chart_entry *entry,
  */
 void chart_set_in_use(struct chart *chart, bool in_use);
 
+/* Keeps only the description, for a process that reads no chart's files. */
+void chart_close_files(struct chart *chart);
+
 /* The rest is for the engine, which builds charts and shares them out. */
 
 /* A chart without names or files, to be filled in. Takes fd. */

@@ -2,12 +2,11 @@
 
 #include "core/guard.h"
 #include "fetch/snapshot.h"
-#include "fs/territory.h"
+#include "fs/parts.h"
 
 #include <string.h>
 
 #define PROBE_TIME (5 * G_TIME_SPAN_SECOND)
-#define LOCAL_SCHEME "file://"
 
 /* How far one process has got in loading one chart. */
 struct reading {
@@ -15,8 +14,9 @@ struct reading {
 	uid_t uid;
 	int64_t probed; /* or 0 */
 	int64_t touched;
-	/* The process is packaging this chart as another's dependency. */
-	bool is_dependency;
+	/* When the process was last seen to load this as part of another chart.
+	 */
+	int64_t enclosed;
 
 	/* Both NULL until it has been shown a charts/. */
 	struct declaration *declaration;
@@ -134,35 +134,46 @@ static bool is_probing(const struct reading *reading)
 	       g_get_monotonic_time() - reading->probed < PROBE_TIME;
 }
 
-static bool has_probed(struct packed *packed, const struct caller *caller,
-		       const char *chart)
+static bool is_enclosed(const struct reading *reading)
+{
+	return reading->enclosed &&
+	       g_get_monotonic_time() - reading->enclosed < LEASE_TIME;
+}
+
+enum approach {
+	APPROACH_OTHER,
+	APPROACH_PROBED,
+	APPROACH_ENCLOSED,
+};
+
+static enum approach approach_of(struct packed *packed,
+				 const struct caller *caller, const char *chart)
 {
 	guard(&packed->lock);
 	const struct reading *reading = find_locked(packed, caller, chart);
 
-	return reading && is_probing(reading) && !reading->is_dependency;
+	if (reading && is_enclosed(reading))
+		return APPROACH_ENCLOSED;
+	return reading && is_probing(reading) ? APPROACH_PROBED
+					      : APPROACH_OTHER;
 }
 
-/*
- * "helm dependency build" goes on to load each file:// chart, and packages
- * what it finds there. That must be the real files alone.
- */
-static void mark_dependencies_locked(struct packed *packed,
-				     const struct caller *caller,
-				     const struct declaration *declaration)
+/* Helm takes a chart's parts as they are, and so must find real files alone. */
+static void enclose_parts(struct packed *packed, const struct caller *caller,
+			  const char *chart,
+			  const struct declaration *declaration)
 {
-	const GPtrArray *claims = declaration->plan->claims;
+	g_auto(territory_t) territory =
+		territory_open(packed->mount, caller, chart);
+	g_autoptr(GPtrArray) parts =
+		parts_find(&territory, declaration ? declaration->plan : NULL);
 
-	for (unsigned i = 0; i < claims->len && caller->process; i++) {
-		const struct claim *claim = claims->pdata[i];
-		if (!g_str_has_prefix(claim->repository ?: "", LOCAL_SCHEME))
-			continue;
+	guard(&packed->lock);
+	for (unsigned i = 0; i < parts->len; i++) {
+		struct reading *reading =
+			get_locked(packed, caller, parts->pdata[i]);
 
-		g_autofree char *path = worktree_join(
-			packed->mount->mount_path, declaration->directory,
-			claim->repository + strlen(LOCAL_SCHEME));
-		if (path)
-			get_locked(packed, caller, path)->is_dependency = true;
+		reading->enclosed = reading->touched = g_get_monotonic_time();
 	}
 }
 
@@ -180,7 +191,10 @@ static struct binding *bind_chart(struct packed *packed,
 bool packed_list_chart(struct packed *packed, const struct caller *caller,
 		       const char *chart)
 {
-	if (!has_probed(packed, caller, chart))
+	enum approach approach = approach_of(packed, caller, chart);
+	if (approach == APPROACH_ENCLOSED)
+		enclose_parts(packed, caller, chart, NULL);
+	if (approach != APPROACH_PROBED)
 		return false;
 
 	sites_doubt(packed->sites);
@@ -189,10 +203,8 @@ bool packed_list_chart(struct packed *packed, const struct caller *caller,
 	g_autoptr(binding_t) binding =
 		declaration ? bind_chart(packed, declaration) : NULL;
 
+	enclose_parts(packed, caller, chart, declaration);
 	guard(&packed->lock);
-	if (declaration)
-		mark_dependencies_locked(packed, caller, declaration);
-
 	/* The names of an earlier listing stay resolvable. */
 	struct reading *reading = get_locked(packed, caller, chart);
 	if (reading->binding &&
@@ -221,7 +233,8 @@ static struct binding *loading(struct packed *packed,
 	guard(&packed->lock);
 	struct reading *reading = find_locked(packed, caller, chart);
 
-	if (!reading || !reading->binding || reading->deleted->len > 0)
+	if (!reading || !reading->binding || reading->deleted->len > 0 ||
+	    is_enclosed(reading))
 		return NULL;
 	/* Callers that cannot be told apart must not keep a reading alive. */
 	if (begin && (caller->process || is_probing(reading))) {

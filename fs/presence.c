@@ -36,7 +36,13 @@ static enum gate gate_at(struct projection *self, const struct caller *caller,
 	int64_t age = territory_lock_age(&territory);
 	if (age < 0 || age > LOCK_LIFETIME)
 		return GATE_OPEN;
-	return age < LOCK_PATIENCE ? GATE_WAIT : GATE_SHUT;
+	if (age < LOCK_PATIENCE)
+		return GATE_WAIT;
+
+	/* The caller may now run helm to pull the chart, which must not find
+	 * it. */
+	sites_remove(self->sites, path);
+	return GATE_SHUT;
 }
 
 static struct phantom *find_archive(struct projection *self,

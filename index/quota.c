@@ -11,6 +11,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -183,7 +185,7 @@ uint64_t quota_sweep(const struct cache *cache, bool dry_run)
 	return size;
 }
 
-bool cache_trim(struct cache *cache, uint64_t max_size, GError **error)
+static bool trim(struct cache *cache, uint64_t max_size, GError **error)
 {
 	/* Two that trim at once would each evict the whole excess. */
 	g_autofree char *blobs = cache_file(cache, AREA_BLOBS, NULL);
@@ -215,4 +217,20 @@ bool cache_trim(struct cache *cache, uint64_t max_size, GError **error)
 		g_format_size_full(freed, G_FORMAT_SIZE_IEC_UNITS);
 	log_info("evicted %s to stay within max-size", size);
 	return catalog_prune(cache, error);
+}
+
+bool cache_trim(struct cache *cache, uint64_t max_size, GError **error)
+{
+	static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER;
+	static atomic_bool one_is_waiting;
+
+	/* It reads the whole cache, and one that has yet to start does for all.
+	 */
+	if (atomic_exchange(&one_is_waiting, true))
+		return true;
+	pthread_mutex_lock(&running);
+	one_is_waiting = false;
+	bool success = trim(cache, max_size, error);
+	pthread_mutex_unlock(&running);
+	return success;
 }

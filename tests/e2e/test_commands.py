@@ -137,6 +137,13 @@ def test_fetch_is_parallel_and_warms_the_cache(sandbox, repo, mount):
     assert charts[2].stamp in sandbox.build(mount() / "chart2/base").stdout
 
 
+def test_fetch_of_more_charts_than_descriptors(sandbox, repo):
+    kustomization(sandbox.work, *(repo.add(Chart(f"c{n}")).entry(repo.url)
+                                  for n in range(150)))
+    assert sandbox.run("prlimit", "--nofile=200", "chartfs", "fetch",
+                       sandbox.work).stdout.startswith("150 fetched")
+
+
 def test_fetch_shows_progress_on_a_terminal(sandbox, tree):
     ours, theirs = pty.openpty()
     sandbox.chartfs("fetch", tree, stderr=theirs)
@@ -208,6 +215,30 @@ class TestVendor:
                           helmGlobals={"chartHome": "../home"})
             sandbox.chartfs("vendor", sandbox.work / name)
             assert len(list(sandbox.work.glob("home/demo-*"))) == left
+
+    def test_a_shared_path_is_not_taken_over(self, sandbox, repo, chart):
+        for name, wanted in ("a", chart), ("b", repo.add(Chart("demo", "2.0.0"))):
+            kustomization(sandbox.work / name, wanted.entry(repo.url),
+                          helmGlobals={"chartHome": "../home"})
+        sandbox.chartfs("vendor", "--flat", sandbox.work / "a")
+        assert "another chart" in sandbox.chartfs(
+            "vendor", "--flat", sandbox.work / "b", status=1).stderr
+        assert "1.0.0" in (sandbox.work / "home/demo/Chart.yaml").read_text()
+
+    def test_keeps_a_chart_that_has_become_local(self, sandbox, tree, chart):
+        sandbox.chartfs("vendor", "--flat", tree)
+        kustomization(tree / "base", {"name": "demo"})
+        Chart("umbrella", dependencies=[{"name": "demo", "version": "1.0.0"}],
+              ).write(tree / "umbrella")
+        assert not sandbox.chartfs("vendor", "--flat", tree).stdout
+        assert chart.stamp in sandbox.build(tree / "base").stdout
+        assert chart.stamp in sandbox.helm("template", tree / "umbrella").stdout
+
+    def test_both_kinds_of_manifest_in_one_directory(self, sandbox, tree):
+        both = kustomization(tree / "umbrella", resources=[])
+        for _ in range(2):
+            sandbox.chartfs("vendor", both)
+            assert sorted(os.listdir(both / "charts")) == [LEDGER, "demo-1.0.0.tgz"]
 
     def test_a_failure_changes_nothing(self, sandbox, repo, tree):
         sandbox.chartfs("vendor", tree)

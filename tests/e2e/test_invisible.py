@@ -113,3 +113,29 @@ def test_a_build_from_a_commit_hook(sandbox, repo, mount, chart, tools):
     git("commit", "-qam", "Nothing", "--allow-empty")
     assert not any(request.from_helm for request in repo.requests)
     shutil.rmtree(git.path)
+
+
+@pytest.mark.parametrize("how", ["linked", "packaged"])
+def test_a_part_of_another_chart_is_left_as_it_is(sandbox, work, repo, chart, how):
+    Chart("part", dependencies=[chart.dependency(repo.url)],
+          files={".helmignore": ""}).write(work / "part")
+    whole = work / "whole"
+    if how == "linked":
+        (Chart("whole").write(whole) / "charts").mkdir()
+        (whole / "charts/part").symlink_to("../../part")
+    else:
+        (work / "link").symlink_to("part")
+        Chart("whole", dependencies=[
+            Chart("part").dependency("file://../link")]).write(whole)
+        sandbox.helm("dependency", "build", whole)
+    for _ in range(2):
+        output = sandbox.helm("template", whole).stdout
+        assert "part/1.0.0" in output and chart.stamp not in output
+
+
+def test_an_unknown_renderer_beside_a_busy_git(sandbox, work, repo, chart, tools):
+    base = kustomization(sandbox.git(work / "tree").path, chart.entry(repo.url))
+    (base / ".git/index.lock").touch()
+    renamed = sandbox.root / "renamed"
+    renamed.symlink_to(tools.bin / "kustomize")
+    assert chart.stamp in sandbox.run(renamed, *tools.build(base)[1:]).stdout

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.soak
 
 SECONDS = int(os.getenv("CHARTFS_SOAK_SECONDS", 1800))
 FILES = int(os.getenv("CHARTFS_SOAK_FILES", 500_000))
+PAUSE_SECONDS = 2
 LEASE_SECONDS = 120
 MIB = 1 << 20
 
@@ -75,6 +76,7 @@ def test_memory_and_descriptors_stay_flat(sandbox, repo, mount, tools):
         if fifth >= 5:
             break
         one_round(sandbox, tools, repo, source, work / str(number), number)
+        time.sleep(PAUSE_SECONDS)
         ends.append(time.monotonic())
         fifths[fifth].append(own_usage(
             work, sum(end > ends[-1] - LEASE_SECONDS for end in ends)))
