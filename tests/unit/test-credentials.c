@@ -2,17 +2,31 @@
 #include "core/netrc.h"
 #include "fetch/credentials.h"
 
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
-/* GTest gives each test a home directory of its own. */
+static void remove_and_free(void *path)
+{
+	g_assert_no_errno(remove(path));
+	g_free(path);
+}
+
+/* Writes below the home directory, which is empty again after each test. */
 static void write_file(const char *name, const char *text)
 {
-	g_autofree char *path = g_build_filename(g_get_home_dir(), name, NULL);
-	g_autofree char *directory = g_path_get_dirname(path);
+	char *path = g_build_filename(g_get_home_dir(), name, NULL);
 
-	g_assert_cmpint(g_mkdir_with_parents(directory, 0700), ==, 0);
+	for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+		g_autofree char *parent =
+			g_strndup(path, (size_t)(slash - path));
+		if (mkdir(parent, 0700) == 0)
+			g_test_queue_destroy(remove_and_free,
+					     g_steal_pointer(&parent));
+	}
 	g_assert_true(g_file_set_contents_full(
 		path, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+	g_test_queue_destroy(remove_and_free, path);
 }
 
 static struct credential *find(const char *settings, const char *url,
@@ -154,18 +168,27 @@ static void test_scope(void)
 
 int main(int argc, char **argv)
 {
-	static const char *const variables[] = {
-		"DOCKER_CONFIG", "HELM_CONFIG_HOME", "HELM_REGISTRY_CONFIG",
-		"HELM_REPOSITORY_CONFIG", "NETRC"
-	};
+	static const char *const variables[] = { "DOCKER_CONFIG",
+						 "HELM_CONFIG_HOME",
+						 "HELM_REGISTRY_CONFIG",
+						 "HELM_REPOSITORY_CONFIG",
+						 "NETRC",
+						 "XDG_CONFIG_HOME" };
+	char *home = g_dir_make_tmp("chartfs-XXXXXX", NULL);
 
+	/* G_TEST_OPTION_ISOLATE_DIRS would do this, but it leaks. */
+	g_assert_nonnull(home);
+	g_setenv("HOME", home, true);
 	for (size_t i = 0; i < G_N_ELEMENTS(variables); i++)
 		g_unsetenv(variables[i]);
-	g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+	g_test_init(&argc, &argv, NULL);
 	g_test_add_func("/credentials/netrc-syntax", test_netrc_syntax);
 	g_test_add_func("/credentials/order", test_order);
 	g_test_add_func("/credentials/docker-names", test_docker_names);
 	g_test_add_func("/credentials/argocd-secrets", test_argocd_secrets);
 	g_test_add_func("/credentials/scope", test_scope);
-	return g_test_run();
+
+	int status = g_test_run();
+	remove_and_free(home);
+	return status;
 }
