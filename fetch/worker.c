@@ -32,10 +32,12 @@ struct worker {
 	/* What each task starts from; only the main thread uses it. */
 	struct job job;
 
-	pthread_mutex_t lock; /* guards the counts */
+	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t changed;
 	unsigned tasks;
-	unsigned follow_ups; /* tasks that go on after their answer */
+	unsigned follow_ups;   /* tasks that go on after their answer */
+	pthread_t last_thread; /* the latest to finish, not yet joined */
+	bool has_last_thread;
 };
 
 /* One message, served by a thread of its own so that it delays no other. */
@@ -159,6 +161,24 @@ static void task_end(struct task *task)
 	pthread_mutex_unlock(&worker->lock);
 }
 
+/*
+ * A thread runs the libraries' destructors after its task has ended, and
+ * exit() must not overtake them. So each thread joins the one that finished
+ * before it, and the main thread joins the last.
+ */
+static void join_last_thread(struct worker *worker)
+{
+	pthread_mutex_lock(&worker->lock);
+	pthread_t last = worker->last_thread;
+	bool exists = worker->has_last_thread;
+	worker->last_thread = pthread_self();
+	worker->has_last_thread = true;
+	pthread_mutex_unlock(&worker->lock);
+
+	if (exists)
+		pthread_join(last, NULL);
+}
+
 static void *task_run(void *data)
 {
 	struct task *task = data;
@@ -171,6 +191,7 @@ static void *task_run(void *data)
 		serve_call(task);
 	else
 		serve_trim(task);
+	join_last_thread(task->worker);
 	task_end(task);
 	return NULL;
 }
@@ -203,7 +224,6 @@ static bool task_start(struct worker *worker, struct message *message,
 		task_end(task);
 		return false;
 	}
-	pthread_detach(thread);
 	return true;
 }
 
@@ -340,5 +360,6 @@ int worker_main(int argc, char **argv)
 	/* Exit handlers would pull libraries from under the abandoned tasks. */
 	if (!await_follow_ups(&worker))
 		_exit(EXIT_SUCCESS);
+	join_last_thread(&worker);
 	return EXIT_SUCCESS;
 }

@@ -17,7 +17,9 @@ def work(request, sandbox):
         return sandbox.mount(sandbox.work, *(
             ["--exclusive"] if request.param == "exclusive" else []))
     need_root()
+    # The leak checker needs a /proc that matches its pid namespace.
     return sandbox.mount(sandbox.work, "--exclusive", prefix=[
+        "env", "LSAN_OPTIONS=detect_leaks=0",
         "unshare", "--pid", "--fork", "--kill-child"])
 
 
