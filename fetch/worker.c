@@ -356,10 +356,11 @@ int worker_main(int argc, char **argv)
 	signal(SIGXFSZ, SIG_IGN);
 
 	serve(&worker);
+	bool idle = await_follow_ups(&worker);
+	join_last_thread(&worker);
 
 	/* Exit handlers would pull libraries from under the abandoned tasks. */
-	if (!await_follow_ups(&worker))
+	if (!idle)
 		_exit(EXIT_SUCCESS);
-	join_last_thread(&worker);
 	return EXIT_SUCCESS;
 }
