@@ -207,6 +207,7 @@ libcore_a_SOURCES = \
 	core/memo.c core/memo.h \
 	core/metrics.c core/metrics.h \
 	core/netrc.c core/netrc.h \
+	core/path.c core/path.h \
 	core/proxy.c core/proxy.h \
 	core/request.c core/request.h \
 	core/semver.c core/semver.h \

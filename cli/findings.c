@@ -1,6 +1,7 @@
 #include "cli/findings.h"
 
 #include "cli/table.h"
+#include "core/json.h"
 #include "core/log.h"
 
 #include <stdio.h>
@@ -113,8 +114,8 @@ void findings_print_json(const struct findings *findings)
 			list,
 			json_pack("{ss ss so so}", "check", finding->check,
 				  "status", severity_names[finding->severity],
-				  "message", table_json_text(finding->message),
-				  "fix", table_json_text(finding->fix)));
+				  "message", json_from_text(finding->message),
+				  "fix", json_from_text(finding->fix)));
 	}
 
 	json_auto_t *report =

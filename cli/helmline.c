@@ -1,5 +1,7 @@
 #include "cli/helmline.h"
 
+#include "core/path.h"
+
 #include <stddef.h>
 #include <string.h>
 
@@ -146,15 +148,6 @@ void helm_line_free(struct helm_line *line)
 	g_free(line);
 }
 
-static char *absolute(const char *path)
-{
-	if (!path || g_path_is_absolute(path))
-		return g_strdup(path);
-
-	g_autofree char *here = g_get_current_dir();
-	return g_build_filename(here, path, NULL);
-}
-
 void helm_line_apply_login(const struct helm_line *line,
 			   struct request *request)
 {
@@ -163,7 +156,7 @@ void helm_line_apply_login(const struct helm_line *line,
 	request->login = *given;
 	request->login.username = g_strdup(given->username);
 	request->login.password = g_strdup(given->password);
-	request->login.cert_file = absolute(given->cert_file);
-	request->login.key_file = absolute(given->key_file);
-	request->login.ca_file = absolute(given->ca_file);
+	request->login.cert_file = path_absolute(given->cert_file);
+	request->login.key_file = path_absolute(given->key_file);
+	request->login.ca_file = path_absolute(given->ca_file);
 }

@@ -1,6 +1,7 @@
 #include "cli/inventory.h"
 
 #include "cli/table.h"
+#include "core/json.h"
 #include "index/mirror.h"
 #include "index/offers.h"
 
@@ -144,9 +145,9 @@ json_t *holding_to_json(const struct holding *holding)
 
 	return json_pack(
 		"{ss so so so so sI so sb}", "kind", holding_kind(holding),
-		"source", table_json_text(holding->source), "chart",
-		table_json_text(record ? record->name : NULL), "version",
-		table_json_text(record ? record->version : NULL), "digest",
+		"source", json_from_text(holding->source), "chart",
+		json_from_text(record ? record->name : NULL), "version",
+		json_from_text(record ? record->version : NULL), "digest",
 		digest, "size", (json_int_t)holding->item.size, "last_use",
 		table_json_time(holding->item.used), "private",
 		holding->is_private);

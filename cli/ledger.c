@@ -60,14 +60,21 @@ static char *read_text(const char *directory)
 		       : text_read(path, NULL);
 }
 
-struct ledger *ledger_read(const char *directory)
+struct ledger *ledger_new(const char *directory)
 {
 	struct ledger *ledger = g_new(struct ledger, 1);
-	g_autofree char *text = read_text(directory);
-	g_auto(GStrv) lines = g_strsplit(text ?: "", "\n", -1);
 
 	ledger->directory = g_strdup(directory);
 	ledger->entries = g_ptr_array_new_with_free_func(entry_free);
+	return ledger;
+}
+
+struct ledger *ledger_read(const char *directory)
+{
+	struct ledger *ledger = ledger_new(directory);
+	g_autofree char *text = read_text(directory);
+	g_auto(GStrv) lines = g_strsplit(text ?: "", "\n", -1);
+
 	for (char **line = lines; *line; line++) {
 		g_auto(GStrv) fields = g_strsplit(*line, "\t", 3);
 		struct digest digest;

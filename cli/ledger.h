@@ -20,6 +20,9 @@ struct ledger {
 	GPtrArray *entries; /* struct ledger_entry * */
 };
 
+/* An empty one, whatever the directory holds. */
+struct ledger *ledger_new(const char *directory);
+
 /* One that is missing is empty, and a line that makes no sense is dropped. */
 struct ledger *ledger_read(const char *directory);
 void ledger_free(struct ledger *ledger);

@@ -3,6 +3,7 @@
 #include "cli/options.h"
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/path.h"
 #include "fs/channel.h"
 #include "fs/connection.h"
 #include "fs/daemon.h"
@@ -180,7 +181,7 @@ static bool check_backing_apart(const struct mounting *self, GError **error)
 	if (!backing)
 		return false;
 	if (strcmp(backing, self->path) == 0 ||
-	    !location_contains(backing, self->path))
+	    !path_contains(backing, self->path))
 		return true;
 	return fail(error, CHARTFS_ERROR_INVALID,
 		    "%s lies inside the backing directory %s; mount elsewhere",
@@ -272,7 +273,7 @@ static bool prepare(struct mounting *self, GError **error)
 static void warn_if_inside(const struct mounting *self, const char *here)
 {
 	if (here && self->supervisor.session.visible &&
-	    location_contains(self->path, here))
+	    path_contains(self->path, here))
 		log_warning("a shell that was in %s before it was mounted does "
 			    "not see the mount until it runs: cd \"$PWD\"",
 			    self->path);

@@ -1,6 +1,7 @@
 #include "cli/report.h"
 
 #include "cli/table.h"
+#include "core/json.h"
 #include "core/log.h"
 
 #include <stdio.h>
@@ -17,9 +18,7 @@ static char *file_of(const struct verdict *verdict)
 
 static char *digest_of_chart(const struct chart *chart)
 {
-	return chart ? g_strconcat("sha256:", digest_hex(&chart->digest).text,
-				   NULL)
-		     : NULL;
+	return chart ? digest_reference(&chart->digest) : NULL;
 }
 
 /* The version that a lock file has chosen, or NULL. */
@@ -109,7 +108,7 @@ static json_t *describe(const struct verdict *verdict)
 
 	for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
 		json_object_set_new(object, fields[i][0],
-				    table_json_text(fields[i][1]));
+				    json_from_text(fields[i][1]));
 	return object;
 }
 

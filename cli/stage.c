@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/text.h"
 #include "fetch/survey.h"
 #include "index/files.h"
 
@@ -124,11 +125,6 @@ bool stage_write(const struct stage *stage, const char *name, const char *text,
 	return stage_replace(stage, name, error);
 }
 
-static int compare_names(const void *a, const void *b)
-{
-	return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 static bool directory_digest(const char *path, struct digest *digest)
 {
 	g_autoptr(GDir) listing = g_dir_open(path, 0, NULL);
@@ -137,7 +133,7 @@ static bool directory_digest(const char *path, struct digest *digest)
 
 	for (const char *name; listing && (name = g_dir_read_name(listing));)
 		g_ptr_array_add(names, g_strdup(name));
-	g_ptr_array_sort(names, compare_names);
+	g_ptr_array_sort(names, text_compare_elements);
 	for (unsigned i = 0; i < names->len; i++) {
 		const char *name = names->pdata[i];
 		g_autofree char *child = g_build_filename(path, name, NULL);

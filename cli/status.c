@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/table.h"
+#include "core/json.h"
 #include "core/log.h"
 #include "fs/control.h"
 
@@ -160,7 +161,7 @@ int command_status(int argc, char **argv)
 
 	if (options.json) {
 		json_auto_t *report = json_pack(
-			"{so sO sO}", "cache", table_json_text(options.cache),
+			"{so sO sO}", "cache", json_from_text(options.cache),
 			"mounts", mounts, "unanswered", unanswered);
 		table_print_json(report);
 	} else if (complete && json_array_size(mounts) == 0) {

@@ -1,5 +1,6 @@
 #include "cli/table.h"
 
+#include "core/json.h"
 #include "core/log.h"
 
 #include <inttypes.h>
@@ -129,15 +130,6 @@ char *table_age(int64_t time)
 	return g_strconcat(duration, " ago", NULL);
 }
 
-json_t *table_json_text(const char *text)
-{
-	if (!text)
-		return json_null();
-
-	g_autofree char *valid = g_utf8_make_valid(text, -1);
-	return json_string(valid);
-}
-
 json_t *table_json_time(int64_t time)
 {
 	g_autoptr(GDateTime) moment =
@@ -145,7 +137,7 @@ json_t *table_json_time(int64_t time)
 	g_autofree char *text =
 		moment ? g_date_time_format_iso8601(moment) : NULL;
 
-	return table_json_text(text);
+	return json_from_text(text);
 }
 
 void table_print_json(const json_t *value)

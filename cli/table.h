@@ -32,9 +32,6 @@ char *table_duration(int64_t microseconds);
 /* Such as "12m ago", for a time by g_get_real_time(). */
 char *table_age(int64_t time);
 
-/* A JSON string of any bytes, made valid UTF-8; null for NULL. */
-json_t *table_json_text(const char *text);
-
 /* An RFC 3339 string in UTC, for a time by g_get_real_time(). */
 json_t *table_json_time(int64_t time);
 

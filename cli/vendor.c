@@ -5,6 +5,7 @@
 #include "cli/vendoring.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/path.h"
 
 #include <string.h>
 
@@ -77,8 +78,8 @@ static bool both_below(const char *directory, const char *a, const char *b)
 {
 	g_autofree char *top = realpath(directory, NULL);
 
-	return top && !g_str_equal(top, "/") && worktree_contains(top, a) &&
-	       worktree_contains(top, b);
+	return top && !g_str_equal(top, "/") && path_contains(top, a) &&
+	       path_contains(top, b);
 }
 
 /* Outside git, the user's own words say where the work tree ends. */
@@ -88,8 +89,7 @@ static bool check_home(const struct site *site, const char *home,
 	g_autofree char *own =
 		g_build_filename(site->tree->path, site->plan->directory, NULL);
 	bool inside = !g_str_equal(site->tree->path, "/") ||
-		      worktree_contains(own, home) ||
-		      both_below(".", own, home);
+		      path_contains(own, home) || both_below(".", own, home);
 
 	for (; *operands && !inside; operands++)
 		inside = both_below(*operands, own, home);
@@ -180,8 +180,7 @@ static bool vendor_kustomization(const struct run *run, const struct site *site,
 	g_hash_table_insert(homes, charts_of(site), wanted_new());
 	for (unsigned i = 0; i < claims->len; i++) {
 		const struct claim *claim = claims->pdata[i];
-		if (!claim->path ||
-		    !worktree_contains(claim->home, claim->path) ||
+		if (!claim->path || !path_contains(claim->home, claim->path) ||
 		    g_str_equal(claim->home, claim->path))
 			continue;
 

@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/log.h"
+#include "core/path.h"
 #include "fetch/worktree.h"
 
 #include <errno.h>
@@ -38,7 +39,7 @@ static char *way_between(const char *from, const char *to)
 	g_autoptr(GString) way = g_string_new(NULL);
 	g_autofree char *common = g_strdup(from);
 
-	while (!worktree_contains(common, to)) {
+	while (!path_contains(common, to)) {
 		char *parent = g_path_get_dirname(common);
 
 		g_free(common);
@@ -200,11 +201,10 @@ bool vendoring_apply(const char *directory, const struct owners *owners,
 
 	g_autofree char *way = way_between(directory, owners->current);
 	g_autoptr(ledger_t) ledger = ledger_read(directory);
-	g_autoptr(ledger_t) kept = ledger_read(directory);
+	g_autoptr(ledger_t) kept = ledger_new(directory);
 	const struct vendoring self = { stage, ledger,	    kept,
 					way,   owners->all, quiet };
 
-	g_ptr_array_set_size(kept->entries, 0);
 	for (unsigned i = 0; i < charts->len; i++) {
 		struct wanted wanted = g_array_index(charts, struct wanted, i);
 		g_autofree char *draft = g_strdup_printf("new-%u", i);

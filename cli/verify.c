@@ -3,6 +3,7 @@
 #include "cli/inventory.h"
 #include "cli/table.h"
 #include "core/error.h"
+#include "core/json.h"
 #include "core/log.h"
 #include "index/files.h"
 #include "index/mirror.h"
@@ -41,7 +42,7 @@ static void add_problem(struct audit *audit, json_t *subject,
 	if (failure)
 		log_error("%s", failure->message);
 	json_object_set_new(subject, "problem",
-			    table_json_text(damage->message));
+			    json_from_text(damage->message));
 	json_object_set_new(subject, "repaired", json_boolean(repaired));
 	json_array_append_new(audit->problems, subject);
 	audit->unrepaired += !repaired;

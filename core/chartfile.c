@@ -365,5 +365,5 @@ char *chartlock_digest(const struct chartfile *chart,
 	g_string_append_c(json, lock ? ']' : '}');
 
 	struct digest digest = digest_of(json->str, json->len);
-	return g_strconcat("sha256:", digest_hex(&digest).text, NULL);
+	return digest_reference(&digest);
 }

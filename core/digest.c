@@ -83,3 +83,8 @@ bool digest_of_fd(int fd, struct digest *out)
 	check(EVP_DigestFinal_ex(context, out->bytes, NULL));
 	return true;
 }
+
+char *digest_reference(const struct digest *digest)
+{
+	return g_strconcat("sha256:", digest_hex(digest).text, NULL);
+}

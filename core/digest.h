@@ -20,6 +20,9 @@ struct digest_hex {
  */
 bool digest_parse(const char *text, struct digest *out, GError **error);
 
+/* "sha256:" and the hex. */
+char *digest_reference(const struct digest *digest);
+
 struct digest_hex digest_hex(const struct digest *digest);
 bool digest_equal(const struct digest *a, const struct digest *b);
 

@@ -25,3 +25,6 @@ struct fd_path {
 };
 
 struct fd_path fd_path(int fd);
+
+/* Lets the process open as many files as its hard limit allows. */
+void fd_raise_limit(void);

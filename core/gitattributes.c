@@ -1,10 +1,11 @@
 #include "core/gitattributes.h"
 
+#include "core/text.h"
+
 #include <fnmatch.h>
 #include <string.h>
 
 #define BLANKS " \t\r"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define MAX_LINE_LENGTH 2048 /* git's own limit */
 
 enum attribute {
@@ -125,8 +126,7 @@ struct gitattributes *gitattributes_parse(const struct gitattributes *outer,
 	self->rules = g_array_new(false, false, sizeof(struct rule));
 	g_array_set_clear_func(self->rules, rule_clear);
 
-	if (g_str_has_prefix(text, BYTE_ORDER_MARK))
-		text += strlen(BYTE_ORDER_MARK);
+	text += text_bom_size(text, strlen(text));
 	g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
 	for (char **line = lines; *line; line++)
 		add_rule(self->rules, *line);

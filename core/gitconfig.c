@@ -1,5 +1,7 @@
 #include "core/gitconfig.h"
 
+#include "core/text.h"
+
 #include <stdbool.h>
 #include <string.h>
 
@@ -50,7 +52,7 @@ char *gitconfig_remote(GBytes *config)
 	size_t size;
 	const char *data = g_bytes_get_data(config, &size);
 	g_autofree char *text = g_strndup(size ? data : "", size);
-	char *rest = text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0);
+	char *rest = text + text_bom_size(text, size);
 	g_autofree char *section = NULL;
 	g_autofree char *first_name = NULL;
 	g_autofree char *first_url = NULL;

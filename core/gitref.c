@@ -1,6 +1,7 @@
 #include "core/gitref.h"
 
 #include "core/error.h"
+#include "core/path.h"
 #include "core/text.h"
 #include "core/url.h"
 
@@ -37,28 +38,6 @@ bool gitref_is_scp_like(const char *remote)
 	const char *colon = remote + strcspn(remote, ":/");
 
 	return *colon == ':' && !g_str_has_prefix(colon, "://");
-}
-
-char *gitref_join(const char *directory, const char *path)
-{
-	if (*path == '/')
-		return NULL;
-
-	g_autoptr(GString) joined = g_string_new(directory);
-	g_auto(GStrv) parts = g_strsplit(path, "/", -1);
-	for (char **part = parts; *part; part++) {
-		if (g_str_equal(*part, "..")) {
-			if (joined->len == 0)
-				return NULL;
-			const char *slash = strrchr(joined->str, '/');
-			g_string_truncate(joined,
-					  slash ? slash - joined->str : 0);
-		} else if (**part && !g_str_equal(*part, ".")) {
-			g_string_append_printf(joined, "%s%s",
-					       joined->len ? "/" : "", *part);
-		}
-	}
-	return g_strdup(joined->str);
 }
 
 /* The parsers below return what is wrong, or NULL. */
@@ -106,7 +85,7 @@ static const char *parse_path(struct gitref *reference, const char *text)
 	if (!directory)
 		return "its directory has a bad % escape";
 	reference->directory =
-		gitref_join("", directory + strspn(directory, "/"));
+		path_join("", directory + strspn(directory, "/"));
 	return reference->directory ? NULL
 				    : "its directory is outside the repository";
 }

@@ -28,11 +28,5 @@ bool gitref_is_commit_id(const char *text);
 /* Whether remote is in git's short form for SSH, "[user@]host:path". */
 bool gitref_is_scp_like(const char *remote);
 
-/*
- * Joins a relative path to a directory of a tree and applies "." and "..".
- * Returns NULL if path is absolute or the result lies outside the tree.
- */
-char *gitref_join(const char *directory, const char *path);
-
 typedef struct gitref gitref_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(gitref_t, gitref_free)

@@ -1,6 +1,7 @@
 #include "core/helmignore.h"
 
 #include "core/error.h"
+#include "core/text.h"
 
 #include <string.h>
 
@@ -208,7 +209,7 @@ struct helmignore *helmignore_parse(const char *name, GBytes *bytes,
 
 	g_autoptr(helmignore_t) rules = g_new(struct helmignore, 1);
 	char built_in[] = "templates/.?*";
-	size_t mark = g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0;
+	size_t mark = text_bom_size(text, size);
 
 	rules->rules = g_array_new(false, false, sizeof(struct rule));
 	g_array_set_clear_func(rules->rules, rule_clear);

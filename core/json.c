@@ -42,3 +42,12 @@ GBytes *json_write(const json_t *value)
 
 	return g_bytes_new_take(text, strlen(text));
 }
+
+json_t *json_from_text(const char *text)
+{
+	if (!text)
+		return json_null();
+
+	g_autofree char *valid = g_utf8_make_valid(text, -1);
+	return json_string(valid);
+}

@@ -18,3 +18,6 @@ const char *json_member_text(json_t *object, const char *key);
 
 /* Compact, with sorted keys, so that equal values give equal bytes. */
 GBytes *json_write(const json_t *value);
+
+/* A JSON string of any bytes, made valid UTF-8; null for NULL. */
+json_t *json_from_text(const char *text);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define MAX_TEXT_SIZE (4 << 20)
+#define BOM "\xef\xbb\xbf"
 
 static bool starts_with(const void *data, size_t size, const char *mark)
 {
@@ -27,7 +28,7 @@ char *text_decode(const void *data, size_t size)
 
 	const char *bytes = data;
 	g_autoptr(GString) text = g_string_sized_new(size);
-	size_t start = starts_with(data, size, "\xef\xbb\xbf") ? 3 : 0;
+	size_t start = text_bom_size(data, size);
 	for (size_t i = start; i < size; i++) {
 		if (bytes[i] == '\0')
 			return NULL;
@@ -84,4 +85,14 @@ bool text_has_control(const char *text)
 		if (g_ascii_iscntrl(*text))
 			return true;
 	return false;
+}
+
+size_t text_bom_size(const void *data, size_t size)
+{
+	return starts_with(data, size, BOM) ? strlen(BOM) : 0;
+}
+
+int text_compare_elements(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
 }

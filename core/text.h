@@ -24,3 +24,9 @@ char *text_read_secret(const char *path, GError **error);
 
 /* Whether text holds an ASCII control character. */
 bool text_has_control(const char *text);
+
+/* The size of the UTF-8 byte order mark that data starts with, or 0. */
+size_t text_bom_size(const void *data, size_t size);
+
+/* Orders an array of strings, for qsort() and g_ptr_array_sort(). */
+int text_compare_elements(const void *a, const void *b);

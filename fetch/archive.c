@@ -2,6 +2,8 @@
 
 #include "core/document.h"
 #include "core/error.h"
+#include "core/path.h"
+#include "core/text.h"
 #include "fetch/chart.h"
 
 #include <archive.h>
@@ -17,8 +19,6 @@
 
 /* Room for the headers and padding of one entry, with a long name. */
 #define ENTRY_OVERHEAD 8192
-
-#define BOM "\xef\xbb\xbf"
 
 typedef struct archive archive_t;
 typedef struct archive_entry archive_entry_t;
@@ -51,25 +51,6 @@ static bool fail_damaged(struct archive *reader, GError **error)
 		    cause ? cause : "it ends too soon");
 }
 
-/* Resolves "." and "..". Returns NULL if the path leaves its directory. */
-static char *clean_path(const char *path)
-{
-	g_auto(GStrv) parts = g_strsplit(path, "/", -1);
-	g_autoptr(GPtrArray) kept = g_ptr_array_new();
-
-	for (char **part = parts; *part; part++) {
-		if (strcmp(*part, "..") == 0) {
-			if (kept->len == 0)
-				return NULL;
-			g_ptr_array_remove_index(kept, kept->len - 1);
-		} else if (**part && strcmp(*part, ".") != 0) {
-			g_ptr_array_add(kept, *part);
-		}
-	}
-	g_ptr_array_add(kept, NULL);
-	return g_strjoinv("/", (char **)kept->pdata);
-}
-
 /* Where Helm puts the entry called name, or NULL if it refuses the chart. */
 static char *place_entry(const char *name)
 {
@@ -84,7 +65,7 @@ static char *place_entry(const char *name)
 		return NULL;
 
 	/* Helm looks for a prefix, and so refuses "..data" as well. */
-	g_autofree char *path = clean_path(below);
+	g_autofree char *path = path_join("", below);
 	if (!path || !path[0] || g_str_has_prefix(path, ".."))
 		return NULL;
 	if (g_ascii_isalpha(path[0]) && g_str_has_prefix(path + 1, ":/"))
@@ -170,9 +151,10 @@ static GBytes *read_content(struct archive *reader, size_t size, GError **error)
 	}
 	data[size] = '\0';
 
-	if (g_str_has_prefix(data, BOM)) {
-		size -= strlen(BOM);
-		memmove(data, data + strlen(BOM), size + 1);
+	size_t mark = text_bom_size(data, size);
+	if (mark) {
+		size -= mark;
+		memmove(data, data + mark, size + 1);
 	}
 	return g_bytes_new_take(g_steal_pointer(&data), size);
 }
@@ -302,7 +284,7 @@ static bool is_plain_name(const struct value *name)
 
 	if (value_scalar_type(name) != SCALAR_STRING && !decimal)
 		return false;
-	return chart_name_is_plain(text) && g_utf8_validate(text, -1, NULL);
+	return path_is_name(text) && g_utf8_validate(text, -1, NULL);
 }
 
 static bool read_metadata(struct chart_contents *contents,

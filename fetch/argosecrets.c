@@ -75,11 +75,6 @@ static bool consider(struct search *search, const char *directory,
 	return true;
 }
 
-static int by_name(const void *a, const void *b)
-{
-	return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 /* In order, so that of two Secrets for one URL the same one always wins. */
 static bool add_children(const char *directory, GPtrArray *paths,
 			 GError **error)
@@ -94,7 +89,7 @@ static bool add_children(const char *directory, GPtrArray *paths,
 		if (*name != '.' && g_file_test(path, G_FILE_TEST_IS_DIR))
 			g_ptr_array_add(paths, g_steal_pointer(&path));
 	}
-	g_ptr_array_sort(paths, by_name);
+	g_ptr_array_sort(paths, text_compare_elements);
 	return true;
 }
 

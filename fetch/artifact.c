@@ -23,11 +23,6 @@ static const char *const manifest_headers[] = {
 	NULL,
 };
 
-char *artifact_reference(const struct digest *digest)
-{
-	return g_strconcat(DIGEST_PREFIX, digest_hex(digest).text, NULL);
-}
-
 static bool parse_reference(const char *text, struct digest *out)
 {
 	return text && g_str_has_prefix(text, DIGEST_PREFIX) &&
@@ -147,7 +142,7 @@ static json_t *unwrap(const struct registry *registry, json_t *entries,
 		if (!read_descriptor(json_array_get(entries, i), &entry, error))
 			return NULL;
 
-		g_autofree char *reference = artifact_reference(&entry.digest);
+		g_autofree char *reference = digest_reference(&entry.digest);
 		json_auto_t *manifest =
 			get_document(registry, reference, &entry.digest, error);
 		if (!manifest)
@@ -203,7 +198,7 @@ bool artifact_get_digest(const struct registry *registry, const char *reference,
 GBytes *artifact_get_blob(const struct registry *registry,
 			  const struct descriptor *blob, GError **error)
 {
-	g_autofree char *reference = artifact_reference(&blob->digest);
+	g_autofree char *reference = digest_reference(&blob->digest);
 	g_autofree char *url = registry_url(registry, "blobs", reference);
 	struct http_request request = {
 		.url = url,
@@ -268,7 +263,7 @@ static json_t *put_blob(const struct registry *registry, const char *media_type,
 			GBytes *bytes, GError **error)
 {
 	struct digest digest = digest_of_bytes(bytes);
-	g_autofree char *reference = artifact_reference(&digest);
+	g_autofree char *reference = digest_reference(&digest);
 	g_autofree char *url = begin_upload(registry, reference, error);
 	g_autoptr(http_response_t) response =
 		url ? upload(registry, "PUT", url, "application/octet-stream",

@@ -17,9 +17,6 @@ struct descriptor {
 	uint64_t size;
 };
 
-/* "sha256:..." */
-char *artifact_reference(const struct digest *digest);
-
 /* The tag of a version. Sets CHARTFS_ERROR_INVALID if it can have none. */
 char *artifact_tag(const char *version, GError **error);
 

@@ -1,6 +1,6 @@
 #include "fetch/batch.h"
 
-#include <sys/resource.h>
+#include "core/fd.h"
 
 /* A fetch's deadline runs from its start, so the rest wait here instead. */
 #define MAX_UNDER_WAY 16
@@ -84,17 +84,6 @@ static void end_task(const struct fetched *result, void *data)
 	g_async_queue_push(ended, task);
 }
 
-/* Each chart holds descriptors, and a large repository has hundreds. */
-static void allow_many_files(void)
-{
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-		limit.rlim_cur = limit.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &limit);
-	}
-}
-
 struct batch *batch_fetch(struct engine *engine, const struct survey *survey,
 			  const struct batch_options *options)
 {
@@ -103,7 +92,8 @@ struct batch *batch_fetch(struct engine *engine, const struct survey *survey,
 	unsigned total = batch->tasks->len;
 	unsigned started = 0;
 
-	allow_many_files();
+	/* Each chart holds descriptors, and there may be hundreds. */
+	fd_raise_limit();
 	for (unsigned done = 0;; done++) {
 		if (options->progress)
 			options->progress(done, total);

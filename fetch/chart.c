@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -90,17 +91,11 @@ void chart_unref(struct chart *chart)
 	g_free(state);
 }
 
-bool chart_name_is_plain(const char *name)
-{
-	return name[0] && strlen(name) <= NAME_MAX && !strchr(name, '/') &&
-	       strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
-}
-
 struct chart *chart_new_packed(const char *name, const char *version,
 			       const char *file_name, GBytes *archive,
 			       GError **error)
 {
-	if (!chart_name_is_plain(file_name))
+	if (!path_is_name(file_name))
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "\"%.200s\" cannot name a file", file_name);
 
@@ -165,7 +160,7 @@ bool chart_add_file(struct chart *chart, const char *path, uint64_t offset,
 		bool last = !name[1];
 		GPtrArray *siblings = entry->children;
 		unsigned position = 0;
-		if (!siblings || !chart_name_is_plain(*name))
+		if (!siblings || !path_is_name(*name))
 			return false;
 
 		entry = search(siblings, *name, &position);

@@ -40,9 +40,6 @@ struct chart *chart_new_packed(const char *name, const char *version,
 			       const char *file_name, GBytes *archive,
 			       GError **error);
 
-/* Whether name is one path component, and neither "." nor "..". */
-bool chart_name_is_plain(const char *name);
-
 /* NULL if directory has no such child. */
 const struct chart_entry *chart_entry_find(const struct chart_entry *directory,
 					   const char *name);

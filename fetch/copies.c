@@ -1,6 +1,7 @@
 #include "fetch/copies.h"
 
 #include "core/error.h"
+#include "core/path.h"
 #include "fetch/archive.h"
 
 #include <inttypes.h>
@@ -105,7 +106,7 @@ static bool read_archive(struct plan *plan, const struct localchart *local,
 static bool read_unpacked(struct plan *plan, const struct localchart *local,
 			  const char *path, const char *file, GError **error)
 {
-	g_autofree char *name = worktree_child(path, "Chart.yaml");
+	g_autofree char *name = path_child(path, "Chart.yaml");
 	const struct fact *fact =
 		snapshot_ask(local->snapshot, ASK_MANIFEST, name);
 	const struct fact *entries =
@@ -133,8 +134,8 @@ static bool read_entry(struct plan *plan, const struct localchart *local,
 		       const char *entry, GError **error)
 {
 	const char *file = entry + 1;
-	g_autofree char *name = worktree_child("charts", file);
-	g_autofree char *path = worktree_child(local->directory, name);
+	g_autofree char *name = path_child("charts", file);
+	g_autofree char *path = path_child(local->directory, name);
 	enum file_type type = (enum file_type)entry[0];
 
 	if (strchr("._", *file) || g_str_has_suffix(file, ".prov"))
@@ -170,7 +171,7 @@ static bool check_place(const struct localchart *local, const char *path,
 bool copies_read(struct plan *plan, const struct localchart *local,
 		 const struct job *job, GError **error)
 {
-	g_autofree char *path = worktree_child(local->directory, "charts");
+	g_autofree char *path = path_child(local->directory, "charts");
 	const struct fact *fact =
 		snapshot_ask(local->snapshot, ASK_ENTRIES, path);
 	uint64_t limit = local->limits->charts_per_manifest;
@@ -207,7 +208,7 @@ static bool is_doubled(const struct plan *plan, const struct copy *copy)
 
 bool copies_check(const struct plan *plan, GError **error)
 {
-	g_autofree char *path = worktree_child(plan->directory, "charts");
+	g_autofree char *path = path_child(plan->directory, "charts");
 	const struct copy *doubled = NULL;
 	bool missing = false;
 

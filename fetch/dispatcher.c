@@ -12,7 +12,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/wait.h>
 
 #define MAX_CRASHES 2 /* of workers that one task was with */
 #define MAX_SENDINGS 5
@@ -130,17 +129,9 @@ static void replace_worker(struct dispatcher *dispatcher, const char *fate)
 static void bury_worker(struct dispatcher *dispatcher)
 {
 	int status = process_end(&dispatcher->worker);
-	g_autofree char *fate = NULL;
+	g_autofree char *fate = status == -1 ? g_strdup("went away")
+					     : process_describe_exit(status);
 
-	if (status == -1)
-		fate = g_strdup("went away");
-	else if (WIFSIGNALED(status))
-		fate = g_strdup_printf("died of signal %d (%s)",
-				       WTERMSIG(status),
-				       g_strsignal(WTERMSIG(status)));
-	else
-		fate = g_strdup_printf("exited with status %d",
-				       WEXITSTATUS(status));
 	log_warning("the worker %s; a new one takes over", fate);
 	take_back(dispatcher, true, fate);
 }

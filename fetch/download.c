@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/metrics.h"
+#include "core/path.h"
 #include "fetch/archive.h"
 #include "fetch/http.h"
 #include "fetch/oci.h"
@@ -285,7 +286,7 @@ static bool check_digest(const struct lookup *lookup, struct download *download,
 static bool check_archive(const struct lookup *lookup,
 			  const struct download *download, GError **error)
 {
-	if (!record_is_file_name(download->record->file_name))
+	if (!path_is_name(download->record->file_name))
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "%s does not end in a file name", download->from);
 

@@ -2,6 +2,7 @@
 
 #include "core/config.h"
 #include "core/gitref.h"
+#include "core/path.h"
 #include "core/version.h"
 #include "fetch/gitmirror.h"
 #include "fetch/gitpackage.h"
@@ -122,7 +123,7 @@ static bool search_index(struct search *search, const struct git_file *index,
 	g_autofree char *path =
 		strstr(url, "://")
 			? NULL
-			: gitref_join(search->reference->directory, url);
+			: path_join(search->reference->directory, url);
 	if (!path)
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "%s has the archive outside git", index->path);
@@ -185,7 +186,7 @@ static bool search_commit(struct search *search, GError **error)
 			       : fail(error, CHARTFS_ERROR_NOT_FOUND,
 				      "%.200s is not a directory", path);
 
-	g_autofree char *name = worktree_child(top->path, "index.yaml");
+	g_autofree char *name = path_child(top->path, "index.yaml");
 	const struct git_file *index = git_files_find(files, name, NULL);
 	return index && !index->children ? search_index(search, index, error)
 					 : search_sources(search, top, error);

@@ -115,10 +115,9 @@ static bool publish(struct fetch *fetch, const char *name, const char *text,
 {
 	g_autofree char *path = g_build_filename(
 		git_repository_path(fetch->repository), name, NULL);
-	g_autoptr(draft_t) draft = draft_new(fetch->link.job->cache, error);
 
-	return draft && draft_write(draft, text, strlen(text), error) &&
-	       draft_publish(draft, path, error);
+	return draft_put(fetch->link.job->cache, path, text, strlen(text),
+			 error);
 }
 
 static char *describe_head(const git_remote_head *head)

@@ -4,6 +4,7 @@
 #include "core/gitref.h"
 #include "core/log.h"
 #include "core/metrics.h"
+#include "core/text.h"
 #include "fetch/flight.h"
 #include "fetch/gitfetch.h"
 #include "index/files.h"
@@ -104,11 +105,6 @@ git_commit *git_mirror_resolve(struct git_mirror *mirror, const char *revision,
 	return (git_commit *)commit;
 }
 
-static int compare_names(const void *a, const void *b)
-{
-	return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 char **git_mirror_children(struct git_mirror *mirror, const char *prefix)
 {
 	g_autoptr(GHashTable) found = g_hash_table_new(g_str_hash, g_str_equal);
@@ -134,7 +130,7 @@ char **git_mirror_children(struct git_mirror *mirror, const char *prefix)
 
 	unsigned count = 0;
 	char **names = (char **)g_hash_table_get_keys_as_array(found, &count);
-	qsort(names, count, sizeof(*names), compare_names);
+	qsort(names, count, sizeof(*names), text_compare_elements);
 	return names;
 }
 

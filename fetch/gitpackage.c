@@ -3,6 +3,7 @@
 #include "core/config.h"
 #include "core/gitref.h"
 #include "core/helmignore.h"
+#include "core/path.h"
 #include "core/version.h"
 #include "fetch/archive.h"
 #include "fetch/resolve.h"
@@ -46,8 +47,8 @@ struct chartfile *git_package_describe(const struct git_packager *packager,
 				       const char *directory, GError **error)
 {
 	const struct limits *limits = &packager->job->config->limits;
-	g_autofree char *name = worktree_child(directory, "Chart.yaml");
-	g_autofree char *other = worktree_child(directory, "requirements.yaml");
+	g_autofree char *name = path_child(directory, "Chart.yaml");
+	g_autofree char *other = path_child(directory, "requirements.yaml");
 	g_autoptr(GBytes) bytes = NULL;
 	g_autoptr(GBytes) requirements = NULL;
 
@@ -112,7 +113,7 @@ static bool gather(struct package *package, const struct git_file *file,
 	for (unsigned i = 0; i < file->children->len; i++) {
 		const struct git_file *entry = file->children->pdata[i];
 		g_autofree char *base = g_path_get_basename(entry->path);
-		g_autofree char *inner = worktree_child(name, base);
+		g_autofree char *inner = path_child(name, base);
 		const struct git_file *child =
 			git_files_find(files, entry->path, error);
 
@@ -165,7 +166,7 @@ static GBytes *get_local(const struct package *package,
 			 GError **error)
 {
 	const char *path = wanted->repository + strlen(FILE_SCHEME);
-	g_autofree char *directory = gitref_join(package->directory, path);
+	g_autofree char *directory = path_join(package->directory, path);
 	if (!directory)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "%.200s is outside the repository", path);
@@ -226,7 +227,7 @@ static bool add_dependency(struct package *package,
 	if (!archive)
 		return false;
 
-	g_autofree char *name = worktree_child("charts", file_name);
+	g_autofree char *name = path_child("charts", file_name);
 	if (!add_bytes(package, name, archive, error))
 		return false;
 	return !helmignore_ignores(package->rules, name, false) ||
@@ -257,7 +258,7 @@ static bool update_dependencies(struct package *package,
 GBytes *git_package(const struct git_packager *packager, const char *directory,
 		    bool update, GError **error)
 {
-	g_autofree char *path = worktree_child(directory, ".helmignore");
+	g_autofree char *path = path_child(directory, ".helmignore");
 	g_autoptr(GBytes) text = NULL;
 	g_autoptr(chartfile_t) chart =
 		git_package_describe(packager, directory, error);

@@ -1,6 +1,7 @@
 #include "fetch/gittree.h"
 
 #include "core/gitref.h"
+#include "core/path.h"
 
 #include <limits.h>
 #include <string.h>
@@ -145,9 +146,7 @@ static struct git_file *add_file(struct walk *walk,
 	const char *name = git_tree_entry_name(entry);
 	g_autofree char *path = g_build_path("/", directory->path, name, NULL);
 
-	if (!*name || strchr(name, '/') || strlen(name) > NAME_MAX ||
-	    g_str_equal(name, ".") || g_str_equal(name, "..") ||
-	    g_ascii_strcasecmp(name, ".git") == 0 ||
+	if (!path_is_name(name) || g_ascii_strcasecmp(name, ".git") == 0 ||
 	    g_hash_table_contains(walk->files->by_path, path))
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "the commit has a path that git would not "
@@ -265,7 +264,7 @@ static const struct git_file *step(const struct git_files *files,
 				   const char *name, unsigned *links,
 				   GError **error)
 {
-	g_autofree char *path = gitref_join(directory->path, name);
+	g_autofree char *path = path_join(directory->path, name);
 	if (!path)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "a path leads out of the repository");

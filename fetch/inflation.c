@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/kustomization.h"
+#include "core/path.h"
 #include "core/url.h"
 #include "core/version.h"
 
@@ -35,7 +36,7 @@ static struct kustomization *load(const struct planning *planning,
 	const struct fact *found = NULL;
 
 	for (const char *const *name = kustomization_names; *name; name++) {
-		g_autofree char *path = worktree_child(directory, *name);
+		g_autofree char *path = path_child(directory, *name);
 		const struct fact *fact =
 			snapshot_ask(planning->snapshot, ASK_MANIFEST, path);
 
@@ -111,20 +112,20 @@ static bool place(const struct planning *planning, struct claim *claim,
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "\"%.80s\" is not a chart name", chart->name);
 	if (!chart->version) {
-		claim->path = worktree_child(claim->home, chart->name);
+		claim->path = path_child(claim->home, chart->name);
 		return true;
 	}
 
 	g_autofree char *folder =
 		g_strconcat(chart->name, "-", chart->version, NULL);
-	claim->alias = worktree_child(claim->home, chart->name);
+	claim->alias = path_child(claim->home, chart->name);
 	if (!plan_is_file_name(folder))
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "version \"%.80s\" cannot be part of a file name",
 			    chart->version);
 
-	g_autofree char *parent = worktree_child(claim->home, folder);
-	claim->path = worktree_child(parent, chart->name);
+	g_autofree char *parent = path_child(claim->home, folder);
+	claim->path = path_child(parent, chart->name);
 	return true;
 }
 

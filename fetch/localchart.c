@@ -1,6 +1,8 @@
 #include "fetch/localchart.h"
 
 #include "core/error.h"
+#include "core/path.h"
+#include "core/text.h"
 #include "fetch/archive.h"
 
 #include <inttypes.h>
@@ -28,7 +30,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(manifest_t, manifest_clear)
 static bool find(const struct localchart *local, const char *name,
 		 struct manifest *out, GError **error)
 {
-	out->path = worktree_child(local->directory, name);
+	out->path = path_child(local->directory, name);
 
 	const struct fact *fact =
 		snapshot_ask(local->snapshot, ASK_MANIFEST, out->path);
@@ -106,7 +108,7 @@ struct localchart *localchart_open(struct snapshot *snapshot,
 
 	/* All in one round, though the first missing one ends it. */
 	for (const char *const *name = localchart_manifests; *name; name++) {
-		g_autofree char *path = worktree_child(directory, *name);
+		g_autofree char *path = path_child(directory, *name);
 
 		snapshot_ask(snapshot, ASK_MANIFEST, path);
 	}
@@ -157,7 +159,7 @@ static bool gather_file(struct gathering *gathering, const char *path,
 
 	size_t size;
 	const char *data = g_bytes_get_data(fact->bytes, &size);
-	size_t mark = size >= 3 && memcmp(data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+	size_t mark = text_bom_size(data, size);
 
 	gathering->size += size;
 	if (gathering->size > local->limits->unpacked_size)
@@ -210,8 +212,8 @@ static bool gather(struct gathering *gathering, const char *directory,
 
 	for (const char *entry = NULL;
 	     (entry = fact_next_entry(fact, entry));) {
-		g_autofree char *path = worktree_child(fact->path, entry + 1);
-		g_autofree char *name = worktree_child(prefix, entry + 1);
+		g_autofree char *path = path_child(fact->path, entry + 1);
+		g_autofree char *name = path_child(prefix, entry + 1);
 
 		if (!gather_entry(gathering, path, name, *entry, depth, error))
 			return false;

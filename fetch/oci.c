@@ -112,7 +112,7 @@ static bool target_parse(const char *reference, struct target *out,
 	if (pin && !digest_parse(pin, &digest, error))
 		return false;
 	if (pin)
-		out->digest = artifact_reference(&digest);
+		out->digest = digest_reference(&digest);
 	return true;
 }
 
@@ -132,7 +132,7 @@ static bool check_agreement(const struct registry *registry,
 		return false;
 	}
 
-	g_autofree char *actual = artifact_reference(&tagged);
+	g_autofree char *actual = digest_reference(&tagged);
 	return g_str_equal(actual, target->digest) ||
 	       fail(error, CHARTFS_ERROR_INVALID, "%s:%s is %s, not %s",
 		    registry->name, target->tag, actual, target->digest);

@@ -3,6 +3,7 @@
 #include "core/config.h"
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/path.h"
 #include "fetch/archive.h"
 #include "index/cache.h"
 
@@ -229,8 +230,7 @@ static struct chart *build_chart(GVariant *label, GVariant *contents, int fd)
 		      &chart->manifest, &chart->archive.size, &files);
 	chart->root.name = g_strdup(chart->name);
 	if (!digest_parse(hex, &chart->digest, NULL) ||
-	    !chart_name_is_plain(chart->name) ||
-	    !chart_name_is_plain(chart->archive.name) ||
+	    !path_is_name(chart->name) || !path_is_name(chart->archive.name) ||
 	    !add_files(chart, files))
 		return NULL;
 	return g_steal_pointer(&chart);

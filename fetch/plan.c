@@ -1,6 +1,8 @@
 #include "fetch/plan.h"
 
 #include "core/error.h"
+#include "core/path.h"
+#include "core/text.h"
 #include "core/url.h"
 #include "core/version.h"
 #include "fetch/snapshot.h"
@@ -70,11 +72,8 @@ struct copy *plan_add_copy(struct plan *plan, const char *file)
 
 bool plan_is_file_name(const char *text)
 {
-	for (const char *next = text; *next; next++)
-		if (*next == '/' || g_ascii_iscntrl(*next))
-			return false;
-	return *text && strlen(text) <= NAME_MAX && strcmp(text, ".") != 0 &&
-	       strcmp(text, "..") != 0 && g_utf8_validate(text, -1, NULL);
+	return path_is_name(text) && !text_has_control(text) &&
+	       g_utf8_validate(text, -1, NULL);
 }
 
 bool plan_check_repository(const char *url, GError **error)

@@ -5,6 +5,7 @@
 #include "core/fd.h"
 #include "core/gitconfig.h"
 #include "core/kustomization.h"
+#include "core/path.h"
 #include "fetch/inflation.h"
 #include "fetch/localchart.h"
 #include "fetch/snapshot.h"
@@ -279,7 +280,7 @@ static void take_manifests(const struct plan *plan, const struct worktree *tree)
 							  : kustomization_names;
 
 	for (; *name; name++) {
-		g_autofree char *path = worktree_child(plan->directory, *name);
+		g_autofree char *path = path_child(plan->directory, *name);
 
 		snapshot_take(plan->snapshot, tree, ASK_MANIFEST, path);
 	}

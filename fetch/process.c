@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/path.h"
 #include "fetch/wire.h"
 #include "fetch/worker.h"
 
@@ -35,11 +36,10 @@ char **process_environment(void)
 	for (size_t i = 0; i < G_N_ELEMENTS(path_variables); i++) {
 		const char *name = path_variables[i];
 		const char *value = g_environ_getenv(environment, name);
-		if (!value || !value[0] || g_path_is_absolute(value))
+		if (!value || !value[0])
 			continue;
 
-		g_autofree char *here = g_get_current_dir();
-		g_autofree char *path = g_build_filename(here, value, NULL);
+		g_autofree char *path = path_absolute(value);
 		environment = g_environ_setenv(environment, name, path, true);
 	}
 	return environment;
@@ -128,4 +128,13 @@ int process_end(struct process *process)
 	process->pid = 0;
 	fd_close(&process->socket);
 	return status;
+}
+
+char *process_describe_exit(int status)
+{
+	if (WIFSIGNALED(status))
+		return g_strdup_printf("died of signal %d (%s)",
+				       WTERMSIG(status),
+				       g_strsignal(WTERMSIG(status)));
+	return g_strdup_printf("exited with status %d", WEXITSTATUS(status));
 }

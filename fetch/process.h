@@ -35,3 +35,6 @@ void process_dismiss(const struct process *process, int patience_ms);
  * wait status, or -1 if it is not known.
  */
 int process_end(struct process *process);
+
+/* Any process's wait status in words, such as "exited with status 1". */
+char *process_describe_exit(int status);

@@ -241,12 +241,8 @@ struct resolution *resolve_chart(const struct job *job,
 				 shown);
 	}
 
-	struct resolution *resolution =
-		kind == URL_GIT ? resolve_git(job, request, error)
-				: resolve_published(job, request, error);
-	if (resolution)
-		resolution->has_follow_up = resolution->chores != 0;
-	return resolution;
+	return kind == URL_GIT ? resolve_git(job, request, error)
+			       : resolve_published(job, request, error);
 }
 
 /*

@@ -31,7 +31,6 @@ struct resolution {
 	int lease;	 /* a shared flock() on it holds off eviction; or -1 */
 	enum provenance provenance;
 	unsigned chores;
-	bool has_follow_up; /* there are chores */
 };
 
 /*

@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "core/memo.h"
 #include "core/metrics.h"
+#include "core/path.h"
 #include "core/text.h"
 #include "core/url.h"
 #include "fetch/archive.h"
@@ -180,8 +181,7 @@ static struct registry *begin(const struct job *job,
 
 static bool is_file_name(const char *name)
 {
-	return name && *name != '.' && !strchr(name, '/') &&
-	       !text_has_control(name) && strlen(name) <= NAME_MAX;
+	return path_is_name(name) && *name != '.' && !text_has_control(name);
 }
 
 /* Anyone who can push could have tagged some other chart here by mistake. */

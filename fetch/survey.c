@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/kustomization.h"
+#include "core/text.h"
 #include "fetch/localchart.h"
 #include "fetch/planner.h"
 
@@ -204,11 +205,6 @@ static bool is_directory(DIR *listing, const struct dirent *entry)
 	       S_ISDIR(st.st_mode);
 }
 
-static int compare_paths(const void *a, const void *b)
-{
-	return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 static bool list(const char *path, struct contents *out, GError **error)
 {
 	static const char *const skipped[] = { ".", "..", ".git", NULL };
@@ -232,7 +228,7 @@ static bool list(const char *path, struct contents *out, GError **error)
 	}
 	if (errno)
 		return fail_errno(error, "cannot read %s", path);
-	g_ptr_array_sort(out->directories, compare_paths);
+	g_ptr_array_sort(out->directories, text_compare_elements);
 	return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/config.h"
 #include "core/error.h"
+#include "core/path.h"
 #include "core/url.h"
 #include "core/version.h"
 #include "fetch/archive.h"
@@ -31,7 +32,7 @@ static bool check_outermost(struct snapshot *snapshot, const char *directory,
 	while (*parent) {
 		*(strrchr(parent, '/') ?: parent) = '\0';
 
-		g_autofree char *file = worktree_child(parent, "Chart.yaml");
+		g_autofree char *file = path_child(parent, "Chart.yaml");
 		if (snapshot_ask(snapshot, ASK_TYPE, file)->type ==
 		    FILE_REGULAR)
 			return fail(error, CHARTFS_ERROR_NOT_FOUND,
@@ -156,7 +157,7 @@ static struct localchart *open_wanted(const struct localchart *parent,
 static bool check_in_place(const struct localchart *parent,
 			   const struct dependency *wanted, GError **error)
 {
-	g_autofree char *path = worktree_child("charts", wanted->name);
+	g_autofree char *path = path_child("charts", wanted->name);
 	g_autoptr(localchart_t) local =
 		open_wanted(parent, wanted, path, error);
 
@@ -317,7 +318,7 @@ static void declare_stray(struct plan *plan, struct snapshot *snapshot,
 	g_autoptr(GBytes) stub = g_bytes_new_static(text, strlen(text));
 	g_autoptr(chartfile_t) chart = chartfile_parse("", stub, limits, NULL);
 	g_autofree char *path =
-		worktree_child(plan->directory, "requirements.yaml");
+		path_child(plan->directory, "requirements.yaml");
 	const struct fact *fact = snapshot_ask(snapshot, ASK_MANIFEST, path);
 
 	if (chart && fact->type == FILE_REGULAR &&
@@ -330,7 +331,7 @@ static void declare_stray(struct plan *plan, struct snapshot *snapshot,
 bool umbrella_plan(struct plan *plan, struct snapshot *snapshot,
 		   const struct job *job, GError **error)
 {
-	g_autofree char *file = worktree_child(plan->directory, "Chart.yaml");
+	g_autofree char *file = path_child(plan->directory, "Chart.yaml");
 	if (snapshot_ask(snapshot, ASK_MANIFEST, file)->type == FILE_MISSING) {
 		declare_stray(plan, snapshot, &job->config->limits);
 		return fail(error, CHARTFS_ERROR_NOT_FOUND, "%s does not exist",

@@ -111,7 +111,7 @@ static void serve_fetch(struct task *task)
 	g_autoptr(resolution_t) resolution =
 		parcel_fill(job, task->message.body, &request, &reply, &error);
 
-	if (resolution && resolution->has_follow_up)
+	if (resolution && resolution->chores)
 		begin_follow_up(task);
 	answer(task, &reply, resolution ? NULL : error);
 	if (task->following_up) {

@@ -1,6 +1,7 @@
 #include "fetch/worktree.h"
 
 #include "core/fd.h"
+#include "core/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,35 +24,14 @@ struct walk {
 	unsigned links;
 };
 
-/* What follows directory in path, or NULL if path is not at or below it. */
-static const char *below(const char *directory, const char *path)
-{
-	size_t length = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
-
-	if (strncmp(path, directory, length) != 0 ||
-	    (path[length] != '/' && path[length] != '\0'))
-		return NULL;
-	return path + length + strspn(path + length, "/");
-}
-
 char *worktree_join(const char *root, const char *directory, const char *path)
 {
 	g_autofree char *base = g_build_filename(root, directory, NULL);
 	g_autofree char *joined = g_canonicalize_filename(path, base);
 
 	/* GLib keeps two leading slashes, and Go does not. */
-	return g_strdup(below(root, joined + g_str_has_prefix(joined, "//")));
-}
-
-bool worktree_contains(const char *directory, const char *path)
-{
-	return !*directory || below(directory, path);
-}
-
-char *worktree_child(const char *directory, const char *name)
-{
-	return g_strconcat(directory, *directory && *name ? "/" : "", name,
-			   NULL);
+	return g_strdup(
+		path_below(root, joined + g_str_has_prefix(joined, "//")));
 }
 
 bool worktree_is_projected(const struct worktree *tree, ino_t inode)
@@ -100,7 +80,7 @@ static bool walk_link(struct walk *walk, int link)
 		return true;
 	}
 
-	const char *inside = below(walk->tree->path, target);
+	const char *inside = path_below(walk->tree->path, target);
 	if (!inside)
 		return stop(EXDEV);
 	walk_restart(walk, inside);
@@ -162,7 +142,7 @@ int worktree_open(const struct worktree *tree, const char *path,
 
 	fd_close(&walk.fd);
 	if (errno == ENOENT) {
-		g_autofree char *whole = worktree_child(done->str, rest->str);
+		g_autofree char *whole = path_child(done->str, rest->str);
 
 		*resolved = worktree_join(tree->path, "", whole);
 		errno = *resolved ? ENOENT : EXDEV;
@@ -174,7 +154,7 @@ int worktree_open(const struct worktree *tree, const char *path,
 static int open_recorded(const struct worktree *tree, const char *path)
 {
 	const char *inside =
-		tree->mount_path ? below(tree->mount_path, path) : NULL;
+		tree->mount_path ? path_below(tree->mount_path, path) : NULL;
 	struct worktree around = { .fd = tree->backing_fd,
 				   .path = tree->mount_path };
 	g_autofree char *resolved = NULL;

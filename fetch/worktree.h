@@ -50,12 +50,6 @@ bool worktree_is_projected(const struct worktree *tree, ino_t inode);
  */
 char *worktree_join(const char *root, const char *directory, const char *path);
 
-/* Whether path is directory or lies below it. */
-bool worktree_contains(const char *directory, const char *path);
-
-/* The path of name in directory. */
-char *worktree_child(const char *directory, const char *name);
-
 /* The credentials that a thread had before worktree_visit(). */
 struct visit {
 	bool switched;

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/guard.h"
 #include "core/metrics.h"
+#include "core/path.h"
 #include "fs/delivery.h"
 
 #include <string.h>
@@ -158,7 +159,7 @@ void bindings_forgive(struct bindings *bindings, const char *path)
 	for (unsigned i = 0; i < bindings->all->len; i++) {
 		struct binding *binding = bindings->all->pdata[i];
 
-		if (binding->failed && worktree_contains(path, binding->path))
+		if (binding->failed && path_contains(path, binding->path))
 			binding->held_until = 0;
 	}
 }

@@ -1,4 +1,5 @@
 /* The read-only filesystem in which a path names a chart or a revision. */
+#include "core/path.h"
 #include "fs/filesystem.h"
 
 #include "core/fd.h"
@@ -143,7 +144,7 @@ static void look_up_item(fuse_req_t req, struct view *view, const char *path,
 			 const char *name)
 {
 	const struct spot *parent = view->spot;
-	g_autofree char *inner = worktree_child(parent->inner, name);
+	g_autofree char *inner = path_child(parent->inner, name);
 	const struct fuse_entry_param nothing = { .entry_timeout = TIMEOUT };
 
 	view->item = shelf_find(view->shelf, inner);
@@ -162,7 +163,7 @@ static void look_up(fuse_req_t req, fuse_ino_t parent, const char *name)
 	if (!view.spot)
 		return;
 
-	g_autofree char *path = worktree_child(view.spot->path, name);
+	g_autofree char *path = path_child(view.spot->path, name);
 	if (view.shelf && *view.shelf->identity) {
 		look_up_item(req, &view, path, name);
 		return;
@@ -314,7 +315,7 @@ static struct dirents *list_items(const struct view *view)
 	for (unsigned i = 0; i < view->item->children->len; i++) {
 		const struct shelf_item *child = view->item->children->pdata[i];
 		const char *name = path_name(child->path);
-		g_autofree char *path = worktree_child(spot->path, name);
+		g_autofree char *path = path_child(spot->path, name);
 
 		dirents_add(entries, name, child->mode,
 			    stock_inode(path, spot->edition));

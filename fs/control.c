@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/json.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -212,9 +213,8 @@ void control_stop(struct control *control)
 
 static json_t *unanswered(const char *name, const char *reason)
 {
-	g_autofree char *valid = g_utf8_make_valid(name, -1);
-
-	return json_pack("{ss ss}", "socket", valid, "error", reason);
+	return json_pack("{so ss}", "socket", json_from_text(name), "error",
+			 reason);
 }
 
 /* Returns NULL if the mount is no more. */

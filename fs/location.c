@@ -1,6 +1,7 @@
 #include "fs/location.h"
 
 #include "core/error.h"
+#include "core/path.h"
 
 #include <errno.h>
 #include <string.h>
@@ -24,7 +25,7 @@ static void move_to(struct walk *walk, char *path)
 
 static bool is_behind_fence(const struct walk *walk, const char *path)
 {
-	return walk->fence && location_contains(walk->fence, path);
+	return walk->fence && path_contains(walk->fence, path);
 }
 
 static bool walk_path(struct walk *walk, const char *path);
@@ -85,21 +86,13 @@ char *location_resolve(const char *path, GError **error)
 	return follow(path, NULL, error);
 }
 
-bool location_contains(const char *directory, const char *path)
-{
-	size_t length = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
-
-	return strncmp(directory, path, length) == 0 &&
-	       (path[length] == '/' || path[length] == '\0');
-}
-
 bool location_check_outside(const char *directory, const char *path,
 			    const char *what, GError **error)
 {
 	g_autofree char *end = follow(path, directory, error);
 	if (!end)
 		return false;
-	if (location_contains(directory, end))
+	if (path_contains(directory, end))
 		return fail(error, CHARTFS_ERROR_INVALID, "%s %s lies under %s",
 			    what, path, directory);
 	return true;

@@ -11,9 +11,6 @@
  */
 char *location_resolve(const char *path, GError **error);
 
-/* Whether path is directory or lies below it. Both are resolved. */
-bool location_contains(const char *directory, const char *path);
-
 /*
  * Fails if the way to path, through its symbolic links, leads into directory,
  * which is resolved. what names path in the message, as in "the cache".

@@ -1,5 +1,6 @@
 #include "fs/monitor.h"
 
+#include "core/json.h"
 #include "core/log.h"
 #include "core/metrics.h"
 #include "fetch/engine.h"
@@ -76,10 +77,7 @@ static bool check_health(void *data, GError **error)
 
 static void set_text(json_t *object, const char *key, const char *text)
 {
-	g_autofree char *valid = text ? g_utf8_make_valid(text, -1) : NULL;
-
-	json_object_set_new(object, key,
-			    valid ? json_string(valid) : json_null());
+	json_object_set_new(object, key, json_from_text(text));
 }
 
 static void set_number(json_t *object, const char *key, uint64_t number)

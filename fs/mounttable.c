@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/path.h"
 #include "fs/location.h"
 
 #include <fcntl.h>
@@ -30,7 +31,6 @@ static void entry_free(void *data)
 	g_free(entry->path);
 	g_free(entry->type);
 	g_free(entry->source);
-	g_free(entry->options);
 	g_free(entry);
 }
 
@@ -93,7 +93,6 @@ static struct mount_entry *parse_line(const char *line)
 	entry.path = unescape(fields[FIELD_PATH]);
 	entry.type = unescape(rest[1]);
 	entry.source = unescape(rest[2]);
-	entry.options = g_strjoin(",", fields[FIELD_OPTIONS], rest[3], NULL);
 	return g_memdup2(&entry, sizeof(entry));
 }
 
@@ -138,7 +137,7 @@ step(const GPtrArray *table, const struct mount_entry *parent, const char *path)
 
 	for (unsigned i = 0; i < table->len; i++) {
 		const struct mount_entry *entry = table->pdata[i];
-		if (!location_contains(entry->path, path) || entry == parent)
+		if (!path_contains(entry->path, path) || entry == parent)
 			continue;
 
 		bool follows =
@@ -181,11 +180,4 @@ const struct mount_entry *mounttable_chartfs_at(const GPtrArray *table,
 bool mount_entry_is_chartfs(const struct mount_entry *entry)
 {
 	return strcmp(entry->type, "fuse.chartfs") == 0;
-}
-
-bool mount_entry_has_option(const struct mount_entry *entry, const char *name)
-{
-	g_auto(GStrv) options = g_strsplit(entry->options, ",", -1);
-
-	return g_strv_contains((const char *const *)options, name);
 }

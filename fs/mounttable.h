@@ -12,7 +12,6 @@ struct mount_entry {
 	char *path;
 	char *type; /* such as "fuse.chartfs" */
 	char *source;
-	char *options; /* the mount's and the filesystem's, joined by commas */
 };
 
 /* An array of struct mount_entry *, which it frees, oldest first. */
@@ -33,4 +32,3 @@ const struct mount_entry *mounttable_chartfs_at(const GPtrArray *table,
 						const char *path);
 
 bool mount_entry_is_chartfs(const struct mount_entry *entry);
-bool mount_entry_has_option(const struct mount_entry *entry, const char *name);

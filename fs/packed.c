@@ -1,6 +1,7 @@
 #include "fs/packed.h"
 
 #include "core/guard.h"
+#include "core/path.h"
 #include "fetch/snapshot.h"
 #include "fs/parts.h"
 
@@ -181,7 +182,7 @@ static struct binding *bind_chart(struct packed *packed,
 				  const struct declaration *declaration)
 {
 	g_autofree char *path =
-		worktree_child(declaration->directory, CHARTS_NAME "/");
+		path_child(declaration->directory, CHARTS_NAME "/");
 
 	if (declaration->plan->refusal)
 		return NULL;

@@ -1,6 +1,7 @@
 #include "fs/parts.h"
 
 #include "core/fd.h"
+#include "core/path.h"
 
 #include <string.h>
 
@@ -13,21 +14,20 @@ static void add(GPtrArray *parts, const struct territory *territory,
 	autofd int fd = worktree_open(&territory->tree, path, &resolved);
 
 	/* One that lies inside the chart is never projected into anyway. */
-	if (fd >= 0 && !worktree_contains(territory->directory, resolved))
-		g_ptr_array_add(parts,
-				worktree_child(territory->root, resolved));
+	if (fd >= 0 && !path_contains(territory->directory, resolved))
+		g_ptr_array_add(parts, path_child(territory->root, resolved));
 }
 
 static void add_linked(GPtrArray *parts, const struct territory *territory)
 {
-	g_autofree char *path = worktree_child(territory->directory, "charts");
+	g_autofree char *path = path_child(territory->directory, "charts");
 	g_autofree char *resolved = NULL;
 	autofd int fd = worktree_open(&territory->tree, path, &resolved);
 	g_autoptr(GDir) listing =
 		fd < 0 ? NULL : g_dir_open(fd_path(fd).text, 0, NULL);
 
 	for (const char *name; listing && (name = g_dir_read_name(listing));) {
-		g_autofree char *child = worktree_child(resolved, name);
+		g_autofree char *child = path_child(resolved, name);
 
 		add(parts, territory, child);
 	}

@@ -1,5 +1,7 @@
 #include "fs/phantom.h"
 
+#include "core/path.h"
+
 #include <errno.h>
 #include <string.h>
 #include <time.h>
@@ -91,7 +93,7 @@ struct phantom *phantom_new_member(const struct place *place,
 		phantom_new(PHANTOM_MEMBER, place,
 			    entry->children ? S_IFDIR | 0755 : S_IFREG | 0644,
 			    parent->binding, parent->edition);
-	phantom->path = worktree_child(parent->path, place->name);
+	phantom->path = path_child(parent->path, place->name);
 	set_size(phantom, entry->size);
 	return phantom;
 }

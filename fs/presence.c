@@ -1,5 +1,6 @@
 /* Whether a name is projected: the answers to LOOKUP, and to GETATTR after it.
  */
+#include "core/path.h"
 #include "fs/projector.h"
 
 #include "fs/territory.h"

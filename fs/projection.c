@@ -1,4 +1,5 @@
 /* The triggers. What follows from them is in presence.c and listings.c. */
+#include "core/path.h"
 #include "fs/projector.h"
 
 #include "core/kustomization.h"

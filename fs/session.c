@@ -13,7 +13,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 /* Each part is NULL until it has started. */
@@ -63,17 +62,6 @@ static void log_libfuse(enum fuse_log_level level, const char *format,
 	log_write(level <= FUSE_LOG_WARNING ? LOG_LEVEL_WARNING
 					    : LOG_LEVEL_DEBUG,
 		  "%s", g_strchomp(message));
-}
-
-/* Every file that any caller holds open is a descriptor of ours. */
-static void raise_file_limit(void)
-{
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-		limit.rlim_cur = limit.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &limit);
-	}
 }
 
 static bool start_filesystem(struct session *session, GError **error)
@@ -209,7 +197,8 @@ int session_run(const struct session_options *options, int connection,
 	struct session session = { .options = options };
 	g_autoptr(GError) error = NULL;
 
-	raise_file_limit();
+	/* Every file that any caller holds open is a descriptor of ours. */
+	fd_raise_limit();
 	autofd int signals = signals_open(&error);
 	bool started = signals >= 0 && session_check(options, &error) &&
 		       start_filesystem(&session, &error) &&

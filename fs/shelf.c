@@ -1,6 +1,7 @@
 #include "fs/shelf.h"
 
 #include "core/fd.h"
+#include "core/path.h"
 #include "fetch/gitcall.h"
 #include "fs/territory.h"
 
@@ -61,8 +62,8 @@ static struct shelf_item *add(struct shelf *shelf, const char *path,
 	g_autofree char *above = path_parent(path);
 	const struct shelf_item *parent = shelf_find(shelf, above);
 	if (shelf_find(shelf, path) ||
-	    (*path && (!parent || !parent->children ||
-		       !chart_name_is_plain(path_name(path)))))
+	    (*path &&
+	     (!parent || !parent->children || !path_is_name(path_name(path)))))
 		return NULL;
 
 	struct shelf_item *item = g_new0(struct shelf_item, 1);
@@ -86,7 +87,7 @@ static void add_entry(struct shelf *shelf, const char *path,
 		item->offset = entry->offset;
 	for (unsigned i = 0; entry->children && i < entry->children->len; i++) {
 		const struct chart_entry *child = entry->children->pdata[i];
-		g_autofree char *inner = worktree_child(path, child->name);
+		g_autofree char *inner = path_child(path, child->name);
 
 		add_entry(shelf, inner, child);
 	}

@@ -2,6 +2,7 @@
 
 #include "core/guard.h"
 #include "core/log.h"
+#include "core/path.h"
 #include "fetch/planner.h"
 #include "fs/territory.h"
 
@@ -68,7 +69,7 @@ void declaration_unref(struct declaration *declaration)
 const char *declaration_locate(const struct declaration *declaration,
 			       const char *path)
 {
-	if (!worktree_contains(declaration->root, path))
+	if (!path_contains(declaration->root, path))
 		return NULL;
 	path += strlen(declaration->root);
 	return path + (*path == '/');
@@ -152,9 +153,9 @@ static void unindex_locked(struct sites *sites, struct site *site)
 static void index_path_locked(struct sites *sites, struct site *site,
 			      const char *claimed)
 {
-	char *path = worktree_child(site->declaration->root, claimed);
+	char *path = path_child(site->declaration->root, claimed);
 
-	while (!worktree_contains(path, site->directory) &&
+	while (!path_contains(path, site->directory) &&
 	       !g_ptr_array_find_with_equal_func(site->paths, path, g_str_equal,
 						 NULL)) {
 		GPtrArray *list = g_hash_table_lookup(sites->by_path, path);
@@ -364,7 +365,7 @@ static bool use(struct sites *sites, struct site *site, const char *path)
 	guard(&sites->lock);
 	site->used = g_get_monotonic_time();
 	for (unsigned i = 0; i < site->removed->len; i++)
-		if (worktree_contains(site->removed->pdata[i], path))
+		if (path_contains(site->removed->pdata[i], path))
 			return true;
 	return false;
 }

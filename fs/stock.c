@@ -2,6 +2,7 @@
 
 #include "core/catalogpath.h"
 #include "core/error.h"
+#include "core/path.h"
 #include "fetch/gitcall.h"
 #include "fetch/listing.h"
 #include "fs/phantom.h"
@@ -18,7 +19,7 @@ static void add(struct dirents *entries, const char *directory,
 		const struct catalog_path *subject)
 {
 	g_autofree char *path = catalog_path_format(subject);
-	if (!path || !worktree_contains(directory, path) ||
+	if (!path || !path_contains(directory, path) ||
 	    g_str_equal(directory, path))
 		return;
 

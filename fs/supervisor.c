@@ -175,18 +175,9 @@ static bool start_server(struct supervisor *self, GError **error)
 	return false;
 }
 
-static char *describe_exit(int status)
-{
-	if (WIFSIGNALED(status))
-		return g_strdup_printf("died of signal %d (%s)",
-				       WTERMSIG(status),
-				       strsignal(WTERMSIG(status)));
-	return g_strdup_printf("exited with status %d", WEXITSTATUS(status));
-}
-
 static bool restart_server(struct supervisor *self, GError **error)
 {
-	g_autofree char *fate = describe_exit(self->status);
+	g_autofree char *fate = process_describe_exit(self->status);
 	log_error("the filesystem process %s; starting another", fate);
 	fd_close(&self->channel);
 
@@ -337,7 +328,7 @@ static bool finish(struct supervisor *self)
 	stop_server(self);
 
 	if (self->status != 0) {
-		g_autofree char *fate = describe_exit(self->status);
+		g_autofree char *fate = process_describe_exit(self->status);
 		log_error("the filesystem process %s", fate);
 	}
 	log_info("stopped serving %s", self->path);

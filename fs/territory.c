@@ -1,6 +1,7 @@
 #include "fs/territory.h"
 
 #include "core/fd.h"
+#include "index/files.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -85,20 +86,7 @@ int64_t territory_lock_age(const struct territory *territory)
 
 	if (git < 0 || fstatat(git, "index.lock", &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return -1;
-	return ABS(g_get_real_time() - st.st_mtim.tv_sec * G_TIME_SPAN_SECOND -
-		   st.st_mtim.tv_nsec / 1000);
-}
 
-char *path_parent(const char *path)
-{
-	const char *slash = strrchr(path, '/');
-
-	return g_strndup(path, slash ? slash - path : 0);
-}
-
-const char *path_name(const char *path)
-{
-	const char *slash = strrchr(path, '/');
-
-	return slash ? slash + 1 : path;
+	int64_t age = g_get_real_time() - files_modified(&st);
+	return ABS(age);
 }

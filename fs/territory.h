@@ -28,11 +28,5 @@ bool territory_has(const struct filesystem_options *mount, const char *path);
 /* Microseconds since git took the tree's index.lock, or -1 if it has not. */
 int64_t territory_lock_age(const struct territory *territory);
 
-/* The directory that holds path, which is "" for a single name. */
-char *path_parent(const char *path);
-
-/* The last component of path, as a part of it. */
-const char *path_name(const char *path);
-
 typedef struct territory territory_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(territory_t, territory_close)

@@ -1,6 +1,7 @@
 #include "fs/unpacked.h"
 
 #include "core/log.h"
+#include "core/path.h"
 #include "fs/phantom.h"
 #include "fs/territory.h"
 
@@ -95,7 +96,7 @@ static bool is_held(const struct unpacked *self,
 		    const struct claim *claim, const char *claimed)
 {
 	g_autofree char *path =
-		claimed ? worktree_child(declaration->root, claimed) : NULL;
+		claimed ? path_child(declaration->root, claimed) : NULL;
 
 	return path && bindings_is_held(self->bindings, path, claim);
 }
@@ -106,7 +107,7 @@ static bool lies_below(const struct declaration *declaration,
 	const char *inside = declaration_locate(declaration, directory);
 
 	return claimed && strcmp(inside, claimed) != 0 &&
-	       worktree_contains(inside, claimed);
+	       path_contains(inside, claimed);
 }
 
 static bool find_way(struct declaration *declaration, bool removed, void *data)
@@ -142,7 +143,7 @@ static void add_if_served(struct search *search,
 	if (!lies_below(declaration, claimed, search->path))
 		return;
 
-	g_autofree char *path = worktree_child(declaration->root, claimed);
+	g_autofree char *path = path_child(declaration->root, claimed);
 	if (bindings_is_served(search->self->bindings, path, claim))
 		g_ptr_array_add(search->found, g_steal_pointer(&path));
 }
@@ -239,7 +240,7 @@ static void prefetch_claim(const struct build *build,
 	if (!claim->request || !claimed)
 		return;
 
-	g_autofree char *path = worktree_child(declaration->root, claimed);
+	g_autofree char *path = path_child(declaration->root, claimed);
 	if (strcmp(path, build->path) == 0 ||
 	    territory_has(build->self->mount, path))
 		return;
@@ -261,8 +262,7 @@ static void prefetch_site(struct build *build, const char *directory)
 	for (unsigned i = 0; i < plan->claims->len; i++)
 		prefetch_claim(build, declaration, plan->claims->pdata[i]);
 	for (char **base = plan->bases; *base; base++) {
-		g_autofree char *path =
-			worktree_child(declaration->root, *base);
+		g_autofree char *path = path_child(declaration->root, *base);
 
 		include(build, path);
 	}

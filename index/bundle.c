@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "core/path.h"
 
 #include <string.h>
 
@@ -120,7 +121,7 @@ static bool parse_entry(struct bundle *bundle, json_t *object)
 			&is_private, "vouched", &vouched, "confirmed",
 			&confirmed, "choices", &choices) != 0 ||
 	    !digest_parse(digest, &record.digest, NULL) ||
-	    !record_is_file_name(record.file_name))
+	    !path_is_name(record.file_name))
 		return false;
 	record.is_private = is_private;
 	record.vouched = vouched;

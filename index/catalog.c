@@ -61,13 +61,6 @@ void record_free(struct record *record)
 	g_free(record);
 }
 
-bool record_is_file_name(const char *text)
-{
-	return text && *text && strlen(text) <= NAME_MAX &&
-	       !strchr(text, '/') && strcmp(text, ".") != 0 &&
-	       strcmp(text, "..") != 0;
-}
-
 static void choice_clear(void *data)
 {
 	struct choice *choice = data;

@@ -37,9 +37,6 @@ struct choice {
 struct record *record_copy(const struct record *record);
 void record_free(struct record *record);
 
-/* Whether text can be a record's file_name: one plain path component. */
-bool record_is_file_name(const char *text);
-
 /* The record that choice->wish led to, or NULL. Fills in the rest of choice. */
 struct record *catalog_recall(const struct cache *cache, const char *source,
 			      const char *name, struct choice *choice);

@@ -72,3 +72,12 @@ void draft_free(struct draft *draft)
 	g_free(draft->path);
 	g_free(draft);
 }
+
+bool draft_put(const struct cache *cache, const char *path, const void *data,
+	       size_t size, GError **error)
+{
+	g_autoptr(draft_t) draft = draft_new(cache, error);
+
+	return draft && draft_write(draft, data, size, error) &&
+	       draft_publish(draft, path, error);
+}

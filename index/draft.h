@@ -29,5 +29,9 @@ bool draft_publish(struct draft *draft, const char *path, GError **error);
 /* Deletes the file unless it was published. */
 void draft_free(struct draft *draft);
 
+/* All of the above, for content that is at hand. */
+bool draft_put(const struct cache *cache, const char *path, const void *data,
+	       size_t size, GError **error);
+
 typedef struct draft draft_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(draft_t, draft_free)

@@ -147,11 +147,8 @@ static bool add_to_mirror(struct cache *cache, const struct mirror_dir *wanted,
 		return false;
 
 	g_autofree char *path = g_build_filename(mirror->path, file, NULL);
-	g_autoptr(draft_t) draft = draft_new(cache, error);
-	return draft &&
-	       draft_write(draft, g_bytes_get_data(bytes, NULL),
-			   g_bytes_get_size(bytes), error) &&
-	       draft_publish(draft, path, error);
+	return draft_put(cache, path, g_bytes_get_data(bytes, NULL),
+			 g_bytes_get_size(bytes), error);
 }
 
 static bool import_member(const char *name, GBytes *bytes, void *data,

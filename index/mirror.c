@@ -84,9 +84,7 @@ static void touch_label(const struct cache *cache, const char *directory,
 
 	g_autofree char *text =
 		g_strconcat(mirror->url, "\n", mirror->scope, "\n", NULL);
-	g_autoptr(draft_t) draft = draft_new(cache, NULL);
-	if (draft && draft_write(draft, text, strlen(text), NULL))
-		draft_publish(draft, path, NULL);
+	draft_put(cache, path, text, strlen(text), NULL);
 }
 
 struct mirror_dir *mirror_dir_open(struct cache *cache, const char *url,

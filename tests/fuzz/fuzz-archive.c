@@ -1,4 +1,5 @@
 /* The input stands for a chart's archive, and for the tar inside one. */
+#include "core/path.h"
 #include "fetch/archive.h"
 #include "fetch/chart.h"
 
@@ -20,7 +21,7 @@ static void unpack(GBytes *archive)
 	     node = g_tree_node_next(node))
 		g_assert_true(
 			chart_add_file(chart, g_tree_node_key(node), 0, 0));
-	g_assert_true(chart_name_is_plain(contents->name));
+	g_assert_true(path_is_name(contents->name));
 }
 
 /* A gzip member with one stored block. Helm ignores its checksum. */

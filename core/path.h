@@ -1,0 +1,31 @@
+/* Paths, as text alone. The root of a tree is "". */
+#pragma once
+
+#include <stdbool.h>
+
+/* What follows directory in path, or NULL if path is not at or below it. */
+const char *path_below(const char *directory, const char *path);
+
+/* Whether path is directory or lies below it. */
+bool path_contains(const char *directory, const char *path);
+
+/* The path of name in directory. */
+char *path_child(const char *directory, const char *name);
+
+/* The directory that holds path, which is "" for a single name. */
+char *path_parent(const char *path);
+
+/* The last component of path, as a part of it. */
+const char *path_name(const char *path);
+
+/*
+ * Joins a relative path to a directory of a tree and applies "." and "..".
+ * Returns NULL if path is absolute or the result lies outside the tree.
+ */
+char *path_join(const char *directory, const char *path);
+
+/* path from the working directory, with no ".." applied; NULL for NULL. */
+char *path_absolute(const char *path);
+
+/* Whether name is one path component, and neither "." nor "..". */
+bool path_is_name(const char *name);
