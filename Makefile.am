@@ -9,212 +9,22 @@ endif
 ARFLAGS = cr
 
 # Each library may use only those after it.
-noinst_LIBRARIES = libfs.a libfetch.a libindex.a libcore.a
+noinst_LIBRARIES = libcli.a libfs.a libclient.a libworker.a libprotocol.a \
+	libindex.a libbase.a
 LDADD = $(noinst_LIBRARIES) $(FUSE_LIBS) $(DEPS_LIBS)
 
-bin_PROGRAMS = chartfs
+include cli/sources.am
+include fs/sources.am
+include fetch/client/sources.am
+include fetch/worker/sources.am
+include fetch/protocol/sources.am
+include index/sources.am
+include base/sources.am
+
 libfs_a_CPPFLAGS = $(AM_CPPFLAGS) $(FUSE_CFLAGS) -DFUSE_USE_VERSION=314
 
-chartfs_SOURCES = \
-	cli/commands.h \
-	cli/doctor.c \
-	cli/evict.c \
-	cli/explain.c \
-	cli/export.c \
-	cli/fetch.c \
-	cli/findings.c cli/findings.h \
-	cli/gc.c \
-	cli/gitorigin.c cli/gitorigin.h \
-	cli/gitremote.c \
-	cli/gitrun.c cli/gitrun.h \
-	cli/gituser.c cli/gituser.h \
-	cli/helm.c \
-	cli/helmbuild.c \
-	cli/helmjob.h \
-	cli/helmline.c cli/helmline.h \
-	cli/helmpull.c \
-	cli/import.c \
-	cli/inventory.c cli/inventory.h \
-	cli/ledger.c cli/ledger.h \
-	cli/logging.c cli/logging.h \
-	cli/ls.c \
-	cli/main.c \
-	cli/mount.c \
-	cli/options.c cli/options.h \
-	cli/pktline.c cli/pktline.h \
-	cli/realhelm.c cli/realhelm.h \
-	cli/report.c cli/report.h \
-	cli/run.c \
-	cli/stage.c cli/stage.h \
-	cli/status.c \
-	cli/table.c cli/table.h \
-	cli/unmount.c \
-	cli/vendor.c \
-	cli/vendoring.c cli/vendoring.h \
-	cli/verdict.c cli/verdict.h \
-	cli/verify.c
-
-libfs_a_SOURCES = \
-	fs/attributes.c \
-	fs/backing.c fs/backing.h \
-	fs/binding.c fs/binding.h \
-	fs/caller.c fs/caller.h \
-	fs/catalog.c \
-	fs/channel.c fs/channel.h \
-	fs/connection.c fs/connection.h \
-	fs/contents.c \
-	fs/control.c fs/control.h \
-	fs/cover.c \
-	fs/daemon.c fs/daemon.h \
-	fs/delivery.c fs/delivery.h \
-	fs/directories.c \
-	fs/dirents.c fs/dirents.h \
-	fs/enclosure.c fs/enclosure.h \
-	fs/entries.c \
-	fs/exhibit.c fs/exhibit.h \
-	fs/exporter.c fs/exporter.h \
-	fs/extent.c fs/extent.h \
-	fs/filesystem.h \
-	fs/fusermount.c fs/fusermount.h \
-	fs/handlers.h \
-	fs/handles.c fs/handles.h \
-	fs/health.c fs/health.h \
-	fs/identity.c fs/identity.h \
-	fs/keeper.c fs/keeper.h \
-	fs/leases.c fs/leases.h \
-	fs/listings.c \
-	fs/location.c fs/location.h \
-	fs/loop.c fs/loop.h \
-	fs/monitor.c fs/monitor.h \
-	fs/mountoptions.c fs/mountoptions.h \
-	fs/mountpoint.c fs/mountpoint.h \
-	fs/mounttable.c fs/mounttable.h \
-	fs/node.c fs/node.h \
-	fs/offload.c fs/offload.h \
-	fs/packed.c fs/packed.h \
-	fs/parking.c fs/parking.h \
-	fs/parts.c fs/parts.h \
-	fs/phantom.c fs/phantom.h \
-	fs/presence.c \
-	fs/projection.c fs/projection.h \
-	fs/projector.h \
-	fs/realize.c fs/realize.h \
-	fs/session.c fs/session.h \
-	fs/shelf.c fs/shelf.h \
-	fs/signals.c fs/signals.h \
-	fs/sites.c fs/sites.h \
-	fs/spots.c fs/spots.h \
-	fs/stock.c fs/stock.h \
-	fs/supervisor.c fs/supervisor.h \
-	fs/territory.c fs/territory.h \
-	fs/unpacked.c fs/unpacked.h \
-	fs/workdir.c fs/workdir.h
-
-libfetch_a_SOURCES = \
-	fetch/archive.c fetch/archive.h \
-	fetch/argosecrets.c fetch/argosecrets.h \
-	fetch/artifact.c fetch/artifact.h \
-	fetch/batch.c fetch/batch.h \
-	fetch/chart.c fetch/chart.h \
-	fetch/copies.c fetch/copies.h \
-	fetch/credentials.c fetch/credentials.h \
-	fetch/dispatcher.c fetch/dispatcher.h \
-	fetch/dockerconfig.c fetch/dockerconfig.h \
-	fetch/dockerhelper.c fetch/dockerhelper.h \
-	fetch/download.c fetch/download.h \
-	fetch/engine.c fetch/engine.h \
-	fetch/events.c fetch/events.h \
-	fetch/exchange.c fetch/exchange.h \
-	fetch/flight.c fetch/flight.h \
-	fetch/gitcall.c fetch/gitcall.h \
-	fetch/gitchannel.c fetch/gitchannel.h \
-	fetch/gitchart.c fetch/gitchart.h \
-	fetch/gitfetch.c fetch/gitfetch.h \
-	fetch/gitlib.c fetch/gitlib.h \
-	fetch/gitmirror.c fetch/gitmirror.h \
-	fetch/gitpack.c fetch/gitpack.h \
-	fetch/gitpackage.c fetch/gitpackage.h \
-	fetch/gitserve.c fetch/gitserve.h \
-	fetch/gitsource.c fetch/gitsource.h \
-	fetch/gitssh.c fetch/gitssh.h \
-	fetch/gittransport.c fetch/gittransport.h \
-	fetch/gittree.c fetch/gittree.h \
-	fetch/helmrepos.c fetch/helmrepos.h \
-	fetch/helmserve.c fetch/helmserve.h \
-	fetch/http.c fetch/http.h \
-	fetch/indexreader.c fetch/indexreader.h \
-	fetch/indexstream.c fetch/indexstream.h \
-	fetch/inflation.c fetch/inflation.h \
-	fetch/job.h \
-	fetch/jsontext.c fetch/jsontext.h \
-	fetch/listing.c fetch/listing.h \
-	fetch/localchart.c fetch/localchart.h \
-	fetch/lookup.c fetch/lookup.h \
-	fetch/oci.c fetch/oci.h \
-	fetch/origin.c fetch/origin.h \
-	fetch/parcel.c fetch/parcel.h \
-	fetch/plan.c fetch/plan.h \
-	fetch/planner.c fetch/planner.h \
-	fetch/pool.c fetch/pool.h \
-	fetch/process.c fetch/process.h \
-	fetch/registry.c fetch/registry.h \
-	fetch/repository.c fetch/repository.h \
-	fetch/resolve.c fetch/resolve.h \
-	fetch/sandbox.c fetch/sandbox.h \
-	fetch/shared.c fetch/shared.h \
-	fetch/snapshot.c fetch/snapshot.h \
-	fetch/source.c fetch/source.h \
-	fetch/survey.c fetch/survey.h \
-	fetch/umbrella.c fetch/umbrella.h \
-	fetch/wire.c fetch/wire.h \
-	fetch/worker.c fetch/worker.h \
-	fetch/worktree.c fetch/worktree.h
-
-libindex_a_SOURCES = \
-	index/bundle.c index/bundle.h \
-	index/cache.c index/cache.h \
-	index/catalog.c index/catalog.h \
-	index/database.c index/database.h \
-	index/draft.c index/draft.h \
-	index/export.c index/export.h \
-	index/files.c index/files.h \
-	index/import.c index/import.h \
-	index/mirror.c index/mirror.h \
-	index/offers.c index/offers.h \
-	index/quota.c index/quota.h \
-	index/store.c index/store.h
-
-libcore_a_SOURCES = \
-	core/catalogpath.c core/catalogpath.h \
-	core/chartfile.c core/chartfile.h \
-	core/config.c core/config.h \
-	core/constraint.c core/constraint.h \
-	core/digest.c core/digest.h \
-	core/document.c core/document.h \
-	core/error.c core/error.h \
-	core/fd.c core/fd.h \
-	core/gitattributes.c core/gitattributes.h \
-	core/gitconfig.c core/gitconfig.h \
-	core/gitref.c core/gitref.h \
-	core/gojson.c core/gojson.h \
-	core/guard.h \
-	core/header.c core/header.h \
-	core/helmignore.c core/helmignore.h \
-	core/json.c core/json.h \
-	core/kustomization.c core/kustomization.h \
-	core/limits.h \
-	core/log.c core/log.h \
-	core/memo.c core/memo.h \
-	core/metrics.c core/metrics.h \
-	core/netrc.c core/netrc.h \
-	core/path.c core/path.h \
-	core/proxy.c core/proxy.h \
-	core/request.c core/request.h \
-	core/semver.c core/semver.h \
-	core/setting.c core/setting.h \
-	core/text.c core/text.h \
-	core/url.c core/url.h \
-	core/version.c core/version.h
+bin_PROGRAMS = chartfs
+chartfs_SOURCES = cli/main.c
 
 if TSAN
 AM_CFLAGS += -fsanitize=thread

@@ -6,16 +6,6 @@ AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 
-dnl Autoconf removes core dumps after each test, and would complain as often
-dnl that our core/ is a directory.
-rm() {
-	for operand; do
-		shift
-		test "$operand" = core || set -- "$[@]" "$operand"
-	done
-	command rm "$[@]"
-}
-
 AC_PROG_CC
 AC_USE_SYSTEM_EXTENSIONS
 AC_PROG_LN_S

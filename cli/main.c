@@ -1,7 +1,7 @@
-#include "cli/commands.h"
-#include "cli/options.h"
-#include "core/log.h"
-#include "fetch/worker.h"
+#include "fetch/worker/main.h"
+#include "base/log.h"
+#include "cli/common/commands.h"
+#include "cli/common/options.h"
 
 #include <locale.h>
 #include <stdio.h>

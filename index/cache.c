@@ -1,9 +1,9 @@
 #include "index/cache.h"
 
-#include "core/error.h"
-#include "core/fd.h"
-#include "core/log.h"
-#include "index/draft.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "index/temp_file.h"
 
 #include <errno.h>
 #include <fcntl.h>

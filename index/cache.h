@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "core/digest.h"
+#include "base/digest.h"
 
 #include <glib.h>
 #include <stdbool.h>

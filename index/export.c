@@ -1,8 +1,8 @@
 #include "index/export.h"
 
-#include "core/error.h"
-#include "core/fd.h"
-#include "index/store.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "index/blobs.h"
 
 #include <archive.h>
 #include <archive_entry.h>

@@ -1,9 +1,9 @@
 #include "index/import.h"
 
-#include "core/error.h"
-#include "core/fd.h"
-#include "index/draft.h"
-#include "index/store.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "index/blobs.h"
+#include "index/temp_file.h"
 
 #include <archive.h>
 #include <archive_entry.h>

@@ -1,7 +1,7 @@
 /* Reading an export. See bundle.h for its form. */
 #pragma once
 
-#include "index/bundle.h"
+#include "index/export_format.h"
 
 /* Checks all of an export, and returns what it holds. Changes nothing. */
 struct bundle *bundle_inspect(GBytes *export, GError **error);

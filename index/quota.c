@@ -1,13 +1,13 @@
 #include "index/quota.h"
 
-#include "core/error.h"
-#include "core/fd.h"
-#include "core/log.h"
-#include "core/metrics.h"
-#include "index/catalog.h"
-#include "index/draft.h"
-#include "index/files.h"
-#include "index/mirror.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "index/chart_db.h"
+#include "index/entries.h"
+#include "index/mirror_dir.h"
+#include "index/temp_file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -35,7 +35,7 @@ def test_every_command_and_flag_is_in_the_man_page(sandbox):
 
 def test_every_config_key_is_documented(sandbox):
     keys = re.findall(r'{ "([a-z-]+)", (?:CONFIG|SOURCE)',
-                      (ROOT / "core/config.c").read_text())
+                      (ROOT / "base/config.c").read_text())
     assert len(keys) > 40
     for page in (man(sandbox, "chartfs.conf.5"),
                  (ROOT / "docs/configuration.md").read_text()):

@@ -1,7 +1,7 @@
 /* The input stands for a chart's archive, and for the tar inside one. */
-#include "core/path.h"
-#include "fetch/archive.h"
-#include "fetch/chart.h"
+#include "base/path.h"
+#include "fetch/protocol/chart.h"
+#include "fetch/worker/formats/chart_archive.h"
 
 #include <stdint.h>
 

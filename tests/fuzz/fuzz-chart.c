@@ -1,6 +1,6 @@
 /* The input stands for a Chart.yaml, a lock and a .helmignore. */
-#include "core/chartfile.h"
-#include "core/helmignore.h"
+#include "fetch/worker/formats/chart_yaml.h"
+#include "fetch/worker/formats/helmignore.h"
 
 #include <stdint.h>
 

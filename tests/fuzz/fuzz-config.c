@@ -1,7 +1,7 @@
 /* The input stands for a configuration file and for a netrc file. */
-#include "core/config.h"
-#include "core/netrc.h"
-#include "core/text.h"
+#include "base/config.h"
+#include "base/text.h"
+#include "fetch/worker/auth/netrc.h"
 
 #include <stdint.h>
 

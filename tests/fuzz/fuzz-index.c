@@ -1,5 +1,5 @@
 /* The input stands for a repository's index. */
-#include "fetch/indexreader.h"
+#include "fetch/worker/formats/index_yaml.h"
 
 #include <stdint.h>
 #include <string.h>

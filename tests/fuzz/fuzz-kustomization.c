@@ -1,5 +1,5 @@
 /* The input stands for a kustomization and for generators' configs. */
-#include "core/kustomization.h"
+#include "fetch/worker/formats/kustomization.h"
 
 #include <stdint.h>
 

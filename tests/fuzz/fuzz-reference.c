@@ -1,8 +1,8 @@
 /* The input stands for a helm-git URL, a catalog path and git's own files. */
-#include "core/catalogpath.h"
-#include "core/gitattributes.h"
-#include "core/gitconfig.h"
-#include "core/gitref.h"
+#include "base/git_config.h"
+#include "base/git_ref.h"
+#include "fetch/worker/git/attributes.h"
+#include "fs/catalog/path.h"
 
 #include <stdint.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The input stands for a challenge, a Link header and an OCI manifest. */
-#include "core/header.h"
-#include "core/json.h"
-#include "fetch/artifact.h"
+#include "base/json.h"
+#include "fetch/worker/oci/artifact.h"
+#include "fetch/worker/oci/headers.h"
 
 #include <stdint.h>
 

@@ -1,7 +1,7 @@
 /* The input is a URL, and on a second line a reference or a prefix. */
-#include "core/text.h"
-#include "core/url.h"
-#include "fetch/artifact.h"
+#include "base/text.h"
+#include "base/url.h"
+#include "fetch/worker/oci/artifact.h"
 
 #include <stdint.h>
 #include <string.h>

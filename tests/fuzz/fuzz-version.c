@@ -1,5 +1,5 @@
 /* The input is a constraint, and then one version on each further line. */
-#include "core/version.h"
+#include "base/version.h"
 
 #include <stdint.h>
 

@@ -1,5 +1,5 @@
-#include "core/config.h"
-#include "core/error.h"
+#include "base/config.h"
+#include "base/error.h"
 
 #include <string.h>
 

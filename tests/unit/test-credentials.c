@@ -1,6 +1,6 @@
-#include "core/config.h"
-#include "core/netrc.h"
-#include "fetch/credentials.h"
+#include "base/config.h"
+#include "fetch/worker/auth/credentials.h"
+#include "fetch/worker/auth/netrc.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* The parts of HTTP and OCI that need no server. */
-#include "core/config.h"
-#include "core/header.h"
-#include "core/proxy.h"
-#include "fetch/artifact.h"
+#include "base/config.h"
+#include "fetch/worker/http/proxy.h"
+#include "fetch/worker/oci/artifact.h"
+#include "fetch/worker/oci/headers.h"
 
 static void test_challenges(void)
 {

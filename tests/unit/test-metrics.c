@@ -1,5 +1,5 @@
-#include "core/fd.h"
-#include "core/metrics.h"
+#include "base/fd.h"
+#include "base/metrics.h"
 
 #include <errno.h>
 #include <string.h>

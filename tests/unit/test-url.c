@@ -1,5 +1,5 @@
-#include "core/error.h"
-#include "core/url.h"
+#include "base/error.h"
+#include "base/url.h"
 
 #include <string.h>
 

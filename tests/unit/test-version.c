@@ -1,5 +1,5 @@
-#include "core/error.h"
-#include "core/version.h"
+#include "base/error.h"
+#include "base/version.h"
 
 #include <string.h>
 

@@ -1,0 +1,490 @@
+#include "base/config.h"
+
+#include "base/config_value.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/url.h"
+
+#include <string.h>
+
+#define CONFIG(field) .offset = offsetof(struct config, field)
+#define SOURCE(field) .offset = offsetof(struct source_config, field)
+
+static const struct setting cache_settings[] = {
+	{ "max-size", CONFIG(max_size), SETTING_SIZE, .may_be_zero = true },
+	{ "index-ttl", CONFIG(index_ttl), SETTING_DURATION,
+	  .may_be_zero = true },
+	{ "pinned-ttl", CONFIG(pinned_ttl), SETTING_DURATION,
+	  .may_be_zero = true },
+	{ "deadline", CONFIG(deadline), SETTING_DURATION },
+	{ "offline", CONFIG(offline), SETTING_FLAG },
+	{ "allow", CONFIG(allow), SETTING_FLAG },
+	{ "connections-per-host", CONFIG(connections_per_host), SETTING_COUNT },
+	{ "shared", CONFIG(shared), SETTING_REGISTRY },
+	{ "shared-timeout", CONFIG(shared_timeout), SETTING_DURATION },
+	{ 0 },
+};
+
+static const struct setting limit_settings[] = {
+	{ "archive-size", CONFIG(limits.archive_size), SETTING_SIZE },
+	{ "unpacked-size", CONFIG(limits.unpacked_size), SETTING_SIZE },
+	{ "file-count", CONFIG(limits.file_count), SETTING_COUNT },
+	{ "path-depth", CONFIG(limits.path_depth), SETTING_COUNT },
+	{ "index-size", CONFIG(limits.index_size), SETTING_SIZE },
+	{ "manifest-size", CONFIG(limits.manifest_size), SETTING_SIZE },
+	{ "yaml-depth", CONFIG(limits.yaml_depth), SETTING_COUNT },
+	{ "yaml-nodes", CONFIG(limits.yaml_nodes), SETTING_COUNT },
+	{ "redirects", CONFIG(limits.redirects), SETTING_COUNT,
+	  .may_be_zero = true },
+	{ "charts-per-manifest", CONFIG(limits.charts_per_manifest),
+	  SETTING_COUNT },
+	{ 0 },
+};
+
+static const struct setting credential_settings[] = {
+	{ "ambient", CONFIG(credentials.ambient), SETTING_FLAG },
+	{ "helm-repositories", CONFIG(credentials.helm_repositories),
+	  SETTING_FILE },
+	{ "helm-registry-config", CONFIG(credentials.helm_registry),
+	  SETTING_FILE },
+	{ "docker-config", CONFIG(credentials.docker), SETTING_FILE },
+	{ "netrc", CONFIG(credentials.netrc), SETTING_FILE },
+	{ "argocd-secrets", CONFIG(credentials.argocd_secrets),
+	  SETTING_DIRECTORY },
+	{ "argocd-tls", CONFIG(credentials.argocd_tls), SETTING_DIRECTORY },
+	{ "known-hosts-file", CONFIG(credentials.known_hosts), SETTING_FILE },
+	{ 0 },
+};
+
+static const struct setting source_settings[] = {
+	{ "allow", SOURCE(allow), SETTING_PERMISSION },
+	{ "mirror", SOURCE(mirrors), SETTING_URLS },
+	{ "digest", SOURCE(enforce_digest), SETTING_CHOICE,
+	  .words = { "warn", "enforce" } },
+	{ "republished", SOURCE(keep_republished), SETTING_CHOICE,
+	  .words = { "follow", "keep" } },
+	{ "share", SOURCE(share), SETTING_FLAG },
+	{ "username", SOURCE(username), SETTING_TEXT },
+	{ "password-file", SOURCE(password), SETTING_FILE },
+	{ "token-file", SOURCE(token), SETTING_FILE },
+	{ "cert-file", SOURCE(cert), SETTING_FILE },
+	{ "key-file", SOURCE(key), SETTING_FILE },
+	{ "ca-file", SOURCE(ca), SETTING_FILE },
+	{ "ssh-key-file", SOURCE(ssh_key), SETTING_FILE },
+	{ "known-hosts-file", SOURCE(known_hosts), SETTING_FILE },
+	{ "for", SOURCE(remotes), SETTING_REMOTES },
+	{ "insecure", SOURCE(insecure), SETTING_FLAG },
+	{ "plain-http", SOURCE(plain_http), SETTING_FLAG },
+	{ "pass-credentials", SOURCE(pass_credentials), SETTING_FLAG },
+	{ 0 },
+};
+
+/* The sections whose keys are fields of struct config. */
+static const struct section {
+	const char *name;
+	const struct setting *settings;
+} sections[] = {
+	{ "cache", cache_settings },
+	{ "limits", limit_settings },
+	{ "credentials", credential_settings },
+};
+
+/* GKeyFile knows no line numbers, and drops repeated keys without a word. */
+struct parser {
+	struct config *config;
+	const char *path;
+	unsigned line;
+	const struct setting *settings; /* of the current section, or NULL */
+	void *object;			/* what they describe */
+	GHashTable *seen;		/* fields that are set, by address */
+};
+
+static void source_free(void *data)
+{
+	struct source_config *source = data;
+
+	settings_clear(source_settings, source);
+	g_free(source->url);
+	g_free(source);
+}
+
+static void config_clear(void *data)
+{
+	struct config *config = data;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(sections); i++)
+		settings_clear(sections[i].settings, config);
+	g_ptr_array_unref(config->sources);
+	g_bytes_unref(config->text);
+	g_free(config->path);
+}
+
+static struct config *config_new(const char *path, GBytes *text)
+{
+	struct config *config = g_atomic_rc_box_new(struct config);
+
+	*config = (struct config){
+		.path = g_strdup(path),
+		.text = g_bytes_ref(text),
+		.max_size = UINT64_C(5) << 30,
+		.index_ttl = G_TIME_SPAN_MINUTE,
+		.pinned_ttl = 10 * G_TIME_SPAN_MINUTE,
+		.deadline = 45 * G_TIME_SPAN_SECOND,
+		.allow = true,
+		.connections_per_host = 16,
+		.shared_timeout = 2 * G_TIME_SPAN_SECOND,
+		.limits = LIMITS_DEFAULT,
+		.credentials.ambient = true,
+		.sources = g_ptr_array_new_with_free_func(source_free),
+	};
+	return config;
+}
+
+struct config *config_ref(struct config *config)
+{
+	return g_atomic_rc_box_acquire(config);
+}
+
+void config_unref(struct config *config)
+{
+	if (config)
+		g_atomic_rc_box_release_full(config, config_clear);
+}
+
+static char *unquote(char *text)
+{
+	size_t length = strlen(g_strstrip(text));
+
+	if (length < 2 || !strchr("\"'", *text) || text[length - 1] != *text)
+		return text;
+	text[length - 1] = '\0';
+	return text + 1;
+}
+
+/* A comment starts a line or follows a space, outside quotes. */
+static void cut_comment(char *line)
+{
+	for (char *c = line; *c; c++) {
+		if (c > line && !g_ascii_isspace(c[-1]) && c[-1] != '=')
+			continue;
+		char *closing = strchr("\"'", *c) ? strchr(c + 1, *c) : NULL;
+		if (closing) {
+			c = closing;
+		} else if (strchr("#;", *c)) {
+			*c = '\0';
+			return;
+		}
+	}
+}
+
+static bool begin_source(struct parser *parser, const char *name,
+			 GError **error)
+{
+	static const char *const schemes[] = { "http", "https", "oci", "ssh",
+					       "git",  "file",	NULL };
+	if (g_str_has_prefix(name, "git+"))
+		name += strlen("git+");
+
+	g_autofree char *text = url_from_git_remote(name);
+	g_autoptr(url_t) url = url_parse(text, error);
+	if (!url)
+		return false;
+	if (!g_strv_contains(schemes, url->scheme))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "%s:// is not a kind of source", url->scheme);
+	if (url->query || (url->user && !g_str_equal(url->scheme, "ssh")))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "a source's URL takes no user, password or query");
+
+	GPtrArray *sources = parser->config->sources;
+	for (size_t i = 0; i < sources->len; i++) {
+		const struct source_config *other = sources->pdata[i];
+		if (url_has_prefix(text, other->url) &&
+		    url_has_prefix(other->url, text))
+			return fail(error, CHARTFS_ERROR_INVALID,
+				    "%s already has a section, at line %u",
+				    other->url, other->line);
+	}
+
+	struct source_config *source = g_new0(struct source_config, 1);
+	source->url = url_identity(text, NULL);
+	source->line = parser->line;
+	g_ptr_array_add(sources, source);
+	parser->settings = source_settings;
+	parser->object = source;
+	return true;
+}
+
+static bool parse_heading(struct parser *parser, char *line, GError **error)
+{
+	if (!g_str_has_suffix(line, "]"))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "a section's heading must end with \"]\"");
+	line[strlen(line) - 1] = '\0';
+
+	char *name = g_strstrip(line + 1);
+	size_t length = strcspn(name, " \t");
+	if (length == strlen("source") &&
+	    g_ascii_strncasecmp(name, "source", length) == 0)
+		return begin_source(parser, unquote(name + length), error);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(sections); i++) {
+		if (g_ascii_strcasecmp(name, sections[i].name) == 0) {
+			parser->settings = sections[i].settings;
+			parser->object = parser->config;
+			return true;
+		}
+	}
+	return fail(
+		error, CHARTFS_ERROR_INVALID,
+		"unknown section; expected [cache], [limits], [credentials] or [source URL]");
+}
+
+static const struct setting *find_setting(const struct setting *table,
+					  const char *key)
+{
+	for (; table->key; table++)
+		if (g_ascii_strcasecmp(table->key, key) == 0)
+			return table;
+	return NULL;
+}
+
+static bool fail_unknown_key(const struct parser *parser, const char *key,
+			     GError **error)
+{
+	g_autofree char *as_file = g_strconcat(key, "-file", NULL);
+	if (find_setting(parser->settings, as_file))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "unknown key \"%s\"; name a file with %s", key,
+			    as_file);
+
+	g_autoptr(GString) known = g_string_new(NULL);
+	for (const struct setting *next = parser->settings; next->key; next++)
+		g_string_append_printf(known, "%s%s", known->len ? ", " : "",
+				       next->key);
+	return fail(error, CHARTFS_ERROR_INVALID,
+		    "unknown key \"%.40s\"; this section takes %s", key,
+		    known->str);
+}
+
+static bool parse_assignment(struct parser *parser, char *line, GError **error)
+{
+	/* The line is not quoted back: it may be a secret pasted by mistake. */
+	size_t length =
+		strspn(line, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_");
+	char *equals = line + length + strspn(line + length, " \t");
+	if (length == 0 || *equals != '=')
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "expected \"key = value\" or \"[section]\"");
+	if (!parser->settings)
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "a key must follow a heading such as [cache]");
+	line[length] = '\0';
+
+	const struct setting *setting = find_setting(parser->settings, line);
+	if (!setting)
+		return fail_unknown_key(parser, line, error);
+
+	void *field = G_STRUCT_MEMBER_P(parser->object, setting->offset);
+	if (!g_hash_table_add(parser->seen, field) &&
+	    setting->kind != SETTING_URLS && setting->kind != SETTING_REMOTES)
+		return fail(error, CHARTFS_ERROR_INVALID, "%s is set twice",
+			    setting->key);
+
+	if (setting_store(setting, parser->object, unquote(equals + 1),
+			  parser->path, parser->line, error))
+		return true;
+	g_prefix_error(error, "%s: ", setting->key);
+	return false;
+}
+
+static bool parse_line(struct parser *parser, char *line, GError **error)
+{
+	cut_comment(line);
+	g_strstrip(line);
+	if (!*line)
+		return true;
+	return *line == '[' ? parse_heading(parser, line, error)
+			    : parse_assignment(parser, line, error);
+}
+
+/* Returns what is wrong with the section as a whole, or NULL. */
+static const char *source_problem(const struct source_config *source)
+{
+	if (source->password.path && !source->username)
+		return "password-file needs a username";
+	if (source->password.path && source->token.path)
+		return "give password-file or token-file, not both";
+	if (source->username && !source->password.path && !source->token.path &&
+	    !g_str_has_prefix(source->url, "ssh:"))
+		return "username needs a password-file";
+	if (!source->cert.path != !source->key.path)
+		return "cert-file and key-file go together";
+	return NULL;
+}
+
+static int longest_first(const void *a, const void *b)
+{
+	const struct source_config *const *first = a;
+	const struct source_config *const *second = b;
+
+	return (int)strlen((*second)->url) - (int)strlen((*first)->url);
+}
+
+struct config *config_parse(const char *path, GBytes *text, GError **error)
+{
+	g_autoptr(config_t) config = config_new(path, text);
+	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+	path = path ? path : "config";
+	struct parser parser = { .config = config, .path = path, .seen = seen };
+
+	g_autofree char *decoded = text_decode(g_bytes_get_data(text, NULL),
+					       g_bytes_get_size(text));
+	if (!decoded)
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "%s is not a text file", path);
+
+	g_auto(GStrv) lines = g_strsplit(decoded, "\n", -1);
+	for (char **line = lines; *line; line++) {
+		parser.line++;
+		if (!parse_line(&parser, *line, error)) {
+			g_prefix_error(error, "%s:%u: ", path, parser.line);
+			return NULL;
+		}
+	}
+
+	for (size_t i = 0; i < config->sources->len; i++) {
+		const struct source_config *source = config->sources->pdata[i];
+		const char *problem = source_problem(source);
+		if (problem)
+			return fail_null(error, CHARTFS_ERROR_INVALID,
+					 "%s:%u: %s", path, source->line,
+					 problem);
+	}
+	g_ptr_array_sort(config->sources, longest_first);
+	return g_steal_pointer(&config);
+}
+
+struct config *config_load(const char *path, GError **error)
+{
+	g_autoptr(GBytes) text =
+		path ? text_read_bytes(path, error) : g_bytes_new_static("", 0);
+	g_autoptr(config_t) config =
+		text ? config_parse(path, text, error) : NULL;
+	if (!config ||
+	    !settings_check_files(credential_settings, config, error))
+		return NULL;
+
+	for (size_t i = 0; i < config->sources->len; i++)
+		if (!settings_check_files(source_settings,
+					  config->sources->pdata[i], error))
+			return NULL;
+	return g_steal_pointer(&config);
+}
+
+/* The longest section over url for which wanted, if given, holds; or NULL. */
+static const struct source_config *
+find_source(const struct config *config, const char *url,
+	    bool (*wanted)(const struct source_config *))
+{
+	g_autofree char *text = url_from_git_remote(url);
+
+	for (size_t i = 0; i < config->sources->len; i++) {
+		const struct source_config *source = config->sources->pdata[i];
+		if ((!wanted || wanted(source)) &&
+		    url_has_prefix(text, source->url))
+			return source;
+	}
+	return NULL;
+}
+
+const struct source_config *config_source(const struct config *config,
+					  const char *url)
+{
+	static const struct source_config defaults;
+	const struct source_config *source = find_source(config, url, NULL);
+
+	return source ? source : &defaults;
+}
+
+static bool states_permission(const struct source_config *source)
+{
+	return source->allow != PERMISSION_UNSTATED;
+}
+
+static bool is_allowed_mirror(const struct config *config, const char *url)
+{
+	for (size_t i = 0; i < config->sources->len; i++) {
+		const struct source_config *source = config->sources->pdata[i];
+		const struct source_config *rule =
+			source->mirrors ? find_source(config, source->url,
+						      states_permission)
+					: NULL;
+		if (!rule || rule->allow != PERMISSION_GRANTED)
+			continue;
+		for (char **mirror = source->mirrors; *mirror; mirror++)
+			if (url_has_prefix(url, *mirror))
+				return true;
+	}
+	return false;
+}
+
+bool config_allows(const struct config *config, const char *url, GError **error)
+{
+	g_autofree char *text = url_from_git_remote(url);
+	g_autoptr(url_t) parts = url_parse(text, error);
+	if (!parts)
+		return false;
+
+	/* A manifest must not reach this machine's files unless invited. */
+	bool local = g_str_has_suffix(parts->scheme, "file");
+	const struct source_config *rule =
+		find_source(config, text, states_permission);
+	if (rule ? rule->allow == PERMISSION_GRANTED
+		 : !local && (config->allow || is_allowed_mirror(config, text)))
+		return true;
+
+	g_autofree char *shown = url_redact(url);
+	if (rule)
+		return fail(error, CHARTFS_ERROR_DENIED,
+			    "%s is not allowed: %s:%u has allow = false", shown,
+			    config->path, rule->line);
+	return fail(
+		error, CHARTFS_ERROR_DENIED,
+		"%s is not allowed: it needs a [source] section with allow = true",
+		shown);
+}
+
+/* A section with a secret of its own answers for it; others inherit "for". */
+static bool decides_remotes(const struct source_config *source)
+{
+	return source->remotes || source->password.path || source->token.path ||
+	       source->key.path || source->ssh_key.path;
+}
+
+bool config_admits_remote(const struct config *config, const char *url,
+			  const char *remote)
+{
+	const struct source_config *source =
+		find_source(config, url, decides_remotes);
+	if (!source || !source->remotes)
+		return true;
+
+	for (char **pattern = source->remotes; remote && *pattern; pattern++)
+		if (url_matches_remote(*pattern, remote))
+			return true;
+	return false;
+}
+
+char **config_mirrors(const struct config *config, const char *url)
+{
+	const struct source_config *source = config_source(config, url);
+	g_autofree char *text = url_from_git_remote(url);
+	GPtrArray *urls = g_ptr_array_new();
+
+	for (char **mirror = source->mirrors; mirror && *mirror; mirror++)
+		g_ptr_array_add(urls, url_rebase(text, source->url, *mirror));
+	g_ptr_array_add(urls, g_strdup(url));
+	g_ptr_array_add(urls, NULL);
+	return (char **)g_ptr_array_free(urls, false);
+}

@@ -1,0 +1,106 @@
+/* The configuration file, as an immutable, reference-counted value. */
+#pragma once
+
+#include "base/limits.h"
+
+#include <glib.h>
+#include <stdbool.h>
+
+/* A file that the config names. Both strings are NULL when it names none. */
+struct named_file {
+	char *path;  /* absolute */
+	char *where; /* "file:line", for errors */
+};
+
+enum permission {
+	PERMISSION_UNSTATED,
+	PERMISSION_GRANTED,
+	PERMISSION_REFUSED,
+};
+
+/* A [source URL] section. Strings and lists are NULL when not given. */
+struct source_config {
+	char *url;
+	unsigned line;
+	char **mirrors; /* NULL-terminated, in order */
+	bool enforce_digest;
+	bool keep_republished;
+	bool share; /* private charts may go to the shared registry */
+	enum permission allow;
+
+	char *username;
+	struct named_file password;
+	struct named_file token;
+	struct named_file cert;
+	struct named_file key;
+	struct named_file ca;
+	struct named_file ssh_key;
+	struct named_file known_hosts;
+	char **remotes; /* the patterns of "for" */
+	bool insecure;
+	bool plain_http;
+	bool pass_credentials;
+};
+
+/* The [credentials] section: other programs' files. */
+struct credentials_config {
+	bool ambient; /* false keeps even a command from the user's own */
+	struct named_file helm_repositories;
+	struct named_file helm_registry;
+	struct named_file docker;
+	struct named_file netrc;
+	struct named_file argocd_secrets;
+	struct named_file argocd_tls;
+	struct named_file known_hosts;
+};
+
+/* Durations are in microseconds. */
+struct config {
+	char *path;   /* NULL for the defaults */
+	GBytes *text; /* that it was read from; empty for the defaults */
+	uint64_t max_size;
+	int64_t index_ttl;
+	int64_t pinned_ttl;
+	int64_t deadline;
+	bool offline;
+	bool allow; /* sources that no section speaks of */
+	uint64_t connections_per_host;
+	char *shared; /* oci:// URL, or NULL */
+	int64_t shared_timeout;
+	struct limits limits;
+	struct credentials_config credentials;
+	GPtrArray *sources; /* struct source_config *, longest URL first */
+};
+
+/*
+ * A NULL path gives the defaults. Errors name the file and line. Every file
+ * that the config names must be readable.
+ */
+struct config *config_load(const char *path, GError **error);
+
+/* Reads text as if it came from path, which may be NULL. Opens no file. */
+struct config *config_parse(const char *path, GBytes *text, GError **error);
+
+struct config *config_ref(struct config *config);
+void config_unref(struct config *config);
+
+/* The section with the longest matching prefix, else defaults. Never NULL. */
+const struct source_config *config_source(const struct config *config,
+					  const char *url);
+
+/* Applies the allow list; sets CHARTFS_ERROR_DENIED. */
+bool config_allows(const struct config *config, const char *url,
+		   GError **error);
+
+/*
+ * Whether the "for" rules let a work tree with this git remote, which may be
+ * NULL, use the credentials that are configured for url.
+ */
+bool config_admits_remote(const struct config *config, const char *url,
+			  const char *remote);
+
+/* url as each mirror spells it, in order, and then url itself. */
+char **config_mirrors(const struct config *config, const char *url);
+
+typedef struct config config_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(config_t, config_unref)

@@ -1,0 +1,67 @@
+#include "base/fd.h"
+
+#include <errno.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+void fd_close(int *fd)
+{
+	int saved = errno;
+
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+	errno = saved;
+}
+
+bool fd_write_all(int fd, const void *data, size_t size)
+{
+	const char *next = data;
+
+	while (size > 0) {
+		ssize_t written = TEMP_FAILURE_RETRY(write(fd, next, size));
+		if (written < 0)
+			return false;
+		next += written;
+		size -= written;
+	}
+	return true;
+}
+
+GBytes *fd_read_all(int fd, size_t limit)
+{
+	g_autoptr(GString) text = g_string_new(NULL);
+	char buffer[16384];
+
+	for (;;) {
+		ssize_t got =
+			TEMP_FAILURE_RETRY(read(fd, buffer, sizeof(buffer)));
+		if (got < 0)
+			return NULL;
+		if (got == 0)
+			return g_string_free_to_bytes(g_steal_pointer(&text));
+		if ((size_t)got > limit - text->len) {
+			errno = EFBIG;
+			return NULL;
+		}
+		g_string_append_len(text, buffer, got);
+	}
+}
+
+struct fd_path fd_path(int fd)
+{
+	struct fd_path path;
+
+	g_snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+	return path;
+}
+
+void fd_raise_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}

@@ -1,0 +1,131 @@
+#include "base/git_ref.h"
+
+#include "base/error.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/url.h"
+
+#include <string.h>
+
+#define PREFIX "git+"
+#define MAX_REVISION_LENGTH 1024
+
+/* The rules are those of git-check-ref-format(1). */
+bool gitref_is_revision(const char *text)
+{
+	if (!*text || strlen(text) > MAX_REVISION_LENGTH || *text == '-' ||
+	    text_has_control(text) || strpbrk(text, " ~^:?*[\\") ||
+	    strstr(text, "..") || strstr(text, "@{") ||
+	    g_str_equal(text, "@") || g_str_has_suffix(text, "."))
+		return false;
+
+	g_auto(GStrv) parts = g_strsplit(text, "/", -1);
+	for (char **part = parts; *part; part++)
+		if (!**part || **part == '.' ||
+		    g_str_has_suffix(*part, ".lock"))
+			return false;
+	return true;
+}
+
+bool gitref_is_commit_id(const char *text)
+{
+	return strspn(text, "0123456789abcdefABCDEF") == COMMIT_ID_LENGTH &&
+	       text[COMMIT_ID_LENGTH] == '\0';
+}
+
+bool gitref_is_scp_like(const char *remote)
+{
+	const char *colon = remote + strcspn(remote, ":/");
+
+	return *colon == ':' && !g_str_has_prefix(colon, "://");
+}
+
+/* The parsers below return what is wrong, or NULL. */
+static const char *parse_query(struct gitref *reference, const char *query)
+{
+	g_auto(GStrv) pairs = g_strsplit(query ? query : "", "&", -1);
+
+	for (char **pair = pairs; *pair; pair++) {
+		char *value = strchr(*pair, '=');
+		if (!value || !value[1])
+			continue;
+		*value++ = '\0';
+
+		if (g_str_equal(*pair, "depupdate")) {
+			reference->update_dependencies =
+				g_str_equal(value, "1");
+		} else if (g_str_equal(*pair, "package")) {
+			reference->package = g_str_equal(value, "1");
+		} else if (g_str_equal(*pair, "ref")) {
+			g_free(reference->revision);
+			reference->revision =
+				g_uri_unescape_string(value, NULL);
+			if (!reference->revision ||
+			    !gitref_is_revision(reference->revision))
+				return "its ref is not a branch, tag or commit";
+		}
+	}
+	return NULL;
+}
+
+static const char *parse_path(struct gitref *reference, const char *text)
+{
+	/* An "@" before the path ends the userinfo instead. */
+	const char *host = strstr(text, "://") + strlen("://");
+	const char *path = host + strcspn(host, "/?#");
+	const char *end = path + strcspn(path, "?#");
+	const char *at = path + strcspn(path, "@?#");
+
+	if (path + strspn(path, "/") >= at)
+		return "it names no repository";
+	reference->repository = g_strndup(text, at - text);
+
+	g_autofree char *directory =
+		g_uri_unescape_segment(at < end ? at + 1 : end, end, NULL);
+	if (!directory)
+		return "its directory has a bad % escape";
+	reference->directory =
+		path_join("", directory + strspn(directory, "/"));
+	return reference->directory ? NULL
+				    : "its directory is outside the repository";
+}
+
+struct gitref *gitref_parse(const char *text, GError **error)
+{
+	static const char *const schemes[] = {
+		"git+https", "git+http", "git+ssh", "git+git", "git+file", NULL,
+	};
+	g_autoptr(url_t) url = url_parse(text, error);
+	if (!url)
+		return NULL;
+
+	g_autoptr(gitref_t) reference = g_new0(struct gitref, 1);
+	reference->revision = g_strdup("HEAD");
+	reference->update_dependencies = true;
+	reference->package = true;
+
+	const char *problem =
+		g_strv_contains(schemes, url->scheme)
+			? parse_path(reference, text + strlen(PREFIX))
+			: "its scheme is not git+https, git+http, git+ssh, "
+			  "git+git or git+file";
+	if (!problem)
+		problem = parse_query(reference, url->query);
+	if (!problem)
+		return g_steal_pointer(&reference);
+
+	g_autofree char *shown = url_redact(text);
+	return fail_null(error, CHARTFS_ERROR_INVALID,
+			 "\"%.200s\" is not a git reference: %s", shown,
+			 problem);
+}
+
+void gitref_free(struct gitref *reference)
+{
+	if (!reference)
+		return;
+	g_free(reference->repository);
+	g_free(reference->directory);
+	g_free(reference->revision);
+	g_free(reference);
+}

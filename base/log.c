@@ -1,0 +1,111 @@
+#include "base/log.h"
+
+#include "base/fd.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static _Atomic enum log_level current_level = LOG_LEVEL_WARNING;
+static _Atomic enum log_format current_format = LOG_FORMAT_PLAIN;
+
+static const char *const level_names[] = { "error", "warning", "info",
+					   "debug" };
+
+void log_configure(enum log_level level, enum log_format format)
+{
+	current_level = level;
+	current_format = format;
+}
+
+enum log_level log_current_level(void)
+{
+	return current_level;
+}
+
+enum log_format log_current_format(void)
+{
+	return current_format;
+}
+
+static bool is_printable(gunichar c)
+{
+	if (!g_unichar_validate(c))
+		return false;
+
+	/* Format characters include those that reverse the text's direction. */
+	GUnicodeType type = g_unichar_type(c);
+	return type != G_UNICODE_CONTROL && type != G_UNICODE_FORMAT &&
+	       type != G_UNICODE_LINE_SEPARATOR &&
+	       type != G_UNICODE_PARAGRAPH_SEPARATOR;
+}
+
+char *log_printable(const char *text)
+{
+	GString *out = g_string_new(NULL);
+
+	while (*text) {
+		gunichar c = g_utf8_get_char_validated(text, -1);
+		if (is_printable(c)) {
+			g_string_append_unichar(out, c);
+			text = g_utf8_next_char(text);
+		} else {
+			g_string_append_printf(out, "\\x%02x",
+					       (unsigned char)*text++);
+		}
+	}
+	return g_string_free(out, false);
+}
+
+static char *timestamp(void)
+{
+	int64_t now = g_get_real_time();
+	time_t seconds = now / G_USEC_PER_SEC;
+	struct tm tm;
+	char text[32];
+
+	strftime(text, sizeof(text), "%FT%T", gmtime_r(&seconds, &tm));
+	return g_strdup_printf("%s.%03dZ", text,
+			       (int)(now % G_USEC_PER_SEC / 1000));
+}
+
+static char *format_line(enum log_level level, const char *message)
+{
+	enum log_format format = current_format;
+	if (format == LOG_FORMAT_PLAIN)
+		return g_strdup_printf(
+			"chartfs: %s%s\n",
+			level == LOG_LEVEL_WARNING ? "warning: " : "", message);
+
+	g_autofree char *time = timestamp();
+	if (format == LOG_FORMAT_TEXT)
+		return g_strdup_printf("%s %s: %s\n", time, level_names[level],
+				       message);
+
+	json_auto_t *record = json_pack("{ss ss ss}", "time", time, "level",
+					level_names[level], "message", message);
+	g_autofree char *json = json_dumps(record, JSON_COMPACT);
+	return g_strconcat(json, "\n", NULL);
+}
+
+void log_write(enum log_level level, const char *format, ...)
+{
+	if (level > current_level)
+		return;
+
+	int saved = errno;
+
+	va_list args;
+	va_start(args, format);
+	g_autofree char *raw = g_strdup_vprintf(format, args);
+	va_end(args);
+
+	/* One write, so that lines of several processes do not interleave. */
+	g_autofree char *message = log_printable(raw);
+	g_autofree char *line = format_line(level, message);
+	fd_write_all(STDERR_FILENO, line, strlen(line));
+	errno = saved;
+}

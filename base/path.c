@@ -1,0 +1,78 @@
+#include "base/path.h"
+
+#include <glib.h>
+#include <limits.h>
+#include <string.h>
+
+const char *path_below(const char *directory, const char *path)
+{
+	size_t length = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
+
+	if (strncmp(path, directory, length) != 0 ||
+	    (path[length] != '/' && path[length] != '\0'))
+		return NULL;
+	return path + length + strspn(path + length, "/");
+}
+
+bool path_contains(const char *directory, const char *path)
+{
+	return !*directory || path_below(directory, path);
+}
+
+char *path_child(const char *directory, const char *name)
+{
+	return g_strconcat(directory, *directory && *name ? "/" : "", name,
+			   NULL);
+}
+
+char *path_parent(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return g_strndup(path, slash ? slash - path : 0);
+}
+
+const char *path_name(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? slash + 1 : path;
+}
+
+char *path_join(const char *directory, const char *path)
+{
+	if (*path == '/')
+		return NULL;
+
+	g_autoptr(GString) joined = g_string_new(directory);
+	g_auto(GStrv) parts = g_strsplit(path, "/", -1);
+	for (char **part = parts; *part; part++) {
+		if (g_str_equal(*part, "..")) {
+			if (joined->len == 0)
+				return NULL;
+			const char *slash = strrchr(joined->str, '/');
+			g_string_truncate(joined,
+					  slash ? slash - joined->str : 0);
+		} else if (**part && !g_str_equal(*part, ".")) {
+			g_string_append_printf(joined, "%s%s",
+					       joined->len ? "/" : "", *part);
+		}
+	}
+	return g_strdup(joined->str);
+}
+
+char *path_absolute(const char *path)
+{
+	if (!path || g_path_is_absolute(path))
+		return g_strdup(path);
+
+	g_autofree char *here = g_get_current_dir();
+	return g_build_filename(here, path, NULL);
+}
+
+bool path_is_name(const char *name)
+{
+	return name && *name && strlen(name) <= NAME_MAX &&
+	       !strchr(name, '/') && strcmp(name, ".") != 0 &&
+	       strcmp(name, "..") != 0;
+}

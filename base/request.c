@@ -1,0 +1,77 @@
+#include "base/request.h"
+
+/* Byte strings, since nothing says that a path or a password is UTF-8. */
+#define LOGIN_TYPE "(maymaymaymaymaybbb)"
+#define REQUEST_TYPE "(maymaymayubmay" LOGIN_TYPE ")"
+#define REQUEST_FORMAT "(m^aym^aym^ayubm^ay(m^aym^aym^aym^aym^aybbb))"
+
+struct request *request_new(const char *repository, const char *name,
+			    const char *version, enum selection selection)
+{
+	struct request *request = g_new0(struct request, 1);
+
+	request->repository = g_strdup(repository);
+	request->name = g_strdup(name);
+	request->version = g_strdup(version);
+	request->selection = selection;
+	return request;
+}
+
+struct request *request_copy(const struct request *request)
+{
+	g_autoptr(GVariant) value =
+		g_variant_ref_sink(request_to_variant(request));
+
+	return request_from_variant(value);
+}
+
+void request_free(struct request *request)
+{
+	if (!request)
+		return;
+	g_free(request->repository);
+	g_free(request->name);
+	g_free(request->version);
+	g_free(request->remote);
+	g_free(request->login.username);
+	g_free(request->login.password);
+	g_free(request->login.cert_file);
+	g_free(request->login.key_file);
+	g_free(request->login.ca_file);
+	g_free(request);
+}
+
+GVariant *request_to_variant(const struct request *request)
+{
+	const struct login *login = &request->login;
+
+	return g_variant_new(REQUEST_FORMAT, request->repository, request->name,
+			     request->version, request->selection,
+			     request->devel, request->remote, login->username,
+			     login->password, login->cert_file, login->key_file,
+			     login->ca_file, login->insecure, login->plain_http,
+			     login->pass_credentials);
+}
+
+struct request *request_from_variant(GVariant *value)
+{
+	if (!g_variant_is_of_type(value, G_VARIANT_TYPE(REQUEST_TYPE)))
+		return NULL;
+
+	struct request *request = g_new0(struct request, 1);
+	struct login *login = &request->login;
+	unsigned selection;
+	gboolean devel, insecure, plain_http, pass_credentials;
+
+	g_variant_get(value, REQUEST_FORMAT, &request->repository,
+		      &request->name, &request->version, &selection, &devel,
+		      &request->remote, &login->username, &login->password,
+		      &login->cert_file, &login->key_file, &login->ca_file,
+		      &insecure, &plain_http, &pass_credentials);
+	request->selection = selection;
+	request->devel = devel;
+	login->insecure = insecure;
+	login->plain_http = plain_http;
+	login->pass_credentials = pass_credentials;
+	return request;
+}

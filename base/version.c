@@ -1,0 +1,148 @@
+#include "base/version.h"
+
+#include "base/constraint.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/semver.h"
+
+#include <string.h>
+
+bool version_is_valid(const char *text)
+{
+	struct semver version;
+
+	return text && semver_parse(text, &version);
+}
+
+bool version_is_strict(const char *text)
+{
+	struct semver version;
+
+	return text && semver_parse(text, &version) && version.numbers == 3 &&
+	       !version.loose;
+}
+
+bool version_is_pinned(const char *constraint)
+{
+	struct semver version;
+
+	return constraint && semver_parse(constraint, &version) &&
+	       version.numbers == 3;
+}
+
+int version_compare(const char *a, const char *b)
+{
+	struct semver x, y;
+	bool a_valid = semver_parse(a, &x);
+	bool b_valid = semver_parse(b, &y);
+
+	if (!a_valid || !b_valid)
+		return a_valid - b_valid;
+	return semver_compare(&x, &y);
+}
+
+bool version_satisfies(const char *version, const char *constraint)
+{
+	struct semver parsed;
+
+	if (!version || !constraint || !semver_parse(version, &parsed))
+		return false;
+
+	g_autoptr(constraint_t) range = constraint_parse(constraint, NULL);
+	return range && constraint_admits(range, &parsed);
+}
+
+bool constraint_check(const char *constraint, GError **error)
+{
+	g_autoptr(constraint_t) range = constraint_parse(constraint, error);
+
+	return range != NULL;
+}
+
+/* A request, ready to be held against each version. */
+struct wish {
+	const char *text;
+	enum selection selection;
+	const struct constraint *range;
+	bool is_version; /* text is a single version, held in exact */
+	struct semver exact;
+};
+
+static bool wish_admits(const struct wish *wish, const struct semver *version)
+{
+	/* A lock's "1.2" is the version 1.2.0, and no range. */
+	if (wish->selection == SELECT_LOCKED && wish->is_version)
+		return semver_compare(version, &wish->exact) == 0;
+	return constraint_admits(wish->range, version);
+}
+
+/* Whether version ends the search, however high the others are. */
+static bool wish_names(const struct wish *wish, const char *text,
+		       const struct semver *version)
+{
+	if (wish->selection != SELECT_DEPENDENCY)
+		return strcmp(text, wish->text) == 0;
+
+	/* Helm would take whichever build its unstable sort put first. */
+	struct span build = wish->exact.build;
+	return wish->is_version && build.size > 0 &&
+	       build.size == version->build.size &&
+	       memcmp(build.start, version->build.start, build.size) == 0 &&
+	       wish->exact.numbers == 3 &&
+	       semver_compare(version, &wish->exact) == 0;
+}
+
+static int wish_choose(const struct wish *wish, const char *const *versions,
+		       size_t count)
+{
+	struct semver highest = { 0 };
+	int chosen = -1;
+
+	for (size_t i = 0; i < count && i < G_MAXINT; i++) {
+		struct semver version;
+
+		if (!versions[i] || !semver_parse(versions[i], &version))
+			continue;
+		if (wish_names(wish, versions[i], &version))
+			return (int)i;
+		if (wish_admits(wish, &version) &&
+		    (chosen < 0 || semver_compare(&version, &highest) > 0)) {
+			highest = version;
+			chosen = (int)i;
+		}
+	}
+	return chosen;
+}
+
+int version_select(const struct request *request, const char *const *versions,
+		   size_t count, GError **error)
+{
+	struct wish wish = { .text = request->version,
+			     .selection = request->selection };
+	g_autofree char *name =
+		log_printable(request->name ? request->name : "");
+
+	if (!wish.text || !*wish.text) {
+		if (wish.selection != SELECT_PULL) {
+			error_set(error, CHARTFS_ERROR_INVALID,
+				  "the dependency \"%s\" has no version", name);
+			return -1;
+		}
+		wish.text = request->devel ? ">0.0.0-0" : "*";
+	}
+
+	g_autoptr(constraint_t) range = constraint_parse(wish.text, error);
+	if (!range)
+		return -1;
+	wish.range = range;
+	wish.is_version = semver_parse(wish.text, &wish.exact);
+
+	int chosen = wish_choose(&wish, versions, count);
+	if (chosen < 0) {
+		g_autofree char *shown = log_printable(wish.text);
+		error_set(error, CHARTFS_ERROR_NOT_FOUND,
+			  "no version of the chart \"%s\" matches \"%s\"", name,
+			  shown);
+	}
+	return chosen;
+}

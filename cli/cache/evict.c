@@ -1,0 +1,146 @@
+/* chartfs evict: remove chosen things from the cache. */
+#include "base/error.h"
+#include "base/log.h"
+#include "base/url.h"
+#include "cli/cache/inventory.h"
+#include "cli/common/commands.h"
+#include "cli/common/table.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define DIGEST_PREFIX "sha256:"
+#define SHORTEST_DIGEST 12
+
+static bool matches_digest(const struct holding *holding, const char *text)
+{
+	if (g_str_has_prefix(text, DIGEST_PREFIX))
+		text += strlen(DIGEST_PREFIX);
+	return holding->item.area == AREA_BLOBS &&
+	       strlen(text) >= SHORTEST_DIGEST &&
+	       g_str_has_prefix(digest_hex(&holding->item.key).text, text);
+}
+
+static bool matches_source(const struct holding *holding, const char *text)
+{
+	g_autofree char *url = url_from_git_remote(text);
+	g_autofree char *address =
+		holding->record ? g_strconcat(holding->source, "/",
+					      holding->record->name, NULL)
+				: g_strdup(holding->source);
+
+	return address && (url_has_prefix(holding->source, url) ||
+			   url_has_prefix(address, url));
+}
+
+static bool matches_chart(const struct record *record, const char *text)
+{
+	g_autofree char *both =
+		g_strconcat(record->name, "@", record->version, NULL);
+
+	return g_str_equal(text, record->name) || g_str_equal(text, both);
+}
+
+static bool matches(const struct holding *holding, char **operands)
+{
+	for (char **next = operands; *next; next++)
+		if (matches_digest(holding, *next) ||
+		    (strchr(*next, ':') && matches_source(holding, *next)) ||
+		    (holding->record && matches_chart(holding->record, *next)))
+			return true;
+	return !*operands;
+}
+
+/* Whether a chart that is to stay has the same archive. */
+static bool is_shared(const GPtrArray *staying, const struct holding *holding)
+{
+	for (unsigned i = 0; i < staying->len; i++) {
+		const struct holding *other = staying->pdata[i];
+
+		if (item_equal(&other->item, &holding->item))
+			return true;
+	}
+	return false;
+}
+
+/* Takes out of chosen what has to stay. */
+static bool evict(const struct cache *cache, GPtrArray *chosen,
+		  const GPtrArray *staying, GError **error)
+{
+	g_autoptr(GPtrArray) records = g_ptr_array_new();
+	unsigned busy = 0;
+
+	for (unsigned i = 0; i < chosen->len; i++) {
+		const struct holding *holding = chosen->pdata[i];
+		g_autoptr(GError) cause = NULL;
+
+		if (is_shared(staying, holding) ||
+		    item_evict(cache, &holding->item, &cause)) {
+			if (holding->record)
+				g_ptr_array_add(records,
+						(void *)holding->record);
+			continue;
+		}
+		log_error("%s %s: %s", holding->source ?: "an archive",
+			  holding->record ? holding->record->name
+					  : holding_kind(holding),
+			  cause->message);
+		g_ptr_array_remove_index(chosen, i--);
+		busy++;
+	}
+	return (records->len == 0 || catalog_remove(cache, records, error)) &&
+	       (busy == 0 || fail(error, CHARTFS_ERROR_DENIED,
+				  "%u could not be evicted", busy));
+}
+
+int command_evict(int argc, char **argv)
+{
+	gboolean all = false;
+	const GOptionEntry entries[] = {
+		{ "all", 'a', 0, G_OPTION_ARG_NONE, &all, "Evict everything",
+		  NULL },
+		G_OPTION_ENTRY_NULL,
+	};
+	const struct usage usage = {
+		.operands = "WHAT...",
+		.summary =
+			"Remove things from the cache. Each WHAT is a chart's "
+			"NAME or NAME@VERSION,\na digest, or a URL, which "
+			"stands for all that came from below it.",
+		.example =
+			"chartfs evict redis@19.0.1 https://charts.example.com",
+		.entries = entries,
+		.max_operands = -1,
+		.reports = true,
+	};
+	g_auto(options_t) options = options_parse(&usage, argc, argv);
+	if (!all == !options.operands[0])
+		return usage_error("expected either WHAT... or --all");
+
+	g_autoptr(GError) error = NULL;
+	g_autoptr(inventory_t) inventory = inventory_open(&options, &error);
+	if (!inventory)
+		return command_failed(error);
+
+	g_autoptr(GPtrArray) chosen = g_ptr_array_new();
+	g_autoptr(GPtrArray) staying = g_ptr_array_new();
+	for (unsigned i = 0; i < inventory->holdings->len; i++) {
+		struct holding *holding = inventory->holdings->pdata[i];
+
+		g_ptr_array_add(matches(holding, options.operands) ? chosen
+								   : staying,
+				holding);
+	}
+
+	bool success = evict(inventory->cache, chosen, staying, &error);
+	if (options.json) {
+		json_auto_t *report =
+			json_pack("{so}", "evicted", holdings_to_json(chosen));
+
+		table_print_json(report);
+	} else {
+		holdings_print(chosen);
+		printf("%u evicted\n", chosen->len);
+	}
+	return success ? EXIT_SUCCESS : command_failed(error);
+}

@@ -1,0 +1,41 @@
+/* Everything in a cache, as ls, gc, verify and evict speak of it. */
+#pragma once
+
+#include "cli/common/options.h"
+#include "index/chart_db.h"
+#include "index/quota.h"
+
+#include <jansson.h>
+
+/* A chart, a git mirror or an index. Several charts may share one item. */
+struct holding {
+	struct item item;
+	char *source; /* NULL if nothing says where it came from */
+	const struct record *record; /* NULL unless it is a catalogued chart */
+	bool is_private;
+};
+
+struct inventory {
+	struct cache *cache;
+	struct config *config;
+	GArray *items;	    /* struct item, the least recently used first */
+	GPtrArray *entries; /* of the catalog */
+	GError *damage;	    /* why the catalog could not be read, or NULL */
+	GPtrArray *holdings;
+};
+
+struct inventory *inventory_open(const struct options *options, GError **error);
+void inventory_free(struct inventory *inventory);
+
+/* A word for the kind, which is "chart", "repository" or "index". */
+const char *holding_kind(const struct holding *holding);
+
+/* These take struct holding *. The table has no rows if there are none. */
+void holdings_print(const GPtrArray *holdings);
+json_t *holdings_to_json(const GPtrArray *holdings);
+json_t *holding_to_json(const struct holding *holding);
+
+bool item_equal(const struct item *a, const struct item *b);
+
+typedef struct inventory inventory_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(inventory_t, inventory_free)

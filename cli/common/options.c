@@ -1,0 +1,141 @@
+#include "cli/common/options.h"
+
+#include "base/log.h"
+
+#include <string.h>
+#include <unistd.h>
+
+/* The flag's value, else the variable's, as an absolute path; or NULL. */
+static char *path_setting(const char *flag, const char *variable)
+{
+	const char *path = flag ? flag : g_getenv(variable);
+
+	return path && *path ? g_canonicalize_filename(path, NULL) : NULL;
+}
+
+static struct options options_new(const char *cache, const char *config)
+{
+	struct options options = {
+		.cache = path_setting(cache, "CHARTFS_CACHE"),
+		.config = path_setting(config, "CHARTFS_CONFIG"),
+	};
+
+	if (!options.cache && geteuid() == 0)
+		options.cache = g_strdup("/var/cache/chartfs");
+	if (!options.cache)
+		options.cache = g_build_filename(g_get_user_cache_dir(),
+						 "chartfs", NULL);
+	return options;
+}
+
+struct options options_from_environment(void)
+{
+	return options_new(NULL, NULL);
+}
+
+static GOptionContext *context_new(const struct usage *usage)
+{
+	GOptionContext *context = g_option_context_new(usage->operands);
+	g_autofree char *example =
+		g_strdup_printf("Example:\n  %s\n", usage->example);
+
+	g_option_context_set_summary(context, usage->summary);
+	g_option_context_set_description(context, example);
+	g_option_context_set_strict_posix(context, usage->wraps);
+	if (usage->entries)
+		g_option_context_add_main_entries(context, usage->entries,
+						  NULL);
+	return context;
+}
+
+/* GLib leaves "--" among the operands if one after it looks like a flag. */
+static char **take_operands(char **arguments, bool wraps)
+{
+	GPtrArray *operands = g_ptr_array_new();
+	bool literal = false;
+
+	for (char **next = arguments; *next; next++) {
+		if (!literal && strcmp(*next, "--") == 0) {
+			literal = true;
+			continue;
+		}
+		literal |= wraps;
+		g_ptr_array_add(operands, g_strdup(*next));
+	}
+	g_ptr_array_add(operands, NULL);
+	return (char **)g_ptr_array_free(operands, false);
+}
+
+struct options options_parse(const struct usage *usage, int argc, char **argv)
+{
+	g_autofree char *name = g_strconcat("chartfs ", argv[0], NULL);
+	g_set_prgname(name);
+
+	g_autofree char *cache = NULL;
+	g_autofree char *config = NULL;
+	gboolean json = false;
+	const GOptionEntry common[] = {
+		{ "cache", 0, 0, G_OPTION_ARG_FILENAME, &cache,
+		  "The cache directory (CHARTFS_CACHE)", "DIR" },
+		{ "config", 0, 0, G_OPTION_ARG_FILENAME, &config,
+		  "The configuration file (CHARTFS_CONFIG)", "FILE" },
+		{ usage->reports ? "json" : NULL, 0, 0, G_OPTION_ARG_NONE,
+		  &json, "Report as JSON", NULL },
+		G_OPTION_ENTRY_NULL,
+	};
+	g_autoptr(GOptionContext) context = context_new(usage);
+	g_option_context_add_main_entries(context, common, NULL);
+
+	g_autoptr(GError) error = NULL;
+	if (!g_option_context_parse(context, &argc, &argv, &error))
+		exit(usage_error("%s", error->message));
+
+	struct options options = options_new(cache, config);
+	options.json = json;
+	options.operands = take_operands(argv + 1, usage->wraps);
+
+	int count = (int)g_strv_length(options.operands);
+	if (count < usage->min_operands)
+		exit(usage_error("expected %s", usage->operands));
+	if (usage->max_operands >= 0 && count > usage->max_operands)
+		exit(usage_error("unexpected argument \"%s\"",
+				 options.operands[usage->max_operands]));
+	return options;
+}
+
+void options_clear(struct options *options)
+{
+	g_clear_pointer(&options->cache, g_free);
+	g_clear_pointer(&options->config, g_free);
+	g_clear_pointer(&options->operands, g_strfreev);
+}
+
+struct engine *options_open_engine(const struct options *options, bool offline,
+				   GError **error)
+{
+	const struct engine_options settings = {
+		.cache = options->cache,
+		.config = options->config,
+		.offline = offline,
+		.ambient_credentials = true,
+	};
+
+	return engine_new(&settings, error);
+}
+
+int usage_error(const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	g_autofree char *message = g_strdup_vprintf(format, args);
+	va_end(args);
+
+	log_error("%s; see \"%s --help\"", message, g_get_prgname());
+	return EXIT_USAGE;
+}
+
+int command_failed(const GError *error)
+{
+	log_error("%s", error->message);
+	return EXIT_FAILURE;
+}

@@ -1,0 +1,49 @@
+/* What every command's line has in common. */
+#pragma once
+
+#include "fetch/client/engine.h"
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#define EXIT_USAGE 2
+
+/* Describes a command to the parser and to --help. */
+struct usage {
+	const char *operands; /* such as "PATH..." */
+	const char *summary;
+	const char *example;
+	const GOptionEntry *entries; /* its own flags, or NULL */
+	int min_operands;
+	int max_operands; /* -1 for any number */
+	bool reports;	  /* takes --json */
+	bool wraps;	  /* flags end at the first operand */
+};
+
+struct options {
+	char *cache;  /* absolute */
+	char *config; /* absolute, or NULL */
+	bool json;
+	char **operands; /* NULL-terminated */
+};
+
+/* Exits by itself after --help, and with EXIT_USAGE on wrong usage. */
+struct options options_parse(const struct usage *usage, int argc, char **argv);
+
+/* For programs whose flags are not ours: the environment and the defaults. */
+struct options options_from_environment(void);
+void options_clear(struct options *options);
+
+/* An engine for a command that acts for the user who runs it. */
+struct engine *options_open_engine(const struct options *options, bool offline,
+				   GError **error);
+
+/* Says what is wrong with the command line; returns EXIT_USAGE. */
+int usage_error(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
+/* Logs error; returns EXIT_FAILURE. */
+int command_failed(const GError *error);
+
+typedef struct options options_t;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(options_t, options_clear)

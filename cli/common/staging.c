@@ -1,0 +1,191 @@
+#include "cli/common/staging.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "fetch/client/scan.h"
+#include "index/entries.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define ABANDONED_AFTER G_TIME_SPAN_HOUR
+#define MAX_ATTEMPTS 20
+
+static void sweep(const struct stage *stage)
+{
+	g_autoptr(GDir) listing = g_dir_open(stage->directory, 0, NULL);
+	int64_t long_ago = g_get_real_time() - ABANDONED_AFTER;
+	const char *name;
+
+	while (listing && (name = g_dir_read_name(listing))) {
+		g_autofree char *path =
+			g_build_filename(stage->directory, name, NULL);
+		struct stat status;
+		if (!g_str_has_prefix(name, SURVEY_SCRATCH) ||
+		    lstat(path, &status) < 0 ||
+		    files_modified(&status) > long_ago)
+			continue;
+
+		/* An owner that wakes up must find nothing, rather than half.
+		 */
+		g_autofree char *gone =
+			g_build_filename(stage->path, name, NULL);
+		if (rename(path, gone) == 0)
+			files_remove(gone);
+	}
+}
+
+static unsigned count_missing(const char *directory)
+{
+	g_autofree char *path = g_strdup(directory);
+	unsigned count = 0;
+
+	for (; access(path, F_OK) < 0 && errno == ENOENT; count++) {
+		char *parent = g_path_get_dirname(path);
+		bool is_top = strcmp(parent, path) == 0;
+		g_free(path);
+		path = parent;
+		if (is_top)
+			break;
+	}
+	return count;
+}
+
+/* Another process's stage_close() may take the directory away in between. */
+static char *make_stage(const char *directory)
+{
+	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+		g_autofree char *path = g_build_filename(
+			directory, SURVEY_SCRATCH "XXXXXX", NULL);
+		if (g_mkdir_with_parents(directory, 0755) == 0 &&
+		    g_mkdtemp_full(path, 0755))
+			return g_steal_pointer(&path);
+		if (errno != ENOENT)
+			break;
+	}
+	return NULL;
+}
+
+struct stage *stage_open(const char *directory, GError **error)
+{
+	g_autoptr(stage_t) stage = g_new0(struct stage, 1);
+
+	stage->directory = g_strdup(directory);
+	stage->created = count_missing(directory);
+	stage->path = make_stage(directory);
+	stage->fd = stage->path ? open(stage->path, O_PATH | O_CLOEXEC) : -1;
+	if (stage->fd < 0)
+		return fail_errno_null(error, "cannot write in %s", directory);
+	sweep(stage);
+	return g_steal_pointer(&stage);
+}
+
+void stage_close(struct stage *stage)
+{
+	if (!stage)
+		return;
+	fd_close(&stage->fd);
+	if (stage->path)
+		files_remove(stage->path);
+
+	char *directory = stage->directory;
+	for (unsigned i = 0; i < stage->created && rmdir(directory) == 0; i++) {
+		char *parent = g_path_get_dirname(directory);
+		g_free(directory);
+		directory = parent;
+	}
+	g_free(directory);
+	g_free(stage->path);
+	g_free(stage);
+}
+
+bool stage_replace(const struct stage *stage, const char *name, GError **error)
+{
+	g_autofree char *from = g_build_filename(stage->path, name, NULL);
+	g_autofree char *to = g_build_filename(stage->directory, name, NULL);
+
+	if (chmod(from, 0644) < 0 || rename(from, to) < 0)
+		return fail_errno(error, "cannot write %s", to);
+	return true;
+}
+
+bool stage_write(const struct stage *stage, const char *name, const char *text,
+		 GError **error)
+{
+	autofd int fd = openat(stage->fd, name,
+			       O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
+
+	if (fd < 0 || !fd_write_all(fd, text, strlen(text)))
+		return fail_errno(error, "cannot write %s", name);
+	return stage_replace(stage, name, error);
+}
+
+static bool directory_digest(const char *path, struct digest *digest)
+{
+	g_autoptr(GDir) listing = g_dir_open(path, 0, NULL);
+	g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GString) summary = g_string_new("directory/");
+
+	for (const char *name; listing && (name = g_dir_read_name(listing));)
+		g_ptr_array_add(names, g_strdup(name));
+	g_ptr_array_sort(names, text_compare_elements);
+	for (unsigned i = 0; i < names->len; i++) {
+		const char *name = names->pdata[i];
+		g_autofree char *child = g_build_filename(path, name, NULL);
+
+		if (!tree_digest(child, digest))
+			return false;
+		g_string_append_printf(summary, "%s%s/",
+				       digest_hex(digest).text, name);
+	}
+	*digest = digest_of(summary->str, summary->len);
+	return listing != NULL;
+}
+
+bool tree_digest(const char *path, struct digest *digest)
+{
+	autofd int fd =
+		open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+	struct stat status;
+
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return false;
+	if (S_ISDIR(status.st_mode))
+		return directory_digest(path, digest);
+	return S_ISREG(status.st_mode) && digest_of_fd(fd, digest);
+}
+
+static bool same_tree(const char *ours, const char *theirs)
+{
+	struct digest our_digest;
+	struct digest their_digest;
+
+	return tree_digest(ours, &our_digest) &&
+	       tree_digest(theirs, &their_digest) &&
+	       digest_equal(&our_digest, &their_digest);
+}
+
+bool stage_publish(const struct stage *stage, const char *name, GError **error)
+{
+	g_autofree char *from = g_build_filename(stage->path, name, NULL);
+	g_autofree char *to = g_build_filename(stage->directory, name, NULL);
+
+	if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
+		return true;
+
+	/* NFS lacks the flag; but a tree can replace only an empty directory.
+	 */
+	if ((errno == EINVAL || errno == ENOSYS) && rename(from, to) == 0)
+		return true;
+	if (errno != EEXIST && errno != ENOTEMPTY)
+		return fail_errno(error, "cannot create %s", to);
+	if (!same_tree(from, to))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "%s exists, and is not this chart", to);
+	return true;
+}

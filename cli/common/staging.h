@@ -1,0 +1,48 @@
+/*
+ * A hidden directory in which files and trees are put together, so that they
+ * can be renamed into the directory above it whole.
+ */
+#pragma once
+
+#include "base/digest.h"
+
+#include <glib.h>
+#include <stdbool.h>
+
+struct stage {
+	char *directory; /* where things are to end up */
+	char *path;
+	int fd;
+	unsigned created; /* how many of directory's last components are new */
+};
+
+/*
+ * Creates directory if need be, and clears away the stages that killed
+ * processes left there long ago.
+ */
+struct stage *stage_open(const char *directory, GError **error);
+
+/* Moves the file called name up, over any other, with mode 0644. */
+bool stage_replace(const struct stage *stage, const char *name, GError **error);
+
+/* stage_replace() of a new file that holds text. */
+bool stage_write(const struct stage *stage, const char *name, const char *text,
+		 GError **error);
+
+/*
+ * Moves the tree called name up. One that is there already with the same
+ * contents counts as moved; anything else in its way stays, and is an error.
+ */
+bool stage_publish(const struct stage *stage, const char *name, GError **error);
+
+/* Deletes what is left, and the directories that were created for nothing. */
+void stage_close(struct stage *stage);
+
+/*
+ * Sums up a file, or a tree by its names and contents. False if it cannot be
+ * read, or has anything but files and directories in it.
+ */
+bool tree_digest(const char *path, struct digest *digest);
+
+typedef struct stage stage_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(stage_t, stage_close)

@@ -1,0 +1,148 @@
+#include "cli/git/direct.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/git_stream.h"
+#include "cli/git/user_config.h"
+#include "fetch/worker/formats/yaml_tree.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define DIAL_TIME (30 * G_TIME_SPAN_SECOND)
+
+static struct git_origin *spawn(const char *const *argv, char **environment,
+				GError **error)
+{
+	struct git_origin origin;
+
+	if (!g_spawn_async_with_pipes(NULL, (char **)argv, environment,
+				      G_SPAWN_SEARCH_PATH |
+					      G_SPAWN_DO_NOT_REAP_CHILD |
+					      G_SPAWN_CLOEXEC_PIPES,
+				      NULL, NULL, &origin.child, &origin.to,
+				      &origin.from, NULL, error))
+		return NULL;
+	return g_memdup2(&origin, sizeof(origin));
+}
+
+struct git_origin *git_origin_start_helper(const char *name, const char *url,
+					   GError **error)
+{
+	return spawn(WORDS("git", "remote-http", name, url), NULL, error);
+}
+
+static struct git_origin *dial(const struct url *url, const char *service,
+			       const char *path, int version, GError **error)
+{
+	int fd = git_channel_dial(url, service, path, version,
+				  g_get_monotonic_time() + DIAL_TIME, error);
+	if (fd < 0)
+		return NULL;
+
+	struct git_origin origin = { fd, fcntl(fd, F_DUPFD_CLOEXEC, 0), 0 };
+	fcntl(fd, F_SETFL, 0);
+	return g_memdup2(&origin, sizeof(origin));
+}
+
+static struct git_origin *log_in(const struct url *url, const char *service,
+				 const char *path, char **environment,
+				 GError **error)
+{
+	g_autofree char *ssh = git_user_ssh_command();
+	g_autofree char *script = g_strconcat(ssh, " \"$@\"", NULL);
+	g_autofree char *port = g_strdup_printf("%u", url->port);
+	g_autofree char *host = g_strconcat(
+		url->user ?: "", url->user ? "@" : "", url->host, NULL);
+	g_autofree char *quoted = g_shell_quote(path);
+	g_autofree char *command = g_strconcat(service, " ", quoted, NULL);
+	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+
+	if (*host == '-' || *path == '-')
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "a host or path cannot start with \"-\"");
+	g_strv_builder_add_many(words, "sh", "-c", script, "ssh", "-o",
+				"SendEnv=GIT_PROTOCOL", NULL);
+	if (url->port)
+		g_strv_builder_add_many(words, "-p", port, NULL);
+	g_strv_builder_add_many(words, host, command, NULL);
+
+	g_auto(GStrv) argv = g_strv_builder_end(words);
+	return spawn((void *)argv, environment, error);
+}
+
+struct git_origin *git_origin_connect(const char *remote, const char *service,
+				      GError **error)
+{
+	g_autofree char *spelled = url_from_git_remote(remote);
+	g_autoptr(url_t) url = url_parse(spelled, error);
+	if (!url)
+		return NULL;
+
+	bool fetches = g_str_equal(service, "git-upload-pack");
+	g_autofree char *path = git_source_server_path(remote, url);
+	g_auto(GStrv) environment = g_get_environ();
+	if (fetches)
+		environment = g_environ_setenv(environment, "GIT_PROTOCOL",
+					       "version=2", true);
+
+	if (g_str_equal(url->scheme, "git"))
+		return dial(url, service, path, fetches ? 2 : 0, error);
+	if (g_str_equal(url->scheme, "ssh"))
+		return log_in(url, service, path, environment, error);
+
+	/* git keeps submodules from local paths, and must not be got round. */
+	return fail_null(error, CHARTFS_ERROR_INVALID,
+			 "chartfs:: needs an https, http, ssh or git URL");
+}
+
+static void copy(int from, int to)
+{
+	char buffer[65536];
+	ssize_t size;
+
+	while ((size = TEMP_FAILURE_RETRY(read(from, buffer, sizeof(buffer)))) >
+		       0 &&
+	       fd_write_all(to, buffer, size))
+		;
+}
+
+static void *copy_input(void *data)
+{
+	autofd int to = GPOINTER_TO_INT(data);
+
+	copy(STDIN_FILENO, to);
+	shutdown(to, SHUT_WR);
+	return NULL;
+}
+
+static bool await(struct git_origin *origin)
+{
+	int status = 0;
+
+	if (origin->child)
+		TEMP_FAILURE_RETRY(waitpid(origin->child, &status, 0));
+	origin->child = 0;
+	return status == 0;
+}
+
+bool git_origin_relay(struct git_origin *origin)
+{
+	/* It may be reading still when the origin has ended, and the program.
+	 */
+	g_thread_unref(g_thread_new("input", copy_input,
+				    GINT_TO_POINTER(g_steal_fd(&origin->to))));
+	copy(origin->from, STDOUT_FILENO);
+	fd_close(&origin->from);
+	return await(origin);
+}
+
+void git_origin_free(struct git_origin *origin)
+{
+	fd_close(&origin->to);
+	fd_close(&origin->from);
+	await(origin);
+	g_free(origin);
+}

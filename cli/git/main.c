@@ -1,0 +1,310 @@
+/*
+ * git-remote-chartfs: serves chartfs::URL to git from the repository cache.
+ *
+ * It speaks version 2 of git's protocol, in which each request stands alone.
+ * So it can bring the mirror up to date with what a request names before "git
+ * upload-pack" answers it, and can turn to the origin at any point.
+ */
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/git_ref.h"
+#include "base/log.h"
+#include "cli/common/commands.h"
+#include "cli/common/options.h"
+#include "cli/git/direct.h"
+#include "cli/git/pktline.h"
+#include "cli/git/spawn.h"
+#include "cli/git/user_config.h"
+
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+/* kustomize gives each git command 27 s, and the origin needs some of that. */
+#define PATIENCE (20 * G_TIME_SPAN_SECOND)
+
+#define STATELESS_FETCH "stateless-connect git-upload-pack"
+#define CONNECT "connect "
+
+struct remote {
+	const char *url;
+	struct engine *engine; /* NULL if there is no cache to be had */
+	struct git_user *user;
+	struct git_origin *origin; /* from the start for HTTP; else on demand */
+	char *mirror;		   /* its path, once it is open */
+	int lease;
+};
+
+static bool say(int fd, const char *text)
+{
+	return fd_write_all(fd, text, strlen(text));
+}
+
+static GVariant *ask(struct remote *self, struct git_call call,
+		     const char *type, int *fd, GError **error)
+{
+	call.access = git_user_access(self->user);
+	call.patience = PATIENCE;
+	return engine_ask(self->engine, CALL_GIT, git_call_to_variant(&call),
+			  type, fd, error);
+}
+
+static bool open_mirror(struct remote *self, struct git_call call,
+			GError **error)
+{
+	g_autoptr(GError) cause = NULL;
+	autofd int lease = -1;
+	g_autoptr(GVariant) reply =
+		ask(self, call, GIT_OPEN_TYPE, &lease, &cause);
+
+	if (error_is(cause, CHARTFS_ERROR_DENIED) && git_user_ask(self->user)) {
+		g_clear_error(&cause);
+		reply = ask(self, call, GIT_OPEN_TYPE, &lease, &cause);
+	}
+	if (!reply) {
+		g_propagate_error(error, g_steal_pointer(&cause));
+		return false;
+	}
+
+	git_user_approve(self->user);
+	g_free(self->mirror);
+	g_variant_get(reply, "(^ayb)", &self->mirror, NULL);
+	fd_close(&self->lease);
+	self->lease = g_steal_fd(&lease);
+	return true;
+}
+
+/* In an outage, no refusal would tell us that a password is needed. */
+static void ask_early_if_private(struct remote *self)
+{
+	g_autoptr(GVariant) reply =
+		ask(self, (struct git_call){ .operation = GIT_CALL_PROBE },
+		    GIT_PROBE_TYPE, NULL, NULL);
+	gboolean own = false, any = false;
+
+	if (reply)
+		g_variant_get(reply, GIT_PROBE_TYPE, &own, &any);
+	if (any && !own)
+		git_user_ask(self->user);
+}
+
+static bool can_serve(struct remote *self)
+{
+	g_autoptr(GError) error = NULL;
+
+	if (!self->engine || self->user->is_unusual)
+		return false;
+	ask_early_if_private(self);
+	if (open_mirror(self, (struct git_call){ .operation = GIT_CALL_OPEN },
+			&error))
+		return true;
+	log_warning("going to the origin: %s", error->message);
+	return false;
+}
+
+/* The commit that a line wants, or the one ref that it asks about; or NULL. */
+static const char *revision_in(const char *line, const char *previous)
+{
+	if (g_str_has_prefix(line, "want "))
+		return line + strlen("want ");
+	if (!g_str_has_prefix(line, "ref-prefix "))
+		return NULL;
+
+	/* git sends a name as it was given, and then its longer spellings. */
+	const char *name = line + strlen("ref-prefix ");
+	bool is_spelling = previous && g_str_has_prefix(name, "refs/") &&
+			   strstr(name, previous);
+	return is_spelling || g_str_equal(name, "HEAD") ||
+			       !gitref_is_revision(name)
+		       ? NULL
+		       : name;
+}
+
+static bool prepare(struct remote *self, const struct pktline_message *request)
+{
+	g_autoptr(GPtrArray) revisions = g_ptr_array_new();
+	const char *previous = NULL;
+	bool lists_refs = false;
+
+	for (unsigned i = 0; i < request->lines->len; i++) {
+		const char *line = request->lines->pdata[i];
+		const char *revision = revision_in(line, previous);
+
+		lists_refs |= g_str_equal(line, "command=ls-refs");
+		if (revision)
+			g_ptr_array_add(revisions, (char *)revision);
+		previous = revision ?: previous;
+	}
+	g_ptr_array_add(revisions, NULL);
+
+	const struct git_call call = { .operation = GIT_CALL_OPEN,
+				       .revisions = (void *)revisions->pdata,
+				       .current = lists_refs };
+	g_autoptr(GError) error = NULL;
+	if (open_mirror(self, call, &error) ||
+	    (lists_refs && error_is(error, CHARTFS_ERROR_NOT_FOUND)))
+		return true;
+
+	/* git may be asking about a ref that it can do without. */
+	if (lists_refs && !error_is(error, CHARTFS_ERROR_DENIED) &&
+	    !error_is(error, CHARTFS_ERROR_TIMEOUT) && revisions->len > 1)
+		return open_mirror(
+			self, (struct git_call){ .operation = GIT_CALL_OPEN },
+			NULL);
+	log_warning("going to the origin: %s", error->message);
+	return false;
+}
+
+static bool connect_to_origin(struct remote *self, const char *service)
+{
+	g_autoptr(GError) error = NULL;
+
+	self->origin = git_origin_connect(self->url, service, &error);
+	if (!self->origin)
+		log_error("%s", error->message);
+	return self->origin != NULL;
+}
+
+/* git has had our advertisement, so the origin's is dropped. */
+static bool hand_over(struct remote *self,
+		      const struct pktline_message *request)
+{
+	if (self->origin) {
+		g_autofree char *answer =
+			say(self->origin->to, STATELESS_FETCH "\n")
+				? pktline_read_plain(self->origin->from)
+				: NULL;
+		if (!answer || *answer)
+			return false;
+	} else if (!connect_to_origin(self, "git-upload-pack")) {
+		return false;
+	}
+
+	g_autoptr(pktline_t) offer = pktline_read(self->origin->from);
+	return offer && offer->lines->len > 0 &&
+	       g_str_equal(offer->lines->pdata[0], "version 2") &&
+	       fd_write_all(self->origin->to, request->raw->str,
+			    request->raw->len) &&
+	       git_origin_relay(self->origin);
+}
+
+static bool serve(struct remote *self)
+{
+	bool stateless = git_is_http(self->url);
+
+	if (!say(STDOUT_FILENO, "\n") ||
+	    !git_run_upload_pack(self->mirror, NULL))
+		return false;
+	for (;;) {
+		g_autoptr(pktline_t) request = pktline_read(STDIN_FILENO);
+
+		if (!request || request->lines->len == 0)
+			return true;
+		if (!prepare(self, request))
+			return hand_over(self, request);
+		if (!git_run_upload_pack(self->mirror, request->raw)) {
+			open_mirror(self,
+				    (struct git_call){
+					    .operation = GIT_CALL_REPAIR },
+				    NULL);
+			return false;
+		}
+		if (stateless && !say(STDOUT_FILENO, PKTLINE_RESPONSE_END))
+			return false;
+	}
+}
+
+/* Whatever the origin was asked to do may have been a push. */
+static bool relay(struct remote *self, bool may_push)
+{
+	bool success = git_origin_relay(self->origin);
+
+	if (may_push && self->engine) {
+		g_autoptr(GVariant) reply G_GNUC_UNUSED = ask(
+			self, (struct git_call){ .operation = GIT_CALL_EXPIRE },
+			GIT_PROBE_TYPE, NULL, NULL);
+	}
+	return success;
+}
+
+/* Passes on one line of an answer, or with whole all up to an empty one. */
+static bool pass_answer(const struct git_origin *origin, bool whole)
+{
+	for (;;) {
+		g_autofree char *line = pktline_read_plain(origin->from);
+
+		if (!line || !say(STDOUT_FILENO, line) ||
+		    !say(STDOUT_FILENO, "\n"))
+			return false;
+		if (!whole || !*line)
+			return true;
+	}
+}
+
+/* git's own helper answers everything but the fetch. */
+static bool converse_over_http(struct remote *self)
+{
+	for (;;) {
+		g_autofree char *line = pktline_read_plain(STDIN_FILENO);
+		if (!line || !*line)
+			return true;
+		if (g_str_equal(line, STATELESS_FETCH) && can_serve(self))
+			return serve(self);
+		if (!say(self->origin->to, line) ||
+		    !say(self->origin->to, "\n"))
+			return false;
+
+		bool lists = g_str_equal(line, "capabilities");
+		if (!lists && !g_str_has_prefix(line, "option "))
+			return relay(self, g_str_equal(line, "list for-push"));
+		if (!pass_answer(self->origin, lists))
+			return false;
+	}
+}
+
+static bool converse(struct remote *self)
+{
+	g_autofree char *greeting = pktline_read_plain(STDIN_FILENO);
+	g_autofree char *line = greeting && say(STDOUT_FILENO, "connect\n\n")
+					? pktline_read_plain(STDIN_FILENO)
+					: NULL;
+	if (!line || !g_str_has_prefix(line, CONNECT))
+		return !line || !*line;
+
+	const char *service = line + strlen(CONNECT);
+	if (g_str_equal(service, "git-upload-pack") && can_serve(self))
+		return serve(self);
+	return connect_to_origin(self, service) && say(STDOUT_FILENO, "\n") &&
+	       relay(self, g_str_equal(service, "git-receive-pack"));
+}
+
+int command_git_remote(int argc, char **argv)
+{
+	if (argc != 3) {
+		log_error("git runs this program, for a URL such as "
+			  "chartfs::https://example.com/repo.git");
+		return EXIT_USAGE;
+	}
+	signal(SIGPIPE, SIG_IGN);
+
+	g_auto(options_t) options = options_from_environment();
+	g_autoptr(GError) error = NULL;
+	g_autoptr(engine_t) engine =
+		options_open_engine(&options, false, &error);
+	if (!engine)
+		log_warning("%s; going on without the cache", error->message);
+	g_clear_error(&error);
+
+	g_autoptr(git_user_t) user = git_user_new(argv[2]);
+	struct remote self = { argv[2], engine, user, .lease = -1 };
+	if (git_is_http(self.url) &&
+	    !(self.origin = git_origin_start_helper(argv[1], self.url, &error)))
+		return command_failed(error);
+
+	bool success =
+		self.origin ? converse_over_http(&self) : converse(&self);
+	g_clear_pointer(&self.origin, git_origin_free);
+	g_free(self.mirror);
+	fd_close(&self.lease);
+	return success ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,162 @@
+#include "cli/git/user_config.h"
+
+#include "base/text.h"
+#include "cli/git/spawn.h"
+#include "fetch/worker/formats/yaml_tree.h"
+
+#include <string.h>
+
+bool git_is_http(const char *url)
+{
+	return url_kind(url) == URL_HELM;
+}
+
+/* The value of the last line that starts with key, or NULL. */
+static char *value_in(const char *text, const char *key)
+{
+	g_auto(GStrv) lines = g_strsplit(text ?: "", "\n", -1);
+	const char *value = NULL;
+
+	for (char **line = lines; *line; line++)
+		if (g_str_has_prefix(*line, key))
+			value = *line + strlen(key);
+	return g_strdup(value);
+}
+
+static char *path_setting(const char *variable, const char *config,
+			  const char *key)
+{
+	g_autofree char *path =
+		g_strdup(g_getenv(variable)) ?: value_in(config, key);
+
+	return path && *path ? g_canonicalize_filename(path, NULL) : NULL;
+}
+
+static void read_http_settings(struct git_user *user)
+{
+	struct login *login = &user->request->login;
+	g_autofree char *shown = url_redact(user->url);
+	g_autofree char *config = git_run_for_text(
+		WORDS("config", "--get-urlmatch", "http", shown), "");
+	g_autofree char *verify = value_in(config, "http.sslverify ");
+	g_autofree char *header = value_in(config, "http.extraheader ");
+
+	login->ca_file =
+		path_setting("GIT_SSL_CAINFO", config, "http.sslcainfo ");
+	login->cert_file =
+		path_setting("GIT_SSL_CERT", config, "http.sslcert ");
+	login->key_file = path_setting("GIT_SSL_KEY", config, "http.sslkey ");
+	login->insecure = g_getenv("GIT_SSL_NO_VERIFY") ||
+			  g_strcmp0(verify, "false") == 0;
+	user->is_unusual = header != NULL;
+}
+
+char *git_user_ssh_command(void)
+{
+	const char *program = g_getenv("GIT_SSH");
+	char *command =
+		g_strdup(g_getenv("GIT_SSH_COMMAND"))
+			?: git_run_for_text(WORDS("config", "core.sshCommand"),
+					    "");
+
+	return command ? g_strchomp(command) : g_shell_quote(program ?: "ssh");
+}
+
+/* Returns whether the cache can honour one of ssh's -o options. */
+static bool take_ssh_option(struct git_user *user, const char *option)
+{
+	static const char *const harmless[] = {
+		"batchmode", "identitiesonly", "stricthostkeychecking",
+		"loglevel",  "connecttimeout", NULL
+	};
+	size_t length = strcspn(option, "= ");
+	g_autofree char *key = g_ascii_strdown(option, (ssize_t)length);
+
+	if (!g_str_equal(key, "userknownhostsfile") || !option[length])
+		return g_strv_contains(harmless, key);
+	g_free(user->known_hosts);
+	user->known_hosts = g_canonicalize_filename(option + length + 1, NULL);
+	return true;
+}
+
+static bool take_ssh_flag(struct git_user *user, const char *flag,
+			  const char *value)
+{
+	if (g_str_equal(flag, "-o"))
+		return take_ssh_option(user, value);
+	if (g_str_equal(flag, "-F"))
+		return g_str_equal(value, "/dev/null");
+	if (!g_str_equal(flag, "-i") || user->ssh_key)
+		return false;
+	user->ssh_key = text_read(value, NULL);
+	return user->ssh_key != NULL;
+}
+
+static void read_ssh_settings(struct git_user *user)
+{
+	g_autofree char *command = git_user_ssh_command();
+	g_auto(GStrv) words = NULL;
+	bool known = g_shell_parse_argv(command, NULL, &words, NULL) &&
+		     (g_str_equal(words[0], "ssh") ||
+		      g_str_has_suffix(words[0], "/ssh"));
+
+	for (size_t i = 1; known && words[i]; i += 2)
+		known = words[i + 1] &&
+			take_ssh_flag(user, words[i], words[i + 1]);
+	user->is_unusual = !known;
+}
+
+struct git_user *git_user_new(const char *url)
+{
+	struct git_user *user = g_new0(struct git_user, 1);
+	g_autofree char *spelled = url_from_git_remote(url);
+
+	user->url = g_strdup(url);
+	user->request = request_new(NULL, NULL, NULL, SELECT_PULL);
+	if (git_is_http(url))
+		read_http_settings(user);
+	else if (g_str_has_prefix(spelled, "ssh://"))
+		read_ssh_settings(user);
+	return user;
+}
+
+void git_user_free(struct git_user *user)
+{
+	g_free(user->url);
+	request_free(user->request);
+	g_free(user->ssh_key);
+	g_free(user->known_hosts);
+	g_free(user->credential);
+	g_free(user);
+}
+
+struct git_access git_user_access(const struct git_user *user)
+{
+	return (struct git_access){ user->url, user->request, user->ssh_key,
+				    user->known_hosts };
+}
+
+bool git_user_ask(struct git_user *user)
+{
+	if (user->has_asked || !git_is_http(user->url) ||
+	    text_has_control(user->url))
+		return false;
+
+	struct login *login = &user->request->login;
+	g_autofree char *question = g_strdup_printf("url=%s\n\n", user->url);
+	user->has_asked = true;
+	user->credential =
+		git_run_for_text(WORDS("credential", "fill"), question);
+	login->username = value_in(user->credential, "username=");
+	login->password = value_in(user->credential, "password=");
+	return login->username && login->password;
+}
+
+void git_user_approve(struct git_user *user)
+{
+	g_autofree char *credential = g_steal_pointer(&user->credential);
+
+	if (credential)
+		g_free(git_run_for_text(WORDS("credential", "approve"),
+					credential));
+}

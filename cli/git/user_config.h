@@ -1,0 +1,37 @@
+/* How the user who runs git would reach a repository: its settings and secrets.
+ */
+#pragma once
+
+#include "fetch/protocol/git_call.h"
+
+struct git_user {
+	char *url;
+	struct request *request; /* only its login counts */
+	char *ssh_key;
+	char *known_hosts;
+	char *credential; /* what "git credential fill" said, or NULL */
+	bool has_asked;
+	/* git would use something that the cache cannot, such as a proxy
+	 * command. */
+	bool is_unusual;
+};
+
+struct git_user *git_user_new(const char *url);
+void git_user_free(struct git_user *user);
+
+/* Borrows from user. */
+struct git_access git_user_access(const struct git_user *user);
+
+/* Asks git for a password, once and for HTTP only. Says if it got one. */
+bool git_user_ask(struct git_user *user);
+
+/* Lets git's credential helpers store a password that has worked. */
+void git_user_approve(struct git_user *user);
+
+/* The shell command that git would run as ssh. */
+char *git_user_ssh_command(void);
+
+bool git_is_http(const char *url);
+
+typedef struct git_user git_user_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_user_t, git_user_free)

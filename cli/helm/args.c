@@ -1,0 +1,162 @@
+#include "cli/helm/args.h"
+
+#include "base/path.h"
+
+#include <stddef.h>
+#include <string.h>
+
+#define BOTH (HELM_PULL | HELM_DEPENDENCY_BUILD)
+#define FIELD(name) offsetof(struct helm_line, name)
+
+enum flag_type {
+	FLAG_TEXT,
+	FLAG_SWITCH,
+	FLAG_IGNORED, /* takes a value, which changes nothing here */
+};
+
+struct flag {
+	const char *name;
+	unsigned commands; /* 0 for a global flag */
+	enum flag_type type;
+	size_t field;
+};
+
+static const struct flag flags[] = {
+	{ "--repo", HELM_PULL, FLAG_TEXT, FIELD(repo) },
+	{ "--version", HELM_PULL, FLAG_TEXT, FIELD(version) },
+	{ "--destination", HELM_PULL, FLAG_TEXT, FIELD(destination) },
+	{ "-d", HELM_PULL, FLAG_TEXT, FIELD(destination) },
+	{ "--untardir", HELM_PULL, FLAG_TEXT, FIELD(untardir) },
+	{ "--untar", HELM_PULL, FLAG_SWITCH, FIELD(untar) },
+	{ "--devel", HELM_PULL, FLAG_SWITCH, FIELD(devel) },
+	{ "--skip-refresh", HELM_DEPENDENCY_BUILD, FLAG_SWITCH,
+	  FIELD(skip_refresh) },
+
+	{ "--username", BOTH, FLAG_TEXT, FIELD(login.username) },
+	{ "--password", BOTH, FLAG_TEXT, FIELD(login.password) },
+	{ "--ca-file", BOTH, FLAG_TEXT, FIELD(login.ca_file) },
+	{ "--cert-file", BOTH, FLAG_TEXT, FIELD(login.cert_file) },
+	{ "--key-file", BOTH, FLAG_TEXT, FIELD(login.key_file) },
+	{ "--insecure-skip-tls-verify", BOTH, FLAG_SWITCH,
+	  FIELD(login.insecure) },
+	{ "--plain-http", BOTH, FLAG_SWITCH, FIELD(login.plain_http) },
+	{ "--pass-credentials", HELM_PULL, FLAG_SWITCH,
+	  FIELD(login.pass_credentials) },
+	{ "--keyring", BOTH, FLAG_IGNORED, 0 },
+
+	{ "--repository-config", 0, FLAG_TEXT, FIELD(repository_config) },
+	{ "--registry-config", 0, FLAG_TEXT, FIELD(registry_config) },
+	{ "--repository-cache", 0, FLAG_IGNORED, 0 },
+	{ "--kube-context", 0, FLAG_IGNORED, 0 },
+	{ "--kubeconfig", 0, FLAG_IGNORED, 0 },
+	{ "--namespace", 0, FLAG_IGNORED, 0 },
+	{ "-n", 0, FLAG_IGNORED, 0 },
+	{ 0 },
+};
+
+/* Sets *value if word has one attached, as in "--repo=URL" or "-dDIR". */
+static const struct flag *find_flag(char *word, unsigned command, char **value)
+{
+	bool is_long = word[1] == '-';
+	size_t length = is_long ? strcspn(word, "=") : strnlen(word, 2);
+	char *rest = word + length;
+
+	/* To helm, "-d=" names a directory called "=". */
+	bool has_sign = rest[0] == '=' && (is_long || rest[1]);
+	*value = rest[0] ? rest + has_sign : NULL;
+
+	for (const struct flag *flag = flags; flag->name; flag++)
+		if (strlen(flag->name) == length &&
+		    strncmp(flag->name, word, length) == 0 &&
+		    (!flag->commands || flag->commands & command))
+			return flag;
+	return NULL;
+}
+
+/* Reads the flag at *cursor, and leaves that at the flag's last word. */
+static bool read_flag(struct helm_line *line, char ***cursor)
+{
+	char *value;
+	const struct flag *flag = find_flag(**cursor, line->command, &value);
+	if (!flag)
+		return false;
+
+	void *field = (char *)line + flag->field;
+	line->has_login_flags |= flag->field >= FIELD(login) &&
+				 flag->field < FIELD(has_login_flags);
+	if (flag->type == FLAG_SWITCH) {
+		bool on = !value || strcmp(value, "true") == 0;
+		*(bool *)field = on;
+		return on || strcmp(value, "false") == 0;
+	}
+
+	if (!value)
+		value = *++*cursor;
+	if (value && flag->type == FLAG_TEXT)
+		*(char **)field = value[0] ? value : NULL;
+	return value != NULL;
+}
+
+/* Reads a word of the command's name. *nested is set after "dependency". */
+static bool read_command(struct helm_line *line, const char *word, bool *nested)
+{
+	static const char *const pull[] = { "pull", "fetch", NULL };
+	static const char *const dependency[] = { "dependency", "dependencies",
+						  "dep", NULL };
+
+	if (*nested && strcmp(word, "build") == 0)
+		line->command = HELM_DEPENDENCY_BUILD;
+	else if (!*nested && g_strv_contains(pull, word))
+		line->command = HELM_PULL;
+	else if (!*nested && g_strv_contains(dependency, word))
+		*nested = true;
+	else
+		return false;
+	return true;
+}
+
+struct helm_line *helm_line_parse(char **argv)
+{
+	g_autoptr(helm_line_t) line = g_new0(struct helm_line, 1);
+	bool nested = false;
+
+	line->operands = g_ptr_array_new();
+	for (char **word = argv + 1; *word; word++) {
+		bool known = true;
+		if (**word == '-')
+			known = read_flag(line, &word);
+		else if (!line->command)
+			known = read_command(line, *word, &nested);
+		else
+			g_ptr_array_add(line->operands, *word);
+		if (!known)
+			return NULL;
+	}
+
+	unsigned count = line->operands->len;
+	if (line->command == HELM_PULL ? count < 1
+				       : !line->command || count > 1)
+		return NULL;
+	return g_steal_pointer(&line);
+}
+
+void helm_line_free(struct helm_line *line)
+{
+	if (!line)
+		return;
+	g_ptr_array_unref(line->operands);
+	g_free(line);
+}
+
+void helm_line_apply_login(const struct helm_line *line,
+			   struct request *request)
+{
+	const struct login *given = &line->login;
+
+	request->login = *given;
+	request->login.username = g_strdup(given->username);
+	request->login.password = g_strdup(given->password);
+	request->login.cert_file = path_absolute(given->cert_file);
+	request->login.key_file = path_absolute(given->key_file);
+	request->login.ca_file = path_absolute(given->ca_file);
+}

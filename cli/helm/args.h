@@ -1,0 +1,44 @@
+/* The part of helm's command line that the stand-in understands. */
+#pragma once
+
+#include "base/request.h"
+
+#include <glib.h>
+
+enum helm_command {
+	HELM_PULL = 1 << 0,
+	HELM_DEPENDENCY_BUILD = 1 << 1,
+};
+
+/* Every string points into argv, and is NULL when not given or empty. */
+struct helm_line {
+	enum helm_command command;
+	GPtrArray *operands; /* const char * */
+
+	char *repo;
+	char *version;
+	char *destination;
+	char *untardir;
+	bool devel;
+	bool untar;
+	bool skip_refresh;
+
+	struct login login;
+	bool has_login_flags;
+	char *repository_config;
+	char *registry_config;
+};
+
+/*
+ * Returns NULL for any other command, for a flag that it does not know, and for
+ * anything that helm would take for wrong usage.
+ */
+struct helm_line *helm_line_parse(char **argv);
+void helm_line_free(struct helm_line *line);
+
+/* Gives request the line's credential and TLS flags, with absolute paths. */
+void helm_line_apply_login(const struct helm_line *line,
+			   struct request *request);
+
+typedef struct helm_line helm_line_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(helm_line_t, helm_line_free)

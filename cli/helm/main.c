@@ -1,0 +1,57 @@
+/* chartfs-helm: a stand-in for helm, where there can be no mount. */
+#include "base/log.h"
+#include "cli/common/commands.h"
+#include "cli/common/options.h"
+#include "cli/helm/real_helm.h"
+#include "cli/helm/subcommands.h"
+
+/* Helm's own warnings are all that its callers expect to see. */
+static void configure_log(void)
+{
+	log_configure(g_getenv("CHARTFS_DEBUG") ? LOG_LEVEL_DEBUG
+						: LOG_LEVEL_ERROR,
+		      LOG_FORMAT_PLAIN);
+}
+
+/* The worker finds helm's files as helm does, by these variables. */
+static void pass_on_files(const struct helm_line *line)
+{
+	if (line->repository_config)
+		g_setenv("HELM_REPOSITORY_CONFIG", line->repository_config,
+			 true);
+	if (line->registry_config)
+		g_setenv("HELM_REGISTRY_CONFIG", line->registry_config, true);
+}
+
+static bool answer(const struct helm_line *line)
+{
+	/* Before that, helm refuses these flags here. */
+	if (line->command == HELM_DEPENDENCY_BUILD && line->has_login_flags &&
+	    real_helm_predates("3.17.0"))
+		return false;
+
+	pass_on_files(line);
+	g_auto(options_t) options = options_from_environment();
+	g_autoptr(GError) error = NULL;
+	g_autoptr(engine_t) engine =
+		options_open_engine(&options, false, &error);
+	if (!engine) {
+		log_error("%s; going on without the cache", error->message);
+		return false;
+	}
+
+	if ((line->command == HELM_PULL ? helm_pull : helm_dependency_build)(
+		    engine, line, &error))
+		return true;
+	log_info("leaving this to helm: %s", error->message);
+	return false;
+}
+
+int command_helm(int argc G_GNUC_UNUSED, char **argv)
+{
+	g_autoptr(helm_line_t) line =
+		real_helm_led_back(argv) ? NULL : helm_line_parse(argv);
+
+	configure_log();
+	return line && answer(line) ? EXIT_SUCCESS : real_helm_exec(argv);
+}

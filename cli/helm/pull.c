@@ -1,0 +1,163 @@
+/* "helm pull", from the cache. */
+#include "cli/helm/subcommands.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/git_config.h"
+#include "base/text.h"
+#include "base/url.h"
+#include "cli/common/staging.h"
+#include "cli/helm/real_helm.h"
+#include "fetch/client/helm_call.h"
+#include "fetch/client/scan.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define OCI_SCHEME "oci://"
+
+void helm_announce(const struct request *request, const struct chart *chart)
+{
+	if (url_kind(request->repository) != URL_OCI)
+		return;
+
+	FILE *out = real_helm_predates("4.2.1") ? stderr : stdout;
+	g_autofree char *repository = url_redact(request->repository);
+	g_autofree char *tag = g_strdup(chart->selected);
+	bool has_reference = strpbrk(request->name, ":@");
+
+	fprintf(out, "Pulled: %s/%s%s%s\n", repository + strlen(OCI_SCHEME),
+		request->name, has_reference ? "" : ":",
+		has_reference ? "" : g_strdelimit(tag, "+", '_'));
+	if (*chart->manifest)
+		fprintf(out, "Digest: %s\n", chart->manifest);
+}
+
+static void warn_if_inexact(const struct request *request,
+			    const struct chart *chart)
+{
+	const char *wanted = request->devel ? ">0.0.0-0" : request->version;
+	if (!wanted || g_str_equal(wanted, chart->selected) ||
+	    url_kind(request->repository) == URL_OCI ||
+	    real_helm_predates("4.0.0"))
+		return;
+
+	const char *quote = strpbrk(wanted, " =") ? "\"" : "";
+	fprintf(stderr,
+		"level=WARN msg=\"unable to find exact version requested; falling "
+		"back to closest available version\" chart=%s requested=%s%s%s "
+		"selected=%s\n",
+		request->name, quote, wanted, quote, chart->selected);
+}
+
+/* The URL of a repository that the user has added under name, or NULL. */
+static char *find_repository(struct engine *engine, const char *name)
+{
+	g_auto(GStrv) list = helm_list_repositories(engine, NULL);
+
+	for (char **pair = list; pair && *pair; pair += 2)
+		if (g_str_equal(pair[0], name))
+			return g_strdup(pair[1]);
+	return NULL;
+}
+
+static struct request *read_reference(struct engine *engine,
+				      const struct helm_line *line,
+				      const char *reference, GError **error)
+{
+	const char *slash = strrchr(reference, '/');
+	g_autofree char *front =
+		slash ? g_strndup(reference, slash - reference) : NULL;
+	g_autofree char *repository = NULL;
+
+	if (line->repo && !slash && url_kind(line->repo) != URL_OCI)
+		repository = g_strdup(line->repo);
+	else if (!line->repo && front && url_kind(front) == URL_OCI)
+		repository = g_steal_pointer(&front);
+	else if (!line->repo && front)
+		repository = find_repository(engine, front);
+	if (!repository)
+		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
+				 "the chart is not named by its repository");
+
+	struct request *request =
+		request_new(repository, slash ? slash + 1 : reference,
+			    line->version, SELECT_PULL);
+	request->devel = line->devel && !line->version;
+	helm_line_apply_login(line, request);
+	return request;
+}
+
+/* The git remote of the work tree that path is or will be in, or NULL. */
+static char *find_remote(const char *path)
+{
+	g_autofree char *directory = g_canonicalize_filename(path, NULL);
+
+	while (!g_file_test(directory, G_FILE_TEST_IS_DIR)) {
+		char *parent = g_path_get_dirname(directory);
+
+		g_free(directory);
+		directory = parent;
+	}
+
+	g_autofree char *relative = NULL;
+	struct worktree *tree = survey_open_tree(directory, &relative, NULL);
+	autofd int fd = tree ? worktree_open_git_config(tree) : -1;
+	g_autoptr(GBytes) config =
+		fd < 0 ? NULL : text_read_bytes(fd_path(fd).text, NULL);
+
+	g_clear_pointer(&tree, survey_close_tree);
+	return config ? gitconfig_remote(config) : NULL;
+}
+
+static bool save(const struct helm_line *line, const struct chart *chart,
+		 GError **error)
+{
+	g_autofree char *destination =
+		g_canonicalize_filename(line->destination ?: ".", NULL);
+	g_autofree char *directory = g_canonicalize_filename(
+		line->untar && line->untardir ? line->untardir : ".",
+		destination);
+	if (!line->untar && !g_file_test(directory, G_FILE_TEST_IS_DIR))
+		return fail(error, CHARTFS_ERROR_NOT_FOUND,
+			    "%s is no directory", directory);
+
+	const struct chart_entry *entry =
+		line->untar ? &chart->root : &chart->archive;
+	g_autoptr(stage_t) stage = stage_open(directory, error);
+	return stage &&
+	       chart_write(chart, entry, stage->fd, entry->name, error) &&
+	       (line->untar ? stage_publish : stage_replace)(stage, entry->name,
+							     error);
+}
+
+bool helm_pull(struct engine *engine, const struct helm_line *line,
+	       GError **error)
+{
+	g_autoptr(GPtrArray) requests =
+		g_ptr_array_new_with_free_func((GDestroyNotify)request_free);
+	g_autoptr(GPtrArray) charts =
+		g_ptr_array_new_with_free_func((GDestroyNotify)chart_unref);
+
+	for (unsigned i = 0; i < line->operands->len; i++) {
+		struct request *request = read_reference(
+			engine, line, line->operands->pdata[i], error);
+		if (!request)
+			return false;
+
+		request->remote = find_remote(line->untardir ?: ".");
+		g_ptr_array_add(requests, request);
+		g_ptr_array_add(charts, engine_fetch_sync(engine, request, NULL,
+							  error));
+		if (!charts->pdata[i])
+			return false;
+	}
+	for (unsigned i = 0; i < charts->len; i++)
+		if (!save(line, charts->pdata[i], error))
+			return false;
+	for (unsigned i = 0; i < charts->len; i++) {
+		warn_if_inexact(requests->pdata[i], charts->pdata[i]);
+		helm_announce(requests->pdata[i], charts->pdata[i]);
+	}
+	return true;
+}

@@ -1,0 +1,16 @@
+/*
+ * The commands that the stand-in answers. One that returns false has printed
+ * nothing, and the real helm then does the work and says what is wrong.
+ */
+#pragma once
+
+#include "cli/helm/args.h"
+#include "fetch/client/engine.h"
+
+bool helm_pull(struct engine *engine, const struct helm_line *line,
+	       GError **error);
+bool helm_dependency_build(struct engine *engine, const struct helm_line *line,
+			   GError **error);
+
+/* Says what helm does after a pull, which is something only for OCI. */
+void helm_announce(const struct request *request, const struct chart *chart);

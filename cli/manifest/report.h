@@ -1,0 +1,8 @@
+/* Printing verdicts, for explain, fetch and vendor. */
+#pragma once
+
+#include "cli/manifest/chart_state.h"
+
+/* A paragraph for each. */
+void report_text(const struct verdicts *verdicts);
+void report_json(const struct verdicts *verdicts);

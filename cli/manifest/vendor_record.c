@@ -1,0 +1,145 @@
+#include "cli/manifest/vendor_record.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "fetch/protocol/plan.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#define HEADING \
+	"# What \"chartfs vendor\" wrote here, and may replace. Format 1.\n"
+
+static void entry_free(void *data)
+{
+	struct ledger_entry *entry = data;
+
+	g_free(entry->path);
+	g_free(entry->owner);
+	g_free(entry);
+}
+
+void ledger_add(struct ledger *ledger, const struct digest *digest,
+		const char *path, const char *owner)
+{
+	for (unsigned i = 0; i < ledger->entries->len; i++) {
+		const struct ledger_entry *entry = ledger->entries->pdata[i];
+
+		if (digest_equal(&entry->digest, digest) &&
+		    g_str_equal(entry->path, path) &&
+		    g_str_equal(entry->owner, owner))
+			return;
+	}
+
+	struct ledger_entry entry = { *digest, g_strdup(path),
+				      g_strdup(owner) };
+	g_ptr_array_add(ledger->entries, g_memdup2(&entry, sizeof(entry)));
+}
+
+/* The file comes with the work tree, so it must not lead anywhere else. */
+static bool is_chart_path(const char *directory, const char *path)
+{
+	g_auto(GStrv) names = g_strsplit(path, "/", 2);
+	if (!names[0] || !plan_is_file_name(names[0]) || *names[0] == '.')
+		return false;
+
+	g_autofree char *parent = g_build_filename(directory, names[0], NULL);
+	return !names[1] || (plan_is_file_name(names[1]) &&
+			     !g_file_test(parent, G_FILE_TEST_IS_SYMLINK));
+}
+
+static char *read_text(const char *directory)
+{
+	g_autofree char *path = g_build_filename(directory, LEDGER_NAME, NULL);
+
+	return g_file_test(path, G_FILE_TEST_IS_SYMLINK)
+		       ? NULL
+		       : text_read(path, NULL);
+}
+
+struct ledger *ledger_new(const char *directory)
+{
+	struct ledger *ledger = g_new(struct ledger, 1);
+
+	ledger->directory = g_strdup(directory);
+	ledger->entries = g_ptr_array_new_with_free_func(entry_free);
+	return ledger;
+}
+
+struct ledger *ledger_read(const char *directory)
+{
+	struct ledger *ledger = ledger_new(directory);
+	g_autofree char *text = read_text(directory);
+	g_auto(GStrv) lines = g_strsplit(text ?: "", "\n", -1);
+
+	for (char **line = lines; *line; line++) {
+		g_auto(GStrv) fields = g_strsplit(*line, "\t", 3);
+		struct digest digest;
+
+		if (g_strv_length(fields) == 3 &&
+		    digest_parse(fields[0], &digest, NULL) &&
+		    is_chart_path(directory, fields[1]))
+			ledger_add(ledger, &digest, fields[1], fields[2]);
+	}
+	return ledger;
+}
+
+void ledger_free(struct ledger *ledger)
+{
+	g_free(ledger->directory);
+	g_ptr_array_unref(ledger->entries);
+	g_free(ledger);
+}
+
+bool ledger_owns(const struct ledger *ledger, const char *path)
+{
+	g_autofree char *whole =
+		g_build_filename(ledger->directory, path, NULL);
+
+	for (unsigned i = 0; i < ledger->entries->len; i++) {
+		const struct ledger_entry *entry = ledger->entries->pdata[i];
+		struct digest actual;
+
+		if (g_str_equal(entry->path, path) &&
+		    tree_digest(whole, &actual) &&
+		    digest_equal(&actual, &entry->digest))
+			return true;
+	}
+	return false;
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+	const struct ledger_entry *left = *(void *const *)a;
+	const struct ledger_entry *right = *(void *const *)b;
+
+	return strcmp(left->path, right->path)
+		       ?: strcmp(left->owner, right->owner);
+}
+
+bool ledger_write(const struct ledger *ledger, const struct stage *stage,
+		  GError **error)
+{
+	g_autofree char *path =
+		g_build_filename(ledger->directory, LEDGER_NAME, NULL);
+	if (ledger->entries->len == 0)
+		return unlink(path) == 0 || errno == ENOENT ||
+		       fail_errno(error, "cannot delete %s", path);
+
+	g_autoptr(GString) text = g_string_new(HEADING);
+	g_ptr_array_sort(ledger->entries, compare_entries);
+	for (unsigned i = 0; i < ledger->entries->len; i++) {
+		const struct ledger_entry *entry = ledger->entries->pdata[i];
+
+		g_string_append_printf(text, "%s\t%s\t%s\n",
+				       digest_hex(&entry->digest).text,
+				       entry->path, entry->owner);
+	}
+
+	g_autofree char *old = read_text(ledger->directory);
+	return g_strcmp0(old, text->str) == 0 ||
+	       stage_write(stage, LEDGER_NAME, text->str, error);
+}

@@ -1,0 +1,221 @@
+#include "cli/manifest/vendor_sync.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "cli/manifest/vendor_record.h"
+#include "fetch/client/worktree.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct vendoring {
+	struct stage *stage;
+	struct ledger *ledger;
+	struct ledger *kept; /* the owner's entries that are to remain */
+	const char *owner;   /* as the ledger spells it */
+	GHashTable *attended;
+	bool quiet;
+};
+
+static void announce(const struct vendoring *self, const char *what,
+		     const char *path)
+{
+	g_autofree char *shown = log_printable(path);
+
+	if (!self->quiet)
+		printf("%s %s\n", what, shown);
+}
+
+/* The way from an absolute directory to an absolute path. */
+static char *way_between(const char *from, const char *to)
+{
+	g_autoptr(GString) way = g_string_new(NULL);
+	g_autofree char *common = g_strdup(from);
+
+	while (!path_contains(common, to)) {
+		char *parent = g_path_get_dirname(common);
+
+		g_free(common);
+		common = parent;
+		g_string_append(way, "../");
+	}
+
+	g_autofree char *rest = worktree_join(common, "", to);
+	return g_strdelimit(g_strconcat(way->str, *rest ? rest : ".", NULL),
+			    "\n\r", '?');
+}
+
+static bool make_parent(const char *path, GError **error)
+{
+	g_autofree char *parent = g_path_get_dirname(path);
+
+	if (g_file_test(parent, G_FILE_TEST_IS_SYMLINK))
+		return fail(error, CHARTFS_ERROR_DENIED,
+			    "%s is a symbolic link", parent);
+	return mkdir(parent, 0755) == 0 || errno == EEXIST ||
+	       fail_errno(error, "cannot create %s", parent);
+}
+
+static void keep(const struct vendoring *self, const char *path)
+{
+	for (unsigned i = 0; i < self->ledger->entries->len; i++) {
+		const struct ledger_entry *entry =
+			self->ledger->entries->pdata[i];
+
+		if (g_str_equal(entry->path, path))
+			ledger_add(self->kept, &entry->digest, path,
+				   entry->owner);
+	}
+}
+
+/* Another manifest would go on to build whatever took its chart's place. */
+static bool check_unclaimed(const struct vendoring *self, const char *path,
+			    const struct digest *fresh, GError **error)
+{
+	for (unsigned i = 0; i < self->ledger->entries->len; i++) {
+		const struct ledger_entry *entry =
+			self->ledger->entries->pdata[i];
+		g_autofree char *owner = g_canonicalize_filename(
+			entry->owner, self->ledger->directory);
+		g_autofree char *place = g_path_get_dirname(owner);
+
+		if (g_str_equal(entry->path, path) &&
+		    !digest_equal(&entry->digest, fresh) &&
+		    !g_hash_table_contains(self->attended, owner) &&
+		    access(place, F_OK) == 0)
+			return fail(
+				error, CHARTFS_ERROR_INVALID,
+				"%s/%s holds another chart for %s; vendor the two together",
+				self->ledger->directory, path, place);
+	}
+	return true;
+}
+
+static bool put(const struct vendoring *self, const struct wanted *wanted,
+		const char *draft, GError **error)
+{
+	g_autofree char *from =
+		g_build_filename(self->stage->path, draft, NULL);
+	g_autofree char *to =
+		g_build_filename(self->ledger->directory, wanted->path, NULL);
+	bool is_own =
+		wanted->is_real && ledger_owns(self->ledger, wanted->path);
+	struct digest fresh, present;
+
+	if (wanted->is_real && !is_own)
+		return true;
+	if (!chart_write(wanted->chart, wanted->entry, self->stage->fd, draft,
+			 error))
+		return false;
+	if (!tree_digest(from, &fresh))
+		return fail_errno(error, "cannot read %s", from);
+
+	if (is_own && !check_unclaimed(self, wanted->path, &fresh, error))
+		return false;
+
+	/* Recorded first, so that no crash leaves it looking like another's. */
+	ledger_add(self->ledger, &fresh, wanted->path, self->owner);
+	ledger_add(self->kept, &fresh, wanted->path, self->owner);
+	if (is_own && tree_digest(to, &present) &&
+	    digest_equal(&fresh, &present))
+		return true;
+	if (!make_parent(to, error) ||
+	    !ledger_write(self->ledger, self->stage, error))
+		return false;
+	if (renameat2(AT_FDCWD, from, AT_FDCWD, to,
+		      is_own && wanted->entry->children ? RENAME_EXCHANGE : 0) <
+	    0)
+		return fail_errno(error, "cannot write %s", to);
+	announce(self, "wrote", to);
+	return true;
+}
+
+static bool lists(const struct ledger *ledger, const char *path)
+{
+	for (unsigned i = 0; i < ledger->entries->len; i++) {
+		const struct ledger_entry *entry = ledger->entries->pdata[i];
+
+		if (g_str_equal(entry->path, path))
+			return true;
+	}
+	return false;
+}
+
+/* Moves a chart into the stage, so that it goes all at once. */
+static bool discard(const struct vendoring *self, const char *path,
+		    unsigned number, GError **error)
+{
+	g_autofree char *from =
+		g_build_filename(self->ledger->directory, path, NULL);
+	g_autofree char *to =
+		g_strdup_printf("%s/old-%u", self->stage->path, number);
+	g_autofree char *parent = g_path_get_dirname(from);
+
+	if (rename(from, to) < 0)
+		return fail_errno(error, "cannot delete %s", from);
+	if (strchr(path, '/'))
+		rmdir(parent);
+	announce(self, "removed", from);
+	return true;
+}
+
+static bool discard_unwanted(const struct vendoring *self, GError **error)
+{
+	const GPtrArray *entries = self->ledger->entries;
+
+	for (unsigned i = 0; i < entries->len; i++) {
+		const struct ledger_entry *entry = entries->pdata[i];
+
+		if (!g_str_equal(entry->owner, self->owner))
+			ledger_add(self->kept, &entry->digest, entry->path,
+				   entry->owner);
+	}
+	for (unsigned i = 0; i < entries->len; i++) {
+		const struct ledger_entry *entry = entries->pdata[i];
+
+		if (!lists(self->kept, entry->path) &&
+		    ledger_owns(self->ledger, entry->path) &&
+		    !discard(self, entry->path, i, error))
+			return false;
+	}
+	return ledger_write(self->kept, self->stage, error);
+}
+
+bool vendoring_apply(const char *directory, const struct owners *owners,
+		     const GArray *charts, bool quiet, GError **error)
+{
+	g_autoptr(stage_t) stage = stage_open(directory, error);
+	if (!stage)
+		return false;
+
+	autofd int lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
+		return fail_errno(error, "cannot lock %s", directory);
+
+	g_autofree char *way = way_between(directory, owners->current);
+	g_autoptr(ledger_t) ledger = ledger_read(directory);
+	g_autoptr(ledger_t) kept = ledger_new(directory);
+	const struct vendoring self = { stage, ledger,	    kept,
+					way,   owners->all, quiet };
+
+	for (unsigned i = 0; i < charts->len; i++) {
+		struct wanted wanted = g_array_index(charts, struct wanted, i);
+		g_autofree char *draft = g_strdup_printf("new-%u", i);
+
+		/* Another run may have written it while this one waited. */
+		wanted.is_real |= lists(ledger, wanted.path) &&
+				  ledger_owns(ledger, wanted.path);
+		if (!wanted.chart)
+			keep(&self, wanted.path);
+		else if (!put(&self, &wanted, draft, error))
+			return false;
+	}
+	return discard_unwanted(&self, error);
+}

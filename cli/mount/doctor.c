@@ -1,0 +1,368 @@
+/* chartfs doctor: whether chartfs can work here, and what to do if not. */
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/mountinfo.h"
+#include "cli/common/commands.h"
+#include "cli/common/options.h"
+#include "cli/common/table.h"
+#include "cli/mount/findings.h"
+#include "fs/mount/health.h"
+#include "fs/mount/realpath.h"
+#include "index/cache.h"
+#include "index/temp_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/landlock.h>
+#include <linux/magic.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define FUSE_DEVICE "/dev/fuse"
+#define WITHOUT_FUSE "; chartfs-helm and \"chartfs vendor\" need no mount"
+#define LITTLE_SPACE (256 << 20)
+
+static void check_fuse(struct findings *findings)
+{
+	findings_begin(findings, "fuse");
+
+	autofd int fd = open(FUSE_DEVICE, O_RDWR | O_CLOEXEC);
+	if (fd >= 0) {
+		found_ok(findings, FUSE_DEVICE " opens");
+		return;
+	}
+
+	const char *fix = "run \"modprobe fuse\"; in a container, pass "
+			  "--device " FUSE_DEVICE WITHOUT_FUSE;
+	if (errno == EACCES)
+		fix = "have root give it the usual mode with \"chmod "
+		      "666 " FUSE_DEVICE "\"" WITHOUT_FUSE;
+	else if (errno == EPERM)
+		fix = "the container's device rules forbid it: pass "
+		      "--device " FUSE_DEVICE
+		      ", or make it privileged" WITHOUT_FUSE;
+	found_error(findings, fix, "cannot open " FUSE_DEVICE ": %s",
+		    g_strerror(errno));
+}
+
+static bool is_admin(void)
+{
+	struct __user_cap_header_struct header = {
+		.version = _LINUX_CAPABILITY_VERSION_3,
+	};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	return syscall(SYS_capget, &header, sets) == 0 &&
+	       sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective &
+		       CAP_TO_MASK(CAP_SYS_ADMIN);
+}
+
+static bool is_setuid_root(const char *path)
+{
+	struct stat st;
+
+	return stat(path, &st) == 0 && st.st_uid == 0 && st.st_mode & S_ISUID;
+}
+
+static void check_privileges(struct findings *findings)
+{
+	findings_begin(findings, "privileges");
+
+	g_autofree char *helper = g_find_program_in_path("fusermount3");
+
+	if (is_admin())
+		found_ok(findings, "CAP_SYS_ADMIN allows mounting");
+	else if (prctl(PR_CAPBSET_READ, CAP_SYS_ADMIN) == 0)
+		found_error(findings,
+			    "give the container CAP_SYS_ADMIN, or use "
+			    "\"chartfs run\"" WITHOUT_FUSE,
+			    "nothing started here can gain CAP_SYS_ADMIN");
+	else if (!helper)
+		found_error(findings, "install the fuse3 package" WITHOUT_FUSE,
+			    "fusermount3 is not on PATH");
+	else if (!is_setuid_root(helper))
+		found_error(findings,
+			    "reinstall the fuse3 package" WITHOUT_FUSE,
+			    "%s is not setuid root", helper);
+	else if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1)
+		found_error(findings,
+			    "turn off NoNewPrivileges, or use \"chartfs "
+			    "run\"" WITHOUT_FUSE,
+			    "no_new_privs keeps %s from mounting", helper);
+	else
+		found_ok(findings, "%s allows mounting", helper);
+}
+
+/* Returns 0 or an errno. */
+static int try_namespaces(void)
+{
+	pid_t child = fork();
+	if (child < 0)
+		return errno;
+	/* AppArmor may allow the first and take away the right to the second.
+	 */
+	if (child == 0)
+		_exit(unshare(CLONE_NEWUSER) || unshare(CLONE_NEWNS) ? errno
+								     : 0);
+
+	int status;
+	if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+		return errno;
+	return WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;
+}
+
+static void check_namespaces(struct findings *findings)
+{
+	findings_begin(findings, "namespaces");
+
+	int reason = try_namespaces();
+
+	if (reason == 0)
+		found_ok(findings, "\"chartfs run\" can have a private mount");
+	else
+		found_warning(findings,
+			      "allow user namespaces (the sysctls "
+			      "user.max_user_namespaces and "
+			      "kernel.apparmor_restrict_unprivileged_userns, "
+			      "or the container's seccomp profile)",
+			      "\"chartfs run\" cannot have a private mount: %s",
+			      g_strerror(reason));
+}
+
+static void check_sandbox(struct findings *findings)
+{
+	findings_begin(findings, "sandbox");
+
+	long version = syscall(SYS_landlock_create_ruleset, NULL, 0,
+			       LANDLOCK_CREATE_RULESET_VERSION);
+
+	if (version > 0)
+		found_ok(findings, "Landlock (ABI %ld) confines the worker",
+			 version);
+	else
+		found_warning(findings,
+			      "use Linux 5.13 or later, with \"landlock\" "
+			      "among the lsm= boot parameters",
+			      "without Landlock, the worker can write outside "
+			      "the cache");
+}
+
+static void check_secret(struct findings *findings,
+			 const struct named_file *file)
+{
+	struct stat st;
+	if (!file->path || stat(file->path, &st) < 0 || !(st.st_mode & S_IROTH))
+		return;
+
+	g_autofree char *quoted = g_shell_quote(file->path);
+	g_autofree char *fix = g_strdup_printf("run \"chmod o-r %s\"", quoted);
+	found_warning(findings, fix, "%s: every user may read %s", file->where,
+		      file->path);
+}
+
+static void check_source(struct findings *findings,
+			 const struct source_config *source)
+{
+	check_secret(findings, &source->password);
+	check_secret(findings, &source->token);
+	check_secret(findings, &source->key);
+	check_secret(findings, &source->ssh_key);
+	if (source->insecure)
+		found_warning(findings,
+			      "name the server's authority with ca-file, and "
+			      "turn verification back on",
+			      "the certificate of %s is not verified",
+			      source->url);
+}
+
+static void check_config(struct findings *findings, const char *path)
+{
+	findings_begin(findings, "config");
+
+	g_autoptr(GError) error = NULL;
+	g_autoptr(config_t) config = config_load(path, &error);
+	if (!config) {
+		found_error(findings,
+			    "correct the file; \"man chartfs.conf\" describes "
+			    "every key",
+			    "%s", error->message);
+		return;
+	}
+
+	if (config->path)
+		found_ok(findings, "%s is valid", config->path);
+	else
+		found_ok(findings, "there is no file; the defaults apply");
+	if (config->offline)
+		found_warning(findings, "remove \"offline\" from [cache]",
+			      "offline: only what is cached can be served");
+	for (unsigned i = 0; i < config->sources->len; i++)
+		check_source(findings, config->sources->pdata[i]);
+}
+
+static bool is_remote(const struct statfs *filesystem)
+{
+	switch ((uint32_t)filesystem->f_type) {
+	case NFS_SUPER_MAGIC:
+	case CIFS_SUPER_MAGIC:
+	case SMB2_SUPER_MAGIC:
+	case CEPH_SUPER_MAGIC:
+	case V9FS_MAGIC:
+		return true;
+	default:
+		return false;
+	}
+}
+
+static void check_cache_volume(struct findings *findings, const char *path)
+{
+	struct statfs filesystem;
+	if (statfs(path, &filesystem) < 0)
+		return;
+
+	uint64_t space = (uint64_t)filesystem.f_bavail * filesystem.f_bsize;
+	g_autofree char *size = table_size(space);
+	if (space < LITTLE_SPACE)
+		found_warning(findings,
+			      "make room, or lower max-size and run \"chartfs "
+			      "gc\"",
+			      "%s has only %s free", path, size);
+	else
+		found_ok(findings, "%s is writable, with %s free", path, size);
+
+	if (is_remote(&filesystem))
+		found_warning(findings,
+			      "keep the cache on a local disk, and share "
+			      "between machines with \"shared\" in [cache]",
+			      "%s is on a network filesystem, where its locks "
+			      "may not hold",
+			      path);
+}
+
+static bool write_to_cache(const char *path, GError **error)
+{
+	g_autoptr(cache_t) cache = cache_open(path, error);
+	if (!cache || !cache_prepare(cache, error))
+		return false;
+
+	g_autoptr(draft_t) draft = draft_new(cache, error);
+	return draft && draft_write(draft, "\n", 1, error);
+}
+
+/* Looks only at the mount table, as the mount in question may be stuck. */
+static bool is_under_mount(const char *path)
+{
+	g_autoptr(GPtrArray) table = mounttable_read(NULL);
+	g_autofree char *resolved = location_resolve(path, NULL);
+	const struct mount_entry *entry =
+		table && resolved ? mounttable_containing(table, resolved)
+				  : NULL;
+
+	return entry && mount_entry_is_chartfs(entry);
+}
+
+static void check_cache(struct findings *findings, const char *path)
+{
+	findings_begin(findings, "cache");
+
+	g_autoptr(GError) error = NULL;
+
+	if (is_under_mount(path))
+		found_error(findings, "choose a --cache outside the mount",
+			    "%s lies under a chartfs mount", path);
+	else if (write_to_cache(path, &error))
+		check_cache_volume(findings, path);
+	else if (error_is(error, CHARTFS_ERROR_IO))
+		found_error(findings,
+			    "give this user a directory with free space that "
+			    "it can write to, and name it with --cache",
+			    "%s", error->message);
+	else
+		found_error(findings,
+			    "upgrade chartfs, or name another directory with "
+			    "--cache",
+			    "%s", error->message);
+}
+
+static void check_mount(struct findings *findings, const char *path)
+{
+	g_autoptr(health_t) health = health_new(path);
+	g_autoptr(GError) error = NULL;
+
+	if (health_check(health, &error)) {
+		found_ok(findings, "%s answers", path);
+		return;
+	}
+	/* Another user's, or unmounted since the table was read. */
+	if (error_is(error, CHARTFS_ERROR_DENIED) ||
+	    error_is(error, CHARTFS_ERROR_NOT_FOUND)) {
+		found_ok(findings, "not checked: %s", error->message);
+		return;
+	}
+
+	g_autofree char *quoted = g_shell_quote(path);
+	g_autofree char *fix = g_strdup_printf(
+		"%srun \"chartfs unmount %s\" and mount it again",
+		error_is(error, CHARTFS_ERROR_TIMEOUT)
+			? "kill the process that serves it, then "
+			: "",
+		quoted);
+	found_error(findings, fix, "%s", error->message);
+}
+
+static void check_mounts(struct findings *findings)
+{
+	findings_begin(findings, "mounts");
+
+	g_autoptr(GError) error = NULL;
+	g_autoptr(GPtrArray) table = mounttable_read(&error);
+	if (!table) {
+		found_error(findings, "mount /proc", "%s", error->message);
+		return;
+	}
+
+	bool any = false;
+	for (unsigned i = 0; i < table->len; i++) {
+		const struct mount_entry *entry = table->pdata[i];
+		if (mounttable_chartfs_at(table, entry->path) != entry)
+			continue;
+		check_mount(findings, entry->path);
+		any = true;
+	}
+	if (!any)
+		found_ok(findings, "nothing is mounted");
+}
+
+int command_doctor(int argc, char **argv)
+{
+	static const struct usage usage = {
+		.summary = "Check FUSE, privileges, the configuration, the "
+			   "cache and every mount, and say\nhow to fix each "
+			   "finding. Exits with 1 on an error, but not on a "
+			   "warning.",
+		.example = "chartfs doctor --config /etc/chartfs.conf",
+		.reports = true,
+	};
+	g_auto(options_t) options = options_parse(&usage, argc, argv);
+	g_autoptr(findings_t) findings = findings_new();
+
+	check_fuse(findings);
+	check_privileges(findings);
+	check_namespaces(findings);
+	check_sandbox(findings);
+	check_config(findings, options.config);
+	check_cache(findings, options.cache);
+	check_mounts(findings);
+
+	if (options.json)
+		findings_print_json(findings);
+	else
+		findings_print(findings);
+	return findings_have_error(findings) ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,131 @@
+#include "cli/mount/log_options.h"
+
+#include "base/error.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* A default log past this size is set aside by the next mount. */
+#define MAX_LOG_SIZE (10 << 20)
+#define MAX_NAME_LENGTH 200
+
+static bool parse_level(const char *name, enum log_level *out, GError **error)
+{
+	static const char *const names[] = {
+		[LOG_LEVEL_ERROR] = "error",
+		[LOG_LEVEL_WARNING] = "warning",
+		[LOG_LEVEL_INFO] = "info",
+		[LOG_LEVEL_DEBUG] = "debug",
+	};
+
+	for (enum log_level level = 0; level < G_N_ELEMENTS(names); level++) {
+		if (g_ascii_strcasecmp(name, names[level]) == 0) {
+			*out = level;
+			return true;
+		}
+	}
+	return fail(error, CHARTFS_ERROR_INVALID,
+		    "--log-level takes error, warning, info or debug, "
+		    "not \"%s\"",
+		    name);
+}
+
+static bool parse_format(const char *name, enum log_format *out, GError **error)
+{
+	if (g_ascii_strcasecmp(name, "text") == 0)
+		*out = LOG_FORMAT_TEXT;
+	else if (g_ascii_strcasecmp(name, "json") == 0)
+		*out = LOG_FORMAT_JSON;
+	else
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "--log-format takes text or json, not \"%s\"",
+			    name);
+	return true;
+}
+
+bool logging_parse(struct logging *logging, GError **error)
+{
+	if (logging->file)
+		logging->format = LOG_FORMAT_TEXT;
+	if (logging->level_name &&
+	    !parse_level(logging->level_name, &logging->level, error))
+		return false;
+	return !logging->format_name ||
+	       parse_format(logging->format_name, &logging->format, error);
+}
+
+void logging_clear(struct logging *logging)
+{
+	g_clear_pointer(&logging->file, g_free);
+	g_clear_pointer(&logging->level_name, g_free);
+	g_clear_pointer(&logging->format_name, g_free);
+}
+
+/* Not in the cache, where the worker could plant a link for root to follow. */
+static char *default_file(const char *path)
+{
+	bool system = geteuid() == 0 && !g_getenv("XDG_STATE_HOME");
+	size_t length = strlen(path);
+	g_autofree char *name = g_strconcat(
+		path + (length > MAX_NAME_LENGTH ? length - MAX_NAME_LENGTH
+						 : 1),
+		".log", NULL);
+
+	return g_build_filename(system ? "/var/log" : g_get_user_state_dir(),
+				"chartfs", g_strdelimit(name, "/", '-'), NULL);
+}
+
+static int open_file(const char *file, GError **error)
+{
+	g_autofree char *directory = g_path_get_dirname(file);
+	int fd = -1;
+
+	if (g_mkdir_with_parents(directory, 0755) == 0)
+		fd = open(file,
+			  O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_CLOEXEC,
+			  0640);
+	if (fd < 0)
+		error_set_errno(error, "cannot open the log %s", file);
+	return fd;
+}
+
+static int open_default(const char *path, GError **error)
+{
+	g_autofree char *file = default_file(path);
+	g_autofree char *old = g_strconcat(file, ".1", NULL);
+	g_autoptr(GError) reason = NULL;
+	struct stat st;
+
+	if (stat(file, &st) == 0 && st.st_size > MAX_LOG_SIZE &&
+	    rename(file, old) < 0)
+		log_warning("cannot set aside the large log %s", file);
+
+	int fd = open_file(file, &reason);
+	if (fd >= 0)
+		return fd;
+	log_warning("%s; give --log-file to keep one", reason->message);
+	return open_file("/dev/null", error);
+}
+
+int logging_open(const struct logging *logging, const char *path,
+		 bool background, GError **error)
+{
+	if (logging->file)
+		return open_file(logging->file, error);
+	if (background)
+		return open_default(path, error);
+
+	int fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+	if (fd < 0)
+		error_set_errno(error, "cannot log to standard error");
+	return fd;
+}
+
+void logging_begin(const struct logging *logging, int fd)
+{
+	dup2(fd, STDERR_FILENO);
+	log_configure(logging->level, logging->format);
+}

@@ -1,0 +1,357 @@
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "cli/common/commands.h"
+#include "cli/common/options.h"
+#include "cli/mount/log_options.h"
+#include "fs/fuse/device.h"
+#include "fs/mount/health.h"
+#include "fs/mount/mountpoint.h"
+#include "fs/mount/realpath.h"
+#include "fs/mount/socketpair.h"
+#include "fs/server/daemonize.h"
+#include "fs/server/signals.h"
+#include "fs/server/supervisor.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+struct mounting {
+	gboolean foreground;
+	gboolean exclusive;
+	gboolean catalog;
+	char *backing;
+	char *metrics;
+	char **lists; /* of -o */
+	struct logging logging;
+	struct options options;
+	struct mount_options mount_options;
+
+	char *path; /* resolved; for a handed descriptor, the backing's */
+	int log_fd;
+	int mark;
+	struct supervisor_options supervisor;
+};
+
+static void mounting_clear(struct mounting *self)
+{
+	g_free(self->backing);
+	g_free(self->metrics);
+	g_strfreev(self->lists);
+	logging_clear(&self->logging);
+	options_clear(&self->options);
+	mount_options_clear(&self->mount_options);
+	g_free(self->path);
+	fd_close(&self->log_fd);
+	fd_close(&self->supervisor.connection);
+	fd_close(&self->supervisor.session.filesystem.backing_fd);
+	fd_close(&self->mark);
+}
+
+static void parse_arguments(struct mounting *self, int argc, char **argv)
+{
+	const GOptionEntry entries[] = {
+		{ "foreground", 'f', 0, G_OPTION_ARG_NONE, &self->foreground,
+		  "Stay in the foreground, and log to standard error", NULL },
+		{ "exclusive", 0, 0, G_OPTION_ARG_NONE, &self->exclusive,
+		  "Cache more: nothing else touches the covered files", NULL },
+		{ "backing", 0, 0, G_OPTION_ARG_FILENAME, &self->backing,
+		  "Keep the ordinary files in this directory instead", "DIR" },
+		{ "catalog", 0, 0, G_OPTION_ARG_NONE, &self->catalog,
+		  "Show any chart or git revision by path, read-only", NULL },
+		{ "metrics", 0, 0, G_OPTION_ARG_STRING, &self->metrics,
+		  "Serve /metrics and /healthz", "ADDR:PORT" },
+		{ "options", 'o', 0, G_OPTION_ARG_STRING_ARRAY, &self->lists,
+		  "Mount options, such as allow_other or noexec", "OPTS" },
+		LOGGING_ENTRIES(self->logging),
+		G_OPTION_ENTRY_NULL,
+	};
+	const struct usage usage = {
+		.operands = "DIR",
+		.summary = "Covers DIR, so that the charts that its manifests "
+			   "declare are already there.\nReturns once the mount "
+			   "is usable. DIR may be /dev/fd/N, a descriptor of\n"
+			   "/dev/fuse that the caller has mounted.",
+		.example = "chartfs mount ~/src/gitops",
+		.entries = entries,
+		.min_operands = 1,
+		.max_operands = 1,
+	};
+
+	self->options = options_parse(&usage, argc, argv);
+}
+
+static bool is_handed(const struct mounting *self)
+{
+	return connection_parse_path(self->options.operands[0]) >= 0;
+}
+
+static bool check_usage(struct mounting *self, GError **error)
+{
+	const char *fault = NULL;
+
+	if (self->catalog && (self->backing || self->exclusive))
+		fault = "--catalog takes neither --backing nor --exclusive";
+	else if (is_handed(self) && !self->backing && !self->catalog)
+		fault = "/dev/fd/N needs --backing DIR or --catalog";
+	else if (is_handed(self) && self->lists)
+		fault = "-o is for whoever mounts the descriptor";
+	if (fault)
+		return fail(error, CHARTFS_ERROR_INVALID, "%s", fault);
+
+	self->mount_options.allow_other = geteuid() == 0;
+	for (char **list = self->lists; list && *list; list++)
+		if (!mount_options_parse(&self->mount_options, *list, error))
+			return false;
+	if (self->catalog)
+		self->mount_options.flags |= MS_RDONLY;
+	return logging_parse(&self->logging, error);
+}
+
+static bool describe_session(struct mounting *self, GError **error)
+{
+	const char *path = self->options.operands[0];
+	bool handed = is_handed(self);
+
+	self->path = location_resolve(
+		handed && self->backing ? self->backing : path, error);
+
+	struct session_options *session = &self->supervisor.session;
+	session->type =
+		self->catalog ? &catalog_filesystem : &workdir_filesystem;
+	session->engine.cache = self->options.cache;
+	session->engine.config = self->options.config;
+	session->filesystem.mount_path = self->path;
+	session->filesystem.exclusive = self->exclusive;
+	session->metrics_address = self->metrics;
+	session->visible = !handed;
+
+	/* Other users must not get to fetch with this one's credentials. */
+	session->engine.ambient_credentials =
+		!handed && !self->mount_options.allow_other;
+	return self->path != NULL;
+}
+
+static bool open_backing(struct mounting *self, GError **error)
+{
+	if (self->catalog)
+		return true;
+
+	int fd = mountpoint_open(self->backing ? self->backing : self->path,
+				 error);
+	self->supervisor.session.filesystem.backing_fd = fd;
+	return fd >= 0;
+}
+
+/* Opening what the descriptor itself covers would wait for us to serve it. */
+static bool check_backing_answers(const struct mounting *self, GError **error)
+{
+	if (!self->backing || connection_parse_path(self->backing) >= 0)
+		return true;
+
+	g_autoptr(health_t) health = health_new(self->backing);
+	g_autoptr(GError) verdict = NULL;
+	health_check(health, &verdict);
+	return !error_is(verdict, CHARTFS_ERROR_TIMEOUT) ||
+	       fail(error, CHARTFS_ERROR_INVALID,
+		    "%s; to cover it in place, open it before mounting and "
+		    "pass --backing /dev/fd/M",
+		    verdict->message);
+}
+
+static bool adopt(struct mounting *self, GError **error)
+{
+	int fd = connection_parse_path(self->options.operands[0]);
+
+	if (!connection_adopt(fd, error))
+		return false;
+	self->supervisor.connection = fd;
+	return check_backing_answers(self, error) && open_backing(self, error);
+}
+
+/* A server that walked into its own mount would wait for itself. */
+static bool check_backing_apart(const struct mounting *self, GError **error)
+{
+	if (!self->backing)
+		return true;
+
+	g_autofree char *backing = location_resolve(self->backing, error);
+	if (!backing)
+		return false;
+	if (strcmp(backing, self->path) == 0 ||
+	    !path_contains(backing, self->path))
+		return true;
+	return fail(error, CHARTFS_ERROR_INVALID,
+		    "%s lies inside the backing directory %s; mount elsewhere",
+		    self->path, backing);
+}
+
+static const char *source(const struct mounting *self)
+{
+	return self->catalog ? SOURCE_CATALOG : SOURCE_WORKDIR;
+}
+
+static bool accept_occupant(const struct mounting *self, const char *occupant,
+			    GError **error)
+{
+	if (self->foreground || strcmp(occupant, source(self)) != 0)
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "%s is already mounted; run \"chartfs unmount %s\" "
+			    "first",
+			    self->path, self->path);
+	log_warning("%s is already mounted, and keeps the options it has; "
+		    "\"chartfs unmount\" ends that mount",
+		    self->path);
+	return true;
+}
+
+/* With the files elsewhere, a write to the bare directory would be lost. */
+static bool can_replace(const struct mounting *self)
+{
+	autofd int backing =
+		self->backing ? open(self->backing, O_RDONLY | O_CLOEXEC) : -1;
+
+	return backing >= 0 && geteuid() == 0 && mountpoint_is_dead(self->path);
+}
+
+static bool replace(struct mounting *self, GError **error)
+{
+	if (!open_backing(self, error))
+		return false;
+	self->supervisor.connection = mountpoint_replace(
+		self->path, source(self), &self->mount_options, error);
+	self->supervisor.device = mountpoint_device(self->path);
+	return self->supervisor.connection >= 0;
+}
+
+/* Leaves the connection at -1 if there is nothing to do. */
+static bool attach(struct mounting *self, GError **error)
+{
+	autofd int lock = mountpoint_lock(self->path);
+	g_autofree char *occupant = NULL;
+
+	(void)lock;
+	if (can_replace(self))
+		return replace(self, error);
+	if (!mountpoint_clear(self->path, &occupant, error))
+		return false;
+	if (occupant)
+		return accept_occupant(self, occupant, error);
+
+	self->mark = mountpoint_open(self->path, error);
+	if (self->mark < 0 || !open_backing(self, error))
+		return false;
+	mountpoint_mark(self->mark);
+
+	self->supervisor.connection = mountpoint_attach(
+		self->path, source(self), &self->mount_options, error);
+	self->supervisor.device = mountpoint_device(self->path);
+	return self->supervisor.connection >= 0;
+}
+
+static bool prepare(struct mounting *self, GError **error)
+{
+	if (!describe_session(self, error) ||
+	    !session_check(&self->supervisor.session, error) ||
+	    (!is_handed(self) && !check_backing_apart(self, error)))
+		return false;
+
+	/* A handed descriptor's number must be checked before we open any. */
+	if (is_handed(self) && !adopt(self, error))
+		return false;
+	self->log_fd = logging_open(&self->logging, self->path,
+				    !self->foreground, error);
+	if (self->log_fd < 0)
+		return false;
+
+	signals_block();
+	return is_handed(self) || attach(self, error);
+}
+
+static void warn_if_inside(const struct mounting *self, const char *here)
+{
+	if (here && self->supervisor.session.visible &&
+	    path_contains(self->path, here))
+		log_warning("a shell that was in %s before it was mounted does "
+			    "not see the mount until it runs: cd \"$PWD\"",
+			    self->path);
+}
+
+static int serve_here(struct mounting *self, const char *here)
+{
+	g_autoptr(GError) error = NULL;
+	autofd int terminal = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+
+	warn_if_inside(self, here);
+	logging_begin(&self->logging, self->log_fd);
+	struct supervisor *supervisor =
+		supervisor_start(&self->supervisor, &error);
+	if (supervisor)
+		return supervisor_run(supervisor);
+
+	dup2(terminal, STDERR_FILENO);
+	return command_failed(error);
+}
+
+static int serve_in_background(struct mounting *self, const char *here)
+{
+	g_autoptr(GError) error = NULL;
+	autofd int channel = -1;
+
+	enum daemon_side side = daemon_fork(&channel, &error);
+	if (side == DAEMON_CHILD) {
+		logging_begin(&self->logging, self->log_fd);
+		struct supervisor *supervisor =
+			supervisor_start(&self->supervisor, &error);
+		channel_report(channel, error);
+		return supervisor ? supervisor_run(supervisor)
+				  : command_failed(error);
+	}
+
+	if (side == DAEMON_FAILED && self->supervisor.device)
+		mountpoint_detach(self->path, true, NULL);
+	if (side == DAEMON_FAILED || !channel_await(channel, &error))
+		return command_failed(error);
+	warn_if_inside(self, here);
+	return EXIT_SUCCESS;
+}
+
+static int run(struct mounting *self)
+{
+	g_autoptr(GError) error = NULL;
+
+	if (!check_usage(self, &error))
+		return usage_error("%s", error->message);
+	if (self->foreground && !self->logging.file)
+		log_configure(self->logging.level, self->logging.format);
+
+	g_autofree char *here = location_resolve(".", NULL);
+	if (!prepare(self, &error))
+		return command_failed(error);
+	if (self->supervisor.connection < 0)
+		return EXIT_SUCCESS;
+	return self->foreground ? serve_here(self, here)
+				: serve_in_background(self, here);
+}
+
+int command_mount(int argc, char **argv)
+{
+	struct mounting self = {
+		.logging = { .level = LOG_LEVEL_INFO,
+			     .format = LOG_FORMAT_TEXT },
+		.mount_options = mount_options_default(),
+		.log_fd = -1,
+		.mark = -1,
+		.supervisor = { .session.filesystem.backing_fd = -1,
+				.connection = -1,
+				.command = -1 },
+	};
+
+	daemon_reserve_streams();
+	parse_arguments(&self, argc, argv);
+	int status = run(&self);
+	mounting_clear(&self);
+	return status;
+}

@@ -1,0 +1,326 @@
+/*
+ * This process becomes the command, which is how the command keeps its pid,
+ * its terminal, its signals and its exit status. The supervisor is forked off
+ * first, and ends the mount when the command ends. It stays outside the
+ * command's namespace, so the cache may lie in the work tree.
+ */
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/mountinfo.h"
+#include "cli/common/commands.h"
+#include "cli/common/options.h"
+#include "cli/mount/log_options.h"
+#include "fs/fuse/device.h"
+#include "fs/mount/mountpoint.h"
+#include "fs/mount/namespace.h"
+#include "fs/mount/realpath.h"
+#include "fs/mount/socketpair.h"
+#include "fs/server/daemonize.h"
+#include "fs/server/signals.h"
+#include "fs/server/supervisor.h"
+
+#include <errno.h>
+#include <linux/magic.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* As shells have them. */
+#define EXIT_CANNOT_EXECUTE 126
+#define EXIT_NOT_FOUND 127
+
+/* A mount that another run made may end just as this one joins it. */
+#define JOIN_ATTEMPTS 10
+
+struct run {
+	struct logging logging;
+	struct options options;
+	struct mount_options mount_options;
+	char *here;
+	char *tree;
+};
+
+static void suggest_stand_in(GError **error)
+{
+	g_autoptr(GError) cause = g_steal_pointer(error);
+
+	error_set(error, cause->code,
+		  "%s. Without FUSE, use the stand-in for helm: kustomize "
+		  "build --enable-helm --helm-command chartfs-helm",
+		  cause->message);
+}
+
+static char *find_work_tree(const char *here)
+{
+	g_autofree char *directory = g_strdup(here);
+
+	for (char *end = strchr(directory, '\0'); end > directory;
+	     end = strrchr(directory, '/')) {
+		*end = '\0';
+		g_autofree char *git = g_strconcat(directory, "/.git", NULL);
+		if (access(git, F_OK) == 0)
+			return g_steal_pointer(&directory);
+	}
+	return g_strdup(here);
+}
+
+/* Sets *covered if a live mount is over path already. Clears a dead one. */
+static bool find_cover(const char *path, bool *covered, GError **error)
+{
+	g_autoptr(GPtrArray) table = mounttable_read(error);
+	if (!table)
+		return false;
+
+	const struct mount_entry *entry = mounttable_containing(table, path);
+	*covered = false;
+	if (!entry || !mount_entry_is_chartfs(entry))
+		return true;
+
+	autofd int lock = mountpoint_lock(entry->path);
+	g_autofree char *occupant = NULL;
+	(void)lock;
+	if (!mountpoint_clear(entry->path, &occupant, error))
+		return false;
+	*covered = occupant != NULL;
+	return true;
+}
+
+static int attach_privately(const struct run *self, GError **error)
+{
+	if (!enclosure_enter(error))
+		return -1;
+	return mountpoint_attach(self->tree, SOURCE_WORKDIR,
+				 &self->mount_options, error);
+}
+
+/*
+ * Some systems grant a user namespace and then no mount in it. As there is no
+ * way back out of one, a child tries first.
+ */
+static bool can_attach_privately(const struct run *self)
+{
+	pid_t pid = fork();
+	int status;
+
+	if (pid == 0) {
+		GError *reason = NULL;
+		if (attach_privately(self, &reason) >= 0)
+			_exit(EXIT_SUCCESS);
+		log_info("no private mount can be had: %s", reason->message);
+		_exit(EXIT_FAILURE);
+	}
+	return pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid &&
+	       status == 0;
+}
+
+/* Leaves the connection at -1 if another run has just mounted the tree. */
+static bool attach_publicly(const struct run *self,
+			    struct supervisor_options *options, GError **error)
+{
+	autofd int lock = mountpoint_lock(self->tree);
+
+	(void)lock;
+	if (mountpoint_device(self->tree) != 0)
+		return true;
+
+	options->session.visible = true;
+	options->session.filesystem.backing_fd =
+		mountpoint_open(self->tree, error);
+	if (options->session.filesystem.backing_fd < 0 ||
+	    !session_check(&options->session, error))
+		return false;
+
+	options->connection = mountpoint_attach(self->tree, SOURCE_WORKDIR,
+						&self->mount_options, error);
+	options->device = mountpoint_device(self->tree);
+	if (options->connection < 0)
+		suggest_stand_in(error);
+	return options->connection >= 0;
+}
+
+static bool receive_mount(const struct run *self, int channel,
+			  struct supervisor_options *options,
+			  struct enclosure *enclosure, GError **error)
+{
+	options->enclosure = enclosure;
+	options->connection = channel_receive_fd(channel);
+	if (options->connection < 0 || !enclosure_receive(channel, enclosure))
+		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
+			    "the mount was not made");
+
+	options->session.filesystem.backing_fd =
+		mountpoint_open(self->tree, error);
+	return options->session.filesystem.backing_fd >= 0;
+}
+
+/* The daemon's whole life. command is a pidfd. */
+static int supervise(const struct run *self, bool enclosed, int command,
+		     int channel)
+{
+	struct supervisor_options options = {
+		.session = {
+			.type = &workdir_filesystem,
+			.engine = {
+				.cache = self->options.cache,
+				.config = self->options.config,
+				.ambient_credentials = !self->mount_options.allow_other,
+			},
+			.filesystem.mount_path = self->tree,
+		},
+		.connection = -1,
+		.command = command,
+	};
+	struct enclosure enclosure;
+	struct supervisor *supervisor = NULL;
+	g_autoptr(GError) error = NULL;
+
+	signals_block();
+	autofd int log_fd =
+		logging_open(&self->logging, self->tree, false, &error);
+	if (log_fd >= 0) {
+		logging_begin(&self->logging, log_fd);
+		if ((enclosed ? receive_mount(self, channel, &options,
+					      &enclosure, &error)
+			      : attach_publicly(self, &options, &error)) &&
+		    options.connection >= 0)
+			supervisor = supervisor_start(&options, &error);
+	}
+
+	channel_report(channel, error);
+	return supervisor ? supervisor_run(supervisor) : EXIT_FAILURE;
+}
+
+static bool send_mount(const struct run *self, int channel, GError **error)
+{
+	autofd int connection = attach_privately(self, error);
+	if (connection < 0)
+		return false;
+
+	/* If the daemon has failed already, its report says why. */
+	return !channel_send_fd(channel, connection) ||
+	       enclosure_send(channel, error);
+}
+
+static bool mount_tree(const struct run *self, GError **error)
+{
+	autofd int device = connection_open(error);
+	if (device < 0) {
+		suggest_stand_in(error);
+		return false;
+	}
+	fd_close(&device);
+
+	bool enclosed = can_attach_privately(self);
+	autofd int command = (int)syscall(SYS_pidfd_open, getpid(), 0);
+	if (command < 0)
+		return fail_errno(error, "cannot watch the command, which "
+					 "takes Linux 5.3");
+
+	autofd int channel = -1;
+	enum daemon_side side = daemon_fork(&channel, error);
+	if (side == DAEMON_CHILD)
+		exit(supervise(self, enclosed, command, channel));
+	return side == DAEMON_CALLER &&
+	       (!enclosed || send_mount(self, channel, error)) &&
+	       channel_await(channel, error);
+}
+
+static bool stands_on_fuse(void)
+{
+	struct statfs filesystem;
+
+	return statfs(".", &filesystem) == 0 &&
+	       filesystem.f_type == FUSE_SUPER_MAGIC;
+}
+
+/* Ends with the same working directory, as seen through a mount. */
+static bool enter_mount(struct run *self, GError **error)
+{
+	for (int attempt = 0; attempt < JOIN_ATTEMPTS; attempt++) {
+		bool covered;
+		if (!find_cover(self->here, &covered, error))
+			return false;
+
+		if (!covered) {
+			g_free(self->tree);
+			self->tree = find_work_tree(self->here);
+			if (!mount_tree(self, error))
+				return false;
+		}
+		if (chdir(self->here) < 0 && errno != ENOTCONN)
+			return fail_errno(error, "cannot enter %s", self->here);
+		if (stands_on_fuse())
+			return true;
+	}
+	return fail(error, CHARTFS_ERROR_UNAVAILABLE,
+		    "the mount over %s keeps ending", self->here);
+}
+
+static int execute(struct run *self, char **lists)
+{
+	g_autoptr(GError) error = NULL;
+	bool valid = logging_parse(&self->logging, &error);
+
+	for (char **list = lists; valid && list && *list; list++)
+		valid = mount_options_parse(&self->mount_options, *list,
+					    &error);
+	if (!valid)
+		return usage_error("%s", error->message);
+
+	log_configure(self->logging.level, LOG_FORMAT_PLAIN);
+
+	/* We wait for children of our own, and the command must not notice. */
+	sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
+	self->here = location_resolve(".", &error);
+	if (!self->here || !enter_mount(self, &error))
+		return command_failed(error);
+	signal(SIGCHLD, inherited);
+
+	char **command = self->options.operands;
+	execvp(command[0], command);
+	log_error("cannot run %s: %s", command[0], g_strerror(errno));
+	return errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+}
+
+int command_run(int argc, char **argv)
+{
+	struct run self = {
+		.logging = { .level = LOG_LEVEL_WARNING,
+			     .format = LOG_FORMAT_PLAIN },
+		.mount_options = mount_options_default(),
+	};
+	g_auto(GStrv) lists = NULL;
+	const GOptionEntry entries[] = {
+		{ "options", 'o', 0, G_OPTION_ARG_STRING_ARRAY, &lists,
+		  "Mount options, such as allow_other", "OPTS" },
+		LOGGING_ENTRIES(self.logging),
+		G_OPTION_ENTRY_NULL,
+	};
+	const struct usage usage = {
+		.operands = "-- COMMAND...",
+		.summary =
+			"Runs COMMAND with the current git work tree, or else "
+			"the current directory,\non a private mount. Needs "
+			"no root.",
+		.example = "chartfs run -- kustomize build --enable-helm "
+			   "overlays/prod",
+		.entries = entries,
+		.min_operands = 1,
+		.max_operands = -1,
+		.wraps = true,
+	};
+
+	daemon_reserve_streams();
+	self.options = options_parse(&usage, argc, argv);
+	int status = execute(&self, lists);
+
+	logging_clear(&self.logging);
+	options_clear(&self.options);
+	mount_options_clear(&self.mount_options);
+	g_free(self.here);
+	g_free(self.tree);
+	return status;
+}

@@ -1,0 +1,174 @@
+/* chartfs status: what the mounts on a cache are doing now. */
+#include "base/json.h"
+#include "base/log.h"
+#include "cli/common/commands.h"
+#include "cli/common/options.h"
+#include "cli/common/table.h"
+#include "fs/server/status_socket.h"
+
+#include <stdio.h>
+
+/* A report may come from another release, so any field can be missing. */
+static const char *text_of(const json_t *object, const char *key)
+{
+	return json_string_value(json_object_get(object, key));
+}
+
+static json_int_t number_of(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
+static char *count_of(const json_t *object, const char *key)
+{
+	return g_strdup_printf("%" JSON_INTEGER_FORMAT, number_of(object, key));
+}
+
+static char *duration_of(const json_t *object, const char *key)
+{
+	json_int_t seconds = number_of(object, key);
+
+	return table_duration(CLAMP(seconds, 0, INT32_MAX) * G_USEC_PER_SEC);
+}
+
+static char *hit_rate_of(const json_t *mount)
+{
+	const json_t *rate = json_object_get(mount, "hit_rate");
+
+	if (!json_is_number(rate))
+		return NULL;
+	return g_strdup_printf("%.0f%%", 100 * json_number_value(rate));
+}
+
+static void add_mount(struct table *table, const json_t *mount)
+{
+	const json_t *counters = json_object_get(mount, "counters");
+	g_autofree char *pid = count_of(mount, "pid");
+	g_autofree char *uptime = duration_of(mount, "uptime_seconds");
+	g_autofree char *hits = count_of(counters, "hits");
+	g_autofree char *misses = count_of(counters, "misses");
+	g_autofree char *rate = hit_rate_of(mount);
+	g_autofree char *fallbacks = count_of(counters, "fallbacks");
+	g_autofree char *waiting = count_of(mount, "parked_requests");
+
+	table_add(table, text_of(mount, "path"), pid, uptime, hits, misses,
+		  rate, fallbacks, waiting);
+}
+
+static void add_flights(struct table *table, const json_t *mount)
+{
+	size_t i;
+	const json_t *flight;
+
+	json_array_foreach(json_object_get(mount, "flights"), i, flight) {
+		g_autofree char *age = duration_of(flight, "age_seconds");
+		g_autofree char *waiters = count_of(flight, "waiters");
+		table_add(table, text_of(flight, "chart"),
+			  text_of(flight, "version"), text_of(flight, "source"),
+			  age, waiters);
+	}
+}
+
+static void add_errors(struct table *table, const json_t *mount)
+{
+	size_t i;
+	const json_t *error;
+
+	json_array_foreach(json_object_get(mount, "recent_errors"), i, error) {
+		g_autofree char *age = duration_of(error, "age_seconds");
+		table_add(table, text_of(error, "chart"),
+			  text_of(error, "version"), text_of(error, "source"),
+			  age, text_of(error, "cause"),
+			  text_of(error, "message"));
+	}
+}
+
+static void print_below(const struct table *table)
+{
+	if (table_is_empty(table))
+		return;
+	putchar('\n');
+	table_print(table);
+}
+
+static void print_mount(const json_t *mount)
+{
+	g_autoptr(table_t) summary =
+		table_new("MOUNT", ">PID", ">UP", ">HITS", ">MISSES",
+			  ">HIT-RATE", ">FALLBACKS", ">WAITING", NULL);
+	g_autoptr(table_t) flights = table_new("FETCHING", "VERSION", "SOURCE",
+					       ">FOR", ">WAITERS", NULL);
+	g_autoptr(table_t) errors = table_new("FAILED", "VERSION", "SOURCE",
+					      ">AGO", "CAUSE", "MESSAGE", NULL);
+
+	add_mount(summary, mount);
+	add_flights(flights, mount);
+	add_errors(errors, mount);
+	table_print(summary);
+	print_below(flights);
+	print_below(errors);
+}
+
+static void print_mounts(const json_t *mounts)
+{
+	size_t i;
+	const json_t *mount;
+
+	json_array_foreach(mounts, i, mount) {
+		if (i > 0)
+			putchar('\n');
+		print_mount(mount);
+	}
+}
+
+/* Moves the mounts that gave no report to an array of their own. */
+static json_t *take_unanswered(json_t *mounts)
+{
+	json_t *unanswered = json_array();
+
+	for (size_t i = 0; i < json_array_size(mounts);) {
+		json_t *mount = json_array_get(mounts, i);
+		const char *reason = text_of(mount, "error");
+		if (!reason) {
+			i++;
+			continue;
+		}
+		log_error("a mount on this cache gave no report: %s", reason);
+		json_array_append(unanswered, mount);
+		json_array_remove(mounts, i);
+	}
+	return unanswered;
+}
+
+int command_status(int argc, char **argv)
+{
+	static const struct usage usage = {
+		.summary = "Show each mount on the cache: its hit rate, the "
+			   "fetches under way, how many wait\nfor them, and "
+			   "recent errors. A mount answers only its owner and "
+			   "root.",
+		.example = "chartfs status --json | jq '.mounts[].flights'",
+		.reports = true,
+	};
+	g_auto(options_t) options = options_parse(&usage, argc, argv);
+	g_autoptr(GError) error = NULL;
+
+	json_auto_t *mounts = control_ask_all(options.cache, &error);
+	if (!mounts)
+		return command_failed(error);
+	json_auto_t *unanswered = take_unanswered(mounts);
+	bool complete = json_array_size(unanswered) == 0;
+
+	if (options.json) {
+		json_auto_t *report = json_pack(
+			"{so sO sO}", "cache", json_from_text(options.cache),
+			"mounts", mounts, "unanswered", unanswered);
+		table_print_json(report);
+	} else if (complete && json_array_size(mounts) == 0) {
+		g_autofree char *cache = log_printable(options.cache);
+		printf("No mount is using the cache %s.\n", cache);
+	} else {
+		print_mounts(mounts);
+	}
+	return complete ? EXIT_SUCCESS : EXIT_FAILURE;
+}

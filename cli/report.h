@@ -1,8 +1,0 @@
-/* Printing verdicts, for explain, fetch and vendor. */
-#pragma once
-
-#include "cli/verdict.h"
-
-/* A paragraph for each. */
-void report_text(const struct verdicts *verdicts);
-void report_json(const struct verdicts *verdicts);

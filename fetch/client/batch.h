@@ -1,0 +1,37 @@
+/* Fetching every chart of a survey, several at a time. */
+#pragma once
+
+#include "fetch/client/scan.h"
+
+struct batch;
+
+/* What became of one claim. Exactly one of chart and error is set. */
+struct outcome {
+	struct chart *chart;
+	enum provenance provenance;
+	GError *error;
+};
+
+struct batch_options {
+	/* Chooses among the claims that have a request; NULL takes all. */
+	bool (*wanted)(const struct site *site, const struct claim *claim);
+	/* The charts' files will not be read, and are closed as they come. */
+	bool describes_only;
+	/* Called at the start and as fetches end, on the caller's thread. */
+	void (*progress)(unsigned done, unsigned total);
+};
+
+/* Blocks until all have ended. Equal requests are made once. */
+struct batch *batch_fetch(struct engine *engine, const struct survey *survey,
+			  const struct batch_options *options);
+void batch_free(struct batch *batch);
+
+/* NULL if claim was not fetched. Equal requests share their outcome. */
+const struct outcome *batch_outcome(const struct batch *batch,
+				    const struct claim *claim);
+
+/* An array for plan_archives(), to g_free(). Its charts are the batch's. */
+struct chart **batch_charts(const struct batch *batch, const struct plan *plan);
+
+typedef struct batch batch_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(batch_t, batch_free)

@@ -1,0 +1,424 @@
+#include "fetch/client/engine.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "base/url.h"
+#include "fetch/client/dispatcher.h"
+#include "fetch/client/fetch_call.h"
+#include "index/cache.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <unistd.h>
+
+/* For what needs no network. */
+#define LOCAL_ALLOWANCE (5 * G_TIME_SPAN_SECOND)
+
+#define MAX_FAILURES 32
+#define FAILURE_LIFETIME (15 * G_TIME_SPAN_MINUTE)
+
+struct engine {
+	char *cache;
+	char *config_path;
+	bool offline;
+	bool ambient_credentials;
+	int metrics;
+	struct dispatcher *dispatcher;
+
+	pthread_mutex_t lock; /* guards the rest, and the errands' waiters */
+	struct config *config;
+	unsigned reloads;
+	GHashTable *errands; /* by key */
+	GQueue failures;     /* struct activity *, the oldest first */
+};
+
+/* A fetch under way, on behalf of all who made an equal request meanwhile. */
+struct errand {
+	struct engine *engine;
+	GBytes *key;
+	struct request *request;
+	GPtrArray *held; /* the charts that the worker may point at */
+	GArray *waiters; /* struct waiter */
+	int64_t started; /* by g_get_real_time() */
+	int64_t started_monotonic;
+};
+
+struct waiter {
+	fetch_callback *done;
+	void *data;
+};
+
+struct caller {
+	call_callback *done;
+	void *data;
+};
+
+static void activity_free(void *data)
+{
+	struct activity *activity = data;
+
+	g_free(activity->source);
+	g_free(activity->chart);
+	g_free(activity->version);
+	g_clear_error(&activity->error);
+	g_free(activity);
+}
+
+static struct activity *activity_copy(const struct activity *activity)
+{
+	struct activity *copy = g_memdup2(activity, sizeof(*activity));
+
+	copy->source = g_strdup(activity->source);
+	copy->chart = g_strdup(activity->chart);
+	copy->version = g_strdup(activity->version);
+	copy->error = activity->error ? g_error_copy(activity->error) : NULL;
+	return copy;
+}
+
+static struct activity *errand_describe_locked(const struct errand *errand)
+{
+	const struct request *request = errand->request;
+	struct activity *activity = g_new0(struct activity, 1);
+
+	activity->source =
+		url_redact(request->repository ? request->repository : "");
+	activity->chart = g_strdup(request->name ? request->name : "");
+	activity->version = g_strdup(request->version ? request->version : "");
+	activity->started = errand->started;
+	activity->waiters = errand->waiters->len;
+	return activity;
+}
+
+GPtrArray *engine_activity(struct engine *engine)
+{
+	GPtrArray *all = g_ptr_array_new_with_free_func(activity_free);
+	int64_t recent = g_get_real_time() - FAILURE_LIFETIME;
+	GHashTableIter errands;
+	void *errand;
+
+	pthread_mutex_lock(&engine->lock);
+	g_hash_table_iter_init(&errands, engine->errands);
+	while (g_hash_table_iter_next(&errands, NULL, &errand))
+		g_ptr_array_add(all, errand_describe_locked(errand));
+	for (GList *link = engine->failures.head; link; link = link->next) {
+		const struct activity *failure = link->data;
+		if (failure->started > recent)
+			g_ptr_array_add(all, activity_copy(failure));
+	}
+	pthread_mutex_unlock(&engine->lock);
+	return all;
+}
+
+static void describe_settings(struct message *settings, void *data)
+{
+	struct engine *engine = data;
+	g_autoptr(config_t) config = engine_config(engine);
+
+	/* The text, since the file may by now be one that a reload refused. */
+	GVariant *text = g_variant_new_from_bytes(G_VARIANT_TYPE_BYTESTRING,
+						  config->text, true);
+	settings->body = g_variant_ref_sink(g_variant_new(
+		SETTINGS_FORMAT, engine->cache, config->path, text,
+		engine->offline, engine->ambient_credentials,
+		log_current_level(), log_current_format()));
+	if (engine->metrics >= 0)
+		settings->fds[0] = fcntl(engine->metrics, F_DUPFD_CLOEXEC, 0);
+}
+
+struct engine *engine_new(const struct engine_options *options, GError **error)
+{
+	g_autoptr(config_t) config = config_load(options->config, error);
+	if (!config)
+		return NULL;
+
+	g_autoptr(cache_t) cache = cache_open(options->cache, error);
+	if (!cache)
+		return NULL;
+
+	g_autoptr(engine_t) engine = g_new0(struct engine, 1);
+	engine->cache = g_strdup(cache_path(cache));
+	engine->config_path = g_strdup(options->config);
+	engine->offline = options->offline;
+	engine->ambient_credentials = options->ambient_credentials;
+	engine->metrics = metrics_share();
+	pthread_mutex_init(&engine->lock, NULL);
+	engine->config = g_steal_pointer(&config);
+	engine->errands = g_hash_table_new(g_bytes_hash, g_bytes_equal);
+	engine->dispatcher = dispatcher_new(describe_settings, engine, error);
+	return engine->dispatcher ? g_steal_pointer(&engine) : NULL;
+}
+
+void engine_free(struct engine *engine)
+{
+	if (!engine)
+		return;
+	dispatcher_free(engine->dispatcher);
+	g_free(engine->cache);
+	g_free(engine->config_path);
+	fd_close(&engine->metrics);
+	pthread_mutex_destroy(&engine->lock);
+	config_unref(engine->config);
+	g_hash_table_unref(engine->errands);
+	g_queue_clear_full(&engine->failures, activity_free);
+	g_free(engine);
+}
+
+struct config *engine_config(struct engine *engine)
+{
+	pthread_mutex_lock(&engine->lock);
+	struct config *config = config_ref(engine->config);
+	pthread_mutex_unlock(&engine->lock);
+	return config;
+}
+
+bool engine_reload(struct engine *engine, GError **error)
+{
+	struct config *config = config_load(engine->config_path, error);
+	if (!config)
+		return false;
+
+	pthread_mutex_lock(&engine->lock);
+	config_unref(engine->config);
+	engine->config = config;
+	engine->reloads++;
+	dispatcher_reconfigure(engine->dispatcher);
+	pthread_mutex_unlock(&engine->lock);
+	return true;
+}
+
+static void errand_free(struct errand *errand)
+{
+	g_bytes_unref(errand->key);
+	request_free(errand->request);
+	g_ptr_array_unref(errand->held);
+	g_array_unref(errand->waiters);
+	g_free(errand);
+}
+
+static void count_outcome(const struct errand *errand,
+			  const struct fetched *result)
+{
+	metrics_observe(HISTOGRAM_FETCH,
+			g_get_monotonic_time() - errand->started_monotonic);
+	if (result->error) {
+		metrics_count_error(result->error->code);
+		return;
+	}
+
+	bool stale = result->provenance == FROM_STALE_CACHE;
+	bool hit = stale || result->provenance == FROM_CACHE;
+	metrics_add(hit ? METRIC_HITS : METRIC_MISSES, 1);
+	metrics_add(METRIC_STALE_SERVES, stale);
+}
+
+/* After this nobody joins the errand. */
+static void close_errand(struct errand *errand, const GError *error)
+{
+	struct engine *engine = errand->engine;
+	g_autofree char *subject = NULL;
+
+	pthread_mutex_lock(&engine->lock);
+	g_hash_table_remove(engine->errands, errand->key);
+	if (error) {
+		struct activity *failure = errand_describe_locked(errand);
+		failure->error = g_error_copy(error);
+		subject = g_strdup_printf("%s%s%s from %s", failure->chart,
+					  failure->version[0] ? " " : "",
+					  failure->version, failure->source);
+		g_queue_push_tail(&engine->failures, failure);
+		if (engine->failures.length > MAX_FAILURES)
+			activity_free(g_queue_pop_head(&engine->failures));
+	}
+	pthread_mutex_unlock(&engine->lock);
+
+	if (error)
+		log_warning("cannot fetch %s: %s", subject, error->message);
+}
+
+static void finish_errand(struct message *reply, const GError *error,
+			  void *data)
+{
+	struct errand *errand = data;
+	struct fetched result = { 0 };
+	g_autoptr(GError) malformed = NULL;
+	g_autoptr(chart_t) chart =
+		reply ? parcel_open(reply, errand->request, errand->held,
+				    &result.provenance, &malformed)
+		      : NULL;
+
+	result.chart = chart;
+	result.error = error ? error : malformed;
+	count_outcome(errand, &result);
+	close_errand(errand, result.error);
+	for (unsigned i = 0; i < errand->waiters->len; i++) {
+		const struct waiter *waiter =
+			&g_array_index(errand->waiters, struct waiter, i);
+		waiter->done(&result, waiter->data);
+	}
+	errand_free(errand);
+}
+
+static struct errand *start_errand_locked(struct engine *engine, GBytes *key,
+					  const struct request *request)
+{
+	struct errand *errand = g_new0(struct errand, 1);
+
+	errand->engine = engine;
+	errand->key = g_bytes_ref(key);
+	errand->request = request_copy(request);
+	errand->held = parcel_held(request);
+	errand->waiters = g_array_new(false, false, sizeof(struct waiter));
+	errand->started = g_get_real_time();
+	errand->started_monotonic = g_get_monotonic_time();
+	g_hash_table_insert(engine->errands, errand->key, errand);
+	dispatcher_submit(engine->dispatcher, MESSAGE_FETCH,
+			  parcel_order(request, errand->held),
+			  engine->config->deadline, finish_errand, errand);
+	return errand;
+}
+
+void engine_fetch(struct engine *engine, const struct request *request,
+		  fetch_callback *done, void *data)
+{
+	struct waiter waiter = { done, data };
+
+	pthread_mutex_lock(&engine->lock);
+
+	/* What an earlier config allowed must not answer a later request. */
+	g_autoptr(GVariant) identity = g_variant_ref_sink(g_variant_new(
+		"(uv)", engine->reloads, request_to_variant(request)));
+	g_autoptr(GBytes) key = g_bytes_new(g_variant_get_data(identity),
+					    g_variant_get_size(identity));
+
+	struct errand *errand = g_hash_table_lookup(engine->errands, key);
+	if (errand)
+		metrics_add(METRIC_COALESCED_WAITS, 1);
+	else
+		errand = start_errand_locked(engine, key, request);
+	g_array_append_val(errand->waiters, waiter);
+	pthread_mutex_unlock(&engine->lock);
+}
+
+static void finish_trim(struct message *reply, const GError *error, void *data)
+{
+	(void)reply;
+	(void)data;
+	if (error)
+		log_debug("the cache may be untrimmed: %s", error->message);
+}
+
+void engine_trim(struct engine *engine)
+{
+	dispatcher_submit(engine->dispatcher, MESSAGE_TRIM, NULL,
+			  LOCAL_ALLOWANCE, finish_trim, NULL);
+}
+
+static void finish_call(struct message *reply, const GError *error, void *data)
+{
+	g_autofree struct caller *caller = data;
+	g_autoptr(GError) empty = NULL;
+
+	if (reply && reply->body) {
+		caller->done(reply->body, g_steal_fd(&reply->fds[0]), NULL,
+			     caller->data);
+		return;
+	}
+	if (reply)
+		error_set(&empty, CHARTFS_ERROR_CORRUPT,
+			  "the worker's answer is empty");
+	caller->done(NULL, -1, reply ? empty : error, caller->data);
+}
+
+void engine_call(struct engine *engine, enum engine_call call,
+		 GVariant *arguments, call_callback *done, void *data)
+{
+	g_autoptr(config_t) config = engine_config(engine);
+	struct caller caller = { done, data };
+
+	dispatcher_submit(engine->dispatcher, MESSAGE_CALL,
+			  g_variant_new(CALL_TYPE, call, arguments),
+			  call == CALL_GIT ? config->deadline : LOCAL_ALLOWANCE,
+			  finish_call, g_memdup2(&caller, sizeof(caller)));
+}
+
+/* What a callback leaves for the thread that waits for it. */
+struct outcome {
+	sem_t ready;
+	struct chart *chart;
+	enum provenance provenance;
+	GVariant *reply;
+	int fd;
+	GError *error;
+};
+
+static void outcome_await(struct outcome *outcome, GError **error)
+{
+	TEMP_FAILURE_RETRY(sem_wait(&outcome->ready));
+	sem_destroy(&outcome->ready);
+	if (outcome->error)
+		g_propagate_error(error, outcome->error);
+}
+
+static void keep_fetched(const struct fetched *result, void *data)
+{
+	struct outcome *outcome = data;
+
+	outcome->chart = result->chart ? chart_ref(result->chart) : NULL;
+	outcome->provenance = result->provenance;
+	outcome->error = result->error ? g_error_copy(result->error) : NULL;
+	sem_post(&outcome->ready);
+}
+
+struct chart *engine_fetch_sync(struct engine *engine,
+				const struct request *request,
+				enum provenance *provenance, GError **error)
+{
+	struct outcome outcome = { 0 };
+
+	sem_init(&outcome.ready, 0, 0);
+	engine_fetch(engine, request, keep_fetched, &outcome);
+	outcome_await(&outcome, error);
+	if (provenance)
+		*provenance = outcome.provenance;
+	return outcome.chart;
+}
+
+static void keep_reply(GVariant *reply, int fd, const GError *error, void *data)
+{
+	struct outcome *outcome = data;
+
+	outcome->reply = reply ? g_variant_ref(reply) : NULL;
+	outcome->fd = fd;
+	outcome->error = error ? g_error_copy(error) : NULL;
+	sem_post(&outcome->ready);
+}
+
+GVariant *engine_call_sync(struct engine *engine, enum engine_call call,
+			   GVariant *arguments, int *fd, GError **error)
+{
+	struct outcome outcome = { 0 };
+
+	sem_init(&outcome.ready, 0, 0);
+	engine_call(engine, call, arguments, keep_reply, &outcome);
+	outcome_await(&outcome, error);
+	if (fd)
+		*fd = g_steal_fd(&outcome.fd);
+	fd_close(&outcome.fd);
+	return outcome.reply;
+}
+
+GVariant *engine_ask(struct engine *engine, enum engine_call call,
+		     GVariant *arguments, const char *type, int *fd,
+		     GError **error)
+{
+	g_autoptr(GVariant) reply =
+		engine_call_sync(engine, call, arguments, fd, error);
+
+	if (reply && !g_variant_is_of_type(reply, G_VARIANT_TYPE(type)))
+		return fail_null(error, CHARTFS_ERROR_CORRUPT,
+				 "the worker's answer is malformed");
+	return g_steal_pointer(&reply);
+}

@@ -1,0 +1,112 @@
+/*
+ * The one way into fetching, for the mount and for every command. It runs an
+ * unprivileged worker process, restarts it, and retries once what it died on.
+ * Every function is safe from any thread.
+ */
+#pragma once
+
+#include "base/config.h"
+#include "base/request.h"
+#include "fetch/protocol/chart.h"
+#include "fetch/worker/resolve/resolve.h"
+
+#include <glib.h>
+
+struct engine;
+
+struct engine_options {
+	const char *cache;
+	const char *config;	  /* NULL for the defaults */
+	bool offline;		  /* whatever the config says */
+	bool ambient_credentials; /* read the user's Helm, Docker and netrc */
+};
+
+/*
+ * Fails on a bad config or an unusable cache. Starts a thread: fork first. The
+ * worker starts with the first work, and inherits standard error and the log's
+ * settings as they are then.
+ */
+struct engine *engine_new(const struct engine_options *options, GError **error);
+
+/* Fails whatever is pending, after a short wait for follow-up work. */
+void engine_free(struct engine *engine);
+
+/* A reference to the config in force. */
+struct config *engine_config(struct engine *engine);
+
+/* Rereads the config. On failure the old one stays. */
+bool engine_reload(struct engine *engine, GError **error);
+
+/* Borrowed for the length of the callback. */
+struct fetched {
+	struct chart *chart; /* NULL on failure */
+	enum provenance provenance;
+	const GError *error;
+};
+
+typedef void fetch_callback(const struct fetched *result, void *data);
+
+/*
+ * Never blocks. Calls done exactly once, from the engine's thread with no
+ * lock held, by the deadline at the latest; done must not wait for the
+ * engine. Equal requests share one flight. Failures are logged and counted
+ * here. While a chart is referenced, a request for the same name that leads to
+ * the same content, file name and selected version gets the same struct chart,
+ * and the archive is not even read.
+ */
+void engine_fetch(struct engine *engine, const struct request *request,
+		  fetch_callback *done, void *data);
+
+/* engine_fetch(), waited for. provenance may be NULL. */
+struct chart *engine_fetch_sync(struct engine *engine,
+				const struct request *request,
+				enum provenance *provenance, GError **error);
+
+/* Asks the worker to bring the cache within its quota. Never blocks. */
+void engine_trim(struct engine *engine);
+
+/* The worker's other services. Each defines its own arguments and reply. */
+enum engine_call {
+	CALL_PLAN,	   /* planner_serve(); given five seconds */
+	CALL_GIT,	   /* git_serve(); given the deadline */
+	CALL_LISTING,	   /* listing_serve(); given five seconds */
+	CALL_REPOSITORIES, /* helm_serve_repositories(); likewise */
+	CALL_LOCK,	   /* helm_serve_lock(); likewise */
+};
+
+/* The worker's side of a call. It may set *fd, to pass one descriptor. */
+typedef GVariant *call_handler(const struct job *job, GVariant *arguments,
+			       int *fd, GError **error);
+
+/* reply and error are borrowed; fd, unless it is -1, is the callee's. */
+typedef void call_callback(GVariant *reply, int fd, const GError *error,
+			   void *data);
+
+/* Under the rules of engine_fetch(). Consumes floating arguments. */
+void engine_call(struct engine *engine, enum engine_call call,
+		 GVariant *arguments, call_callback *done, void *data);
+
+/* engine_call(), waited for. fd may be NULL. Check the reply's type. */
+GVariant *engine_call_sync(struct engine *engine, enum engine_call call,
+			   GVariant *arguments, int *fd, GError **error);
+
+/* engine_call_sync(), which fails unless the reply is of this type. */
+GVariant *engine_ask(struct engine *engine, enum engine_call call,
+		     GVariant *arguments, const char *type, int *fd,
+		     GError **error);
+
+/* A fetch under way, or one that failed lately. Holds no secret. */
+struct activity {
+	char *source;
+	char *chart;
+	char *version;
+	int64_t started; /* by g_get_real_time() */
+	unsigned waiters;
+	GError *error; /* NULL while under way */
+};
+
+/* A snapshot of struct activity *, which the array frees. */
+GPtrArray *engine_activity(struct engine *engine);
+
+typedef struct engine engine_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(engine_t, engine_free)

@@ -1,0 +1,404 @@
+#include "fetch/client/scan.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "fetch/client/plan_call.h"
+#include "fetch/worker/formats/kustomization.h"
+#include "fetch/worker/plan/local_chart.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+struct search {
+	struct engine *engine;
+	struct survey *survey;
+	GHashTable *planned; /* a kind's digit, then an absolute path */
+};
+
+/* What a directory holds. Listing it, unlike a lookup, shows no projection. */
+struct contents {
+	GPtrArray *directories; /* absolute paths, sorted */
+	bool kustomization;
+	bool chart;
+	bool requirements;
+};
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
+
+/* Where the FUSE mount that path is on begins, or NULL if it is on none. */
+static char *find_fuse_root(const char *path)
+{
+	struct statfs filesystem;
+	struct stat own, above;
+	if (statfs(path, &filesystem) != 0 ||
+	    filesystem.f_type != FUSE_SUPER_MAGIC || stat(path, &own) != 0)
+		return NULL;
+
+	char *root = g_strdup(path);
+	while (strcmp(root, "/") != 0) {
+		g_autofree char *parent = g_path_get_dirname(root);
+
+		if (stat(parent, &above) != 0 || above.st_dev != own.st_dev)
+			break;
+		g_free(root);
+		root = g_steal_pointer(&parent);
+	}
+	return root;
+}
+
+/* The nearest directory, up to top, that has a .git; or else top. */
+static char *find_root(const char *path, const char *top)
+{
+	char *root = g_strdup(path);
+
+	while (strcmp(root, top) != 0) {
+		g_autofree char *git = g_build_filename(root, ".git", NULL);
+		if (access(git, F_OK) == 0)
+			break;
+
+		g_autofree char *child = root;
+		root = g_path_get_dirname(child);
+	}
+	return root;
+}
+
+/* Whether the mount table calls the FUSE mount at root one of ours. */
+static bool is_our_mount(const char *root)
+{
+	struct stat st;
+	g_autofree char *table = NULL;
+	if (stat(root, &st) != 0 ||
+	    !g_file_get_contents("/proc/self/mountinfo", &table, NULL, NULL))
+		return false;
+
+	g_autofree char *pattern =
+		g_strdup_printf("^\\d+ \\d+ %u:%u .* - fuse\\.chartfs ",
+				major(st.st_dev), minor(st.st_dev));
+	return g_regex_match_simple(pattern, table,
+				    G_REGEX_MULTILINE | G_REGEX_RAW, 0);
+}
+
+struct worktree *survey_open_tree(const char *directory, char **relative,
+				  GError **error)
+{
+	g_autofree char *path = realpath(directory, NULL);
+	if (!path)
+		return fail_errno_null(error, "cannot read %s", directory);
+
+	g_autofree char *mount = find_fuse_root(path);
+	bool mounted = mount && is_our_mount(mount);
+	g_autofree char *root = find_root(path, mounted ? mount : "/");
+	int fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (fd < 0)
+		return fail_errno_null(error, "cannot read %s", root);
+
+	struct worktree *tree = g_new0(struct worktree, 1);
+	*relative = worktree_join(root, "", path);
+	tree->fd = fd;
+	tree->path = g_steal_pointer(&root);
+	tree->backing_fd = -1;
+	tree->shows_projections = mounted;
+	return tree;
+}
+
+void survey_close_tree(struct worktree *tree)
+{
+	if (!tree)
+		return;
+	fd_close(&tree->fd);
+	g_free((char *)tree->path);
+	g_free(tree);
+}
+
+static bool is_listed(const struct worktree *tree, const char *directory,
+		      const char *name)
+{
+	g_autofree char *resolved = NULL;
+	autofd int fd = worktree_open(tree, directory, &resolved);
+	g_autoptr(DIR) listing = fd < 0 ? NULL : opendir(fd_path(fd).text);
+	const struct dirent *entry;
+
+	while (listing && (entry = readdir(listing)))
+		if (strcmp(entry->d_name, name) == 0)
+			return !worktree_is_projected(tree, entry->d_ino);
+	return false;
+}
+
+bool survey_is_real(const struct worktree *tree, const char *path)
+{
+	struct stat st;
+
+	if (!tree->shows_projections)
+		return fstatat(tree->fd, path, &st, AT_SYMLINK_NOFOLLOW) == 0;
+
+	for (const char *name = path; *name;) {
+		size_t length = strcspn(name, "/");
+		g_autofree char *directory = g_strndup(path, name - path);
+		g_autofree char *child = g_strndup(name, length);
+
+		if (!is_listed(tree, directory, child))
+			return false;
+		name += length + (name[length] == '/');
+	}
+	return true;
+}
+
+/* The survey's own tree for directory. */
+static const struct worktree *tree_of(struct survey *survey,
+				      const char *directory, char **relative,
+				      GError **error)
+{
+	struct worktree *tree = survey_open_tree(directory, relative, error);
+
+	for (unsigned i = 0; tree && i < survey->trees->len; i++) {
+		const struct worktree *known = survey->trees->pdata[i];
+
+		if (strcmp(known->path, tree->path) == 0) {
+			survey_close_tree(tree);
+			return known;
+		}
+	}
+	if (tree)
+		g_ptr_array_add(survey->trees, tree);
+	return tree;
+}
+
+static bool add_site(struct search *search, const char *directory,
+		     enum plan_kind kind, GError **error)
+{
+	if (!g_hash_table_add(search->planned,
+			      g_strdup_printf("%d%s", kind, directory)))
+		return true;
+
+	g_autofree char *relative = NULL;
+	const struct worktree *tree =
+		tree_of(search->survey, directory, &relative, error);
+	struct plan *plan =
+		tree ? planner_plan(search->engine, tree, relative, kind, error)
+		     : NULL;
+	if (!plan)
+		return false;
+
+	struct site *site = g_new(struct site, 1);
+	*site = (struct site){ tree, plan };
+	g_ptr_array_add(search->survey->sites, site);
+	return true;
+}
+
+static bool is_directory(DIR *listing, const struct dirent *entry)
+{
+	struct stat st;
+
+	if (entry->d_type != DT_UNKNOWN)
+		return entry->d_type == DT_DIR;
+	return fstatat(dirfd(listing), entry->d_name, &st,
+		       AT_SYMLINK_NOFOLLOW) == 0 &&
+	       S_ISDIR(st.st_mode);
+}
+
+static bool list(const char *path, struct contents *out, GError **error)
+{
+	static const char *const skipped[] = { ".", "..", ".git", NULL };
+	g_autoptr(DIR) listing = opendir(path);
+	const struct dirent *entry;
+
+	while (listing && (errno = 0, entry = readdir(listing))) {
+		const char *name = entry->d_name;
+
+		if (!is_directory(listing, entry)) {
+			out->chart |= strcmp(name, "Chart.yaml") == 0;
+			out->requirements |=
+				strcmp(name, "requirements.yaml") == 0;
+			out->kustomization |=
+				g_strv_contains(kustomization_names, name);
+		} else if (!g_str_has_prefix(name, SURVEY_SCRATCH) &&
+			   !g_strv_contains(skipped, name)) {
+			g_ptr_array_add(out->directories,
+					g_build_filename(path, name, NULL));
+		}
+	}
+	if (errno)
+		return fail_errno(error, "cannot read %s", path);
+	g_ptr_array_sort(out->directories, text_compare_elements);
+	return true;
+}
+
+/* Whether kustomize, or vendor, would have pulled a chart to path. */
+static bool is_pulled_chart(const struct survey *survey, const char *path)
+{
+	for (unsigned i = 0; i < survey->sites->len; i++) {
+		const struct site *site = survey->sites->pdata[i];
+		const GPtrArray *claims = site->plan->claims;
+		g_autofree char *inside =
+			claims->len ? worktree_join(site->tree->path, "", path)
+				    : NULL;
+
+		for (unsigned k = 0; inside && k < claims->len; k++) {
+			const struct claim *claim = claims->pdata[k];
+
+			if (claim->request &&
+			    g_strcmp0(claim->path, inside) == 0)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it */
+static bool search_below(struct search *search, const char *path, bool in_chart,
+			 GError **error)
+{
+	g_autoptr(GPtrArray) directories =
+		g_ptr_array_new_with_free_func(g_free);
+	struct contents contents = { .directories = directories };
+
+	/* What another process has removed since it was listed is no loss. */
+	if (!list(path, &contents, error)) {
+		if (errno != ENOENT)
+			return false;
+		g_clear_error(error);
+		return true;
+	}
+	if (contents.chart && is_pulled_chart(search->survey, path))
+		return true;
+	if ((contents.kustomization &&
+	     !add_site(search, path, PLAN_KUSTOMIZE, error)) ||
+	    ((contents.chart || contents.requirements) && !in_chart &&
+	     !add_site(search, path, PLAN_HELM, error)))
+		return false;
+
+	for (unsigned i = 0; i < directories->len; i++) {
+		const char *next = directories->pdata[i];
+
+		if (contents.chart && (g_str_has_suffix(next, "/charts") ||
+				       g_str_has_suffix(next, "/templates")))
+			continue;
+		if (!search_below(search, next, in_chart || contents.chart,
+				  error))
+			return false;
+	}
+	return true;
+}
+
+static bool search_operand(struct search *search, const char *operand,
+			   GError **error)
+{
+	struct stat st;
+	if (stat(operand, &st) != 0)
+		return fail_errno(error, "cannot read %s", operand);
+
+	/* A manifest that is a link speaks for the directory of the link. */
+	g_autofree char *parent = g_path_get_dirname(operand);
+	g_autofree char *name = g_path_get_basename(operand);
+	g_autofree char *path =
+		realpath(S_ISDIR(st.st_mode) ? operand : parent, NULL);
+	if (!path)
+		return fail_errno(error, "cannot read %s", operand);
+	if (S_ISDIR(st.st_mode))
+		return search_below(search, path, false, error);
+	if (g_strv_contains(kustomization_names, name))
+		return add_site(search, path, PLAN_KUSTOMIZE, error);
+	if (g_strv_contains(localchart_manifests, name))
+		return add_site(search, path, PLAN_HELM, error);
+	return fail(error, CHARTFS_ERROR_INVALID,
+		    "%s is not a directory, a kustomization or a Chart.yaml",
+		    operand);
+}
+
+/* Adds what a build of site's kustomization would go on to read. */
+static bool follow(struct search *search, const struct site *site,
+		   GError **error)
+{
+	const struct plan *plan = site->plan;
+
+	for (char **base = plan->bases; *base; base++) {
+		g_autofree char *path =
+			g_build_filename(site->tree->path, *base, NULL);
+
+		if (!add_site(search, path, PLAN_KUSTOMIZE, error))
+			return false;
+	}
+
+	for (unsigned i = 0; i < plan->claims->len; i++) {
+		const struct claim *claim = plan->claims->pdata[i];
+		g_autofree char *resolved = NULL;
+		if (claim->repository || !claim->path ||
+		    !survey_is_real(site->tree, claim->path))
+			continue;
+
+		autofd int fd =
+			worktree_open(site->tree, claim->path, &resolved);
+		g_autofree char *path =
+			g_build_filename(site->tree->path, resolved, NULL);
+		if (fd >= 0 && !add_site(search, path, PLAN_HELM, error))
+			return false;
+	}
+	return true;
+}
+
+static void site_free(void *data)
+{
+	struct site *site = data;
+
+	plan_unref(site->plan);
+	g_free(site);
+}
+
+static void release_tree(void *tree)
+{
+	survey_close_tree(tree);
+}
+
+struct survey *survey_new(struct engine *engine, char *const *paths,
+			  GError **error)
+{
+	g_autoptr(survey_t) survey = g_new(struct survey, 1);
+	g_autoptr(GHashTable) planned =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	struct search search = { engine, survey, planned };
+
+	survey->sites = g_ptr_array_new_with_free_func(site_free);
+	survey->trees = g_ptr_array_new_with_free_func(release_tree);
+	for (; *paths; paths++)
+		if (!search_operand(&search, *paths, error))
+			return NULL;
+
+	/* The list grows on the way. */
+	for (unsigned i = 0; i < survey->sites->len; i++)
+		if (!follow(&search, survey->sites->pdata[i], error))
+			return NULL;
+	return g_steal_pointer(&survey);
+}
+
+void survey_free(struct survey *survey)
+{
+	if (!survey)
+		return;
+	g_ptr_array_unref(survey->sites);
+	g_ptr_array_unref(survey->trees);
+	g_free(survey);
+}
+
+GPtrArray *survey_claims(const struct survey *survey,
+			 const struct worktree *tree)
+{
+	GPtrArray *claims = g_ptr_array_new();
+
+	for (unsigned i = 0; i < survey->sites->len; i++) {
+		const struct site *site = survey->sites->pdata[i];
+
+		if (site->tree == tree && site->plan->kind == PLAN_KUSTOMIZE)
+			g_ptr_array_extend(claims, site->plan->claims, NULL,
+					   NULL);
+	}
+	return claims;
+}

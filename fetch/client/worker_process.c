@@ -1,0 +1,140 @@
+#include "fetch/client/worker_process.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "fetch/protocol/message.h"
+#include "fetch/worker/main.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* A killed process takes longer only if it is stuck inside the kernel. */
+#define KILL_PATIENCE_MS 1000
+
+static const char *const path_variables[] = {
+	"DOCKER_CONFIG",
+	"HELM_CONFIG_HOME",
+	"HELM_REGISTRY_CONFIG",
+	"HELM_REPOSITORY_CONFIG",
+	"NETRC",
+	"SSL_CERT_DIR",
+	"SSL_CERT_FILE",
+	"XDG_CONFIG_HOME",
+};
+
+char **process_environment(void)
+{
+	char **environment = g_get_environ();
+
+	for (size_t i = 0; i < G_N_ELEMENTS(path_variables); i++) {
+		const char *name = path_variables[i];
+		const char *value = g_environ_getenv(environment, name);
+		if (!value || !value[0])
+			continue;
+
+		g_autofree char *path = path_absolute(value);
+		environment = g_environ_setenv(environment, name, path, true);
+	}
+	return environment;
+}
+
+/* Returns an error number, as posix_spawn() does. */
+static int spawn(pid_t *pid, int socket, char **environment)
+{
+	/* Anything inherited could pin the mount, or be served by it. */
+	posix_spawn_file_actions_t actions;
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, socket, WIRE_WORKER_FD);
+	posix_spawn_file_actions_addclosefrom_np(&actions, WIRE_WORKER_FD + 1);
+	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null",
+					 O_RDONLY, 0);
+	posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDOUT_FILENO);
+	posix_spawn_file_actions_addchdir_np(&actions, "/");
+
+	/* In its own session it is out of a terminal's reach, and vice versa.
+	 */
+	sigset_t none;
+	sigset_t all;
+	sigemptyset(&none);
+	sigfillset(&all);
+	posix_spawnattr_t attributes;
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setsigdefault(&attributes, &all);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID |
+						      POSIX_SPAWN_SETSIGMASK |
+						      POSIX_SPAWN_SETSIGDEF);
+
+	/* Still this very binary after an upgrade has replaced its file. */
+	char *argv[] = { WORKER_NAME, NULL };
+	int result = posix_spawn(pid, "/proc/self/exe", &actions, &attributes,
+				 argv, environment);
+	posix_spawnattr_destroy(&attributes);
+	posix_spawn_file_actions_destroy(&actions);
+	return result;
+}
+
+bool process_start(struct process *process, char **environment, GError **error)
+{
+	int pair[2];
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+		return fail_errno(error, "cannot start the worker");
+
+	autofd int ours = pair[0];
+	autofd int theirs = pair[1];
+	pid_t pid;
+	errno = spawn(&pid, theirs, environment);
+	if (errno != 0)
+		return fail_errno(error, "cannot start the worker");
+
+	fcntl(ours, F_SETFL, O_NONBLOCK);
+	process->pid = pid;
+	process->socket = g_steal_fd(&ours);
+	return true;
+}
+
+/* The worker never closes its end, so a hang-up means that it is exiting. */
+static bool await_hang_up(const struct process *process, int patience_ms)
+{
+	struct pollfd end = { .fd = process->socket };
+
+	return TEMP_FAILURE_RETRY(poll(&end, 1, patience_ms)) > 0;
+}
+
+void process_dismiss(const struct process *process, int patience_ms)
+{
+	if (process->pid && shutdown(process->socket, SHUT_WR) == 0)
+		await_hang_up(process, patience_ms);
+}
+
+int process_end(struct process *process)
+{
+	if (!process->pid)
+		return -1;
+
+	/* Until it is waited for, no other group can have its number. */
+	kill(-process->pid, SIGKILL);
+
+	int status = -1;
+	int flags = await_hang_up(process, KILL_PATIENCE_MS) ? 0 : WNOHANG;
+	TEMP_FAILURE_RETRY(waitpid(process->pid, &status, flags));
+	process->pid = 0;
+	fd_close(&process->socket);
+	return status;
+}
+
+char *process_describe_exit(int status)
+{
+	if (WIFSIGNALED(status))
+		return g_strdup_printf("died of signal %d (%s)",
+				       WTERMSIG(status),
+				       g_strsignal(WTERMSIG(status)));
+	return g_strdup_printf("exited with status %d", WEXITSTATUS(status));
+}

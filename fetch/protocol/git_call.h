@@ -1,0 +1,69 @@
+/* What can be asked of the repository cache through the engine's CALL_GIT. */
+#pragma once
+
+#include "fetch/worker/git/remote.h"
+
+#include <glib.h>
+
+/* Each with the type of its reply. Names and paths are byte strings. */
+enum git_operation {
+	/*
+	 * Whether the caller has a mirror of the repository, and whether
+	 * anyone has. Makes no request.
+	 */
+	GIT_CALL_PROBE,
+#define GIT_PROBE_TYPE "(bb)"
+	/*
+	 * The path of a mirror that holds the revisions, and whether it is
+	 * stale. The descriptor keeps it from being evicted.
+	 */
+	GIT_CALL_OPEN,
+#define GIT_OPEN_TYPE "(ayb)"
+	/* As GIT_CALL_OPEN, after replacing the mirror if it is damaged. */
+	GIT_CALL_REPAIR,
+	/* Ends the index-ttl of every mirror of the repository. */
+	GIT_CALL_EXPIRE,
+	/*
+	 * The commit that the one revision names, its time, and what "git
+	 * archive" would give, each directory before its content: path, mode,
+	 * size, id, enum line_ends and a link's target. The files are left out
+	 * if the commit is the call's object. For a mere prefix of refs the
+	 * commit is "", and the files are the names that can follow it. The
+	 * descriptor is as for GIT_CALL_OPEN.
+	 */
+	GIT_CALL_TREE,
+#define GIT_FILE_TYPE "(ayutayuay)"
+#define GIT_TREE_TYPE "(ayxa" GIT_FILE_TYPE ")"
+	/* A file of the one revision, as the descriptor. */
+	GIT_CALL_FILE,
+	/*
+	 * Repositories and commits: each mirror's HEAD, and the trees that it
+	 * has been asked for. Makes no request.
+	 */
+	GIT_CALL_LIST,
+#define GIT_LIST_TYPE "a(ayay)"
+};
+
+/* Everything is borrowed, and may be left zero where it has no use. */
+struct git_call {
+	enum git_operation operation;
+	struct git_access access;
+	const char *const *revisions; /* NULL-terminated */
+	bool current;	  /* refs within index-ttl, even if none is named */
+	int64_t patience; /* microseconds, for one who can go to the origin */
+	const char *object;
+	const char *path;   /* of the file, for messages */
+	unsigned line_ends; /* of the file */
+};
+
+/* Returns a floating value, which holds the call's secrets. */
+GVariant *git_call_to_variant(const struct git_call *call);
+
+/* Gets a call that lasts until it returns. */
+typedef GVariant *git_call_handler(const struct job *job,
+				   const struct git_call *call, int *fd,
+				   GError **error);
+
+/* Passes the call that value holds to handler. */
+GVariant *git_call_dispatch(GVariant *value, git_call_handler *handler,
+			    const struct job *job, int *fd, GError **error);

@@ -1,0 +1,200 @@
+#include "fetch/protocol/message.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define MAX_INLINE_SIZE 16384
+#define MAX_BODY_SIZE (1 << 30)
+
+/* The message's own descriptors, and then the file that holds a large body. */
+#define SLOT_BODY MESSAGE_FDS
+#define SLOT_COUNT (MESSAGE_FDS + 1)
+
+struct header {
+	uint32_t kind;
+	uint32_t slots; /* a bit for each descriptor that is attached */
+	uint64_t id;
+	int64_t deadline;
+};
+
+union control {
+	struct cmsghdr header;
+	char space[CMSG_SPACE(SLOT_COUNT * sizeof(int))];
+};
+
+void message_clear(struct message *message)
+{
+	g_clear_pointer(&message->body, g_variant_unref);
+	for (int i = 0; i < MESSAGE_FDS; i++)
+		fd_close(&message->fds[i]);
+}
+
+void message_set_error(struct message *message, const GError *error)
+{
+	unsigned code =
+		error->domain == CHARTFS_ERROR ? error->code : CHARTFS_ERROR_IO;
+
+	message_clear(message);
+	message->kind = MESSAGE_FAILURE;
+	message->body = g_variant_ref_sink(
+		g_variant_new("(u^ay)", code, error->message));
+}
+
+GError *message_error(const struct message *message)
+{
+	unsigned code = CHARTFS_ERROR_UNAVAILABLE;
+	const char *text = "the worker failed and gave no reason";
+
+	if (message->body &&
+	    g_variant_is_of_type(message->body, G_VARIANT_TYPE("(uay)")))
+		g_variant_get(message->body, "(u^&ay)", &code, &text);
+	return g_error_new_literal(CHARTFS_ERROR,
+				   (int)MIN(code, CHARTFS_ERROR_IO), text);
+}
+
+static bool send_packet(int socket, const struct message *message,
+			struct iovec body, int body_fd)
+{
+	struct header header = {
+		.kind = message->kind,
+		.id = message->id,
+		.deadline = message->deadline,
+	};
+	int fds[SLOT_COUNT];
+	size_t count = 0;
+
+	for (int slot = 0; slot < SLOT_COUNT; slot++) {
+		int fd = slot == SLOT_BODY ? body_fd : message->fds[slot];
+		if (fd >= 0) {
+			header.slots |= 1U << slot;
+			fds[count++] = fd;
+		}
+	}
+
+	struct iovec parts[] = { { &header, sizeof(header) }, body };
+	struct msghdr packet = { .msg_iov = parts, .msg_iovlen = 2 };
+	union control control = { .space = { 0 } };
+	if (count > 0) {
+		control.header.cmsg_level = SOL_SOCKET;
+		control.header.cmsg_type = SCM_RIGHTS;
+		control.header.cmsg_len = CMSG_LEN(count * sizeof(int));
+		memcpy(CMSG_DATA(&control.header), fds, count * sizeof(int));
+		packet.msg_control = &control;
+		packet.msg_controllen = CMSG_SPACE(count * sizeof(int));
+	}
+	return TEMP_FAILURE_RETRY(sendmsg(socket, &packet, MSG_NOSIGNAL)) >= 0;
+}
+
+bool wire_send(int socket, const struct message *message)
+{
+	const struct iovec nothing = { 0 };
+	if (!message->body)
+		return send_packet(socket, message, nothing, -1);
+
+	/* Boxing makes the bytes carry their own type. */
+	g_autoptr(GVariant) boxed =
+		g_variant_ref_sink(g_variant_new_variant(message->body));
+	struct iovec body = { (void *)g_variant_get_data(boxed),
+			      g_variant_get_size(boxed) };
+	if (body.iov_len <= MAX_INLINE_SIZE)
+		return send_packet(socket, message, body, -1);
+
+	autofd int file = memfd_create("chartfs-message", MFD_CLOEXEC);
+	return file >= 0 && fd_write_all(file, body.iov_base, body.iov_len) &&
+	       send_packet(socket, message, nothing, file);
+}
+
+/* Sorts what came into slots. Returns false if any descriptor is missing. */
+static bool take_descriptors(struct msghdr *packet, uint32_t slots,
+			     struct message *message, int *body_fd)
+{
+	struct cmsghdr *control = CMSG_FIRSTHDR(packet);
+	int fds[sizeof(union control) / sizeof(int)];
+	size_t count = 0;
+	size_t taken = 0;
+	bool complete = true;
+
+	if (control && control->cmsg_type == SCM_RIGHTS) {
+		count = (control->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+		memcpy(fds, CMSG_DATA(control), count * sizeof(int));
+	}
+	for (int slot = 0; slot < SLOT_COUNT; slot++) {
+		int *fd = slot == SLOT_BODY ? body_fd : &message->fds[slot];
+		if (!(slots & 1U << slot))
+			continue;
+		if (taken < count)
+			*fd = fds[taken++];
+		else
+			complete = false;
+	}
+	while (taken < count)
+		close(fds[taken++]);
+	return complete;
+}
+
+static GBytes *read_body_file(int fd)
+{
+	/* Only memory files know of seals; reading another kind might block. */
+	if (fcntl(fd, F_GET_SEALS) < 0 || lseek(fd, 0, SEEK_SET) < 0)
+		return NULL;
+	return fd_read_all(fd, MAX_BODY_SIZE);
+}
+
+static GVariant *unbox(GBytes *bytes)
+{
+	g_autoptr(GVariant) boxed = g_variant_ref_sink(
+		g_variant_new_from_bytes(G_VARIANT_TYPE_VARIANT, bytes, false));
+
+	return g_variant_get_variant(boxed);
+}
+
+enum wire_status wire_receive(int socket, struct message *message)
+{
+	struct header header = { 0 };
+	char body[MAX_INLINE_SIZE];
+	union control control;
+	struct iovec parts[] = { { &header, sizeof(header) },
+				 { body, sizeof(body) } };
+	struct msghdr packet = {
+		.msg_iov = parts,
+		.msg_iovlen = 2,
+		.msg_control = &control,
+		.msg_controllen = sizeof(control),
+	};
+
+	ssize_t size =
+		TEMP_FAILURE_RETRY(recvmsg(socket, &packet, MSG_CMSG_CLOEXEC));
+	if (size < 0)
+		return errno == EAGAIN ? WIRE_EMPTY : WIRE_CLOSED;
+
+	autofd int body_fd = -1;
+	bool complete =
+		take_descriptors(&packet, header.slots, message, &body_fd);
+	if ((size_t)size < sizeof(header) || packet.msg_flags & MSG_TRUNC)
+		return WIRE_CLOSED;
+
+	message->kind = header.kind;
+	message->id = header.id;
+	message->deadline = header.deadline;
+	if (!complete) {
+		/* The kernel drops those for which there is no free number. */
+		errno = EMFILE;
+		return WIRE_INCOMPLETE;
+	}
+
+	g_autoptr(GBytes) bytes =
+		body_fd >= 0 ? read_body_file(body_fd)
+			     : g_bytes_new(body, size - sizeof(header));
+	if (!bytes)
+		return WIRE_INCOMPLETE;
+	if (g_bytes_get_size(bytes) > 0)
+		message->body = unbox(bytes);
+	return WIRE_RECEIVED;
+}

@@ -1,0 +1,74 @@
+/*
+ * The messages between an engine and its worker, over a SOCK_SEQPACKET pair.
+ * Each is one packet, so any thread may send and none is ever half-read. A body
+ * too large for a packet travels in a memory file. Both ends are one binary,
+ * and the format is private to it.
+ */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The worker finds its end of the pair here. */
+#define WIRE_WORKER_FD 3
+
+#define MESSAGE_FDS 2
+
+enum message_kind {
+	/* To the worker. All but the first get one answer, with the same id. */
+	MESSAGE_SETTINGS, /* SETTINGS_FORMAT, and the metrics' descriptor */
+	MESSAGE_FETCH,	  /* see fetch/client/fetch_call.h */
+	MESSAGE_CALL,	  /* CALL_TYPE */
+	MESSAGE_TRIM,
+	MESSAGE_PING,
+
+	/* From the worker. */
+	MESSAGE_REPLY,
+	MESSAGE_FAILURE, /* see message_error(); id 0 if it could not start */
+	MESSAGE_RESTART, /* it can do no more, but a new process could */
+};
+
+/* Cache, config's path and text, offline, ambient, log level and format. */
+#define SETTINGS_FORMAT "(^aym^ay@aybbuu)"
+
+/* An enum engine_call and its arguments. */
+#define CALL_TYPE "(uv)"
+
+struct message {
+	enum message_kind kind;
+	uint64_t id;
+	int64_t deadline; /* by g_get_monotonic_time() */
+	GVariant *body;	  /* not floating; may be NULL */
+	int fds[MESSAGE_FDS];
+};
+
+#define MESSAGE_INIT              \
+	{                         \
+		.fds = { -1, -1 } \
+	}
+
+/* Releases the body and closes the descriptors. */
+void message_clear(struct message *message);
+
+/* Turns message into a MESSAGE_FAILURE that carries error. */
+void message_set_error(struct message *message, const GError *error);
+
+/* The error that a MESSAGE_FAILURE carries. Never NULL. */
+GError *message_error(const struct message *message);
+
+/* Blocks if the socket does. Returns false with errno set. */
+bool wire_send(int socket, const struct message *message);
+
+enum wire_status {
+	WIRE_RECEIVED,
+	WIRE_INCOMPLETE, /* only the kind and id could be taken; see errno */
+	WIRE_EMPTY,	 /* nothing is waiting on a non-blocking socket */
+	WIRE_CLOSED,	 /* or the peer talks nonsense */
+};
+
+/* Fills in a cleared message. Trusts nothing about the sender. */
+enum wire_status wire_receive(int socket, struct message *message);
+
+typedef struct message message_t;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(message_t, message_clear)

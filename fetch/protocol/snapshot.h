@@ -1,0 +1,98 @@
+/*
+ * What a plan is made from: the answers to questions about a work tree.
+ *
+ * The worker opens no file, so it plans on a snapshot and notes what it found
+ * lacking. Its parent looks that up and has it start again. The parent's copy
+ * then stays with the plan, to tell whether the tree has changed.
+ */
+#pragma once
+
+#include "base/limits.h"
+#include "fetch/client/worktree.h"
+
+#include <glib.h>
+
+enum question {
+	ASK_TYPE,	/* what is at the path, and where links lead */
+	ASK_MANIFEST,	/* also a file's bytes, up to manifest-size */
+	ASK_CONTENT,	/* also a file's bytes, up to archive-size */
+	ASK_ENTRIES,	/* also a directory's entries */
+	ASK_GIT_CONFIG, /* the bytes of the git config; the path is "" */
+	ASK_COUNT,
+};
+
+/* Also the first byte of each of a directory's entries. */
+enum file_type {
+	FILE_MISSING = 'm',
+	FILE_REGULAR = 'f',
+	FILE_DIRECTORY = 'd',
+	FILE_LINK = 'l', /* among entries only */
+	FILE_SPECIAL = 's',
+	FILE_REFUSED = 'r', /* unreadable, or outside the tree */
+	FILE_TOO_LARGE = 't',
+};
+
+struct fact {
+	enum file_type type;
+	char *path;    /* without links; NULL if refused */
+	char *problem; /* why it was refused or is too large */
+	/* Content, or entries: each a type, a name and a NUL, sorted by name */
+	GBytes *bytes;
+};
+
+#define SNAPSHOT_TYPE "(aya(uayyayayay))"
+#define QUESTIONS_TYPE "a(uay)"
+
+struct snapshot;
+
+void snapshot_free(struct snapshot *snapshot);
+
+/* The parent's side. */
+
+struct snapshot *snapshot_new(const char *root, const struct limits *limits);
+
+/* Looks one answer up. What goes wrong becomes the answer. */
+void snapshot_take(struct snapshot *snapshot, const struct worktree *tree,
+		   enum question question, const char *path);
+
+/* Answers the worker's questions. False if there was no new one. */
+bool snapshot_take_all(struct snapshot *snapshot, const struct worktree *tree,
+		       GVariant *questions);
+
+/* Returns a floating value. */
+GVariant *snapshot_to_variant(const struct snapshot *snapshot);
+
+/* Drops the bytes. Only snapshot_is_current() may follow. */
+void snapshot_seal(struct snapshot *snapshot);
+
+/* Whether every answer would still be the same. Safe from any thread. */
+bool snapshot_is_current(struct snapshot *snapshot,
+			 const struct worktree *tree);
+
+/* The worker's side. */
+
+struct snapshot *snapshot_from_variant(GVariant *value);
+
+/* Never NULL. An answer that is lacking reads as a missing file for now. */
+const struct fact *snapshot_ask(struct snapshot *snapshot,
+				enum question question, const char *path);
+
+/* Whether every question so far had its answer. */
+bool snapshot_is_whole(const struct snapshot *snapshot);
+
+/* Those that had none, as a floating value. */
+GVariant *snapshot_questions(const struct snapshot *snapshot);
+
+/* worktree_join() for the snapshot's tree. */
+char *snapshot_join(const struct snapshot *snapshot, const char *directory,
+		    const char *path);
+
+/* Fails, naming path and the cause, unless fact is of this type. */
+bool fact_expect(const struct fact *fact, enum file_type type, const char *path,
+		 GError **error);
+
+/* The entry after previous, or the first after NULL; NULL at the end. */
+const char *fact_next_entry(const struct fact *fact, const char *previous);
+
+typedef struct snapshot snapshot_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(snapshot_t, snapshot_free)

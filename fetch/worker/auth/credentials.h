@@ -1,0 +1,54 @@
+/* Finding the credential for a URL. Files are reread when they change. */
+#pragma once
+
+#include "base/request.h"
+#include "fetch/worker/common/job.h"
+
+#include <glib.h>
+
+/* How to talk to one origin. Strings are NULL when not given. */
+struct credential {
+	char *origin;	    /* a URL; secrets go to its origin only */
+	struct login login; /* the password goes with the username, as Basic */
+	char *token;	    /* goes as Bearer; never set beside a password */
+	char *identity_token;  /* a registry exchanges it for a token */
+	char *ssh_key;	       /* the private key itself */
+	char *ssh_known_hosts; /* a path */
+	char *issuer; /* of a short-lived secret; stands for it in the scope */
+	bool brought; /* a secret came with the request, not from a file */
+	bool ambient; /* the user's own files and agents may be consulted */
+	/*
+	 * Keys whatever is fetched with this credential: "" when it holds no
+	 * secret, else a salted hash that is safe to store.
+	 */
+	char *scope;
+};
+
+/*
+ * With ambient false, only sources that the config names are read, never the
+ * user's own Helm, Docker and netrc files. The salt is the cache's own.
+ */
+struct credentials *credentials_new(bool ambient, const char *salt);
+void credentials_free(struct credentials *credentials);
+
+/*
+ * The credential for url, which may hold userinfo; an anonymous one if there
+ * is none. Of request, which may be NULL, only login and remote count. Safe
+ * from any thread; may run a credential helper, within the job's deadline.
+ */
+struct credential *credentials_find(const struct job *job, const char *url,
+				    const struct request *request,
+				    GError **error);
+void credential_free(struct credential *credential);
+
+/* Whether it has a password or a token of either kind. */
+bool credential_has_secret(const struct credential *credential);
+
+/* Helm's repositories.yaml as helmrepos_list() gives it; never NULL. */
+char **credentials_repositories(const struct job *job);
+
+/* The URL that Helm's repositories.yaml has for name, or NULL. */
+char *credentials_repository_url(const struct job *job, const char *name);
+
+typedef struct credential credential_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(credential_t, credential_free)

@@ -1,0 +1,183 @@
+#include "fetch/worker/auth/docker_helper.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "fetch/worker/common/ttl_table.h"
+#include "fetch/worker/http/http.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define MAX_ANSWER_SIZE (1 << 20)
+#define HELPER_TIMEOUT (15 * G_TIME_SPAN_SECOND)
+#define ANSWER_LIFETIME G_TIME_SPAN_MINUTE
+#define FAILURE_LIFETIME (5 * G_TIME_SPAN_SECOND)
+#define LAST_RESORT_LIFETIME (7 * G_TIME_SPAN_DAY)
+
+#define NO_CREDENTIALS "{}"
+#define IDENTITY_TOKEN_USER "<token>"
+
+static void prepare_child(G_GNUC_UNUSED void *data)
+{
+	sigset_t none;
+
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	setpgid(0, 0);
+}
+
+/* Its standard error is dropped: nothing says that it holds no secret. */
+static bool spawn(const char *program, const char *server, GPid *pid,
+		  int *output, GError **error)
+{
+	/* A file, unlike a pipe, can neither block us nor raise SIGPIPE. */
+	autofd int input = memfd_create("server", MFD_CLOEXEC);
+	if (input < 0 || pwrite(input, server, strlen(server), 0) < 0)
+		return fail_errno(error, "cannot write its input");
+
+	const char *const argv[] = { program, "get", NULL };
+	return g_spawn_async_with_pipes_and_fds(
+		NULL, argv, NULL,
+		G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD |
+			G_SPAWN_STDERR_TO_DEV_NULL | G_SPAWN_CLOEXEC_PIPES,
+		prepare_child, NULL, input, -1, -1, NULL, NULL, 0, pid, NULL,
+		output, NULL, error);
+}
+
+static char *read_output(int fd, int64_t deadline, GError **error)
+{
+	g_autoptr(GString) text = g_string_new(NULL);
+
+	while (text->len <= MAX_ANSWER_SIZE) {
+		struct pollfd wanted = { .fd = fd, .events = POLLIN };
+		int64_t left = deadline - g_get_monotonic_time();
+		int ready = left > 0 ? poll(&wanted, 1, (int)(left / 1000)) : 0;
+		if (ready == 0)
+			return fail_null(error, CHARTFS_ERROR_TIMEOUT,
+					 "it did not answer in time");
+
+		char buffer[4096];
+		ssize_t size =
+			ready < 0 ? -1 : read(fd, buffer, sizeof(buffer));
+		if (size == 0)
+			return g_string_free(g_steal_pointer(&text), false);
+		if (size > 0)
+			g_string_append_len(text, buffer, size);
+		else if (errno != EINTR)
+			return fail_errno_null(error, "cannot read its answer");
+	}
+	return fail_null(error, CHARTFS_ERROR_TOO_LARGE,
+			 "its answer is too long");
+}
+
+static json_t *parse_answer(const char *answer)
+{
+	return json_loads(answer, 0, NULL);
+}
+
+/* Returns a JSON object. */
+static char *run(const char *name, const char *server, int64_t deadline,
+		 GError **error)
+{
+	if (strchr(name, '/'))
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "a helper's name cannot hold \"/\"");
+
+	g_autofree char *program =
+		g_strconcat("docker-credential-", name, NULL);
+	autofd int output = -1;
+	GPid pid = 0;
+	if (!spawn(program, server, &pid, &output, error))
+		return NULL;
+
+	/* After an answer, spare any agent that the helper has started. */
+	g_autofree char *answer = read_output(output, deadline, error);
+	kill(answer ? pid : -pid, SIGKILL);
+	TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+	if (!answer)
+		return NULL;
+
+	json_auto_t *object = parse_answer(answer);
+	if (json_is_object(object))
+		return g_steal_pointer(&answer);
+	if (strstr(answer, "credentials not found"))
+		return g_strdup(NO_CREDENTIALS);
+	return fail_null(error, CHARTFS_ERROR_UNAVAILABLE,
+			 "it gave no credentials; run it by hand to see why");
+}
+
+static char *refresh(struct memo *memo, const char *key, const char *name,
+		     const char *server, int64_t deadline)
+{
+	g_autofree char *last_key = g_strconcat("last ", key, NULL);
+	g_autoptr(GError) error = NULL;
+	char *answer = run(name, server, deadline, &error);
+
+	if (answer) {
+		memo_put(memo, last_key, answer, LAST_RESORT_LIFETIME);
+	} else {
+		log_warning("docker-credential-%s failed for %s: %s", name,
+			    server, error->message);
+		answer = memo_get(memo, last_key);
+	}
+	memo_put(memo, key, answer ? answer : NO_CREDENTIALS,
+		 error ? FAILURE_LIFETIME : ANSWER_LIFETIME);
+	return answer;
+}
+
+/* The cloud registries' helpers give these names to tokens that expire. */
+static bool is_short_lived(const char *username)
+{
+	static const char *const names[] = {
+		IDENTITY_TOKEN_USER,
+		"AWS",
+		"oauth2accesstoken",
+		"_dcgcloud_token",
+		"_dcgcr_token",
+		"_token",
+		"00000000-0000-0000-0000-000000000000",
+		NULL,
+	};
+
+	return g_strv_contains(names, username);
+}
+
+void dockerhelper_ask(const struct job *job, const char *path, const char *name,
+		      const char *server, struct credential *found)
+{
+	struct memo *memo = http_memo(job->http);
+	g_autofree char *key = g_strdup_printf("helper %s %s %u %s", name,
+					       server, geteuid(), path);
+
+	/* Half the time is kept for fetching without it. */
+	int64_t now = g_get_monotonic_time();
+	int64_t deadline = now + MIN(HELPER_TIMEOUT, (job->deadline - now) / 2);
+	if (!memo_claim(memo, key, job->deadline))
+		return;
+	g_autofree char *answer = memo_get(memo, key);
+	if (!answer)
+		answer = refresh(memo, key, name, server, deadline);
+	memo_release(memo, key);
+
+	json_auto_t *object = answer ? parse_answer(answer) : NULL;
+	const char *username = json_member_text(object, "Username");
+	const char *secret = json_member_text(object, "Secret");
+	if (!username || !secret)
+		return;
+
+	if (g_str_equal(username, IDENTITY_TOKEN_USER)) {
+		found->identity_token = g_strdup(secret);
+	} else {
+		found->login.username = g_strdup(username);
+		found->login.password = g_strdup(secret);
+	}
+	if (is_short_lived(username))
+		found->issuer = g_steal_pointer(&key);
+}

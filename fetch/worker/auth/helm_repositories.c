@@ -1,0 +1,109 @@
+#include "fetch/worker/auth/helm_repositories.h"
+
+#include "base/config.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/url.h"
+#include "fetch/worker/formats/yaml_tree.h"
+
+static const struct value *repositories(const struct document *document)
+{
+	return value_get(document_root(document), "repositories");
+}
+
+static struct document *load(const struct job *job, const char *path,
+			     GError **error)
+{
+	g_autoptr(GBytes) text = text_read_bytes(path, error);
+	g_autoptr(document_t) document =
+		text ? document_parse(path, text, &job->config->limits, error)
+		     : NULL;
+	if (!document)
+		return NULL;
+
+	const struct value *root = document_root(document);
+	const struct value *list = repositories(document);
+	if (root->kind == VALUE_SCALAR || root->kind == VALUE_LIST ||
+	    (list && list->kind != VALUE_LIST && list->kind != VALUE_NULL))
+		return fail_null(
+			error, CHARTFS_ERROR_INVALID,
+			"%s:%u: expected a list under \"repositories\"", path,
+			list ? list->line : root->line);
+	return g_steal_pointer(&document);
+}
+
+/* NULL past the last. */
+static const struct value *entry_at(const struct document *document, size_t i)
+{
+	const struct value *list = repositories(document);
+
+	return list && list->kind == VALUE_LIST && i < list->items->len
+		       ? list->items->pdata[i]
+		       : NULL;
+}
+
+/* Helm writes "" for what was not given. */
+static char *copy_field(const struct value *entry, const char *key)
+{
+	const char *text = value_get_text(entry, key);
+
+	return text && *text ? g_strdup(text) : NULL;
+}
+
+static void read_entry(const struct value *entry, struct login *login)
+{
+	g_autoptr(url_t) url = url_parse(value_get_text(entry, "url"), NULL);
+	g_autofree char *username = copy_field(entry, "username");
+	g_autofree char *password = copy_field(entry, "password");
+
+	if (username && password) {
+		login->username = g_steal_pointer(&username);
+		login->password = g_steal_pointer(&password);
+	} else if (url->user) {
+		login->username = g_strdup(url->user);
+		login->password = g_strdup(url->password ? url->password : "");
+	}
+	login->cert_file = copy_field(entry, "certFile");
+	login->key_file = copy_field(entry, "keyFile");
+	login->ca_file = copy_field(entry, "caFile");
+	login->insecure =
+		value_is_true(value_get(entry, "insecure_skip_tls_verify"));
+	login->pass_credentials =
+		value_is_true(value_get(entry, "pass_credentials_all"));
+}
+
+bool helmrepos_find(const struct job *job, const char *path, const char *url,
+		    struct credential *found, GError **error)
+{
+	g_autoptr(document_t) document = load(job, path, error);
+	if (!document)
+		return false;
+
+	const struct value *best = NULL;
+	const struct value *entry = NULL;
+	for (size_t i = 0; (entry = entry_at(document, i)); i++)
+		if (url_is_closer_prefix(url, value_get_text(entry, "url"),
+					 value_get_text(best, "url")))
+			best = entry;
+	if (best)
+		read_entry(best, &found->login);
+	return true;
+}
+
+char **helmrepos_list(const struct job *job, const char *path, GError **error)
+{
+	g_autoptr(document_t) document = load(job, path, error);
+	if (!document)
+		return NULL;
+
+	g_autoptr(GStrvBuilder) list = g_strv_builder_new();
+	const struct value *entry = NULL;
+	for (size_t i = 0; (entry = entry_at(document, i)); i++) {
+		const char *name = value_get_text(entry, "name");
+		const char *url = value_get_text(entry, "url");
+
+		if (name && url && *url)
+			g_strv_builder_add_many(list, name, url, NULL);
+	}
+	return g_strv_builder_end(list);
+}

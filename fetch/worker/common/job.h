@@ -1,0 +1,35 @@
+/* What one piece of the worker's work runs with. One thread uses a job. */
+#pragma once
+
+#include "base/digest.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct cache;
+struct config;
+struct credentials;
+struct http;
+
+/* The pointers are borrowed, and shared with other jobs. */
+struct job {
+	struct config *config;
+	struct cache *cache;
+	struct credentials *credentials;
+	struct http *http;
+	int64_t deadline; /* by g_get_monotonic_time() */
+	bool offline;	  /* by the config, or for this job alone */
+	bool for_owner;	  /* who asks is the user that chartfs runs as */
+	/* Archives of which the one who asks has a verified copy already. */
+	const struct digest *held;
+	size_t held_count;
+};
+
+static inline bool job_holds(const struct job *job, const struct digest *digest)
+{
+	for (size_t i = 0; i < job->held_count; i++)
+		if (digest_equal(&job->held[i], digest))
+			return true;
+	return false;
+}

@@ -1,0 +1,29 @@
+/* Chart archives, read the way Helm loads them. For the worker only. */
+#pragma once
+
+#include "base/limits.h"
+
+#include <glib.h>
+
+struct chart_contents {
+	char *name;    /* from Chart.yaml */
+	char *version; /* from Chart.yaml; "" if it has none */
+	GTree *files;  /* path inside the chart (char *) to GBytes, by strcmp */
+};
+
+/*
+ * Yields exactly the files that "helm pull --untar" writes, and fails with
+ * CHARTFS_ERROR_CORRUPT or _TOO_LARGE wherever Helm does.
+ */
+struct chart_contents *
+chart_unpack(GBytes *archive, const struct limits *limits, GError **error);
+void chart_contents_free(struct chart_contents *contents);
+
+/* An empty tree of files, which keeps them in the order that Helm packs in. */
+GTree *chart_files_new(void);
+
+/* A reproducible .tgz of files (as above) under the top directory name. */
+GBytes *chart_pack(const char *name, GTree *files, GError **error);
+
+typedef struct chart_contents chart_contents_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(chart_contents_t, chart_contents_free)

@@ -1,0 +1,369 @@
+#include "fetch/worker/formats/chart_yaml.h"
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/version.h"
+#include "fetch/worker/formats/go_json.h"
+#include "fetch/worker/formats/yaml_tree.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static void dependency_free(void *data)
+{
+	struct dependency *dependency = data;
+
+	g_free(dependency->name);
+	g_free(dependency->version);
+	g_free(dependency->repository);
+	g_free(dependency->condition);
+	g_free(dependency->alias);
+	g_free(dependency->tags);
+	g_free(dependency->import_values);
+	g_free(dependency);
+}
+
+/* As Helm holds it: any space is a blank, and the unprintable is gone. */
+static char *clean_text(const struct value *scalar)
+{
+	g_autofree char *raw = gojson_text(scalar);
+	g_autofree char *text = g_utf8_make_valid(raw, -1);
+	GString *clean = g_string_new(NULL);
+
+	for (const char *next = text; *next; next = g_utf8_next_char(next)) {
+		gunichar character = g_utf8_get_char(next);
+
+		if (g_unichar_isspace(character) || character == '\v' ||
+		    character == 0x85)
+			g_string_append_c(clean, ' ');
+		else if (g_unichar_isprint(character) &&
+			 g_unichar_type(character) != G_UNICODE_PRIVATE_USE)
+			g_string_append_unichar(clean, character);
+	}
+	return g_string_free(clean, false);
+}
+
+/* Leaves *out alone if the field is null or not there. */
+static bool read_text(const char *file, const struct value *map,
+		      const char *key, char **out, GError **error)
+{
+	const struct value *value = value_get(map, key);
+
+	if (value_is_null(value))
+		return true;
+	if (!value_expect(value, VALUE_SCALAR, file, key, error))
+		return false;
+	g_free(*out);
+	*out = clean_text(value);
+	if (!**out)
+		g_clear_pointer(out, g_free);
+	return true;
+}
+
+static bool append_tag(const char *file, GString *json, const struct value *tag,
+		       GError **error)
+{
+	if (!value_is_null(tag) &&
+	    !value_expect(tag, VALUE_SCALAR, file, "a tag", error))
+		return false;
+
+	g_autofree char *text = value_is_null(tag) ? NULL : clean_text(tag);
+	gojson_append_string(json, text ?: "");
+	return true;
+}
+
+static bool read_json_list(const char *file, const struct value *map,
+			   const char *key, char **out, GError **error)
+{
+	const struct value *list = value_get(map, key);
+	if (!list)
+		return true;
+
+	g_clear_pointer(out, g_free);
+	if (value_is_null(list))
+		return true;
+	if (!value_expect(list, VALUE_LIST, file, key, error))
+		return false;
+
+	g_autoptr(GString) json = g_string_new(NULL);
+	for (unsigned i = 0; i < list->items->len; i++) {
+		g_string_append_c(json, i ? ',' : '[');
+		if (strcmp(key, "tags") != 0)
+			gojson_append_value(json, list->items->pdata[i]);
+		else if (!append_tag(file, json, list->items->pdata[i], error))
+			return false;
+	}
+	*out = json->len ? g_strconcat(json->str, "]", NULL) : NULL;
+	return true;
+}
+
+static bool read_dependency(const char *file, const struct value *map,
+			    struct dependency *out, GError **error)
+{
+	out->line = map->line;
+	return value_expect(map, VALUE_MAP, file, "a dependency", error) &&
+	       read_text(file, map, "name", &out->name, error) &&
+	       read_text(file, map, "version", &out->version, error) &&
+	       read_text(file, map, "repository", &out->repository, error) &&
+	       read_text(file, map, "condition", &out->condition, error) &&
+	       read_text(file, map, "alias", &out->alias, error) &&
+	       value_read_bool(map, "enabled", file, &out->enabled, error) &&
+	       read_json_list(file, map, "tags", &out->tags, error) &&
+	       read_json_list(file, map, "import-values", &out->import_values,
+			      error);
+}
+
+/*
+ * Go decodes a list over the entries that it already has, so those of a
+ * requirements.yaml inherit fields from Chart.yaml's, by position.
+ */
+static bool read_dependencies(const char *file, const struct value *list,
+			      const struct limits *limits, GPtrArray *out,
+			      GError **error)
+{
+	if (!value_is_null(list) &&
+	    !value_expect(list, VALUE_LIST, file, "dependencies", error))
+		return false;
+
+	unsigned count = value_is_null(list) ? 0 : list->items->len;
+	if (count > limits->charts_per_manifest)
+		return fail(error, CHARTFS_ERROR_TOO_LARGE,
+			    "%s:%u: more charts than charts-per-manifest "
+			    "(%" PRIu64 ")",
+			    file, list->line, limits->charts_per_manifest);
+
+	g_ptr_array_set_size(out, (int)MIN(out->len, count));
+	for (unsigned i = 0; i < count; i++) {
+		if (i == out->len)
+			g_ptr_array_add(out, g_new0(struct dependency, 1));
+		if (!read_dependency(file, list->items->pdata[i], out->pdata[i],
+				     error))
+			return false;
+	}
+	return true;
+}
+
+static void append_field(GString *json, const char *key, const char *text)
+{
+	if (!text)
+		return;
+	g_string_append_printf(json, ",\"%s\":", key);
+	gojson_append_string(json, text);
+}
+
+static void append_dependencies(GString *json, const GPtrArray *dependencies)
+{
+	g_string_append_c(json, '[');
+	for (unsigned i = 0; i < dependencies->len; i++) {
+		const struct dependency *next = dependencies->pdata[i];
+
+		g_string_append(json, i ? ",{\"name\":" : "{\"name\":");
+		gojson_append_string(json, next->name ?: "");
+		append_field(json, "version", next->version);
+		append_field(json, "repository", next->repository ?: "");
+		append_field(json, "condition", next->condition);
+		if (next->tags)
+			g_string_append_printf(json, ",\"tags\":%s",
+					       next->tags);
+		if (next->enabled)
+			g_string_append(json, ",\"enabled\":true");
+		if (next->import_values)
+			g_string_append_printf(json, ",\"import-values\":%s",
+					       next->import_values);
+		append_field(json, "alias", next->alias);
+		g_string_append_c(json, '}');
+	}
+	g_string_append_c(json, ']');
+}
+
+static char *fingerprint(const struct chartfile *chart,
+			 const struct value *root)
+{
+	static const char *const fields[] = {
+		"home",	       "sources",    "description", "keywords",
+		"maintainers", "icon",	     "condition",   "tags",
+		"appVersion",  "deprecated", "annotations", "kubeVersion",
+		"type",
+	};
+	GString *json = g_string_new(NULL);
+
+	append_field(json, "apiVersion", chart->api_version);
+	append_field(json, "name", chart->name);
+	append_field(json, "version", chart->version);
+	append_dependencies(json, chart->dependencies);
+	for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
+		const struct value *value = value_get(root, fields[i]);
+		if (value_is_empty(value))
+			continue;
+
+		g_autofree char *text = value->text ? clean_text(value) : NULL;
+		append_field(json, fields[i], text ?: "");
+		if (!text)
+			gojson_append_value(json, value);
+	}
+	return g_string_free(json, false);
+}
+
+static bool check_identity(const struct chartfile *chart, const char *file,
+			   const struct value *root, GError **error)
+{
+	const char *key = NULL;
+	const char *problem = "is missing";
+	const char *type = value_get_text(root, "type") ?: "";
+
+	if (!chart->name || !chart->version) {
+		key = chart->name ? "version" : "name";
+	} else if (strchr(chart->name, '/') ||
+		   g_strv_contains(WORDS(".", ".."), chart->name)) {
+		key = "name";
+		problem = "must not be a path";
+	} else if (!version_is_valid(chart->version)) {
+		key = "version";
+		problem = "is not a semantic version";
+	} else if (!g_strv_contains(WORDS("", "application", "library"),
+				    type)) {
+		key = "type";
+		problem = "must be application or library";
+	}
+
+	return !key ||
+	       fail(error, CHARTFS_ERROR_INVALID, "%s:%u: the chart's %s %s",
+		    file, (value_get(root, key) ?: root)->line, key, problem);
+}
+
+static bool read_metadata(struct chartfile *chart, const char *file,
+			  const struct value *root, const struct limits *limits,
+			  GError **error)
+{
+	if (!value_is_null(root) &&
+	    !value_expect(root, VALUE_MAP, file, "the file", error))
+		return false;
+
+	const struct value *dependencies = value_get(root, "dependencies");
+	if (dependencies || !chart->file) {
+		g_free(chart->file);
+		chart->file = g_strdup(file);
+	}
+	if (!read_text(file, root, "apiVersion", &chart->api_version, error) ||
+	    !read_text(file, root, "name", &chart->name, error) ||
+	    !read_text(file, root, "version", &chart->version, error) ||
+	    (dependencies && !read_dependencies(file, dependencies, limits,
+						chart->dependencies, error)))
+		return false;
+
+	chart->api_version = chart->api_version ?: g_strdup("v1");
+	return check_identity(chart, file, root, error);
+}
+
+struct chartfile *chartfile_parse(const char *name, GBytes *bytes,
+				  const struct limits *limits, GError **error)
+{
+	g_autoptr(document_t) document =
+		document_parse(name, bytes, limits, error);
+	if (!document)
+		return NULL;
+
+	g_autoptr(chartfile_t) chart = g_new0(struct chartfile, 1);
+	chart->dependencies = g_ptr_array_new_with_free_func(dependency_free);
+	if (!read_metadata(chart, name, document_root(document), limits, error))
+		return NULL;
+	chart->fingerprint = fingerprint(chart, document_root(document));
+	return g_steal_pointer(&chart);
+}
+
+bool chartfile_add_requirements(struct chartfile *chart, const char *name,
+				GBytes *bytes, const struct limits *limits,
+				GError **error)
+{
+	g_autoptr(document_t) document =
+		document_parse(name, bytes, limits, error);
+
+	return document && read_metadata(chart, name, document_root(document),
+					 limits, error);
+}
+
+bool chartfile_check(const struct chartfile *chart, GError **error)
+{
+	static const char allowed[] =
+		G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_-";
+	g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+
+	for (unsigned i = 0; i < chart->dependencies->len; i++) {
+		const struct dependency *next = chart->dependencies->pdata[i];
+		const char *problem = NULL;
+
+		if (!next->name)
+			problem = "a dependency has no name";
+		else if (next->alias &&
+			 next->alias[strspn(next->alias, allowed)])
+			problem = "an alias may hold only letters, digits, "
+				  "\"_\" and \"-\"";
+		else if (!g_hash_table_add(seen, next->alias ?: next->name))
+			problem = "another dependency has this name or alias";
+		if (problem)
+			return fail(error, CHARTFS_ERROR_INVALID, "%s:%u: %s",
+				    chart->file, next->line, problem);
+	}
+	return true;
+}
+
+void chartfile_free(struct chartfile *chart)
+{
+	if (!chart)
+		return;
+	g_free(chart->api_version);
+	g_free(chart->name);
+	g_free(chart->version);
+	g_free(chart->file);
+	g_ptr_array_unref(chart->dependencies);
+	g_free(chart->fingerprint);
+	g_free(chart);
+}
+
+struct chartlock *chartlock_parse(const char *name, GBytes *bytes,
+				  const struct limits *limits, GError **error)
+{
+	g_autoptr(document_t) document =
+		document_parse(name, bytes, limits, error);
+	if (!document)
+		return NULL;
+
+	const struct value *root = document_root(document);
+	g_autoptr(chartlock_t) lock = g_new0(struct chartlock, 1);
+	if (value_is_null(root))
+		return g_steal_pointer(&lock);
+
+	lock->digest_line = (value_get(root, "digest") ?: root)->line;
+	lock->dependencies = g_ptr_array_new_with_free_func(dependency_free);
+	if (!value_expect(root, VALUE_MAP, name, "the file", error) ||
+	    !read_text(name, root, "digest", &lock->digest, error) ||
+	    !read_dependencies(name, value_get(root, "dependencies"), limits,
+			       lock->dependencies, error))
+		return NULL;
+	return g_steal_pointer(&lock);
+}
+
+void chartlock_free(struct chartlock *lock)
+{
+	if (!lock)
+		return;
+	g_free(lock->digest);
+	g_clear_pointer(&lock->dependencies, g_ptr_array_unref);
+	g_free(lock);
+}
+
+char *chartlock_digest(const struct chartfile *chart,
+		       const struct chartlock *lock)
+{
+	g_autoptr(GString) json =
+		g_string_new(lock ? "[" : "{\"dependencies\":");
+
+	append_dependencies(json, chart->dependencies);
+	if (lock)
+		append_dependencies(g_string_append_c(json, ','),
+				    lock->dependencies);
+	g_string_append_c(json, lock ? ']' : '}');
+
+	struct digest digest = digest_of(json->str, json->len);
+	return digest_reference(&digest);
+}

@@ -1,0 +1,241 @@
+#include "fetch/worker/formats/index_yaml.h"
+
+#include "base/error.h"
+#include "base/version.h"
+
+#include <string.h>
+
+/* About 400,000 versions; the most published charts have a few thousand. */
+#define CHART_MAX_MIB 64
+
+/* What is known so far of the entry being read. */
+struct entry {
+	GString *version;
+	GString *url;
+	GString *digest;
+	bool named;
+	bool sound; /* Helm's validation would find nothing else */
+};
+
+struct reader {
+	struct events *events;
+	index_visitor *visit;
+	void *data;
+	bool has_api_version;
+	struct entry entry;
+	struct offers *offers; /* of the chart being read */
+};
+
+/* Gets a map's key, which is valid only until it reads the value. */
+typedef void field_reader(struct reader *reader, const char *key);
+
+static bool key_is(const char *key, const char *field)
+{
+	return g_ascii_strcasecmp(key, field) == 0;
+}
+
+static void skip_value(struct reader *reader)
+{
+	events_skip(reader->events, events_next(reader->events));
+}
+
+/* "" unless the value is a scalar. */
+static const char *read_text(struct reader *reader)
+{
+	struct event value = events_next(reader->events);
+
+	events_skip(reader->events, value);
+	return value.text;
+}
+
+/* Enters the next value if it is of kind, and else passes over it. */
+static bool enter(struct reader *reader, enum event_kind kind)
+{
+	struct event value = events_next(reader->events);
+
+	if (value.kind != kind)
+		events_skip(reader->events, value);
+	return value.kind == kind;
+}
+
+/* Enters the next map of a list, and notes whether there was anything else. */
+static bool enter_next_map(struct reader *reader, bool *only_maps)
+{
+	for (;;) {
+		struct event item = events_next(reader->events);
+
+		if (item.kind == EVENT_MAP || item.kind == EVENT_END)
+			return item.kind == EVENT_MAP;
+		events_skip(reader->events, item);
+		if (only_maps)
+			*only_maps = false;
+	}
+}
+
+static void read_fields(struct reader *reader, field_reader *read_field);
+
+static void read_merge(struct reader *reader, field_reader *read_field)
+{
+	struct event value = events_next(reader->events);
+
+	if (value.kind == EVENT_MAP)
+		read_fields(reader, read_field);
+	while (value.kind == EVENT_LIST && enter_next_map(reader, NULL))
+		read_fields(reader, read_field);
+}
+
+/* Reads to the end of the map that has been entered. */
+static void read_fields(struct reader *reader, field_reader *read_field)
+{
+	for (;;) {
+		struct event key = events_next(reader->events);
+		if (key.kind == EVENT_END)
+			return;
+
+		events_skip(reader->events, key);
+		if (strcmp(key.text, "<<") == 0)
+			read_merge(reader, read_field);
+		else
+			read_field(reader, key.text);
+	}
+}
+
+static void ignore_field(struct reader *reader, const char *key G_GNUC_UNUSED)
+{
+	skip_value(reader);
+}
+
+static void read_dependency_field(struct reader *reader, const char *key)
+{
+	static const char allowed[] =
+		G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_-";
+
+	if (!key_is(key, "alias")) {
+		skip_value(reader);
+		return;
+	}
+
+	const char *alias = read_text(reader);
+	reader->entry.sound &= alias[strspn(alias, allowed)] == '\0';
+}
+
+/* Helm drops an entry with a null maintainer or dependency. */
+static void read_members(struct reader *reader, field_reader *read_field)
+{
+	if (!enter(reader, EVENT_LIST))
+		return;
+	while (enter_next_map(reader, &reader->entry.sound))
+		read_fields(reader, read_field);
+}
+
+/* Helm tries only the first. */
+static void read_urls(struct reader *reader)
+{
+	g_string_truncate(reader->entry.url, 0);
+	if (!enter(reader, EVENT_LIST))
+		return;
+
+	struct event url = events_next(reader->events);
+	g_string_assign(reader->entry.url, url.text);
+	for (; url.kind != EVENT_END; url = events_next(reader->events))
+		events_skip(reader->events, url);
+}
+
+static void read_entry_field(struct reader *reader, const char *key)
+{
+	struct entry *entry = &reader->entry;
+
+	if (key_is(key, "version")) {
+		g_string_assign(entry->version, read_text(reader));
+	} else if (key_is(key, "digest")) {
+		g_string_assign(entry->digest, read_text(reader));
+	} else if (key_is(key, "urls")) {
+		read_urls(reader);
+	} else if (key_is(key, "name")) {
+		const char *name = read_text(reader);
+		entry->named = *name && !strchr(name, '/');
+	} else if (key_is(key, "type")) {
+		const char *type = read_text(reader);
+		entry->sound &= !*type || strcmp(type, "application") == 0 ||
+				strcmp(type, "library") == 0;
+	} else if (key_is(key, "maintainers")) {
+		read_members(reader, ignore_field);
+	} else if (key_is(key, "dependencies")) {
+		read_members(reader, read_dependency_field);
+	} else {
+		skip_value(reader);
+	}
+}
+
+static void read_entry(struct reader *reader)
+{
+	struct entry *entry = &reader->entry;
+
+	g_string_truncate(entry->version, 0);
+	g_string_truncate(entry->url, 0);
+	g_string_truncate(entry->digest, 0);
+	entry->named = false;
+	entry->sound = true;
+	read_fields(reader, read_entry_field);
+
+	if (entry->named && entry->sound &&
+	    version_is_valid(entry->version->str))
+		offers_add(reader->offers,
+			   &(struct offer){ entry->version->str,
+					    entry->url->str,
+					    entry->digest->str });
+}
+
+static void read_chart(struct reader *reader, const char *key)
+{
+	g_autofree char *name = g_strdup(key);
+	GString *packed = reader->offers->packed;
+	bool listed = enter(reader, EVENT_LIST);
+
+	g_string_truncate(packed, 0);
+	while (listed && enter_next_map(reader, NULL)) {
+		read_entry(reader);
+		if (packed->len > CHART_MAX_MIB << 20)
+			events_abort(reader->events,
+				     g_error_new(CHARTFS_ERROR,
+						 CHARTFS_ERROR_TOO_LARGE,
+						 "the versions of \"%.80s\" "
+						 "take more than %d MiB",
+						 name, CHART_MAX_MIB));
+	}
+	if (events_check(reader->events, NULL))
+		reader->visit(name, reader->offers, reader->data);
+}
+
+static void read_top_field(struct reader *reader, const char *key)
+{
+	if (key_is(key, "apiVersion"))
+		reader->has_api_version = *read_text(reader) != '\0';
+	else if (!key_is(key, "entries"))
+		skip_value(reader);
+	else if (enter(reader, EVENT_MAP))
+		read_fields(reader, read_chart);
+}
+
+bool index_read(struct events *events, index_visitor *visit, void *data,
+		GError **error)
+{
+	g_autoptr(GString) version = g_string_new(NULL);
+	g_autoptr(GString) url = g_string_new(NULL);
+	g_autoptr(GString) digest = g_string_new(NULL);
+	g_autoptr(offers_t) offers = offers_new();
+	struct reader reader = {
+		.events = events,
+		.visit = visit,
+		.data = data,
+		.entry = { .version = version, .url = url, .digest = digest },
+		.offers = offers,
+	};
+
+	if (enter(&reader, EVENT_MAP))
+		read_fields(&reader, read_top_field);
+	return events_check(events, error) &&
+	       (reader.has_api_version ||
+		fail(error, CHARTFS_ERROR_CORRUPT,
+		     "it has no apiVersion, and so is no Helm index"));
+}

@@ -1,0 +1,16 @@
+/* Reading a Helm repository's index.yaml, one chart at a time. */
+#pragma once
+
+#include "fetch/worker/formats/yaml_stream.h"
+#include "index/repo_index.h"
+
+/* offers is borrowed. If a name comes twice, the last time counts. */
+typedef void index_visitor(const char *name, const struct offers *offers,
+			   void *data);
+
+/*
+ * Visits each chart with the entries that Helm would keep. Fails with
+ * CHARTFS_ERROR_CORRUPT or _TOO_LARGE, possibly after some visits.
+ */
+bool index_read(struct events *events, index_visitor *visit, void *data,
+		GError **error);

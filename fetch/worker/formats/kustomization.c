@@ -1,0 +1,343 @@
+#include "fetch/worker/formats/kustomization.h"
+
+#include "base/error.h"
+#include "fetch/worker/formats/yaml_tree.h"
+
+#include <string.h>
+
+#define DEFAULT_HOME "charts"
+
+const char *const kustomization_names[] = { "kustomization.yaml",
+					    "kustomization.yml",
+					    "Kustomization", NULL };
+
+/* How one of the ways to declare a chart spells its fields. */
+struct form {
+	const char *name;
+	const char *version;
+	const char *repository;
+	const char *home;	   /* NULL if it has none of its own */
+	const char *const *fields; /* all that it allows; NULL for any */
+};
+
+static const struct form chart_form = {
+	"name", "version", "repo",
+	.fields = WORDS("name", "version", "repo", "releaseName", "namespace",
+			"additionalValuesFiles", "valuesFile", "valuesInline",
+			"valuesMerge", "includeCRDs", "skipHooks",
+			"apiVersions", "kubeVersion", "nameTemplate",
+			"skipTests", "debug", "devel")
+};
+
+static const struct form old_form = {
+	"chartName", "chartVersion", "chartRepoUrl", "chartHome",
+	WORDS("chartName", "chartVersion", "chartRepoUrl", "chartHome",
+	      "chartRepoName", "helmBin", "helmHome", "values", "valuesLocal",
+	      "valuesMerge", "releaseName", "releaseNamespace", "extraArgs")
+};
+
+static const struct form generator_form = { "name", "version", "repo",
+					    "chartHome", NULL };
+
+static const char *const globals_fields[] = { "chartHome", "configHome", NULL };
+
+static const char *const rewriters[] = {
+	"patches",
+	"patchesStrategicMerge",
+	"patchesJson6902",
+	"replacements",
+	"transformers",
+	"components",
+	"generators",
+	"helmCharts",
+	"helmChartInflationGenerator",
+	"vars",
+	"configurations",
+	NULL,
+};
+
+static void inflation_free(void *data)
+{
+	struct inflation *chart = data;
+
+	g_free(chart->name);
+	g_free(chart->version);
+	g_free(chart->repository);
+	g_free(chart->home);
+	g_free(chart);
+}
+
+static void mention_free(void *data)
+{
+	struct mention *mention = data;
+
+	g_free(mention->text);
+	g_free(mention);
+}
+
+static bool check_string(const char *file, const struct value *value,
+			 const char *what, GError **error)
+{
+	if (!value_expect(value, VALUE_SCALAR, file, what, error))
+		return false;
+	if (value_scalar_type(value) != SCALAR_STRING)
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "%s:%u: %s must be a string: put %.80s in quotes",
+			    file, value->line, what, value->text);
+	return true;
+}
+
+/* Leaves *out alone if the field is empty or not there. */
+static bool read_string(const char *file, const struct value *map,
+			const char *key, char **out, GError **error)
+{
+	const struct value *value = value_get(map, key);
+
+	if (value_is_null(value))
+		return true;
+	if (!check_string(file, value, key, error))
+		return false;
+	if (*value->text) {
+		g_free(*out);
+		*out = g_strdup(value->text);
+	}
+	return true;
+}
+
+/* A field that a later kustomize adds here might choose another chart. */
+static bool check_fields(const char *file, const struct value *map,
+			 const char *const *fields, GError **error)
+{
+	for (unsigned i = 0; fields && i < map->keys->len; i++) {
+		const char *key = map->keys->pdata[i];
+		const struct value *item = map->items->pdata[i];
+		const char *const *field = fields;
+
+		while (*field && g_ascii_strcasecmp(*field, key) != 0)
+			field++;
+		if (!*field)
+			return fail(error, CHARTFS_ERROR_INVALID,
+				    "%s:%u: unknown field \"%.80s\"", file,
+				    item->line, key);
+	}
+	return true;
+}
+
+static bool read_chart(const char *file, const struct value *map,
+		       const struct form *form, GPtrArray *charts,
+		       GError **error)
+{
+	if (!value_expect(map, VALUE_MAP, file, "a chart", error) ||
+	    !check_fields(file, map, form->fields, error))
+		return false;
+
+	struct inflation *chart = g_new0(struct inflation, 1);
+	g_ptr_array_add(charts, chart);
+	chart->line = map->line;
+	if (!read_string(file, map, form->name, &chart->name, error) ||
+	    !read_string(file, map, form->version, &chart->version, error) ||
+	    !read_string(file, map, form->repository, &chart->repository,
+			 error) ||
+	    (form->home &&
+	     !read_string(file, map, form->home, &chart->home, error)))
+		return false;
+	if (!chart->name)
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "%s:%u: a chart has no %s", file, map->line,
+			    form->name);
+	return value_read_bool(map, "devel", file, &chart->devel, error);
+}
+
+static bool read_charts(const char *file, const struct value *root,
+			const char *key, const struct form *form,
+			GPtrArray *charts, GError **error)
+{
+	const struct value *list = value_get(root, key);
+
+	if (value_is_null(list))
+		return true;
+	if (!value_expect(list, VALUE_LIST, file, key, error))
+		return false;
+	for (unsigned i = 0; i < list->items->len; i++)
+		if (!read_chart(file, list->items->pdata[i], form, charts,
+				error))
+			return false;
+	return true;
+}
+
+/*
+ * All the charts share one home. The old form's last counts, unless there is
+ * a helmGlobals, even an empty one.
+ */
+static bool settle_home(const char *file, const struct value *root,
+			GPtrArray *charts, GError **error)
+{
+	const struct value *globals = value_get(root, "helmGlobals");
+	g_autofree char *home = NULL;
+
+	if (!value_is_null(globals) &&
+	    (!value_expect(globals, VALUE_MAP, file, "helmGlobals", error) ||
+	     !check_fields(file, globals, globals_fields, error) ||
+	     !read_string(file, globals, "chartHome", &home, error)))
+		return false;
+
+	for (unsigned i = charts->len; value_is_null(globals) && !home && i--;)
+		home = g_strdup(((struct inflation *)charts->pdata[i])->home);
+	for (unsigned i = 0; i < charts->len; i++) {
+		struct inflation *chart = charts->pdata[i];
+
+		g_free(chart->home);
+		chart->home = g_strdup(home ?: DEFAULT_HOME);
+	}
+	return true;
+}
+
+static bool read_mentions(const char *file, const struct value *root,
+			  const char *key, GPtrArray *mentions, GError **error)
+{
+	const struct value *list = value_get(root, key);
+
+	if (value_is_null(list))
+		return true;
+	if (!value_expect(list, VALUE_LIST, file, key, error))
+		return false;
+	for (unsigned i = 0; i < list->items->len; i++) {
+		const struct value *item = list->items->pdata[i];
+
+		if (value_is_null(item))
+			continue;
+		if (!check_string(file, item, "a path", error))
+			return false;
+
+		struct mention *mention = g_new(struct mention, 1);
+		*mention = (struct mention){ item->line, g_strdup(item->text) };
+		g_ptr_array_add(mentions, mention);
+	}
+	return true;
+}
+
+static bool check_kind(const char *file, const struct value *root,
+		       GError **error)
+{
+	const struct value *kind = value_get(root, "kind");
+
+	if (!kind || !kind->text ||
+	    g_strv_contains(WORDS("", "Kustomization", "Component"),
+			    kind->text))
+		return true;
+	return fail(error, CHARTFS_ERROR_INVALID,
+		    "%s:%u: kind must be Kustomization or Component", file,
+		    kind->line);
+}
+
+static bool read_root(const char *file, const struct value *root,
+		      struct kustomization *out, GError **error)
+{
+	if (value_is_null(root))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "%s:1: the file is empty", file);
+
+	for (const char *const *key = rewriters; *key && !out->rewriter; key++)
+		if (!value_is_empty(value_get(root, *key)))
+			out->rewriter = *key;
+
+	return value_expect(root, VALUE_MAP, file, "a kustomization", error) &&
+	       check_kind(file, root, error) &&
+	       read_charts(file, root, "helmCharts", &chart_form, out->charts,
+			   error) &&
+	       read_charts(file, root, "helmChartInflationGenerator", &old_form,
+			   out->charts, error) &&
+	       settle_home(file, root, out->charts, error) &&
+	       read_mentions(file, root, "resources", out->resources, error) &&
+	       read_mentions(file, root, "bases", out->resources, error) &&
+	       read_mentions(file, root, "components", out->components,
+			     error) &&
+	       read_mentions(file, root, "generators", out->generators, error);
+}
+
+struct kustomization *kustomization_parse(const char *name, GBytes *bytes,
+					  const struct limits *limits,
+					  GError **error)
+{
+	g_autoptr(document_t) document =
+		document_parse(name, bytes, limits, error);
+	if (!document)
+		return NULL;
+
+	g_autoptr(kustomization_t) result = g_new0(struct kustomization, 1);
+	result->charts = g_ptr_array_new_with_free_func(inflation_free);
+	result->resources = g_ptr_array_new_with_free_func(mention_free);
+	result->components = g_ptr_array_new_with_free_func(mention_free);
+	result->generators = g_ptr_array_new_with_free_func(mention_free);
+	if (!read_root(name, document_root(document), result, error))
+		return NULL;
+	return g_steal_pointer(&result);
+}
+
+void kustomization_free(struct kustomization *kustomization)
+{
+	if (!kustomization)
+		return;
+	g_ptr_array_unref(kustomization->charts);
+	g_ptr_array_unref(kustomization->resources);
+	g_ptr_array_unref(kustomization->components);
+	g_ptr_array_unref(kustomization->generators);
+	g_free(kustomization);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): yaml-depth bounds it */
+static bool read_configs(const char *file, const struct value *value,
+			 GPtrArray *charts, GError **error)
+{
+	if (value_is_null(value))
+		return true;
+	if (value->kind == VALUE_LIST) {
+		for (unsigned i = 0; i < value->items->len; i++)
+			if (!read_configs(file, value->items->pdata[i], charts,
+					  error))
+				return false;
+		return true;
+	}
+	if (!value_expect(value, VALUE_MAP, file, "a generator", error))
+		return false;
+
+	const char *kind = value_get_text(value, "kind") ?: "";
+	if (g_str_has_suffix(kind, "List"))
+		return read_configs(file, value_get(value, "items"), charts,
+				    error);
+	if (strcmp(kind, "HelmChartInflationGenerator") != 0 ||
+	    g_strcmp0(value_get_text(value, "apiVersion"), "builtin") != 0)
+		return true;
+	if (!read_chart(file, value, &generator_form, charts, error))
+		return false;
+
+	struct inflation *chart = charts->pdata[charts->len - 1];
+	chart->home = chart->home ?: g_strdup(DEFAULT_HOME);
+	return true;
+}
+
+GPtrArray *kustomization_parse_generators(const char *name, GBytes *bytes,
+					  const struct limits *limits,
+					  GError **error)
+{
+	g_autoptr(document_t) document =
+		document_parse_stream(name, bytes, limits, error);
+	g_autoptr(GPtrArray) charts =
+		g_ptr_array_new_with_free_func(inflation_free);
+
+	if (!document ||
+	    !read_configs(name, document_root(document), charts, error))
+		return NULL;
+	return g_steal_pointer(&charts);
+}
+
+bool kustomization_is_inline(const char *text, const struct limits *limits)
+{
+	if (strchr(text, '\n'))
+		return true;
+
+	g_autoptr(GBytes) bytes = g_bytes_new_static(text, strlen(text));
+	g_autoptr(document_t) document =
+		document_parse("", bytes, limits, NULL);
+	return document && value_get(document_root(document), "kind");
+}

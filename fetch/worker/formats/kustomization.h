@@ -1,0 +1,52 @@
+/* What a kustomization, or a generator's config, says about charts. */
+#pragma once
+
+#include "base/limits.h"
+
+#include <glib.h>
+#include <stdbool.h>
+
+/* NULL-terminated. A directory may hold only one of them. */
+extern const char *const kustomization_names[];
+
+/* One chart to inflate. Its strings are NULL when empty or not given. */
+struct inflation {
+	unsigned line;
+	char *name; /* never NULL */
+	char *version;
+	char *repository;
+	char *home; /* never NULL */
+	bool devel;
+};
+
+/* An entry in a list of paths. */
+struct mention {
+	unsigned line;
+	char *text;
+};
+
+struct kustomization {
+	GPtrArray *charts;     /* struct inflation * */
+	GPtrArray *resources;  /* struct mention *, with the older "bases" */
+	GPtrArray *components; /* likewise */
+	GPtrArray *generators; /* likewise: paths, or configs written inline */
+	/* The first field that can rewrite its resources' fields, or NULL. */
+	const char *rewriter;
+};
+
+/* Errors start with "name:line: ". */
+struct kustomization *kustomization_parse(const char *name, GBytes *bytes,
+					  const struct limits *limits,
+					  GError **error);
+void kustomization_free(struct kustomization *kustomization);
+
+/* The charts (struct inflation *) among a stream of generator configs. */
+GPtrArray *kustomization_parse_generators(const char *name, GBytes *bytes,
+					  const struct limits *limits,
+					  GError **error);
+
+/* Whether an entry of "generators" is a config, as opposed to a path. */
+bool kustomization_is_inline(const char *text, const struct limits *limits);
+
+typedef struct kustomization kustomization_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(kustomization_t, kustomization_free)

@@ -1,0 +1,91 @@
+/* A small tree for the YAML (or JSON) files that people write. */
+#pragma once
+
+#include "base/limits.h"
+
+#include <glib.h>
+#include <stdbool.h>
+
+enum value_kind {
+	VALUE_NULL,
+	VALUE_SCALAR,
+	VALUE_LIST,
+	VALUE_MAP,
+};
+
+/* What YAML 1.1, which Helm and kustomize read, makes of a scalar. */
+enum scalar_type {
+	SCALAR_STRING,
+	SCALAR_BOOL,
+	SCALAR_INTEGER,
+	SCALAR_FLOAT,
+};
+
+/*
+ * Aliases and merge keys are already applied, and of equal keys the last is
+ * kept. A NUL in a scalar becomes the bytes C0 80, which are not UTF-8.
+ */
+struct value {
+	enum value_kind kind;
+	unsigned line;
+	char *text;	  /* of a scalar */
+	bool quoted;	  /* the scalar is a string whatever it looks like */
+	GPtrArray *keys;  /* of a map: char * */
+	GPtrArray *items; /* of a list or map: struct value * */
+};
+
+/* A NULL-terminated list of strings. */
+#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+struct document;
+
+/*
+ * Reads the first document. As in Helm's and kustomize's own files, a merge
+ * key overrides the keys before it. Errors start with "name:line: ".
+ */
+struct document *document_parse(const char *name, GBytes *bytes,
+				const struct limits *limits, GError **error);
+
+/*
+ * Reads every document, into a root that is a list. As in the resources that
+ * kustomize loads, a merge key overrides nothing.
+ */
+struct document *document_parse_stream(const char *name, GBytes *bytes,
+				       const struct limits *limits,
+				       GError **error);
+
+/* Never NULL: the root of an empty file is of VALUE_NULL. */
+const struct value *document_root(const struct document *document);
+void document_free(struct document *document);
+
+/* Ignores case, as Go's decoders do. NULL if map is NULL or lacks the key. */
+const struct value *value_get(const struct value *map, const char *key);
+
+/* The text of the scalar under key, or NULL. */
+const char *value_get_text(const struct value *map, const char *key);
+
+/* Whether value is NULL or of VALUE_NULL. */
+bool value_is_null(const struct value *value);
+
+/* Whether value is null, or an empty string, list or map. */
+bool value_is_empty(const struct value *value);
+
+/* Fails with "file:line: what must be ..." unless value is of this kind. */
+bool value_expect(const struct value *value, enum value_kind kind,
+		  const char *file, const char *what, GError **error);
+
+/* Reads the boolean under key. Leaves *out alone if that is null. */
+bool value_read_bool(const struct value *map, const char *key, const char *file,
+		     bool *out, GError **error);
+
+/* Of a scalar. */
+enum scalar_type value_scalar_type(const struct value *value);
+
+/* Whether value, which may be NULL, is an unquoted true, yes or on. */
+bool value_is_true(const struct value *value);
+
+/* Of a scalar that is an integer or a float. */
+double value_number(const struct value *value);
+
+typedef struct document document_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(document_t, document_free)

@@ -1,0 +1,52 @@
+#include "fetch/worker/git/libgit2.h"
+
+#include <pthread.h>
+
+static void init_once(void)
+{
+	git_libgit2_init();
+
+	/* An insteadOf rule would send the cache back to itself. */
+	git_libgit2_opts(GIT_OPT_SET_SEARCH_PATH, GIT_CONFIG_LEVEL_SYSTEM, "");
+	git_libgit2_opts(GIT_OPT_SET_SEARCH_PATH, GIT_CONFIG_LEVEL_XDG, "");
+	git_libgit2_opts(GIT_OPT_SET_SEARCH_PATH, GIT_CONFIG_LEVEL_GLOBAL, "");
+
+	/* That check guards against hooks and filters, and libgit2 runs none.
+	 */
+	git_libgit2_opts(GIT_OPT_SET_OWNER_VALIDATION, 0);
+
+	/* A pack must be on disk before the refs that point into it. */
+	git_libgit2_opts(GIT_OPT_ENABLE_FSYNC_GITDIR, 1);
+}
+
+void gitlib_init(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, init_once);
+}
+
+bool gitlib_fail(GError **error, enum error_code code, const char *what)
+{
+	const git_error *cause = git_error_last();
+	g_autofree char *message =
+		g_strdup(cause ? cause->message : "no reason was given");
+
+	return fail(error, code, "%s: %.400s", what, g_strchomp(message));
+}
+
+struct gitlib_hex gitlib_hex(const git_oid *id)
+{
+	struct gitlib_hex hex;
+
+	git_oid_tostr(hex.text, sizeof(hex.text), id);
+	return hex;
+}
+
+bool gitlib_has(git_repository *repository, const git_oid *id)
+{
+	g_autoptr(git_odb) objects = NULL;
+
+	return git_repository_odb(&objects, repository) == 0 &&
+	       git_odb_exists(objects, id);
+}

@@ -1,0 +1,35 @@
+/* libgit2 under the project's conventions. Private to fetch/git*.c. */
+#pragma once
+
+#include "base/error.h"
+
+#include <git2.h>
+
+/* Call before anything else of libgit2's. Safe from any thread. */
+void gitlib_init(void);
+
+/* Sets *error to libgit2's last message, after what. Returns false. */
+bool gitlib_fail(GError **error, enum error_code code, const char *what);
+
+/* An object's name, by value: use as gitlib_hex(id).text. */
+struct gitlib_hex {
+	char text[GIT_OID_HEXSZ + 1];
+};
+
+struct gitlib_hex gitlib_hex(const git_oid *id);
+
+/* Whether repository has this object. */
+bool gitlib_has(git_repository *repository, const git_oid *id);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_blob, git_blob_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_commit, git_commit_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_object, git_object_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_odb, git_odb_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_packbuilder, git_packbuilder_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_reference, git_reference_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_reference_iterator,
+			      git_reference_iterator_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_remote, git_remote_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_repository, git_repository_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_tree, git_tree_free)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(git_buf, git_buf_dispose)

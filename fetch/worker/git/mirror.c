@@ -1,0 +1,362 @@
+#include "fetch/worker/git/mirror.h"
+
+#include "base/config.h"
+#include "base/git_ref.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "base/text.h"
+#include "fetch/worker/common/single_flight.h"
+#include "fetch/worker/git/fetch.h"
+#include "index/entries.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+
+#define MIN_ABBREVIATION 7
+
+/* What is kept of the deadline for answering from a stale mirror. */
+#define STALE_RESERVE (G_TIME_SPAN_SECOND / 2)
+
+/* Marks a slow failure, which the next callers are spared for a while. */
+#define FAILURE_FILE "chartfs-failed"
+#define SLOW_FAILURE G_TIME_SPAN_SECOND
+#define FAILURE_TTL (5 * G_TIME_SPAN_SECOND)
+#define TOO_SLOW_TTL (10 * G_TIME_SPAN_MINUTE)
+
+/* In the order that git tries them. */
+static const char *const namespaces[] = { "", "refs/", "refs/tags/",
+					  "refs/heads/" };
+
+/* When a file of the repository was last modified, or -1 if it is absent. */
+static int64_t modified(const struct mirror_dir *dir, const char *name)
+{
+	g_autofree char *path = g_build_filename(dir->path, name, NULL);
+	struct stat status;
+
+	return stat(path, &status) == 0 ? files_modified(&status) : -1;
+}
+
+bool git_mirror_is_filled(const struct mirror_dir *dir)
+{
+	return modified(dir, GIT_FETCH_REFS) >= 0;
+}
+
+void git_mirror_expire(const struct mirror_dir *dir)
+{
+	g_autofree char *path =
+		g_build_filename(dir->path, GIT_FETCH_REFS, NULL);
+
+	utimensat(AT_FDCWD, path, (struct timespec[2]){ 0 }, 0);
+}
+
+static bool find_id(git_repository *repository, const char *revision,
+		    git_oid *id)
+{
+	if (gitref_is_commit_id(revision))
+		return git_oid_fromstr(id, revision) == 0 &&
+		       gitlib_has(repository, id);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(namespaces); i++) {
+		g_autofree char *name =
+			g_strconcat(namespaces[i], revision, NULL);
+		if ((g_str_has_prefix(name, "refs/") ||
+		     g_str_equal(name, "HEAD")) &&
+		    git_reference_name_to_id(id, repository, name) == 0)
+			return true;
+	}
+
+	size_t length = strlen(revision);
+	g_autoptr(git_odb) objects = NULL;
+	git_oid prefix;
+	return length >= MIN_ABBREVIATION && length < COMMIT_ID_LENGTH &&
+	       git_oid_fromstrn(&prefix, revision, length) == 0 &&
+	       git_repository_odb(&objects, repository) == 0 &&
+	       git_odb_exists_prefix(id, objects, &prefix, length) == 0;
+}
+
+static bool no_such_revision(const char *revision, GError **error)
+{
+	return fail(error, CHARTFS_ERROR_NOT_FOUND,
+		    "there is no branch, tag or commit \"%.200s\"", revision);
+}
+
+git_commit *git_mirror_resolve(struct git_mirror *mirror, const char *revision,
+			       GError **error)
+{
+	git_oid id;
+	if (!find_id(mirror->repository, revision, &id)) {
+		no_such_revision(revision, error);
+		return NULL;
+	}
+
+	g_autoptr(git_object) object = NULL;
+	git_object *commit = NULL;
+	int status = git_object_lookup(&object, mirror->repository, &id,
+				       GIT_OBJECT_ANY);
+	if (status == 0)
+		status = git_object_peel(&commit, object, GIT_OBJECT_COMMIT);
+	if (status == GIT_EPEEL || status == GIT_EINVALIDSPEC)
+		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
+				 "\"%.200s\" is not a commit", revision);
+	if (status != 0)
+		gitlib_fail(error, CHARTFS_ERROR_CORRUPT,
+			    "the mirror is damaged");
+	return (git_commit *)commit;
+}
+
+char **git_mirror_children(struct git_mirror *mirror, const char *prefix)
+{
+	g_autoptr(GHashTable) found = g_hash_table_new(g_str_hash, g_str_equal);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(namespaces); i++) {
+		g_autofree char *glob =
+			g_strconcat(namespaces[i], prefix, "/*", NULL);
+		g_autoptr(git_reference_iterator) refs = NULL;
+		const char *name = NULL;
+		if (git_reference_iterator_glob_new(&refs, mirror->repository,
+						    glob) != 0)
+			continue;
+
+		while (git_reference_next_name(&name, refs) == 0) {
+			const char *rest = name + strlen(glob) - 1;
+			char *child = g_strndup(rest, strcspn(rest, "/"));
+			if (g_hash_table_contains(found, child))
+				g_free(child);
+			else
+				g_hash_table_add(found, child);
+		}
+	}
+
+	unsigned count = 0;
+	char **names = (char **)g_hash_table_get_keys_as_array(found, &count);
+	qsort(names, count, sizeof(*names), text_compare_elements);
+	return names;
+}
+
+/* Sees what other processes have fetched since it was last opened. */
+static bool reopen(struct git_mirror *mirror)
+{
+	g_clear_pointer(&mirror->repository, git_repository_free);
+	return git_mirror_is_filled(mirror->dir) &&
+	       git_repository_open_bare(&mirror->repository,
+					mirror->dir->path) == 0;
+}
+
+/* Whether the mirror has what is wished for, however old. */
+static bool holds(struct git_mirror *mirror, const struct git_wish *wish,
+		  GError **error)
+{
+	if (!reopen(mirror))
+		return fail(error, CHARTFS_ERROR_CORRUPT,
+			    "the mirror cannot be read");
+
+	for (const char *const *name = wish->revisions; *name; name++) {
+		git_oid id;
+		if (find_id(mirror->repository, *name, &id))
+			continue;
+
+		g_auto(GStrv) children =
+			wish->prefixes ? git_mirror_children(mirror, *name)
+				       : NULL;
+		if (!children || !*children)
+			return no_such_revision(*name, error);
+	}
+	return true;
+}
+
+static bool is_fresh(const struct job *job, const struct git_mirror *mirror,
+		     const struct git_wish *wish)
+{
+	bool moves = wish->current;
+
+	for (const char *const *name = wish->revisions; *name; name++)
+		moves = moves || !gitref_is_commit_id(*name);
+	return !moves || cache_is_fresh(modified(mirror->dir, GIT_FETCH_REFS),
+					job->config->index_ttl);
+}
+
+/* Tries each route, until one has all that is wished for. */
+static bool fetch_routes(const struct job *job, const struct git_source *source,
+			 struct git_mirror *mirror, const struct git_wish *wish,
+			 GError **error)
+{
+	const char *path = mirror->dir->path;
+	unsigned last = source->routes->len - 1;
+
+	for (unsigned i = 0; i < last; i++) {
+		const struct git_route *route = source->routes->pdata[i];
+		g_autoptr(GError) failure = NULL;
+
+		/* A stalled mirror must leave time for the origin. */
+		struct job share = *job;
+		share.deadline -= (job->deadline - g_get_monotonic_time()) / 2;
+		if (git_fetch_into(&share, route, path, wish->revisions,
+				   &failure) &&
+		    holds(mirror, wish, &failure))
+			return true;
+		log_info("mirror %s: %s", route->location, failure->message);
+	}
+	return git_fetch_into(job, source->routes->pdata[last], path,
+			      wish->revisions, error);
+}
+
+static void note_failure(const struct git_mirror *mirror, int64_t started,
+			 const GError *failure)
+{
+	g_autofree char *path =
+		g_build_filename(mirror->dir->path, FAILURE_FILE, NULL);
+
+	if (error_is(failure, CHARTFS_ERROR_TIMEOUT) ||
+	    (git_mirror_is_filled(mirror->dir) &&
+	     error_is(failure, CHARTFS_ERROR_UNAVAILABLE) &&
+	     g_get_monotonic_time() - started > SLOW_FAILURE))
+		g_file_set_contents(path, "", 0, NULL);
+}
+
+static struct flight *begin_flight(const struct job *job,
+				   const struct git_mirror *mirror,
+				   GError **error)
+{
+	return flight_begin(job, digest_hex(&mirror->dir->key).text, error);
+}
+
+/* seen is when the refs had last been fetched as the caller looked at them. */
+static bool update(const struct job *job, const struct git_source *source,
+		   struct git_mirror *mirror, const struct git_wish *wish,
+		   int64_t seen, GError **error)
+{
+	g_autoptr(flight_t) flight = begin_flight(job, mirror, error);
+	if (!flight)
+		return false;
+	if (modified(mirror->dir, GIT_FETCH_REFS) > seen &&
+	    holds(mirror, wish, NULL))
+		return true;
+
+	int64_t started = g_get_monotonic_time();
+	g_autoptr(GError) failure = NULL;
+	mirror->fetched = true;
+	if (fetch_routes(job, source, mirror, wish, &failure)) {
+		log_info("fetched %s", mirror->dir->url);
+		return true;
+	}
+
+	note_failure(mirror, started, failure);
+	flight_fail(flight, failure);
+	g_propagate_error(error, g_steal_pointer(&failure));
+	return false;
+}
+
+static bool serve_stale(struct git_mirror *mirror)
+{
+	mirror->stale = true;
+	metrics_add(METRIC_STALE_SERVES, 1);
+	return true;
+}
+
+static bool fulfil(const struct job *job, const struct git_source *source,
+		   struct git_mirror *mirror, const struct git_wish *wish,
+		   GError **error)
+{
+	int64_t seen = modified(mirror->dir, GIT_FETCH_REFS);
+	int64_t failed = modified(mirror->dir, FAILURE_FILE);
+	bool usable = holds(mirror, wish, NULL);
+
+	if (usable && (job->offline || is_fresh(job, mirror, wish)))
+		return true;
+	if (job->offline)
+		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
+			    "that revision is not cached, and chartfs is "
+			    "offline");
+	if (usable && failed > seen && cache_is_fresh(failed, FAILURE_TTL))
+		return serve_stale(mirror);
+	if (seen < 0 && wish->impatient && cache_is_fresh(failed, TOO_SLOW_TTL))
+		return fail(error, CHARTFS_ERROR_TIMEOUT,
+			    "mirroring it lately took too long");
+
+	struct job hurried = *job;
+	g_autoptr(GError) failure = NULL;
+	hurried.deadline -= MIN(STALE_RESERVE,
+				(job->deadline - g_get_monotonic_time()) / 4);
+	if (update(&hurried, source, mirror, wish, seen, &failure)) {
+		if (mirror->fetched)
+			cache_trim(job->cache, job->config->max_size, NULL);
+		return holds(mirror, wish, error);
+	}
+
+	/* A refusal is no outage: it is how access is withdrawn. */
+	if (error_is(failure, CHARTFS_ERROR_DENIED) ||
+	    !holds(mirror, wish, NULL)) {
+		g_propagate_error(error, g_steal_pointer(&failure));
+		return false;
+	}
+	log_warning("%s: using the cached mirror: %s", mirror->dir->url,
+		    failure->message);
+	return serve_stale(mirror);
+}
+
+/* Deletes the repository if it is damaged; returns whether to try again. */
+static bool discard_damaged(const struct job *job, struct git_mirror *mirror)
+{
+	int64_t seen = modified(mirror->dir, GIT_FETCH_REFS);
+	g_autoptr(flight_t) flight = begin_flight(job, mirror, NULL);
+	g_autoptr(GError) damage = NULL;
+	if (!flight)
+		return false;
+	if (seen < 0 || modified(mirror->dir, GIT_FETCH_REFS) != seen)
+		return true;
+	if (mirror_dir_verify(mirror->dir, &damage))
+		return false;
+
+	log_warning("discarding the damaged mirror of %s: %s", mirror->dir->url,
+		    damage->message);
+	g_clear_pointer(&mirror->repository, git_repository_free);
+	return mirror_dir_clear(job->cache, mirror->dir, NULL);
+}
+
+/* A mistyped URL leaves nothing behind, unless another is trying it now. */
+static void close_mirror(const struct job *job, struct git_mirror *mirror)
+{
+	g_autofree char *directory = g_path_get_dirname(mirror->dir->path);
+
+	git_repository_free(mirror->repository);
+	if (!git_mirror_is_filled(mirror->dir) &&
+	    modified(mirror->dir, FAILURE_FILE) < 0 &&
+	    flock(mirror->dir->lease, LOCK_EX | LOCK_NB) == 0 &&
+	    !git_mirror_is_filled(mirror->dir))
+		files_discard(job->cache, directory, NULL);
+	mirror_dir_close(mirror->dir);
+}
+
+bool git_mirror_read(const struct job *job, const struct git_access *access,
+		     const struct git_wish *wish, git_mirror_reader *read,
+		     void *data, GError **error)
+{
+	g_autoptr(git_source_t) source = git_source_new(job, access, error);
+	if (!source)
+		return false;
+
+	gitlib_init();
+	struct git_mirror mirror = {
+		.dir = mirror_dir_open(job->cache, source->url, source->scope,
+				       true, error),
+	};
+	if (!mirror.dir)
+		return false;
+
+	g_autoptr(GError) failure = NULL;
+	bool done = fulfil(job, source, &mirror, wish, &failure) &&
+		    read(&mirror, data, &failure);
+	if (error_is(failure, CHARTFS_ERROR_CORRUPT) &&
+	    discard_damaged(job, &mirror)) {
+		g_clear_error(&failure);
+		done = fulfil(job, source, &mirror, wish, &failure) &&
+		       read(&mirror, data, &failure);
+	}
+
+	if (!done)
+		g_propagate_prefixed_error(error, g_steal_pointer(&failure),
+					   "%s: ", mirror.dir->url);
+	close_mirror(job, &mirror);
+	return done;
+}

@@ -1,0 +1,454 @@
+#include "fetch/worker/http/curl.h"
+
+#include "base/config.h"
+#include "base/error.h"
+#include "base/metrics.h"
+#include "base/text.h"
+#include "fetch/worker/http/proxy.h"
+
+#include <curl/curl.h>
+#include <string.h>
+
+#define MAX_HEADER_BYTES (256 << 10)
+#define MAX_ERROR_BODY (16 << 10)
+#define CONNECT_TIMEOUT_MS 15000L
+
+/*
+ * A body that stops for this long is asked for again. There is no such limit
+ * before it starts: some servers take that long to build an index.
+ */
+#define STALL_TIME (15 * G_TIME_SPAN_SECOND)
+
+/* The state of one call to curl_easy_perform(). */
+struct transfer {
+	struct exchange *exchange;
+	CURL *curl;
+	char *ca;
+	char *cert;
+	char *key;
+	char *proxy;
+	struct curl_slist *request_headers;
+
+	GHashTable *headers;
+	size_t header_bytes;
+	GByteArray *body;
+	uint64_t body_bytes;
+	int64_t last_arrival; /* 0 until the body starts */
+	bool heard_enough;    /* of an error's body */
+	GError *error;	      /* why a callback stopped it */
+	char reason[CURL_ERROR_SIZE];
+};
+
+static void transfer_clear(struct transfer *transfer)
+{
+	g_free(transfer->ca);
+	g_free(transfer->cert);
+	g_free(transfer->key);
+	g_free(transfer->proxy);
+	curl_slist_free_all(transfer->request_headers);
+	g_hash_table_unref(transfer->headers);
+	g_clear_pointer(&transfer->body, g_byte_array_unref);
+	g_clear_error(&transfer->error);
+}
+
+typedef struct transfer transfer_t;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(transfer_t, transfer_clear)
+
+struct pool *exchange_pool_new(void)
+{
+	curl_global_init(CURL_GLOBAL_DEFAULT);
+	return pool_new(curl_easy_cleanup);
+}
+
+static long transfer_status(const struct transfer *transfer)
+{
+	long status = 0;
+
+	curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
+	return status;
+}
+
+static bool is_success(const struct transfer *transfer)
+{
+	return transfer_status(transfer) / 100 == HTTP_OK / 100;
+}
+
+static void store_header(GHashTable *headers, char *line)
+{
+	char *colon = strchr(line, ':');
+
+	/* A status line starts afresh, as after "100 Continue". */
+	if (g_str_has_prefix(line, "HTTP/")) {
+		g_hash_table_remove_all(headers);
+	} else if (colon && !text_has_control(g_strstrip(
+				    g_strdelimit(colon + 1, "\t", ' ')))) {
+		char *name = g_ascii_strdown(line, colon - line);
+		const char *earlier = g_hash_table_lookup(headers, name);
+		char *value =
+			earlier && !g_str_equal(earlier, colon + 1)
+				? g_strconcat(earlier, ", ", colon + 1, NULL)
+				: g_strdup(colon + 1);
+		g_hash_table_replace(headers, name, value);
+	}
+}
+
+static size_t on_header(char *bytes, size_t size, size_t count, void *data)
+{
+	struct transfer *transfer = data;
+
+	size *= count;
+	transfer->header_bytes += size;
+	if (transfer->header_bytes > MAX_HEADER_BYTES) {
+		error_set(&transfer->error, CHARTFS_ERROR_TOO_LARGE,
+			  "the response has more than %d bytes of headers",
+			  MAX_HEADER_BYTES);
+		return 0;
+	}
+
+	g_autofree char *line = g_strndup(bytes, size);
+	store_header(transfer->headers, line);
+	return size;
+}
+
+static bool accept_body(struct transfer *transfer, const char *bytes,
+			size_t size)
+{
+	const struct http_request *request = transfer->exchange->request;
+	const struct http_sink *sink = request->sink;
+	uint64_t limit =
+		sink ? request->max_size : MIN(request->max_size, G_MAXINT);
+
+	curl_off_t announced = 0;
+	curl_easy_getinfo(transfer->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T,
+			  &announced);
+	transfer->body_bytes += size;
+	if (MAX(transfer->body_bytes, (uint64_t)MAX(announced, 0)) > limit)
+		return fail(&transfer->error, CHARTFS_ERROR_TOO_LARGE,
+			    "larger than the %s limit of %" G_GUINT64_FORMAT
+			    " bytes",
+			    request->limit_name, limit);
+
+	if (sink)
+		return sink->write(sink->data, bytes, size, &transfer->error);
+	g_byte_array_append(transfer->body, (const uint8_t *)bytes, size);
+	return true;
+}
+
+static size_t on_body(char *bytes, size_t size, size_t count, void *data)
+{
+	struct transfer *transfer = data;
+	bool go_on = false;
+
+	size *= count;
+	if (is_success(transfer)) {
+		go_on = accept_body(transfer, bytes, size);
+	} else {
+		g_byte_array_append(transfer->body, (uint8_t *)bytes, size);
+		transfer->heard_enough = transfer->body->len > MAX_ERROR_BODY;
+		go_on = !transfer->heard_enough;
+	}
+	transfer->last_arrival = g_get_monotonic_time();
+	return go_on ? size : 0;
+}
+
+static int on_progress(void *data, G_GNUC_UNUSED curl_off_t download_total,
+		       G_GNUC_UNUSED curl_off_t downloaded,
+		       G_GNUC_UNUSED curl_off_t upload_total,
+		       G_GNUC_UNUSED curl_off_t uploaded)
+{
+	const struct transfer *transfer = data;
+
+	return transfer->last_arrival &&
+	       g_get_monotonic_time() - transfer->last_arrival > STALL_TIME;
+}
+
+static bool read_pem(const char *path, char **text, GError **error)
+{
+	g_autoptr(GError) cause = NULL;
+
+	if (path)
+		*text = text_read(path, &cause);
+	/* Not the cause's code, which would say that the chart is missing. */
+	return !cause ||
+	       fail(error, CHARTFS_ERROR_INVALID, "%s", cause->message);
+}
+
+/* By content, so that a renewed certificate gets a new connection. */
+static bool load_tls(struct transfer *transfer, struct digest *identity,
+		     GError **error)
+{
+	const struct tls_options *tls = &transfer->exchange->tls;
+	if (g_str_equal(transfer->exchange->url->scheme, "https") &&
+	    !(read_pem(tls->ca_file, &transfer->ca, error) &&
+	      read_pem(tls->cert_file, &transfer->cert, error) &&
+	      read_pem(tls->key_file, &transfer->key, error)))
+		return false;
+
+	g_autofree char *all = g_strdup_printf(
+		"%d %d %s %s %s", tls->insecure, tls->system_roots,
+		transfer->ca ? transfer->ca : "-",
+		transfer->cert ? transfer->cert : "-",
+		transfer->key ? transfer->key : "-");
+	*identity = digest_of(all, strlen(all));
+	return true;
+}
+
+/* Checked here because libcurl would quote a bad one, password and all. */
+static bool load_proxy(struct transfer *transfer, GError **error)
+{
+	static const char *const schemes[] = { "http", "https", "socks5",
+					       "socks5h", NULL };
+	transfer->proxy = proxy_for(transfer->exchange->url);
+	if (!transfer->proxy)
+		return true;
+
+	g_autoptr(url_t) url = url_parse(transfer->proxy, NULL);
+	if (!url || !g_strv_contains(schemes, url->scheme))
+		return fail(
+			error, CHARTFS_ERROR_INVALID,
+			"HTTP_PROXY or HTTPS_PROXY is not an http, https or socks5 URL");
+	return true;
+}
+
+static void set_blob(CURL *curl, CURLoption option, char *text)
+{
+	struct curl_blob blob = { text, strlen(text), CURL_BLOB_COPY };
+
+	curl_easy_setopt(curl, option, &blob);
+}
+
+static void set_tls(const struct transfer *transfer)
+{
+	const struct tls_options *tls = &transfer->exchange->tls;
+	CURL *curl = transfer->curl;
+
+	/* Go reads these two; libcurl leaves them to the curl command. */
+	const char *file = g_getenv("SSL_CERT_FILE");
+	const char *directory = g_getenv("SSL_CERT_DIR");
+	if (file && *file)
+		curl_easy_setopt(curl, CURLOPT_CAINFO, file);
+	if (directory && *directory)
+		curl_easy_setopt(curl, CURLOPT_CAPATH, directory);
+
+	if (transfer->ca)
+		set_blob(curl, CURLOPT_CAINFO_BLOB, transfer->ca);
+	if (transfer->ca && !tls->system_roots)
+		curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+	if (transfer->cert && transfer->key) {
+		set_blob(curl, CURLOPT_SSLCERT_BLOB, transfer->cert);
+		set_blob(curl, CURLOPT_SSLKEY_BLOB, transfer->key);
+		/* Or OpenSSL asks the terminal about an encrypted key. */
+		curl_easy_setopt(curl, CURLOPT_KEYPASSWD, "");
+	}
+	curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, tls->insecure ? 0L : 1L);
+	curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, tls->insecure ? 0L : 2L);
+}
+
+static void set_connection(const struct transfer *transfer, int64_t deadline)
+{
+	CURL *curl = transfer->curl;
+	long left = (deadline - g_get_monotonic_time()) / 1000 + 1;
+
+	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+	curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, MAX(left, 1L));
+	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
+	curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
+	curl_easy_setopt(curl, CURLOPT_MAXCONNECTS, 1L);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+	/* Do not wait past the deadline for a name server. */
+	curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
+#endif
+	/* Empty strings keep libcurl from reading the environment its way. */
+	curl_easy_setopt(curl, CURLOPT_PROXY,
+			 transfer->proxy ? transfer->proxy : "");
+	curl_easy_setopt(curl, CURLOPT_NOPROXY, "");
+	curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+}
+
+static void add_header(struct transfer *transfer, const char *line)
+{
+	/* Values come from servers and files; none may start another line. */
+	if (!text_has_control(line))
+		transfer->request_headers =
+			curl_slist_append(transfer->request_headers, line);
+}
+
+static void set_headers(struct transfer *transfer)
+{
+	const struct exchange *exchange = transfer->exchange;
+
+	add_header(transfer, "User-Agent: chartfs/" PACKAGE_VERSION);
+	add_header(transfer, "Expect:");
+	for (const char *const *line = exchange->request->headers;
+	     line && *line; line++)
+		add_header(transfer, *line);
+	if (exchange->authorization) {
+		g_autofree char *line = g_strconcat(
+			"Authorization: ", exchange->authorization, NULL);
+		add_header(transfer, line);
+	}
+	curl_easy_setopt(transfer->curl, CURLOPT_HTTPHEADER,
+			 transfer->request_headers);
+}
+
+static void set_request(const struct transfer *transfer)
+{
+	const struct http_request *request = transfer->exchange->request;
+	g_autofree char *url = url_format(transfer->exchange->url);
+	CURL *curl = transfer->curl;
+
+	curl_easy_setopt(curl, CURLOPT_URL, url);
+	curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING,
+			 request->decode ? "gzip" : NULL);
+	curl_easy_setopt(curl, CURLOPT_HTTP_CONTENT_DECODING,
+			 (long)request->decode);
+	if (g_strcmp0(request->method, "HEAD") == 0)
+		curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+	else
+		curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+
+	if (request->body) {
+		size_t size = 0;
+		const char *bytes = g_bytes_get_data(request->body, &size);
+		curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE,
+				 (curl_off_t)size);
+		curl_easy_setopt(curl, CURLOPT_POSTFIELDS, size ? bytes : "");
+	}
+}
+
+static void set_callbacks(struct transfer *transfer)
+{
+	CURL *curl = transfer->curl;
+
+	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->reason);
+	curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+	curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
+	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+	curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+	curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+	curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
+	curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+}
+
+static enum outlook outlook_after(CURLcode code)
+{
+	switch (code) {
+	case CURLE_COULDNT_RESOLVE_HOST:
+	case CURLE_COULDNT_RESOLVE_PROXY:
+	case CURLE_COULDNT_CONNECT:
+	case CURLE_SSL_CONNECT_ERROR:
+	case CURLE_OPERATION_TIMEDOUT:
+		return OUTLOOK_UNREACHABLE;
+	case CURLE_ABORTED_BY_CALLBACK:
+	case CURLE_GOT_NOTHING:
+	case CURLE_HTTP2:
+	case CURLE_HTTP2_STREAM:
+	case CURLE_PARTIAL_FILE:
+	case CURLE_RECV_ERROR:
+	case CURLE_SEND_ERROR:
+		return OUTLOOK_CUT;
+	case CURLE_BAD_CONTENT_ENCODING:
+		return OUTLOOK_UNDECODABLE;
+	default:
+		return OUTLOOK_HOPELESS;
+	}
+}
+
+static bool fail_transfer(struct transfer *transfer, CURLcode code,
+			  int64_t deadline, GError **error)
+{
+	if (transfer->error) {
+		g_propagate_error(error, g_steal_pointer(&transfer->error));
+		return false;
+	}
+	/* libcurl counts in whole milliseconds, and may be a little early. */
+	if (g_get_monotonic_time() >= deadline - 2 * G_TIME_SPAN_MILLISECOND)
+		return fail(error, CHARTFS_ERROR_TIMEOUT,
+			    "no complete answer by the deadline");
+
+	const char *reason =
+		*transfer->reason ? transfer->reason : curl_easy_strerror(code);
+	if (code == CURLE_ABORTED_BY_CALLBACK)
+		reason = "the download stalled";
+	transfer->exchange->outlook = outlook_after(code);
+	return fail(error, CHARTFS_ERROR_UNAVAILABLE, "%s%s%s", reason,
+		    transfer->proxy ? " (through a proxy)" : "",
+		    code == CURLE_PEER_FAILED_VERIFICATION
+			    ? "; a private CA goes in the source's ca-file"
+			    : "");
+}
+
+static struct http_response *perform(struct transfer *transfer,
+				     int64_t deadline, GError **error)
+{
+	const struct http_request *request = transfer->exchange->request;
+
+	set_connection(transfer, deadline);
+	set_tls(transfer);
+	set_request(transfer);
+	set_headers(transfer);
+	set_callbacks(transfer);
+	CURLcode code = curl_easy_perform(transfer->curl);
+
+	curl_off_t received = 0;
+	curl_easy_getinfo(transfer->curl, CURLINFO_SIZE_DOWNLOAD_T, &received);
+	metrics_add(METRIC_DOWNLOADED_BYTES, received);
+	if (!request->optional)
+		metrics_add(METRIC_ORIGIN_REQUESTS, 1);
+	if (code != CURLE_OK && !transfer->heard_enough) {
+		fail_transfer(transfer, code, deadline, error);
+		return NULL;
+	}
+
+	struct http_response *response = g_new0(struct http_response, 1);
+	response->status = transfer_status(transfer);
+	response->url = url_format(transfer->exchange->url);
+	response->headers = g_hash_table_ref(transfer->headers);
+	if (!request->sink || !is_success(transfer))
+		response->body = g_byte_array_free_to_bytes(
+			g_steal_pointer(&transfer->body));
+	return response;
+}
+
+struct http_response *exchange_run(const struct job *job, struct pool *pool,
+				   struct exchange *exchange, GError **error)
+{
+	g_auto(transfer_t) transfer = {
+		.exchange = exchange,
+		.headers = g_hash_table_new_full(g_str_hash, g_str_equal,
+						 g_free, g_free),
+		.body = g_byte_array_new(),
+	};
+	struct digest identity;
+
+	exchange->outlook = OUTLOOK_HOPELESS;
+	if (g_get_monotonic_time() >= job->deadline)
+		return fail_null(error, CHARTFS_ERROR_TIMEOUT,
+				 "the deadline has passed");
+	if (!load_tls(&transfer, &identity, error) ||
+	    !load_proxy(&transfer, error))
+		return NULL;
+
+	g_autofree char *host = g_strdup_printf("%s:%u", exchange->url->host,
+						url_port(exchange->url));
+	struct slot *slot =
+		pool_take(pool, host, &identity,
+			  job->config->connections_per_host, job->deadline);
+	if (!slot)
+		return fail_null(
+			error, CHARTFS_ERROR_TIMEOUT,
+			"all of connections-per-host were busy until the deadline");
+
+	if (!slot->connection)
+		slot->connection = curl_easy_init();
+	if (!slot->connection)
+		g_error("libcurl is out of memory");
+	transfer.curl = slot->connection;
+
+	struct http_response *response =
+		perform(&transfer, job->deadline, error);
+	curl_easy_reset(transfer.curl);
+	pool_give_back(pool, slot);
+	return response;
+}

@@ -1,0 +1,45 @@
+/*
+ * One HTTP request and its response, by libcurl. Redirects, retries and who
+ * may be told what are left to fetch/worker/http/http.c, the only caller.
+ */
+#pragma once
+
+#include "base/url.h"
+#include "fetch/worker/http/http.h"
+#include "fetch/worker/http/pool.h"
+
+/* The files are PEM, and NULL when not given. */
+struct tls_options {
+	const char *ca_file;
+	bool system_roots; /* trusted besides ca_file */
+	bool insecure;
+	const char *cert_file;
+	const char *key_file;
+};
+
+/* What, after a failure, another attempt can hope for. */
+enum outlook {
+	OUTLOOK_HOPELESS,
+	OUTLOOK_UNREACHABLE, /* no connection was made */
+	OUTLOOK_CUT,	     /* the connection broke or stalled */
+	OUTLOOK_UNDECODABLE, /* it may work without decoding */
+};
+
+struct exchange {
+	/* Gives all but the URL and the authorization. */
+	const struct http_request *request;
+	const struct url *url;
+	const char *authorization; /* may be NULL */
+	struct tls_options tls;
+	enum outlook outlook; /* set on failure */
+};
+
+/* A pool for exchange_run(). Call this before starting threads. */
+struct pool *exchange_pool_new(void);
+
+/*
+ * Blocks, at most until the deadline. Only a body with a 2xx status goes to the
+ * sink; of any other, the response holds the start. Errors do not name the URL.
+ */
+struct http_response *exchange_run(const struct job *job, struct pool *pool,
+				   struct exchange *exchange, GError **error);

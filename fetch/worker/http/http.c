@@ -1,0 +1,410 @@
+#include "fetch/worker/http/http.h"
+
+#include "base/config.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "fetch/worker/common/ttl_table.h"
+#include "fetch/worker/http/curl.h"
+
+#include <curl/curl.h>
+#include <string.h>
+
+#define MAX_RETRIES 4
+#define FIRST_BACKOFF (150 * G_TIME_SPAN_MILLISECOND)
+#define NO_RETRY (-1)
+
+struct http {
+	struct pool *pool;
+	struct memo *memo;
+};
+
+struct http *http_new(void)
+{
+	struct http *http = g_new0(struct http, 1);
+
+	http->pool = exchange_pool_new();
+	http->memo = memo_new();
+	return http;
+}
+
+void http_free(struct http *http)
+{
+	if (!http)
+		return;
+	pool_free(http->pool);
+	memo_free(http->memo);
+	g_free(http);
+}
+
+struct memo *http_memo(struct http *http)
+{
+	return http->memo;
+}
+
+const char *http_response_header(const struct http_response *response,
+				 const char *name)
+{
+	g_autofree char *key = g_ascii_strdown(name, -1);
+
+	return g_hash_table_lookup(response->headers, key);
+}
+
+void http_response_free(struct http_response *response)
+{
+	if (!response)
+		return;
+	g_bytes_unref(response->body);
+	g_hash_table_unref(response->headers);
+	g_free(response->url);
+	g_free(response);
+}
+
+char *http_basic_authorization(const char *username, const char *password)
+{
+	g_autofree char *pair = g_strconcat(username, ":", password, NULL);
+	g_autofree char *encoded =
+		g_base64_encode((const uint8_t *)pair, strlen(pair));
+
+	return g_strconcat("Basic ", encoded, NULL);
+}
+
+/* Of where a redirect led, only the host is shown: the rest may be signed. */
+static char *describe(const char *url, const char *reached)
+{
+	g_autofree char *shown = url_redact(url);
+	g_autoptr(url_t) other = url_parse(reached, NULL);
+	if (!other || url_same_origin(url, reached))
+		return g_steal_pointer(&shown);
+
+	g_autofree char *authority = url_authority(other);
+	return g_strdup_printf("%s (redirected to %s://%s)", shown,
+			       other->scheme, authority);
+}
+
+bool http_fail_status(const struct http_response *response, const char *url,
+		      GError **error)
+{
+	enum error_code code = CHARTFS_ERROR_UNAVAILABLE;
+	const char *meaning = "";
+
+	switch (response->status) {
+	case HTTP_UNAUTHORIZED:
+		code = CHARTFS_ERROR_DENIED;
+		meaning = " (unauthorized: credentials are missing or wrong)";
+		break;
+	case HTTP_FORBIDDEN:
+		code = CHARTFS_ERROR_DENIED;
+		meaning = " (forbidden)";
+		break;
+	case HTTP_NOT_FOUND:
+	case HTTP_GONE:
+		code = CHARTFS_ERROR_NOT_FOUND;
+		meaning = " (not found)";
+		break;
+	case HTTP_TOO_MANY_REQUESTS:
+		meaning = " (too many requests)";
+		break;
+	default:
+		break;
+	}
+
+	g_autofree char *shown = describe(url, response->url);
+	return fail(error, code, "%s: HTTP %ld%s", shown, response->status,
+		    meaning);
+}
+
+/* A move from http to https, on the default ports, stays at home. */
+static bool is_home(const char *origin, const struct url *url)
+{
+	g_autofree char *text = url_format(url);
+	g_autoptr(url_t) home = url_parse(origin, NULL);
+
+	return url_same_origin(origin, text) ||
+	       (home && g_str_equal(home->scheme, "http") &&
+		g_str_equal(url->scheme, "https") &&
+		g_str_equal(home->host, url->host) && !home->port &&
+		!url->port);
+}
+
+/*
+ * pass-credentials extends to the host that an index names, but as in Helm
+ * not to where that host redirects: object stores refuse a signed URL that
+ * comes with an Authorization header.
+ */
+static bool may_authenticate(const struct http_request *request,
+			     const struct url *url)
+{
+	const struct credential *credential = request->credential;
+	if (request->authorization)
+		return is_home(request->url, url);
+	if (!credential)
+		return false;
+
+	g_autoptr(url_t) first = url_parse(request->url, NULL);
+	return is_home(credential->origin, url) ||
+	       (credential->login.pass_credentials &&
+		g_str_equal(first->host, url->host));
+}
+
+static char *choose_authorization(const struct http_request *request,
+				  const struct url *url)
+{
+	const struct credential *credential = request->credential;
+
+	if (may_authenticate(request, url)) {
+		if (request->authorization)
+			return *request->authorization
+				       ? g_strdup(request->authorization)
+				       : NULL;
+		if (credential->login.username)
+			return http_basic_authorization(
+				credential->login.username,
+				credential->login.password);
+		if (credential->token)
+			return g_strconcat("Bearer ", credential->token, NULL);
+	}
+	return url->user ? http_basic_authorization(url->user, url->password)
+			 : NULL;
+}
+
+static struct tls_options choose_tls(const struct config *config,
+				     const struct http_request *request,
+				     const struct url *url)
+{
+	static const struct login no_login;
+	const struct credential *credential = request->credential;
+	const struct login *login = credential ? &credential->login : &no_login;
+	struct tls_options tls = { .ca_file = login->ca_file,
+				   .insecure = login->insecure };
+
+	if (may_authenticate(request, url)) {
+		tls.cert_file = login->cert_file;
+		tls.key_file = login->key_file;
+	}
+	if (credential && is_home(credential->origin, url))
+		return tls;
+
+	/* A private repository may keep its archives in a public store. */
+	g_autofree char *text = url_format(url);
+	const struct source_config *source = config_source(config, text);
+	tls.system_roots = !source->ca.path;
+	tls.insecure |= source->insecure;
+	if (source->ca.path)
+		tls.ca_file = source->ca.path;
+	return tls;
+}
+
+/* In microseconds; 0 if the response does not say. */
+static int64_t retry_after(const struct http_response *response)
+{
+	const char *value = http_response_header(response, "Retry-After");
+	if (!value)
+		return 0;
+
+	int64_t seconds = g_ascii_strtoll(value, NULL, 10);
+	if (!g_ascii_isdigit(*value))
+		seconds = curl_getdate(value, NULL) -
+			  g_get_real_time() / G_USEC_PER_SEC;
+	return CLAMP(seconds, 0, G_MAXINT) * G_USEC_PER_SEC;
+}
+
+static bool is_transient(long status)
+{
+	return status == HTTP_REQUEST_TIMEOUT ||
+	       status == HTTP_TOO_MANY_REQUESTS || status / 100 == 5;
+}
+
+/* How long to wait after an attempt that gave response, or NO_RETRY. */
+static int64_t retry_delay(const struct exchange *exchange,
+			   const struct http_response *response,
+			   unsigned retries)
+{
+	unsigned allowed = 0;
+	if (response ? is_transient(response->status)
+		     : exchange->outlook == OUTLOOK_CUT)
+		allowed = MAX_RETRIES;
+	/* A host that is down stays down for longer than a build can wait. */
+	else if (!response && exchange->outlook == OUTLOOK_UNREACHABLE)
+		allowed = 1;
+	if (retries >= allowed || exchange->request->optional)
+		return NO_RETRY;
+
+	/* Jitter keeps replicas that failed together from retrying together. */
+	int32_t backoff = (int32_t)FIRST_BACKOFF << retries;
+	return g_random_int_range(backoff / 2, backoff) +
+	       (response ? retry_after(response) : 0);
+}
+
+static bool reset_sink(const struct http_sink *sink, GError **error)
+{
+	return !sink || sink->reset(sink->data, error);
+}
+
+static struct http_response *run_with_retries(const struct job *job,
+					      struct exchange *exchange,
+					      GError **error)
+{
+	for (unsigned retries = 0;; retries++) {
+		g_autoptr(GError) cause = NULL;
+		g_autoptr(http_response_t) response =
+			exchange_run(job, job->http->pool, exchange, &cause);
+
+		int64_t delay = retry_delay(exchange, response, retries);
+		if (delay == NO_RETRY ||
+		    g_get_monotonic_time() + delay >= job->deadline) {
+			if (cause)
+				g_propagate_error(error,
+						  g_steal_pointer(&cause));
+			return g_steal_pointer(&response);
+		}
+
+		log_debug("asking %s again in %d ms", exchange->url->host,
+			  (int)(delay / G_TIME_SPAN_MILLISECOND));
+		metrics_add(METRIC_RETRIES, 1);
+		g_usleep(delay);
+		if (!reset_sink(exchange->request->sink, error))
+			return NULL;
+	}
+}
+
+/* Asks url, which is the request's own or one that it was redirected to. */
+static struct http_response *visit(const struct job *job,
+				   struct http_request *request,
+				   const struct url *url, GError **error)
+{
+	g_autofree char *authorization = choose_authorization(request, url);
+	struct exchange exchange = {
+		.request = request,
+		.url = url,
+		.authorization = authorization,
+		.tls = choose_tls(job->config, request, url),
+	};
+	struct http_response *response =
+		run_with_retries(job, &exchange, error);
+	if (response || exchange.outlook != OUTLOOK_UNDECODABLE)
+		return response;
+
+	/* Helm ignores Content-Encoding, so wrong labels go unnoticed. */
+	g_clear_error(error);
+	request->decode = false;
+	return reset_sink(request->sink, error)
+		       ? run_with_retries(job, &exchange, error)
+		       : NULL;
+}
+
+static const char *redirect_location(const struct http_response *response)
+{
+	static const long statuses[] = { 301, 302, 303, 307, 308 };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(statuses); i++)
+		if (response->status == statuses[i])
+			return http_response_header(response, "Location");
+	return NULL;
+}
+
+static bool check_allowed(const struct job *job,
+			  const struct http_request *request, const char *url,
+			  GError **error)
+{
+	return (request->allowed_origin &&
+		url_same_origin(request->allowed_origin, url)) ||
+	       config_allows(job->config, url, error);
+}
+
+/* Where a redirect leads, if chartfs may go there. */
+static char *follow(const struct job *job, const struct http_request *request,
+		    const struct http_response *response, GError **error)
+{
+	g_autofree char *next =
+		url_join(response->url, redirect_location(response), NULL);
+	if (!next || url_kind(next) != URL_HELM)
+		return fail_null(
+			error, CHARTFS_ERROR_DENIED,
+			"refused a redirect to something other than an http or https URL");
+	if (g_str_has_prefix(response->url, "https:") &&
+	    g_ascii_strncasecmp(next, "https:", strlen("https:")) != 0)
+		return fail_null(error, CHARTFS_ERROR_DENIED,
+				 "refused a redirect from https to http");
+	/* The body may be a secret, such as a refresh token. */
+	if (request->body && !url_same_origin(request->url, next))
+		return fail_null(
+			error, CHARTFS_ERROR_DENIED,
+			"refused to redirect an upload to another host");
+	return check_allowed(job, request, next, error) ? g_steal_pointer(&next)
+							: NULL;
+}
+
+/* Leaves in *reached the last URL that it tried. */
+static struct http_response *travel(const struct job *job,
+				    struct http_request *request,
+				    char **reached, GError **error)
+{
+	uint64_t limit = job->config->limits.redirects;
+
+	for (uint64_t redirects = 0;; redirects++) {
+		g_autoptr(url_t) url = url_parse(*reached, error);
+		g_autoptr(http_response_t) response =
+			url ? visit(job, request, url, error) : NULL;
+		if (!response || !redirect_location(response))
+			return g_steal_pointer(&response);
+		if (redirects == limit)
+			return fail_null(
+				error, CHARTFS_ERROR_TOO_LARGE,
+				"past the redirects limit of %" G_GUINT64_FORMAT,
+				limit);
+
+		char *next = follow(job, request, response, error);
+		if (!next)
+			return NULL;
+		g_free(*reached);
+		*reached = next;
+		if (response->status == HTTP_SEE_OTHER && request->body) {
+			request->method = NULL;
+			request->body = NULL;
+		}
+	}
+}
+
+struct http_response *http_send(const struct job *job,
+				const struct http_request *request,
+				GError **error)
+{
+	struct http_request current = *request;
+	g_autofree char *reached = g_strdup(request->url);
+	struct http_response *response = NULL;
+
+	if (url_kind(request->url) != URL_HELM)
+		error_set(error, CHARTFS_ERROR_INVALID,
+			  "not an http or https URL");
+	else if (!check_allowed(job, request, request->url, error))
+		return NULL;
+	else if (job->offline)
+		error_set(error, CHARTFS_ERROR_UNAVAILABLE,
+			  "not asked, since chartfs is offline");
+	else
+		response = travel(job, &current, &reached, error);
+
+	g_autofree char *shown = describe(request->url, reached);
+	if (response)
+		log_debug("%s %s: HTTP %ld",
+			  request->method ? request->method : "GET", shown,
+			  response->status);
+	else
+		g_prefix_error(error, "%s: ", shown);
+	return response;
+}
+
+struct http_response *http_get(const struct job *job,
+			       const struct http_request *request,
+			       GError **error)
+{
+	g_autoptr(http_response_t) response = http_send(job, request, error);
+
+	if (response && response->status != HTTP_OK &&
+	    response->status != HTTP_NOT_MODIFIED) {
+		http_fail_status(response, request->url, error);
+		return NULL;
+	}
+	return g_steal_pointer(&response);
+}

@@ -1,0 +1,99 @@
+/*
+ * HTTP requests under the project's rules: the deadline, retries, the allow
+ * list, offline, proxies, redirects and a limit on connections per host.
+ */
+#pragma once
+
+#include "fetch/worker/auth/credentials.h"
+#include "fetch/worker/common/job.h"
+
+#include <glib.h>
+
+enum http_status {
+	HTTP_OK = 200,
+	HTTP_CREATED = 201,
+	HTTP_ACCEPTED = 202,
+	HTTP_SEE_OTHER = 303,
+	HTTP_NOT_MODIFIED = 304,
+	HTTP_BAD_REQUEST = 400,
+	HTTP_UNAUTHORIZED = 401,
+	HTTP_FORBIDDEN = 403,
+	HTTP_NOT_FOUND = 404,
+	HTTP_METHOD_NOT_ALLOWED = 405,
+	HTTP_REQUEST_TIMEOUT = 408,
+	HTTP_GONE = 410,
+	HTTP_TOO_MANY_REQUESTS = 429,
+};
+
+/* Where a successful response's body goes as it arrives. */
+struct http_sink {
+	bool (*write)(void *data, const void *bytes, size_t size,
+		      GError **error);
+	/* Forgets what was written, before a retry. */
+	bool (*reset)(void *data, GError **error);
+	void *data;
+};
+
+struct http_request {
+	const char *url;
+	const struct credential *credential; /* may be NULL */
+	const char *const *headers;	     /* "Name: value", NULL-ended */
+	bool decode;		      /* ask for and undo Content-Encoding */
+	uint64_t max_size;	      /* of the body, once decoded */
+	const char *limit_name;	      /* names max_size in the error */
+	const struct http_sink *sink; /* NULL: collect in the response */
+
+	const char *method; /* NULL for GET, or for POST if there is a body */
+	GBytes *body;	    /* may be NULL */
+	/*
+	 * Replaces the header that the credential would give, and goes to url's
+	 * origin only. "" sends none.
+	 */
+	const char *authorization;
+	const char *allowed_origin; /* has passed the allow list already */
+	bool optional; /* not to an origin: neither retried nor counted */
+};
+
+struct http_response {
+	long status;
+	GBytes *body;	     /* NULL if a sink took it */
+	char *url;	     /* after redirects; may hold a secret */
+	GHashTable *headers; /* see http_response_header() */
+};
+
+/* Connections that are kept for reuse. Safe from any thread. */
+struct http *http_new(void);
+void http_free(struct http *http);
+
+/* What lasts as long as the connections do, such as a registry's tokens. */
+struct memo *http_memo(struct http *http);
+
+/*
+ * Blocks. Any final status but 200 and 304 is an error that names the URL.
+ * A failing origin is retried for about two seconds, or for as long as its
+ * Retry-After asks if the deadline allows that. A caller that has something to
+ * fall back on should therefore pass a job with an early deadline.
+ */
+struct http_response *http_get(const struct job *job,
+			       const struct http_request *request,
+			       GError **error);
+
+/* http_get(), but any final status is an answer. */
+struct http_response *http_send(const struct job *job,
+				const struct http_request *request,
+				GError **error);
+
+/* Sets the error that an unwanted status stands for. Returns false. */
+bool http_fail_status(const struct http_response *response, const char *url,
+		      GError **error);
+
+/* The value of an Authorization header. password may be NULL. */
+char *http_basic_authorization(const char *username, const char *password);
+
+/* A header of the final response, or NULL. Repeats are joined by commas. */
+const char *http_response_header(const struct http_response *response,
+				 const char *name);
+void http_response_free(struct http_response *response);
+
+typedef struct http_response http_response_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(http_response_t, http_response_free)

@@ -1,0 +1,47 @@
+/* How a Helm chart is laid out in a registry: its manifest and its blobs. */
+#pragma once
+
+#include "base/digest.h"
+#include "fetch/worker/oci/registry.h"
+
+#include <jansson.h>
+
+#define MEDIA_MANIFEST "application/vnd.oci.image.manifest.v1+json"
+#define MEDIA_INDEX "application/vnd.oci.image.index.v1+json"
+#define MEDIA_CONFIG "application/vnd.cncf.helm.config.v1+json"
+#define MEDIA_CHART "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
+
+/* What a manifest says of a blob, or an index of a manifest. */
+struct descriptor {
+	struct digest digest;
+	uint64_t size;
+};
+
+/* The tag of a version. Sets CHARTFS_ERROR_INVALID if it can have none. */
+char *artifact_tag(const char *version, GError **error);
+
+/* Picks the archive among a manifest's layers. Sets CHARTFS_ERROR_CORRUPT. */
+bool artifact_layer(json_t *manifest, struct descriptor *out, GError **error);
+
+/*
+ * The calls below block. A reference is a tag or a digest, and *digest is set
+ * to that of the manifest or index which it points at.
+ */
+
+/* The chart's manifest, verified, and taken out of any index around it. */
+json_t *artifact_get_manifest(const struct registry *registry,
+			      const char *reference, struct digest *digest,
+			      GError **error);
+
+/* Asks with HEAD, which registries do not count as a pull. */
+bool artifact_get_digest(const struct registry *registry, const char *reference,
+			 struct digest *digest, GError **error);
+
+/* An archive, verified against its digest and size. */
+GBytes *artifact_get_blob(const struct registry *registry,
+			  const struct descriptor *blob, GError **error);
+
+/* Uploads a chart as "helm push" does. Takes no reference to its arguments. */
+bool artifact_put(const struct registry *registry, const char *tag,
+		  GBytes *config, GBytes *archive, json_t *annotations,
+		  GError **error);

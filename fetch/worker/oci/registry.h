@@ -1,0 +1,50 @@
+/* One repository of an OCI registry: where it is, and how to be let in. */
+#pragma once
+
+#include "fetch/worker/http/http.h"
+
+enum registry_role {
+	REGISTRY_ORIGIN,
+	/* The config itself names these, and builds can do without them. */
+	REGISTRY_SHARED_PULL,
+	REGISTRY_SHARED_PUSH,
+};
+
+/* For one thread, and no longer than the job and the credential last. */
+struct registry {
+	const struct job *job;
+	enum registry_role role;
+	char *origin;		      /* "https://host" */
+	char *name;		      /* "team/chart" */
+	struct credential credential; /* a shallow copy, bound to origin */
+};
+
+/*
+ * repository is "oci://host/path/chart", and credential may be NULL. Applies
+ * the allow list; makes no request.
+ */
+struct registry *registry_open(const struct job *job, const char *repository,
+			       const struct credential *credential,
+			       enum registry_role role, GError **error);
+void registry_free(struct registry *registry);
+
+/* The URL of something such as ("manifests", "1.0.0"). */
+char *registry_url(const struct registry *registry, const char *kind,
+		   const char *reference);
+
+/*
+ * http_send(), answering a challenge if one comes. The answer is remembered,
+ * so that later requests, by any thread, need not be challenged.
+ */
+struct http_response *registry_send(const struct registry *registry,
+				    const struct http_request *request,
+				    GError **error);
+
+/* registry_send(), where any status but the expected one is an error. */
+struct http_response *registry_expect(const struct registry *registry,
+				      const struct http_request *request,
+				      enum http_status expected,
+				      GError **error);
+
+typedef struct registry registry_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(registry_t, registry_free)

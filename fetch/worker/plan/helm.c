@@ -1,0 +1,362 @@
+#include "fetch/worker/plan/helm.h"
+
+#include "base/config.h"
+#include "base/error.h"
+#include "base/path.h"
+#include "base/url.h"
+#include "base/version.h"
+#include "fetch/worker/auth/credentials.h"
+#include "fetch/worker/formats/chart_archive.h"
+#include "fetch/worker/plan/local_chart.h"
+#include "fetch/worker/plan/vendored.h"
+
+#include <string.h>
+
+#define FILE_SCHEME "file://"
+
+struct planning {
+	struct plan *plan;
+	const struct localchart *local;
+	const struct job *job;
+};
+
+/*
+ * The outer chart's loader walks into the inner one, and would find there what
+ * no "helm dependency build" of the outer chart puts there.
+ */
+static bool check_outermost(struct snapshot *snapshot, const char *directory,
+			    GError **error)
+{
+	g_autofree char *parent = g_strdup(directory);
+
+	while (*parent) {
+		*(strrchr(parent, '/') ?: parent) = '\0';
+
+		g_autofree char *file = path_child(parent, "Chart.yaml");
+		if (snapshot_ask(snapshot, ASK_TYPE, file)->type ==
+		    FILE_REGULAR)
+			return fail(error, CHARTFS_ERROR_NOT_FOUND,
+				    "%s lies inside the chart of %s", directory,
+				    file);
+	}
+	return true;
+}
+
+/* Adds a claim for each dependency. Fails if none has a repository. */
+static bool declare(struct plan *plan, const struct chartfile *chart,
+		    GError **error)
+{
+	bool any = false;
+
+	for (unsigned i = 0; i < chart->dependencies->len; i++) {
+		const struct dependency *next = chart->dependencies->pdata[i];
+		struct claim *claim = plan_add_claim(plan, chart->file,
+						     next->line, next->name);
+
+		claim->version = g_strdup(next->version);
+		if (next->repository) {
+			claim->repository = url_redact(next->repository);
+			any = true;
+		}
+	}
+	return any || fail(error, CHARTFS_ERROR_NOT_FOUND,
+			   "%s declares no dependency that has a repository",
+			   chart->file);
+}
+
+/* The name in "@name" or "alias:name", or NULL. */
+static const char *repository_name(const char *repository)
+{
+	if (repository && *repository == '@')
+		return repository + 1;
+	if (repository && g_str_has_prefix(repository, "alias:"))
+		return repository + strlen("alias:");
+	return NULL;
+}
+
+bool umbrella_resolve_names(const struct job *job, struct chartfile *chart,
+			    bool *any, GError **error)
+{
+	for (unsigned i = 0; i < chart->dependencies->len; i++) {
+		struct dependency *next = chart->dependencies->pdata[i];
+		const char *name = repository_name(next->repository);
+		if (!name)
+			continue;
+
+		char *url = credentials_repository_url(job, name);
+		if (any)
+			*any = true;
+		if (!url)
+			return fail(error, CHARTFS_ERROR_INVALID,
+				    "%s:%u: no repository is named \"%.80s\"; "
+				    "see \"helm repo add\"",
+				    chart->file, next->line, name);
+		g_free(next->repository);
+		next->repository = url;
+	}
+	return true;
+}
+
+static bool check_lock(const struct localchart *local, GError **error)
+{
+	const struct chartfile *chart = local->chart;
+	const struct chartlock *lock = local->lock;
+	g_autofree char *digest = chartlock_digest(chart, lock);
+
+	if (lock->dependencies->len == chart->dependencies->len &&
+	    g_strcmp0(lock->digest, digest) == 0)
+		return true;
+	return fail(error, CHARTFS_ERROR_INVALID,
+		    "%s:%u: the lock is out of sync with %s; run \"helm "
+		    "dependency update\"",
+		    local->lock_file, lock->digest_line, chart->file);
+}
+
+/* Helm 2 hashed the declarations alone, with their repositories' names. */
+static bool has_helm2_lock(const struct localchart *local)
+{
+	const struct chartfile *chart = local->chart;
+	g_autofree char *digest = chartlock_digest(chart, NULL);
+
+	return strcmp(chart->api_version, "v1") == 0 &&
+	       local->lock->dependencies->len == chart->dependencies->len &&
+	       g_strcmp0(local->lock->digest, digest) == 0;
+}
+
+static bool check_constraint(const struct dependency *wanted, GError **error)
+{
+	if (!wanted->version)
+		return fail(error, CHARTFS_ERROR_INVALID, "%s has no version",
+			    wanted->name);
+	return constraint_check(wanted->version, error);
+}
+
+/* The chart at path, which must be of a version that wanted allows. */
+static struct localchart *open_wanted(const struct localchart *parent,
+				      const struct dependency *wanted,
+				      const char *path, GError **error)
+{
+	g_autofree char *directory =
+		snapshot_join(parent->snapshot, parent->directory, path);
+	if (!directory)
+		return fail_null(error, CHARTFS_ERROR_DENIED,
+				 "%.200s is outside the work tree", path);
+
+	g_autoptr(localchart_t) local = localchart_open(
+		parent->snapshot, directory, parent->limits, error);
+	if (!local || !check_constraint(wanted, error))
+		return NULL;
+	if (!version_satisfies(local->chart->version, wanted->version))
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "%s holds version %s, which is not %s",
+				 directory, local->chart->version,
+				 wanted->version);
+	return g_steal_pointer(&local);
+}
+
+static bool check_in_place(const struct localchart *parent,
+			   const struct dependency *wanted, GError **error)
+{
+	g_autofree char *path = path_child("charts", wanted->name);
+	g_autoptr(localchart_t) local =
+		open_wanted(parent, wanted, path, error);
+
+	if (!local)
+		g_prefix_error(error, "%s has no repository, and ",
+			       wanted->name);
+	return local != NULL;
+}
+
+/* Helm rewrites what it packages, and in these cases changes its meaning. */
+static bool check_packable(const struct localchart *local, GError **error)
+{
+	const struct chartfile *chart = local->chart;
+	const GPtrArray *dependencies = chart->dependencies;
+
+	if (strcmp(chart->api_version, "v1") == 0 && dependencies->len &&
+	    !g_str_has_suffix(chart->file, "requirements.yaml"))
+		return fail(error, CHARTFS_ERROR_NOT_FOUND,
+			    "Helm drops the dependencies in %s when it "
+			    "packages a chart of apiVersion v1",
+			    chart->file);
+
+	for (unsigned i = 0; i < dependencies->len; i++) {
+		for (unsigned k = 0; k < i; k++) {
+			const struct dependency *a = dependencies->pdata[i];
+			const struct dependency *b = dependencies->pdata[k];
+
+			if (strcmp(a->name, b->name) == 0 &&
+			    g_strcmp0(a->version, b->version) != 0)
+				return fail(error, CHARTFS_ERROR_NOT_FOUND,
+					    "Helm merges the two versions of "
+					    "%s in %s when it packages them",
+					    a->name, chart->file);
+		}
+	}
+	return true;
+}
+
+static bool package(const struct localchart *parent, struct claim *claim,
+		    const struct dependency *wanted, GError **error)
+{
+	g_autoptr(localchart_t) local =
+		open_wanted(parent, wanted,
+			    wanted->repository + strlen(FILE_SCHEME), error);
+	if (!local || !check_packable(local, error))
+		return false;
+
+	g_autoptr(GTree) files = localchart_files(local, error);
+	if (!files || !snapshot_is_whole(parent->snapshot))
+		return files != NULL;
+
+	const struct chartfile *chart = local->chart;
+	g_autofree char *file =
+		g_strconcat(chart->name, "-", chart->version, ".tgz", NULL);
+	g_autoptr(GBytes) archive = chart_pack(chart->name, files, error);
+	if (archive)
+		claim->packaged = chart_new_packed(chart->name, chart->version,
+						   file, archive, error);
+	return claim->packaged != NULL;
+}
+
+/* Helm keeps one repository for each name, and resolves ranges in that. */
+static bool check_one_source(const struct chartfile *chart,
+			     const struct dependency *wanted, GError **error)
+{
+	for (unsigned i = 0; i < chart->dependencies->len; i++) {
+		const struct dependency *other = chart->dependencies->pdata[i];
+
+		if (strcmp(other->name, wanted->name) == 0 &&
+		    other->repository &&
+		    !plan_same_repository(other->repository,
+					  wanted->repository))
+			return fail(error, CHARTFS_ERROR_NOT_FOUND,
+				    "%s comes from two repositories, which "
+				    "Helm confuses unless there is a lock",
+				    wanted->name);
+	}
+	return true;
+}
+
+static bool ask(const struct localchart *local, struct claim *claim,
+		const struct dependency *wanted, GError **error)
+{
+	const char *url = wanted->repository;
+
+	if (!plan_check_repository(url, error) ||
+	    !check_constraint(wanted, error))
+		return false;
+	if (url_kind(url) == URL_OCI && g_str_has_suffix(url, "/"))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "Helm cannot use an oci:// repository that ends "
+			    "in a slash");
+	if (local->lock && !version_is_valid(wanted->version))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "%s has \"%.80s\" for %s, which is not a version",
+			    local->lock_file, wanted->version, wanted->name);
+	if (!local->lock && !version_is_pinned(wanted->version) &&
+	    !check_one_source(local->chart, wanted, error))
+		return false;
+
+	claim->request =
+		request_new(url, wanted->name, wanted->version,
+			    local->lock ? SELECT_LOCKED : SELECT_DEPENDENCY);
+	return true;
+}
+
+static bool provide(const struct planning *planning, struct claim *claim,
+		    const struct dependency *wanted, GError **error)
+{
+	const struct localchart *local = planning->local;
+
+	if (g_get_monotonic_time() > planning->job->deadline)
+		return fail(error, CHARTFS_ERROR_TIMEOUT,
+			    "packaging the dependencies takes too long");
+	if (g_strcmp0(wanted->name, claim->name) != 0)
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "%s has another chart in the place of %s",
+			    local->lock_file, claim->name);
+	if (!plan_is_file_name(wanted->name))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "\"%.80s\" is not a chart name", wanted->name);
+	if (!wanted->repository)
+		return check_in_place(local, wanted, error);
+	if (g_str_has_prefix(wanted->repository, FILE_SCHEME))
+		return package(local, claim, wanted, error);
+	return ask(local, claim, wanted, error);
+}
+
+/* Goes on past a fault, so that one round asks for every chart's files. */
+static bool provide_all(const struct planning *planning, GError **error)
+{
+	const struct localchart *local = planning->local;
+	const GPtrArray *wanted = local->lock ? local->lock->dependencies
+					      : local->chart->dependencies;
+	g_autoptr(GError) first = NULL;
+
+	for (unsigned i = 0; i < wanted->len; i++) {
+		struct claim *claim = planning->plan->claims->pdata[i];
+		g_autoptr(GError) fault = NULL;
+
+		if (provide(planning, claim, wanted->pdata[i], &fault) || first)
+			continue;
+		g_prefix_error(&fault, "%s:%u: ", claim->file, claim->line);
+		first = g_steal_pointer(&fault);
+	}
+
+	if (!first)
+		return true;
+	g_propagate_error(error, g_steal_pointer(&first));
+	return false;
+}
+
+/* Helm would load nothing here, but "explain" can still say what is meant. */
+static void declare_stray(struct plan *plan, struct snapshot *snapshot,
+			  const struct limits *limits)
+{
+	static const char text[] = "{name: stray, version: 0.0.0}";
+	g_autoptr(GBytes) stub = g_bytes_new_static(text, strlen(text));
+	g_autoptr(chartfile_t) chart = chartfile_parse("", stub, limits, NULL);
+	g_autofree char *path =
+		path_child(plan->directory, "requirements.yaml");
+	const struct fact *fact = snapshot_ask(snapshot, ASK_MANIFEST, path);
+
+	if (chart && fact->type == FILE_REGULAR &&
+	    chartfile_add_requirements(chart, path, fact->bytes, limits,
+				       NULL) &&
+	    chartfile_check(chart, NULL))
+		declare(plan, chart, NULL);
+}
+
+bool umbrella_plan(struct plan *plan, struct snapshot *snapshot,
+		   const struct job *job, GError **error)
+{
+	g_autofree char *file = path_child(plan->directory, "Chart.yaml");
+	if (snapshot_ask(snapshot, ASK_MANIFEST, file)->type == FILE_MISSING) {
+		declare_stray(plan, snapshot, &job->config->limits);
+		return fail(error, CHARTFS_ERROR_NOT_FOUND, "%s does not exist",
+			    file);
+	}
+	if (!check_outermost(snapshot, plan->directory, error))
+		return false;
+
+	g_autoptr(localchart_t) local = localchart_open(
+		snapshot, plan->directory, &job->config->limits, error);
+	if (!local || !declare(plan, local->chart, error))
+		return false;
+
+	const struct planning planning = { plan, local, job };
+	plan->locked = local->lock;
+	bool vouched = !local->lock || has_helm2_lock(local);
+	bool named = false;
+	bool resolved =
+		umbrella_resolve_names(job, local->chart, &named, error);
+	plan->expires = named;
+	if (!resolved || (!vouched && !check_lock(local, error)) ||
+	    !provide_all(&planning, error) ||
+	    !copies_read(plan, local, job, error))
+		return false;
+
+	plan->complete = true;
+	return copies_check(plan, error);
+}

@@ -1,0 +1,264 @@
+#include "fetch/worker/resolve/git_chart.h"
+
+#include "base/config.h"
+#include "base/git_ref.h"
+#include "base/path.h"
+#include "base/version.h"
+#include "fetch/client/worktree.h"
+#include "fetch/worker/formats/index_yaml.h"
+#include "fetch/worker/git/mirror.h"
+#include "fetch/worker/resolve/git_package.h"
+
+#include <string.h>
+
+struct search {
+	struct git_packager packager;
+	const struct gitref *reference;
+	struct git_chart *out;
+
+	/* The versions of the wanted chart, and the path or URL of each. */
+	GPtrArray *versions;
+	GPtrArray *places;
+	char *elsewhere; /* a git+ URL at which an index says the archive is */
+};
+
+static void offer(struct search *search, const char *version, const char *place)
+{
+	g_ptr_array_add(search->versions, g_strdup(version));
+	g_ptr_array_add(search->places, g_strdup(place));
+}
+
+/* The place of the version that the request selects, or NULL. */
+static const char *choose(struct search *search, GError **error)
+{
+	const struct request *request = search->packager.request;
+	if (search->versions->len == 0)
+		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
+				 "there is no chart %.80s in \"%.200s\" at %s",
+				 request->name, search->reference->directory,
+				 search->reference->revision);
+
+	int chosen = version_select(request, (void *)search->versions->pdata,
+				    search->versions->len, error);
+	if (chosen < 0)
+		return NULL;
+	g_free(search->out->selected);
+	search->out->selected = g_strdup(search->versions->pdata[chosen]);
+	return search->places->pdata[chosen];
+}
+
+static bool read_archive(struct search *search, const char *path,
+			 GError **error)
+{
+	const struct git_files *files = search->packager.files;
+	const struct git_file *file = git_files_find(files, path, error);
+	if (!file)
+		return false;
+	if (file->children)
+		return fail(error, CHARTFS_ERROR_NOT_FOUND,
+			    "%.200s is a directory", path);
+
+	search->out->file_name = g_path_get_basename(path);
+	search->out->archive = git_file_read(
+		files->repository, file,
+		search->packager.job->config->limits.archive_size, error);
+	return search->out->archive != NULL;
+}
+
+struct unread {
+	const char *start;
+	size_t size;
+};
+
+static size_t feed(void *data, char *buffer, size_t size)
+{
+	struct unread *rest = data;
+
+	size = MIN(size, rest->size);
+	memcpy(buffer, rest->start, size);
+	rest->start += size;
+	rest->size -= size;
+	return size;
+}
+
+static void visit_entry(const char *name, const struct offers *offers,
+			void *data)
+{
+	struct search *search = data;
+	if (strcmp(name, search->packager.request->name) != 0)
+		return;
+
+	g_autoptr(GArray) all = offers_unpack(offers);
+	for (unsigned i = 0; i < all->len; i++) {
+		const struct offer *next = &g_array_index(all, struct offer, i);
+
+		offer(search, next->version, next->url);
+	}
+}
+
+/* helm-git serves an index that is committed, rather than making one. */
+static bool search_index(struct search *search, const struct git_file *index,
+			 GError **error)
+{
+	const struct limits *limits = &search->packager.job->config->limits;
+	g_autoptr(GBytes) text =
+		git_file_read(search->packager.files->repository, index,
+			      limits->index_size, error);
+	if (!text)
+		return false;
+
+	struct unread rest = { 0 };
+	rest.start = g_bytes_get_data(text, &rest.size);
+	g_autoptr(events_t) events = events_new(feed, &rest, limits);
+	const char *url = index_read(events, visit_entry, search, error)
+				  ? choose(search, error)
+				  : NULL;
+	if (!url)
+		return false;
+	if (url_kind(url) == URL_GIT) {
+		search->elsewhere = g_strdup(url);
+		return true;
+	}
+
+	g_autofree char *path =
+		strstr(url, "://")
+			? NULL
+			: path_join(search->reference->directory, url);
+	if (!path)
+		return fail(error, CHARTFS_ERROR_NOT_FOUND,
+			    "%s has the archive outside git", index->path);
+	return read_archive(search, path, error);
+}
+
+static bool consider(struct search *search, const struct git_file *directory,
+		     GError **error)
+{
+	g_autoptr(GError) fault = NULL;
+	g_autoptr(chartfile_t) chart = git_package_describe(
+		&search->packager, directory->path, &fault);
+
+	if (chart && g_str_equal(chart->name, search->packager.request->name))
+		offer(search, chart->version, directory->path);
+	if (chart || error_is(fault, CHARTFS_ERROR_NOT_FOUND))
+		return true;
+	g_propagate_error(error, g_steal_pointer(&fault));
+	return false;
+}
+
+static bool search_sources(struct search *search, const struct git_file *top,
+			   GError **error)
+{
+	if (!search->reference->package)
+		return fail(error, CHARTFS_ERROR_NOT_FOUND,
+			    "package=0 needs an index.yaml in \"%.200s\"",
+			    top->path);
+	if (!consider(search, top, error))
+		return false;
+	for (unsigned i = 0; i < top->children->len; i++) {
+		const struct git_file *child = top->children->pdata[i];
+
+		if (child->children && !consider(search, child, error))
+			return false;
+	}
+
+	const char *directory = choose(search, error);
+	if (!directory)
+		return false;
+	search->out->file_name =
+		g_strconcat(search->packager.request->name, "-",
+			    search->out->selected, ".tgz", NULL);
+	search->out->archive =
+		git_package(&search->packager, directory,
+			    search->reference->update_dependencies, error);
+	return search->out->archive != NULL;
+}
+
+static bool search_commit(struct search *search, GError **error)
+{
+	const struct git_files *files = search->packager.files;
+	const char *path = search->reference->directory;
+	const struct git_file *top = git_files_find(files, path, error);
+	if (!top)
+		return false;
+	if (!top->children)
+		return search->out->selected
+			       ? read_archive(search, path, error)
+			       : fail(error, CHARTFS_ERROR_NOT_FOUND,
+				      "%.200s is not a directory", path);
+
+	g_autofree char *name = path_child(top->path, "index.yaml");
+	const struct git_file *index = git_files_find(files, name, NULL);
+	return index && !index->children ? search_index(search, index, error)
+					 : search_sources(search, top, error);
+}
+
+static bool read_mirror(struct git_mirror *mirror, void *data, GError **error)
+{
+	struct search *search = data;
+	g_autoptr(git_commit) commit =
+		git_mirror_resolve(mirror, search->reference->revision, error);
+	g_autoptr(git_files_t) files =
+		commit ? git_files_new(commit, error) : NULL;
+	g_autoptr(GPtrArray) versions = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GPtrArray) places = g_ptr_array_new_with_free_func(g_free);
+
+	search->packager.files = files;
+	search->versions = versions;
+	search->places = places;
+	search->out->cached &= !mirror->fetched;
+	search->out->stale |= mirror->stale;
+	g_clear_pointer(&search->out->file_name, g_free);
+	return files && search_commit(search, error);
+}
+
+/* Sets *elsewhere, and no archive, if an index points to another URL. */
+static bool visit(const struct job *job, const struct request *request,
+		  const char *url, struct git_chart *out, char **elsewhere,
+		  GError **error)
+{
+	g_autoptr(gitref_t) reference = gitref_parse(url, error);
+	if (!reference)
+		return false;
+
+	/* What the caller brought is for the repository that it named. */
+	const struct request anonymous = { .remote = request->remote };
+	const struct git_access access = {
+		.remote = reference->repository,
+		.request = url_same_origin(url, request->repository)
+				   ? request
+				   : &anonymous,
+	};
+	const char *const revisions[] = { reference->revision, NULL };
+	const struct git_wish wish = { .revisions = revisions };
+	struct search search = { { job, NULL, request },
+				 reference,
+				 .out = out };
+	bool found = git_mirror_read(job, &access, &wish, read_mirror, &search,
+				     error);
+
+	*elsewhere = search.elsewhere;
+	return found;
+}
+
+bool git_chart_get(const struct job *job, const struct request *request,
+		   struct git_chart *out, GError **error)
+{
+	g_autofree char *second = NULL;
+	g_autofree char *third = NULL;
+
+	*out = (struct git_chart){ .cached = true };
+	if (visit(job, request, request->repository, out, &second, error) &&
+	    (!second || visit(job, request, second, out, &third, error)) &&
+	    (out->archive || fail(error, CHARTFS_ERROR_NOT_FOUND,
+				  "the index points to another index")))
+		return true;
+	git_chart_clear(out);
+	return false;
+}
+
+void git_chart_clear(struct git_chart *chart)
+{
+	g_clear_pointer(&chart->archive, g_bytes_unref);
+	g_clear_pointer(&chart->selected, g_free);
+	g_clear_pointer(&chart->file_name, g_free);
+}

@@ -1,0 +1,178 @@
+#include "fetch/worker/resolve/index_stream.h"
+
+#include "base/config.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "fetch/worker/formats/index_yaml.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+struct index_stream {
+	const struct job *job;
+	const char *name;
+	bool withhold;
+	int input; /* the transfer's end; -1 unless the parser is running */
+	pthread_t parser;
+
+	/* The parser's own, until it is joined. */
+	int output;
+	struct offers_writer *writer;
+	struct offers *wanted;
+	GError *error;
+};
+
+struct index_stream *index_stream_new(const struct job *job, const char *name,
+				      bool withhold)
+{
+	struct index_stream *stream = g_new0(struct index_stream, 1);
+
+	stream->job = job;
+	stream->name = name;
+	stream->withhold = withhold;
+	stream->input = -1;
+	stream->output = -1;
+	return stream;
+}
+
+static struct offers *without_secrets(const struct offers *offers)
+{
+	g_autoptr(GArray) all = offers_unpack(offers);
+	struct offers *safe = offers_new();
+
+	for (unsigned i = 0; i < all->len; i++) {
+		struct offer offer = g_array_index(all, struct offer, i);
+
+		if (strpbrk(offer.url, "?@"))
+			offer.url = OFFER_URL_WITHHELD;
+		offers_add(safe, &offer);
+	}
+	return safe;
+}
+
+static void take_chart(const char *name, const struct offers *offers,
+		       void *data)
+{
+	struct index_stream *stream = data;
+	g_autoptr(offers_t) safe =
+		stream->withhold ? without_secrets(offers) : NULL;
+
+	offers_writer_add(stream->writer, name, safe ? safe : offers);
+	if (strcmp(name, stream->name) != 0)
+		return;
+	g_string_truncate(stream->wanted->packed, 0);
+	g_string_append_len(stream->wanted->packed, offers->packed->str,
+			    (ssize_t)offers->packed->len);
+}
+
+static size_t receive(void *data, char *buffer, size_t size)
+{
+	const struct index_stream *stream = data;
+	ssize_t got = TEMP_FAILURE_RETRY(read(stream->output, buffer, size));
+
+	return got > 0 ? got : 0;
+}
+
+static void *parse(void *data)
+{
+	struct index_stream *stream = data;
+	g_autoptr(events_t) events =
+		events_new(receive, stream, &stream->job->config->limits);
+
+	if (!index_read(events, take_chart, stream, &stream->error))
+		g_prefix_error(&stream->error, "cannot read the index: ");
+	fd_close(&stream->output);
+	return NULL;
+}
+
+static bool start(struct index_stream *stream, GError **error)
+{
+	int ends[2];
+
+	/* Unlike a pipe, a socket can be written without risking SIGPIPE. */
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+		return fail_errno(error, "cannot start the index parser");
+	stream->input = ends[0];
+	stream->output = ends[1];
+	stream->writer = offers_writer_new(stream->job->cache);
+	stream->wanted = offers_new();
+
+	errno = pthread_create(&stream->parser, NULL, parse, stream);
+	if (errno == 0)
+		return true;
+	fd_close(&stream->input);
+	fd_close(&stream->output);
+	return fail_errno(error, "cannot start the index parser");
+}
+
+static bool stop(struct index_stream *stream, GError **error)
+{
+	if (stream->input >= 0) {
+		shutdown(stream->input, SHUT_WR);
+		pthread_join(stream->parser, NULL);
+		fd_close(&stream->input);
+	}
+	if (stream->error)
+		g_propagate_error(error, g_error_copy(stream->error));
+	return !stream->error;
+}
+
+static bool sink_reset(void *data, GError **error G_GNUC_UNUSED)
+{
+	struct index_stream *stream = data;
+
+	stop(stream, NULL);
+	g_clear_pointer(&stream->writer, offers_writer_free);
+	g_clear_pointer(&stream->wanted, offers_free);
+	g_clear_error(&stream->error);
+	return true;
+}
+
+static bool sink_write(void *data, const void *bytes, size_t size,
+		       GError **error)
+{
+	struct index_stream *stream = data;
+	const char *next = bytes;
+
+	if (!stream->writer && !start(stream, error))
+		return false;
+	while (size > 0 && stream->input >= 0) {
+		ssize_t sent = TEMP_FAILURE_RETRY(
+			send(stream->input, next, size, MSG_NOSIGNAL));
+		/* The parser has failed, or has seen the document's end. */
+		if (sent < 0)
+			return stop(stream, error);
+		next += sent;
+		size -= sent;
+	}
+	return true;
+}
+
+struct http_sink index_stream_sink(struct index_stream *stream)
+{
+	return (struct http_sink){ sink_write, sink_reset, stream };
+}
+
+struct offers *index_stream_finish(struct index_stream *stream,
+				   struct offers_writer **writer,
+				   GError **error)
+{
+	if (!stream->writer)
+		return fail_null(error, CHARTFS_ERROR_CORRUPT,
+				 "the index is empty");
+	if (!stop(stream, error))
+		return NULL;
+	*writer = stream->writer;
+	return g_steal_pointer(&stream->wanted);
+}
+
+void index_stream_free(struct index_stream *stream)
+{
+	if (!stream)
+		return;
+	sink_reset(stream, NULL);
+	g_free(stream);
+}

@@ -1,0 +1,54 @@
+/* From a request to a cached archive, by any kind of source. Worker only. */
+#pragma once
+
+#include "base/digest.h"
+#include "base/request.h"
+#include "fetch/worker/common/job.h"
+
+#include <glib.h>
+
+enum provenance {
+	FROM_CACHE,
+	FROM_ORIGIN, /* or a mirror of it */
+	FROM_SHARED,
+	FROM_STALE_CACHE, /* the origin failed or dropped it */
+};
+
+/* What resolve_follow_up() has to do. */
+enum chore {
+	CHORE_RECHECK = 1 << 0, /* pinned-ttl has passed */
+	CHORE_RETRY = 1 << 1,	/* the origin was too slow to wait for */
+	CHORE_SHARE = 1 << 2,
+	CHORE_TRIM = 1 << 3,
+};
+
+struct resolution {
+	char *selected;	 /* the version as the source spells it */
+	char *file_name; /* as Helm would save it */
+	char *manifest;	 /* "sha256:..." of an OCI manifest, if it is known */
+	struct digest digest;
+	GBytes *archive; /* verified, and known to unpack; NULL if held */
+	int lease;	 /* a shared flock() on it holds off eviction; or -1 */
+	enum provenance provenance;
+	unsigned chores;
+};
+
+/*
+ * Blocks, at most until the job's deadline. Logs what it fetches. A cached
+ * archive that the job holds is leased, but not read. The caller counts hits,
+ * misses and stale serves.
+ */
+struct resolution *resolve_chart(const struct job *job,
+				 const struct request *request, GError **error);
+
+/*
+ * What need not delay the answer: rechecking a pinned version, publishing to
+ * the shared registry, keeping the cache within its quota. Blocks; give the
+ * job a new deadline.
+ */
+void resolve_follow_up(const struct job *job, const struct request *request,
+		       const struct resolution *resolution);
+void resolution_free(struct resolution *resolution);
+
+typedef struct resolution resolution_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(resolution_t, resolution_free)

@@ -1,0 +1,285 @@
+#include "fetch/worker/serve_git.h"
+
+#include "base/fd.h"
+#include "base/git_ref.h"
+#include "base/metrics.h"
+#include "fetch/protocol/git_call.h"
+#include "fetch/worker/git/mirror.h"
+#include "fetch/worker/git/tree.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* libgit2 holds a whole file in memory. */
+#define MAX_FILE_SIZE (1 << 30)
+
+/* In a mirror: an empty file for each commit whose tree was asked for. */
+#define SERVED_DIRECTORY "chartfs-served"
+
+struct answer {
+	const struct job *job;
+	const struct git_call *call;
+	GVariant *reply;
+	int fd;
+};
+
+static void lend_mirror(const struct git_mirror *mirror, struct answer *answer)
+{
+	answer->fd = fcntl(mirror->dir->lease, F_DUPFD_CLOEXEC, 0);
+	metrics_add(mirror->fetched ? METRIC_MISSES : METRIC_HITS, 1);
+}
+
+static bool read_path(struct git_mirror *mirror, void *data, GError **error)
+{
+	struct answer *answer = data;
+
+	if (answer->call->operation == GIT_CALL_REPAIR &&
+	    !mirror_dir_verify(mirror->dir, error))
+		return false;
+	answer->reply =
+		g_variant_new("(^ayb)", mirror->dir->path, mirror->stale);
+	lend_mirror(mirror, answer);
+	return true;
+}
+
+static void add_entry(GVariantBuilder *entries, const struct git_file *file,
+		      uint64_t size, const char *target)
+{
+	g_variant_builder_add(entries, "(^ayut^ayu^ay)", file->path, file->mode,
+			      size, gitlib_hex(&file->id).text, file->line_ends,
+			      target ? target : "");
+}
+
+static bool add_file(GVariantBuilder *entries, git_repository *repository,
+		     struct git_file file, GError **error)
+{
+	g_autofree char *target = NULL;
+	uint64_t size = 0;
+
+	/* To "git archive", a submodule is an empty directory. */
+	if (file.mode == GIT_FILEMODE_COMMIT)
+		file.mode = GIT_FILEMODE_TREE;
+	if (file.mode != GIT_FILEMODE_TREE &&
+	    !git_file_size(repository, &file, &size, error))
+		return false;
+	if (file.mode == GIT_FILEMODE_LINK) {
+		target = git_file_target(repository, &file, error);
+		if (!target)
+			return false;
+	}
+	add_entry(entries, &file, size, target);
+	return true;
+}
+
+static bool add_files(GVariantBuilder *entries, git_commit *commit,
+		      GError **error)
+{
+	g_autoptr(git_files_t) files = git_files_new(commit, error);
+	if (!files)
+		return false;
+
+	for (unsigned i = 1; i < files->list->len; i++) {
+		const struct git_file *file = files->list->pdata[i];
+		if (file->exported &&
+		    !add_file(entries, files->repository, *file, error))
+			return false;
+	}
+	return true;
+}
+
+static void note_served(const struct git_mirror *mirror, const char *commit)
+{
+	g_autofree char *directory =
+		g_build_filename(mirror->dir->path, SERVED_DIRECTORY, NULL);
+	g_autofree char *path = g_build_filename(directory, commit, NULL);
+
+	mkdir(directory, 0700);
+	int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	fd_close(&fd);
+}
+
+static bool add_prefix(GVariantBuilder *entries, struct git_mirror *mirror,
+		       const char *prefix)
+{
+	g_auto(GStrv) names = git_mirror_children(mirror, prefix);
+
+	for (char **name = names; *name; name++) {
+		struct git_file file = { .path = *name,
+					 .mode = GIT_FILEMODE_TREE };
+		add_entry(entries, &file, 0, NULL);
+	}
+	return *names != NULL;
+}
+
+static bool read_tree(struct git_mirror *mirror, void *data, GError **error)
+{
+	struct answer *answer = data;
+	const char *revision = answer->call->revisions[0];
+	g_auto(GVariantBuilder) entries =
+		G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE("a" GIT_FILE_TYPE));
+	g_autoptr(GError) failure = NULL;
+	g_autoptr(git_commit) commit =
+		git_mirror_resolve(mirror, revision, &failure);
+	struct gitlib_hex id = { "" };
+
+	if (commit) {
+		id = gitlib_hex(git_commit_id(commit));
+		if (!g_str_equal(id.text, answer->call->object) &&
+		    !add_files(&entries, commit, error))
+			return false;
+		note_served(mirror, id.text);
+	} else if (!error_is(failure, CHARTFS_ERROR_NOT_FOUND) ||
+		   !add_prefix(&entries, mirror, revision)) {
+		g_propagate_error(error, g_steal_pointer(&failure));
+		return false;
+	}
+
+	answer->reply =
+		g_variant_new("(^ayx@a" GIT_FILE_TYPE ")", id.text,
+			      (int64_t)(commit ? git_commit_time(commit) : 0),
+			      g_variant_builder_end(&entries));
+	lend_mirror(mirror, answer);
+	return true;
+}
+
+static bool read_file(struct git_mirror *mirror, void *data, GError **error)
+{
+	struct answer *answer = data;
+	struct git_file file = { .path = (char *)answer->call->path,
+				 .line_ends = answer->call->line_ends };
+	if (git_oid_fromstr(&file.id, answer->call->object) != 0)
+		return gitlib_fail(error, CHARTFS_ERROR_INVALID,
+				   "no such file");
+
+	g_autoptr(GBytes) content =
+		git_file_read(mirror->repository, &file, MAX_FILE_SIZE, error);
+	if (!content)
+		return false;
+
+	autofd int fd = cache_open_scratch(answer->job->cache);
+	if (fd < 0 || !fd_write_all(fd, g_bytes_get_data(content, NULL),
+				    g_bytes_get_size(content)))
+		return fail_errno(error, "cannot make a copy of %s", file.path);
+	answer->reply = g_variant_new("()");
+	answer->fd = g_steal_fd(&fd);
+	return true;
+}
+
+static GVariant *serve_mirror(const struct job *job,
+			      const struct git_call *call,
+			      git_mirror_reader *read, int *fd, GError **error)
+{
+	for (const char *const *name = call->revisions; *name; name++)
+		if (!gitref_is_revision(*name))
+			return fail_null(error, CHARTFS_ERROR_INVALID,
+					 "\"%.200s\" is not a revision", *name);
+	if (read != read_path && !call->revisions[0])
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "no revision was given");
+
+	struct job bounded = *job;
+	if (call->patience > 0)
+		bounded.deadline = MIN(job->deadline,
+				       g_get_monotonic_time() + call->patience);
+
+	struct git_wish wish = {
+		.revisions = call->revisions,
+		.current = call->current,
+		.prefixes = call->operation == GIT_CALL_TREE,
+		.impatient = call->patience > 0,
+	};
+	struct answer answer = { .job = job, .call = call, .fd = -1 };
+	if (git_mirror_read(&bounded, &call->access, &wish, read, &answer,
+			    error))
+		*fd = answer.fd;
+	return answer.reply;
+}
+
+/* Probing and expiring both look at every mirror of one repository. */
+static GVariant *serve_siblings(const struct job *job,
+				const struct git_call *call, GError **error)
+{
+	g_autoptr(git_source_t) source =
+		git_source_new(job, &call->access, error);
+	if (!source)
+		return NULL;
+
+	g_autoptr(GPtrArray) mirrors = mirror_dir_list(job->cache);
+	bool own = false;
+	bool any = false;
+	for (unsigned i = 0; i < mirrors->len; i++) {
+		const struct mirror_dir *mirror = mirrors->pdata[i];
+		if (!g_str_equal(mirror->url, source->url) ||
+		    !git_mirror_is_filled(mirror))
+			continue;
+		if (call->operation == GIT_CALL_EXPIRE)
+			git_mirror_expire(mirror);
+		own = own || g_str_equal(mirror->scope, source->scope);
+		any = true;
+	}
+	return g_variant_new(GIT_PROBE_TYPE, own, any);
+}
+
+static void list_commits(GVariantBuilder *list, const struct mirror_dir *mirror)
+{
+	g_autoptr(git_repository) repository = NULL;
+	git_oid head;
+	if (git_repository_open_bare(&repository, mirror->path) == 0 &&
+	    git_reference_name_to_id(&head, repository, "HEAD") == 0)
+		g_variant_builder_add(list, "(^ay^ay)", mirror->url,
+				      gitlib_hex(&head).text);
+
+	g_autofree char *path =
+		g_build_filename(mirror->path, SERVED_DIRECTORY, NULL);
+	g_autoptr(GDir) served = g_dir_open(path, 0, NULL);
+	for (const char *name; served && (name = g_dir_read_name(served));)
+		if (gitref_is_commit_id(name))
+			g_variant_builder_add(list, "(^ay^ay)", mirror->url,
+					      name);
+}
+
+static GVariant *serve_list(const struct job *job)
+{
+	g_autoptr(GPtrArray) mirrors = mirror_dir_list(job->cache);
+	GVariantBuilder list =
+		G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE(GIT_LIST_TYPE));
+
+	gitlib_init();
+	for (unsigned i = 0; i < mirrors->len; i++) {
+		const struct mirror_dir *mirror = mirrors->pdata[i];
+		struct git_access access = { .remote = mirror->url };
+		g_autoptr(git_source_t) source =
+			git_source_new(job, &access, NULL);
+		if (source && g_str_equal(source->scope, mirror->scope) &&
+		    git_mirror_is_filled(mirror))
+			list_commits(&list, mirror);
+	}
+	return g_variant_builder_end(&list);
+}
+
+static GVariant *serve(const struct job *job, const struct git_call *call,
+		       int *fd, GError **error)
+{
+	switch (call->operation) {
+	case GIT_CALL_PROBE:
+	case GIT_CALL_EXPIRE:
+		return serve_siblings(job, call, error);
+	case GIT_CALL_OPEN:
+	case GIT_CALL_REPAIR:
+		return serve_mirror(job, call, read_path, fd, error);
+	case GIT_CALL_TREE:
+		return serve_mirror(job, call, read_tree, fd, error);
+	case GIT_CALL_FILE:
+		return serve_mirror(job, call, read_file, fd, error);
+	case GIT_CALL_LIST:
+		return serve_list(job);
+	}
+	return fail_null(error, CHARTFS_ERROR_INVALID, "the call is unknown");
+}
+
+GVariant *git_serve(const struct job *job, GVariant *arguments, int *fd,
+		    GError **error)
+{
+	return git_call_dispatch(arguments, serve, job, fd, error);
+}

@@ -1,0 +1,456 @@
+/* The read-only filesystem in which a path names a chart or a revision. */
+#include "fs/fuse/filesystem.h"
+#include "base/path.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "fetch/protocol/git_call.h"
+#include "fs/catalog/node.h"
+#include "fs/catalog/readdir.h"
+#include "fs/fuse/caller.h"
+#include "fs/fuse/extent.h"
+#include "fs/fuse/handles.h"
+#include "fs/fuse/timer.h"
+#include "fs/projection/worktree_root.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+/* For all but the name of a chart or revision, which is never cached. */
+#define TIMEOUT 86400.0
+
+struct catalog {
+	struct engine *engine;
+	struct parking *parking;
+	struct exhibits *exhibits;
+	struct spots *spots;
+	struct keeper *keeper;
+	struct handles *files;	     /* struct extent *, owning its fd */
+	struct handles *directories; /* struct dirents * */
+	time_t started;
+};
+
+static struct catalog *catalog_of(fuse_req_t req)
+{
+	return fuse_req_userdata(req);
+}
+
+/* A spot with its content. Both others are NULL on the way to an exhibit. */
+struct view {
+	struct spot *spot;
+	struct shelf *shelf;
+	const struct shelf_item *item;
+};
+
+static void view_clear(struct view *view)
+{
+	g_clear_pointer(&view->shelf, shelf_unref);
+}
+
+#define autoview __attribute__((cleanup(view_clear))) struct view
+
+/* On failure answers req, and returns a view with no spot. */
+static struct view view_of(fuse_req_t req, struct spot *spot)
+{
+	struct view view = { .spot = spot };
+
+	errno = ESTALE;
+	if (spot && spot->exhibit)
+		view.shelf = exhibit_shelf(spot->exhibit, spot->edition);
+	if (!spot || (spot->exhibit && !view.shelf)) {
+		fuse_reply_err(req, errno);
+		return (struct view){ 0 };
+	}
+	view.item = view.shelf ? shelf_find(view.shelf, spot->inner) : NULL;
+	return view;
+}
+
+static struct view view_by_id(fuse_req_t req, fuse_ino_t id)
+{
+	return view_of(req, spots_get(catalog_of(req)->spots, id));
+}
+
+static struct stat status_of(fuse_req_t req, const struct view *view)
+{
+	const struct spot *spot = view->spot;
+	bool is_archive =
+		spot->exhibit &&
+		exhibit_subject(spot->exhibit)->kind == CATALOG_ARCHIVE;
+	time_t time =
+		view->shelf ? view->shelf->time : catalog_of(req)->started;
+	struct stat st = {
+		.st_ino = stock_inode(spot->path, spot->edition),
+		.st_mode = is_archive ? S_IFREG | 0644 : S_IFDIR | 0755,
+		.st_nlink = 1,
+		.st_uid = geteuid(),
+		.st_gid = getegid(),
+		.st_atim.tv_sec = time,
+		.st_mtim.tv_sec = time,
+		.st_ctim.tv_sec = time,
+	};
+
+	if (view->item) {
+		st.st_mode = view->item->mode;
+		st.st_size = (off_t)view->item->size;
+		st.st_blocks = (st.st_size + 511) / 512;
+	}
+	return st;
+}
+
+static bool is_top(const struct spot *spot)
+{
+	return spot->exhibit && !*spot->inner;
+}
+
+static void reply_entry(fuse_req_t req, const struct view *view)
+{
+	struct spots *spots = catalog_of(req)->spots;
+	bool provisional = view->spot->exhibit && !view->shelf;
+	const struct fuse_entry_param entry = {
+		.ino = view->spot->id,
+		.attr = status_of(req, view),
+		.attr_timeout = provisional ? 0 : TIMEOUT,
+		.entry_timeout = is_top(view->spot) ? 0 : TIMEOUT,
+	};
+
+	if (fuse_reply_entry(req, &entry) != 0)
+		spots_forget(spots, entry.ino, 1);
+}
+
+/* A LOOKUP must not wait. The GETATTR that follows does. */
+static void look_up_exhibit(fuse_req_t req, const char *path)
+{
+	struct catalog *catalog = catalog_of(req);
+	g_autoptr(exhibit_t) exhibit = exhibits_get(catalog->exhibits, path);
+	if (!exhibit) {
+		fuse_reply_err(req, errno);
+		return;
+	}
+
+	bool confirmed = exhibit_lease(exhibit, caller_of(req).process);
+	uint64_t edition = exhibit_edition(exhibit);
+	autoview view = {
+		.spot = spots_add(catalog->spots, path, 0, exhibit, edition),
+		.shelf = confirmed ? exhibit_shelf(exhibit, edition) : NULL,
+	};
+	view.item = view.shelf ? shelf_find(view.shelf, "") : NULL;
+	reply_entry(req, &view);
+}
+
+static void look_up_item(fuse_req_t req, struct view *view, const char *path,
+			 const char *name)
+{
+	const struct spot *parent = view->spot;
+	g_autofree char *inner = path_child(parent->inner, name);
+	const struct fuse_entry_param nothing = { .entry_timeout = TIMEOUT };
+
+	view->item = shelf_find(view->shelf, inner);
+	if (!view->item) {
+		fuse_reply_entry(req, &nothing);
+		return;
+	}
+	view->spot = spots_add(catalog_of(req)->spots, path, strlen(inner),
+			       parent->exhibit, parent->edition);
+	reply_entry(req, view);
+}
+
+static void look_up(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	autoview view = view_by_id(req, parent);
+	if (!view.spot)
+		return;
+
+	g_autofree char *path = path_child(view.spot->path, name);
+	if (view.shelf && *view.shelf->identity) {
+		look_up_item(req, &view, path, name);
+		return;
+	}
+
+	g_autoptr(catalog_path_t) subject = catalog_path_parse(path);
+	if (!subject)
+		fuse_reply_err(req, ENOENT);
+	else if (subject->kind != CATALOG_DIRECTORY)
+		look_up_exhibit(req, path);
+	else
+		reply_entry(req, &(struct view){ .spot = spots_add(
+							 catalog_of(req)->spots,
+							 path, 0, NULL, 0) });
+}
+
+static void forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
+{
+	spots_forget(catalog_of(req)->spots, id, lookups);
+	fuse_reply_none(req);
+}
+
+static void reply_status(fuse_req_t req, void *spot)
+{
+	autoview view = view_of(req, spot);
+
+	if (view.spot) {
+		const struct stat st = status_of(req, &view);
+
+		fuse_reply_attr(req, &st, TIMEOUT);
+	}
+}
+
+static void get_status(fuse_req_t req, fuse_ino_t id,
+		       struct fuse_file_info *file G_GNUC_UNUSED)
+{
+	struct spot *spot = spots_get(catalog_of(req)->spots, id);
+
+	if (spot && is_top(spot)) {
+		exhibit_lease(spot->exhibit, caller_of(req).process);
+		exhibit_await(spot->exhibit, req, reply_status, spot);
+	} else {
+		reply_status(req, spot);
+	}
+}
+
+static void read_link(fuse_req_t req, fuse_ino_t id)
+{
+	autoview view = view_by_id(req, id);
+
+	if (view.item && view.item->target)
+		fuse_reply_readlink(req, view.item->target);
+	else if (view.spot)
+		fuse_reply_err(req, EINVAL);
+}
+
+static void extent_free(void *data)
+{
+	struct extent *extent = data;
+
+	fd_close(&extent->fd);
+	g_free(extent);
+}
+
+/* Takes the extent's descriptor. */
+static void reply_opened(fuse_req_t req, struct extent extent)
+{
+	if (extent.fd < 0) {
+		fuse_reply_err(req, EIO);
+		return;
+	}
+
+	struct handles *files = catalog_of(req)->files;
+	const struct fuse_file_info file = {
+		.fh = handles_add(files, g_memdup2(&extent, sizeof(extent))),
+		.keep_cache = true,
+	};
+	if (fuse_reply_open(req, &file) != 0)
+		extent_free(handles_take(files, file.fh));
+}
+
+static void take_blob(GVariant *reply G_GNUC_UNUSED, int fd,
+		      const GError *error, void *req)
+{
+	if (error) {
+		log_warning("cannot read from %s", error->message);
+		metrics_count_error(error->code);
+	}
+	reply_opened(req, extent_of_file(fd));
+}
+
+static void open_file(fuse_req_t req, fuse_ino_t id,
+		      struct fuse_file_info *file G_GNUC_UNUSED)
+{
+	autoview view = view_by_id(req, id);
+	if (!view.spot)
+		return;
+	g_assert(view.shelf && view.item);
+	if (view.shelf->chart) {
+		int fd = fcntl(view.shelf->chart->fd, F_DUPFD_CLOEXEC, 0);
+
+		reply_opened(req, (struct extent){ fd, view.item->offset,
+						   view.item->size });
+		return;
+	}
+
+	const char *const revisions[] = { view.shelf->identity, NULL };
+	const struct git_call call = {
+		.operation = GIT_CALL_FILE,
+		.access.remote =
+			exhibit_subject(view.spot->exhibit)->repository,
+		.revisions = revisions,
+		.object = view.item->object,
+		.path = view.item->path,
+		.line_ends = view.item->line_ends,
+	};
+	engine_call(catalog_of(req)->engine, CALL_GIT,
+		    git_call_to_variant(&call), take_blob, req);
+}
+
+static void read_file(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
+		      off_t offset, struct fuse_file_info *file)
+{
+	const struct extent *extent =
+		handles_get(catalog_of(req)->files, file->fh);
+
+	if (extent)
+		metrics_add(METRIC_SERVED_BYTES,
+			    extent_reply(*extent, req, size, offset));
+	else
+		fuse_reply_err(req, ESTALE);
+}
+
+static void release_file(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
+			 struct fuse_file_info *file)
+{
+	struct extent *extent = handles_take(catalog_of(req)->files, file->fh);
+
+	g_clear_pointer(&extent, extent_free);
+	fuse_reply_err(req, 0);
+}
+
+static struct dirents *list_items(const struct view *view)
+{
+	const struct spot *spot = view->spot;
+	struct dirents *entries =
+		dirents_new(stock_inode(spot->path, spot->edition));
+
+	for (unsigned i = 0; i < view->item->children->len; i++) {
+		const struct shelf_item *child = view->item->children->pdata[i];
+		const char *name = path_name(child->path);
+		g_autofree char *path = path_child(spot->path, name);
+
+		dirents_add(entries, name, child->mode,
+			    stock_inode(path, spot->edition));
+	}
+	return entries;
+}
+
+static void open_directory(fuse_req_t req, fuse_ino_t id,
+			   struct fuse_file_info *file)
+{
+	struct catalog *catalog = catalog_of(req);
+	autoview view = view_by_id(req, id);
+	if (!view.spot)
+		return;
+
+	g_autoptr(GError) error = NULL;
+	struct dirents *entries =
+		view.item
+			? list_items(&view)
+			: stock_list(catalog->engine, view.spot->path, &error);
+	if (error) {
+		log_warning("cannot list the cache: %s", error->message);
+		fuse_reply_err(req, EIO);
+		return;
+	}
+	file->fh = handles_add(catalog->directories, entries);
+	if (fuse_reply_open(req, file) != 0)
+		dirents_free(handles_take(catalog->directories, file->fh));
+}
+
+static void read_directory(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
+			   size_t size, off_t offset,
+			   struct fuse_file_info *file)
+{
+	const struct dirents *entries =
+		handles_get(catalog_of(req)->directories, file->fh);
+
+	if (entries)
+		dirents_reply(entries, req, size, offset, false);
+	else
+		fuse_reply_err(req, ESTALE);
+}
+
+static void release_directory(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
+			      struct fuse_file_info *file)
+{
+	struct dirents *entries =
+		handles_take(catalog_of(req)->directories, file->fh);
+
+	g_clear_pointer(&entries, dirents_free);
+	fuse_reply_err(req, 0);
+}
+
+static void negotiate(void *data G_GNUC_UNUSED, struct fuse_conn_info *kernel)
+{
+	kernel->want |= kernel->capable & FUSE_CAP_PARALLEL_DIROPS;
+}
+
+static const struct fuse_lowlevel_ops operations = {
+	.init = negotiate,
+	.lookup = look_up,
+	.forget = forget,
+	.getattr = get_status,
+	.readlink = read_link,
+	.open = open_file,
+	.read = read_file,
+	.release = release_file,
+	.opendir = open_directory,
+	.readdir = read_directory,
+	.releasedir = release_directory,
+};
+
+static void *create(const struct filesystem_options *options,
+		    GError **error G_GNUC_UNUSED)
+{
+	struct catalog *catalog = g_new0(struct catalog, 1);
+
+	catalog->engine = options->engine;
+	catalog->parking = parking_new();
+	catalog->exhibits = exhibits_new(options->engine, catalog->parking);
+	catalog->spots = spots_new(options->incarnation);
+	catalog->files = handles_new(options->incarnation, extent_free);
+	catalog->directories =
+		handles_new(options->incarnation, (GDestroyNotify)dirents_free);
+	catalog->started = time(NULL);
+	return catalog;
+}
+
+static void keep_house(void *data)
+{
+	struct catalog *catalog = data;
+
+	if (exhibits_sweep(catalog->exhibits))
+		engine_trim(catalog->engine);
+}
+
+static void start(void *data, struct fuse_session *session G_GNUC_UNUSED)
+{
+	struct catalog *catalog = data;
+
+	catalog->keeper = keeper_start(catalog->parking, keep_house, catalog);
+	engine_trim(catalog->engine);
+}
+
+static void stop(void *data)
+{
+	struct catalog *catalog = data;
+
+	parking_close(catalog->parking);
+	keeper_stop(catalog->keeper);
+}
+
+static void destroy(void *data)
+{
+	struct catalog *catalog = data;
+
+	g_clear_pointer(&catalog->keeper, keeper_free);
+	handles_free(catalog->files);
+	handles_free(catalog->directories);
+	spots_free(catalog->spots);
+	exhibits_free(catalog->exhibits);
+	parking_free(catalog->parking);
+	g_free(catalog);
+}
+
+static unsigned parked(void *data)
+{
+	return parking_count(((struct catalog *)data)->parking);
+}
+
+const struct filesystem_type catalog_filesystem = {
+	.operations = &operations,
+	.create = create,
+	.start = start,
+	.stop = stop,
+	.destroy = destroy,
+	.parked = parked,
+};

@@ -1,0 +1,15 @@
+/* What the catalog lists: the charts and revisions that are cached. */
+#pragma once
+
+#include "fetch/client/engine.h"
+#include "fs/fuse/dirents.h"
+
+/* The inode number of a path of the catalog, with its edition or 0. */
+ino_t stock_inode(const char *path, uint64_t edition);
+
+/*
+ * The entries of a directory on the way to charts and revisions. Blocks briefly
+ * for the worker, and causes no request.
+ */
+struct dirents *stock_list(struct engine *engine, const char *directory,
+			   GError **error);

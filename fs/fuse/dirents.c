@@ -1,0 +1,90 @@
+#include "fs/fuse/dirents.h"
+
+#include <sys/stat.h>
+
+#define DOTS 2
+
+struct entry {
+	const char *name;
+	mode_t mode;
+	ino_t inode;
+};
+
+struct dirents {
+	GArray *entries;
+	GHashTable *names; /* owns them */
+};
+
+struct dirents *dirents_new(ino_t self)
+{
+	struct dirents *dirents = g_new(struct dirents, 1);
+
+	dirents->entries = g_array_new(false, false, sizeof(struct entry));
+	dirents->names =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	dirents_add(dirents, ".", S_IFDIR, self);
+	dirents_add(dirents, "..", S_IFDIR, FUSE_ROOT_ID);
+	return dirents;
+}
+
+void dirents_free(struct dirents *dirents)
+{
+	g_array_unref(dirents->entries);
+	g_hash_table_unref(dirents->names);
+	g_free(dirents);
+}
+
+void dirents_add(struct dirents *dirents, const char *name, mode_t mode,
+		 ino_t inode)
+{
+	if (g_hash_table_contains(dirents->names, name))
+		return;
+
+	char *copy = g_strdup(name);
+	struct entry entry = { copy, mode, inode };
+	g_hash_table_add(dirents->names, copy);
+	g_array_append_val(dirents->entries, entry);
+}
+
+void dirents_add_all(struct dirents *dirents, const struct dirents *others)
+{
+	for (unsigned i = 0; i < others->entries->len; i++) {
+		const struct entry *entry =
+			&g_array_index(others->entries, struct entry, i);
+
+		dirents_add(dirents, entry->name, entry->mode, entry->inode);
+	}
+}
+
+bool dirents_is_empty(const struct dirents *dirents)
+{
+	return dirents->entries->len == DOTS;
+}
+
+void dirents_reply(const struct dirents *dirents, fuse_req_t req, size_t size,
+		   off_t offset, bool plus)
+{
+	g_autofree char *buffer = g_malloc(size);
+	size_t used = 0;
+
+	for (; offset >= 0 && offset < dirents->entries->len; offset++) {
+		const struct entry *entry =
+			&g_array_index(dirents->entries, struct entry, offset);
+		const struct fuse_entry_param shown = {
+			.attr = { .st_mode = entry->mode,
+				  .st_ino = entry->inode },
+		};
+		size_t needed =
+			plus ? fuse_add_direntry_plus(req, buffer + used,
+						      size - used, entry->name,
+						      &shown, offset + 1)
+			     : fuse_add_direntry(req, buffer + used,
+						 size - used, entry->name,
+						 &shown.attr, offset + 1);
+
+		if (needed > size - used)
+			break;
+		used += needed;
+	}
+	fuse_reply_buf(req, buffer, used);
+}

@@ -1,0 +1,418 @@
+#include "fs/inode/node.h"
+
+#include "base/guard.h"
+#include "fs/fuse/handles.h"
+
+#include <fuse_lowlevel.h>
+#include <string.h>
+
+/* One name of a node. It holds a reference to the parent. */
+struct link {
+	struct node *parent;
+	const char *name; /* allocated with the link */
+	struct node *node;
+	struct link *next;
+};
+
+struct nodes {
+	node_finalizer *finalize;
+	void *data;
+
+	GMutex lock; /* guards what follows, and the table's part of a node */
+	GHashTable *by_id;
+	GHashTable *by_file; /* the real nodes, by device and inode */
+	GHashTable *links;
+	GQueue by_age;
+	GSList *unused; /* out of the table, and to be freed by unlock() */
+	uint64_t next_id;
+};
+
+static unsigned file_hash(const void *key)
+{
+	const struct node *node = key;
+	return (unsigned)(node->ino ^ node->ino >> 32 ^ node->dev);
+}
+
+static gboolean file_equal(const void *a, const void *b)
+{
+	const struct node *left = a, *right = b;
+	return left->ino == right->ino && left->dev == right->dev;
+}
+
+static unsigned link_hash(const void *key)
+{
+	const struct link *link = key;
+	return g_str_hash(link->name) ^ (unsigned)link->parent->id * 0x9e3779b1;
+}
+
+static gboolean link_equal(const void *a, const void *b)
+{
+	const struct link *left = a, *right = b;
+	return left->parent == right->parent &&
+	       strcmp(left->name, right->name) == 0;
+}
+
+static void node_free(void *data, void *table)
+{
+	struct nodes *nodes = table;
+	struct node *node = data;
+	nodes->finalize(node, nodes->data);
+	g_clear_pointer(&node->phantom, phantom_free);
+	g_free(node);
+}
+
+/* Frees outside the lock: closing a deleted file is what erases it. */
+static void unlock(struct nodes *nodes)
+{
+	GSList *unused = g_steal_pointer(&nodes->unused);
+	g_mutex_unlock(&nodes->lock);
+	g_slist_foreach(unused, node_free, nodes);
+	g_slist_free(unused);
+}
+
+static struct node *node_new_locked(struct nodes *nodes, uint64_t id,
+				    mode_t mode)
+{
+	struct node *node = g_new0(struct node, 1);
+	node->id = id;
+	node->type = mode & S_IFMT;
+	node->age.data = node;
+	g_hash_table_insert(nodes->by_id, &node->id, node);
+	g_queue_push_tail_link(&nodes->by_age, &node->age);
+	return node;
+}
+
+static void make_real_locked(struct nodes *nodes, struct node *node,
+			     const struct stat *st)
+{
+	node->dev = st->st_dev;
+	node->ino = st->st_ino;
+	node->real = true;
+	/* This displaces a node whose inode number has been used again. */
+	g_hash_table_add(nodes->by_file, node);
+}
+
+static struct link *find_link_locked(struct nodes *nodes, struct node *parent,
+				     const char *name)
+{
+	struct link key = { .parent = parent, .name = name };
+	return g_hash_table_lookup(nodes->links, &key);
+}
+
+static void unchain(struct link *link)
+{
+	struct link **place = &link->node->links;
+	while (*place != link)
+		place = &(*place)->next;
+	*place = link->next;
+}
+
+/* Returns the parent, whose reference passes to the caller. */
+static struct node *detach_locked(struct nodes *nodes, struct link *link)
+{
+	struct node *parent = link->parent;
+	unchain(link);
+	g_hash_table_remove(nodes->links, link);
+	return parent;
+}
+
+static bool is_unused(const struct node *node)
+{
+	return node->lookups == 0 && node->references == 0;
+}
+
+/* Removes node if it is unused, and in turn the ancestors it was keeping. */
+static void collect_locked(struct nodes *nodes, struct node *node)
+{
+	GSList *pending = is_unused(node) ? g_slist_prepend(NULL, node) : NULL;
+	while (pending) {
+		node = pending->data;
+		pending = g_slist_delete_link(pending, pending);
+
+		g_hash_table_remove(nodes->by_id, &node->id);
+		if (g_hash_table_lookup(nodes->by_file, node) == node)
+			g_hash_table_remove(nodes->by_file, node);
+		g_queue_unlink(&nodes->by_age, &node->age);
+		nodes->unused = g_slist_prepend(nodes->unused, node);
+
+		while (node->links) {
+			struct node *parent = detach_locked(nodes, node->links);
+			parent->references--;
+			if (is_unused(parent))
+				pending = g_slist_prepend(pending, parent);
+		}
+	}
+}
+
+static void unref_locked(struct nodes *nodes, struct node *node)
+{
+	node->references--;
+	collect_locked(nodes, node);
+}
+
+static void drop_link_locked(struct nodes *nodes, struct link *link)
+{
+	unref_locked(nodes, detach_locked(nodes, link));
+}
+
+/* Gives node the name, taking it from any other. */
+static void name_locked(struct nodes *nodes, struct node *parent,
+			const char *name, struct node *node)
+{
+	struct link *link = find_link_locked(nodes, parent, name);
+	if (link) {
+		unchain(link);
+	} else {
+		size_t size = strlen(name) + 1;
+		link = g_malloc(sizeof(*link) + size);
+		link->parent = parent;
+		link->name = memcpy(link + 1, name, size);
+		parent->references++;
+		g_hash_table_add(nodes->links, link);
+	}
+	link->node = node;
+	link->next = node->links;
+	node->links = link;
+
+	/* A directory has one name; it has been moved underneath. */
+	if (S_ISDIR(node->type) && link->next)
+		drop_link_locked(nodes, link->next);
+}
+
+static void touch_locked(struct nodes *nodes, struct node *node)
+{
+	g_queue_unlink(&nodes->by_age, &node->age);
+	g_queue_push_tail_link(&nodes->by_age, &node->age);
+}
+
+static struct node *parent_of(const struct node *node)
+{
+	return node->links ? node->links->parent : NULL;
+}
+
+static bool is_within(const struct node *node, const struct node *ancestor)
+{
+	while (node && node != ancestor)
+		node = parent_of(node);
+	return node != NULL;
+}
+
+struct nodes *nodes_new(const struct stat *root, unsigned incarnation,
+			node_finalizer *finalize, void *data)
+{
+	struct nodes *nodes = g_new0(struct nodes, 1);
+	nodes->finalize = finalize;
+	nodes->data = data;
+	g_mutex_init(&nodes->lock);
+	nodes->by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
+	nodes->by_file = g_hash_table_new(file_hash, file_equal);
+	nodes->links =
+		g_hash_table_new_full(link_hash, link_equal, g_free, NULL);
+	nodes->next_id = incarnation_first_number(incarnation);
+
+	struct node *node = node_new_locked(nodes, FUSE_ROOT_ID, S_IFDIR);
+	node->references = 1;
+	make_real_locked(nodes, node, root);
+	return nodes;
+}
+
+void nodes_free(struct nodes *nodes)
+{
+	g_hash_table_unref(nodes->links);
+	g_hash_table_unref(nodes->by_file);
+	g_hash_table_unref(nodes->by_id);
+	while (!g_queue_is_empty(&nodes->by_age))
+		node_free(g_queue_pop_head_link(&nodes->by_age)->data, nodes);
+	g_mutex_clear(&nodes->lock);
+	g_free(nodes);
+}
+
+struct node *nodes_get(struct nodes *nodes, uint64_t id)
+{
+	guard(&nodes->lock);
+	return g_hash_table_lookup(nodes->by_id, &id);
+}
+
+static struct node *node_for_file_locked(struct nodes *nodes,
+					 struct node *parent, const char *name,
+					 const struct stat *st)
+{
+	mode_t type = st->st_mode & S_IFMT;
+	struct node key = { .dev = st->st_dev, .ino = st->st_ino };
+	struct node *node = g_hash_table_lookup(nodes->by_file, &key);
+	if (node && node->type == type)
+		return node;
+
+	struct link *link = find_link_locked(nodes, parent, name);
+	node = link ? link->node : NULL;
+	if (!node || node->real || node->type != type ||
+	    !node->phantom->realized)
+		node = node_new_locked(nodes, nodes->next_id++, type);
+	make_real_locked(nodes, node, st);
+	return node;
+}
+
+struct node *nodes_add(struct nodes *nodes, struct node *parent,
+		       const char *name, const struct stat *st)
+{
+	g_mutex_lock(&nodes->lock);
+	struct node *node = node_for_file_locked(nodes, parent, name, st);
+	if (S_ISDIR(node->type) && is_within(parent, node)) {
+		node = NULL;
+	} else {
+		node->lookups++;
+		touch_locked(nodes, node);
+		name_locked(nodes, parent, name, node);
+	}
+	unlock(nodes);
+	return node;
+}
+
+struct node *nodes_add_phantom(struct nodes *nodes, struct node *parent,
+			       const char *name, struct phantom *phantom)
+{
+	g_mutex_lock(&nodes->lock);
+	struct link *link = find_link_locked(nodes, parent, name);
+	struct node *node = link ? link->node : NULL;
+	if (!node || node->real || !phantom_equal(node->phantom, phantom)) {
+		node = node_new_locked(nodes, nodes->next_id++,
+				       phantom->status.st_mode);
+		node->phantom = g_steal_pointer(&phantom);
+	}
+	node->lookups++;
+	touch_locked(nodes, node);
+	name_locked(nodes, parent, name, node);
+	unlock(nodes);
+
+	g_clear_pointer(&phantom, phantom_free);
+	return node;
+}
+
+void nodes_forget(struct nodes *nodes, struct node *node, uint64_t lookups)
+{
+	g_mutex_lock(&nodes->lock);
+	node->lookups -= MIN(lookups, node->lookups);
+	collect_locked(nodes, node);
+	unlock(nodes);
+}
+
+struct node *nodes_child(struct nodes *nodes, struct node *parent,
+			 const char *name)
+{
+	guard(&nodes->lock);
+	struct link *link = find_link_locked(nodes, parent, name);
+	if (!link)
+		return NULL;
+	link->node->references++;
+	return link->node;
+}
+
+struct node *nodes_parent(struct nodes *nodes, const struct node *node,
+			  char **name)
+{
+	guard(&nodes->lock);
+	struct node *parent = parent_of(node);
+	if (!parent)
+		return NULL;
+	parent->references++;
+	*name = g_strdup(node->links->name);
+	return parent;
+}
+
+struct node *nodes_ref(struct nodes *nodes, struct node *node)
+{
+	guard(&nodes->lock);
+	node->references++;
+	return node;
+}
+
+void nodes_unref(struct nodes *nodes, struct node *node)
+{
+	g_mutex_lock(&nodes->lock);
+	unref_locked(nodes, node);
+	unlock(nodes);
+}
+
+bool nodes_has_name(struct nodes *nodes, const struct node *node)
+{
+	guard(&nodes->lock);
+	return node->links != NULL;
+}
+
+char *nodes_path(struct nodes *nodes, const struct node *directory,
+		 const char *name)
+{
+	g_autoptr(GString) path = g_string_new(name);
+	guard(&nodes->lock);
+	for (; directory->id != FUSE_ROOT_ID;
+	     directory = parent_of(directory)) {
+		if (!directory->links)
+			return NULL;
+		if (path->len > 0)
+			g_string_prepend_c(path, '/');
+		g_string_prepend(path, directory->links->name);
+	}
+	return g_string_free(g_steal_pointer(&path), FALSE);
+}
+
+void nodes_unlink(struct nodes *nodes, struct node *parent, const char *name,
+		  const struct node *node)
+{
+	g_mutex_lock(&nodes->lock);
+	struct link *link = find_link_locked(nodes, parent, name);
+	if (link && (!node || link->node == node))
+		drop_link_locked(nodes, link);
+	unlock(nodes);
+}
+
+/* Drops a name, and returns a reference to the node that had it, if any. */
+static struct node *take_name_locked(struct nodes *nodes, struct node *parent,
+				     const char *name)
+{
+	struct link *link = find_link_locked(nodes, parent, name);
+	if (!link)
+		return NULL;
+	struct node *node = link->node;
+	node->references++;
+	drop_link_locked(nodes, link);
+	return node;
+}
+
+/* Consumes what take_name_locked() returned. */
+static void give_name_locked(struct nodes *nodes, struct node *parent,
+			     const char *name, struct node *node)
+{
+	if (!node)
+		return;
+	/* The table may lag behind moves made underneath. */
+	if (!is_within(parent, node))
+		name_locked(nodes, parent, name, node);
+	unref_locked(nodes, node);
+}
+
+void nodes_rename(struct nodes *nodes, struct node *parent, const char *name,
+		  struct node *new_parent, const char *new_name, bool exchange)
+{
+	g_mutex_lock(&nodes->lock);
+	struct node *source = take_name_locked(nodes, parent, name);
+	struct node *target = take_name_locked(nodes, new_parent, new_name);
+	give_name_locked(nodes, new_parent, new_name, source);
+	if (exchange)
+		give_name_locked(nodes, parent, name, target);
+	else if (target)
+		unref_locked(nodes, target);
+	unlock(nodes);
+}
+
+size_t nodes_surplus(struct nodes *nodes, size_t limit, uint64_t *ids,
+		     size_t size)
+{
+	guard(&nodes->lock);
+	size_t count = 0;
+	while (count < size && limit + count < nodes->by_age.length) {
+		struct node *node = g_queue_peek_head(&nodes->by_age);
+		touch_locked(nodes, node);
+		ids[count++] = node->id;
+	}
+	return count;
+}

@@ -1,0 +1,73 @@
+#include "fs/mount/namespace.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "fs/mount/socketpair.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+static bool write_setting(const char *path, const char *text, GError **error)
+{
+	autofd int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	return (fd >= 0 && fd_write_all(fd, text, strlen(text))) ||
+	       fail_errno(error, "cannot write %s", path);
+}
+
+static bool enter_as_user(GError **error)
+{
+	g_autofree char *users =
+		g_strdup_printf("%u %u 1", geteuid(), geteuid());
+	g_autofree char *groups =
+		g_strdup_printf("%u %u 1", getegid(), getegid());
+
+	if (unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0)
+		return fail_errno(error, "cannot create a user namespace");
+	return write_setting("/proc/self/uid_map", users, error) &&
+	       write_setting("/proc/self/setgroups", "deny", error) &&
+	       write_setting("/proc/self/gid_map", groups, error);
+}
+
+bool enclosure_enter(GError **error)
+{
+	/* A user namespace would cost root its power over others' files. */
+	if (unshare(CLONE_NEWNS) < 0 && !enter_as_user(error))
+		return false;
+	return mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) == 0 ||
+	       fail_errno(error, "cannot keep mounts private");
+}
+
+static bool send_one(int channel, const char *path, GError **error)
+{
+	autofd int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	return (fd >= 0 && channel_send_fd(channel, fd)) ||
+	       fail_errno(error, "cannot pass on %s", path);
+}
+
+bool enclosure_send(int channel, GError **error)
+{
+	return send_one(channel, "/proc/self/ns/user", error) &&
+	       send_one(channel, "/proc/self/ns/mnt", error);
+}
+
+bool enclosure_receive(int channel, struct enclosure *out)
+{
+	out->user = channel_receive_fd(channel);
+	out->mount = channel_receive_fd(channel);
+	return out->user >= 0 && out->mount >= 0;
+}
+
+bool enclosure_join(const struct enclosure *target, GError **error)
+{
+	if (setns(target->mount, CLONE_NEWNS) == 0)
+		return true;
+	return (setns(target->user, CLONE_NEWUSER) == 0 &&
+		setns(target->mount, CLONE_NEWNS) == 0) ||
+	       fail_errno(error, "cannot enter the command's namespace");
+}

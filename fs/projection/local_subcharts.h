@@ -1,0 +1,13 @@
+/* The charts elsewhere in a work tree that Helm loads as part of one chart. */
+#pragma once
+
+#include "fetch/protocol/plan.h"
+#include "fs/projection/worktree_root.h"
+
+/*
+ * The directories, as paths of the mount without links, that the charts/ of the
+ * territory's directory links to, and that plan names by file://. plan may be
+ * NULL.
+ */
+GPtrArray *parts_find(const struct territory *territory,
+		      const struct plan *plan);

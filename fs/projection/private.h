@@ -1,0 +1,25 @@
+/* The projection's state. Private to projection.c, presence.c and listings.c.
+ */
+#pragma once
+
+#include "fs/projection/helm.h"
+#include "fs/projection/kustomize.h"
+#include "fs/projection/projection.h"
+
+struct projection {
+	const struct filesystem_options *mount;
+	struct backing *backing;
+	struct nodes *nodes;
+	struct sites *sites;
+	struct bindings *bindings;
+	struct unpacked unpacked;
+	struct packed *packed;
+};
+
+/* The chart whose charts/ path would be, or NULL if its name is another. */
+char *projection_chart_of(const char *path);
+
+/* Records the kustomization beside path, if that is a charts/ with one. */
+void projection_declare_beside(struct projection *self,
+			       const struct caller *caller, struct node *parent,
+			       const char *path);

@@ -1,0 +1,88 @@
+#include "fs/server/daemonize.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "fs/mount/socketpair.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Whoever reads the other end of such a pipe would wait for us to exit. */
+static void close_inherited(void)
+{
+	g_autoptr(GDir) open_fds = g_dir_open("/proc/self/fd", 0, NULL);
+
+	for (const char *name;
+	     open_fds && (name = g_dir_read_name(open_fds));) {
+		int fd = (int)g_ascii_strtoll(name, NULL, 10);
+		if (fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
+			close(fd);
+	}
+
+	autofd int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	dup2(null, STDIN_FILENO);
+	dup2(null, STDOUT_FILENO);
+}
+
+enum daemon_side daemon_fork(int *channel, GError **error)
+{
+	autofd int callers = -1;
+	autofd int daemons = -1;
+	if (!channel_open(&callers, &daemons, error))
+		return DAEMON_FAILED;
+
+	pid_t pid = fork();
+	if (pid < 0) {
+		error_set_errno(error, "cannot start a process");
+		return DAEMON_FAILED;
+	}
+	if (pid > 0) {
+		TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+		*channel = g_steal_fd(&callers);
+		return DAEMON_CALLER;
+	}
+
+	/* If this fork fails, the caller finds the channel closed. */
+	setsid();
+	if (fork() != 0)
+		_exit(EXIT_SUCCESS);
+
+	close_inherited();
+	g_unsetenv("NOTIFY_SOCKET");
+	*channel = g_steal_fd(&daemons);
+	return DAEMON_CHILD;
+}
+
+void daemon_reserve_streams(void)
+{
+	/* Close-on-exec, so a command that we become finds them as they were.
+	 */
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			open("/dev/null", O_RDWR | O_CLOEXEC);
+}
+
+void daemon_notify_ready(void)
+{
+	static const char message[] = "READY=1";
+	const char *name = g_getenv("NOTIFY_SOCKET");
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	if (!name || strlen(name) >= sizeof(address.sun_path))
+		return;
+	g_strlcpy(address.sun_path, name, sizeof(address.sun_path));
+	if (name[0] == '@')
+		address.sun_path[0] = '\0';
+
+	autofd int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	sendto(fd, message, strlen(message), MSG_NOSIGNAL | MSG_DONTWAIT,
+	       (struct sockaddr *)&address,
+	       offsetof(struct sockaddr_un, sun_path) + strlen(name));
+}

@@ -1,0 +1,345 @@
+/*
+ * Most requests take a few microseconds, and waking a sleeping thread takes
+ * longer than that. So one thread, the reader, answers them all, and polls for
+ * a moment after each instead of sleeping. A second, the watcher, looks in
+ * once a tick. If the reader is held up or requests are queueing, it starts to
+ * serve too, and one of the sleepers becomes the watcher. Whoever finds the
+ * queue empty while another is the reader goes back to sleep.
+ */
+#include "fs/server/loop.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/metrics.h"
+#include "fs/fuse/device.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fuse_lowlevel.h>
+#include <linux/fuse.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define THREADS 16
+
+/* Times are in microseconds. */
+#define SPIN_TIME 100
+#define TICK 1000
+#define IDLE_TICKS 20
+
+/* After polling in vain, up to this many requests are slept for instead. */
+#define MAX_SPIN_PENALTY 256
+
+/* The largest write and its header, unless the kernel's limit was raised. */
+#define BUFFER_SIZE ((1 << 20) + 4096)
+#define MAX_BUFFER_SIZE (1 << 29)
+
+struct loop {
+	struct fuse_session *session;
+	int fd;
+	int ended_fd;
+	bool may_spin;
+	GThread *threads[THREADS];
+
+	_Atomic bool ended;
+	_Atomic int failure;	  /* an errno, or 0 */
+	_Atomic unsigned served;  /* counts requests as they start */
+	_Atomic bool has_reader;  /* a thread waits for the next request */
+	_Atomic bool watcher_off; /* it must be woken for the next request */
+
+	/* Only the reader uses these. */
+	unsigned spin_penalty;
+	unsigned spins_to_skip;
+
+	GMutex watch; /* held by the watcher; the sleepers queue on it */
+	GMutex lock;  /* orders changes of watcher_off with waits on alarm */
+	GCond alarm;
+};
+
+struct buffer {
+	void *bytes;
+	size_t capacity;
+	size_t size;
+};
+
+static void wake_watcher(struct loop *loop)
+{
+	g_mutex_lock(&loop->lock);
+	loop->watcher_off = false;
+	g_cond_signal(&loop->alarm);
+	g_mutex_unlock(&loop->lock);
+}
+
+static void end(struct loop *loop)
+{
+	loop->ended = true;
+	eventfd_write(loop->ended_fd, 1);
+	wake_watcher(loop);
+}
+
+/* Takes a request if one is queued. Never blocks. */
+static bool receive(struct loop *loop, struct buffer *buffer)
+{
+	ssize_t size = read(loop->fd, buffer->bytes, buffer->capacity);
+	if (size > 0) {
+		buffer->size = size;
+		return true;
+	}
+
+	int code = size < 0 ? errno : ENODEV;
+	if (code == EINVAL && buffer->capacity < MAX_BUFFER_SIZE) {
+		buffer->capacity *= 2;
+		buffer->bytes = g_realloc(buffer->bytes, buffer->capacity);
+	} else if (code != EAGAIN && code != EINTR && code != ENOENT) {
+		if (code != ENODEV && code != ECONNABORTED)
+			loop->failure = code;
+		end(loop);
+	}
+	return false;
+}
+
+/*
+ * Polling is a loss when callers pause, and worse when they need this very
+ * processor. Both show as polling in vain, which makes it rarer.
+ */
+static bool spin(struct loop *loop, struct buffer *buffer)
+{
+	if (!loop->may_spin)
+		return false;
+	if (loop->spins_to_skip > 0) {
+		loop->spins_to_skip--;
+		return false;
+	}
+
+	int64_t deadline = g_get_monotonic_time() + SPIN_TIME;
+	do {
+		if (receive(loop, buffer)) {
+			loop->spin_penalty /= 2;
+			return true;
+		}
+	} while (g_get_monotonic_time() < deadline);
+
+	loop->spins_to_skip = loop->spin_penalty;
+	loop->spin_penalty = MIN(2 * loop->spin_penalty + 1, MAX_SPIN_PENALTY);
+	return false;
+}
+
+static bool sleep_for_request(struct loop *loop, struct buffer *buffer)
+{
+	struct pollfd wanted[] = {
+		{ .fd = loop->fd, .events = POLLIN },
+		{ .fd = loop->ended_fd, .events = POLLIN },
+	};
+
+	while (!loop->ended)
+		if (poll(wanted, G_N_ELEMENTS(wanted), -1) > 0 &&
+		    receive(loop, buffer))
+			return true;
+	return false;
+}
+
+/* False if this thread is not needed. */
+static bool next_request(struct loop *loop, struct buffer *buffer)
+{
+	if (loop->ended)
+		return false;
+	if (receive(loop, buffer))
+		return true;
+	if (atomic_exchange(&loop->has_reader, true))
+		return false;
+
+	bool found = spin(loop, buffer) || sleep_for_request(loop, buffer);
+	loop->has_reader = false;
+	return found;
+}
+
+static void refuse(int fd, const struct fuse_in_header *request, int code)
+{
+	struct fuse_out_header reply = {
+		.len = sizeof(reply),
+		.error = -code,
+		.unique = request->unique,
+	};
+
+	fd_write_all(fd, &reply, sizeof(reply));
+}
+
+static void process(struct fuse_session *session, void *request, size_t size)
+{
+	const struct fuse_buf buffer = { .mem = request, .size = size };
+
+	fuse_session_process_buf(session, &buffer);
+}
+
+static void serve(struct loop *loop, const struct buffer *buffer)
+{
+	const struct fuse_in_header *header = buffer->bytes;
+
+	loop->served++;
+	if (loop->watcher_off)
+		wake_watcher(loop);
+
+	/* A server died on it: it may be half done, or even the cause. */
+	if (header->unique & CONNECTION_RESENT) {
+		refuse(loop->fd, header, ECONNABORTED);
+		return;
+	}
+
+	int64_t started = g_get_monotonic_time();
+	metrics_add(METRIC_FUSE_REQUESTS, 1);
+	process(loop->session, buffer->bytes, buffer->size);
+	metrics_observe(HISTOGRAM_FUSE, g_get_monotonic_time() - started);
+}
+
+/* Sleeps until a request is served after the one numbered seen. */
+static void doze(struct loop *loop, unsigned seen)
+{
+	g_mutex_lock(&loop->lock);
+	loop->watcher_off = true;
+	while (loop->watcher_off && loop->served == seen && !loop->ended)
+		g_cond_wait(&loop->alarm, &loop->lock);
+	loop->watcher_off = false;
+	g_mutex_unlock(&loop->lock);
+}
+
+static bool has_queue(const struct loop *loop)
+{
+	struct pollfd wanted = { .fd = loop->fd, .events = POLLIN };
+
+	return poll(&wanted, 1, 0) > 0;
+}
+
+/* Returns when another thread is needed to serve. */
+static void watch(struct loop *loop)
+{
+	unsigned idle = 0;
+
+	while (!loop->ended) {
+		unsigned seen = loop->served;
+		g_usleep(TICK);
+
+		bool moved = loop->served != seen;
+		if (!loop->has_reader && (!moved || has_queue(loop)))
+			return;
+
+		idle = moved ? 0 : idle + 1;
+		if (idle >= IDLE_TICKS && loop->has_reader)
+			doze(loop, seen);
+	}
+}
+
+static void *work(void *data)
+{
+	struct loop *loop = data;
+	struct buffer buffer = { .bytes = g_malloc(BUFFER_SIZE),
+				 .capacity = BUFFER_SIZE };
+
+	while (!loop->ended) {
+		while (next_request(loop, &buffer))
+			serve(loop, &buffer);
+
+		g_mutex_lock(&loop->watch);
+		watch(loop);
+		g_mutex_unlock(&loop->watch);
+	}
+	g_free(buffer.bytes);
+	return NULL;
+}
+
+static bool read_handshake(int fd, struct handshake *handshake, GError **error)
+{
+	g_autofree struct fuse_in_header *request = g_malloc(BUFFER_SIZE);
+	ssize_t size = TEMP_FAILURE_RETRY(read(fd, request, BUFFER_SIZE));
+
+	if (size < (ssize_t)sizeof(*request))
+		return fail_errno(error, "cannot read from the kernel");
+	if (request->opcode != FUSE_INIT) {
+		refuse(fd, request, ENOTCONN);
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "the descriptor has been served before; "
+			    "mount a new one");
+	}
+
+	/* The request grows at its end, by fields that libfuse predates. */
+	handshake->size = MIN((size_t)size, sizeof(handshake->request));
+	memcpy(handshake->request, request, handshake->size);
+	return true;
+}
+
+bool loop_shake_hands(struct fuse_session *session, struct handshake *handshake,
+		      GError **error)
+{
+	int fd = fuse_session_fd(session);
+
+	if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+		return fail_errno(error, "cannot set up the connection");
+	if (handshake->size == 0 && !read_handshake(fd, handshake, error))
+		return false;
+
+	/* The kernel drops the answer to a replay, as one to no request. */
+	process(session, handshake->request, handshake->size);
+	return !fuse_session_exited(session) ||
+	       fail(error, CHARTFS_ERROR_UNAVAILABLE,
+		    "this kernel's FUSE lacks something that chartfs needs");
+}
+
+static bool has_several_processors(void)
+{
+	cpu_set_t allowed;
+
+	return sched_getaffinity(0, sizeof(allowed), &allowed) < 0 ||
+	       CPU_COUNT(&allowed) > 1;
+}
+
+struct loop *loop_start(struct fuse_session *session, GError **error)
+{
+	int ended_fd = eventfd(0, EFD_CLOEXEC);
+	if (ended_fd < 0)
+		return fail_errno_null(error, "cannot create an eventfd");
+
+	struct loop *loop = g_new0(struct loop, 1);
+	loop->session = session;
+	loop->fd = fuse_session_fd(session);
+	loop->ended_fd = ended_fd;
+	loop->may_spin = has_several_processors();
+	g_mutex_init(&loop->watch);
+	g_mutex_init(&loop->lock);
+	g_cond_init(&loop->alarm);
+
+	for (size_t i = 0; i < THREADS; i++) {
+		loop->threads[i] =
+			g_thread_try_new("request", work, loop, NULL);
+		if (!loop->threads[i]) {
+			loop_stop(loop, NULL);
+			return fail_null(error, CHARTFS_ERROR_IO,
+					 "cannot start %d threads", THREADS);
+		}
+	}
+	return loop;
+}
+
+int loop_ended_fd(const struct loop *loop)
+{
+	return loop->ended_fd;
+}
+
+bool loop_stop(struct loop *loop, GError **error)
+{
+	end(loop);
+	for (size_t i = 0; i < THREADS && loop->threads[i]; i++)
+		g_thread_join(loop->threads[i]);
+
+	int failure = loop->failure;
+	close(loop->ended_fd);
+	g_mutex_clear(&loop->watch);
+	g_mutex_clear(&loop->lock);
+	g_cond_clear(&loop->alarm);
+	g_free(loop);
+
+	errno = failure;
+	return !failure || fail_errno(error, "cannot read from the kernel");
+}

@@ -1,0 +1,216 @@
+#include "fs/server/monitor.h"
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "fetch/client/engine.h"
+#include "fs/mount/health.h"
+#include "fs/server/metrics_http.h"
+#include "fs/server/status_socket.h"
+
+#include <unistd.h>
+
+/* Nothing changes once the threads that read it have started. */
+struct monitor {
+	struct engine *engine;
+	const struct filesystem_type *type;
+	void *filesystem;
+	unsigned incarnation;
+	char *mount_path;
+	int64_t started;
+	struct health *health;	   /* NULL without a mount_path */
+	struct exporter *exporter; /* NULL unless asked for */
+	struct control *control;   /* NULL if the cache cannot hold it */
+};
+
+static unsigned count_parked(const struct monitor *monitor)
+{
+	return monitor->type->parked
+		       ? monitor->type->parked(monitor->filesystem)
+		       : 0;
+}
+
+static unsigned count_flights(const struct monitor *monitor)
+{
+	g_autoptr(GPtrArray) activities = engine_activity(monitor->engine);
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < activities->len; i++) {
+		const struct activity *activity = activities->pdata[i];
+		count += !activity->error;
+	}
+	return count;
+}
+
+static void render_metrics(void *data, GString *out)
+{
+	const struct monitor *monitor = data;
+	g_autoptr(config_t) config = engine_config(monitor->engine);
+
+	metrics_render(out);
+	metrics_render_gauge(out, "cache_quota_bytes",
+			     "The configured max-size.", config->max_size);
+	metrics_render_gauge(out, "flights", "Fetches under way.",
+			     count_flights(monitor));
+	metrics_render_gauge(out, "parked_requests",
+			     "Requests from the kernel that wait for a fetch.",
+			     count_parked(monitor));
+	metrics_render_gauge(
+		out, "server_restarts",
+		"Times this mount's server crashed and was replaced.",
+		monitor->incarnation);
+	metrics_render_gauge(out, "start_time_seconds",
+			     "When this server started, since the epoch.",
+			     monitor->started / G_USEC_PER_SEC);
+	g_string_append(out, "# HELP chartfs_build_info The running release.\n"
+			     "# TYPE chartfs_build_info gauge\n"
+			     "chartfs_build_info{version=\"" PACKAGE_VERSION
+			     "\"} 1\n");
+}
+
+static bool check_health(void *data, GError **error)
+{
+	const struct monitor *monitor = data;
+
+	return !monitor->health || health_check(monitor->health, error);
+}
+
+static void set_text(json_t *object, const char *key, const char *text)
+{
+	json_object_set_new(object, key, json_from_text(text));
+}
+
+static void set_number(json_t *object, const char *key, uint64_t number)
+{
+	json_object_set_new(object, key,
+			    json_integer((json_int_t)MIN(number, INT64_MAX)));
+}
+
+static void set_seconds_since(json_t *object, const char *key, int64_t time)
+{
+	int64_t elapsed = g_get_real_time() - time;
+
+	set_number(object, key, MAX(elapsed, 0) / G_USEC_PER_SEC);
+}
+
+static json_t *report_activity(const struct activity *activity)
+{
+	json_t *entry = json_object();
+
+	set_text(entry, "source", activity->source);
+	set_text(entry, "chart", activity->chart);
+	set_text(entry, "version", activity->version);
+	set_seconds_since(entry, "age_seconds", activity->started);
+	if (activity->error) {
+		set_text(entry, "cause",
+			 error_code_name(activity->error->code));
+		set_text(entry, "message", activity->error->message);
+	} else {
+		set_number(entry, "waiters", activity->waiters);
+	}
+	return entry;
+}
+
+static void report_activities(json_t *report, struct engine *engine)
+{
+	g_autoptr(GPtrArray) activities = engine_activity(engine);
+	json_t *flights = json_array();
+	json_t *errors = json_array();
+
+	for (unsigned i = 0; i < activities->len; i++) {
+		const struct activity *activity = activities->pdata[i];
+		json_array_append_new(activity->error ? errors : flights,
+				      report_activity(activity));
+	}
+	json_object_set_new(report, "flights", flights);
+	json_object_set_new(report, "recent_errors", errors);
+}
+
+static void report_counters(json_t *report)
+{
+	json_t *counters = json_object();
+	for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+		set_number(counters, metrics_name(metric), metrics_get(metric));
+	json_object_set_new(report, "counters", counters);
+
+	json_t *errors = json_object();
+	for (enum error_code cause = 0; cause < CHARTFS_ERROR_COUNT; cause++)
+		set_number(errors, error_code_name(cause),
+			   metrics_get_errors(cause));
+	json_object_set_new(report, "errors", errors);
+
+	double hits = (double)metrics_get(METRIC_HITS);
+	double total = hits + (double)metrics_get(METRIC_MISSES);
+	json_object_set_new(report, "hit_rate",
+			    total > 0 ? json_real(hits / total) : json_null());
+}
+
+static json_t *report_status(void *data)
+{
+	const struct monitor *monitor = data;
+	g_autoptr(config_t) config = engine_config(monitor->engine);
+	json_t *report = json_object();
+
+	set_text(report, "path", monitor->mount_path);
+	set_text(report, "kind",
+		 monitor->type == &catalog_filesystem ? "catalog" : "workdir");
+	set_text(report, "version", PACKAGE_VERSION);
+	set_number(report, "pid", getpid());
+	set_seconds_since(report, "uptime_seconds", monitor->started);
+	set_number(report, "server_restarts", monitor->incarnation);
+	set_text(report, "config", config->path);
+	set_text(report, "metrics",
+		 monitor->exporter ? exporter_address(monitor->exporter)
+				   : NULL);
+	set_number(report, "parked_requests", count_parked(monitor));
+	report_counters(report);
+	report_activities(report, monitor->engine);
+	return report;
+}
+
+struct monitor *monitor_start(const struct monitor_options *options,
+			      GError **error)
+{
+	struct monitor *monitor = g_new(struct monitor, 1);
+	*monitor = (struct monitor){
+		.engine = options->engine,
+		.type = options->type,
+		.filesystem = options->filesystem,
+		.incarnation = options->incarnation,
+		.mount_path = g_strdup(options->mount_path),
+		.started = g_get_real_time(),
+		.health = options->mount_path ? health_new(options->mount_path)
+					      : NULL,
+	};
+
+	if (options->metrics_address) {
+		const struct exporter_pages pages = { render_metrics,
+						      check_health, monitor };
+		monitor->exporter =
+			exporter_start(options->metrics_address, &pages, error);
+		if (!monitor->exporter) {
+			monitor_stop(monitor);
+			return NULL;
+		}
+		log_info("metrics are at http://%s/metrics",
+			 exporter_address(monitor->exporter));
+	}
+
+	/* A full disk must not stop a mount that could serve what is cached. */
+	g_autoptr(GError) reason = NULL;
+	monitor->control =
+		control_start(options->cache, report_status, monitor, &reason);
+	if (!monitor->control)
+		log_warning("\"chartfs status\" will not show this mount: %s",
+			    reason->message);
+	return monitor;
+}
+
+void monitor_stop(struct monitor *monitor)
+{
+	g_clear_pointer(&monitor->control, control_stop);
+	g_clear_pointer(&monitor->exporter, exporter_stop);
+	g_clear_pointer(&monitor->health, health_free);
+	g_free(monitor->mount_path);
+	g_free(monitor);
+}

@@ -1,0 +1,214 @@
+#include "fs/server/session.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "fs/fuse/device.h"
+#include "fs/mount/realpath.h"
+#include "fs/mount/socketpair.h"
+#include "fs/server/monitor.h"
+#include "fs/server/signals.h"
+
+#include <fuse_lowlevel.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Each part is NULL until it has started. */
+struct session {
+	const struct session_options *options;
+	struct engine *engine;
+	void *filesystem;
+	struct fuse_session *fuse;
+	struct monitor *monitor;
+	struct loop *loop;
+};
+
+static bool check_outside(const char *mount_path, const char *path,
+			  const char *what, GError **error)
+{
+	g_autoptr(GError) reason = NULL;
+
+	if (location_check_outside(mount_path, path, what, &reason))
+		return true;
+	return fail(error, reason->code, "%s%s", reason->message,
+		    error_is(reason, CHARTFS_ERROR_INVALID)
+			    ? ", where chartfs would wait for itself to read "
+			      "it; keep it elsewhere"
+			    : "");
+}
+
+bool session_check(const struct session_options *options, GError **error)
+{
+	const char *mount_path = options->filesystem.mount_path;
+	const char *config = options->engine.config;
+
+	if (!options->visible)
+		return true;
+	if (!check_outside(mount_path, options->engine.cache, "the cache",
+			   error))
+		return false;
+	return !config ||
+	       check_outside(mount_path, config, "the config file", error);
+}
+
+G_GNUC_PRINTF(2, 0)
+static void log_libfuse(enum fuse_log_level level, const char *format,
+			va_list args)
+{
+	g_autofree char *message = g_strdup_vprintf(format, args);
+
+	log_write(level <= FUSE_LOG_WARNING ? LOG_LEVEL_WARNING
+					    : LOG_LEVEL_DEBUG,
+		  "%s", g_strchomp(message));
+}
+
+static bool start_filesystem(struct session *session, GError **error)
+{
+	const struct session_options *options = session->options;
+
+	session->engine = engine_new(&options->engine, error);
+	if (!session->engine)
+		return false;
+
+	struct filesystem_options settings = options->filesystem;
+	settings.engine = session->engine;
+	session->filesystem = options->type->create(&settings, error);
+	return session->filesystem != NULL;
+}
+
+/* On success libfuse owns *connection. */
+static bool start_fuse(struct session *session, int *connection, GError **error)
+{
+	const struct filesystem_type *type = session->options->type;
+	char *words[] = { "chartfs", NULL };
+	struct fuse_args args = FUSE_ARGS_INIT(1, words);
+
+	fuse_set_log_func(log_libfuse);
+	struct fuse_session *fuse = fuse_session_new(&args, type->operations,
+						     sizeof(*type->operations),
+						     session->filesystem);
+	fuse_opt_free_args(&args);
+
+	/* Given a name of this form, libfuse mounts nothing. */
+	g_autofree char *name = g_strdup_printf("/dev/fd/%d", *connection);
+	if (!fuse || fuse_session_mount(fuse, name) != 0) {
+		g_clear_pointer(&fuse, fuse_session_destroy);
+		return fail(error, CHARTFS_ERROR_IO, "cannot set up libfuse");
+	}
+
+	*connection = -1;
+	session->fuse = fuse;
+	type->start(session->filesystem, fuse);
+	return true;
+}
+
+static bool start_monitor(struct session *session, GError **error)
+{
+	const struct session_options *options = session->options;
+	const struct monitor_options settings = {
+		.engine = session->engine,
+		.cache = options->engine.cache,
+		.mount_path = options->visible ? options->filesystem.mount_path
+					       : NULL,
+		.metrics_address = options->metrics_address,
+		.type = options->type,
+		.filesystem = session->filesystem,
+		.incarnation = options->filesystem.incarnation,
+	};
+
+	session->monitor = monitor_start(&settings, error);
+	return session->monitor != NULL;
+}
+
+static bool start_loop(struct session *session, struct handshake *handshake,
+		       GError **error)
+{
+	if (!loop_shake_hands(session->fuse, handshake, error))
+		return false;
+	session->loop = loop_start(session->fuse, error);
+	if (!session->loop)
+		return false;
+
+	/* The dead server may have made a change and not lived to say so. */
+	if (session->options->filesystem.incarnation > 0) {
+		connection_expire_names(fuse_session_fd(session->fuse));
+		fuse_lowlevel_notify_inval_inode(session->fuse, FUSE_ROOT_ID, 0,
+						 0);
+	}
+	return true;
+}
+
+static bool stop(struct session *session)
+{
+	const struct filesystem_type *type = session->options->type;
+	g_autoptr(GError) error = NULL;
+
+	g_clear_pointer(&session->monitor, monitor_stop);
+	if (session->loop && !loop_stop(session->loop, &error))
+		log_error("%s", error->message);
+	if (session->fuse) {
+		/* Keeps libfuse from printing each answer that comes late. */
+		fuse_session_exit(session->fuse);
+		type->stop(session->filesystem);
+	}
+	g_clear_pointer(&session->engine, engine_free);
+	g_clear_pointer(&session->fuse, fuse_session_destroy);
+	if (session->filesystem)
+		type->destroy(session->filesystem);
+	return !error;
+}
+
+static void reload(struct session *session)
+{
+	g_autoptr(GError) error = NULL;
+
+	if (session_check(session->options, &error) &&
+	    engine_reload(session->engine, &error))
+		log_info("reloaded the configuration");
+	else
+		log_error("keeping the old configuration: %s", error->message);
+}
+
+static void wait_for_end(struct session *session, int signals, int supervisor)
+{
+	struct pollfd wanted[] = {
+		{ .fd = supervisor, .events = POLLIN },
+		{ .fd = loop_ended_fd(session->loop), .events = POLLIN },
+		{ .fd = signals, .events = POLLIN },
+	};
+
+	while (!wanted[0].revents && !wanted[1].revents) {
+		poll(wanted, G_N_ELEMENTS(wanted), -1);
+
+		/* Only the supervisor can unmount, and that must come first. */
+		int number = signals_take(signals);
+		if (number == SIGHUP)
+			reload(session);
+		else if (number == SIGTERM || number == SIGINT)
+			kill(getppid(), number);
+	}
+}
+
+int session_run(const struct session_options *options, int connection,
+		struct handshake *handshake, int supervisor)
+{
+	struct session session = { .options = options };
+	g_autoptr(GError) error = NULL;
+
+	/* Every file that any caller holds open is a descriptor of ours. */
+	fd_raise_limit();
+	autofd int signals = signals_open(&error);
+	bool started = signals >= 0 && session_check(options, &error) &&
+		       start_filesystem(&session, &error) &&
+		       start_fuse(&session, &connection, &error) &&
+		       start_monitor(&session, &error) &&
+		       start_loop(&session, handshake, &error);
+
+	channel_report(supervisor, error);
+	if (started)
+		wait_for_end(&session, signals, supervisor);
+	fd_close(&connection);
+	return stop(&session) && started ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,29 @@
+/* The filesystem process: one life of a server on a connection. */
+#pragma once
+
+#include "fetch/client/engine.h"
+#include "fs/fuse/filesystem.h"
+#include "fs/server/loop.h"
+
+struct session_options {
+	const struct filesystem_type *type;
+	struct engine_options engine;
+	struct filesystem_options filesystem; /* less the engine */
+	const char *metrics_address;	      /* or NULL */
+	/* The server sees the mount at filesystem.mount_path. */
+	bool visible;
+};
+
+/*
+ * Fails if the cache, the config or a file that it names lies under the mount,
+ * where a server that reached for it would wait for itself.
+ */
+bool session_check(const struct session_options *options, GError **error);
+
+/*
+ * Serves connection, which it closes. Reports on the channel to the supervisor
+ * once it serves or cannot, and stops when that channel or the connection
+ * ends. Takes the signals of signals_block(). Returns an exit status.
+ */
+int session_run(const struct session_options *options, int connection,
+		struct handshake *handshake, int supervisor);

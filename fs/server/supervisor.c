@@ -1,0 +1,356 @@
+#include "fs/server/supervisor.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "fetch/client/worker_process.h"
+#include "fs/fuse/device.h"
+#include "fs/mount/mountpoint.h"
+#include "fs/mount/namespace.h"
+#include "fs/mount/socketpair.h"
+#include "fs/server/daemonize.h"
+#include "fs/server/signals.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Times are in milliseconds. */
+#define FOREVER (-1)
+#define START_TIME 60000
+#define FLUSH_TIME 3000
+#define DRAIN_TIME 2000 /* for those still inside a detached mount */
+#define STOP_TIME 10000
+#define RETRY_TIME 250
+
+/* Callers wait while a restart is tried, so there must be an end to it. */
+#define RESTART_ATTEMPTS 20
+
+enum event {
+	EVENT_TIMEOUT = 0,
+	EVENT_REPORT = 1 << 0,	 /* the server has started, or failed to */
+	EVENT_EXIT = 1 << 1,	 /* there is no server */
+	EVENT_FLUSHED = 1 << 2,	 /* there is no flusher */
+	EVENT_STOP = 1 << 3,	 /* a signal has asked for the end */
+	EVENT_FINISHED = 1 << 4, /* the command has ended */
+};
+
+struct supervisor {
+	const struct supervisor_options *options;
+	const char *path;
+	dev_t device;
+	struct handshake *handshake; /* in memory shared with the servers */
+	int signals;
+	bool stopping;
+	pid_t flusher;
+
+	pid_t server; /* 0 when there is none */
+	int status;   /* how the last one ended */
+	int channel;
+	bool cloned; /* it reads from a descriptor of its own */
+	unsigned incarnation;
+};
+
+/* As a container's first process we inherit orphans, so this takes any. */
+static void reap(struct supervisor *self)
+{
+	int status;
+
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+		if (pid == self->server) {
+			self->server = 0;
+			self->status = status;
+		} else if (pid == self->flusher) {
+			self->flusher = 0;
+		}
+	}
+}
+
+static void take_signals(struct supervisor *self)
+{
+	for (int number; (number = signals_take(self->signals));) {
+		if (number == SIGCHLD)
+			reap(self);
+		else if (number != SIGHUP)
+			self->stopping = true;
+		else if (self->server)
+			kill(self->server, SIGHUP);
+	}
+}
+
+/* Returns those of the events that hold, as soon as any does. */
+static unsigned await(struct supervisor *self, unsigned events, int timeout)
+{
+	int64_t deadline = g_get_monotonic_time() / 1000 + timeout;
+	struct pollfd fds[] = {
+		{ events & EVENT_REPORT ? self->channel : -1, POLLIN, 0 },
+		{ events & EVENT_FINISHED ? self->options->command : -1, POLLIN,
+		  0 },
+		{ self->signals, POLLIN, 0 },
+	};
+
+	for (;;) {
+		take_signals(self);
+		unsigned found = (fds[0].revents ? EVENT_REPORT : 0) |
+				 (fds[1].revents ? EVENT_FINISHED : 0) |
+				 (self->server ? 0 : EVENT_EXIT) |
+				 (self->flusher ? 0 : EVENT_FLUSHED) |
+				 (self->stopping ? EVENT_STOP : 0);
+		int left = (int)(deadline - g_get_monotonic_time() / 1000);
+
+		if (found & events || (timeout != FOREVER && left <= 0))
+			return found & events;
+		poll(fds, G_N_ELEMENTS(fds),
+		     timeout == FOREVER ? FOREVER : left);
+	}
+}
+
+G_GNUC_NORETURN static void become_server(struct supervisor *self,
+					  int connection, int channel)
+{
+	struct session_options options = self->options->session;
+
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	prctl(PR_SET_NAME, "chartfs-server");
+	close(self->channel);
+	close(self->signals);
+
+	options.filesystem.incarnation = self->incarnation;
+	exit(session_run(&options, connection, self->handshake, channel));
+}
+
+static bool spawn_server(struct supervisor *self, GError **error)
+{
+	autofd int theirs = -1;
+	if (!channel_open(&self->channel, &theirs, error))
+		return false;
+
+	autofd int clone = connection_clone(self->options->connection);
+	self->cloned = clone >= 0;
+
+	pid_t pid = fork();
+	if (pid < 0)
+		return fail_errno(error, "cannot start the filesystem process");
+	if (pid == 0)
+		become_server(self,
+			      self->cloned ? clone : self->options->connection,
+			      theirs);
+	self->server = pid;
+	return true;
+}
+
+static void stop_server(struct supervisor *self)
+{
+	fd_close(&self->channel);
+	if (await(self, EVENT_EXIT, STOP_TIME))
+		return;
+
+	log_error("the filesystem process does not stop; killing it");
+	kill(self->server, SIGKILL);
+	self->status = W_EXITCODE(0, SIGKILL);
+	await(self, EVENT_EXIT, STOP_TIME);
+}
+
+static bool start_server(struct supervisor *self, GError **error)
+{
+	bool started = spawn_server(self, error);
+
+	if (started && !await(self, EVENT_REPORT, START_TIME)) {
+		kill(self->server, SIGKILL);
+		started = fail(error, CHARTFS_ERROR_TIMEOUT,
+			       "the filesystem process did not start within "
+			       "%d seconds",
+			       START_TIME / 1000);
+	}
+	if (started && channel_await(self->channel, error))
+		return true;
+	stop_server(self);
+	return false;
+}
+
+static bool restart_server(struct supervisor *self, GError **error)
+{
+	g_autofree char *fate = process_describe_exit(self->status);
+	log_error("the filesystem process %s; starting another", fate);
+	fd_close(&self->channel);
+
+	for (int attempt = 1;; attempt++) {
+		/* Ending the connection is then all that frees its callers. */
+		if (!self->cloned &&
+		    !connection_requeue(self->options->connection))
+			return fail(error, CHARTFS_ERROR_UNAVAILABLE,
+				    "that takes /dev/fuse or Linux 6.9");
+
+		g_autoptr(GError) reason = NULL;
+		self->incarnation++;
+		if (start_server(self, &reason)) {
+			log_info("serving %s again", self->path);
+			return true;
+		}
+		if (attempt == RESTART_ATTEMPTS ||
+		    error_is(reason, CHARTFS_ERROR_TIMEOUT) ||
+		    await(self, EVENT_STOP, RETRY_TIME))
+			return fail(error, reason->code, "%s", reason->message);
+	}
+}
+
+/*
+ * Someone may have removed our mount and put another in its place. A device
+ * number tells them apart, but only for as long as the connection lasts.
+ */
+static bool is_attached(const struct supervisor *self)
+{
+	return self->device != 0 &&
+	       mountpoint_device(self->path) == self->device &&
+	       !connection_has_ended(self->options->connection);
+}
+
+/* Returns when it is time to stop. Fails if a crash could not be mended. */
+static bool keep_serving(struct supervisor *self, GError **error)
+{
+	const struct supervisor_options *options = self->options;
+	bool finished = false;
+
+	for (;;) {
+		unsigned events = await(self,
+					EVENT_EXIT | EVENT_STOP |
+						(finished ? 0 : EVENT_FINISHED),
+					finished ? RETRY_TIME : FOREVER);
+		finished |= (events & EVENT_FINISHED) != 0;
+
+		if (events & EVENT_STOP || (finished && options->enclosure) ||
+		    connection_has_ended(options->connection))
+			return true;
+		if (events & EVENT_EXIT && !restart_server(self, error))
+			return false;
+
+		/* Other commands may have joined a mount that all can see. */
+		if (finished && (!is_attached(self) ||
+				 mountpoint_detach(self->path, false, NULL)))
+			return true;
+	}
+}
+
+/*
+ * Has the kernel hand over what was written to open or mapped files. A child
+ * does the asking, since nothing may make the supervisor wait for the mount.
+ */
+static void flush(struct supervisor *self)
+{
+	pid_t pid = fork();
+
+	if (pid == 0) {
+		closefrom(STDIN_FILENO);
+		_exit(syncfs(open(self->path, O_RDONLY | O_CLOEXEC)) < 0);
+	}
+	self->flusher = MAX(pid, 0);
+	if (!await(self, EVENT_FLUSHED, FLUSH_TIME))
+		kill(self->flusher, SIGKILL);
+}
+
+static bool unmount(struct supervisor *self, GError **error)
+{
+	if (self->options->enclosure) {
+		if (!enclosure_join(self->options->enclosure, error))
+			return false;
+		self->device = mountpoint_device(self->path);
+	}
+	if (!is_attached(self))
+		return true;
+
+	if (self->server)
+		flush(self);
+	if (!mountpoint_detach(self->path, true, error))
+		return false;
+	await(self, EVENT_EXIT, DRAIN_TIME);
+	return true;
+}
+
+static bool prepare(struct supervisor *self, GError **error)
+{
+	/* In shared memory, the counters carry on across a restart. */
+	autofd int counters = metrics_share();
+	(void)counters;
+
+	self->handshake =
+		mmap(NULL, sizeof(*self->handshake), PROT_READ | PROT_WRITE,
+		     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (self->handshake == MAP_FAILED || chdir("/") < 0)
+		return fail_errno(error, "cannot set up the supervisor");
+	self->signals = signals_open(error);
+	return self->signals >= 0;
+}
+
+static void supervisor_free(struct supervisor *self)
+{
+	if (self->handshake != MAP_FAILED)
+		munmap(self->handshake, sizeof(*self->handshake));
+	fd_close(&self->signals);
+	fd_close(&self->channel);
+	g_free(self);
+}
+
+struct supervisor *supervisor_start(const struct supervisor_options *options,
+				    GError **error)
+{
+	struct supervisor *self = g_new(struct supervisor, 1);
+	*self = (struct supervisor){
+		.options = options,
+		.path = options->session.filesystem.mount_path,
+		.device = options->device,
+		.signals = -1,
+		.channel = -1,
+	};
+
+	if (!prepare(self, error) || !start_server(self, error)) {
+		unmount(self, NULL);
+		supervisor_free(self);
+		return NULL;
+	}
+	log_info("serving %s", self->path);
+	daemon_notify_ready();
+	return self;
+}
+
+static bool finish(struct supervisor *self)
+{
+	g_autoptr(GError) error = NULL;
+
+	if (!unmount(self, &error))
+		log_error("%s", error->message);
+	stop_server(self);
+
+	if (self->status != 0) {
+		g_autofree char *fate = process_describe_exit(self->status);
+		log_error("the filesystem process %s", fate);
+	}
+	log_info("stopped serving %s", self->path);
+	return !error && self->status == 0;
+}
+
+static void give_up(struct supervisor *self, const GError *reason)
+{
+	log_error("cannot serve %s again: %s", self->path, reason->message);
+
+	/* Left in place, the dead mount keeps writers from what it covers. */
+	if (self->stopping || self->options->command >= 0)
+		unmount(self, NULL);
+}
+
+int supervisor_run(struct supervisor *self)
+{
+	g_autoptr(GError) error = NULL;
+	bool clean = keep_serving(self, &error) && finish(self);
+
+	if (error)
+		give_up(self, error);
+	supervisor_free(self);
+	return clean ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,151 @@
+#include "fs/workdir/copy_up.h"
+
+#include "base/fd.h"
+#include "base/guard.h"
+#include "base/log.h"
+#include "fs/workdir/create_as.h"
+#include "index/entries.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+
+/* Writes what node shows as name in directory. */
+typedef bool writer(const struct node *node, int directory, const char *name);
+
+static bool refuse(int code)
+{
+	errno = code;
+	return false;
+}
+
+/* Makes node stand for the file that now has its name. */
+static bool adopt(struct workdir *workdir, struct node *parent,
+		  const char *name, struct node *node)
+{
+	struct stat st;
+
+	node->phantom->realized = g_get_monotonic_time();
+	struct node *found =
+		backing_lookup(workdir->backing, parent, name, &st);
+	if (found)
+		nodes_forget(workdir->nodes, found, 1);
+	workdir_expire(workdir, node);
+	return node->real || refuse(ESTALE);
+}
+
+static void adopt_members(struct workdir *workdir, struct node *directory,
+			  const struct chart_entry *entry)
+{
+	for (unsigned i = 0; entry->children && i < entry->children->len; i++) {
+		const struct chart_entry *child = entry->children->pdata[i];
+		struct node *node =
+			nodes_child(workdir->nodes, directory, child->name);
+		if (!node)
+			continue;
+
+		if (!node->real && adopt(workdir, directory, child->name, node))
+			adopt_members(workdir, node, child);
+		nodes_unref(workdir->nodes, node);
+	}
+}
+
+static bool write_scaffold(const struct node *node, int directory,
+			   const char *name)
+{
+	const struct stat *status = &node->phantom->status;
+	g_auto(identity_t) identity G_GNUC_UNUSED =
+		identity_assume(status->st_uid, status->st_gid, 0);
+
+	return mkdirat(directory, name, status->st_mode & ALLPERMS) == 0 ||
+	       errno == EEXIST;
+}
+
+static bool write_chart(const struct node *node, int directory,
+			const char *name)
+{
+	const struct stat *status = &node->phantom->status;
+	g_auto(content_t) content = phantom_content(node->phantom);
+	if (!content.entry)
+		return refuse(ESTALE);
+
+	g_auto(identity_t) identity G_GNUC_UNUSED =
+		identity_assume(status->st_uid, status->st_gid, 022);
+	g_autofree char *draft =
+		g_strdup_printf(".chartfs-%08x", g_random_int());
+	g_autoptr(GError) error = NULL;
+	if (chart_write(content.chart, content.entry, directory, draft,
+			&error) &&
+	    renameat(directory, draft, directory, name) == 0)
+		return true;
+
+	int cause = errno;
+	log_warning("cannot write out %s: %s", name,
+		    error ? error->message : g_strerror(cause));
+	g_autofree char *path =
+		g_build_filename(fd_path(directory).text, draft, NULL);
+	files_remove(path);
+	return refuse(cause == ENOTEMPTY ? ESTALE : cause);
+}
+
+static bool write_into(struct workdir *workdir, struct node *parent,
+		       const char *name, struct node *node, writer *write)
+{
+	autoloan directory = backing_borrow(workdir->backing, parent);
+
+	/* A lookup may find the file before adopt() does. */
+	node->phantom->realized = g_get_monotonic_time();
+	if (directory.fd < 0 || !write(node, directory.fd, name))
+		return false;
+
+	/* The kernel has not seen the parent change. */
+	parent->content_stamp = 0;
+	workdir_expire(workdir, parent);
+	return adopt(workdir, parent, name, node);
+}
+
+static bool realize_locked(struct workdir *workdir, struct node *node)
+{
+	if (node->real)
+		return true;
+
+	g_autofree char *name = NULL;
+	struct node *parent = nodes_parent(workdir->nodes, node, &name);
+	if (!parent)
+		return refuse(ESTALE);
+
+	bool success = realize_locked(workdir, parent);
+	if (success && node->phantom->kind == PHANTOM_MEMBER) {
+		success = node->real || adopt(workdir, parent, name, node);
+	} else if (success && node->phantom->kind == PHANTOM_CHART) {
+		g_auto(content_t) content = phantom_content(node->phantom);
+
+		success = write_into(workdir, parent, name, node, write_chart);
+		if (success && content.entry)
+			adopt_members(workdir, node, content.entry);
+	} else if (success) {
+		success =
+			write_into(workdir, parent, name, node, write_scaffold);
+	}
+
+	int cause = errno;
+	nodes_unref(workdir->nodes, parent);
+	return success || refuse(cause);
+}
+
+bool realize_chart(struct workdir *workdir, struct node *directory)
+{
+	guard(&workdir->realizing);
+	return realize_locked(workdir, directory);
+}
+
+bool realize_parent(struct workdir *workdir, struct node *directory)
+{
+	if (directory->real)
+		return true;
+	if (phantom_is_in_chart(directory->phantom))
+		return refuse(EROFS);
+
+	guard(&workdir->realizing);
+	return realize_locked(workdir, directory);
+}

@@ -1,0 +1,13 @@
+/*
+ * Turning projections into ordinary files, which are then the work tree's.
+ * Their nodes carry on as those files. Failure is false with errno set.
+ */
+#pragma once
+
+#include "fs/workdir/workdir.h"
+
+/* Makes a directory fit to create in. One inside a chart gives EROFS. */
+bool realize_parent(struct workdir *workdir, struct node *directory);
+
+/* Writes out the whole chart that a directory is part of, atomically. */
+bool realize_chart(struct workdir *workdir, struct node *directory);

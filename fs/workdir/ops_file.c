@@ -1,0 +1,355 @@
+/* Opening, reading and writing files. */
+#include "fs/workdir/ops.h"
+
+#include "base/fd.h"
+#include "base/metrics.h"
+#include "fs/fuse/extent.h"
+#include "fs/workdir/copy_up.h"
+#include "fs/workdir/create_as.h"
+#include "fs/workdir/kernel_passthrough.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+/*
+ * The rest is the kernel's business. O_APPEND goes with each write, since a
+ * page that was mapped has to be written in place.
+ */
+#define PASSED_FLAGS (O_ACCMODE | O_SYNC | O_DSYNC | O_NOATIME)
+
+/* A file changed this lately may change again within the same clock tick. */
+#define YOUNG_SECONDS 2
+
+struct open_file {
+	struct node *node;
+	int fd; /* -1 for a projection */
+	bool writable;
+	bool is_direct;		/* the kernel leaves set-id bits to us */
+	struct content content; /* of a projection, other than a .gitignore */
+};
+
+void contents_free(void *data)
+{
+	struct open_file *open = data;
+
+	fd_close(&open->fd);
+	content_clear(&open->content);
+	g_free(open);
+}
+
+static void close_file(struct workdir *workdir, uint64_t handle)
+{
+	struct open_file *open = handles_take(workdir->files, handle);
+	if (!open)
+		return;
+
+	if (open->fd >= 0) {
+		offload_release(workdir->offload,
+				fuse_session_fd(workdir->session), open->node);
+		backing_remove_file(workdir->backing, open->node, open->fd);
+	} else if (open->content.entry) {
+		binding_count_readers(open->node->phantom->binding, -1);
+	}
+	/* Writes through a mapping, or by the kernel itself, go unseen. */
+	if (open->writable)
+		projection_note_change(workdir->projection);
+	nodes_unref(workdir->nodes, open->node);
+	contents_free(open);
+}
+
+/* Takes fd, which is -1 for a projection. */
+static struct open_file *add_file(struct workdir *workdir, struct node *node,
+				  int fd, struct fuse_file_info *file)
+{
+	struct open_file *open = g_new0(struct open_file, 1);
+
+	/* A RELEASE may be overtaken by the node's last FORGET. */
+	open->node = nodes_ref(workdir->nodes, node);
+	open->fd = fd;
+	open->writable = (file->flags & O_ACCMODE) != O_RDONLY;
+	open->is_direct = file->direct_io;
+	if (fd >= 0) {
+		backing_add_file(workdir->backing, node, fd);
+		offload_open(workdir->offload,
+			     fuse_session_fd(workdir->session), node, fd, file);
+	}
+	file->fh = handles_add(workdir->files, open);
+	return open;
+}
+
+static void reply_open(fuse_req_t req, const struct fuse_file_info *file)
+{
+	struct workdir *workdir = workdir_of(req);
+
+	if (fuse_reply_open(req, file) != 0)
+		close_file(workdir, file->fh);
+}
+
+static void open_projection(fuse_req_t req, struct node *node,
+			    struct fuse_file_info *file)
+{
+	if ((file->flags & O_ACCMODE) != O_RDONLY) {
+		fuse_reply_err(req, EROFS);
+		return;
+	}
+
+	struct content content = { 0 };
+	if (node->phantom->binding) {
+		content = phantom_content(node->phantom);
+		if (!content.entry) {
+			content_clear(&content);
+			fuse_reply_err(req, ESTALE);
+			return;
+		}
+		binding_count_readers(node->phantom->binding, 1);
+	}
+	file->keep_cache = true;
+	add_file(workdir_of(req), node, -1, file)->content = content;
+	reply_open(req, file);
+}
+
+/* Whether the kernel's pages are still right. Drops attributes that are not. */
+static bool revalidate(struct workdir *workdir, struct node *node,
+		       const struct stat *st)
+{
+	uint64_t stamp = workdir_stamp(st);
+	bool young = g_get_real_time() / G_TIME_SPAN_SECOND - st->st_ctime <=
+		     YOUNG_SECONDS;
+
+	if (node->attributes_stamp != stamp)
+		workdir_expire(workdir, node);
+	return atomic_exchange(&node->content_stamp, young ? 0 : stamp) ==
+	       stamp;
+}
+
+void contents_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+	struct workdir *workdir = workdir_of(req);
+	struct node *node = workdir_node(req, id);
+	if (!node)
+		return;
+	if (!node->real) {
+		open_projection(req, node, file);
+		return;
+	}
+
+	struct stat st;
+	int fd = backing_open(workdir->backing, node,
+			      file->flags & PASSED_FLAGS, &st);
+	if (fd < 0) {
+		fuse_reply_err(req, errno);
+		return;
+	}
+
+	file->keep_cache =
+		workdir->options.exclusive || revalidate(workdir, node, &st);
+	if (!add_file(workdir, node, fd, file)->writable)
+		projection_note_open(workdir->projection, req, node);
+	reply_open(req, file);
+}
+
+static int create_in(fuse_req_t req, struct node *parent, const char *name,
+		     mode_t mode, int flags)
+{
+	struct workdir *workdir = workdir_of(req);
+	if (!realize_parent(workdir, parent))
+		return -1;
+
+	autoloan directory = backing_borrow(workdir->backing, parent);
+	if (directory.fd < 0)
+		return -1;
+
+	const struct fuse_ctx *caller = fuse_req_ctx(req);
+	g_auto(identity_t) identity G_GNUC_UNUSED =
+		identity_assume(caller->uid, caller->gid, caller->umask);
+	int fd = openat(directory.fd, name,
+			(flags & PASSED_FLAGS) | O_CREAT | O_EXCL | O_CLOEXEC,
+			mode);
+
+	/* The kernel has to look again, and check the caller's permission. */
+	if (fd < 0 && errno == EEXIST && !(flags & O_EXCL))
+		errno = ESTALE;
+	return fd;
+}
+
+void contents_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
+		     mode_t mode, struct fuse_file_info *file)
+{
+	struct workdir *workdir = workdir_of(req);
+	struct node *parent = workdir_node(req, parent_id);
+	if (!parent)
+		return;
+
+	struct stat st;
+	autofd int fd = create_in(req, parent, name, mode, file->flags);
+	if (fd < 0 || fstat(fd, &st) < 0) {
+		fuse_reply_err(req, errno);
+		return;
+	}
+
+	struct node *node = nodes_add(workdir->nodes, parent, name, &st);
+	const struct fuse_entry_param entry =
+		workdir_entry(workdir, node, name, &st);
+	projection_note_change(workdir->projection);
+	projection_note_creation(workdir->projection, parent, name);
+
+	/* This spares a question about capabilities before each write. */
+	file->direct_io = (file->flags & O_ACCMODE) == O_WRONLY;
+	add_file(workdir, node, g_steal_fd(&fd), file);
+	if (fuse_reply_create(req, &entry, file) != 0) {
+		close_file(workdir, file->fh);
+		nodes_forget(workdir->nodes, node, 1);
+	}
+}
+
+int contents_fd(fuse_req_t req, const struct fuse_file_info *file)
+{
+	const struct open_file *open =
+		file ? handles_get(workdir_of(req)->files, file->fh) : NULL;
+
+	errno = open ? EROFS : ESTALE;
+	return open ? open->fd : -1;
+}
+
+void contents_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
+		   off_t offset, struct fuse_file_info *file)
+{
+	const struct open_file *open =
+		handles_get(workdir_of(req)->files, file->fh);
+
+	if (!open) {
+		fuse_reply_err(req, ESTALE);
+	} else if (open->fd >= 0) {
+		extent_reply(extent_of_file(open->fd), req, size, offset);
+	} else if (open->content.entry) {
+		const struct extent extent = { open->content.chart->fd,
+					       open->content.entry->offset,
+					       open->content.entry->size };
+
+		metrics_add(METRIC_SERVED_BYTES,
+			    extent_reply(extent, req, size, offset));
+	} else {
+		size_t length = strlen(PHANTOM_IGNORE_TEXT);
+		size_t skipped = MIN((size_t)offset, length);
+
+		fuse_reply_buf(req, &PHANTOM_IGNORE_TEXT[skipped],
+			       MIN(size, length - skipped));
+	}
+}
+
+static void reply_written(fuse_req_t req, ssize_t written)
+{
+	if (written < 0) {
+		fuse_reply_err(req, errno);
+		return;
+	}
+	projection_note_change(workdir_of(req)->projection);
+	fuse_reply_write(req, written);
+}
+
+/* The backing would not, as it is we who write. */
+static bool drop_set_id(fuse_req_t req, const struct open_file *open)
+{
+	struct stat st;
+	if (!open->is_direct || fuse_req_ctx(req)->uid == 0)
+		return true;
+	if (fstat(open->fd, &st) < 0)
+		return false;
+
+	mode_t dropped = S_ISUID | (st.st_mode & S_IXGRP ? S_ISGID : 0);
+	if (!(st.st_mode & dropped))
+		return true;
+	workdir_expire(workdir_of(req), open->node);
+	return fchmod(open->fd, st.st_mode & ~dropped) == 0 || errno == EPERM;
+}
+
+void contents_write(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
+		    const char *data, size_t size, off_t offset,
+		    struct fuse_file_info *file)
+{
+	const struct iovec source = { (void *)data, size };
+	bool appends = (file->flags & O_APPEND) && !file->writepage;
+	const struct open_file *open =
+		handles_get(workdir_of(req)->files, file->fh);
+
+	errno = ESTALE;
+	reply_written(req, open && drop_set_id(req, open)
+				   ? pwritev2(open->fd, &source, 1, offset,
+					      appends ? RWF_APPEND : 0)
+				   : -1);
+}
+
+void contents_fsync(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, int data_only,
+		    struct fuse_file_info *file)
+{
+	int fd = contents_fd(req, file);
+	bool synced = fd < 0 ? errno == EROFS
+			     : (data_only ? fdatasync(fd) : fsync(fd)) == 0;
+
+	fuse_reply_err(req, synced ? 0 : errno);
+}
+
+void contents_fallocate(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, int mode,
+			off_t offset, off_t length, struct fuse_file_info *file)
+{
+	int fd = contents_fd(req, file);
+
+	workdir_reply_change(
+		req, fd >= 0 && fallocate(fd, mode, offset, length) == 0);
+}
+
+/* The kernel asks only for SEEK_DATA and SEEK_HOLE. */
+static off_t seek_without_holes(off_t size, off_t offset, int whence)
+{
+	errno = ENXIO;
+	if (offset < 0 || offset >= size)
+		return -1;
+	return whence == SEEK_DATA ? offset : size;
+}
+
+void contents_lseek(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, off_t offset,
+		    int whence, struct fuse_file_info *file)
+{
+	const struct open_file *open =
+		handles_get(workdir_of(req)->files, file->fh);
+	off_t found = -1;
+
+	errno = ESTALE;
+	if (open && open->fd >= 0)
+		found = lseek(open->fd, offset, whence);
+	else if (open)
+		found = seek_without_holes(open->node->phantom->status.st_size,
+					   offset, whence);
+
+	if (found < 0)
+		fuse_reply_err(req, errno);
+	else
+		fuse_reply_lseek(req, found);
+}
+
+void contents_copy(fuse_req_t req, fuse_ino_t from_id G_GNUC_UNUSED,
+		   off_t from_offset, struct fuse_file_info *from,
+		   fuse_ino_t to_id G_GNUC_UNUSED, off_t to_offset,
+		   struct fuse_file_info *to, size_t size, int flags)
+{
+	int source = contents_fd(req, from);
+	int target = contents_fd(req, to);
+
+	/* The kernel then reads and writes instead. */
+	errno = EXDEV;
+	reply_written(req,
+		      source < 0 || target < 0
+			      ? -1
+			      : copy_file_range(source, &from_offset, target,
+						&to_offset, size, flags));
+}
+
+void contents_release(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
+		      struct fuse_file_info *file)
+{
+	close_file(workdir_of(req), file->fh);
+	fuse_reply_err(req, 0);
+}

@@ -1,0 +1,318 @@
+/* Finding, making and removing names. */
+#include "fs/workdir/ops.h"
+
+#include "base/fd.h"
+#include "fs/workdir/copy_up.h"
+#include "fs/workdir/create_as.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static void reply_missing(fuse_req_t req, struct node *parent, const char *name)
+{
+	struct workdir *workdir = workdir_of(req);
+	const struct fuse_entry_param nothing = {
+		.entry_timeout = workdir->timeout,
+	};
+
+	if (projection_rules_out(workdir->projection, parent, name))
+		fuse_reply_entry(req, &nothing);
+	else
+		fuse_reply_err(req, ENOENT);
+}
+
+static void look_up_projection(fuse_req_t req, struct node *parent,
+			       const char *name)
+{
+	struct workdir *workdir = workdir_of(req);
+	bool settled = true;
+	struct phantom *phantom = projection_lookup(workdir->projection, req,
+						    parent, name, &settled);
+	if (!phantom) {
+		if (errno == ENOENT)
+			reply_missing(req, parent, name);
+		else
+			fuse_reply_err(req, errno);
+		return;
+	}
+
+	/* Only what lies inside a chart is sure to stay as it is. */
+	struct node *node =
+		nodes_add_phantom(workdir->nodes, parent, name, phantom);
+	bool lasts = node->phantom->kind == PHANTOM_MEMBER && !parent->real;
+	const struct fuse_entry_param entry = {
+		.ino = node->id,
+		.attr = node->phantom->status,
+		.attr_timeout = settled ? workdir->timeout : 0,
+		.entry_timeout = lasts ? workdir->timeout : 0,
+	};
+	workdir_reply_entry(req, node, &entry);
+}
+
+void entries_lookup(fuse_req_t req, fuse_ino_t parent_id, const char *name)
+{
+	struct workdir *workdir = workdir_of(req);
+	struct node *parent = workdir_node(req, parent_id);
+	if (!parent)
+		return;
+	if (!parent->real) {
+		look_up_projection(req, parent, name);
+		return;
+	}
+
+	struct stat st;
+	struct node *node = backing_lookup(workdir->backing, parent, name, &st);
+	if (!node && errno != ENOENT) {
+		fuse_reply_err(req, errno);
+		return;
+	}
+
+	if (projection_watches(name, node ? &st : NULL))
+		projection_note_lookup(workdir->projection, req, parent, name);
+	if (node) {
+		const struct fuse_entry_param entry =
+			workdir_entry(workdir, node, name, &st);
+
+		workdir_reply_entry(req, node, &entry);
+	} else {
+		look_up_projection(req, parent, name);
+	}
+}
+
+static void forget(struct nodes *nodes, fuse_ino_t id, uint64_t lookups)
+{
+	struct node *node = nodes_get(nodes, id);
+
+	if (node)
+		nodes_forget(nodes, node, lookups);
+}
+
+void entries_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
+{
+	forget(workdir_of(req)->nodes, id, lookups);
+	fuse_reply_none(req);
+}
+
+void entries_forget_multi(fuse_req_t req, size_t count,
+			  struct fuse_forget_data *forgets)
+{
+	for (size_t i = 0; i < count; i++)
+		forget(workdir_of(req)->nodes, forgets[i].ino,
+		       forgets[i].nlookup);
+	fuse_reply_none(req);
+}
+
+/* Anything to be given a name, other than a file that is also opened. */
+struct novelty {
+	mode_t mode;
+	dev_t device;
+	const char *target; /* of a symbolic link */
+	int original;	    /* of a hard link, which has no mode */
+};
+
+static int make_in(int directory, const char *name,
+		   const struct novelty *novelty, const struct fuse_ctx *caller)
+{
+	if (!novelty->mode)
+		return linkat(AT_FDCWD, fd_path(novelty->original).text,
+			      directory, name, AT_SYMLINK_FOLLOW);
+
+	g_auto(identity_t) identity G_GNUC_UNUSED =
+		identity_assume(caller->uid, caller->gid, caller->umask);
+	if (S_ISDIR(novelty->mode))
+		return mkdirat(directory, name, novelty->mode);
+	if (novelty->target)
+		return symlinkat(novelty->target, directory, name);
+	return mknodat(directory, name, novelty->mode, novelty->device);
+}
+
+static struct node *make_node(fuse_req_t req, struct node *parent,
+			      const char *name, const struct novelty *novelty,
+			      struct stat *st)
+{
+	struct workdir *workdir = workdir_of(req);
+	if (!realize_parent(workdir, parent))
+		return NULL;
+
+	autoloan directory = backing_borrow(workdir->backing, parent);
+	if (directory.fd < 0 ||
+	    make_in(directory.fd, name, novelty, fuse_req_ctx(req)) < 0)
+		return NULL;
+	projection_note_change(workdir->projection);
+	return backing_lookup(workdir->backing, parent, name, st);
+}
+
+static void make(fuse_req_t req, fuse_ino_t parent_id, const char *name,
+		 const struct novelty *novelty)
+{
+	struct node *parent = workdir_node(req, parent_id);
+	if (!parent)
+		return;
+
+	struct stat st;
+	struct node *node = make_node(req, parent, name, novelty, &st);
+	if (!node) {
+		fuse_reply_err(req, errno);
+		return;
+	}
+
+	const struct fuse_entry_param entry =
+		workdir_entry(workdir_of(req), node, name, &st);
+	workdir_reply_entry(req, node, &entry);
+}
+
+void entries_mknod(fuse_req_t req, fuse_ino_t parent, const char *name,
+		   mode_t mode, dev_t device)
+{
+	make(req, parent, name,
+	     &(struct novelty){ .mode = mode, .device = device });
+}
+
+void entries_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name,
+		   mode_t mode)
+{
+	make(req, parent, name, &(struct novelty){ .mode = S_IFDIR | mode });
+}
+
+void entries_symlink(fuse_req_t req, const char *target, fuse_ino_t parent,
+		     const char *name)
+{
+	make(req, parent, name,
+	     &(struct novelty){ .mode = S_IFLNK, .target = target });
+}
+
+void entries_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent,
+		  const char *name)
+{
+	struct node *node = workdir_node(req, id);
+	if (!node)
+		return;
+	if (!node->real) {
+		fuse_reply_err(req, EXDEV);
+		return;
+	}
+
+	/* The answer may free the node, so this is no loan. */
+	struct stat st;
+	autofd int fd =
+		backing_open(workdir_of(req)->backing, node, O_PATH, &st);
+	if (fd < 0)
+		fuse_reply_err(req, errno);
+	else
+		make(req, parent, name, &(struct novelty){ .original = fd });
+}
+
+/* A reference to the node that name is, if that is a projection; or NULL. */
+static struct node *projected_child(struct workdir *workdir,
+				    struct node *parent, const char *name)
+{
+	struct node *child = nodes_child(workdir->nodes, parent, name);
+
+	if (!child || !child->real)
+		return child;
+	nodes_unref(workdir->nodes, child);
+	return NULL;
+}
+
+static bool is_projected(struct workdir *workdir, struct node *parent,
+			 const char *name)
+{
+	struct node *child = projected_child(workdir, parent, name);
+
+	if (child)
+		nodes_unref(workdir->nodes, child);
+	return child != NULL;
+}
+
+static bool unlink_name(struct workdir *workdir, struct node *parent,
+			const char *name)
+{
+	struct node *child = projected_child(workdir, parent, name);
+	if (!child && !parent->real) {
+		errno = ESTALE;
+		return false;
+	}
+
+	enum phantom_kind kind = child ? child->phantom->kind : PHANTOM_MEMBER;
+	if (child)
+		nodes_unref(workdir->nodes, child);
+	if (kind == PHANTOM_MEMBER)
+		return (parent->real || realize_chart(workdir, parent)) &&
+		       backing_unlink(workdir->backing, parent, name, 0);
+
+	if (kind == PHANTOM_IGNORE)
+		parent->phantom->shows_ignore = false;
+	else
+		projection_note_unlink(workdir->projection, parent, name);
+	nodes_unlink(workdir->nodes, parent, name, NULL);
+	return true;
+}
+
+void entries_unlink(fuse_req_t req, fuse_ino_t parent_id, const char *name)
+{
+	struct node *parent = workdir_node(req, parent_id);
+
+	if (parent)
+		workdir_reply_change(
+			req, unlink_name(workdir_of(req), parent, name));
+}
+
+static bool remove_directory(fuse_req_t req, struct node *parent,
+			     const char *name)
+{
+	struct workdir *workdir = workdir_of(req);
+	struct node *child = projected_child(workdir, parent, name);
+	if (!child) {
+		errno = ESTALE;
+		return parent->real && backing_unlink(workdir->backing, parent,
+						      name, AT_REMOVEDIR);
+	}
+
+	bool empty = projection_is_empty(workdir->projection, req, child);
+	if (empty)
+		nodes_unlink(workdir->nodes, parent, name, child);
+	nodes_unref(workdir->nodes, child);
+	errno = ENOTEMPTY;
+	return empty;
+}
+
+void entries_rmdir(fuse_req_t req, fuse_ino_t parent_id, const char *name)
+{
+	struct node *parent = workdir_node(req, parent_id);
+	if (!parent)
+		return;
+
+	bool removed = remove_directory(req, parent, name);
+	if (removed)
+		projection_note_rmdir(workdir_of(req)->projection, req, parent,
+				      name);
+	workdir_reply_change(req, removed);
+}
+
+void entries_rename(fuse_req_t req, fuse_ino_t parent_id, const char *name,
+		    fuse_ino_t new_parent_id, const char *new_name,
+		    unsigned flags)
+{
+	struct workdir *workdir = workdir_of(req);
+	struct node *parent = workdir_node(req, parent_id);
+	struct node *new_parent =
+		parent ? workdir_node(req, new_parent_id) : NULL;
+	if (!new_parent)
+		return;
+
+	/* EXDEV has mv(1) copy and delete instead, and both of those work. */
+	if (!new_parent->real && phantom_is_in_chart(new_parent->phantom))
+		fuse_reply_err(req, EROFS);
+	else if (!parent->real || is_projected(workdir, parent, name) ||
+		 ((flags & RENAME_EXCHANGE) &&
+		  is_projected(workdir, new_parent, new_name)))
+		fuse_reply_err(req, EXDEV);
+	else
+		workdir_reply_change(
+			req,
+			realize_parent(workdir, new_parent) &&
+				backing_rename(workdir->backing, parent, name,
+					       new_parent, new_name, flags));
+}

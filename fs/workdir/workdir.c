@@ -1,0 +1,99 @@
+#include "fs/workdir/workdir.h"
+
+#include <errno.h>
+
+/*
+ * rm -r checks that each directory it returns to is the one it left. So for a
+ * while a directory that was projected keeps the number it had.
+ */
+#define FORMER_INODE_TIME (30 * G_TIME_SPAN_SECOND)
+
+#define MIXER UINT64_C(0x9e3779b97f4a7c15)
+
+struct node *workdir_node(fuse_req_t req, fuse_ino_t id)
+{
+	struct node *node = nodes_get(workdir_of(req)->nodes, id);
+
+	if (!node)
+		fuse_reply_err(req, ESTALE);
+	return node;
+}
+
+struct node *workdir_real_node(fuse_req_t req, fuse_ino_t id)
+{
+	struct node *node = workdir_node(req, id);
+
+	if (!node || node->real)
+		return node;
+	fuse_reply_err(req, EROFS);
+	return NULL;
+}
+
+ino_t workdir_inode(const struct workdir *workdir, dev_t device, ino_t inode)
+{
+	/* The mount is one device, though there may be several beneath it. */
+	if (device != workdir->device)
+		inode ^= device * MIXER << 32;
+	return inode & ~PHANTOM_INODE_BIT;
+}
+
+uint64_t workdir_stamp(const struct stat *st)
+{
+	const uint64_t parts[] = { st->st_size, st->st_mtim.tv_sec,
+				   st->st_mtim.tv_nsec, st->st_ctim.tv_sec,
+				   st->st_ctim.tv_nsec };
+	uint64_t stamp = 0;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
+		stamp = (stamp ^ stamp >> 29 ^ parts[i]) * MIXER;
+	return stamp ?: 1;
+}
+
+double workdir_show(const struct workdir *workdir, struct node *node,
+		    struct stat *st)
+{
+	node->attributes_stamp = workdir_stamp(st);
+	st->st_ino = workdir_inode(workdir, st->st_dev, st->st_ino);
+	if (!node->phantom || !S_ISDIR(node->type) ||
+	    g_get_monotonic_time() - node->phantom->realized >
+		    FORMER_INODE_TIME)
+		return workdir->timeout;
+
+	st->st_ino = node->phantom->status.st_ino;
+	return 1;
+}
+
+struct fuse_entry_param workdir_entry(const struct workdir *workdir,
+				      struct node *node, const char *name,
+				      const struct stat *st)
+{
+	struct fuse_entry_param entry = { .ino = node->id, .attr = *st };
+
+	entry.attr_timeout = workdir_show(workdir, node, &entry.attr);
+	if (!projection_watches(name, st))
+		entry.entry_timeout = workdir->timeout;
+	return entry;
+}
+
+void workdir_reply_entry(fuse_req_t req, struct node *node,
+			 const struct fuse_entry_param *entry)
+{
+	struct nodes *nodes = workdir_of(req)->nodes;
+
+	if (fuse_reply_entry(req, entry) != 0)
+		nodes_forget(nodes, node, 1);
+}
+
+void workdir_reply_change(fuse_req_t req, bool success)
+{
+	int failure = success ? 0 : errno;
+
+	projection_note_change(workdir_of(req)->projection);
+	fuse_reply_err(req, failure);
+}
+
+void workdir_expire(const struct workdir *workdir, const struct node *node)
+{
+	/* A negative offset leaves the pages alone, and their locks. */
+	fuse_lowlevel_notify_inval_inode(workdir->session, node->id, -1, 0);
+}
