@@ -103,7 +103,7 @@ static void source_free(void *data)
 {
 	struct source_config *source = data;
 
-	settings_clear(source_settings, source);
+	config_values_clear(source_settings, source);
 	g_free(source->url);
 	g_free(source);
 }
@@ -113,7 +113,7 @@ static void config_clear(void *data)
 	struct config *config = data;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(sections); i++)
-		settings_clear(sections[i].settings, config);
+		config_values_clear(sections[i].settings, config);
 	g_ptr_array_unref(config->sources);
 	g_bytes_unref(config->text);
 	g_free(config->path);
@@ -291,8 +291,8 @@ static bool parse_assignment(struct parser *parser, char *line, GError **error)
 		return fail(error, CHARTFS_ERROR_INVALID, "%s is set twice",
 			    setting->key);
 
-	if (setting_store(setting, parser->object, unquote(equals + 1),
-			  parser->path, parser->line, error))
+	if (config_value_store(setting, parser->object, unquote(equals + 1),
+			       parser->path, parser->line, error))
 		return true;
 	g_prefix_error(error, "%s: ", setting->key);
 	return false;
@@ -372,12 +372,12 @@ struct config *config_load(const char *path, GError **error)
 	g_autoptr(config_t) config =
 		text ? config_parse(path, text, error) : NULL;
 	if (!config ||
-	    !settings_check_files(credential_settings, config, error))
+	    !config_values_check_files(credential_settings, config, error))
 		return NULL;
 
 	for (size_t i = 0; i < config->sources->len; i++)
-		if (!settings_check_files(source_settings,
-					  config->sources->pdata[i], error))
+		if (!config_values_check_files(
+			    source_settings, config->sources->pdata[i], error))
 			return NULL;
 	return g_steal_pointer(&config);
 }

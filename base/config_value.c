@@ -196,9 +196,9 @@ static void store_file(struct named_file *field, const char *value,
 	field->where = g_strdup_printf("%s:%u", path, line);
 }
 
-bool setting_store(const struct setting *setting, void *object,
-		   const char *value, const char *path, unsigned line,
-		   GError **error)
+bool config_value_store(const struct setting *setting, void *object,
+			const char *value, const char *path, unsigned line,
+			GError **error)
 {
 	void *field = G_STRUCT_MEMBER_P(object, setting->offset);
 
@@ -256,8 +256,8 @@ static bool names_file(const struct setting *setting)
 	       setting->kind == SETTING_DIRECTORY;
 }
 
-bool settings_check_files(const struct setting *table, const void *object,
-			  GError **error)
+bool config_values_check_files(const struct setting *table, const void *object,
+			       GError **error)
 {
 	for (; table->key; table++) {
 		if (!names_file(table))
@@ -270,7 +270,7 @@ bool settings_check_files(const struct setting *table, const void *object,
 	return true;
 }
 
-void settings_clear(const struct setting *table, void *object)
+void config_values_clear(const struct setting *table, void *object)
 {
 	for (; table->key; table++) {
 		void *field = G_STRUCT_MEMBER_P(object, table->offset);

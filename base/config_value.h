@@ -34,13 +34,13 @@ struct setting {
  * Stores a value that was read at a line of the file at path. Sets
  * CHARTFS_ERROR_INVALID, with a message that does not repeat the value.
  */
-bool setting_store(const struct setting *setting, void *object,
-		   const char *value, const char *path, unsigned line,
-		   GError **error);
+bool config_value_store(const struct setting *setting, void *object,
+			const char *value, const char *path, unsigned line,
+			GError **error);
 
 /* Checks that every file and directory named in object can be read. */
-bool settings_check_files(const struct setting *table, const void *object,
-			  GError **error);
+bool config_values_check_files(const struct setting *table, const void *object,
+			       GError **error);
 
-/* Frees what setting_store() put in object. */
-void settings_clear(const struct setting *table, void *object);
+/* Frees what config_value_store() put in object. */
+void config_values_clear(const struct setting *table, void *object);

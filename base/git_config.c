@@ -47,7 +47,7 @@ static char *url_value(const char *line)
 	return *line == '=' ? read_value(line + 1) : NULL;
 }
 
-char *gitconfig_remote(GBytes *config)
+char *git_config_remote(GBytes *config)
 {
 	size_t size;
 	const char *data = g_bytes_get_data(config, &size);

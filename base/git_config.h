@@ -7,4 +7,4 @@
  * The URL of the remote "origin", else of the only remote, else NULL.
  * Includes and insteadOf rules are not followed.
  */
-char *gitconfig_remote(GBytes *config);
+char *git_config_remote(GBytes *config);

@@ -11,7 +11,7 @@
 #define MAX_REVISION_LENGTH 1024
 
 /* The rules are those of git-check-ref-format(1). */
-bool gitref_is_revision(const char *text)
+bool git_ref_is_revision(const char *text)
 {
 	if (!*text || strlen(text) > MAX_REVISION_LENGTH || *text == '-' ||
 	    text_has_control(text) || strpbrk(text, " ~^:?*[\\") ||
@@ -27,13 +27,13 @@ bool gitref_is_revision(const char *text)
 	return true;
 }
 
-bool gitref_is_commit_id(const char *text)
+bool git_ref_is_commit_id(const char *text)
 {
 	return strspn(text, "0123456789abcdefABCDEF") == COMMIT_ID_LENGTH &&
 	       text[COMMIT_ID_LENGTH] == '\0';
 }
 
-bool gitref_is_scp_like(const char *remote)
+bool git_ref_is_scp_like(const char *remote)
 {
 	const char *colon = remote + strcspn(remote, ":/");
 
@@ -41,7 +41,7 @@ bool gitref_is_scp_like(const char *remote)
 }
 
 /* The parsers below return what is wrong, or NULL. */
-static const char *parse_query(struct gitref *reference, const char *query)
+static const char *parse_query(struct git_ref *reference, const char *query)
 {
 	g_auto(GStrv) pairs = g_strsplit(query ? query : "", "&", -1);
 
@@ -61,14 +61,14 @@ static const char *parse_query(struct gitref *reference, const char *query)
 			reference->revision =
 				g_uri_unescape_string(value, NULL);
 			if (!reference->revision ||
-			    !gitref_is_revision(reference->revision))
+			    !git_ref_is_revision(reference->revision))
 				return "its ref is not a branch, tag or commit";
 		}
 	}
 	return NULL;
 }
 
-static const char *parse_path(struct gitref *reference, const char *text)
+static const char *parse_path(struct git_ref *reference, const char *text)
 {
 	/* An "@" before the path ends the userinfo instead. */
 	const char *host = strstr(text, "://") + strlen("://");
@@ -90,7 +90,7 @@ static const char *parse_path(struct gitref *reference, const char *text)
 				    : "its directory is outside the repository";
 }
 
-struct gitref *gitref_parse(const char *text, GError **error)
+struct git_ref *git_ref_parse(const char *text, GError **error)
 {
 	static const char *const schemes[] = {
 		"git+https", "git+http", "git+ssh", "git+git", "git+file", NULL,
@@ -99,7 +99,7 @@ struct gitref *gitref_parse(const char *text, GError **error)
 	if (!url)
 		return NULL;
 
-	g_autoptr(gitref_t) reference = g_new0(struct gitref, 1);
+	g_autoptr(git_ref_t) reference = g_new0(struct git_ref, 1);
 	reference->revision = g_strdup("HEAD");
 	reference->update_dependencies = true;
 	reference->package = true;
@@ -120,7 +120,7 @@ struct gitref *gitref_parse(const char *text, GError **error)
 			 problem);
 }
 
-void gitref_free(struct gitref *reference)
+void git_ref_free(struct git_ref *reference)
 {
 	if (!reference)
 		return;

@@ -12,19 +12,19 @@
 #include <unistd.h>
 
 struct fd_channel {
-	struct git_channel channel;
+	struct git_stream channel;
 	int fd;
 	int64_t deadline;
 };
 
-int git_channel_milliseconds(int64_t deadline)
+int git_stream_milliseconds(int64_t deadline)
 {
 	int64_t left = deadline - g_get_monotonic_time();
 
 	return left <= 0 ? 0 : (int)MIN(left / 1000 + 1, G_MAXINT);
 }
 
-bool git_channel_timeout(GError **error)
+bool git_stream_timeout(GError **error)
 {
 	return fail(error, CHARTFS_ERROR_TIMEOUT,
 		    "the deadline passed while waiting for the server");
@@ -35,10 +35,10 @@ static bool await(int fd, short events, int64_t deadline, GError **error)
 	struct pollfd watched = { .fd = fd, .events = events };
 	int left;
 
-	while ((left = git_channel_milliseconds(deadline)) > 0)
+	while ((left = git_stream_milliseconds(deadline)) > 0)
 		if (poll(&watched, 1, left) > 0)
 			return true;
-	return git_channel_timeout(error);
+	return git_stream_timeout(error);
 }
 
 static bool connection_lost(GError **error)
@@ -63,7 +63,7 @@ static bool send_all(int fd, const char *data, size_t size, int64_t deadline,
 	return true;
 }
 
-static ssize_t channel_read(struct git_channel *channel, void *buffer,
+static ssize_t channel_read(struct git_stream *channel, void *buffer,
 			    size_t size, GError **error)
 {
 	struct fd_channel *self = (struct fd_channel *)channel;
@@ -80,7 +80,7 @@ static ssize_t channel_read(struct git_channel *channel, void *buffer,
 	return -1;
 }
 
-static bool channel_write(struct git_channel *channel, const void *data,
+static bool channel_write(struct git_stream *channel, const void *data,
 			  size_t size, GError **error)
 {
 	struct fd_channel *self = (struct fd_channel *)channel;
@@ -88,7 +88,7 @@ static bool channel_write(struct git_channel *channel, const void *data,
 	return send_all(self->fd, data, size, self->deadline, error);
 }
 
-static void channel_close(struct git_channel *channel)
+static void channel_close(struct git_stream *channel)
 {
 	struct fd_channel *self = (struct fd_channel *)channel;
 
@@ -96,7 +96,7 @@ static void channel_close(struct git_channel *channel)
 	g_free(self);
 }
 
-struct git_channel *git_channel_new(int fd, int64_t deadline)
+struct git_stream *git_stream_new(int fd, int64_t deadline)
 {
 	struct fd_channel *self = g_new(struct fd_channel, 1);
 
@@ -167,9 +167,9 @@ static int connect_host(const char *host, unsigned port, int64_t deadline,
 	return fd;
 }
 
-int git_channel_dial(const struct url *url, const char *service,
-		     const char *path, int version, int64_t deadline,
-		     GError **error)
+int git_stream_dial(const struct url *url, const char *service,
+		    const char *path, int version, int64_t deadline,
+		    GError **error)
 {
 	g_autofree char *authority = url_authority(url);
 	g_autoptr(GString) request = g_string_new(NULL);

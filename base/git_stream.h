@@ -7,29 +7,29 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-struct git_channel {
+struct git_stream {
 	/* Returns how much was read, 0 at the end, or -1. */
-	ssize_t (*read)(struct git_channel *channel, void *buffer, size_t size,
+	ssize_t (*read)(struct git_stream *channel, void *buffer, size_t size,
 			GError **error);
-	bool (*write)(struct git_channel *channel, const void *data,
-		      size_t size, GError **error);
-	void (*close)(struct git_channel *channel);
+	bool (*write)(struct git_stream *channel, const void *data, size_t size,
+		      GError **error);
+	void (*close)(struct git_stream *channel);
 };
 
 /* A channel on a socket or a file, which it takes over. */
-struct git_channel *git_channel_new(int fd, int64_t deadline);
+struct git_stream *git_stream_new(int fd, int64_t deadline);
 
 /*
  * Connects to a git:// server and asks for a service, such as
  * "git-upload-pack", in protocol version 0 or 2. Returns a non-blocking socket,
  * or -1. Deadlines are by g_get_monotonic_time().
  */
-int git_channel_dial(const struct url *url, const char *service,
-		     const char *path, int version, int64_t deadline,
-		     GError **error);
+int git_stream_dial(const struct url *url, const char *service,
+		    const char *path, int version, int64_t deadline,
+		    GError **error);
 
 /* What is left until deadline, as poll() takes it. */
-int git_channel_milliseconds(int64_t deadline);
+int git_stream_milliseconds(int64_t deadline);
 
 /* Sets CHARTFS_ERROR_TIMEOUT and returns false. */
-bool git_channel_timeout(GError **error);
+bool git_stream_timeout(GError **error);

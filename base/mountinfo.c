@@ -96,7 +96,7 @@ static struct mount_entry *parse_line(const char *line)
 	return g_memdup2(&entry, sizeof(entry));
 }
 
-GPtrArray *mounttable_parse(const char *text)
+GPtrArray *mountinfo_parse(const char *text)
 {
 	GPtrArray *table = g_ptr_array_new_with_free_func(entry_free);
 	g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
@@ -109,14 +109,14 @@ GPtrArray *mounttable_parse(const char *text)
 	return table;
 }
 
-GPtrArray *mounttable_read(GError **error)
+GPtrArray *mountinfo_read(GError **error)
 {
 	autofd int fd = open(MOUNTINFO, O_RDONLY | O_CLOEXEC);
 	g_autoptr(GBytes) text =
 		fd < 0 ? NULL : fd_read_all(fd, MOUNTINFO_LIMIT);
 	if (!text)
 		return fail_errno_null(error, "cannot read " MOUNTINFO);
-	return mounttable_parse(g_bytes_get_data(text, NULL));
+	return mountinfo_parse(g_bytes_get_data(text, NULL));
 }
 
 static bool is_listed(const GPtrArray *table, int id)
@@ -151,8 +151,8 @@ step(const GPtrArray *table, const struct mount_entry *parent, const char *path)
 	return next;
 }
 
-const struct mount_entry *mounttable_containing(const GPtrArray *table,
-						const char *path)
+const struct mount_entry *mountinfo_containing(const GPtrArray *table,
+					       const char *path)
 {
 	const struct mount_entry *current = NULL;
 
@@ -166,10 +166,10 @@ const struct mount_entry *mounttable_containing(const GPtrArray *table,
 	return current;
 }
 
-const struct mount_entry *mounttable_chartfs_at(const GPtrArray *table,
-						const char *path)
+const struct mount_entry *mountinfo_chartfs_at(const GPtrArray *table,
+					       const char *path)
 {
-	const struct mount_entry *entry = mounttable_containing(table, path);
+	const struct mount_entry *entry = mountinfo_containing(table, path);
 
 	if (entry && mount_entry_is_chartfs(entry) &&
 	    strcmp(entry->path, path) == 0)

@@ -15,20 +15,20 @@ struct mount_entry {
 };
 
 /* An array of struct mount_entry *, which it frees, oldest first. */
-GPtrArray *mounttable_read(GError **error);
+GPtrArray *mountinfo_read(GError **error);
 
 /* The same from text in the form of mountinfo. Skips malformed lines. */
-GPtrArray *mounttable_parse(const char *text);
+GPtrArray *mountinfo_parse(const char *text);
 
 /*
  * The mount that a lookup of path ends in, which is never one that another
  * covers; or NULL. path is absolute and has no symbolic link.
  */
-const struct mount_entry *mounttable_containing(const GPtrArray *table,
-						const char *path);
+const struct mount_entry *mountinfo_containing(const GPtrArray *table,
+					       const char *path);
 
 /* That mount, if it is chartfs's and path is its root; else NULL. */
-const struct mount_entry *mounttable_chartfs_at(const GPtrArray *table,
-						const char *path);
+const struct mount_entry *mountinfo_chartfs_at(const GPtrArray *table,
+					       const char *path);
 
 bool mount_entry_is_chartfs(const struct mount_entry *entry);

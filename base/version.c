@@ -60,7 +60,7 @@ bool constraint_check(const char *constraint, GError **error)
 }
 
 /* A request, ready to be held against each version. */
-struct wish {
+struct spec {
 	const char *text;
 	enum selection selection;
 	const struct constraint *range;
@@ -68,31 +68,31 @@ struct wish {
 	struct semver exact;
 };
 
-static bool wish_admits(const struct wish *wish, const struct semver *version)
+static bool spec_admits(const struct spec *spec, const struct semver *version)
 {
 	/* A lock's "1.2" is the version 1.2.0, and no range. */
-	if (wish->selection == SELECT_LOCKED && wish->is_version)
-		return semver_compare(version, &wish->exact) == 0;
-	return constraint_admits(wish->range, version);
+	if (spec->selection == SELECT_LOCKED && spec->is_version)
+		return semver_compare(version, &spec->exact) == 0;
+	return constraint_admits(spec->range, version);
 }
 
 /* Whether version ends the search, however high the others are. */
-static bool wish_names(const struct wish *wish, const char *text,
+static bool spec_names(const struct spec *spec, const char *text,
 		       const struct semver *version)
 {
-	if (wish->selection != SELECT_DEPENDENCY)
-		return strcmp(text, wish->text) == 0;
+	if (spec->selection != SELECT_DEPENDENCY)
+		return strcmp(text, spec->text) == 0;
 
 	/* Helm would take whichever build its unstable sort put first. */
-	struct span build = wish->exact.build;
-	return wish->is_version && build.size > 0 &&
+	struct span build = spec->exact.build;
+	return spec->is_version && build.size > 0 &&
 	       build.size == version->build.size &&
 	       memcmp(build.start, version->build.start, build.size) == 0 &&
-	       wish->exact.numbers == 3 &&
-	       semver_compare(version, &wish->exact) == 0;
+	       spec->exact.numbers == 3 &&
+	       semver_compare(version, &spec->exact) == 0;
 }
 
-static int wish_choose(const struct wish *wish, const char *const *versions,
+static int spec_choose(const struct spec *spec, const char *const *versions,
 		       size_t count)
 {
 	struct semver highest = { 0 };
@@ -103,9 +103,9 @@ static int wish_choose(const struct wish *wish, const char *const *versions,
 
 		if (!versions[i] || !semver_parse(versions[i], &version))
 			continue;
-		if (wish_names(wish, versions[i], &version))
+		if (spec_names(spec, versions[i], &version))
 			return (int)i;
-		if (wish_admits(wish, &version) &&
+		if (spec_admits(spec, &version) &&
 		    (chosen < 0 || semver_compare(&version, &highest) > 0)) {
 			highest = version;
 			chosen = (int)i;
@@ -117,29 +117,29 @@ static int wish_choose(const struct wish *wish, const char *const *versions,
 int version_select(const struct request *request, const char *const *versions,
 		   size_t count, GError **error)
 {
-	struct wish wish = { .text = request->version,
+	struct spec spec = { .text = request->version,
 			     .selection = request->selection };
 	g_autofree char *name =
 		log_printable(request->name ? request->name : "");
 
-	if (!wish.text || !*wish.text) {
-		if (wish.selection != SELECT_PULL) {
+	if (!spec.text || !*spec.text) {
+		if (spec.selection != SELECT_PULL) {
 			error_set(error, CHARTFS_ERROR_INVALID,
 				  "the dependency \"%s\" has no version", name);
 			return -1;
 		}
-		wish.text = request->devel ? ">0.0.0-0" : "*";
+		spec.text = request->devel ? ">0.0.0-0" : "*";
 	}
 
-	g_autoptr(constraint_t) range = constraint_parse(wish.text, error);
+	g_autoptr(constraint_t) range = constraint_parse(spec.text, error);
 	if (!range)
 		return -1;
-	wish.range = range;
-	wish.is_version = semver_parse(wish.text, &wish.exact);
+	spec.range = range;
+	spec.is_version = semver_parse(spec.text, &spec.exact);
 
-	int chosen = wish_choose(&wish, versions, count);
+	int chosen = spec_choose(&spec, versions, count);
 	if (chosen < 0) {
-		g_autofree char *shown = log_printable(wish.text);
+		g_autofree char *shown = log_printable(spec.text);
 		error_set(error, CHARTFS_ERROR_NOT_FOUND,
 			  "no version of the chart \"%s\" matches \"%s\"", name,
 			  shown);

@@ -47,19 +47,19 @@ static int open_blob(const char *path, GError **error)
 	return fd;
 }
 
-GBytes *store_read(struct cache *cache, const struct digest *digest,
+GBytes *blobs_read(struct cache *cache, const struct digest *digest,
 		   GError **error)
 {
-	g_autofree char *path = cache_entry(cache, AREA_BLOBS, digest);
+	g_autofree char *path = cache_key_path(cache, AREA_BLOBS, digest);
 	autofd int fd = open_blob(path, error);
 
 	return fd < 0 ? NULL : read_verified(fd, path, digest, error);
 }
 
-GBytes *store_get(struct cache *cache, const struct digest *digest, int *lease,
+GBytes *blobs_get(struct cache *cache, const struct digest *digest, int *lease,
 		  GError **error)
 {
-	g_autofree char *path = cache_entry(cache, AREA_BLOBS, digest);
+	g_autofree char *path = cache_key_path(cache, AREA_BLOBS, digest);
 	autofd int fd = open_blob(path, error);
 	if (fd < 0)
 		return NULL;
@@ -82,29 +82,29 @@ GBytes *store_get(struct cache *cache, const struct digest *digest, int *lease,
 	return bytes;
 }
 
-bool store_put(struct cache *cache, GBytes *archive, int *lease, GError **error)
+bool blobs_put(struct cache *cache, GBytes *archive, int *lease, GError **error)
 {
 	/* Replacing a sound copy would void the leases that are held on it. */
 	struct digest digest = digest_of_bytes(archive);
-	g_autoptr(GBytes) present = store_get(cache, &digest, lease, NULL);
+	g_autoptr(GBytes) present = blobs_get(cache, &digest, lease, NULL);
 	if (present)
 		return true;
 
 	size_t size;
 	const void *data = g_bytes_get_data(archive, &size);
-	g_autofree char *path = cache_entry(cache, AREA_BLOBS, &digest);
-	g_autoptr(draft_t) draft = draft_new(cache, error);
-	if (!draft || !draft_write(draft, data, size, error) ||
-	    !draft_publish(draft, path, error))
+	g_autofree char *path = cache_key_path(cache, AREA_BLOBS, &digest);
+	g_autoptr(temp_file_t) temp = temp_file_new(cache, error);
+	if (!temp || !temp_file_write(temp, data, size, error) ||
+	    !temp_file_publish(temp, path, error))
 		return false;
 
-	*lease = g_steal_fd(&draft->fd);
+	*lease = g_steal_fd(&temp->fd);
 	return true;
 }
 
-int store_lease(struct cache *cache, const struct digest *digest)
+int blobs_lease(struct cache *cache, const struct digest *digest)
 {
-	g_autofree char *path = cache_entry(cache, AREA_BLOBS, digest);
+	g_autofree char *path = cache_key_path(cache, AREA_BLOBS, digest);
 	int fd = open_blob(path, NULL);
 
 	if (fd >= 0) {

@@ -8,19 +8,19 @@
 #include "index/cache.h"
 
 /* Sets *lease, for the caller to close, on success. Replaces a damaged copy. */
-bool store_put(struct cache *cache, GBytes *archive, int *lease,
+bool blobs_put(struct cache *cache, GBytes *archive, int *lease,
 	       GError **error);
 
 /*
  * The verified bytes, which count as used. Fails with CHARTFS_ERROR_NOT_FOUND,
  * or with _CORRUPT after deleting a damaged file. lease may be NULL.
  */
-GBytes *store_get(struct cache *cache, const struct digest *digest, int *lease,
+GBytes *blobs_get(struct cache *cache, const struct digest *digest, int *lease,
 		  GError **error);
 
-/* Like store_get(), but changes nothing. */
-GBytes *store_read(struct cache *cache, const struct digest *digest,
+/* Like blobs_get(), but changes nothing. */
+GBytes *blobs_read(struct cache *cache, const struct digest *digest,
 		   GError **error);
 
 /* Counts an archive as used, unread. Returns a lease, or -1 if it is absent. */
-int store_lease(struct cache *cache, const struct digest *digest);
+int blobs_lease(struct cache *cache, const struct digest *digest);

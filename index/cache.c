@@ -25,8 +25,8 @@ struct cache {
 
 static const char *const area_names[AREA_COUNT] = {
 	[AREA_BLOBS] = "blobs", [AREA_INDEXES] = "indexes",
-	[AREA_MIRRORS] = "git", [AREA_CATALOG] = "catalog",
-	[AREA_LOCKS] = "locks", [AREA_DRAFTS] = "tmp",
+	[AREA_MIRRORS] = "git", [AREA_CHART_DB] = "catalog",
+	[AREA_LOCKS] = "locks", [AREA_TEMP] = "tmp",
 };
 
 /* The first line of a file at the top of the cache, or NULL. */
@@ -46,10 +46,10 @@ static bool write_line(const struct cache *cache, const char *name,
 {
 	g_autofree char *path = g_build_filename(cache->path, name, NULL);
 	g_autofree char *text = g_strconcat(line, "\n", NULL);
-	g_autoptr(draft_t) draft = draft_new_unprepared(cache, error);
+	g_autoptr(temp_file_t) temp = temp_file_new_unprepared(cache, error);
 
-	return draft && draft_write(draft, text, strlen(text), error) &&
-	       draft_publish(draft, path, error);
+	return temp && temp_file_write(temp, text, strlen(text), error) &&
+	       temp_file_publish(temp, path, error);
 }
 
 /* 0 if the marker is missing or damaged. */
@@ -205,8 +205,8 @@ char *cache_file(const struct cache *cache, enum cache_area area,
 	return g_build_filename(cache->path, area_names[area], name, NULL);
 }
 
-char *cache_entry(const struct cache *cache, enum cache_area area,
-		  const struct digest *key)
+char *cache_key_path(const struct cache *cache, enum cache_area area,
+		     const struct digest *key)
 {
 	return cache_file(cache, area, digest_hex(key).text);
 }
@@ -232,7 +232,7 @@ bool cache_is_fresh(int64_t since, int64_t ttl)
 
 int cache_open_scratch(struct cache *cache)
 {
-	g_autofree char *path = cache_file(cache, AREA_DRAFTS, NULL);
+	g_autofree char *path = cache_file(cache, AREA_TEMP, NULL);
 	int fd = open(path, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 
 	return fd >= 0 ? fd : memfd_create("chartfs", MFD_CLOEXEC);

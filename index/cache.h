@@ -21,9 +21,9 @@ enum cache_area {
 	AREA_BLOBS,
 	AREA_INDEXES,
 	AREA_MIRRORS,
-	AREA_CATALOG,
+	AREA_CHART_DB,
 	AREA_LOCKS,
-	AREA_DRAFTS,
+	AREA_TEMP,
 	AREA_COUNT,
 };
 
@@ -56,8 +56,8 @@ char *cache_file(const struct cache *cache, enum cache_area area,
 		 const char *name);
 
 /* The path of the entry in area that key names. */
-char *cache_entry(const struct cache *cache, enum cache_area area,
-		  const struct digest *key);
+char *cache_key_path(const struct cache *cache, enum cache_area area,
+		     const struct digest *key);
 
 /* A key for a NULL-terminated list of strings, which it does not reveal. */
 struct digest cache_key(const char *first, ...) G_GNUC_NULL_TERMINATED;
@@ -75,7 +75,7 @@ int cache_open_scratch(struct cache *cache);
  * Evicts what was used least recently and is not in use, down to max_size; or
  * leaves that to another thread that is about to. A process has one cache.
  */
-bool cache_trim(struct cache *cache, uint64_t max_size, GError **error);
+bool quota_trim(struct cache *cache, uint64_t max_size, GError **error);
 
 typedef struct cache cache_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cache_t, cache_close)

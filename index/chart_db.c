@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define CATALOG_FILE "catalog.db"
+#define CHART_DB_FILE "catalog.db"
 
 /* Numbered by the cache's format, so it needs no version of its own. */
 static const char schema[] =
@@ -27,7 +27,7 @@ static const char schema[] =
 #define RECORD_COLUMNS                                                \
 	"source, name, version, url, file_name, digest, stamp, gate," \
 	" gate_scope, private, vouched, confirmed, charts.seal"
-#define CHOICE_COLUMN 13
+#define SELECTION_COLUMN 13
 #define SELECT_ENTRIES \
 	"SELECT " RECORD_COLUMNS ", wish, checked, stale, choices.seal "
 
@@ -40,9 +40,9 @@ struct record *record_copy(const struct record *record)
 	copy->version = g_strdup(record->version);
 	copy->url = g_strdup(record->url);
 	copy->file_name = g_strdup(record->file_name);
-	copy->stamp = g_strdup(record->stamp);
-	copy->gate = g_strdup(record->gate);
-	copy->gate_scope = g_strdup(record->gate_scope);
+	copy->advertised_digest = g_strdup(record->advertised_digest);
+	copy->second_url = g_strdup(record->second_url);
+	copy->second_scope = g_strdup(record->second_scope);
 	return copy;
 }
 
@@ -55,43 +55,45 @@ void record_free(struct record *record)
 	g_free(record->version);
 	g_free(record->url);
 	g_free(record->file_name);
-	g_free(record->stamp);
-	g_free(record->gate);
-	g_free(record->gate_scope);
+	g_free(record->advertised_digest);
+	g_free(record->second_url);
+	g_free(record->second_scope);
 	g_free(record);
 }
 
-static void choice_clear(void *data)
+static void selection_clear(void *data)
 {
-	struct choice *choice = data;
+	struct cached_selection *selection = data;
 
-	g_free((char *)choice->wish);
+	g_free((char *)selection->spec);
 }
 
-struct catalog_entry *catalog_entry_new(struct record *record)
+struct chart_db_entry *chart_db_entry_new(struct record *record)
 {
-	struct catalog_entry *entry = g_new(struct catalog_entry, 1);
+	struct chart_db_entry *entry = g_new(struct chart_db_entry, 1);
 
 	entry->record = record;
-	entry->choices = g_array_new(false, false, sizeof(struct choice));
-	g_array_set_clear_func(entry->choices, choice_clear);
+	entry->selections =
+		g_array_new(false, false, sizeof(struct cached_selection));
+	g_array_set_clear_func(entry->selections, selection_clear);
 	return entry;
 }
 
-void catalog_entry_add(struct catalog_entry *entry, const struct choice *choice)
+void chart_db_entry_add(struct chart_db_entry *entry,
+			const struct cached_selection *selection)
 {
-	struct choice copy = *choice;
+	struct cached_selection copy = *selection;
 
-	copy.wish = g_strdup(choice->wish);
-	g_array_append_val(entry->choices, copy);
+	copy.spec = g_strdup(selection->spec);
+	g_array_append_val(entry->selections, copy);
 }
 
-void catalog_entry_free(struct catalog_entry *entry)
+void chart_db_entry_free(struct chart_db_entry *entry)
 {
 	if (!entry)
 		return;
 	record_free(entry->record);
-	g_array_unref(entry->choices);
+	g_array_unref(entry->selections);
 	g_free(entry);
 }
 
@@ -101,18 +103,19 @@ static struct digest_hex record_seal(const struct record *record)
 	struct digest seal = cache_key(
 		record->source, record->name, record->version, record->url,
 		record->file_name, digest_hex(&record->digest).text,
-		record->gate, record->gate_scope,
+		record->second_url, record->second_scope,
 		record->is_private ? "private" : "public",
-		record->vouched ? "vouched" : "unvouched", NULL);
+		record->digest_verified ? "vouched" : "unvouched", NULL);
 
 	return digest_hex(&seal);
 }
 
-static struct digest_hex choice_seal(const struct record *record,
-				     const struct choice *choice)
+static struct digest_hex
+selection_seal(const struct record *record,
+	       const struct cached_selection *selection)
 {
 	struct digest seal = cache_key(record->source, record->name,
-				       record->version, choice->wish, NULL);
+				       record->version, selection->spec, NULL);
 
 	return digest_hex(&seal);
 }
@@ -133,39 +136,40 @@ static struct record *read_record(struct database *database)
 	record->url = g_strdup(database_text(database, 3));
 	record->file_name = g_strdup(database_text(database, 4));
 	digest_parse(database_text(database, 5), &record->digest, NULL);
-	record->stamp = g_strdup(database_text(database, 6));
-	record->gate = g_strdup(database_text(database, 7));
-	record->gate_scope = g_strdup(database_text(database, 8));
+	record->advertised_digest = g_strdup(database_text(database, 6));
+	record->second_url = g_strdup(database_text(database, 7));
+	record->second_scope = g_strdup(database_text(database, 8));
 	record->is_private = database_integer(database, 9);
-	record->vouched = database_integer(database, 10);
+	record->digest_verified = database_integer(database, 10);
 	record->confirmed = database_integer(database, 11);
 	check_seal(database, 12, record_seal(record).text);
 	return record;
 }
 
-static void read_choice(struct database *database, const struct record *record,
-			struct choice *choice)
+static void read_selection(struct database *database,
+			   const struct record *record,
+			   struct cached_selection *selection)
 {
-	choice->checked = database_integer(database, CHOICE_COLUMN + 1);
-	choice->stale = database_integer(database, CHOICE_COLUMN + 2);
-	check_seal(database, CHOICE_COLUMN + 3,
-		   choice_seal(record, choice).text);
+	selection->checked = database_integer(database, SELECTION_COLUMN + 1);
+	selection->stale = database_integer(database, SELECTION_COLUMN + 2);
+	check_seal(database, SELECTION_COLUMN + 3,
+		   selection_seal(record, selection).text);
 }
 
-static struct database *open_catalog(const struct cache *cache,
-				     enum database_mode mode)
+static struct database *open_chart_db(const struct cache *cache,
+				      enum database_mode mode)
 {
-	g_autofree char *path = cache_file(cache, AREA_CATALOG, CATALOG_FILE);
+	g_autofree char *path = cache_file(cache, AREA_CHART_DB, CHART_DB_FILE);
 
 	return database_open(path, mode);
 }
 
 /* The whole directory goes, so that no journal outlives its database. */
-bool catalog_discard(const struct cache *cache, GError **error)
+bool chart_db_discard(const struct cache *cache, GError **error)
 {
-	g_autofree char *path = cache_file(cache, AREA_CATALOG, NULL);
+	g_autofree char *path = cache_file(cache, AREA_CHART_DB, NULL);
 
-	return files_discard(cache, path, error);
+	return entries_discard(cache, path, error);
 }
 
 static bool discard_if_damaged(const struct cache *cache, const GError *error)
@@ -173,11 +177,11 @@ static bool discard_if_damaged(const struct cache *cache, const GError *error)
 	if (!error_is(error, CHARTFS_ERROR_CORRUPT))
 		return false;
 	log_warning("discarding the damaged catalog: %s", error->message);
-	return catalog_discard(cache, NULL);
+	return chart_db_discard(cache, NULL);
 }
 
 /* Whether what was read can be trusted. */
-static bool end_reading(const struct cache *cache, struct database *database)
+static bool end_load(const struct cache *cache, struct database *database)
 {
 	g_autoptr(GError) error = NULL;
 
@@ -189,28 +193,29 @@ static bool end_reading(const struct cache *cache, struct database *database)
 	return false;
 }
 
-struct record *catalog_recall(const struct cache *cache, const char *source,
-			      const char *name, struct choice *choice)
+struct record *chart_db_recall(const struct cache *cache, const char *source,
+			       const char *name,
+			       struct cached_selection *selection)
 {
-	g_autoptr(database_t) database = open_catalog(cache, DATABASE_SHARED);
+	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
 	g_autoptr(record_t) record = NULL;
 
 	database_query(database,
 		       SELECT_ENTRIES
 		       "FROM choices JOIN charts USING (source, name, version) "
 		       "WHERE source = ? AND name = ? AND wish = ?",
-		       "sss", source, name, choice->wish);
+		       "sss", source, name, selection->spec);
 	if (database_step(database)) {
 		record = read_record(database);
-		read_choice(database, record, choice);
+		read_selection(database, record, selection);
 	}
-	return end_reading(cache, database) ? g_steal_pointer(&record) : NULL;
+	return end_load(cache, database) ? g_steal_pointer(&record) : NULL;
 }
 
-struct record *catalog_find(const struct cache *cache, const char *source,
-			    const char *name, const char *version)
+struct record *chart_db_find(const struct cache *cache, const char *source,
+			     const char *name, const char *version)
 {
-	g_autoptr(database_t) database = open_catalog(cache, DATABASE_SHARED);
+	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
 
 	database_query(database,
 		       "SELECT " RECORD_COLUMNS " FROM charts "
@@ -218,13 +223,13 @@ struct record *catalog_find(const struct cache *cache, const char *source,
 		       "sss", source, name, version);
 	g_autoptr(record_t) record =
 		database_step(database) ? read_record(database) : NULL;
-	return end_reading(cache, database) ? g_steal_pointer(&record) : NULL;
+	return end_load(cache, database) ? g_steal_pointer(&record) : NULL;
 }
 
-GPtrArray *catalog_versions(const struct cache *cache, const char *source,
-			    const char *name)
+GPtrArray *chart_db_versions(const struct cache *cache, const char *source,
+			     const char *name)
 {
-	g_autoptr(database_t) database = open_catalog(cache, DATABASE_SHARED);
+	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
 	GPtrArray *records =
 		g_ptr_array_new_with_free_func((GDestroyNotify)record_free);
 
@@ -234,15 +239,15 @@ GPtrArray *catalog_versions(const struct cache *cache, const char *source,
 		       "ss", source, name);
 	while (database_step(database))
 		g_ptr_array_add(records, read_record(database));
-	if (!end_reading(cache, database))
+	if (!end_load(cache, database))
 		g_ptr_array_set_size(records, 0);
 	return records;
 }
 
 static int compare_entries(const void *a, const void *b)
 {
-	const struct record *x = (*(struct catalog_entry *const *)a)->record;
-	const struct record *y = (*(struct catalog_entry *const *)b)->record;
+	const struct record *x = (*(struct chart_db_entry *const *)a)->record;
+	const struct record *y = (*(struct chart_db_entry *const *)b)->record;
 	int order = strcmp(x->url, y->url);
 
 	if (order == 0)
@@ -254,20 +259,21 @@ static int compare_entries(const void *a, const void *b)
 static void read_entry(struct database *database, GPtrArray *entries)
 {
 	g_autoptr(record_t) record = read_record(database);
-	struct catalog_entry *entry =
+	struct chart_db_entry *entry =
 		entries->len ? entries->pdata[entries->len - 1] : NULL;
 
 	if (!entry || strcmp(record_seal(entry->record).text,
 			     record_seal(record).text) != 0) {
-		entry = catalog_entry_new(g_steal_pointer(&record));
+		entry = chart_db_entry_new(g_steal_pointer(&record));
 		g_ptr_array_add(entries, entry);
 	}
 
-	struct choice choice = { .wish = database_text(database,
-						       CHOICE_COLUMN) };
-	if (*choice.wish) {
-		read_choice(database, entry->record, &choice);
-		catalog_entry_add(entry, &choice);
+	struct cached_selection selection = {
+		.spec = database_text(database, SELECTION_COLUMN)
+	};
+	if (*selection.spec) {
+		read_selection(database, entry->record, &selection);
+		chart_db_entry_add(entry, &selection);
 	}
 }
 
@@ -285,11 +291,11 @@ static bool check_unless_absent(const struct database *database, GError **error)
 	return false;
 }
 
-GPtrArray *catalog_list(const struct cache *cache, GError **error)
+GPtrArray *chart_db_list(const struct cache *cache, GError **error)
 {
-	g_autoptr(database_t) database = open_catalog(cache, DATABASE_SHARED);
+	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
 	g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(
-		(GDestroyNotify)catalog_entry_free);
+		(GDestroyNotify)chart_db_entry_free);
 
 	database_query(database,
 		       SELECT_ENTRIES "FROM charts LEFT JOIN choices "
@@ -305,26 +311,26 @@ GPtrArray *catalog_list(const struct cache *cache, GError **error)
 	return g_steal_pointer(&entries);
 }
 
-bool catalog_verify(const struct cache *cache, GError **error)
+bool chart_db_verify(const struct cache *cache, GError **error)
 {
-	g_autoptr(GPtrArray) entries = catalog_list(cache, error);
+	g_autoptr(GPtrArray) entries = chart_db_list(cache, error);
 	if (!entries)
 		return false;
 
-	g_autoptr(database_t) database = open_catalog(cache, DATABASE_SHARED);
+	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
 	database_verify(database);
 	return check_unless_absent(database, error);
 }
 
-typedef void catalog_change(struct database *database, const void *data);
+typedef void chart_db_change(struct database *database, const void *data);
 
-static bool commit(const struct cache *cache, catalog_change *change,
+static bool commit(const struct cache *cache, chart_db_change *change,
 		   const void *data, GError **error)
 {
 	if (!cache_prepare(cache, error))
 		return false;
 
-	g_autoptr(database_t) database = open_catalog(cache, DATABASE_CREATE);
+	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_CREATE);
 	database_run(database, BEGIN_WRITING);
 	database_run(database, schema);
 	change(database, data);
@@ -332,8 +338,8 @@ static bool commit(const struct cache *cache, catalog_change *change,
 	return database_check(database, error);
 }
 
-static bool change_catalog(const struct cache *cache, catalog_change *change,
-			   const void *data, GError **error)
+static bool change_chart_db(const struct cache *cache, chart_db_change *change,
+			    const void *data, GError **error)
 {
 	g_autoptr(GError) cause = NULL;
 
@@ -350,27 +356,29 @@ static void put_record(struct database *database, const struct record *record)
 	struct digest_hex digest = digest_hex(&record->digest);
 	struct digest_hex seal = record_seal(record);
 
-	database_query(database,
-		       "REPLACE INTO charts "
-		       "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-		       "sssssssssiiis", record->source, record->name,
-		       record->version, record->url, record->file_name,
-		       digest.text, record->stamp, record->gate,
-		       record->gate_scope, (int64_t)record->is_private,
-		       (int64_t)record->vouched, record->confirmed, seal.text);
+	database_query(
+		database,
+		"REPLACE INTO charts "
+		"VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+		"sssssssssiiis", record->source, record->name, record->version,
+		record->url, record->file_name, digest.text,
+		record->advertised_digest, record->second_url,
+		record->second_scope, (int64_t)record->is_private,
+		(int64_t)record->digest_verified, record->confirmed, seal.text);
 	database_step(database);
 }
 
-static void put_choice(struct database *database, const struct record *record,
-		       const struct choice *choice)
+static void put_selection(struct database *database,
+			  const struct record *record,
+			  const struct cached_selection *selection)
 {
-	struct digest_hex seal = choice_seal(record, choice);
+	struct digest_hex seal = selection_seal(record, selection);
 
 	database_query(database,
 		       "REPLACE INTO choices VALUES (?, ?, ?, ?, ?, ?, ?)",
-		       "ssssiis", record->source, record->name, choice->wish,
-		       record->version, choice->checked, (int64_t)choice->stale,
-		       seal.text);
+		       "ssssiis", record->source, record->name, selection->spec,
+		       record->version, selection->checked,
+		       (int64_t)selection->stale, seal.text);
 	database_step(database);
 }
 
@@ -379,56 +387,58 @@ static void put_entries(struct database *database, const void *data)
 	const GPtrArray *entries = data;
 
 	for (unsigned i = 0; i < entries->len; i++) {
-		const struct catalog_entry *entry = entries->pdata[i];
+		const struct chart_db_entry *entry = entries->pdata[i];
 
 		put_record(database, entry->record);
-		for (unsigned j = 0; j < entry->choices->len; j++)
-			put_choice(database, entry->record,
-				   &g_array_index(entry->choices, struct choice,
-						  j));
+		for (unsigned j = 0; j < entry->selections->len; j++)
+			put_selection(database, entry->record,
+				      &g_array_index(entry->selections,
+						     struct cached_selection,
+						     j));
 	}
 }
 
-bool catalog_put_all(const struct cache *cache, const GPtrArray *entries,
-		     GError **error)
+bool chart_db_put_all(const struct cache *cache, const GPtrArray *entries,
+		      GError **error)
 {
-	return change_catalog(cache, put_entries, entries, error);
+	return change_chart_db(cache, put_entries, entries, error);
 }
 
-bool catalog_put(const struct cache *cache, const struct record *record,
-		 const struct choice *choice, GError **error)
+bool chart_db_put(const struct cache *cache, const struct record *record,
+		  const struct cached_selection *selection, GError **error)
 {
 	g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(
-		(GDestroyNotify)catalog_entry_free);
-	struct catalog_entry *entry = catalog_entry_new(record_copy(record));
+		(GDestroyNotify)chart_db_entry_free);
+	struct chart_db_entry *entry = chart_db_entry_new(record_copy(record));
 
-	catalog_entry_add(entry, choice);
+	chart_db_entry_add(entry, selection);
 	g_ptr_array_add(entries, entry);
-	return catalog_put_all(cache, entries, error);
+	return chart_db_put_all(cache, entries, error);
 }
 
-void catalog_put_choice(const struct cache *cache, const struct record *record,
-			const struct choice *choice)
+void chart_db_put_selection(const struct cache *cache,
+			    const struct record *record,
+			    const struct cached_selection *selection)
 {
-	g_autoptr(database_t) database = open_catalog(cache, DATABASE_SHARED);
+	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
 
 	database_run(database, BEGIN_WRITING);
-	put_choice(database, record, choice);
+	put_selection(database, record, selection);
 	database_run(database, "COMMIT");
 }
 
-bool catalog_renew(const struct cache *cache, const struct record *record,
-		   const struct choice *choice, int64_t since)
+bool chart_db_renew(const struct cache *cache, const struct record *record,
+		    const struct cached_selection *selection, int64_t since)
 {
-	g_autoptr(database_t) database = open_catalog(cache, DATABASE_SHARED);
+	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
 
 	database_run(database, BEGIN_WRITING);
 	database_query(database,
 		       "UPDATE choices SET checked = ?, stale = ? "
 		       "WHERE source = ? AND name = ? AND wish = ? "
 		       "AND checked = ? RETURNING 1",
-		       "iisssi", choice->checked, (int64_t)choice->stale,
-		       record->source, record->name, choice->wish, since);
+		       "iisssi", selection->checked, (int64_t)selection->stale,
+		       record->source, record->name, selection->spec, since);
 	bool changed = database_step(database);
 	database_run(database, "COMMIT");
 	return changed && database_check(database, NULL);
@@ -454,10 +464,10 @@ static void remove_records(struct database *database, const void *data)
 		     "(choices.source, choices.name, choices.version))");
 }
 
-bool catalog_remove(const struct cache *cache, const GPtrArray *records,
-		    GError **error)
+bool chart_db_remove(const struct cache *cache, const GPtrArray *records,
+		     GError **error)
 {
-	return change_catalog(cache, remove_records, records, error);
+	return change_chart_db(cache, remove_records, records, error);
 }
 
 /*
@@ -480,7 +490,7 @@ static void remove_hollow_records(struct database *database, const void *data)
 	remove_records(database, hollow);
 }
 
-bool catalog_prune(const struct cache *cache, GError **error)
+bool chart_db_prune(const struct cache *cache, GError **error)
 {
-	return change_catalog(cache, remove_hollow_records, cache, error);
+	return change_chart_db(cache, remove_hollow_records, cache, error);
 }

@@ -18,18 +18,19 @@ struct record {
 	char *url; /* of the repository */
 	char *file_name;
 	struct digest digest;
-	char *stamp; /* the digest that the index or the tag gave, or "" */
+	char *advertised_digest; /* the digest that the index or the tag gave,
+				    or "" */
 	/* Where a second credential was needed, and its scope; else "". */
-	char *gate;
-	char *gate_scope;
-	bool is_private;   /* a credential was needed */
-	bool vouched;	   /* the origin gave this very digest */
-	int64_t confirmed; /* by the origin; times are g_get_real_time() */
+	char *second_url;
+	char *second_scope;
+	bool is_private;      /* a credential was needed */
+	bool digest_verified; /* the origin gave this very digest */
+	int64_t confirmed;    /* by the origin; times are g_get_real_time() */
 };
 
 /* What a wish, which is a version or range with its rule, last came to. */
-struct choice {
-	const char *wish;
+struct cached_selection {
+	const char *spec;
 	int64_t checked; /* when the origin was last asked */
 	bool stale;	 /* it failed then */
 };
@@ -38,64 +39,66 @@ struct record *record_copy(const struct record *record);
 void record_free(struct record *record);
 
 /* The record that choice->wish led to, or NULL. Fills in the rest of choice. */
-struct record *catalog_recall(const struct cache *cache, const char *source,
-			      const char *name, struct choice *choice);
+struct record *chart_db_recall(const struct cache *cache, const char *source,
+			       const char *name,
+			       struct cached_selection *selection);
 
 /* The record of a version, or NULL. */
-struct record *catalog_find(const struct cache *cache, const char *source,
-			    const char *name, const char *version);
+struct record *chart_db_find(const struct cache *cache, const char *source,
+			     const char *name, const char *version);
 
 /* The records (struct record *) of one chart. The array frees them. */
-GPtrArray *catalog_versions(const struct cache *cache, const char *source,
-			    const char *name);
+GPtrArray *chart_db_versions(const struct cache *cache, const char *source,
+			     const char *name);
 
 /* A record, with the wishes that lead to it. */
-struct catalog_entry {
+struct chart_db_entry {
 	struct record *record;
-	GArray *choices; /* struct choice; owns each wish */
+	GArray *selections; /* struct cached_selection; owns each wish */
 };
 
 /* Takes record. */
-struct catalog_entry *catalog_entry_new(struct record *record);
-void catalog_entry_add(struct catalog_entry *entry,
-		       const struct choice *choice);
-void catalog_entry_free(struct catalog_entry *entry);
+struct chart_db_entry *chart_db_entry_new(struct record *record);
+void chart_db_entry_add(struct chart_db_entry *entry,
+			const struct cached_selection *selection);
+void chart_db_entry_free(struct chart_db_entry *entry);
 
 /*
- * Every entry (struct catalog_entry *), by URL, name and version. Leaves a
+ * Every entry (struct chart_db_entry *), by URL, name and version. Leaves a
  * damaged catalog in place, and sets CHARTFS_ERROR_CORRUPT.
  */
-GPtrArray *catalog_list(const struct cache *cache, GError **error);
+GPtrArray *chart_db_list(const struct cache *cache, GError **error);
 
 /* Reads the whole file. Sets CHARTFS_ERROR_CORRUPT. */
-bool catalog_verify(const struct cache *cache, GError **error);
-bool catalog_discard(const struct cache *cache, GError **error);
+bool chart_db_verify(const struct cache *cache, GError **error);
+bool chart_db_discard(const struct cache *cache, GError **error);
 
 /* Adds or replaces both. */
-bool catalog_put(const struct cache *cache, const struct record *record,
-		 const struct choice *choice, GError **error);
+bool chart_db_put(const struct cache *cache, const struct record *record,
+		  const struct cached_selection *selection, GError **error);
 
 /* Leaves the record as it is, which another process may have replaced. */
-void catalog_put_choice(const struct cache *cache, const struct record *record,
-			const struct choice *choice);
+void chart_db_put_selection(const struct cache *cache,
+			    const struct record *record,
+			    const struct cached_selection *selection);
 
-/* catalog_put() for each struct catalog_entry *, all or none. */
-bool catalog_put_all(const struct cache *cache, const GPtrArray *entries,
-		     GError **error);
+/* chart_db_put() for each struct chart_db_entry *, all or none. */
+bool chart_db_put_all(const struct cache *cache, const GPtrArray *entries,
+		      GError **error);
 
 /*
  * Changes the time and staleness of a choice whose time is still since. Of
  * several processes that try, one gets true.
  */
-bool catalog_renew(const struct cache *cache, const struct record *record,
-		   const struct choice *choice, int64_t since);
+bool chart_db_renew(const struct cache *cache, const struct record *record,
+		    const struct cached_selection *selection, int64_t since);
 
 /* Deletes each struct record *, and the choices that lead to it. */
-bool catalog_remove(const struct cache *cache, const GPtrArray *records,
-		    GError **error);
+bool chart_db_remove(const struct cache *cache, const GPtrArray *records,
+		     GError **error);
 
 /* Deletes the records whose archives are gone. */
-bool catalog_prune(const struct cache *cache, GError **error);
+bool chart_db_prune(const struct cache *cache, GError **error);
 
 typedef struct record record_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(record_t, record_free)

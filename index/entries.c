@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-GArray *files_keys(const struct cache *cache, enum cache_area area)
+GArray *entries_keys(const struct cache *cache, enum cache_area area)
 {
 	GArray *keys = g_array_new(false, false, sizeof(struct digest));
 	g_autofree char *path = cache_file(cache, area, NULL);
@@ -24,7 +24,7 @@ GArray *files_keys(const struct cache *cache, enum cache_area area)
 	return keys;
 }
 
-bool files_walk(const char *path, files_visitor *visit, void *data)
+bool dirtree_walk(const char *path, dirtree_visitor *visit, void *data)
 {
 	struct stat status;
 	if (lstat(path, &status) != 0)
@@ -35,7 +35,7 @@ bool files_walk(const char *path, files_visitor *visit, void *data)
 	const char *name;
 	while (directory && (name = g_dir_read_name(directory))) {
 		g_autofree char *child = g_build_filename(path, name, NULL);
-		if (!files_walk(child, visit, data))
+		if (!dirtree_walk(child, visit, data))
 			return false;
 	}
 	return visit(path, &status, data);
@@ -51,11 +51,11 @@ static bool add_size(const char *path G_GNUC_UNUSED, const struct stat *status,
 	return true;
 }
 
-uint64_t files_size(const char *path)
+uint64_t dirtree_size(const char *path)
 {
 	uint64_t size = 0;
 
-	files_walk(path, add_size, &size);
+	dirtree_walk(path, add_size, &size);
 	return size;
 }
 
@@ -66,29 +66,30 @@ static bool remove_one(const char *path,
 	return remove(path) == 0 || errno == ENOENT;
 }
 
-bool files_remove(const char *path)
+bool dirtree_remove(const char *path)
 {
-	return files_walk(path, remove_one, NULL);
+	return dirtree_walk(path, remove_one, NULL);
 }
 
-bool files_discard(const struct cache *cache, const char *path, GError **error)
+bool entries_discard(const struct cache *cache, const char *path,
+		     GError **error)
 {
 	g_autofree char *unique = g_uuid_string_random();
-	g_autofree char *name = g_strconcat(DRAFT_PREFIX, unique, NULL);
-	g_autofree char *aside = cache_file(cache, AREA_DRAFTS, name);
+	g_autofree char *name = g_strconcat(TEMP_FILE_PREFIX, unique, NULL);
+	g_autofree char *aside = cache_file(cache, AREA_TEMP, name);
 
 	/* A full disk may refuse the rename, and is when deleting matters. */
-	return files_remove(rename(path, aside) == 0 ? aside : path) ||
+	return dirtree_remove(rename(path, aside) == 0 ? aside : path) ||
 	       fail_errno(error, "cannot delete %s", path);
 }
 
-int64_t files_modified(const struct stat *status)
+int64_t dirtree_modified(const struct stat *status)
 {
 	return status->st_mtim.tv_sec * G_USEC_PER_SEC +
 	       status->st_mtim.tv_nsec / 1000;
 }
 
-void files_set_modified(const char *path, int64_t time)
+void dirtree_set_modified(const char *path, int64_t time)
 {
 	const struct timespec times[] = {
 		{ .tv_nsec = UTIME_OMIT },

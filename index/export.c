@@ -49,14 +49,14 @@ static bool add_blobs(struct archive *tar, struct cache *cache,
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
 	for (unsigned i = 0; i < entries->len; i++) {
-		const struct catalog_entry *entry = entries->pdata[i];
+		const struct chart_db_entry *entry = entries->pdata[i];
 		const struct digest *digest = &entry->record->digest;
 		char *name =
 			g_strconcat("blobs/", digest_hex(digest).text, NULL);
 		if (!g_hash_table_add(added, name))
 			continue;
 
-		g_autoptr(GBytes) archive = store_read(cache, digest, error);
+		g_autoptr(GBytes) archive = blobs_read(cache, digest, error);
 		if (!archive || !add(tar, name, archive, error))
 			return false;
 	}
@@ -91,7 +91,7 @@ static bool add_packs(struct archive *tar, const struct mirror_dir *mirror,
 	for (const char *name; packs && (name = g_dir_read_name(packs));) {
 		g_autofree char *file =
 			g_strconcat("objects/pack/", name, NULL);
-		if (!bundle_carries(file) || !g_str_has_suffix(file, suffix))
+		if (!export_carries(file) || !g_str_has_suffix(file, suffix))
 			continue;
 
 		g_autoptr(GBytes) bytes = map(mirror, file, error);
@@ -122,27 +122,27 @@ static bool seal(int fd, GError **error)
 		return fail_errno(error, "cannot read the export back");
 
 	g_autofree char *line = g_strconcat(
-		BUNDLE_SEAL_PREFIX, digest_hex(&digest).text, "\n", NULL);
-	return fd_write_all(fd, line, BUNDLE_SEAL_SIZE) ||
+		EXPORT_SEAL_PREFIX, digest_hex(&digest).text, "\n", NULL);
+	return fd_write_all(fd, line, EXPORT_SEAL_SIZE) ||
 	       fail_errno(error, "cannot write the export");
 }
 
-bool bundle_export(struct cache *cache, const struct bundle *bundle, int fd,
-		   GError **error)
+bool export_write(struct cache *cache, const struct export_contents *contents,
+		  int fd, GError **error)
 {
-	g_autoptr(GBytes) contents = bundle_format(bundle, error);
-	if (!contents)
+	g_autoptr(GBytes) text = export_contents_format(contents, error);
+	if (!text)
 		return false;
 
 	g_autoptr(writer_t) tar = archive_write_new();
 	if (archive_write_set_format_pax_restricted(tar) != ARCHIVE_OK ||
 	    archive_write_open_fd(tar, fd) != ARCHIVE_OK)
 		return write_failed(tar, error);
-	if (!add(tar, BUNDLE_CONTENTS_NAME, contents, error) ||
-	    !add_blobs(tar, cache, bundle->entries, error))
+	if (!add(tar, EXPORT_CONTENTS_NAME, text, error) ||
+	    !add_blobs(tar, cache, contents->entries, error))
 		return false;
-	for (unsigned i = 0; i < bundle->mirrors->len; i++)
-		if (!add_mirror(tar, bundle->mirrors->pdata[i], i, error))
+	for (unsigned i = 0; i < contents->mirrors->len; i++)
+		if (!add_mirror(tar, contents->mirrors->pdata[i], i, error))
 			return false;
 	if (archive_write_close(tar) != ARCHIVE_OK)
 		return write_failed(tar, error);

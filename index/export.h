@@ -4,5 +4,5 @@
 #include "index/export_format.h"
 
 /* fd is an empty file, open for reading too. Each archive is verified. */
-bool bundle_export(struct cache *cache, const struct bundle *bundle, int fd,
-		   GError **error);
+bool export_write(struct cache *cache, const struct export_contents *contents,
+		  int fd, GError **error);

@@ -7,29 +7,29 @@
 #include <string.h>
 
 #define RECORD_FORMAT "{ss ss ss ss ss ss ss ss ss sb sb sI so}"
-#define CHOICE_FORMAT "{ss sI sb}"
+#define SELECTION_FORMAT "{ss sI sb}"
 #define PACKS "objects/pack/pack-"
 
-struct bundle *bundle_new(void)
+struct export_contents *export_contents_new(void)
 {
-	struct bundle *bundle = g_new0(struct bundle, 1);
+	struct export_contents *contents = g_new0(struct export_contents, 1);
 
-	bundle->entries = g_ptr_array_new_with_free_func(
-		(GDestroyNotify)catalog_entry_free);
-	bundle->mirrors = g_ptr_array_new_with_free_func(
+	contents->entries = g_ptr_array_new_with_free_func(
+		(GDestroyNotify)chart_db_entry_free);
+	contents->mirrors = g_ptr_array_new_with_free_func(
 		(GDestroyNotify)mirror_dir_close);
-	return bundle;
+	return contents;
 }
 
-void bundle_free(struct bundle *bundle)
+void export_contents_free(struct export_contents *contents)
 {
-	g_ptr_array_unref(bundle->entries);
-	g_ptr_array_unref(bundle->mirrors);
-	g_free(bundle->salt);
-	g_free(bundle);
+	g_ptr_array_unref(contents->entries);
+	g_ptr_array_unref(contents->mirrors);
+	g_free(contents->salt);
+	g_free(contents);
 }
 
-bool bundle_carries(const char *path)
+bool export_carries(const char *path)
 {
 	if (!g_str_has_prefix(path, PACKS))
 		return g_str_equal(path, "HEAD") ||
@@ -40,45 +40,47 @@ bool bundle_carries(const char *path)
 	return g_str_equal(path, ".pack") || g_str_equal(path, ".idx");
 }
 
-static json_t *format_entry(const struct catalog_entry *entry)
+static json_t *format_entry(const struct chart_db_entry *entry)
 {
 	const struct record *record = entry->record;
-	json_t *choices = json_array();
+	json_t *selections = json_array();
 
-	for (unsigned i = 0; i < entry->choices->len; i++) {
-		const struct choice *choice =
-			&g_array_index(entry->choices, struct choice, i);
+	for (unsigned i = 0; i < entry->selections->len; i++) {
+		const struct cached_selection *selection = &g_array_index(
+			entry->selections, struct cached_selection, i);
 
-		json_array_append_new(choices,
-				      json_pack(CHOICE_FORMAT, "wish",
-						choice->wish, "checked",
-						(json_int_t)choice->checked,
-						"stale", choice->stale));
+		json_array_append_new(selections,
+				      json_pack(SELECTION_FORMAT, "wish",
+						selection->spec, "checked",
+						(json_int_t)selection->checked,
+						"stale", selection->stale));
 	}
 	return json_pack(RECORD_FORMAT, "source", record->source, "name",
 			 record->name, "version", record->version, "url",
 			 record->url, "file_name", record->file_name, "digest",
 			 digest_hex(&record->digest).text, "stamp",
-			 record->stamp, "gate", record->gate, "gate_scope",
-			 record->gate_scope, "private", record->is_private,
-			 "vouched", record->vouched, "confirmed",
-			 (json_int_t)record->confirmed, "choices", choices);
+			 record->advertised_digest, "gate", record->second_url,
+			 "gate_scope", record->second_scope, "private",
+			 record->is_private, "vouched", record->digest_verified,
+			 "confirmed", (json_int_t)record->confirmed, "choices",
+			 selections);
 }
 
-GBytes *bundle_format(const struct bundle *bundle, GError **error)
+GBytes *export_contents_format(const struct export_contents *contents,
+			       GError **error)
 {
 	json_t *charts = json_array();
 	json_t *mirrors = json_array();
-	json_auto_t *contents =
-		json_pack("{si ss? so so}", "format", BUNDLE_FORMAT, "salt",
-			  bundle->salt, "charts", charts, "mirrors", mirrors);
+	json_auto_t *json =
+		json_pack("{si ss? so so}", "format", EXPORT_FORMAT, "salt",
+			  contents->salt, "charts", charts, "mirrors", mirrors);
 	int failed = 0;
 
-	for (unsigned i = 0; i < bundle->entries->len; i++)
+	for (unsigned i = 0; i < contents->entries->len; i++)
 		failed |= json_array_append_new(
-			charts, format_entry(bundle->entries->pdata[i]));
-	for (unsigned i = 0; i < bundle->mirrors->len; i++) {
-		const struct mirror_dir *mirror = bundle->mirrors->pdata[i];
+			charts, format_entry(contents->entries->pdata[i]));
+	for (unsigned i = 0; i < contents->mirrors->len; i++) {
+		const struct mirror_dir *mirror = contents->mirrors->pdata[i];
 
 		failed |= json_array_append_new(
 			mirrors, json_pack("{ss ss}", "url", mirror->url,
@@ -87,55 +89,55 @@ GBytes *bundle_format(const struct bundle *bundle, GError **error)
 	if (failed)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "a name in the cache is not UTF-8");
-	return json_write(contents);
+	return json_write(json);
 }
 
-static bool parse_choice(struct catalog_entry *entry, json_t *object)
+static bool parse_selection(struct chart_db_entry *entry, json_t *object)
 {
-	struct choice choice;
+	struct cached_selection selection;
 	json_int_t checked;
 	int stale;
 
-	if (json_unpack(object, CHOICE_FORMAT, "wish", &choice.wish, "checked",
-			&checked, "stale", &stale) != 0)
+	if (json_unpack(object, SELECTION_FORMAT, "wish", &selection.spec,
+			"checked", &checked, "stale", &stale) != 0)
 		return false;
-	choice.checked = checked;
-	choice.stale = stale;
-	catalog_entry_add(entry, &choice);
+	selection.checked = checked;
+	selection.stale = stale;
+	chart_db_entry_add(entry, &selection);
 	return true;
 }
 
-static bool parse_entry(struct bundle *bundle, json_t *object)
+static bool parse_entry(struct export_contents *contents, json_t *object)
 {
 	struct record record;
 	const char *digest;
-	int is_private, vouched;
+	int is_private, digest_verified;
 	json_int_t confirmed;
-	json_t *choices;
+	json_t *selections;
 
 	if (json_unpack(object, RECORD_FORMAT, "source", &record.source, "name",
 			&record.name, "version", &record.version, "url",
 			&record.url, "file_name", &record.file_name, "digest",
-			&digest, "stamp", &record.stamp, "gate", &record.gate,
-			"gate_scope", &record.gate_scope, "private",
-			&is_private, "vouched", &vouched, "confirmed",
-			&confirmed, "choices", &choices) != 0 ||
+			&digest, "stamp", &record.advertised_digest, "gate",
+			&record.second_url, "gate_scope", &record.second_scope,
+			"private", &is_private, "vouched", &digest_verified,
+			"confirmed", &confirmed, "choices", &selections) != 0 ||
 	    !digest_parse(digest, &record.digest, NULL) ||
 	    !path_is_name(record.file_name))
 		return false;
 	record.is_private = is_private;
-	record.vouched = vouched;
+	record.digest_verified = digest_verified;
 	record.confirmed = confirmed;
 
-	struct catalog_entry *entry = catalog_entry_new(record_copy(&record));
-	g_ptr_array_add(bundle->entries, entry);
-	for (size_t i = 0; i < json_array_size(choices); i++)
-		if (!parse_choice(entry, json_array_get(choices, i)))
+	struct chart_db_entry *entry = chart_db_entry_new(record_copy(&record));
+	g_ptr_array_add(contents->entries, entry);
+	for (size_t i = 0; i < json_array_size(selections); i++)
+		if (!parse_selection(entry, json_array_get(selections, i)))
 			return false;
 	return true;
 }
 
-static bool parse_mirror(struct bundle *bundle, json_t *object)
+static bool parse_mirror(struct export_contents *contents, json_t *object)
 {
 	const char *url, *scope;
 
@@ -146,41 +148,40 @@ static bool parse_mirror(struct bundle *bundle, json_t *object)
 	struct mirror_dir mirror = { .url = g_strdup(url),
 				     .scope = g_strdup(scope),
 				     .lease = -1 };
-	g_ptr_array_add(bundle->mirrors, g_memdup2(&mirror, sizeof(mirror)));
+	g_ptr_array_add(contents->mirrors, g_memdup2(&mirror, sizeof(mirror)));
 	return true;
 }
 
-static bool parse_each(struct bundle *bundle, json_t *list,
-		       bool (*parse)(struct bundle *, json_t *))
+static bool parse_each(struct export_contents *contents, json_t *list,
+		       bool (*parse)(struct export_contents *, json_t *))
 {
 	for (size_t i = 0; i < json_array_size(list); i++)
-		if (!parse(bundle, json_array_get(list, i)))
+		if (!parse(contents, json_array_get(list, i)))
 			return false;
 	return json_is_array(list);
 }
 
-struct bundle *bundle_parse(GBytes *text, GError **error)
+struct export_contents *export_contents_parse(GBytes *text, GError **error)
 {
-	json_auto_t *contents =
-		json_read_object(BUNDLE_CONTENTS_NAME, text, error);
-	if (!contents)
+	json_auto_t *json = json_read_object(EXPORT_CONTENTS_NAME, text, error);
+	if (!json)
 		return NULL;
 
-	json_int_t format = json_integer_value(json_member(contents, "format"));
-	if (format > BUNDLE_FORMAT)
+	json_int_t format = json_integer_value(json_member(json, "format"));
+	if (format > EXPORT_FORMAT)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "it has format %" JSON_INTEGER_FORMAT
 				 ", and this chartfs knows only format %d",
-				 format, BUNDLE_FORMAT);
+				 format, EXPORT_FORMAT);
 
-	g_autoptr(bundle_t) bundle = bundle_new();
+	g_autoptr(export_contents_t) contents = export_contents_new();
 	struct digest salt;
-	bundle->salt = g_strdup(json_member_text(contents, "salt"));
+	contents->salt = g_strdup(json_member_text(json, "salt"));
 	if (format < 1 ||
-	    (bundle->salt && !digest_parse(bundle->salt, &salt, NULL)) ||
-	    !parse_each(bundle, json_member(contents, "charts"), parse_entry) ||
-	    !parse_each(bundle, json_member(contents, "mirrors"), parse_mirror))
+	    (contents->salt && !digest_parse(contents->salt, &salt, NULL)) ||
+	    !parse_each(contents, json_member(json, "charts"), parse_entry) ||
+	    !parse_each(contents, json_member(json, "mirrors"), parse_mirror))
 		return fail_null(error, CHARTFS_ERROR_CORRUPT,
-				 BUNDLE_CONTENTS_NAME " is malformed");
-	return g_steal_pointer(&bundle);
+				 EXPORT_CONTENTS_NAME " is malformed");
+	return g_steal_pointer(&contents);
 }

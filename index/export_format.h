@@ -12,28 +12,29 @@
 #include "index/chart_db.h"
 #include "index/mirror_dir.h"
 
-#define BUNDLE_FORMAT 1
-#define BUNDLE_CONTENTS_NAME "chartfs-export.json"
-#define BUNDLE_SEAL_PREFIX "chartfs-export sha256:"
-#define BUNDLE_SEAL_SIZE (sizeof(BUNDLE_SEAL_PREFIX) - 1 + 64 + 1)
+#define EXPORT_FORMAT 1
+#define EXPORT_CONTENTS_NAME "chartfs-export.json"
+#define EXPORT_SEAL_PREFIX "chartfs-export sha256:"
+#define EXPORT_SEAL_SIZE (sizeof(EXPORT_SEAL_PREFIX) - 1 + 64 + 1)
 
 /* What an export holds. */
-struct bundle {
-	GPtrArray *entries; /* struct catalog_entry * */
+struct export_contents {
+	GPtrArray *entries; /* struct chart_db_entry * */
 	GPtrArray *mirrors; /* struct mirror_dir *; only url and scope travel */
 	char *salt;	    /* the cache's, if anything is private; else NULL */
 };
 
 /* An empty one, which owns what is added to it. */
-struct bundle *bundle_new(void);
-void bundle_free(struct bundle *bundle);
+struct export_contents *export_contents_new(void);
+void export_contents_free(struct export_contents *contents);
 
-/* The text of BUNDLE_CONTENTS_NAME, and back. */
-GBytes *bundle_format(const struct bundle *bundle, GError **error);
-struct bundle *bundle_parse(GBytes *text, GError **error);
+/* The text of EXPORT_CONTENTS_NAME, and back. */
+GBytes *export_contents_format(const struct export_contents *contents,
+			       GError **error);
+struct export_contents *export_contents_parse(GBytes *text, GError **error);
 
 /* Whether a file of a bare repository is one that an export carries. */
-bool bundle_carries(const char *path);
+bool export_carries(const char *path);
 
-typedef struct bundle bundle_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(bundle_t, bundle_free)
+typedef struct export_contents export_contents_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(export_contents_t, export_contents_free)

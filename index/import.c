@@ -26,17 +26,17 @@ static bool check_seal(GBytes *export, GError **error)
 	size_t size;
 	const char *data = g_bytes_get_data(export, &size);
 
-	if (size < BUNDLE_SEAL_SIZE + sizeof(BUNDLE_CONTENTS_NAME) ||
-	    memcmp(data, BUNDLE_CONTENTS_NAME, sizeof(BUNDLE_CONTENTS_NAME)) !=
+	if (size < EXPORT_SEAL_SIZE + sizeof(EXPORT_CONTENTS_NAME) ||
+	    memcmp(data, EXPORT_CONTENTS_NAME, sizeof(EXPORT_CONTENTS_NAME)) !=
 		    0)
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "it is damaged, or is not an export of chartfs");
 
-	size -= BUNDLE_SEAL_SIZE;
+	size -= EXPORT_SEAL_SIZE;
 	struct digest digest = digest_of(data, size);
 	g_autofree char *line = g_strconcat(
-		BUNDLE_SEAL_PREFIX, digest_hex(&digest).text, "\n", NULL);
-	return memcmp(data + size, line, BUNDLE_SEAL_SIZE) == 0 ||
+		EXPORT_SEAL_PREFIX, digest_hex(&digest).text, "\n", NULL);
+	return memcmp(data + size, line, EXPORT_SEAL_SIZE) == 0 ||
 	       damaged(error, "it does not match its digest");
 }
 
@@ -70,8 +70,8 @@ static bool visit_members(GBytes *export, member_visitor *visit, void *data,
 }
 
 /* The file that name is in its mirror, whose number it sets; or NULL. */
-static const char *mirror_file(const struct bundle *bundle, const char *name,
-			       unsigned *number)
+static const char *mirror_file(const struct export_contents *contents,
+			       const char *name, unsigned *number)
 {
 	if (!g_str_has_prefix(name, "git/"))
 		return NULL;
@@ -79,14 +79,14 @@ static const char *mirror_file(const struct bundle *bundle, const char *name,
 	char *end;
 	uint64_t position = g_ascii_strtoull(name + strlen("git/"), &end, 10);
 	*number = position;
-	return position < bundle->mirrors->len && *end == '/' &&
-			       bundle_carries(end + 1)
+	return position < contents->mirrors->len && *end == '/' &&
+			       export_carries(end + 1)
 		       ? end + 1
 		       : NULL;
 }
 
 struct inspection {
-	struct bundle *bundle;
+	struct export_contents *contents;
 	GHashTable *digests;
 };
 
@@ -96,11 +96,11 @@ static bool inspect_member(const char *name, GBytes *bytes, void *data,
 	struct inspection *self = data;
 	unsigned number;
 
-	if (!self->bundle) {
-		self->bundle = bundle_parse(bytes, error);
-		return self->bundle != NULL;
+	if (!self->contents) {
+		self->contents = export_contents_parse(bytes, error);
+		return self->contents != NULL;
 	}
-	if (mirror_file(self->bundle, name, &number))
+	if (mirror_file(self->contents, name, &number))
 		return true;
 
 	struct digest digest = digest_of_bytes(bytes);
@@ -111,30 +111,31 @@ static bool inspect_member(const char *name, GBytes *bytes, void *data,
 	       damaged(error, "it holds a file that does not belong in it");
 }
 
-struct bundle *bundle_inspect(GBytes *export, GError **error)
+struct export_contents *import_inspect(GBytes *export, GError **error)
 {
 	g_autoptr(GHashTable) digests =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	struct inspection self = { .digests = digests };
 	bool sound = check_seal(export, error) &&
 		     visit_members(export, inspect_member, &self, error) &&
-		     (self.bundle || damaged(error, "it is empty"));
-	g_autoptr(bundle_t) bundle = self.bundle;
+		     (self.contents || damaged(error, "it is empty"));
+	g_autoptr(export_contents_t) contents = self.contents;
 
-	for (unsigned i = 0; sound && i < bundle->entries->len; i++) {
-		const struct catalog_entry *entry = bundle->entries->pdata[i];
+	for (unsigned i = 0; sound && i < contents->entries->len; i++) {
+		const struct chart_db_entry *entry =
+			contents->entries->pdata[i];
 
 		sound = g_hash_table_contains(
 				digests,
 				digest_hex(&entry->record->digest).text) ||
 			damaged(error, "a chart's archive is missing");
 	}
-	return sound ? g_steal_pointer(&bundle) : NULL;
+	return sound ? g_steal_pointer(&contents) : NULL;
 }
 
 struct importing {
 	struct cache *cache;
-	const struct bundle *bundle;
+	const struct export_contents *contents;
 };
 
 /* In the order of a fetch, so the mirror is sound wherever this stops. */
@@ -147,8 +148,8 @@ static bool add_to_mirror(struct cache *cache, const struct mirror_dir *wanted,
 		return false;
 
 	g_autofree char *path = g_build_filename(mirror->path, file, NULL);
-	return draft_put(cache, path, g_bytes_get_data(bytes, NULL),
-			 g_bytes_get_size(bytes), error);
+	return temp_file_put(cache, path, g_bytes_get_data(bytes, NULL),
+			     g_bytes_get_size(bytes), error);
 }
 
 static bool import_member(const char *name, GBytes *bytes, void *data,
@@ -157,24 +158,24 @@ static bool import_member(const char *name, GBytes *bytes, void *data,
 	const struct importing *self = data;
 	autofd int lease = -1;
 	unsigned number = 0;
-	const char *file = mirror_file(self->bundle, name, &number);
+	const char *file = mirror_file(self->contents, name, &number);
 
 	if (file)
 		return add_to_mirror(self->cache,
-				     self->bundle->mirrors->pdata[number], file,
-				     bytes, error);
+				     self->contents->mirrors->pdata[number],
+				     file, bytes, error);
 	return !g_str_has_prefix(name, "blobs/") ||
-	       store_put(self->cache, bytes, &lease, error);
+	       blobs_put(self->cache, bytes, &lease, error);
 }
 
 static bool has_private(const struct cache *cache)
 {
-	g_autoptr(GPtrArray) entries = catalog_list(cache, NULL);
+	g_autoptr(GPtrArray) entries = chart_db_list(cache, NULL);
 	g_autoptr(GPtrArray) mirrors = mirror_dir_list(cache);
 	bool any = false;
 
 	for (unsigned i = 0; entries && i < entries->len; i++)
-		any |= ((struct catalog_entry *)entries->pdata[i])
+		any |= ((struct chart_db_entry *)entries->pdata[i])
 			       ->record->is_private;
 	for (unsigned i = 0; i < mirrors->len; i++)
 		any |= *((struct mirror_dir *)mirrors->pdata[i])->scope != '\0';
@@ -194,12 +195,12 @@ static bool share_salt(struct cache *cache, const char *salt, GError **error)
 	return cache_set_salt(cache, salt, error);
 }
 
-bool bundle_import(struct cache *cache, const struct bundle *bundle,
-		   GBytes *export, GError **error)
+bool import_apply(struct cache *cache, const struct export_contents *contents,
+		  GBytes *export, GError **error)
 {
-	struct importing self = { cache, bundle };
+	struct importing self = { cache, contents };
 
-	return share_salt(cache, bundle->salt, error) &&
+	return share_salt(cache, contents->salt, error) &&
 	       visit_members(export, import_member, &self, error) &&
-	       catalog_put_all(cache, bundle->entries, error);
+	       chart_db_put_all(cache, contents->entries, error);
 }

@@ -4,8 +4,8 @@
 #include "index/export_format.h"
 
 /* Checks all of an export, and returns what it holds. Changes nothing. */
-struct bundle *bundle_inspect(GBytes *export, GError **error);
+struct export_contents *import_inspect(GBytes *export, GError **error);
 
-/* Adds an export, which bundle_inspect() has described, to the cache. */
-bool bundle_import(struct cache *cache, const struct bundle *bundle,
-		   GBytes *export, GError **error);
+/* Adds an export, which import_inspect() has described, to the cache. */
+bool import_apply(struct cache *cache, const struct export_contents *contents,
+		  GBytes *export, GError **error);

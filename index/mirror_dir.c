@@ -84,7 +84,7 @@ static void touch_label(const struct cache *cache, const char *directory,
 
 	g_autofree char *text =
 		g_strconcat(mirror->url, "\n", mirror->scope, "\n", NULL);
-	draft_put(cache, path, text, strlen(text), NULL);
+	temp_file_put(cache, path, text, strlen(text), NULL);
 }
 
 struct mirror_dir *mirror_dir_open(struct cache *cache, const char *url,
@@ -92,7 +92,7 @@ struct mirror_dir *mirror_dir_open(struct cache *cache, const char *url,
 				   GError **error)
 {
 	struct digest key = mirror_dir_key(url, scope);
-	g_autofree char *directory = cache_entry(cache, AREA_MIRRORS, &key);
+	g_autofree char *directory = cache_key_path(cache, AREA_MIRRORS, &key);
 	int lease = lease_directory(cache, directory, create, error);
 	if (lease < 0)
 		return NULL;
@@ -119,7 +119,7 @@ bool mirror_dir_prepare(const struct mirror_dir *mirror, GError **error)
 bool mirror_dir_clear(struct cache *cache, const struct mirror_dir *mirror,
 		      GError **error)
 {
-	return files_discard(cache, mirror->path, error);
+	return entries_discard(cache, mirror->path, error);
 }
 
 void mirror_dir_close(struct mirror_dir *mirror)
@@ -136,7 +136,7 @@ void mirror_dir_close(struct mirror_dir *mirror)
 struct mirror_dir *mirror_dir_peek(const struct cache *cache,
 				   const struct digest *key)
 {
-	g_autofree char *directory = cache_entry(cache, AREA_MIRRORS, key);
+	g_autofree char *directory = cache_key_path(cache, AREA_MIRRORS, key);
 	g_autofree char *path = g_build_filename(directory, MIRROR_LABEL, NULL);
 	autofd int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	g_autoptr(GBytes) label =
@@ -155,7 +155,7 @@ GPtrArray *mirror_dir_list(const struct cache *cache)
 {
 	GPtrArray *mirrors = g_ptr_array_new_with_free_func(
 		(GDestroyNotify)mirror_dir_close);
-	g_autoptr(GArray) keys = files_keys(cache, AREA_MIRRORS);
+	g_autoptr(GArray) keys = entries_keys(cache, AREA_MIRRORS);
 
 	for (unsigned i = 0; i < keys->len; i++) {
 		struct mirror_dir *mirror = mirror_dir_peek(

@@ -23,7 +23,7 @@ struct mirror_dir {
  * Opens, and counts as used, the mirror of url (as url_identity() spells it)
  * for a credential's scope. Unless create is set, fails with
  * CHARTFS_ERROR_NOT_FOUND if there is none. Does not exclude other writers:
- * fetch under single flight, and call cache_trim() afterwards.
+ * fetch under single flight, and call quota_trim() afterwards.
  */
 struct mirror_dir *mirror_dir_open(struct cache *cache, const char *url,
 				   const char *scope, bool create,

@@ -23,7 +23,7 @@
 bool item_find(const struct cache *cache, enum cache_area area,
 	       const struct digest *key, struct item *item)
 {
-	g_autofree char *path = cache_entry(cache, area, key);
+	g_autofree char *path = cache_key_path(cache, area, key);
 	struct stat status;
 	if (lstat(path, &status) != 0)
 		return false;
@@ -34,13 +34,13 @@ bool item_find(const struct cache *cache, enum cache_area area,
 			g_build_filename(path, MIRROR_LABEL, NULL);
 		struct stat labelled;
 
-		item->size = files_size(path);
+		item->size = dirtree_size(path);
 		if (lstat(label, &labelled) == 0)
 			status = labelled;
 	}
 
 	/* After the clock was set back, this could outlast all that is used. */
-	item->used = files_modified(&status);
+	item->used = dirtree_modified(&status);
 	if (item->used > g_get_real_time() + G_TIME_SPAN_MINUTE)
 		item->used = 0;
 	return true;
@@ -61,7 +61,7 @@ GArray *item_list(const struct cache *cache)
 	GArray *items = g_array_new(false, false, sizeof(struct item));
 
 	for (size_t i = 0; i < G_N_ELEMENTS(areas); i++) {
-		g_autoptr(GArray) keys = files_keys(cache, areas[i]);
+		g_autoptr(GArray) keys = entries_keys(cache, areas[i]);
 		struct item item;
 
 		for (unsigned j = 0; j < keys->len; j++)
@@ -84,7 +84,7 @@ static bool seize(const char *path, int *lock)
 
 bool item_is_in_use(const struct cache *cache, const struct item *item)
 {
-	g_autofree char *path = cache_entry(cache, item->area, &item->key);
+	g_autofree char *path = cache_key_path(cache, item->area, &item->key);
 	autofd int lock = -1;
 
 	return !seize(path, &lock);
@@ -93,18 +93,18 @@ bool item_is_in_use(const struct cache *cache, const struct item *item)
 bool item_evict(const struct cache *cache, const struct item *item,
 		GError **error)
 {
-	g_autofree char *path = cache_entry(cache, item->area, &item->key);
+	g_autofree char *path = cache_key_path(cache, item->area, &item->key);
 	autofd int lock = -1;
 
 	if (!seize(path, &lock))
 		return fail(error, CHARTFS_ERROR_DENIED, "%s is in use", path);
-	return files_discard(cache, path, error);
+	return entries_discard(cache, path, error);
 }
 
 uint64_t quota_usage(const struct cache *cache, const GArray *items)
 {
-	g_autofree char *catalog = cache_file(cache, AREA_CATALOG, NULL);
-	uint64_t size = files_size(catalog);
+	g_autofree char *catalog = cache_file(cache, AREA_CHART_DB, NULL);
+	uint64_t size = dirtree_size(catalog);
 
 	for (unsigned i = 0; i < items->len; i++)
 		size += g_array_index(items, struct item, i).size;
@@ -147,12 +147,12 @@ GArray *quota_evict(const struct cache *cache, const GArray *items,
 /* A lock file that nobody holds is one whose holder was killed. */
 static void sweep_locks(const struct cache *cache)
 {
-	g_autoptr(GArray) keys = files_keys(cache, AREA_LOCKS);
+	g_autoptr(GArray) keys = entries_keys(cache, AREA_LOCKS);
 
 	for (unsigned i = 0; i < keys->len; i++) {
 		g_autofree char *path =
-			cache_entry(cache, AREA_LOCKS,
-				    &g_array_index(keys, struct digest, i));
+			cache_key_path(cache, AREA_LOCKS,
+				       &g_array_index(keys, struct digest, i));
 		autofd int lock = -1;
 		struct stat status;
 
@@ -164,21 +164,21 @@ static void sweep_locks(const struct cache *cache)
 
 uint64_t quota_sweep(const struct cache *cache, bool dry_run)
 {
-	g_autofree char *drafts = cache_file(cache, AREA_DRAFTS, NULL);
-	g_autoptr(GDir) directory = g_dir_open(drafts, 0, NULL);
+	g_autofree char *temp_dir = cache_file(cache, AREA_TEMP, NULL);
+	g_autoptr(GDir) directory = g_dir_open(temp_dir, 0, NULL);
 	const char *name;
 	uint64_t size = 0;
 
 	while (directory && (name = g_dir_read_name(directory))) {
-		g_autofree char *path = g_build_filename(drafts, name, NULL);
+		g_autofree char *path = g_build_filename(temp_dir, name, NULL);
 		autofd int lock = -1;
 
-		if (!g_str_has_prefix(name, DRAFT_PREFIX) ||
+		if (!g_str_has_prefix(name, TEMP_FILE_PREFIX) ||
 		    !seize(path, &lock))
 			continue;
-		size += files_size(path);
+		size += dirtree_size(path);
 		if (!dry_run)
-			files_remove(path);
+			dirtree_remove(path);
 	}
 	if (!dry_run)
 		sweep_locks(cache);
@@ -216,10 +216,10 @@ static bool trim(struct cache *cache, uint64_t max_size, GError **error)
 	g_autofree char *size =
 		g_format_size_full(freed, G_FORMAT_SIZE_IEC_UNITS);
 	log_info("evicted %s to stay within max-size", size);
-	return catalog_prune(cache, error);
+	return chart_db_prune(cache, error);
 }
 
-bool cache_trim(struct cache *cache, uint64_t max_size, GError **error)
+bool quota_trim(struct cache *cache, uint64_t max_size, GError **error)
 {
 	static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER;
 	static atomic_bool one_is_waiting;

@@ -24,7 +24,7 @@ GArray *item_list(const struct cache *cache);
 bool item_is_in_use(const struct cache *cache, const struct item *item);
 
 /*
- * Deletes an item, whose records are then catalog_prune()'s to delete. Fails
+ * Deletes an item, whose records are then chart_db_prune()'s to delete. Fails
  * with CHARTFS_ERROR_DENIED if it is in use.
  */
 bool item_evict(const struct cache *cache, const struct item *item,

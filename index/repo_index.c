@@ -14,27 +14,28 @@ static const char schema[] =
 	"CREATE TABLE about (source TEXT, etag TEXT, last_modified TEXT);"
 	"CREATE TABLE charts (name TEXT PRIMARY KEY, seal TEXT, offers BLOB)";
 
-struct offers_writer {
+struct repo_index_writer {
 	const struct cache *cache;
-	struct draft *draft;
+	struct temp_file *temp;
 	struct database *database; /* NULL if there is no draft */
 	GError *error;		   /* why not */
 };
 
-struct offers *offers_new(void)
+struct index_entries *index_entries_new(void)
 {
-	struct offers *offers = g_new0(struct offers, 1);
+	struct index_entries *entries = g_new0(struct index_entries, 1);
 
-	offers->packed = g_string_new(NULL);
-	return offers;
+	entries->packed = g_string_new(NULL);
+	return entries;
 }
 
-void offers_add(struct offers *offers, const struct offer *offer)
+void index_entries_add(struct index_entries *entries,
+		       const struct index_entry *entry)
 {
-	const char *fields[] = { offer->version, offer->url, offer->digest };
+	const char *fields[] = { entry->version, entry->url, entry->digest };
 
 	for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
-		g_string_append_len(offers->packed, fields[i],
+		g_string_append_len(entries->packed, fields[i],
 				    (ssize_t)strlen(fields[i]) + 1);
 }
 
@@ -46,28 +47,28 @@ static const char *next_field(const GString *packed, size_t *position)
 	return field;
 }
 
-GArray *offers_unpack(const struct offers *offers)
+GArray *index_entries_unpack(const struct index_entries *entries)
 {
-	GArray *array = g_array_new(false, false, sizeof(struct offer));
+	GArray *array = g_array_new(false, false, sizeof(struct index_entry));
 
-	for (size_t position = 0; position < offers->packed->len;) {
-		struct offer offer;
-		offer.version = next_field(offers->packed, &position);
-		offer.url = next_field(offers->packed, &position);
-		offer.digest = next_field(offers->packed, &position);
-		g_array_append_val(array, offer);
+	for (size_t position = 0; position < entries->packed->len;) {
+		struct index_entry entry;
+		entry.version = next_field(entries->packed, &position);
+		entry.url = next_field(entries->packed, &position);
+		entry.digest = next_field(entries->packed, &position);
+		g_array_append_val(array, entry);
 	}
 	return array;
 }
 
-void offers_free(struct offers *offers)
+void index_entries_free(struct index_entries *entries)
 {
-	if (!offers)
+	if (!entries)
 		return;
-	g_string_free(offers->packed, true);
-	g_free(offers->etag);
-	g_free(offers->last_modified);
-	g_free(offers);
+	g_string_free(entries->packed, true);
+	g_free(entries->etag);
+	g_free(entries->last_modified);
+	g_free(entries);
 }
 
 /* SQLite has no checksums, and a changed byte could name another chart. */
@@ -110,20 +111,21 @@ static struct database *open_index(const char *path)
 	return database;
 }
 
-struct offers *offers_load(const struct cache *cache, const struct digest *key,
-			   const char *name)
+struct index_entries *repo_index_load(const struct cache *cache,
+				      const struct digest *key,
+				      const char *name)
 {
-	g_autofree char *path = cache_entry(cache, AREA_INDEXES, key);
+	g_autofree char *path = cache_key_path(cache, AREA_INDEXES, key);
 	struct stat status;
 	if (stat(path, &status) != 0)
 		return NULL;
 
 	g_autoptr(database_t) database = open_index(path);
-	g_autoptr(offers_t) offers = offers_new();
+	g_autoptr(index_entries_t) entries = index_entries_new();
 	if (database_check(database, NULL)) {
-		offers->checked = files_modified(&status);
-		offers->etag = optional_text(database, 1);
-		offers->last_modified = optional_text(database, 2);
+		entries->checked = dirtree_modified(&status);
+		entries->etag = optional_text(database, 1);
+		entries->last_modified = optional_text(database, 2);
 	}
 
 	database_query(database,
@@ -132,40 +134,40 @@ struct offers *offers_load(const struct cache *cache, const struct digest *key,
 	if (database_step(database)) {
 		size_t size;
 		const void *data = read_sealed(database, name, &size);
-		g_string_append_len(offers->packed, data, (ssize_t)size);
+		g_string_append_len(entries->packed, data, (ssize_t)size);
 	}
 
 	g_autoptr(GError) error = NULL;
 	if (database_check(database, &error))
-		return g_steal_pointer(&offers);
+		return g_steal_pointer(&entries);
 	if (error_is(error, CHARTFS_ERROR_CORRUPT)) {
 		log_warning("discarding a damaged index: %s", error->message);
-		files_remove(path);
+		dirtree_remove(path);
 	}
 	return NULL;
 }
 
-void offers_confirm(const struct cache *cache, const struct digest *key,
-		    int64_t time)
+void repo_index_confirm(const struct cache *cache, const struct digest *key,
+			int64_t time)
 {
-	g_autofree char *path = cache_entry(cache, AREA_INDEXES, key);
+	g_autofree char *path = cache_key_path(cache, AREA_INDEXES, key);
 
-	files_set_modified(path, time);
+	dirtree_set_modified(path, time);
 }
 
-char *offers_source(const struct cache *cache, const struct digest *key)
+char *repo_index_source(const struct cache *cache, const struct digest *key)
 {
-	g_autofree char *path = cache_entry(cache, AREA_INDEXES, key);
+	g_autofree char *path = cache_key_path(cache, AREA_INDEXES, key);
 	g_autoptr(database_t) database = open_index(path);
 
 	return database_check(database, NULL) ? optional_text(database, 0)
 					      : NULL;
 }
 
-bool offers_verify(const struct cache *cache, const struct digest *key,
-		   GError **error)
+bool repo_index_verify(const struct cache *cache, const struct digest *key,
+		       GError **error)
 {
-	g_autofree char *path = cache_entry(cache, AREA_INDEXES, key);
+	g_autofree char *path = cache_key_path(cache, AREA_INDEXES, key);
 	g_autoptr(database_t) database = open_index(path);
 	size_t size;
 
@@ -176,36 +178,37 @@ bool offers_verify(const struct cache *cache, const struct digest *key,
 	return database_check(database, error);
 }
 
-struct offers_writer *offers_writer_new(const struct cache *cache)
+struct repo_index_writer *repo_index_writer_new(const struct cache *cache)
 {
-	struct offers_writer *writer = g_new0(struct offers_writer, 1);
+	struct repo_index_writer *writer = g_new0(struct repo_index_writer, 1);
 
 	writer->cache = cache;
-	writer->draft = draft_new(cache, &writer->error);
-	if (writer->draft) {
+	writer->temp = temp_file_new(cache, &writer->error);
+	if (writer->temp) {
 		writer->database =
-			database_open(writer->draft->path, DATABASE_PRIVATE);
+			database_open(writer->temp->path, DATABASE_PRIVATE);
 		database_run(writer->database, schema);
 	}
 	return writer;
 }
 
-void offers_writer_add(struct offers_writer *writer, const char *name,
-		       const struct offers *offers)
+void repo_index_writer_add(struct repo_index_writer *writer, const char *name,
+			   const struct index_entries *entries)
 {
 	if (!writer->database)
 		return;
 
-	const GString *packed = offers->packed;
+	const GString *packed = entries->packed;
 	struct digest_hex sealed = seal(name, packed->str, packed->len);
 	database_query(writer->database, "REPLACE INTO charts VALUES (?, ?, ?)",
 		       "ssb", name, sealed.text, packed->str, packed->len);
 	database_step(writer->database);
 }
 
-bool offers_writer_publish(struct offers_writer *writer,
-			   const struct digest *key, const char *source,
-			   const struct offers *about, GError **error)
+bool repo_index_writer_publish(struct repo_index_writer *writer,
+			       const struct digest *key, const char *source,
+			       const struct index_entries *about,
+			       GError **error)
 {
 	g_autoptr(database_t) database = g_steal_pointer(&writer->database);
 	if (!database) {
@@ -220,17 +223,18 @@ bool offers_writer_publish(struct offers_writer *writer,
 	if (!database_check(database, error))
 		return false;
 
-	g_autofree char *path = cache_entry(writer->cache, AREA_INDEXES, key);
-	files_set_modified(writer->draft->path, about->checked);
-	return draft_publish(writer->draft, path, error);
+	g_autofree char *path =
+		cache_key_path(writer->cache, AREA_INDEXES, key);
+	dirtree_set_modified(writer->temp->path, about->checked);
+	return temp_file_publish(writer->temp, path, error);
 }
 
-void offers_writer_free(struct offers_writer *writer)
+void repo_index_writer_free(struct repo_index_writer *writer)
 {
 	if (!writer)
 		return;
 	database_close(writer->database);
-	draft_free(writer->draft);
+	temp_file_free(writer->temp);
 	g_clear_error(&writer->error);
 	g_free(writer);
 }

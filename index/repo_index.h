@@ -11,17 +11,17 @@
 #include "index/cache.h"
 
 /* One version of a chart. Strings are empty when the index has none. */
-struct offer {
+struct index_entry {
 	const char *version;
-	const char *url; /* as written, or OFFER_URL_WITHHELD */
+	const char *url; /* as written, or INDEX_URL_WITHHELD */
 	const char *digest;
 };
 
 /* Stands for a URL that may hold a secret, and so was not stored. */
-#define OFFER_URL_WITHHELD "\n"
+#define INDEX_URL_WITHHELD "\n"
 
 /* The offers of one chart, in the index's order. */
-struct offers {
+struct index_entries {
 	GString *packed; /* the fields in turn, each ended by a NUL */
 	int64_t checked; /* by g_get_real_time() */
 	char *etag;	 /* the index's validators, or NULL */
@@ -29,45 +29,48 @@ struct offers {
 	bool downloaded; /* by the caller itself, and so nothing is withheld */
 };
 
-struct offers *offers_new(void);
-void offers_add(struct offers *offers, const struct offer *offer);
+struct index_entries *index_entries_new(void);
+void index_entries_add(struct index_entries *entries,
+		       const struct index_entry *entry);
 
-/* An array of struct offer, which points into offers. */
-GArray *offers_unpack(const struct offers *offers);
-void offers_free(struct offers *offers);
+/* An array of struct index_entry, which points into offers. */
+GArray *index_entries_unpack(const struct index_entries *entries);
+void index_entries_free(struct index_entries *entries);
 
 /*
  * Reads the offers of one chart from the index under key; there are none if it
  * has no such chart. Returns NULL if the index is missing or damaged.
  */
-struct offers *offers_load(const struct cache *cache, const struct digest *key,
-			   const char *name);
+struct index_entries *repo_index_load(const struct cache *cache,
+				      const struct digest *key,
+				      const char *name);
 
 /* Notes that the origin confirmed the index at a g_get_real_time(). */
-void offers_confirm(const struct cache *cache, const struct digest *key,
-		    int64_t time);
+void repo_index_confirm(const struct cache *cache, const struct digest *key,
+			int64_t time);
 
 /* The URL that an index came from, safe to show; NULL if it is damaged. */
-char *offers_source(const struct cache *cache, const struct digest *key);
+char *repo_index_source(const struct cache *cache, const struct digest *key);
 
 /* Reads every row. Sets CHARTFS_ERROR_CORRUPT. */
-bool offers_verify(const struct cache *cache, const struct digest *key,
-		   GError **error);
+bool repo_index_verify(const struct cache *cache, const struct digest *key,
+		       GError **error);
 
-/* Writes an index. Any failure waits for offers_writer_publish(). */
-struct offers_writer *offers_writer_new(const struct cache *cache);
+/* Writes an index. Any failure waits for repo_index_writer_publish(). */
+struct repo_index_writer *repo_index_writer_new(const struct cache *cache);
 
 /* Replaces what was added under the same name. */
-void offers_writer_add(struct offers_writer *writer, const char *name,
-		       const struct offers *offers);
+void repo_index_writer_add(struct repo_index_writer *writer, const char *name,
+			   const struct index_entries *entries);
 
 /* Takes the time and the validators from about. source is safe to show. */
-bool offers_writer_publish(struct offers_writer *writer,
-			   const struct digest *key, const char *source,
-			   const struct offers *about, GError **error);
-void offers_writer_free(struct offers_writer *writer);
+bool repo_index_writer_publish(struct repo_index_writer *writer,
+			       const struct digest *key, const char *source,
+			       const struct index_entries *about,
+			       GError **error);
+void repo_index_writer_free(struct repo_index_writer *writer);
 
-typedef struct offers offers_t;
-typedef struct offers_writer offers_writer_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(offers_t, offers_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(offers_writer_t, offers_writer_free)
+typedef struct index_entries index_entries_t;
+typedef struct repo_index_writer repo_index_writer_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(index_entries_t, index_entries_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(repo_index_writer_t, repo_index_writer_free)

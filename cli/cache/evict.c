@@ -12,24 +12,24 @@
 #define DIGEST_PREFIX "sha256:"
 #define SHORTEST_DIGEST 12
 
-static bool matches_digest(const struct holding *holding, const char *text)
+static bool matches_digest(const struct cache_entry *cached, const char *text)
 {
 	if (g_str_has_prefix(text, DIGEST_PREFIX))
 		text += strlen(DIGEST_PREFIX);
-	return holding->item.area == AREA_BLOBS &&
+	return cached->item.area == AREA_BLOBS &&
 	       strlen(text) >= SHORTEST_DIGEST &&
-	       g_str_has_prefix(digest_hex(&holding->item.key).text, text);
+	       g_str_has_prefix(digest_hex(&cached->item.key).text, text);
 }
 
-static bool matches_source(const struct holding *holding, const char *text)
+static bool matches_source(const struct cache_entry *cached, const char *text)
 {
 	g_autofree char *url = url_from_git_remote(text);
 	g_autofree char *address =
-		holding->record ? g_strconcat(holding->source, "/",
-					      holding->record->name, NULL)
-				: g_strdup(holding->source);
+		cached->record ? g_strconcat(cached->source, "/",
+					     cached->record->name, NULL)
+			       : g_strdup(cached->source);
 
-	return address && (url_has_prefix(holding->source, url) ||
+	return address && (url_has_prefix(cached->source, url) ||
 			   url_has_prefix(address, url));
 }
 
@@ -41,23 +41,24 @@ static bool matches_chart(const struct record *record, const char *text)
 	return g_str_equal(text, record->name) || g_str_equal(text, both);
 }
 
-static bool matches(const struct holding *holding, char **operands)
+static bool matches(const struct cache_entry *cached, char **operands)
 {
 	for (char **next = operands; *next; next++)
-		if (matches_digest(holding, *next) ||
-		    (strchr(*next, ':') && matches_source(holding, *next)) ||
-		    (holding->record && matches_chart(holding->record, *next)))
+		if (matches_digest(cached, *next) ||
+		    (strchr(*next, ':') && matches_source(cached, *next)) ||
+		    (cached->record && matches_chart(cached->record, *next)))
 			return true;
 	return !*operands;
 }
 
 /* Whether a chart that is to stay has the same archive. */
-static bool is_shared(const GPtrArray *staying, const struct holding *holding)
+static bool is_shared(const GPtrArray *staying,
+		      const struct cache_entry *cached)
 {
 	for (unsigned i = 0; i < staying->len; i++) {
-		const struct holding *other = staying->pdata[i];
+		const struct cache_entry *other = staying->pdata[i];
 
-		if (item_equal(&other->item, &holding->item))
+		if (item_equal(&other->item, &cached->item))
 			return true;
 	}
 	return false;
@@ -71,24 +72,24 @@ static bool evict(const struct cache *cache, GPtrArray *chosen,
 	unsigned busy = 0;
 
 	for (unsigned i = 0; i < chosen->len; i++) {
-		const struct holding *holding = chosen->pdata[i];
+		const struct cache_entry *cached = chosen->pdata[i];
 		g_autoptr(GError) cause = NULL;
 
-		if (is_shared(staying, holding) ||
-		    item_evict(cache, &holding->item, &cause)) {
-			if (holding->record)
+		if (is_shared(staying, cached) ||
+		    item_evict(cache, &cached->item, &cause)) {
+			if (cached->record)
 				g_ptr_array_add(records,
-						(void *)holding->record);
+						(void *)cached->record);
 			continue;
 		}
-		log_error("%s %s: %s", holding->source ?: "an archive",
-			  holding->record ? holding->record->name
-					  : holding_kind(holding),
+		log_error("%s %s: %s", cached->source ?: "an archive",
+			  cached->record ? cached->record->name
+					 : cache_entry_kind(cached),
 			  cause->message);
 		g_ptr_array_remove_index(chosen, i--);
 		busy++;
 	}
-	return (records->len == 0 || catalog_remove(cache, records, error)) &&
+	return (records->len == 0 || chart_db_remove(cache, records, error)) &&
 	       (busy == 0 || fail(error, CHARTFS_ERROR_DENIED,
 				  "%u could not be evicted", busy));
 }
@@ -124,22 +125,22 @@ int command_evict(int argc, char **argv)
 
 	g_autoptr(GPtrArray) chosen = g_ptr_array_new();
 	g_autoptr(GPtrArray) staying = g_ptr_array_new();
-	for (unsigned i = 0; i < inventory->holdings->len; i++) {
-		struct holding *holding = inventory->holdings->pdata[i];
+	for (unsigned i = 0; i < inventory->contents->len; i++) {
+		struct cache_entry *cached = inventory->contents->pdata[i];
 
-		g_ptr_array_add(matches(holding, options.operands) ? chosen
-								   : staying,
-				holding);
+		g_ptr_array_add(matches(cached, options.operands) ? chosen
+								  : staying,
+				cached);
 	}
 
 	bool success = evict(inventory->cache, chosen, staying, &error);
 	if (options.json) {
-		json_auto_t *report =
-			json_pack("{so}", "evicted", holdings_to_json(chosen));
+		json_auto_t *report = json_pack("{so}", "evicted",
+						cache_entries_to_json(chosen));
 
 		table_print_json(report);
 	} else {
-		holdings_print(chosen);
+		cache_entries_print(chosen);
 		printf("%u evicted\n", chosen->len);
 	}
 	return success ? EXIT_SUCCESS : command_failed(error);

@@ -22,17 +22,17 @@
 
 struct choosing {
 	struct cache *cache;
-	const struct verdicts *verdicts; /* NULL for everything */
+	const struct chart_states *states; /* NULL for everything */
 	/* A chart from git may need others, known only by their use since. */
 	int64_t since;
 	bool with_private;
 	unsigned left_out;
 };
 
-static bool is_from_git(const struct verdict *verdict)
+static bool is_from_git(const struct chart_state *verdict)
 {
-	return verdict->chart && verdict->claim->request &&
-	       url_kind(verdict->claim->request->repository) == URL_GIT;
+	return verdict->chart && verdict->decl->request &&
+	       url_kind(verdict->decl->request->repository) == URL_GIT;
 }
 
 static bool is_needed(const struct choosing *self, enum cache_area area,
@@ -42,45 +42,46 @@ static bool is_needed(const struct choosing *self, enum cache_area area,
 	if (!item_find(self->cache, area, key, &item))
 		return false;
 
-	for (unsigned i = 0; self->verdicts && i < self->verdicts->list->len;
-	     i++) {
-		const struct verdict *verdict = self->verdicts->list->pdata[i];
+	for (unsigned i = 0; self->states && i < self->states->list->len; i++) {
+		const struct chart_state *verdict =
+			self->states->list->pdata[i];
 
 		if ((verdict->chart &&
 		     digest_equal(&verdict->chart->digest, key)) ||
 		    (is_from_git(verdict) && item.used >= self->since))
 			return true;
 	}
-	return !self->verdicts;
+	return !self->states;
 }
 
-static bool admit(struct choosing *self, struct bundle *bundle, bool is_private)
+static bool admit(struct choosing *self, struct export_contents *contents,
+		  bool is_private)
 {
 	if (is_private && !self->with_private) {
 		self->left_out++;
 		return false;
 	}
-	if (is_private && !bundle->salt)
-		bundle->salt = g_strdup(cache_salt(self->cache));
+	if (is_private && !contents->salt)
+		contents->salt = g_strdup(cache_salt(self->cache));
 	return true;
 }
 
-static struct bundle *choose(struct choosing *self, GError **error)
+static struct export_contents *choose(struct choosing *self, GError **error)
 {
-	g_autoptr(GPtrArray) entries = catalog_list(self->cache, error);
+	g_autoptr(GPtrArray) entries = chart_db_list(self->cache, error);
 	g_autoptr(GPtrArray) mirrors = mirror_dir_list(self->cache);
 	if (!entries)
 		return NULL;
 
-	struct bundle *bundle = bundle_new();
+	struct export_contents *contents = export_contents_new();
 	for (unsigned i = 0; i < entries->len; i++) {
-		const struct catalog_entry *entry = entries->pdata[i];
+		const struct chart_db_entry *entry = entries->pdata[i];
 		const struct record *record = entry->record;
 
 		if (is_needed(self, AREA_BLOBS, &record->digest) &&
-		    admit(self, bundle,
-			  record->is_private || *record->gate_scope))
-			g_ptr_array_add(bundle->entries,
+		    admit(self, contents,
+			  record->is_private || *record->second_scope))
+			g_ptr_array_add(contents->entries,
 					g_steal_pointer(&entries->pdata[i]));
 	}
 	for (unsigned i = 0; i < mirrors->len; i++) {
@@ -90,18 +91,18 @@ static struct bundle *choose(struct choosing *self, GError **error)
 
 		if (access(refs, F_OK) == 0 &&
 		    is_needed(self, AREA_MIRRORS, &mirror->key) &&
-		    admit(self, bundle, *mirror->scope))
-			g_ptr_array_add(bundle->mirrors,
+		    admit(self, contents, *mirror->scope))
+			g_ptr_array_add(contents->mirrors,
 					g_steal_pointer(&mirrors->pdata[i]));
 	}
-	return bundle;
+	return contents;
 }
 
 /* With the operands in the wrong order, FILE would be somebody's manifest. */
 static bool check_replaceable(const char *path, GError **error)
 {
 	autofd int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	char start[sizeof(BUNDLE_CONTENTS_NAME)] = "";
+	char start[sizeof(EXPORT_CONTENTS_NAME)] = "";
 	struct stat st;
 
 	if (fd < 0)
@@ -109,7 +110,7 @@ static bool check_replaceable(const char *path, GError **error)
 		       fail_errno(error, "cannot read %s", path);
 	if (fstat(fd, &st) == 0 && S_ISREG(st.st_mode) &&
 	    (read(fd, start, sizeof(start) - 1) == 0 ||
-	     g_str_equal(start, BUNDLE_CONTENTS_NAME)))
+	     g_str_equal(start, EXPORT_CONTENTS_NAME)))
 		return true;
 	return fail(error, CHARTFS_ERROR_INVALID,
 		    "%s exists and is not an export; name the file to write "
@@ -117,31 +118,33 @@ static bool check_replaceable(const char *path, GError **error)
 		    path);
 }
 
-static bool write_file(struct cache *cache, const struct bundle *bundle,
-		       const char *path, GError **error)
+static bool write_file(struct cache *cache,
+		       const struct export_contents *contents, const char *path,
+		       GError **error)
 {
 	g_autofree char *parent = g_path_get_dirname(path);
-	g_autofree char *draft = g_strconcat(path, ".XXXXXX", NULL);
+	g_autofree char *temp = g_strconcat(path, ".XXXXXX", NULL);
 	autofd int fd = g_mkdir_with_parents(parent, 0755) < 0
 				? -1
-				: g_mkstemp_full(draft, O_RDWR | O_CLOEXEC,
-						 bundle->salt ? 0600 : 0666);
+				: g_mkstemp_full(temp, O_RDWR | O_CLOEXEC,
+						 contents->salt ? 0600 : 0666);
 	if (fd < 0)
 		return fail_errno(error, "cannot write %s", path);
 
-	if (bundle_export(cache, bundle, fd, error) &&
-	    ((fsync(fd) == 0 && rename(draft, path) == 0) ||
+	if (export_write(cache, contents, fd, error) &&
+	    ((fsync(fd) == 0 && rename(temp, path) == 0) ||
 	     fail_errno(error, "cannot write %s", path)))
 		return true;
-	unlink(draft);
+	unlink(temp);
 	return false;
 }
 
-static void report(const struct bundle *bundle, unsigned left_out, bool json)
+static void report(const struct export_contents *contents, unsigned left_out,
+		   bool json)
 {
 	json_auto_t *counts = json_pack(
-		"{si si si}", "charts", bundle->entries->len, "repositories",
-		bundle->mirrors->len, "private_left_out", left_out);
+		"{si si si}", "charts", contents->entries->len, "repositories",
+		contents->mirrors->len, "private_left_out", left_out);
 
 	if (left_out)
 		log_warning("left out %u that needed a credential; --private "
@@ -151,7 +154,7 @@ static void report(const struct bundle *bundle, unsigned left_out, bool json)
 		table_print_json(counts);
 	else
 		printf("Exported %u charts and %u repositories\n",
-		       bundle->entries->len, bundle->mirrors->len);
+		       contents->entries->len, contents->mirrors->len);
 }
 
 int command_export(int argc, char **argv)
@@ -182,23 +185,24 @@ int command_export(int argc, char **argv)
 
 	struct choosing self = { .since = g_get_real_time() - CLOCK_SLACK,
 				 .with_private = with_private };
-	g_autoptr(verdicts_t) verdicts =
+	g_autoptr(chart_states_t) states =
 		options.operands[1]
-			? verdicts_new(&options, options.operands + 1,
-				       &(struct verdict_options){
-					       .keeps_files = true },
-				       &error)
+			? chart_states_new(&options, options.operands + 1,
+					   &(struct chart_state_options){
+						   .keeps_files = true },
+					   &error)
 			: NULL;
-	if (verdicts && !verdicts_log_faults(verdicts))
+	if (states && !chart_states_log_faults(states))
 		return EXIT_FAILURE;
 
 	g_autoptr(cache_t) cache =
 		error ? NULL : cache_open(options.cache, &error);
 	self.cache = cache;
-	self.verdicts = verdicts;
-	g_autoptr(bundle_t) bundle = cache ? choose(&self, &error) : NULL;
-	if (!bundle || !write_file(cache, bundle, file, &error))
+	self.states = states;
+	g_autoptr(export_contents_t) contents =
+		cache ? choose(&self, &error) : NULL;
+	if (!contents || !write_file(cache, contents, file, &error))
 		return command_failed(error);
-	report(bundle, self.left_out, options.json);
+	report(contents, self.left_out, options.json);
 	return EXIT_SUCCESS;
 }

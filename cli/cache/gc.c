@@ -7,7 +7,7 @@
 
 struct collection {
 	bool dry_run;
-	GPtrArray *evicted; /* struct holding * */
+	GPtrArray *evicted; /* struct cache_entry * */
 	uint64_t freed;
 	uint64_t size; /* afterwards */
 	uint64_t limit;
@@ -26,12 +26,12 @@ static void note_evicted(struct collection *self,
 		self->freed += item->size;
 		self->size -= item->size;
 	}
-	for (unsigned i = 0; i < inventory->holdings->len; i++) {
-		struct holding *holding = inventory->holdings->pdata[i];
+	for (unsigned i = 0; i < inventory->contents->len; i++) {
+		struct cache_entry *cached = inventory->contents->pdata[i];
 
 		if (g_hash_table_contains(gone,
-					  digest_hex(&holding->item.key).text))
-			g_ptr_array_add(self->evicted, holding);
+					  digest_hex(&cached->item.key).text))
+			g_ptr_array_add(self->evicted, cached);
 	}
 }
 
@@ -51,7 +51,7 @@ static bool collect(struct collection *self, const struct inventory *inventory,
 	if (!items)
 		return false;
 	note_evicted(self, inventory, items);
-	return self->dry_run || items->len == 0 || catalog_prune(cache, error);
+	return self->dry_run || items->len == 0 || chart_db_prune(cache, error);
 }
 
 static void print(const struct collection *self)
@@ -60,7 +60,7 @@ static void print(const struct collection *self)
 	g_autofree char *size = table_size(self->size);
 	g_autofree char *limit = table_size(self->limit);
 
-	holdings_print(self->evicted);
+	cache_entries_print(self->evicted);
 	printf("%s %s, leaving %s of %s%s\n",
 	       self->dry_run ? "Would free" : "Freed", freed, size, limit,
 	       self->size > self->limit ? "; the rest is in use" : "");
@@ -70,7 +70,7 @@ static void print_json(const struct collection *self)
 {
 	json_auto_t *report = json_pack(
 		"{sb so sI sI sI}", "dry_run", self->dry_run, "evicted",
-		holdings_to_json(self->evicted), "freed",
+		cache_entries_to_json(self->evicted), "freed",
 		(json_int_t)self->freed, "size", (json_int_t)self->size,
 		"max_size", (json_int_t)self->limit);
 

@@ -42,23 +42,23 @@ int command_import(int argc, char **argv)
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
 	g_autoptr(GError) error = NULL;
 	g_autoptr(GBytes) export = map(options.operands[0], &error);
-	g_autoptr(bundle_t) bundle =
-		export ? bundle_inspect(export, &error) : NULL;
+	g_autoptr(export_contents_t) contents =
+		export ? import_inspect(export, &error) : NULL;
 	g_autoptr(cache_t) cache =
-		bundle ? cache_open(options.cache, &error) : NULL;
+		contents ? cache_open(options.cache, &error) : NULL;
 
-	if (!cache || !bundle_import(cache, bundle, export, &error)) {
+	if (!cache || !import_apply(cache, contents, export, &error)) {
 		g_prefix_error(&error, "%s: ", options.operands[0]);
 		return command_failed(error);
 	}
 
 	json_auto_t *counts =
-		json_pack("{si si}", "charts", bundle->entries->len,
-			  "repositories", bundle->mirrors->len);
+		json_pack("{si si}", "charts", contents->entries->len,
+			  "repositories", contents->mirrors->len);
 	if (options.json)
 		table_print_json(counts);
 	else
 		printf("Imported %u charts and %u repositories\n",
-		       bundle->entries->len, bundle->mirrors->len);
+		       contents->entries->len, contents->mirrors->len);
 	return EXIT_SUCCESS;
 }

@@ -7,28 +7,29 @@
 
 #define SHORT_DIGEST 12
 
-static void holding_free(void *data)
+static void cache_entry_free(void *data)
 {
-	struct holding *holding = data;
+	struct cache_entry *cached = data;
 
-	g_free(holding->source);
-	g_free(holding);
+	g_free(cached->source);
+	g_free(cached);
 }
 
-static struct holding *add(struct inventory *inventory, const struct item *item)
+static struct cache_entry *add(struct inventory *inventory,
+			       const struct item *item)
 {
-	struct holding *holding = g_new0(struct holding, 1);
+	struct cache_entry *cached = g_new0(struct cache_entry, 1);
 
-	holding->item = *item;
-	g_ptr_array_add(inventory->holdings, holding);
-	return holding;
+	cached->item = *item;
+	g_ptr_array_add(inventory->contents, cached);
+	return cached;
 }
 
 /* Adds the digest of each to known. */
 static void add_charts(struct inventory *inventory, GHashTable *known)
 {
 	for (unsigned i = 0; i < inventory->entries->len; i++) {
-		const struct catalog_entry *entry =
+		const struct chart_db_entry *entry =
 			inventory->entries->pdata[i];
 		const struct record *record = entry->record;
 		struct item item;
@@ -36,26 +37,27 @@ static void add_charts(struct inventory *inventory, GHashTable *known)
 			       &item))
 			continue;
 
-		struct holding *holding = add(inventory, &item);
-		holding->record = record;
-		holding->source = g_strdup(record->url);
-		holding->is_private = record->is_private;
+		struct cache_entry *cached = add(inventory, &item);
+		cached->record = record;
+		cached->source = g_strdup(record->url);
+		cached->is_private = record->is_private;
 		g_hash_table_add(known, g_strdup(digest_hex(&item.key).text));
 	}
 }
 
 static void add_other(struct inventory *inventory, const struct item *item)
 {
-	struct holding *holding = add(inventory, item);
+	struct cache_entry *cached = add(inventory, item);
 
 	if (item->area == AREA_INDEXES) {
-		holding->source = offers_source(inventory->cache, &item->key);
+		cached->source =
+			repo_index_source(inventory->cache, &item->key);
 	} else if (item->area == AREA_MIRRORS) {
 		g_autoptr(mirror_dir_t) mirror =
 			mirror_dir_peek(inventory->cache, &item->key);
 
-		holding->source = mirror ? g_strdup(mirror->url) : NULL;
-		holding->is_private = mirror && *mirror->scope;
+		cached->source = mirror ? g_strdup(mirror->url) : NULL;
+		cached->is_private = mirror && *mirror->scope;
 	}
 }
 
@@ -71,8 +73,8 @@ struct inventory *inventory_open(const struct options *options, GError **error)
 	inventory->config = g_steal_pointer(&config);
 	inventory->items = item_list(cache);
 	inventory->entries =
-		catalog_list(cache, &inventory->damage) ?: g_ptr_array_new();
-	inventory->holdings = g_ptr_array_new_with_free_func(holding_free);
+		chart_db_list(cache, &inventory->damage) ?: g_ptr_array_new();
+	inventory->contents = g_ptr_array_new_with_free_func(cache_entry_free);
 
 	g_autoptr(GHashTable) known =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -90,7 +92,7 @@ struct inventory *inventory_open(const struct options *options, GError **error)
 
 void inventory_free(struct inventory *inventory)
 {
-	g_ptr_array_unref(inventory->holdings);
+	g_ptr_array_unref(inventory->contents);
 	g_clear_error(&inventory->damage);
 	g_ptr_array_unref(inventory->entries);
 	g_array_unref(inventory->items);
@@ -104,29 +106,29 @@ bool item_equal(const struct item *a, const struct item *b)
 	return a->area == b->area && digest_equal(&a->key, &b->key);
 }
 
-const char *holding_kind(const struct holding *holding)
+const char *cache_entry_kind(const struct cache_entry *cached)
 {
-	if (holding->item.area == AREA_BLOBS)
+	if (cached->item.area == AREA_BLOBS)
 		return "chart";
-	return holding->item.area == AREA_MIRRORS ? "repository" : "index";
+	return cached->item.area == AREA_MIRRORS ? "repository" : "index";
 }
 
-void holdings_print(const GPtrArray *holdings)
+void cache_entries_print(const GPtrArray *contents)
 {
 	g_autoptr(table_t) table =
 		table_new("KIND", "SOURCE", "CHART", "VERSION", "DIGEST",
 			  ">SIZE", "LAST USE", NULL);
 
-	for (unsigned i = 0; i < holdings->len; i++) {
-		const struct holding *holding = holdings->pdata[i];
-		const struct record *record = holding->record;
-		struct digest_hex digest = digest_hex(&holding->item.key);
-		g_autofree char *size = table_size(holding->item.size);
-		g_autofree char *used = table_age(holding->item.used);
+	for (unsigned i = 0; i < contents->len; i++) {
+		const struct cache_entry *cached = contents->pdata[i];
+		const struct record *record = cached->record;
+		struct digest_hex digest = digest_hex(&cached->item.key);
+		g_autofree char *size = table_size(cached->item.size);
+		g_autofree char *used = table_age(cached->item.used);
 
-		digest.text[holding->item.area == AREA_BLOBS ? SHORT_DIGEST
-							     : 0] = '\0';
-		table_add(table, holding_kind(holding), holding->source,
+		digest.text[cached->item.area == AREA_BLOBS ? SHORT_DIGEST
+							    : 0] = '\0';
+		table_add(table, cache_entry_kind(cached), cached->source,
 			  record ? record->name : NULL,
 			  record ? record->version : NULL, digest.text, size,
 			  used);
@@ -134,31 +136,31 @@ void holdings_print(const GPtrArray *holdings)
 	table_print(table);
 }
 
-json_t *holding_to_json(const struct holding *holding)
+json_t *cache_entry_to_json(const struct cache_entry *cached)
 {
-	const struct record *record = holding->record;
+	const struct record *record = cached->record;
 	json_t *digest =
-		holding->item.area == AREA_BLOBS
+		cached->item.area == AREA_BLOBS
 			? json_sprintf("sha256:%s",
-				       digest_hex(&holding->item.key).text)
+				       digest_hex(&cached->item.key).text)
 			: json_null();
 
 	return json_pack(
-		"{ss so so so so sI so sb}", "kind", holding_kind(holding),
-		"source", json_from_text(holding->source), "chart",
+		"{ss so so so so sI so sb}", "kind", cache_entry_kind(cached),
+		"source", json_from_text(cached->source), "chart",
 		json_from_text(record ? record->name : NULL), "version",
 		json_from_text(record ? record->version : NULL), "digest",
-		digest, "size", (json_int_t)holding->item.size, "last_use",
-		table_json_time(holding->item.used), "private",
-		holding->is_private);
+		digest, "size", (json_int_t)cached->item.size, "last_use",
+		table_json_time(cached->item.used), "private",
+		cached->is_private);
 }
 
-json_t *holdings_to_json(const GPtrArray *holdings)
+json_t *cache_entries_to_json(const GPtrArray *contents)
 {
 	json_t *list = json_array();
 
-	for (unsigned i = 0; i < holdings->len; i++)
+	for (unsigned i = 0; i < contents->len; i++)
 		json_array_append_new(list,
-				      holding_to_json(holdings->pdata[i]));
+				      cache_entry_to_json(contents->pdata[i]));
 	return list;
 }

@@ -8,7 +8,7 @@
 #include <jansson.h>
 
 /* A chart, a git mirror or an index. Several charts may share one item. */
-struct holding {
+struct cache_entry {
 	struct item item;
 	char *source; /* NULL if nothing says where it came from */
 	const struct record *record; /* NULL unless it is a catalogued chart */
@@ -21,19 +21,19 @@ struct inventory {
 	GArray *items;	    /* struct item, the least recently used first */
 	GPtrArray *entries; /* of the catalog */
 	GError *damage;	    /* why the catalog could not be read, or NULL */
-	GPtrArray *holdings;
+	GPtrArray *contents;
 };
 
 struct inventory *inventory_open(const struct options *options, GError **error);
 void inventory_free(struct inventory *inventory);
 
 /* A word for the kind, which is "chart", "repository" or "index". */
-const char *holding_kind(const struct holding *holding);
+const char *cache_entry_kind(const struct cache_entry *cached);
 
-/* These take struct holding *. The table has no rows if there are none. */
-void holdings_print(const GPtrArray *holdings);
-json_t *holdings_to_json(const GPtrArray *holdings);
-json_t *holding_to_json(const struct holding *holding);
+/* These take struct cache_entry *. The table has no rows if there are none. */
+void cache_entries_print(const GPtrArray *contents);
+json_t *cache_entries_to_json(const GPtrArray *contents);
+json_t *cache_entry_to_json(const struct cache_entry *cached);
 
 bool item_equal(const struct item *a, const struct item *b);
 

@@ -31,17 +31,16 @@ int command_ls(int argc, char **argv)
 	}
 
 	g_autoptr(GPtrArray) shown = g_ptr_array_new();
-	for (unsigned i = 0; i < inventory->holdings->len; i++) {
-		struct holding *holding = inventory->holdings->pdata[i];
+	for (unsigned i = 0; i < inventory->contents->len; i++) {
+		struct cache_entry *cached = inventory->contents->pdata[i];
 
-		if (all || holding->record ||
-		    holding->item.area == AREA_MIRRORS)
-			g_ptr_array_add(shown, holding);
+		if (all || cached->record || cached->item.area == AREA_MIRRORS)
+			g_ptr_array_add(shown, cached);
 	}
 
 	if (options.json) {
 		json_auto_t *report = json_pack(
-			"{so sI sI}", "entries", holdings_to_json(shown),
+			"{so sI sI}", "entries", cache_entries_to_json(shown),
 			"size",
 			(json_int_t)quota_usage(inventory->cache,
 						inventory->items),
@@ -49,7 +48,7 @@ int command_ls(int argc, char **argv)
 
 		table_print_json(report);
 	} else {
-		holdings_print(shown);
+		cache_entries_print(shown);
 	}
 	return EXIT_SUCCESS;
 }

@@ -22,9 +22,9 @@ struct audit {
 static bool check(struct cache *cache, const struct item *item, GError **error)
 {
 	if (item->area == AREA_INDEXES)
-		return offers_verify(cache, &item->key, error);
+		return repo_index_verify(cache, &item->key, error);
 	if (item->area == AREA_BLOBS) {
-		g_autoptr(GBytes) bytes = store_read(cache, &item->key, error);
+		g_autoptr(GBytes) bytes = blobs_read(cache, &item->key, error);
 
 		return bytes != NULL;
 	}
@@ -48,9 +48,9 @@ static void add_problem(struct audit *audit, json_t *subject,
 	audit->unrepaired += !repaired;
 }
 
-static void audit_holding(struct audit *audit, const struct holding *holding)
+static void audit_entry(struct audit *audit, const struct cache_entry *cached)
 {
-	const struct item *item = &holding->item;
+	const struct item *item = &cached->item;
 	g_autoptr(GError) damage = NULL;
 	g_autoptr(GError) failure = NULL;
 	struct item now;
@@ -62,21 +62,21 @@ static void audit_holding(struct audit *audit, const struct holding *holding)
 
 	/* Even if it is in use: a reader of a chart has a sound copy. */
 	g_autofree char *path =
-		cache_entry(audit->cache, item->area, &item->key);
+		cache_key_path(audit->cache, item->area, &item->key);
 	if (audit->repair)
-		files_discard(audit->cache, path, &failure);
-	add_problem(audit, holding_to_json(holding), damage, failure);
+		entries_discard(audit->cache, path, &failure);
+	add_problem(audit, cache_entry_to_json(cached), damage, failure);
 }
 
-static void audit_catalog(struct audit *audit, const GError *known)
+static void audit_chart_db(struct audit *audit, const GError *known)
 {
 	g_autoptr(GError) damage = NULL;
 	g_autoptr(GError) failure = NULL;
 
-	if (!known && catalog_verify(audit->cache, &damage))
+	if (!known && chart_db_verify(audit->cache, &damage))
 		return;
 	if (audit->repair)
-		catalog_discard(audit->cache, &failure);
+		chart_db_discard(audit->cache, &failure);
 	add_problem(audit, json_pack("{ss}", "kind", "catalog"),
 		    known ?: damage, failure);
 }
@@ -126,19 +126,19 @@ int command_verify(int argc, char **argv)
 		return command_failed(error);
 
 	struct audit audit = { inventory->cache, repair, json_array(), 0 };
-	unsigned checked = inventory->holdings->len;
+	unsigned checked = inventory->contents->len;
 	json_auto_t *report = json_pack("{si so}", "checked", checked,
 					"problems", audit.problems);
-	audit_catalog(&audit, inventory->damage);
+	audit_chart_db(&audit, inventory->damage);
 	for (unsigned i = 0; i < checked; i++)
-		audit_holding(&audit, inventory->holdings->pdata[i]);
+		audit_entry(&audit, inventory->contents->pdata[i]);
 
 	if (options.json)
 		table_print_json(report);
 	else
 		print(&audit, checked);
 	if (repair && json_array_size(audit.problems) > 0 &&
-	    !catalog_prune(inventory->cache, &error))
+	    !chart_db_prune(inventory->cache, &error))
 		return command_failed(error);
 	if (audit.unrepaired && !repair)
 		log_error(

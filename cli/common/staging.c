@@ -16,27 +16,27 @@
 #define ABANDONED_AFTER G_TIME_SPAN_HOUR
 #define MAX_ATTEMPTS 20
 
-static void sweep(const struct stage *stage)
+static void sweep(const struct staging *staging)
 {
-	g_autoptr(GDir) listing = g_dir_open(stage->directory, 0, NULL);
+	g_autoptr(GDir) listing = g_dir_open(staging->directory, 0, NULL);
 	int64_t long_ago = g_get_real_time() - ABANDONED_AFTER;
 	const char *name;
 
 	while (listing && (name = g_dir_read_name(listing))) {
 		g_autofree char *path =
-			g_build_filename(stage->directory, name, NULL);
+			g_build_filename(staging->directory, name, NULL);
 		struct stat status;
-		if (!g_str_has_prefix(name, SURVEY_SCRATCH) ||
+		if (!g_str_has_prefix(name, SCAN_SCRATCH) ||
 		    lstat(path, &status) < 0 ||
-		    files_modified(&status) > long_ago)
+		    dirtree_modified(&status) > long_ago)
 			continue;
 
 		/* An owner that wakes up must find nothing, rather than half.
 		 */
 		g_autofree char *gone =
-			g_build_filename(stage->path, name, NULL);
+			g_build_filename(staging->path, name, NULL);
 		if (rename(path, gone) == 0)
-			files_remove(gone);
+			dirtree_remove(gone);
 	}
 }
 
@@ -56,12 +56,12 @@ static unsigned count_missing(const char *directory)
 	return count;
 }
 
-/* Another process's stage_close() may take the directory away in between. */
-static char *make_stage(const char *directory)
+/* Another process's staging_close() may take the directory away in between. */
+static char *make_staging(const char *directory)
 {
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
 		g_autofree char *path = g_build_filename(
-			directory, SURVEY_SCRATCH "XXXXXX", NULL);
+			directory, SCAN_SCRATCH "XXXXXX", NULL);
 		if (g_mkdir_with_parents(directory, 0755) == 0 &&
 		    g_mkdtemp_full(path, 0755))
 			return g_steal_pointer(&path);
@@ -71,58 +71,61 @@ static char *make_stage(const char *directory)
 	return NULL;
 }
 
-struct stage *stage_open(const char *directory, GError **error)
+struct staging *staging_open(const char *directory, GError **error)
 {
-	g_autoptr(stage_t) stage = g_new0(struct stage, 1);
+	g_autoptr(staging_t) staging = g_new0(struct staging, 1);
 
-	stage->directory = g_strdup(directory);
-	stage->created = count_missing(directory);
-	stage->path = make_stage(directory);
-	stage->fd = stage->path ? open(stage->path, O_PATH | O_CLOEXEC) : -1;
-	if (stage->fd < 0)
+	staging->directory = g_strdup(directory);
+	staging->created = count_missing(directory);
+	staging->path = make_staging(directory);
+	staging->fd =
+		staging->path ? open(staging->path, O_PATH | O_CLOEXEC) : -1;
+	if (staging->fd < 0)
 		return fail_errno_null(error, "cannot write in %s", directory);
-	sweep(stage);
-	return g_steal_pointer(&stage);
+	sweep(staging);
+	return g_steal_pointer(&staging);
 }
 
-void stage_close(struct stage *stage)
+void staging_close(struct staging *staging)
 {
-	if (!stage)
+	if (!staging)
 		return;
-	fd_close(&stage->fd);
-	if (stage->path)
-		files_remove(stage->path);
+	fd_close(&staging->fd);
+	if (staging->path)
+		dirtree_remove(staging->path);
 
-	char *directory = stage->directory;
-	for (unsigned i = 0; i < stage->created && rmdir(directory) == 0; i++) {
+	char *directory = staging->directory;
+	for (unsigned i = 0; i < staging->created && rmdir(directory) == 0;
+	     i++) {
 		char *parent = g_path_get_dirname(directory);
 		g_free(directory);
 		directory = parent;
 	}
 	g_free(directory);
-	g_free(stage->path);
-	g_free(stage);
+	g_free(staging->path);
+	g_free(staging);
 }
 
-bool stage_replace(const struct stage *stage, const char *name, GError **error)
+bool staging_replace(const struct staging *staging, const char *name,
+		     GError **error)
 {
-	g_autofree char *from = g_build_filename(stage->path, name, NULL);
-	g_autofree char *to = g_build_filename(stage->directory, name, NULL);
+	g_autofree char *from = g_build_filename(staging->path, name, NULL);
+	g_autofree char *to = g_build_filename(staging->directory, name, NULL);
 
 	if (chmod(from, 0644) < 0 || rename(from, to) < 0)
 		return fail_errno(error, "cannot write %s", to);
 	return true;
 }
 
-bool stage_write(const struct stage *stage, const char *name, const char *text,
-		 GError **error)
+bool staging_write(const struct staging *staging, const char *name,
+		   const char *text, GError **error)
 {
-	autofd int fd = openat(stage->fd, name,
+	autofd int fd = openat(staging->fd, name,
 			       O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
 
 	if (fd < 0 || !fd_write_all(fd, text, strlen(text)))
 		return fail_errno(error, "cannot write %s", name);
-	return stage_replace(stage, name, error);
+	return staging_replace(staging, name, error);
 }
 
 static bool directory_digest(const char *path, struct digest *digest)
@@ -170,10 +173,11 @@ static bool same_tree(const char *ours, const char *theirs)
 	       digest_equal(&our_digest, &their_digest);
 }
 
-bool stage_publish(const struct stage *stage, const char *name, GError **error)
+bool staging_publish(const struct staging *staging, const char *name,
+		     GError **error)
 {
-	g_autofree char *from = g_build_filename(stage->path, name, NULL);
-	g_autofree char *to = g_build_filename(stage->directory, name, NULL);
+	g_autofree char *from = g_build_filename(staging->path, name, NULL);
+	g_autofree char *to = g_build_filename(staging->directory, name, NULL);
 
 	if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
 		return true;

@@ -9,7 +9,7 @@
 #include <glib.h>
 #include <stdbool.h>
 
-struct stage {
+struct staging {
 	char *directory; /* where things are to end up */
 	char *path;
 	int fd;
@@ -20,23 +20,25 @@ struct stage {
  * Creates directory if need be, and clears away the stages that killed
  * processes left there long ago.
  */
-struct stage *stage_open(const char *directory, GError **error);
+struct staging *staging_open(const char *directory, GError **error);
 
 /* Moves the file called name up, over any other, with mode 0644. */
-bool stage_replace(const struct stage *stage, const char *name, GError **error);
+bool staging_replace(const struct staging *staging, const char *name,
+		     GError **error);
 
-/* stage_replace() of a new file that holds text. */
-bool stage_write(const struct stage *stage, const char *name, const char *text,
-		 GError **error);
+/* staging_replace() of a new file that holds text. */
+bool staging_write(const struct staging *staging, const char *name,
+		   const char *text, GError **error);
 
 /*
  * Moves the tree called name up. One that is there already with the same
  * contents counts as moved; anything else in its way stays, and is an error.
  */
-bool stage_publish(const struct stage *stage, const char *name, GError **error);
+bool staging_publish(const struct staging *staging, const char *name,
+		     GError **error);
 
 /* Deletes what is left, and the directories that were created for nothing. */
-void stage_close(struct stage *stage);
+void staging_close(struct staging *staging);
 
 /*
  * Sums up a file, or a tree by its names and contents. False if it cannot be
@@ -44,5 +46,5 @@ void stage_close(struct stage *stage);
  */
 bool tree_digest(const char *path, struct digest *digest);
 
-typedef struct stage stage_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(stage_t, stage_close)
+typedef struct staging staging_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(staging_t, staging_close)

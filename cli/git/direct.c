@@ -13,10 +13,10 @@
 
 #define DIAL_TIME (30 * G_TIME_SPAN_SECOND)
 
-static struct git_origin *spawn(const char *const *argv, char **environment,
+static struct git_direct *spawn(const char *const *argv, char **environment,
 				GError **error)
 {
-	struct git_origin origin;
+	struct git_direct origin;
 
 	if (!g_spawn_async_with_pipes(NULL, (char **)argv, environment,
 				      G_SPAWN_SEARCH_PATH |
@@ -28,26 +28,26 @@ static struct git_origin *spawn(const char *const *argv, char **environment,
 	return g_memdup2(&origin, sizeof(origin));
 }
 
-struct git_origin *git_origin_start_helper(const char *name, const char *url,
+struct git_direct *git_direct_start_helper(const char *name, const char *url,
 					   GError **error)
 {
 	return spawn(WORDS("git", "remote-http", name, url), NULL, error);
 }
 
-static struct git_origin *dial(const struct url *url, const char *service,
+static struct git_direct *dial(const struct url *url, const char *service,
 			       const char *path, int version, GError **error)
 {
-	int fd = git_channel_dial(url, service, path, version,
-				  g_get_monotonic_time() + DIAL_TIME, error);
+	int fd = git_stream_dial(url, service, path, version,
+				 g_get_monotonic_time() + DIAL_TIME, error);
 	if (fd < 0)
 		return NULL;
 
-	struct git_origin origin = { fd, fcntl(fd, F_DUPFD_CLOEXEC, 0), 0 };
+	struct git_direct origin = { fd, fcntl(fd, F_DUPFD_CLOEXEC, 0), 0 };
 	fcntl(fd, F_SETFL, 0);
 	return g_memdup2(&origin, sizeof(origin));
 }
 
-static struct git_origin *log_in(const struct url *url, const char *service,
+static struct git_direct *log_in(const struct url *url, const char *service,
 				 const char *path, char **environment,
 				 GError **error)
 {
@@ -73,7 +73,7 @@ static struct git_origin *log_in(const struct url *url, const char *service,
 	return spawn((void *)argv, environment, error);
 }
 
-struct git_origin *git_origin_connect(const char *remote, const char *service,
+struct git_direct *git_direct_connect(const char *remote, const char *service,
 				      GError **error)
 {
 	g_autofree char *spelled = url_from_git_remote(remote);
@@ -82,7 +82,7 @@ struct git_origin *git_origin_connect(const char *remote, const char *service,
 		return NULL;
 
 	bool fetches = g_str_equal(service, "git-upload-pack");
-	g_autofree char *path = git_source_server_path(remote, url);
+	g_autofree char *path = git_ref_server_path(remote, url);
 	g_auto(GStrv) environment = g_get_environ();
 	if (fetches)
 		environment = g_environ_setenv(environment, "GIT_PROTOCOL",
@@ -118,7 +118,7 @@ static void *copy_input(void *data)
 	return NULL;
 }
 
-static bool await(struct git_origin *origin)
+static bool await(struct git_direct *origin)
 {
 	int status = 0;
 
@@ -128,7 +128,7 @@ static bool await(struct git_origin *origin)
 	return status == 0;
 }
 
-bool git_origin_relay(struct git_origin *origin)
+bool git_direct_relay(struct git_direct *origin)
 {
 	/* It may be reading still when the origin has ended, and the program.
 	 */
@@ -139,7 +139,7 @@ bool git_origin_relay(struct git_origin *origin)
 	return await(origin);
 }
 
-void git_origin_free(struct git_origin *origin)
+void git_direct_free(struct git_direct *origin)
 {
 	fd_close(&origin->to);
 	fd_close(&origin->from);

@@ -5,7 +5,7 @@
 #include <glib.h>
 #include <stdbool.h>
 
-struct git_origin {
+struct git_direct {
 	int from;
 	int to;
 	GPid child; /* or 0 */
@@ -13,16 +13,16 @@ struct git_origin {
 
 /* For HTTP: starts git's own helper, which makes no request until it is told.
  */
-struct git_origin *git_origin_start_helper(const char *name, const char *url,
+struct git_direct *git_direct_start_helper(const char *name, const char *url,
 					   GError **error);
 
 /* For the rest: connects to a service such as "git-upload-pack". */
-struct git_origin *git_origin_connect(const char *remote, const char *service,
+struct git_direct *git_direct_connect(const char *remote, const char *service,
 				      GError **error);
 
 /* Copies between it and our standard streams. Returns whether it ended well. */
-bool git_origin_relay(struct git_origin *origin);
-void git_origin_free(struct git_origin *origin);
+bool git_direct_relay(struct git_direct *origin);
+void git_direct_free(struct git_direct *origin);
 
-typedef struct git_origin git_origin_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_origin_t, git_origin_free)
+typedef struct git_direct git_direct_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_direct_t, git_direct_free)

@@ -21,7 +21,7 @@
 #include <unistd.h>
 
 /* kustomize gives each git command 27 s, and the origin needs some of that. */
-#define PATIENCE (20 * G_TIME_SPAN_SECOND)
+#define TIMEOUT (20 * G_TIME_SPAN_SECOND)
 
 #define STATELESS_FETCH "stateless-connect git-upload-pack"
 #define CONNECT "connect "
@@ -30,7 +30,7 @@ struct remote {
 	const char *url;
 	struct engine *engine; /* NULL if there is no cache to be had */
 	struct git_user *user;
-	struct git_origin *origin; /* from the start for HTTP; else on demand */
+	struct git_direct *origin; /* from the start for HTTP; else on demand */
 	char *mirror;		   /* its path, once it is open */
 	int lease;
 };
@@ -44,7 +44,7 @@ static GVariant *ask(struct remote *self, struct git_call call,
 		     const char *type, int *fd, GError **error)
 {
 	call.access = git_user_access(self->user);
-	call.patience = PATIENCE;
+	call.timeout = TIMEOUT;
 	return engine_ask(self->engine, CALL_GIT, git_call_to_variant(&call),
 			  type, fd, error);
 }
@@ -115,7 +115,7 @@ static const char *revision_in(const char *line, const char *previous)
 	bool is_spelling = previous && g_str_has_prefix(name, "refs/") &&
 			   strstr(name, previous);
 	return is_spelling || g_str_equal(name, "HEAD") ||
-			       !gitref_is_revision(name)
+			       !git_ref_is_revision(name)
 		       ? NULL
 		       : name;
 }
@@ -159,7 +159,7 @@ static bool connect_to_origin(struct remote *self, const char *service)
 {
 	g_autoptr(GError) error = NULL;
 
-	self->origin = git_origin_connect(self->url, service, &error);
+	self->origin = git_direct_connect(self->url, service, &error);
 	if (!self->origin)
 		log_error("%s", error->message);
 	return self->origin != NULL;
@@ -180,12 +180,12 @@ static bool hand_over(struct remote *self,
 		return false;
 	}
 
-	g_autoptr(pktline_t) offer = pktline_read(self->origin->from);
-	return offer && offer->lines->len > 0 &&
-	       g_str_equal(offer->lines->pdata[0], "version 2") &&
+	g_autoptr(pktline_t) entry = pktline_read(self->origin->from);
+	return entry && entry->lines->len > 0 &&
+	       g_str_equal(entry->lines->pdata[0], "version 2") &&
 	       fd_write_all(self->origin->to, request->raw->str,
 			    request->raw->len) &&
-	       git_origin_relay(self->origin);
+	       git_direct_relay(self->origin);
 }
 
 static bool serve(struct remote *self)
@@ -193,7 +193,7 @@ static bool serve(struct remote *self)
 	bool stateless = git_is_http(self->url);
 
 	if (!say(STDOUT_FILENO, "\n") ||
-	    !git_run_upload_pack(self->mirror, NULL))
+	    !git_spawn_upload_pack(self->mirror, NULL))
 		return false;
 	for (;;) {
 		g_autoptr(pktline_t) request = pktline_read(STDIN_FILENO);
@@ -202,7 +202,7 @@ static bool serve(struct remote *self)
 			return true;
 		if (!prepare(self, request))
 			return hand_over(self, request);
-		if (!git_run_upload_pack(self->mirror, request->raw)) {
+		if (!git_spawn_upload_pack(self->mirror, request->raw)) {
 			open_mirror(self,
 				    (struct git_call){
 					    .operation = GIT_CALL_REPAIR },
@@ -217,7 +217,7 @@ static bool serve(struct remote *self)
 /* Whatever the origin was asked to do may have been a push. */
 static bool relay(struct remote *self, bool may_push)
 {
-	bool success = git_origin_relay(self->origin);
+	bool success = git_direct_relay(self->origin);
 
 	if (may_push && self->engine) {
 		g_autoptr(GVariant) reply G_GNUC_UNUSED = ask(
@@ -228,7 +228,7 @@ static bool relay(struct remote *self, bool may_push)
 }
 
 /* Passes on one line of an answer, or with whole all up to an empty one. */
-static bool pass_answer(const struct git_origin *origin, bool whole)
+static bool pass_answer(const struct git_direct *origin, bool whole)
 {
 	for (;;) {
 		g_autofree char *line = pktline_read_plain(origin->from);
@@ -298,12 +298,12 @@ int command_git_remote(int argc, char **argv)
 	g_autoptr(git_user_t) user = git_user_new(argv[2]);
 	struct remote self = { argv[2], engine, user, .lease = -1 };
 	if (git_is_http(self.url) &&
-	    !(self.origin = git_origin_start_helper(argv[1], self.url, &error)))
+	    !(self.origin = git_direct_start_helper(argv[1], self.url, &error)))
 		return command_failed(error);
 
 	bool success =
 		self.origin ? converse_over_http(&self) : converse(&self);
-	g_clear_pointer(&self.origin, git_origin_free);
+	g_clear_pointer(&self.origin, git_direct_free);
 	g_free(self.mirror);
 	fd_close(&self.lease);
 	return success ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -42,7 +42,7 @@ static bool run(const char *const *arguments, char **environment, int input,
 	       status == 0;
 }
 
-char *git_run_for_text(const char *const *arguments, const char *input)
+char *git_spawn_for_text(const char *const *arguments, const char *input)
 {
 	autofd int in = file_with(input, strlen(input));
 	autofd int out = file_with("", 0);
@@ -69,7 +69,7 @@ static char **server_environment(void)
 	return g_strv_builder_end(kept);
 }
 
-bool git_run_upload_pack(const char *path, const GString *request)
+bool git_spawn_upload_pack(const char *path, const GString *request)
 {
 	g_auto(GStrv) environment = server_environment();
 	autofd int in = request ? file_with(request->str, request->len)

@@ -8,10 +8,10 @@
  * Runs "git ARGUMENTS" on input, and returns its output or NULL if it fails.
  * What it has to complain about is dropped.
  */
-char *git_run_for_text(const char *const *arguments, const char *input);
+char *git_spawn_for_text(const char *const *arguments, const char *input);
 
 /*
  * Answers one request of protocol version 2 from the repository at path, on
  * standard output. With request NULL, gives the opening advertisement.
  */
-bool git_run_upload_pack(const char *path, const GString *request);
+bool git_spawn_upload_pack(const char *path, const GString *request);

@@ -36,7 +36,7 @@ static void read_http_settings(struct git_user *user)
 {
 	struct login *login = &user->request->login;
 	g_autofree char *shown = url_redact(user->url);
-	g_autofree char *config = git_run_for_text(
+	g_autofree char *config = git_spawn_for_text(
 		WORDS("config", "--get-urlmatch", "http", shown), "");
 	g_autofree char *verify = value_in(config, "http.sslverify ");
 	g_autofree char *header = value_in(config, "http.extraheader ");
@@ -56,8 +56,8 @@ char *git_user_ssh_command(void)
 	const char *program = g_getenv("GIT_SSH");
 	char *command =
 		g_strdup(g_getenv("GIT_SSH_COMMAND"))
-			?: git_run_for_text(WORDS("config", "core.sshCommand"),
-					    "");
+			?: git_spawn_for_text(
+				   WORDS("config", "core.sshCommand"), "");
 
 	return command ? g_strchomp(command) : g_shell_quote(program ?: "ssh");
 }
@@ -143,10 +143,10 @@ bool git_user_ask(struct git_user *user)
 		return false;
 
 	struct login *login = &user->request->login;
-	g_autofree char *question = g_strdup_printf("url=%s\n\n", user->url);
+	g_autofree char *query = g_strdup_printf("url=%s\n\n", user->url);
 	user->has_asked = true;
 	user->credential =
-		git_run_for_text(WORDS("credential", "fill"), question);
+		git_spawn_for_text(WORDS("credential", "fill"), query);
 	login->username = value_in(user->credential, "username=");
 	login->password = value_in(user->credential, "password=");
 	return login->username && login->password;
@@ -157,6 +157,6 @@ void git_user_approve(struct git_user *user)
 	g_autofree char *credential = g_steal_pointer(&user->credential);
 
 	if (credential)
-		g_free(git_run_for_text(WORDS("credential", "approve"),
-					credential));
+		g_free(git_spawn_for_text(WORDS("credential", "approve"),
+					  credential));
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define BOTH (HELM_PULL | HELM_DEPENDENCY_BUILD)
-#define FIELD(name) offsetof(struct helm_line, name)
+#define FIELD(name) offsetof(struct helm_args, name)
 
 enum flag_type {
 	FLAG_TEXT,
@@ -74,7 +74,7 @@ static const struct flag *find_flag(char *word, unsigned command, char **value)
 }
 
 /* Reads the flag at *cursor, and leaves that at the flag's last word. */
-static bool read_flag(struct helm_line *line, char ***cursor)
+static bool read_flag(struct helm_args *line, char ***cursor)
 {
 	char *value;
 	const struct flag *flag = find_flag(**cursor, line->command, &value);
@@ -98,7 +98,7 @@ static bool read_flag(struct helm_line *line, char ***cursor)
 }
 
 /* Reads a word of the command's name. *nested is set after "dependency". */
-static bool read_command(struct helm_line *line, const char *word, bool *nested)
+static bool read_command(struct helm_args *line, const char *word, bool *nested)
 {
 	static const char *const pull[] = { "pull", "fetch", NULL };
 	static const char *const dependency[] = { "dependency", "dependencies",
@@ -115,9 +115,9 @@ static bool read_command(struct helm_line *line, const char *word, bool *nested)
 	return true;
 }
 
-struct helm_line *helm_line_parse(char **argv)
+struct helm_args *helm_args_parse(char **argv)
 {
-	g_autoptr(helm_line_t) line = g_new0(struct helm_line, 1);
+	g_autoptr(helm_args_t) line = g_new0(struct helm_args, 1);
 	bool nested = false;
 
 	line->operands = g_ptr_array_new();
@@ -140,7 +140,7 @@ struct helm_line *helm_line_parse(char **argv)
 	return g_steal_pointer(&line);
 }
 
-void helm_line_free(struct helm_line *line)
+void helm_args_free(struct helm_args *line)
 {
 	if (!line)
 		return;
@@ -148,7 +148,7 @@ void helm_line_free(struct helm_line *line)
 	g_free(line);
 }
 
-void helm_line_apply_login(const struct helm_line *line,
+void helm_args_apply_login(const struct helm_args *line,
 			   struct request *request)
 {
 	const struct login *given = &line->login;

@@ -11,7 +11,7 @@ enum helm_command {
 };
 
 /* Every string points into argv, and is NULL when not given or empty. */
-struct helm_line {
+struct helm_args {
 	enum helm_command command;
 	GPtrArray *operands; /* const char * */
 
@@ -33,12 +33,12 @@ struct helm_line {
  * Returns NULL for any other command, for a flag that it does not know, and for
  * anything that helm would take for wrong usage.
  */
-struct helm_line *helm_line_parse(char **argv);
-void helm_line_free(struct helm_line *line);
+struct helm_args *helm_args_parse(char **argv);
+void helm_args_free(struct helm_args *line);
 
 /* Gives request the line's credential and TLS flags, with absolute paths. */
-void helm_line_apply_login(const struct helm_line *line,
+void helm_args_apply_login(const struct helm_args *line,
 			   struct request *request);
 
-typedef struct helm_line helm_line_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(helm_line_t, helm_line_free)
+typedef struct helm_args helm_args_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(helm_args_t, helm_args_free)

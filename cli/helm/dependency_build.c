@@ -17,7 +17,7 @@
 
 struct building {
 	struct engine *engine;
-	const struct helm_line *line;
+	const struct helm_args *line;
 	const struct plan *plan;
 	const char *directory;
 	char **repositories; /* name, URL, name, URL and so on */
@@ -25,45 +25,48 @@ struct building {
 };
 
 /* Whether helm has to be told of a repository before it can use a lock. */
-static bool is_unmanaged(const struct building *self, const struct claim *claim)
+static bool is_unmanaged(const struct building *self,
+			 const struct chart_decl *decl)
 {
-	if (!claim->request || url_kind(claim->request->repository) == URL_OCI)
+	if (!decl->request || url_kind(decl->request->repository) == URL_OCI)
 		return false;
 	for (char **pair = self->repositories; *pair; pair += 2)
-		if (plan_same_repository(pair[1], claim->request->repository))
+		if (plan_same_repository(pair[1], decl->request->repository))
 			return false;
 	return true;
 }
 
 static bool check_repositories(const struct building *self, GError **error)
 {
-	const GPtrArray *claims = self->plan->claims;
+	const GPtrArray *decls = self->plan->decls;
 
-	for (unsigned i = 0; i < claims->len; i++) {
-		const struct claim *claim = claims->pdata[i];
+	for (unsigned i = 0; i < decls->len; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
 
-		if (self->plan->locked && is_unmanaged(self, claim) &&
-		    url_kind(claim->request->repository) == URL_HELM)
+		if (self->plan->locked && is_unmanaged(self, decl) &&
+		    url_kind(decl->request->repository) == URL_HELM)
 			return fail(error, CHARTFS_ERROR_NOT_FOUND,
-				    "%s has not been added", claim->repository);
+				    "%s has not been added", decl->repository);
 	}
 	return true;
 }
 
 /* Whether a claim before the one at position passes the test with it. */
-static bool repeats(const GPtrArray *claims, unsigned position,
-		    bool (*same)(const struct claim *, const struct claim *))
+static bool repeats(const GPtrArray *decls, unsigned position,
+		    bool (*same)(const struct chart_decl *,
+				 const struct chart_decl *))
 {
 	for (unsigned i = 0; i < position; i++) {
-		const struct claim *earlier = claims->pdata[i];
+		const struct chart_decl *earlier = decls->pdata[i];
 
-		if (earlier->request && same(earlier, claims->pdata[position]))
+		if (earlier->request && same(earlier, decls->pdata[position]))
 			return true;
 	}
 	return false;
 }
 
-static bool same_repository(const struct claim *a, const struct claim *b)
+static bool same_repository(const struct chart_decl *a,
+			    const struct chart_decl *b)
 {
 	/* Helm 3 refreshes a repository once for each chart in it. */
 	return g_str_equal(a->request->repository, b->request->repository) &&
@@ -78,19 +81,19 @@ static void print_update(const char *name)
 
 static void print_refresh(const struct building *self)
 {
-	const GPtrArray *claims = self->plan->claims;
+	const GPtrArray *decls = self->plan->decls;
 	bool any = false;
 
-	for (unsigned i = 0; i < claims->len && !self->plan->locked; i++) {
-		const struct claim *claim = claims->pdata[i];
+	for (unsigned i = 0; i < decls->len && !self->plan->locked; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
 
-		if (!is_unmanaged(self, claim) ||
-		    repeats(claims, i, same_repository))
+		if (!is_unmanaged(self, decl) ||
+		    repeats(decls, i, same_repository))
 			continue;
 		if (!any)
 			puts("Getting updates for unmanaged Helm repositories...");
 		any = true;
-		print_update(claim->repository);
+		print_update(decl->repository);
 	}
 
 	if (self->line->skip_refresh || !*self->repositories)
@@ -111,26 +114,26 @@ static bool was_downloaded(const struct building *self, unsigned position)
 
 static void print_downloads(const struct building *self)
 {
-	const GPtrArray *claims = self->plan->claims;
+	const GPtrArray *decls = self->plan->decls;
 
-	printf("Saving %u charts\n", claims->len);
-	for (unsigned i = 0; i < claims->len; i++) {
-		const struct claim *claim = claims->pdata[i];
+	printf("Saving %u charts\n", decls->len);
+	for (unsigned i = 0; i < decls->len; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
 
-		if (!claim->repository)
+		if (!decl->repository)
 			printf("Dependency %s did not declare a repository. Assuming "
 			       "it exists in the charts directory\n",
-			       claim->name);
-		if (!claim->request)
+			       decl->name);
+		if (!decl->request)
 			continue;
 
-		g_autofree char *url = url_redact(claim->request->repository);
+		g_autofree char *url = url_redact(decl->request->repository);
 		bool again = was_downloaded(self, i);
 		printf("%s %s from repo %s\n",
-		       again ? "Already downloaded" : "Downloading",
-		       claim->name, url);
+		       again ? "Already downloaded" : "Downloading", decl->name,
+		       url);
 		if (!again)
-			helm_announce(claim->request, self->fetched[i]);
+			helm_announce(decl->request, self->fetched[i]);
 	}
 	puts("Deleting outdated charts");
 }
@@ -151,28 +154,30 @@ static bool write_charts(const struct building *self,
 {
 	g_autofree char *charts =
 		g_build_filename(self->directory, "charts", NULL);
-	g_autoptr(stage_t) stage = stage_open(charts, error);
+	g_autoptr(staging_t) staging = staging_open(charts, error);
 
-	for (unsigned i = 0; stage && i < downloads->len; i++) {
+	for (unsigned i = 0; staging && i < downloads->len; i++) {
 		const struct chart *chart = downloads->pdata[i];
 		const char *name = chart->archive.name;
 
-		if (!chart_write(chart, &chart->archive, stage->fd, name,
+		if (!chart_write(chart, &chart->archive, staging->fd, name,
 				 error) ||
-		    !stage_replace(stage, name, error))
+		    !staging_replace(staging, name, error))
 			return false;
 	}
-	for (unsigned i = 0; stage && i < self->plan->copies->len; i++) {
-		const struct copy *copy = self->plan->copies->pdata[i];
+	for (unsigned i = 0; staging && i < self->plan->vendored_charts->len;
+	     i++) {
+		const struct vendored_chart *vendored =
+			self->plan->vendored_charts->pdata[i];
 		g_autofree char *path =
-			g_build_filename(charts, copy->file, NULL);
+			g_build_filename(charts, vendored->file, NULL);
 
-		if ((!copy->current || copy->downloaded) &&
-		    !is_among(downloads, copy->file) && unlink(path) < 0 &&
+		if ((!vendored->current || vendored->downloaded) &&
+		    !is_among(downloads, vendored->file) && unlink(path) < 0 &&
 		    errno != ENOENT)
 			return fail_errno(error, "cannot delete %s", path);
 	}
-	return stage != NULL;
+	return staging != NULL;
 }
 
 static GBytes *read_manifest(const struct building *self, const char *name,
@@ -185,15 +190,14 @@ static GBytes *read_manifest(const struct building *self, const char *name,
 
 static bool write_lock(const struct building *self, GError **error)
 {
-	const GPtrArray *claims = self->plan->claims;
-	g_autofree const char **versions =
-		g_new0(const char *, claims->len + 1);
+	const GPtrArray *decls = self->plan->decls;
+	g_autofree const char **versions = g_new0(const char *, decls->len + 1);
 
-	for (unsigned i = 0; i < claims->len; i++) {
-		const struct claim *claim = claims->pdata[i];
-		const struct chart *chart = claim->packaged ?: self->fetched[i];
+	for (unsigned i = 0; i < decls->len; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
+		const struct chart *chart = decl->packaged ?: self->fetched[i];
 
-		versions[i] = chart ? chart->selected : claim->version ?: "";
+		versions[i] = chart ? chart->selected : decl->version ?: "";
 	}
 
 	const char *name = NULL;
@@ -201,33 +205,34 @@ static bool write_lock(const struct building *self, GError **error)
 		read_manifest(self, "requirements.yaml", NULL);
 	g_autoptr(GBytes) chart_yaml = read_manifest(self, "Chart.yaml", error);
 	g_autofree char *text =
-		chart_yaml ? helm_compose_lock(self->engine, chart_yaml,
-					       requirements, versions, &name,
-					       error)
+		chart_yaml ? helm_call_compose_lock(self->engine, chart_yaml,
+						    requirements, versions,
+						    &name, error)
 			   : NULL;
-	g_autoptr(stage_t) stage =
-		text ? stage_open(self->directory, error) : NULL;
-	return stage && stage_write(stage, name, text, error);
+	g_autoptr(staging_t) staging =
+		text ? staging_open(self->directory, error) : NULL;
+	return staging && staging_write(staging, name, text, error);
 }
 
-static bool build(struct building *self, struct site *site, GError **error)
+static bool build(struct building *self, struct scanned_dir *dir,
+		  GError **error)
 {
-	const struct plan *plan = site->plan;
-	g_autoptr(GPtrArray) sites = g_ptr_array_new();
-	const struct survey survey = { .sites = sites };
+	const struct plan *plan = dir->plan;
+	g_autoptr(GPtrArray) dirs = g_ptr_array_new();
+	const struct scan scan = { .dirs = dirs };
 
-	g_ptr_array_add(sites, site);
-	for (unsigned i = 0; i < plan->claims->len; i++) {
-		const struct claim *claim = plan->claims->pdata[i];
+	g_ptr_array_add(dirs, dir);
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
 
 		/* Helm gives these flags to its registry client alone. */
-		if (claim->request &&
-		    url_kind(claim->request->repository) == URL_OCI)
-			helm_line_apply_login(self->line, claim->request);
+		if (decl->request &&
+		    url_kind(decl->request->repository) == URL_OCI)
+			helm_args_apply_login(self->line, decl->request);
 	}
 
-	g_autoptr(batch_t) batch = batch_fetch(self->engine, &survey,
-					       &(struct batch_options){ 0 });
+	g_autoptr(batch_t) batch =
+		batch_fetch(self->engine, &scan, &(struct batch_options){ 0 });
 	g_autofree struct chart **fetched = batch_charts(batch, plan);
 	g_autoptr(GPtrArray) downloads = plan_downloads(plan, fetched, error);
 	self->fetched = fetched;
@@ -239,7 +244,7 @@ static bool build(struct building *self, struct site *site, GError **error)
 	return true;
 }
 
-bool helm_dependency_build(struct engine *engine, const struct helm_line *line,
+bool helm_dependency_build(struct engine *engine, const struct helm_args *line,
 			   GError **error)
 {
 	const char *operand =
@@ -249,20 +254,20 @@ bool helm_dependency_build(struct engine *engine, const struct helm_line *line,
 		return fail_errno(error, "cannot read %s", operand);
 
 	g_autofree char *relative = NULL;
-	struct worktree *tree = survey_open_tree(directory, &relative, error);
+	struct worktree *tree = scan_open_tree(directory, &relative, error);
 	if (!tree)
 		return false;
 
 	g_autoptr(plan_t) plan =
-		planner_plan(engine, tree, relative, PLAN_HELM, error);
+		plan_call(engine, tree, relative, PLAN_HELM, error);
 	g_auto(GStrv) repositories =
-		plan ? helm_list_repositories(engine, error) : NULL;
+		plan ? helm_call_list_repositories(engine, error) : NULL;
 	struct building self = { engine,    line,	  plan,
 				 directory, repositories, NULL };
-	struct site site = { tree, plan };
+	struct scanned_dir dir = { tree, plan };
 	bool built = repositories && check_repositories(&self, error) &&
-		     build(&self, &site, error);
+		     build(&self, &dir, error);
 
-	survey_close_tree(tree);
+	scan_close_tree(tree);
 	return built;
 }

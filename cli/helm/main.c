@@ -14,7 +14,7 @@ static void configure_log(void)
 }
 
 /* The worker finds helm's files as helm does, by these variables. */
-static void pass_on_files(const struct helm_line *line)
+static void pass_on_files(const struct helm_args *line)
 {
 	if (line->repository_config)
 		g_setenv("HELM_REPOSITORY_CONFIG", line->repository_config,
@@ -23,7 +23,7 @@ static void pass_on_files(const struct helm_line *line)
 		g_setenv("HELM_REGISTRY_CONFIG", line->registry_config, true);
 }
 
-static bool answer(const struct helm_line *line)
+static bool answer(const struct helm_args *line)
 {
 	/* Before that, helm refuses these flags here. */
 	if (line->command == HELM_DEPENDENCY_BUILD && line->has_login_flags &&
@@ -49,8 +49,8 @@ static bool answer(const struct helm_line *line)
 
 int command_helm(int argc G_GNUC_UNUSED, char **argv)
 {
-	g_autoptr(helm_line_t) line =
-		real_helm_led_back(argv) ? NULL : helm_line_parse(argv);
+	g_autoptr(helm_args_t) line =
+		real_helm_led_back(argv) ? NULL : helm_args_parse(argv);
 
 	configure_log();
 	return line && answer(line) ? EXIT_SUCCESS : real_helm_exec(argv);

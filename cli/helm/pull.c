@@ -53,7 +53,7 @@ static void warn_if_inexact(const struct request *request,
 /* The URL of a repository that the user has added under name, or NULL. */
 static char *find_repository(struct engine *engine, const char *name)
 {
-	g_auto(GStrv) list = helm_list_repositories(engine, NULL);
+	g_auto(GStrv) list = helm_call_list_repositories(engine, NULL);
 
 	for (char **pair = list; pair && *pair; pair += 2)
 		if (g_str_equal(pair[0], name))
@@ -62,7 +62,7 @@ static char *find_repository(struct engine *engine, const char *name)
 }
 
 static struct request *read_reference(struct engine *engine,
-				      const struct helm_line *line,
+				      const struct helm_args *line,
 				      const char *reference, GError **error)
 {
 	const char *slash = strrchr(reference, '/');
@@ -84,7 +84,7 @@ static struct request *read_reference(struct engine *engine,
 		request_new(repository, slash ? slash + 1 : reference,
 			    line->version, SELECT_PULL);
 	request->devel = line->devel && !line->version;
-	helm_line_apply_login(line, request);
+	helm_args_apply_login(line, request);
 	return request;
 }
 
@@ -101,16 +101,16 @@ static char *find_remote(const char *path)
 	}
 
 	g_autofree char *relative = NULL;
-	struct worktree *tree = survey_open_tree(directory, &relative, NULL);
+	struct worktree *tree = scan_open_tree(directory, &relative, NULL);
 	autofd int fd = tree ? worktree_open_git_config(tree) : -1;
 	g_autoptr(GBytes) config =
 		fd < 0 ? NULL : text_read_bytes(fd_path(fd).text, NULL);
 
-	g_clear_pointer(&tree, survey_close_tree);
-	return config ? gitconfig_remote(config) : NULL;
+	g_clear_pointer(&tree, scan_close_tree);
+	return config ? git_config_remote(config) : NULL;
 }
 
-static bool save(const struct helm_line *line, const struct chart *chart,
+static bool save(const struct helm_args *line, const struct chart *chart,
 		 GError **error)
 {
 	g_autofree char *destination =
@@ -124,14 +124,14 @@ static bool save(const struct helm_line *line, const struct chart *chart,
 
 	const struct chart_entry *entry =
 		line->untar ? &chart->root : &chart->archive;
-	g_autoptr(stage_t) stage = stage_open(directory, error);
-	return stage &&
-	       chart_write(chart, entry, stage->fd, entry->name, error) &&
-	       (line->untar ? stage_publish : stage_replace)(stage, entry->name,
-							     error);
+	g_autoptr(staging_t) staging = staging_open(directory, error);
+	return staging &&
+	       chart_write(chart, entry, staging->fd, entry->name, error) &&
+	       (line->untar ? staging_publish
+			    : staging_replace)(staging, entry->name, error);
 }
 
-bool helm_pull(struct engine *engine, const struct helm_line *line,
+bool helm_pull(struct engine *engine, const struct helm_args *line,
 	       GError **error)
 {
 	g_autoptr(GPtrArray) requests =

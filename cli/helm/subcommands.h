@@ -7,9 +7,9 @@
 #include "cli/helm/args.h"
 #include "fetch/client/engine.h"
 
-bool helm_pull(struct engine *engine, const struct helm_line *line,
+bool helm_pull(struct engine *engine, const struct helm_args *line,
 	       GError **error);
-bool helm_dependency_build(struct engine *engine, const struct helm_line *line,
+bool helm_dependency_build(struct engine *engine, const struct helm_args *line,
 			   GError **error);
 
 /* Says what helm does after a pull, which is something only for OCI. */

@@ -7,161 +7,163 @@
 #include <string.h>
 #include <unistd.h>
 
-const char *standing_name(enum standing standing)
+const char *chart_status_name(enum chart_status status)
 {
 	static const char *const names[] = {
-		[STANDING_REFUSED] = "refused",
-		[STANDING_REAL] = "real",
-		[STANDING_PACKAGED] = "packaged",
-		[STANDING_CACHED] = "cached",
-		[STANDING_STALE] = "stale",
-		[STANDING_FETCHED] = "fetched",
-		[STANDING_SHARED] = "shared",
-		[STANDING_NOT_CACHED] = "not_cached",
-		[STANDING_FAILED] = "failed",
+		[CHART_REFUSED] = "refused",
+		[CHART_REAL] = "real",
+		[CHART_PACKAGED] = "packaged",
+		[CHART_CACHED] = "cached",
+		[CHART_STALE] = "stale",
+		[CHART_FETCHED] = "fetched",
+		[CHART_SHARED] = "shared",
+		[CHART_NOT_CACHED] = "not_cached",
+		[CHART_FAILED] = "failed",
 	};
 
-	return names[standing];
+	return names[status];
 }
 
-static void verdict_free(void *data)
+static void chart_state_free(void *data)
 {
-	struct verdict *verdict = data;
+	struct chart_state *state = data;
 
-	g_free(verdict->path);
-	g_free(verdict->reason);
-	g_free(verdict);
+	g_free(state->path);
+	g_free(state->reason);
+	g_free(state);
 }
 
-static struct verdict *add(struct verdicts *verdicts, const struct site *site,
-			   const struct claim *claim)
+static struct chart_state *add(struct chart_states *states,
+			       const struct scanned_dir *dir,
+			       const struct chart_decl *decl)
 {
-	struct verdict *verdict = g_new0(struct verdict, 1);
+	struct chart_state *state = g_new0(struct chart_state, 1);
 
-	verdict->site = site;
-	verdict->claim = claim;
-	g_ptr_array_add(verdicts->list, verdict);
-	return verdict;
+	state->dir = dir;
+	state->decl = decl;
+	g_ptr_array_add(states->list, state);
+	return state;
 }
 
-static void refuse(struct verdict *verdict, const char *reason, bool is_fault)
+static void refuse(struct chart_state *state, const char *reason, bool is_fault)
 {
-	verdict->standing = STANDING_REFUSED;
-	verdict->reason = g_strdup(reason);
-	verdict->is_fault = is_fault;
+	state->status = CHART_REFUSED;
+	state->reason = g_strdup(reason);
+	state->is_fault = is_fault;
 }
 
-static void leave_to_files(struct verdict *verdict, const char *path)
+static void leave_to_files(struct chart_state *state, const char *path)
 {
-	verdict->standing = STANDING_REAL;
-	verdict->reason = g_strdup_printf("%s is in the work tree", path);
+	state->status = CHART_REAL;
+	state->reason = g_strdup_printf("%s is in the work tree", path);
 }
 
 /* Returns whether there is a chart. */
-static bool take_outcome(struct verdict *verdict, const struct outcome *outcome,
-			 bool offline)
+static bool take_outcome(struct chart_state *state,
+			 const struct outcome *outcome, bool offline)
 {
-	static const enum standing standings[] = {
-		[FROM_CACHE] = STANDING_CACHED,
-		[FROM_ORIGIN] = STANDING_FETCHED,
-		[FROM_SHARED] = STANDING_SHARED,
-		[FROM_STALE_CACHE] = STANDING_STALE,
+	static const enum chart_status statuses[] = {
+		[FROM_CACHE] = CHART_CACHED,
+		[FROM_ORIGIN] = CHART_FETCHED,
+		[FROM_SHARED] = CHART_SHARED,
+		[FROM_STALE_CACHE] = CHART_STALE,
 	};
 
-	verdict->chart = outcome->chart;
+	state->chart = outcome->chart;
 	if (outcome->chart) {
-		verdict->standing = standings[outcome->provenance];
+		state->status = statuses[outcome->provenance];
 		return true;
 	}
-	verdict->is_fault = !offline || !error_is(outcome->error,
-						  CHARTFS_ERROR_UNAVAILABLE);
-	verdict->standing =
-		verdict->is_fault ? STANDING_FAILED : STANDING_NOT_CACHED;
-	verdict->reason = g_strdup(outcome->error->message);
+	state->is_fault = !offline ||
+			  !error_is(outcome->error, CHARTFS_ERROR_UNAVAILABLE);
+	state->status = state->is_fault ? CHART_FAILED : CHART_NOT_CACHED;
+	state->reason = g_strdup(outcome->error->message);
 	return false;
 }
 
-static void judge_inflation(struct verdicts *verdicts, struct verdict *verdict,
-			    const GPtrArray *rivals, bool offline)
+static void judge_kustomize_chart(struct chart_states *states,
+				  struct chart_state *state,
+				  const GPtrArray *rivals, bool offline)
 {
-	const struct claim *claim = verdict->claim;
-	const struct worktree *tree = verdict->site->tree;
-	const struct outcome *outcome = batch_outcome(verdicts->batch, claim);
+	const struct chart_decl *decl = state->decl;
+	const struct worktree *tree = state->dir->tree;
+	const struct outcome *outcome = batch_outcome(states->batch, decl);
 	g_autofree char *why = NULL;
 	g_autoptr(GError) misnamed = NULL;
 
-	if (claim->refusal)
-		refuse(verdict, claim->refusal, claim->invalid);
-	else if (!outcome && claim->path && survey_is_real(tree, claim->path))
-		leave_to_files(verdict, claim->path);
+	if (decl->refusal)
+		refuse(state, decl->refusal, decl->invalid);
+	else if (!outcome && decl->path && scan_is_real(tree, decl->path))
+		leave_to_files(state, decl->path);
 	else if (!outcome)
-		refuse(verdict, "it has no repo, and is not in the work tree",
+		refuse(state, "it has no repo, and is not in the work tree",
 		       false);
-	else if (!take_outcome(verdict, outcome, offline))
+	else if (!take_outcome(state, outcome, offline))
 		return;
-	else if (!claim_accepts(claim, outcome->chart, &misnamed))
-		refuse(verdict, misnamed->message, true);
-	else if (!claim_pick(rivals, claim->path, &why))
-		refuse(verdict, why, false);
+	else if (!chart_decl_accepts(decl, outcome->chart, &misnamed))
+		refuse(state, misnamed->message, true);
+	else if (!chart_decl_pick(rivals, decl->path, &why))
+		refuse(state, why, false);
 	else
-		verdict->path = g_build_filename(tree->path, claim->path, NULL);
+		state->path = g_build_filename(tree->path, decl->path, NULL);
 }
 
-static void judge_kustomization(struct verdicts *verdicts,
-				const struct site *site, bool offline)
+static void judge_kustomization(struct chart_states *states,
+				const struct scanned_dir *dir, bool offline)
 {
-	const GPtrArray *claims = site->plan->claims;
+	const GPtrArray *decls = dir->plan->decls;
 	g_autoptr(GPtrArray) rivals =
-		claims->len ? survey_claims(verdicts->survey, site->tree)
-			    : NULL;
+		decls->len ? scan_decls(states->scan, dir->tree) : NULL;
 
-	for (unsigned i = 0; i < claims->len; i++)
-		judge_inflation(verdicts, add(verdicts, site, claims->pdata[i]),
-				rivals, offline);
+	for (unsigned i = 0; i < decls->len; i++)
+		judge_kustomize_chart(states, add(states, dir, decls->pdata[i]),
+				      rivals, offline);
 }
 
 /* obstacle is why no archive is served, or NULL. */
-static void judge_dependency(struct verdicts *verdicts, struct verdict *verdict,
-			     const char *obstacle, bool offline)
+static void judge_dependency(struct chart_states *states,
+			     struct chart_state *state, const char *obstacle,
+			     bool offline)
 {
-	const struct claim *claim = verdict->claim;
-	const struct site *site = verdict->site;
-	const struct outcome *outcome = batch_outcome(verdicts->batch, claim);
-	const struct copy *copy = plan_find_copy(site->plan, claim);
+	const struct chart_decl *decl = state->decl;
+	const struct scanned_dir *dir = state->dir;
+	const struct outcome *outcome = batch_outcome(states->batch, decl);
+	const struct vendored_chart *vendored =
+		plan_find_vendored(dir->plan, decl);
 
-	verdict->chart = claim->packaged;
-	verdict->standing = STANDING_PACKAGED;
-	if (outcome && !take_outcome(verdict, outcome, offline))
+	state->chart = decl->packaged;
+	state->status = CHART_PACKAGED;
+	if (outcome && !take_outcome(state, outcome, offline))
 		return;
 
-	if (copy || (!claim->repository && !site->plan->invalid)) {
-		g_autofree char *path =
-			g_build_filename(site->plan->directory, "charts",
-					 copy ? copy->file : claim->name, NULL);
+	if (vendored || (!decl->repository && !dir->plan->invalid)) {
+		g_autofree char *path = g_build_filename(
+			dir->plan->directory, "charts",
+			vendored ? vendored->file : decl->name, NULL);
 
-		leave_to_files(verdict, path);
-	} else if (!verdict->chart) {
-		refuse(verdict, obstacle, site->plan->invalid);
+		leave_to_files(state, path);
+	} else if (!state->chart) {
+		refuse(state, obstacle, dir->plan->invalid);
 	} else if (obstacle) {
-		verdict->reason = g_strdup(obstacle);
+		state->reason = g_strdup(obstacle);
 	} else {
-		verdict->path = g_build_filename(
-			site->tree->path, site->plan->directory, "charts",
-			verdict->chart->archive.name, NULL);
+		state->path = g_build_filename(
+			dir->tree->path, dir->plan->directory, "charts",
+			state->chart->archive.name, NULL);
 	}
 }
 
-static void judge_chart(struct verdicts *verdicts, const struct site *site,
-			bool offline)
+static void judge_chart(struct chart_states *states,
+			const struct scanned_dir *dir, bool offline)
 {
-	const struct plan *plan = site->plan;
-	g_autofree struct chart **charts = batch_charts(verdicts->batch, plan);
+	const struct plan *plan = dir->plan;
+	g_autofree struct chart **charts = batch_charts(states->batch, plan);
 	g_autoptr(GError) obstacle = NULL;
 	g_autoptr(GPtrArray) archives = plan_archives(plan, charts, &obstacle);
 
-	for (unsigned i = 0; i < plan->claims->len; i++)
-		judge_dependency(verdicts,
-				 add(verdicts, site, plan->claims->pdata[i]),
+	for (unsigned i = 0; i < plan->decls->len; i++)
+		judge_dependency(states,
+				 add(states, dir, plan->decls->pdata[i]),
 				 archives ? NULL : obstacle->message, offline);
 }
 
@@ -169,12 +171,12 @@ static void judge_chart(struct verdicts *verdicts, const struct site *site,
  * A plan's paths start from its tree. Outside git that is the root directory,
  * and they need their slash back to be read as paths.
  */
-static char *respell(const struct site *site, const char *text)
+static char *respell(const struct scanned_dir *dir, const char *text)
 {
-	const char *directory = site->plan->directory;
+	const char *directory = dir->plan->directory;
 	GString *spelled = g_string_new(text);
 
-	if (g_str_equal(site->tree->path, "/") && *directory) {
+	if (g_str_equal(dir->tree->path, "/") && *directory) {
 		int length = (int)strcspn(directory, "/");
 		g_autofree char *bare =
 			g_strdup_printf(" %.*s/", length, directory);
@@ -188,23 +190,22 @@ static char *respell(const struct site *site, const char *text)
 	return g_string_free(spelled, false);
 }
 
-static void respell_reasons(const struct verdicts *verdicts)
+static void respell_reasons(const struct chart_states *states)
 {
-	for (unsigned i = 0; i < verdicts->list->len; i++) {
-		struct verdict *verdict = verdicts->list->pdata[i];
-		g_autofree char *reason = verdict->reason;
+	for (unsigned i = 0; i < states->list->len; i++) {
+		struct chart_state *state = states->list->pdata[i];
+		g_autofree char *reason = state->reason;
 
-		verdict->reason =
-			reason ? respell(verdict->site, reason) : NULL;
+		state->reason = reason ? respell(state->dir, reason) : NULL;
 	}
 }
 
-static bool mount_would_fetch(const struct site *site,
-			      const struct claim *claim)
+static bool mount_would_fetch(const struct scanned_dir *dir,
+			      const struct chart_decl *decl)
 {
-	return site->plan->kind == PLAN_HELM
-		       ? !site->plan->refusal
-		       : !survey_is_real(site->tree, claim->path);
+	return dir->plan->kind == PLAN_HELM
+		       ? !dir->plan->refusal
+		       : !scan_is_real(dir->tree, decl->path);
 }
 
 static void show_progress(unsigned done, unsigned total)
@@ -214,74 +215,75 @@ static void show_progress(unsigned done, unsigned total)
 		fprintf(stderr, "Fetching charts: %u of %u\r", done, total);
 }
 
-struct verdicts *verdicts_new(const struct options *options, char *const *paths,
-			      const struct verdict_options *how, GError **error)
+struct chart_states *chart_states_new(const struct options *options,
+				      char *const *paths,
+				      const struct chart_state_options *how,
+				      GError **error)
 {
-	g_autoptr(verdicts_t) verdicts = g_new0(struct verdicts, 1);
+	g_autoptr(chart_states_t) states = g_new0(struct chart_states, 1);
 	const struct batch_options fetching = {
 		.wanted = how->wanted ?: mount_would_fetch,
 		.describes_only = !how->keeps_files,
 		.progress = isatty(STDERR_FILENO) ? show_progress : NULL,
 	};
 
-	verdicts->list = g_ptr_array_new_with_free_func(verdict_free);
-	verdicts->engine = options_open_engine(options, how->offline, error);
-	if (verdicts->engine)
-		verdicts->survey = survey_new(verdicts->engine, paths, error);
-	if (!verdicts->survey)
+	states->list = g_ptr_array_new_with_free_func(chart_state_free);
+	states->engine = options_open_engine(options, how->offline, error);
+	if (states->engine)
+		states->scan = scan_new(states->engine, paths, error);
+	if (!states->scan)
 		return NULL;
 
-	verdicts->batch =
-		batch_fetch(verdicts->engine, verdicts->survey, &fetching);
-	for (unsigned i = 0; i < verdicts->survey->sites->len; i++) {
-		const struct site *site = verdicts->survey->sites->pdata[i];
-		const struct plan *plan = site->plan;
+	states->batch = batch_fetch(states->engine, states->scan, &fetching);
+	for (unsigned i = 0; i < states->scan->dirs->len; i++) {
+		const struct scanned_dir *dir = states->scan->dirs->pdata[i];
+		const struct plan *plan = dir->plan;
 
-		if (plan->invalid && plan->claims->len == 0)
-			refuse(add(verdicts, site, NULL), plan->refusal, true);
+		if (plan->invalid && plan->decls->len == 0)
+			refuse(add(states, dir, NULL), plan->refusal, true);
 		else if (plan->kind == PLAN_HELM)
-			judge_chart(verdicts, site, how->offline);
+			judge_chart(states, dir, how->offline);
 		else
-			judge_kustomization(verdicts, site, how->offline);
+			judge_kustomization(states, dir, how->offline);
 	}
-	respell_reasons(verdicts);
-	return g_steal_pointer(&verdicts);
+	respell_reasons(states);
+	return g_steal_pointer(&states);
 }
 
-void verdicts_free(struct verdicts *verdicts)
+void chart_states_free(struct chart_states *states)
 {
-	bool has_charts = verdicts->batch != NULL;
+	bool has_charts = states->batch != NULL;
 
-	g_ptr_array_unref(verdicts->list);
-	batch_free(verdicts->batch);
-	survey_free(verdicts->survey);
+	g_ptr_array_unref(states->list);
+	batch_free(states->batch);
+	scan_free(states->scan);
 	/* Until now its charts were all in use, and none could be evicted. */
 	if (has_charts)
-		engine_trim(verdicts->engine);
-	engine_free(verdicts->engine);
-	g_free(verdicts);
+		engine_trim(states->engine);
+	engine_free(states->engine);
+	g_free(states);
 }
 
-bool verdicts_log_faults(const struct verdicts *verdicts)
+bool chart_states_log_faults(const struct chart_states *states)
 {
 	g_autoptr(GHashTable) seen =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
-	for (unsigned i = 0; i < verdicts->list->len; i++) {
-		const struct verdict *verdict = verdicts->list->pdata[i];
-		const struct claim *claim = verdict->claim;
-		if (!verdict->is_fault)
+	for (unsigned i = 0; i < states->list->len; i++) {
+		const struct chart_state *state = states->list->pdata[i];
+		const struct chart_decl *decl = state->decl;
+		if (!state->is_fault)
 			continue;
 
 		g_autofree char *file =
-			claim ? respell(verdict->site, claim->file) : NULL;
+			decl ? respell(state->dir, decl->file) : NULL;
 		/* The refusal of a whole manifest says where by itself. */
 		char *message =
-			!claim || verdict->site->plan->invalid
-				? g_strdup(verdict->reason)
+			!decl || state->dir->plan->invalid
+				? g_strdup(state->reason)
 				: g_strdup_printf("%s:%u: %s: %s", file,
-						  claim->line, claim->name,
-						  verdict->reason);
+						  decl->line, decl->name,
+						  state->reason);
 		if (g_hash_table_add(seen, message))
 			log_error("%s", message);
 	}

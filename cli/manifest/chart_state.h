@@ -4,53 +4,56 @@
 #include "cli/common/options.h"
 #include "fetch/client/batch.h"
 
-enum standing {
-	STANDING_REFUSED, /* nothing is served, and the reason says why */
-	STANDING_REAL,	  /* the work tree has it */
-	STANDING_PACKAGED,
-	STANDING_CACHED,
-	STANDING_STALE,
-	STANDING_FETCHED,
-	STANDING_SHARED,
-	STANDING_NOT_CACHED, /* and no request was allowed */
-	STANDING_FAILED,
+enum chart_status {
+	CHART_REFUSED, /* nothing is served, and the reason says why */
+	CHART_REAL,    /* the work tree has it */
+	CHART_PACKAGED,
+	CHART_CACHED,
+	CHART_STALE,
+	CHART_FETCHED,
+	CHART_SHARED,
+	CHART_NOT_CACHED, /* and no request was allowed */
+	CHART_FAILED,
 };
 
-struct verdict {
-	const struct site *site;
-	const struct claim *claim; /* NULL if a manifest is refused whole */
-	enum standing standing;
+struct chart_state {
+	const struct scanned_dir *dir;
+	const struct chart_decl *decl; /* NULL if a manifest is refused whole */
+	enum chart_status status;
 	const struct chart *chart; /* NULL if there is none to hand */
 	char *path;		   /* absolute, where it is served; or NULL */
 	char *reason;		   /* why it is not; or NULL */
 	bool is_fault;
 };
 
-struct verdicts {
+struct chart_states {
 	struct engine *engine;
-	struct survey *survey;
+	struct scan *scan;
 	struct batch *batch;
-	GPtrArray *list; /* struct verdict *, in the manifests' order */
+	GPtrArray *list; /* struct chart_state *, in the manifests' order */
 };
 
-struct verdict_options {
+struct chart_state_options {
 	bool offline;
-	bool keeps_files; /* open, and in the cache, until verdicts_free() */
+	bool keeps_files; /* open, and in the cache, until chart_states_free()
+			   */
 	/* Whether to fetch a claim; NULL for those that a mount would. */
-	bool (*wanted)(const struct site *site, const struct claim *claim);
+	bool (*wanted)(const struct scanned_dir *dir,
+		       const struct chart_decl *decl);
 };
 
 /* Surveys paths and fetches, with progress if standard error is a terminal. */
-struct verdicts *verdicts_new(const struct options *options, char *const *paths,
-			      const struct verdict_options *how,
-			      GError **error);
-void verdicts_free(struct verdicts *verdicts);
+struct chart_states *chart_states_new(const struct options *options,
+				      char *const *paths,
+				      const struct chart_state_options *how,
+				      GError **error);
+void chart_states_free(struct chart_states *states);
 
 /* Logs each fault once. Returns whether there was none. */
-bool verdicts_log_faults(const struct verdicts *verdicts);
+bool chart_states_log_faults(const struct chart_states *states);
 
 /* A fixed lower-case word. */
-const char *standing_name(enum standing standing);
+const char *chart_status_name(enum chart_status status);
 
-typedef struct verdicts verdicts_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(verdicts_t, verdicts_free)
+typedef struct chart_states chart_states_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(chart_states_t, chart_states_free)

@@ -30,12 +30,12 @@ int command_explain(int argc, char **argv)
 	if (offline)
 		log_configure(LOG_LEVEL_ERROR, LOG_FORMAT_PLAIN);
 
-	const struct verdict_options how = { .offline = offline };
-	g_autoptr(verdicts_t) verdicts =
-		verdicts_new(&options, options.operands, &how, &error);
-	if (!verdicts)
+	const struct chart_state_options how = { .offline = offline };
+	g_autoptr(chart_states_t) states =
+		chart_states_new(&options, options.operands, &how, &error);
+	if (!states)
 		return command_failed(error);
 
-	(options.json ? report_json : report_text)(verdicts);
-	return verdicts_log_faults(verdicts) ? EXIT_SUCCESS : EXIT_FAILURE;
+	(options.json ? report_json : report_text)(states);
+	return chart_states_log_faults(states) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -14,19 +14,19 @@ static const struct usage usage = {
 	.reports = true,
 };
 
-static void summarize(const struct verdicts *verdicts)
+static void summarize(const struct chart_states *states)
 {
 	g_autoptr(GHashTable) all = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) fetched = g_hash_table_new(NULL, NULL);
 
-	for (unsigned i = 0; i < verdicts->list->len; i++) {
-		const struct verdict *verdict = verdicts->list->pdata[i];
+	for (unsigned i = 0; i < states->list->len; i++) {
+		const struct chart_state *state = states->list->pdata[i];
 
-		if (verdict->chart && verdict->claim->request)
-			g_hash_table_add(all, (void *)verdict->chart);
-		if (verdict->standing == STANDING_FETCHED ||
-		    verdict->standing == STANDING_SHARED)
-			g_hash_table_add(fetched, (void *)verdict->chart);
+		if (state->chart && state->decl->request)
+			g_hash_table_add(all, (void *)state->chart);
+		if (state->status == CHART_FETCHED ||
+		    state->status == CHART_SHARED)
+			g_hash_table_add(fetched, (void *)state->chart);
 	}
 	printf("%u fetched, %u already cached\n", g_hash_table_size(fetched),
 	       g_hash_table_size(all) - g_hash_table_size(fetched));
@@ -36,12 +36,12 @@ int command_fetch(int argc, char **argv)
 {
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
 	g_autoptr(GError) error = NULL;
-	g_autoptr(verdicts_t) verdicts =
-		verdicts_new(&options, options.operands,
-			     &(struct verdict_options){ 0 }, &error);
-	if (!verdicts)
+	g_autoptr(chart_states_t) states =
+		chart_states_new(&options, options.operands,
+				 &(struct chart_state_options){ 0 }, &error);
+	if (!states)
 		return command_failed(error);
 
-	(options.json ? report_json : summarize)(verdicts);
-	return verdicts_log_faults(verdicts) ? EXIT_SUCCESS : EXIT_FAILURE;
+	(options.json ? report_json : summarize)(states);
+	return chart_states_log_faults(states) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

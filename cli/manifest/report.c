@@ -6,14 +6,13 @@
 
 #include <stdio.h>
 
-static char *file_of(const struct verdict *verdict)
+static char *file_of(const struct chart_state *state)
 {
-	const struct site *site = verdict->site;
+	const struct scanned_dir *dir = state->dir;
 
-	return g_build_filename(site->tree->path,
-				verdict->claim ? verdict->claim->file
-					       : site->plan->directory,
-				NULL);
+	return g_build_filename(
+		dir->tree->path,
+		state->decl ? state->decl->file : dir->plan->directory, NULL);
 }
 
 static char *digest_of_chart(const struct chart *chart)
@@ -22,12 +21,12 @@ static char *digest_of_chart(const struct chart *chart)
 }
 
 /* The version that a lock file has chosen, or NULL. */
-static const char *locked_version(const struct verdict *verdict)
+static const char *locked_version(const struct chart_state *state)
 {
-	const struct claim *claim = verdict->claim;
+	const struct chart_decl *decl = state->decl;
 
-	return verdict->site->plan->locked && claim && claim->request
-		       ? claim->request->version
+	return state->dir->plan->locked && decl && decl->request
+		       ? decl->request->version
 		       : NULL;
 }
 
@@ -39,72 +38,69 @@ static void print_field(const char *label, const char *value)
 		printf("  %-11s %s\n", label, shown);
 }
 
-static void print_verdict(const struct verdict *verdict, const char *here)
+static void print_state(const struct chart_state *state, const char *here)
 {
-	const struct claim *claim = verdict->claim;
-	g_autofree char *file = file_of(verdict);
+	const struct chart_decl *decl = state->decl;
+	g_autofree char *file = file_of(state);
 	g_autofree char *near = worktree_join(here, "", file);
 	g_autofree char *place =
 		near && *near ? g_strdup(near) : g_strdup(file);
 	g_autofree char *heading =
-		claim ? g_strdup_printf("%s:%u: %s", place, claim->line,
-					claim->name)
-		      : g_strdup(place);
+		decl ? g_strdup_printf("%s:%u: %s", place, decl->line,
+				       decl->name)
+		     : g_strdup(place);
 	g_autofree char *shown = log_printable(heading);
-	g_autofree char *digest = digest_of_chart(verdict->chart);
-	g_autofree char *state = g_strdup(standing_name(verdict->standing));
+	g_autofree char *digest = digest_of_chart(state->chart);
+	g_autofree char *status = g_strdup(chart_status_name(state->status));
 
 	puts(shown);
-	print_field("repository", claim ? claim->repository : NULL);
-	print_field("version", claim ? claim->version : NULL);
-	print_field("locked", locked_version(verdict));
-	print_field("resolved",
-		    verdict->chart ? verdict->chart->selected : NULL);
+	print_field("repository", decl ? decl->repository : NULL);
+	print_field("version", decl ? decl->version : NULL);
+	print_field("locked", locked_version(state));
+	print_field("resolved", state->chart ? state->chart->selected : NULL);
 	print_field("digest", digest);
-	print_field("state", g_strdelimit(state, "_", ' '));
-	print_field("served at", verdict->path);
-	print_field("not served", verdict->reason);
+	print_field("state", g_strdelimit(status, "_", ' '));
+	print_field("served at", state->path);
+	print_field("not served", state->reason);
 }
 
-void report_text(const struct verdicts *verdicts)
+void report_text(const struct chart_states *states)
 {
 	g_autofree char *here = g_get_current_dir();
 
-	for (unsigned i = 0; i < verdicts->list->len; i++) {
+	for (unsigned i = 0; i < states->list->len; i++) {
 		if (i > 0)
 			putchar('\n');
-		print_verdict(verdicts->list->pdata[i], here);
+		print_state(states->list->pdata[i], here);
 	}
-	if (verdicts->list->len == 0)
+	if (states->list->len == 0)
 		puts("No manifest there declares a chart.");
 }
 
-static json_t *describe(const struct verdict *verdict)
+static json_t *describe(const struct chart_state *state)
 {
-	static const struct claim nothing;
-	const struct claim *claim = verdict->claim ?: &nothing;
-	g_autofree char *file = file_of(verdict);
-	g_autofree char *digest = digest_of_chart(verdict->chart);
+	static const struct chart_decl nothing;
+	const struct chart_decl *decl = state->decl ?: &nothing;
+	g_autofree char *file = file_of(state);
+	g_autofree char *digest = digest_of_chart(state->chart);
 	const char *const fields[][2] = {
 		{ "file", file },
-		{ "kind", verdict->site->plan->kind == PLAN_HELM
-				  ? "helm"
-				  : "kustomize" },
-		{ "name", claim->name },
-		{ "repository", claim->repository },
-		{ "version", claim->version },
-		{ "locked", locked_version(verdict) },
-		{ "resolved",
-		  verdict->chart ? verdict->chart->selected : NULL },
+		{ "kind",
+		  state->dir->plan->kind == PLAN_HELM ? "helm" : "kustomize" },
+		{ "name", decl->name },
+		{ "repository", decl->repository },
+		{ "version", decl->version },
+		{ "locked", locked_version(state) },
+		{ "resolved", state->chart ? state->chart->selected : NULL },
 		{ "digest", digest },
-		{ "state", standing_name(verdict->standing) },
-		{ "path", verdict->path },
-		{ "reason", verdict->reason },
+		{ "state", chart_status_name(state->status) },
+		{ "path", state->path },
+		{ "reason", state->reason },
 	};
 	json_t *object =
 		json_pack("{sosb}", "line",
-			  claim->line ? json_integer(claim->line) : json_null(),
-			  "fault", verdict->is_fault);
+			  decl->line ? json_integer(decl->line) : json_null(),
+			  "fault", state->is_fault);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
 		json_object_set_new(object, fields[i][0],
@@ -112,13 +108,12 @@ static json_t *describe(const struct verdict *verdict)
 	return object;
 }
 
-void report_json(const struct verdicts *verdicts)
+void report_json(const struct chart_states *states)
 {
 	json_t *charts = json_array();
 	json_auto_t *report = json_pack("{so}", "charts", charts);
 
-	for (unsigned i = 0; i < verdicts->list->len; i++)
-		json_array_append_new(charts,
-				      describe(verdicts->list->pdata[i]));
+	for (unsigned i = 0; i < states->list->len; i++)
+		json_array_append_new(charts, describe(states->list->pdata[i]));
 	table_print_json(report);
 }

@@ -4,5 +4,5 @@
 #include "cli/manifest/chart_state.h"
 
 /* A paragraph for each. */
-void report_text(const struct verdicts *verdicts);
-void report_json(const struct verdicts *verdicts);
+void report_text(const struct chart_states *states);
+void report_json(const struct chart_states *states);

@@ -29,42 +29,44 @@ static const struct usage usage = {
 	.reports = true,
 };
 
-static const char *place_of(const struct claim *claim)
+static const char *place_of(const struct chart_decl *decl)
 {
-	return flat && claim->alias ? claim->alias : claim->path;
+	return flat && decl->alias ? decl->alias : decl->path;
 }
 
 /* The place within chartHome. */
-static const char *inner_place_of(const struct claim *claim)
+static const char *inner_place_of(const struct chart_decl *decl)
 {
-	return place_of(claim) + strlen(claim->home) + (*claim->home != '\0');
+	return place_of(decl) + strlen(decl->home) + (*decl->home != '\0');
 }
 
-static char *charts_of(const struct site *site)
+static char *charts_of(const struct scanned_dir *dir)
 {
-	return g_build_filename(site->tree->path, site->plan->directory,
-				"charts", NULL);
+	return g_build_filename(dir->tree->path, dir->plan->directory, "charts",
+				NULL);
 }
 
-static bool needs_fetch(const struct site *site, const struct claim *claim)
+static bool needs_fetch(const struct scanned_dir *dir,
+			const struct chart_decl *decl)
 {
-	const struct plan *plan = site->plan;
+	const struct plan *plan = dir->plan;
 	g_autofree char *directory =
 		plan->kind == PLAN_HELM
-			? charts_of(site)
-			: g_build_filename(site->tree->path, claim->home, NULL);
-	g_autoptr(ledger_t) ledger = ledger_read(directory);
+			? charts_of(dir)
+			: g_build_filename(dir->tree->path, decl->home, NULL);
+	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
 
 	if (plan->kind == PLAN_KUSTOMIZE)
-		return !survey_is_real(site->tree, place_of(claim)) ||
-		       ledger_owns(ledger, inner_place_of(claim));
+		return !scan_is_real(dir->tree, place_of(decl)) ||
+		       vendor_record_owns(record, inner_place_of(decl));
 
 	/* It is all or nothing, so one that is missing calls for the rest. */
-	bool lacking = ledger->entries->len > 0;
-	for (unsigned i = 0; i < plan->claims->len; i++) {
-		const struct claim *other = plan->claims->pdata[i];
+	bool lacking = record->entries->len > 0;
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *other = plan->decls->pdata[i];
 
-		lacking |= other->repository && !plan_find_copy(plan, other);
+		lacking |=
+			other->repository && !plan_find_vendored(plan, other);
 	}
 	return plan->complete && lacking;
 }
@@ -83,12 +85,12 @@ static bool both_below(const char *directory, const char *a, const char *b)
 }
 
 /* Outside git, the user's own words say where the work tree ends. */
-static bool check_home(const struct site *site, const char *home,
+static bool check_home(const struct scanned_dir *dir, const char *home,
 		       char *const *operands, GError **error)
 {
 	g_autofree char *own =
-		g_build_filename(site->tree->path, site->plan->directory, NULL);
-	bool inside = !g_str_equal(site->tree->path, "/") ||
+		g_build_filename(dir->tree->path, dir->plan->directory, NULL);
+	bool inside = !g_str_equal(dir->tree->path, "/") ||
 		      path_contains(own, home) || both_below(".", own, home);
 
 	for (; *operands && !inside; operands++)
@@ -101,38 +103,38 @@ static bool check_home(const struct site *site, const char *home,
 }
 
 struct run {
-	const struct verdicts *verdicts;
+	const struct chart_states *states;
 	const struct options *options;
 	GHashTable *owners;
 };
 
 /* One directory may hold a manifest of each kind. */
-static char *owner_of(const struct site *site)
+static char *owner_of(const struct scanned_dir *dir)
 {
-	return g_build_filename(site->tree->path, site->plan->directory,
-				site->plan->kind == PLAN_HELM ? "Chart.yaml"
-							      : "kustomization",
+	return g_build_filename(dir->tree->path, dir->plan->directory,
+				dir->plan->kind == PLAN_HELM ? "Chart.yaml"
+							     : "kustomization",
 				NULL);
 }
 
 /* Leaves no trace where there is nothing to write or to remove. */
-static bool apply(const struct run *run, const struct site *site,
+static bool apply(const struct run *run, const struct scanned_dir *dir,
 		  const char *directory, const GArray *charts, GError **error)
 {
-	g_autofree char *owner = owner_of(site);
-	g_autofree char *ledger =
-		g_build_filename(directory, LEDGER_NAME, NULL);
+	g_autofree char *owner = owner_of(dir);
+	g_autofree char *record =
+		g_build_filename(directory, VENDOR_RECORD_NAME, NULL);
 	const struct owners owners = { owner, run->owners };
 	bool writes = false;
 
 	for (unsigned i = 0; i < charts->len; i++)
 		writes |= g_array_index(charts, struct wanted, i).chart != NULL;
-	if (!writes && (!g_file_test(ledger, G_FILE_TEST_EXISTS) ||
+	if (!writes && (!g_file_test(record, G_FILE_TEST_EXISTS) ||
 			g_file_test(directory, G_FILE_TEST_IS_SYMLINK)))
 		return true;
-	return check_home(site, directory, run->options->operands, error) &&
-	       vendoring_apply(directory, &owners, charts, run->options->json,
-			       error);
+	return check_home(dir, directory, run->options->operands, error) &&
+	       vendor_sync(directory, &owners, charts, run->options->json,
+			   error);
 }
 
 /* An entry may have lost its repository so that the vendored copy is used. */
@@ -143,54 +145,56 @@ static void want_kept(GArray *charts, const char *path)
 	g_array_append_val(charts, wanted);
 }
 
-static bool want_inflation(const struct verdicts *verdicts,
-			   const struct site *site, const struct claim *claim,
-			   GArray *charts, GError **error)
+static bool want_kustomize_chart(const struct chart_states *states,
+				 const struct scanned_dir *dir,
+				 const struct chart_decl *decl, GArray *charts,
+				 GError **error)
 {
-	const struct outcome *outcome = batch_outcome(verdicts->batch, claim);
+	const struct outcome *outcome = batch_outcome(states->batch, decl);
 	if (!outcome) {
-		want_kept(charts, inner_place_of(claim));
+		want_kept(charts, inner_place_of(decl));
 		return true;
 	}
 
-	g_autoptr(GPtrArray) rivals =
-		survey_claims(verdicts->survey, site->tree);
+	g_autoptr(GPtrArray) rivals = scan_decls(states->scan, dir->tree);
 	g_autofree char *why = NULL;
-	const struct claim *pick = claim_pick(rivals, place_of(claim), &why);
-	if (!pick || !claim_equivalent(pick, claim))
+	const struct chart_decl *pick =
+		chart_decl_pick(rivals, place_of(decl), &why);
+	if (!pick || !chart_decl_equivalent(pick, decl))
 		return fail(error, CHARTFS_ERROR_INVALID, "%s",
 			    why ?: "two charts are declared for one path");
 
 	const struct wanted wanted = {
-		outcome->chart, &outcome->chart->root, inner_place_of(claim),
-		survey_is_real(site->tree, place_of(claim))
+		outcome->chart, &outcome->chart->root, inner_place_of(decl),
+		scan_is_real(dir->tree, place_of(decl))
 	};
 	g_array_append_val(charts, wanted);
 	return true;
 }
 
-static bool vendor_kustomization(const struct run *run, const struct site *site,
-				 GError **error)
+static bool vendor_kustomization(const struct run *run,
+				 const struct scanned_dir *dir, GError **error)
 {
-	const GPtrArray *claims = site->plan->claims;
+	const GPtrArray *decls = dir->plan->decls;
 	g_autoptr(GHashTable) homes = g_hash_table_new_full(
 		g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_array_unref);
 
 	/* The last entry may have been taken out since an earlier run. */
-	g_hash_table_insert(homes, charts_of(site), wanted_new());
-	for (unsigned i = 0; i < claims->len; i++) {
-		const struct claim *claim = claims->pdata[i];
-		if (!claim->path || !path_contains(claim->home, claim->path) ||
-		    g_str_equal(claim->home, claim->path))
+	g_hash_table_insert(homes, charts_of(dir), wanted_new());
+	for (unsigned i = 0; i < decls->len; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
+		if (!decl->path || !path_contains(decl->home, decl->path) ||
+		    g_str_equal(decl->home, decl->path))
 			continue;
 
 		g_autofree char *home =
-			g_build_filename(site->tree->path, claim->home, NULL);
+			g_build_filename(dir->tree->path, decl->home, NULL);
 		if (!g_hash_table_contains(homes, home))
 			g_hash_table_insert(homes, g_strdup(home),
 					    wanted_new());
-		if (!want_inflation(run->verdicts, site, claim,
-				    g_hash_table_lookup(homes, home), error))
+		if (!want_kustomize_chart(run->states, dir, decl,
+					  g_hash_table_lookup(homes, home),
+					  error))
 			return false;
 	}
 
@@ -198,64 +202,69 @@ static bool vendor_kustomization(const struct run *run, const struct site *site,
 	void *home, *charts;
 	g_hash_table_iter_init(&all, homes);
 	while (g_hash_table_iter_next(&all, &home, &charts))
-		if (!apply(run, site, home, charts, error))
+		if (!apply(run, dir, home, charts, error))
 			return false;
 	return true;
 }
 
 /* Whether the downloads can lie beside a chart that vendor did not write. */
-static bool tolerates(const GPtrArray *downloads, const struct copy *copy)
+static bool tolerates(const GPtrArray *downloads,
+		      const struct vendored_chart *vendored)
 {
-	bool confirmed = !copy->downloaded;
+	bool confirmed = !vendored->downloaded;
 
 	for (unsigned i = 0; i < downloads->len; i++) {
 		const struct chart *chart = downloads->pdata[i];
 
-		if (copy->unpacked && g_str_equal(copy->name, chart->name))
+		if (vendored->unpacked &&
+		    g_str_equal(vendored->name, chart->name))
 			return false;
-		confirmed |= g_str_equal(copy->file, chart->archive.name) &&
-			     digest_equal(&copy->digest, &chart->digest);
+		confirmed |= g_str_equal(vendored->file, chart->archive.name) &&
+			     digest_equal(&vendored->digest, &chart->digest);
 	}
-	return copy->current && confirmed;
+	return vendored->current && confirmed;
 }
 
-static bool check_copies(const struct plan *plan, const char *directory,
-			 const GPtrArray *downloads, GError **error)
+static bool check_vendored(const struct plan *plan, const char *directory,
+			   const GPtrArray *downloads, GError **error)
 {
-	g_autoptr(ledger_t) ledger = ledger_read(directory);
+	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
 
-	for (unsigned i = 0; i < plan->copies->len; i++) {
-		const struct copy *copy = plan->copies->pdata[i];
+	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
+		const struct vendored_chart *vendored =
+			plan->vendored_charts->pdata[i];
 
-		if (!tolerates(downloads, copy) &&
-		    !ledger_owns(ledger, copy->file))
+		if (!tolerates(downloads, vendored) &&
+		    !vendor_record_owns(record, vendored->file))
 			return fail(error, CHARTFS_ERROR_INVALID,
 				    "%s/%s does not fit the dependencies, and "
 				    "vendor did not write it; remove it first",
-				    directory, copy->file);
+				    directory, vendored->file);
 	}
 	return true;
 }
 
 static bool has_repository(const struct plan *plan)
 {
-	for (unsigned i = 0; i < plan->claims->len; i++)
-		if (((const struct claim *)plan->claims->pdata[i])->repository)
+	for (unsigned i = 0; i < plan->decls->len; i++)
+		if (((const struct chart_decl *)plan->decls->pdata[i])
+			    ->repository)
 			return true;
 	return false;
 }
 
 static void keep_local_archives(const struct plan *plan,
-				const struct ledger *ledger, GArray *charts)
+				const struct vendor_record *record,
+				GArray *charts)
 {
-	for (unsigned i = 0; i < plan->claims->len; i++) {
-		const struct claim *claim = plan->claims->pdata[i];
-		g_autofree char *prefix = g_strconcat(claim->name, "-", NULL);
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+		g_autofree char *prefix = g_strconcat(decl->name, "-", NULL);
 
 		for (unsigned k = 0;
-		     k < ledger->entries->len && !claim->repository; k++) {
-			const struct ledger_entry *entry =
-				ledger->entries->pdata[k];
+		     k < record->entries->len && !decl->repository; k++) {
+			const struct vendor_record_entry *entry =
+				record->entries->pdata[k];
 
 			if (g_str_has_prefix(entry->path, prefix))
 				want_kept(charts, entry->path);
@@ -263,46 +272,46 @@ static void keep_local_archives(const struct plan *plan,
 	}
 }
 
-static bool vendor_chart(const struct run *run, const struct site *site,
+static bool vendor_chart(const struct run *run, const struct scanned_dir *dir,
 			 GError **error)
 {
-	const struct plan *plan = site->plan;
-	g_autofree char *directory = charts_of(site);
+	const struct plan *plan = dir->plan;
+	g_autofree char *directory = charts_of(dir);
 	g_autoptr(GArray) charts = wanted_new();
-	g_autoptr(ledger_t) ledger = ledger_read(directory);
+	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
 
-	keep_local_archives(plan, ledger, charts);
+	keep_local_archives(plan, record, charts);
 	if (!has_repository(plan))
-		return apply(run, site, directory, charts, error);
-	if (plan->complete && !needs_fetch(site, NULL))
+		return apply(run, dir, directory, charts, error);
+	if (plan->complete && !needs_fetch(dir, NULL))
 		return true;
 
 	g_autofree struct chart **fetched =
-		batch_charts(run->verdicts->batch, plan);
+		batch_charts(run->states->batch, plan);
 	g_autoptr(GPtrArray) downloads = plan_downloads(plan, fetched, error);
-	if (!downloads || !check_copies(plan, directory, downloads, error))
+	if (!downloads || !check_vendored(plan, directory, downloads, error))
 		return false;
 
 	for (unsigned i = 0; i < downloads->len; i++) {
 		const struct chart *chart = downloads->pdata[i];
 		g_autofree char *path = g_build_filename(
 			plan->directory, "charts", chart->archive.name, NULL);
-		const struct wanted wanted = {
-			chart, &chart->archive, chart->archive.name,
-			survey_is_real(site->tree, path)
-		};
+		const struct wanted wanted = { chart, &chart->archive,
+					       chart->archive.name,
+					       scan_is_real(dir->tree, path) };
 
 		g_array_append_val(charts, wanted);
 	}
-	return apply(run, site, directory, charts, error);
+	return apply(run, dir, directory, charts, error);
 }
 
-static bool has_fault(const struct verdicts *verdicts, const struct site *site)
+static bool has_fault(const struct chart_states *states,
+		      const struct scanned_dir *dir)
 {
-	for (unsigned i = 0; i < verdicts->list->len; i++) {
-		const struct verdict *verdict = verdicts->list->pdata[i];
+	for (unsigned i = 0; i < states->list->len; i++) {
+		const struct chart_state *state = states->list->pdata[i];
 
-		if (verdict->site == site && verdict->is_fault)
+		if (state->dir == dir && state->is_fault)
 			return true;
 	}
 	return false;
@@ -311,35 +320,35 @@ static bool has_fault(const struct verdicts *verdicts, const struct site *site)
 int command_vendor(int argc, char **argv)
 {
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
-	const struct verdict_options how = { .keeps_files = true,
-					     .wanted = needs_fetch };
+	const struct chart_state_options how = { .keeps_files = true,
+						 .wanted = needs_fetch };
 	g_autoptr(GError) error = NULL;
-	g_autoptr(verdicts_t) verdicts =
-		verdicts_new(&options, options.operands, &how, &error);
-	if (!verdicts)
+	g_autoptr(chart_states_t) states =
+		chart_states_new(&options, options.operands, &how, &error);
+	if (!states)
 		return command_failed(error);
 
 	g_autoptr(GHashTable) owners =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	const struct run run = { verdicts, &options, owners };
-	for (unsigned i = 0; i < verdicts->survey->sites->len; i++)
+	const struct run run = { states, &options, owners };
+	for (unsigned i = 0; i < states->scan->dirs->len; i++)
 		g_hash_table_add(owners,
-				 owner_of(verdicts->survey->sites->pdata[i]));
+				 owner_of(states->scan->dirs->pdata[i]));
 
-	bool success = verdicts_log_faults(verdicts);
-	for (unsigned i = 0; i < verdicts->survey->sites->len; i++) {
-		const struct site *site = verdicts->survey->sites->pdata[i];
+	bool success = chart_states_log_faults(states);
+	for (unsigned i = 0; i < states->scan->dirs->len; i++) {
+		const struct scanned_dir *dir = states->scan->dirs->pdata[i];
 
-		if (has_fault(verdicts, site) ||
-		    (site->plan->kind == PLAN_HELM
+		if (has_fault(states, dir) ||
+		    (dir->plan->kind == PLAN_HELM
 			     ? vendor_chart
-			     : vendor_kustomization)(&run, site, &error))
+			     : vendor_kustomization)(&run, dir, &error))
 			continue;
 		log_error("%s", error->message);
 		g_clear_error(&error);
 		success = false;
 	}
 	if (options.json)
-		report_json(verdicts);
+		report_json(states);
 	return success ? EXIT_SUCCESS : EXIT_FAILURE;
 }

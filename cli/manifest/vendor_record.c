@@ -15,18 +15,20 @@
 
 static void entry_free(void *data)
 {
-	struct ledger_entry *entry = data;
+	struct vendor_record_entry *entry = data;
 
 	g_free(entry->path);
 	g_free(entry->owner);
 	g_free(entry);
 }
 
-void ledger_add(struct ledger *ledger, const struct digest *digest,
-		const char *path, const char *owner)
+void vendor_record_add(struct vendor_record *record,
+		       const struct digest *digest, const char *path,
+		       const char *owner)
 {
-	for (unsigned i = 0; i < ledger->entries->len; i++) {
-		const struct ledger_entry *entry = ledger->entries->pdata[i];
+	for (unsigned i = 0; i < record->entries->len; i++) {
+		const struct vendor_record_entry *entry =
+			record->entries->pdata[i];
 
 		if (digest_equal(&entry->digest, digest) &&
 		    g_str_equal(entry->path, path) &&
@@ -34,9 +36,9 @@ void ledger_add(struct ledger *ledger, const struct digest *digest,
 			return;
 	}
 
-	struct ledger_entry entry = { *digest, g_strdup(path),
-				      g_strdup(owner) };
-	g_ptr_array_add(ledger->entries, g_memdup2(&entry, sizeof(entry)));
+	struct vendor_record_entry entry = { *digest, g_strdup(path),
+					     g_strdup(owner) };
+	g_ptr_array_add(record->entries, g_memdup2(&entry, sizeof(entry)));
 }
 
 /* The file comes with the work tree, so it must not lead anywhere else. */
@@ -53,25 +55,26 @@ static bool is_chart_path(const char *directory, const char *path)
 
 static char *read_text(const char *directory)
 {
-	g_autofree char *path = g_build_filename(directory, LEDGER_NAME, NULL);
+	g_autofree char *path =
+		g_build_filename(directory, VENDOR_RECORD_NAME, NULL);
 
 	return g_file_test(path, G_FILE_TEST_IS_SYMLINK)
 		       ? NULL
 		       : text_read(path, NULL);
 }
 
-struct ledger *ledger_new(const char *directory)
+struct vendor_record *vendor_record_new(const char *directory)
 {
-	struct ledger *ledger = g_new(struct ledger, 1);
+	struct vendor_record *record = g_new(struct vendor_record, 1);
 
-	ledger->directory = g_strdup(directory);
-	ledger->entries = g_ptr_array_new_with_free_func(entry_free);
-	return ledger;
+	record->directory = g_strdup(directory);
+	record->entries = g_ptr_array_new_with_free_func(entry_free);
+	return record;
 }
 
-struct ledger *ledger_read(const char *directory)
+struct vendor_record *vendor_record_read(const char *directory)
 {
-	struct ledger *ledger = ledger_new(directory);
+	struct vendor_record *record = vendor_record_new(directory);
 	g_autofree char *text = read_text(directory);
 	g_auto(GStrv) lines = g_strsplit(text ?: "", "\n", -1);
 
@@ -82,25 +85,27 @@ struct ledger *ledger_read(const char *directory)
 		if (g_strv_length(fields) == 3 &&
 		    digest_parse(fields[0], &digest, NULL) &&
 		    is_chart_path(directory, fields[1]))
-			ledger_add(ledger, &digest, fields[1], fields[2]);
+			vendor_record_add(record, &digest, fields[1],
+					  fields[2]);
 	}
-	return ledger;
+	return record;
 }
 
-void ledger_free(struct ledger *ledger)
+void vendor_record_free(struct vendor_record *record)
 {
-	g_free(ledger->directory);
-	g_ptr_array_unref(ledger->entries);
-	g_free(ledger);
+	g_free(record->directory);
+	g_ptr_array_unref(record->entries);
+	g_free(record);
 }
 
-bool ledger_owns(const struct ledger *ledger, const char *path)
+bool vendor_record_owns(const struct vendor_record *record, const char *path)
 {
 	g_autofree char *whole =
-		g_build_filename(ledger->directory, path, NULL);
+		g_build_filename(record->directory, path, NULL);
 
-	for (unsigned i = 0; i < ledger->entries->len; i++) {
-		const struct ledger_entry *entry = ledger->entries->pdata[i];
+	for (unsigned i = 0; i < record->entries->len; i++) {
+		const struct vendor_record_entry *entry =
+			record->entries->pdata[i];
 		struct digest actual;
 
 		if (g_str_equal(entry->path, path) &&
@@ -113,33 +118,34 @@ bool ledger_owns(const struct ledger *ledger, const char *path)
 
 static int compare_entries(const void *a, const void *b)
 {
-	const struct ledger_entry *left = *(void *const *)a;
-	const struct ledger_entry *right = *(void *const *)b;
+	const struct vendor_record_entry *left = *(void *const *)a;
+	const struct vendor_record_entry *right = *(void *const *)b;
 
 	return strcmp(left->path, right->path)
 		       ?: strcmp(left->owner, right->owner);
 }
 
-bool ledger_write(const struct ledger *ledger, const struct stage *stage,
-		  GError **error)
+bool vendor_record_write(const struct vendor_record *record,
+			 const struct staging *staging, GError **error)
 {
 	g_autofree char *path =
-		g_build_filename(ledger->directory, LEDGER_NAME, NULL);
-	if (ledger->entries->len == 0)
+		g_build_filename(record->directory, VENDOR_RECORD_NAME, NULL);
+	if (record->entries->len == 0)
 		return unlink(path) == 0 || errno == ENOENT ||
 		       fail_errno(error, "cannot delete %s", path);
 
 	g_autoptr(GString) text = g_string_new(HEADING);
-	g_ptr_array_sort(ledger->entries, compare_entries);
-	for (unsigned i = 0; i < ledger->entries->len; i++) {
-		const struct ledger_entry *entry = ledger->entries->pdata[i];
+	g_ptr_array_sort(record->entries, compare_entries);
+	for (unsigned i = 0; i < record->entries->len; i++) {
+		const struct vendor_record_entry *entry =
+			record->entries->pdata[i];
 
 		g_string_append_printf(text, "%s\t%s\t%s\n",
 				       digest_hex(&entry->digest).text,
 				       entry->path, entry->owner);
 	}
 
-	g_autofree char *old = read_text(ledger->directory);
+	g_autofree char *old = read_text(record->directory);
 	return g_strcmp0(old, text->str) == 0 ||
-	       stage_write(stage, LEDGER_NAME, text->str, error);
+	       staging_write(staging, VENDOR_RECORD_NAME, text->str, error);
 }

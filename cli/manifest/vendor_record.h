@@ -7,36 +7,37 @@
 #include "cli/common/staging.h"
 
 /* Helm passes over names in charts/ that start with a dot. */
-#define LEDGER_NAME ".chartfs-vendor"
+#define VENDOR_RECORD_NAME ".chartfs-vendor"
 
-struct ledger_entry {
+struct vendor_record_entry {
 	struct digest digest; /* as tree_digest() gives it */
 	char *path;	      /* from the ledger's directory */
 	char *owner;	      /* the manifest, likewise */
 };
 
-struct ledger {
+struct vendor_record {
 	char *directory;
-	GPtrArray *entries; /* struct ledger_entry * */
+	GPtrArray *entries; /* struct vendor_record_entry * */
 };
 
 /* An empty one, whatever the directory holds. */
-struct ledger *ledger_new(const char *directory);
+struct vendor_record *vendor_record_new(const char *directory);
 
 /* One that is missing is empty, and a line that makes no sense is dropped. */
-struct ledger *ledger_read(const char *directory);
-void ledger_free(struct ledger *ledger);
+struct vendor_record *vendor_record_read(const char *directory);
+void vendor_record_free(struct vendor_record *record);
 
 /* Does nothing if that very entry is there. */
-void ledger_add(struct ledger *ledger, const struct digest *digest,
-		const char *path, const char *owner);
+void vendor_record_add(struct vendor_record *record,
+		       const struct digest *digest, const char *path,
+		       const char *owner);
 
 /* Whether what is at path now is what vendor wrote there. */
-bool ledger_owns(const struct ledger *ledger, const char *path);
+bool vendor_record_owns(const struct vendor_record *record, const char *path);
 
 /* Replaces the file if it differs, through stage; or deletes an empty one. */
-bool ledger_write(const struct ledger *ledger, const struct stage *stage,
-		  GError **error);
+bool vendor_record_write(const struct vendor_record *record,
+			 const struct staging *staging, GError **error);
 
-typedef struct ledger ledger_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(ledger_t, ledger_free)
+typedef struct vendor_record vendor_record_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(vendor_record_t, vendor_record_free)

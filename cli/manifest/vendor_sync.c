@@ -15,16 +15,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-struct vendoring {
-	struct stage *stage;
-	struct ledger *ledger;
-	struct ledger *kept; /* the owner's entries that are to remain */
-	const char *owner;   /* as the ledger spells it */
+struct sync {
+	struct staging *staging;
+	struct vendor_record *record;
+	struct vendor_record *kept; /* the owner's entries that are to remain */
+	const char *owner;	    /* as the ledger spells it */
 	GHashTable *attended;
 	bool quiet;
 };
 
-static void announce(const struct vendoring *self, const char *what,
+static void announce(const struct sync *self, const char *what,
 		     const char *path)
 {
 	g_autofree char *shown = log_printable(path);
@@ -63,27 +63,27 @@ static bool make_parent(const char *path, GError **error)
 	       fail_errno(error, "cannot create %s", parent);
 }
 
-static void keep(const struct vendoring *self, const char *path)
+static void keep(const struct sync *self, const char *path)
 {
-	for (unsigned i = 0; i < self->ledger->entries->len; i++) {
-		const struct ledger_entry *entry =
-			self->ledger->entries->pdata[i];
+	for (unsigned i = 0; i < self->record->entries->len; i++) {
+		const struct vendor_record_entry *entry =
+			self->record->entries->pdata[i];
 
 		if (g_str_equal(entry->path, path))
-			ledger_add(self->kept, &entry->digest, path,
-				   entry->owner);
+			vendor_record_add(self->kept, &entry->digest, path,
+					  entry->owner);
 	}
 }
 
 /* Another manifest would go on to build whatever took its chart's place. */
-static bool check_unclaimed(const struct vendoring *self, const char *path,
+static bool check_unclaimed(const struct sync *self, const char *path,
 			    const struct digest *fresh, GError **error)
 {
-	for (unsigned i = 0; i < self->ledger->entries->len; i++) {
-		const struct ledger_entry *entry =
-			self->ledger->entries->pdata[i];
+	for (unsigned i = 0; i < self->record->entries->len; i++) {
+		const struct vendor_record_entry *entry =
+			self->record->entries->pdata[i];
 		g_autofree char *owner = g_canonicalize_filename(
-			entry->owner, self->ledger->directory);
+			entry->owner, self->record->directory);
 		g_autofree char *place = g_path_get_dirname(owner);
 
 		if (g_str_equal(entry->path, path) &&
@@ -93,25 +93,25 @@ static bool check_unclaimed(const struct vendoring *self, const char *path,
 			return fail(
 				error, CHARTFS_ERROR_INVALID,
 				"%s/%s holds another chart for %s; vendor the two together",
-				self->ledger->directory, path, place);
+				self->record->directory, path, place);
 	}
 	return true;
 }
 
-static bool put(const struct vendoring *self, const struct wanted *wanted,
-		const char *draft, GError **error)
+static bool put(const struct sync *self, const struct wanted *wanted,
+		const char *temp, GError **error)
 {
 	g_autofree char *from =
-		g_build_filename(self->stage->path, draft, NULL);
+		g_build_filename(self->staging->path, temp, NULL);
 	g_autofree char *to =
-		g_build_filename(self->ledger->directory, wanted->path, NULL);
-	bool is_own =
-		wanted->is_real && ledger_owns(self->ledger, wanted->path);
+		g_build_filename(self->record->directory, wanted->path, NULL);
+	bool is_own = wanted->is_real &&
+		      vendor_record_owns(self->record, wanted->path);
 	struct digest fresh, present;
 
 	if (wanted->is_real && !is_own)
 		return true;
-	if (!chart_write(wanted->chart, wanted->entry, self->stage->fd, draft,
+	if (!chart_write(wanted->chart, wanted->entry, self->staging->fd, temp,
 			 error))
 		return false;
 	if (!tree_digest(from, &fresh))
@@ -121,13 +121,13 @@ static bool put(const struct vendoring *self, const struct wanted *wanted,
 		return false;
 
 	/* Recorded first, so that no crash leaves it looking like another's. */
-	ledger_add(self->ledger, &fresh, wanted->path, self->owner);
-	ledger_add(self->kept, &fresh, wanted->path, self->owner);
+	vendor_record_add(self->record, &fresh, wanted->path, self->owner);
+	vendor_record_add(self->kept, &fresh, wanted->path, self->owner);
 	if (is_own && tree_digest(to, &present) &&
 	    digest_equal(&fresh, &present))
 		return true;
 	if (!make_parent(to, error) ||
-	    !ledger_write(self->ledger, self->stage, error))
+	    !vendor_record_write(self->record, self->staging, error))
 		return false;
 	if (renameat2(AT_FDCWD, from, AT_FDCWD, to,
 		      is_own && wanted->entry->children ? RENAME_EXCHANGE : 0) <
@@ -137,10 +137,11 @@ static bool put(const struct vendoring *self, const struct wanted *wanted,
 	return true;
 }
 
-static bool lists(const struct ledger *ledger, const char *path)
+static bool lists(const struct vendor_record *record, const char *path)
 {
-	for (unsigned i = 0; i < ledger->entries->len; i++) {
-		const struct ledger_entry *entry = ledger->entries->pdata[i];
+	for (unsigned i = 0; i < record->entries->len; i++) {
+		const struct vendor_record_entry *entry =
+			record->entries->pdata[i];
 
 		if (g_str_equal(entry->path, path))
 			return true;
@@ -149,13 +150,13 @@ static bool lists(const struct ledger *ledger, const char *path)
 }
 
 /* Moves a chart into the stage, so that it goes all at once. */
-static bool discard(const struct vendoring *self, const char *path,
-		    unsigned number, GError **error)
+static bool discard(const struct sync *self, const char *path, unsigned number,
+		    GError **error)
 {
 	g_autofree char *from =
-		g_build_filename(self->ledger->directory, path, NULL);
+		g_build_filename(self->record->directory, path, NULL);
 	g_autofree char *to =
-		g_strdup_printf("%s/old-%u", self->stage->path, number);
+		g_strdup_printf("%s/old-%u", self->staging->path, number);
 	g_autofree char *parent = g_path_get_dirname(from);
 
 	if (rename(from, to) < 0)
@@ -166,33 +167,33 @@ static bool discard(const struct vendoring *self, const char *path,
 	return true;
 }
 
-static bool discard_unwanted(const struct vendoring *self, GError **error)
+static bool discard_unwanted(const struct sync *self, GError **error)
 {
-	const GPtrArray *entries = self->ledger->entries;
+	const GPtrArray *entries = self->record->entries;
 
 	for (unsigned i = 0; i < entries->len; i++) {
-		const struct ledger_entry *entry = entries->pdata[i];
+		const struct vendor_record_entry *entry = entries->pdata[i];
 
 		if (!g_str_equal(entry->owner, self->owner))
-			ledger_add(self->kept, &entry->digest, entry->path,
-				   entry->owner);
+			vendor_record_add(self->kept, &entry->digest,
+					  entry->path, entry->owner);
 	}
 	for (unsigned i = 0; i < entries->len; i++) {
-		const struct ledger_entry *entry = entries->pdata[i];
+		const struct vendor_record_entry *entry = entries->pdata[i];
 
 		if (!lists(self->kept, entry->path) &&
-		    ledger_owns(self->ledger, entry->path) &&
+		    vendor_record_owns(self->record, entry->path) &&
 		    !discard(self, entry->path, i, error))
 			return false;
 	}
-	return ledger_write(self->kept, self->stage, error);
+	return vendor_record_write(self->kept, self->staging, error);
 }
 
-bool vendoring_apply(const char *directory, const struct owners *owners,
-		     const GArray *charts, bool quiet, GError **error)
+bool vendor_sync(const char *directory, const struct owners *owners,
+		 const GArray *charts, bool quiet, GError **error)
 {
-	g_autoptr(stage_t) stage = stage_open(directory, error);
-	if (!stage)
+	g_autoptr(staging_t) staging = staging_open(directory, error);
+	if (!staging)
 		return false;
 
 	autofd int lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -200,21 +201,21 @@ bool vendoring_apply(const char *directory, const struct owners *owners,
 		return fail_errno(error, "cannot lock %s", directory);
 
 	g_autofree char *way = way_between(directory, owners->current);
-	g_autoptr(ledger_t) ledger = ledger_read(directory);
-	g_autoptr(ledger_t) kept = ledger_new(directory);
-	const struct vendoring self = { stage, ledger,	    kept,
-					way,   owners->all, quiet };
+	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
+	g_autoptr(vendor_record_t) kept = vendor_record_new(directory);
+	const struct sync self = { staging, record,	 kept,
+				   way,	    owners->all, quiet };
 
 	for (unsigned i = 0; i < charts->len; i++) {
 		struct wanted wanted = g_array_index(charts, struct wanted, i);
-		g_autofree char *draft = g_strdup_printf("new-%u", i);
+		g_autofree char *temp = g_strdup_printf("new-%u", i);
 
 		/* Another run may have written it while this one waited. */
-		wanted.is_real |= lists(ledger, wanted.path) &&
-				  ledger_owns(ledger, wanted.path);
+		wanted.is_real |= lists(record, wanted.path) &&
+				  vendor_record_owns(record, wanted.path);
 		if (!wanted.chart)
 			keep(&self, wanted.path);
-		else if (!put(&self, &wanted, draft, error))
+		else if (!put(&self, &wanted, temp, error))
 			return false;
 	}
 	return discard_unwanted(&self, error);

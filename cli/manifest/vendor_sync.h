@@ -22,5 +22,5 @@ struct owners {
  * write is in its place, and deletes what vendor wrote for the current owner
  * that is wanted no more. directory is absolute. Prints a line for each change.
  */
-bool vendoring_apply(const char *directory, const struct owners *owners,
-		     const GArray *charts, bool quiet, GError **error);
+bool vendor_sync(const char *directory, const struct owners *owners,
+		 const GArray *charts, bool quiet, GError **error);

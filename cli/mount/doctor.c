@@ -251,17 +251,17 @@ static bool write_to_cache(const char *path, GError **error)
 	if (!cache || !cache_prepare(cache, error))
 		return false;
 
-	g_autoptr(draft_t) draft = draft_new(cache, error);
-	return draft && draft_write(draft, "\n", 1, error);
+	g_autoptr(temp_file_t) temp = temp_file_new(cache, error);
+	return temp && temp_file_write(temp, "\n", 1, error);
 }
 
 /* Looks only at the mount table, as the mount in question may be stuck. */
 static bool is_under_mount(const char *path)
 {
-	g_autoptr(GPtrArray) table = mounttable_read(NULL);
-	g_autofree char *resolved = location_resolve(path, NULL);
+	g_autoptr(GPtrArray) table = mountinfo_read(NULL);
+	g_autofree char *resolved = realpath_resolve(path, NULL);
 	const struct mount_entry *entry =
-		table && resolved ? mounttable_containing(table, resolved)
+		table && resolved ? mountinfo_containing(table, resolved)
 				  : NULL;
 
 	return entry && mount_entry_is_chartfs(entry);
@@ -321,7 +321,7 @@ static void check_mounts(struct findings *findings)
 	findings_begin(findings, "mounts");
 
 	g_autoptr(GError) error = NULL;
-	g_autoptr(GPtrArray) table = mounttable_read(&error);
+	g_autoptr(GPtrArray) table = mountinfo_read(&error);
 	if (!table) {
 		found_error(findings, "mount /proc", "%s", error->message);
 		return;
@@ -330,7 +330,7 @@ static void check_mounts(struct findings *findings)
 	bool any = false;
 	for (unsigned i = 0; i < table->len; i++) {
 		const struct mount_entry *entry = table->pdata[i];
-		if (mounttable_chartfs_at(table, entry->path) != entry)
+		if (mountinfo_chartfs_at(table, entry->path) != entry)
 			continue;
 		check_mount(findings, entry->path);
 		any = true;

@@ -46,7 +46,7 @@ static bool parse_format(const char *name, enum log_format *out, GError **error)
 	return true;
 }
 
-bool logging_parse(struct logging *logging, GError **error)
+bool log_options_parse(struct log_options *logging, GError **error)
 {
 	if (logging->file)
 		logging->format = LOG_FORMAT_TEXT;
@@ -57,7 +57,7 @@ bool logging_parse(struct logging *logging, GError **error)
 	       parse_format(logging->format_name, &logging->format, error);
 }
 
-void logging_clear(struct logging *logging)
+void log_options_clear(struct log_options *logging)
 {
 	g_clear_pointer(&logging->file, g_free);
 	g_clear_pointer(&logging->level_name, g_free);
@@ -110,8 +110,8 @@ static int open_default(const char *path, GError **error)
 	return open_file("/dev/null", error);
 }
 
-int logging_open(const struct logging *logging, const char *path,
-		 bool background, GError **error)
+int log_options_open(const struct log_options *logging, const char *path,
+		     bool background, GError **error)
 {
 	if (logging->file)
 		return open_file(logging->file, error);
@@ -124,7 +124,7 @@ int logging_open(const struct logging *logging, const char *path,
 	return fd;
 }
 
-void logging_begin(const struct logging *logging, int fd)
+void log_options_begin(const struct log_options *logging, int fd)
 {
 	dup2(fd, STDERR_FILENO);
 	log_configure(logging->level, logging->format);

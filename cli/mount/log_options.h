@@ -4,7 +4,7 @@
 #include "base/log.h"
 
 /* Set the defaults before parsing. */
-struct logging {
+struct log_options {
 	enum log_level level;
 	enum log_format format;
 	char *file; /* NULL for standard error */
@@ -15,7 +15,7 @@ struct logging {
 
 /* Entries for a command's table of flags. */
 /* clang-format off */
-#define LOGGING_ENTRIES(logging) \
+#define LOG_OPTIONS_ENTRIES(logging) \
 	{ "log-level", 0, 0, G_OPTION_ARG_STRING, &(logging).level_name, \
 	  "Log down to error, warning, info or debug", "LEVEL" }, \
 	{ "log-format", 0, 0, G_OPTION_ARG_STRING, &(logging).format_name, \
@@ -25,18 +25,18 @@ struct logging {
 /* clang-format on */
 
 /* Fills in level and format from their names. */
-bool logging_parse(struct logging *logging, GError **error);
-void logging_clear(struct logging *logging);
+bool log_options_parse(struct log_options *logging, GError **error);
+void log_options_clear(struct log_options *logging);
 
 /*
  * A descriptor for the log of the mount on path, or -1. With no file named,
  * that is standard error, or in the background a file in the state directory.
  */
-int logging_open(const struct logging *logging, const char *path,
-		 bool background, GError **error);
+int log_options_open(const struct log_options *logging, const char *path,
+		     bool background, GError **error);
 
 /* Makes this process and its children log to fd, as asked. */
-void logging_begin(const struct logging *logging, int fd);
+void log_options_begin(const struct log_options *logging, int fd);
 
-typedef struct logging logging_t;
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(logging_t, logging_clear)
+typedef struct log_options log_options_t;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(log_options_t, log_options_clear)

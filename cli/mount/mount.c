@@ -25,7 +25,7 @@ struct mounting {
 	char *backing;
 	char *metrics;
 	char **lists; /* of -o */
-	struct logging logging;
+	struct log_options logging;
 	struct options options;
 	struct mount_options mount_options;
 
@@ -40,7 +40,7 @@ static void mounting_clear(struct mounting *self)
 	g_free(self->backing);
 	g_free(self->metrics);
 	g_strfreev(self->lists);
-	logging_clear(&self->logging);
+	log_options_clear(&self->logging);
 	options_clear(&self->options);
 	mount_options_clear(&self->mount_options);
 	g_free(self->path);
@@ -65,7 +65,7 @@ static void parse_arguments(struct mounting *self, int argc, char **argv)
 		  "Serve /metrics and /healthz", "ADDR:PORT" },
 		{ "options", 'o', 0, G_OPTION_ARG_STRING_ARRAY, &self->lists,
 		  "Mount options, such as allow_other or noexec", "OPTS" },
-		LOGGING_ENTRIES(self->logging),
+		LOG_OPTIONS_ENTRIES(self->logging),
 		G_OPTION_ENTRY_NULL,
 	};
 	const struct usage usage = {
@@ -85,7 +85,7 @@ static void parse_arguments(struct mounting *self, int argc, char **argv)
 
 static bool is_handed(const struct mounting *self)
 {
-	return connection_parse_path(self->options.operands[0]) >= 0;
+	return device_parse_path(self->options.operands[0]) >= 0;
 }
 
 static bool check_usage(struct mounting *self, GError **error)
@@ -107,7 +107,7 @@ static bool check_usage(struct mounting *self, GError **error)
 			return false;
 	if (self->catalog)
 		self->mount_options.flags |= MS_RDONLY;
-	return logging_parse(&self->logging, error);
+	return log_options_parse(&self->logging, error);
 }
 
 static bool describe_session(struct mounting *self, GError **error)
@@ -115,7 +115,7 @@ static bool describe_session(struct mounting *self, GError **error)
 	const char *path = self->options.operands[0];
 	bool handed = is_handed(self);
 
-	self->path = location_resolve(
+	self->path = realpath_resolve(
 		handed && self->backing ? self->backing : path, error);
 
 	struct session_options *session = &self->supervisor.session;
@@ -148,7 +148,7 @@ static bool open_backing(struct mounting *self, GError **error)
 /* Opening what the descriptor itself covers would wait for us to serve it. */
 static bool check_backing_answers(const struct mounting *self, GError **error)
 {
-	if (!self->backing || connection_parse_path(self->backing) >= 0)
+	if (!self->backing || device_parse_path(self->backing) >= 0)
 		return true;
 
 	g_autoptr(health_t) health = health_new(self->backing);
@@ -163,9 +163,9 @@ static bool check_backing_answers(const struct mounting *self, GError **error)
 
 static bool adopt(struct mounting *self, GError **error)
 {
-	int fd = connection_parse_path(self->options.operands[0]);
+	int fd = device_parse_path(self->options.operands[0]);
 
-	if (!connection_adopt(fd, error))
+	if (!device_adopt(fd, error))
 		return false;
 	self->supervisor.connection = fd;
 	return check_backing_answers(self, error) && open_backing(self, error);
@@ -177,7 +177,7 @@ static bool check_backing_apart(const struct mounting *self, GError **error)
 	if (!self->backing)
 		return true;
 
-	g_autofree char *backing = location_resolve(self->backing, error);
+	g_autofree char *backing = realpath_resolve(self->backing, error);
 	if (!backing)
 		return false;
 	if (strcmp(backing, self->path) == 0 ||
@@ -261,8 +261,8 @@ static bool prepare(struct mounting *self, GError **error)
 	/* A handed descriptor's number must be checked before we open any. */
 	if (is_handed(self) && !adopt(self, error))
 		return false;
-	self->log_fd = logging_open(&self->logging, self->path,
-				    !self->foreground, error);
+	self->log_fd = log_options_open(&self->logging, self->path,
+					!self->foreground, error);
 	if (self->log_fd < 0)
 		return false;
 
@@ -285,7 +285,7 @@ static int serve_here(struct mounting *self, const char *here)
 	autofd int terminal = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
 
 	warn_if_inside(self, here);
-	logging_begin(&self->logging, self->log_fd);
+	log_options_begin(&self->logging, self->log_fd);
 	struct supervisor *supervisor =
 		supervisor_start(&self->supervisor, &error);
 	if (supervisor)
@@ -302,17 +302,17 @@ static int serve_in_background(struct mounting *self, const char *here)
 
 	enum daemon_side side = daemon_fork(&channel, &error);
 	if (side == DAEMON_CHILD) {
-		logging_begin(&self->logging, self->log_fd);
+		log_options_begin(&self->logging, self->log_fd);
 		struct supervisor *supervisor =
 			supervisor_start(&self->supervisor, &error);
-		channel_report(channel, error);
+		socketpair_report(channel, error);
 		return supervisor ? supervisor_run(supervisor)
 				  : command_failed(error);
 	}
 
 	if (side == DAEMON_FAILED && self->supervisor.device)
 		mountpoint_detach(self->path, true, NULL);
-	if (side == DAEMON_FAILED || !channel_await(channel, &error))
+	if (side == DAEMON_FAILED || !socketpair_await(channel, &error))
 		return command_failed(error);
 	warn_if_inside(self, here);
 	return EXIT_SUCCESS;
@@ -327,7 +327,7 @@ static int run(struct mounting *self)
 	if (self->foreground && !self->logging.file)
 		log_configure(self->logging.level, self->logging.format);
 
-	g_autofree char *here = location_resolve(".", NULL);
+	g_autofree char *here = realpath_resolve(".", NULL);
 	if (!prepare(self, &error))
 		return command_failed(error);
 	if (self->supervisor.connection < 0)

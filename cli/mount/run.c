@@ -36,7 +36,7 @@
 #define JOIN_ATTEMPTS 10
 
 struct run {
-	struct logging logging;
+	struct log_options logging;
 	struct options options;
 	struct mount_options mount_options;
 	char *here;
@@ -70,11 +70,11 @@ static char *find_work_tree(const char *here)
 /* Sets *covered if a live mount is over path already. Clears a dead one. */
 static bool find_cover(const char *path, bool *covered, GError **error)
 {
-	g_autoptr(GPtrArray) table = mounttable_read(error);
+	g_autoptr(GPtrArray) table = mountinfo_read(error);
 	if (!table)
 		return false;
 
-	const struct mount_entry *entry = mounttable_containing(table, path);
+	const struct mount_entry *entry = mountinfo_containing(table, path);
 	*covered = false;
 	if (!entry || !mount_entry_is_chartfs(entry))
 		return true;
@@ -90,7 +90,7 @@ static bool find_cover(const char *path, bool *covered, GError **error)
 
 static int attach_privately(const struct run *self, GError **error)
 {
-	if (!enclosure_enter(error))
+	if (!namespace_enter(error))
 		return -1;
 	return mountpoint_attach(self->tree, SOURCE_WORKDIR,
 				 &self->mount_options, error);
@@ -143,11 +143,11 @@ static bool attach_publicly(const struct run *self,
 
 static bool receive_mount(const struct run *self, int channel,
 			  struct supervisor_options *options,
-			  struct enclosure *enclosure, GError **error)
+			  struct namespaces *namespaces, GError **error)
 {
-	options->enclosure = enclosure;
-	options->connection = channel_receive_fd(channel);
-	if (options->connection < 0 || !enclosure_receive(channel, enclosure))
+	options->namespaces = namespaces;
+	options->connection = socketpair_receive_fd(channel);
+	if (options->connection < 0 || !namespace_receive(channel, namespaces))
 		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 			    "the mount was not made");
 
@@ -173,23 +173,23 @@ static int supervise(const struct run *self, bool enclosed, int command,
 		.connection = -1,
 		.command = command,
 	};
-	struct enclosure enclosure;
+	struct namespaces namespaces;
 	struct supervisor *supervisor = NULL;
 	g_autoptr(GError) error = NULL;
 
 	signals_block();
 	autofd int log_fd =
-		logging_open(&self->logging, self->tree, false, &error);
+		log_options_open(&self->logging, self->tree, false, &error);
 	if (log_fd >= 0) {
-		logging_begin(&self->logging, log_fd);
+		log_options_begin(&self->logging, log_fd);
 		if ((enclosed ? receive_mount(self, channel, &options,
-					      &enclosure, &error)
+					      &namespaces, &error)
 			      : attach_publicly(self, &options, &error)) &&
 		    options.connection >= 0)
 			supervisor = supervisor_start(&options, &error);
 	}
 
-	channel_report(channel, error);
+	socketpair_report(channel, error);
 	return supervisor ? supervisor_run(supervisor) : EXIT_FAILURE;
 }
 
@@ -200,13 +200,13 @@ static bool send_mount(const struct run *self, int channel, GError **error)
 		return false;
 
 	/* If the daemon has failed already, its report says why. */
-	return !channel_send_fd(channel, connection) ||
-	       enclosure_send(channel, error);
+	return !socketpair_send_fd(channel, connection) ||
+	       namespace_send(channel, error);
 }
 
 static bool mount_tree(const struct run *self, GError **error)
 {
-	autofd int device = connection_open(error);
+	autofd int device = device_open(error);
 	if (device < 0) {
 		suggest_stand_in(error);
 		return false;
@@ -225,7 +225,7 @@ static bool mount_tree(const struct run *self, GError **error)
 		exit(supervise(self, enclosed, command, channel));
 	return side == DAEMON_CALLER &&
 	       (!enclosed || send_mount(self, channel, error)) &&
-	       channel_await(channel, error);
+	       socketpair_await(channel, error);
 }
 
 static bool stands_on_fuse(void)
@@ -262,7 +262,7 @@ static bool enter_mount(struct run *self, GError **error)
 static int execute(struct run *self, char **lists)
 {
 	g_autoptr(GError) error = NULL;
-	bool valid = logging_parse(&self->logging, &error);
+	bool valid = log_options_parse(&self->logging, &error);
 
 	for (char **list = lists; valid && list && *list; list++)
 		valid = mount_options_parse(&self->mount_options, *list,
@@ -274,7 +274,7 @@ static int execute(struct run *self, char **lists)
 
 	/* We wait for children of our own, and the command must not notice. */
 	sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
-	self->here = location_resolve(".", &error);
+	self->here = realpath_resolve(".", &error);
 	if (!self->here || !enter_mount(self, &error))
 		return command_failed(error);
 	signal(SIGCHLD, inherited);
@@ -296,7 +296,7 @@ int command_run(int argc, char **argv)
 	const GOptionEntry entries[] = {
 		{ "options", 'o', 0, G_OPTION_ARG_STRING_ARRAY, &lists,
 		  "Mount options, such as allow_other", "OPTS" },
-		LOGGING_ENTRIES(self.logging),
+		LOG_OPTIONS_ENTRIES(self.logging),
 		G_OPTION_ENTRY_NULL,
 	};
 	const struct usage usage = {
@@ -317,7 +317,7 @@ int command_run(int argc, char **argv)
 	self.options = options_parse(&usage, argc, argv);
 	int status = execute(&self, lists);
 
-	logging_clear(&self.logging);
+	log_options_clear(&self.logging);
 	options_clear(&self.options);
 	mount_options_clear(&self.mount_options);
 	g_free(self.here);

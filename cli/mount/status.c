@@ -153,7 +153,7 @@ int command_status(int argc, char **argv)
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
 	g_autoptr(GError) error = NULL;
 
-	json_auto_t *mounts = control_ask_all(options.cache, &error);
+	json_auto_t *mounts = status_socket_ask_all(options.cache, &error);
 	if (!mounts)
 		return command_failed(error);
 	json_auto_t *unanswered = take_unanswered(mounts);

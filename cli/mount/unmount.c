@@ -18,7 +18,7 @@ static const struct usage usage = {
 static bool check_not_inside(const GPtrArray *table, const char *path,
 			     GError **error)
 {
-	const struct mount_entry *entry = mounttable_containing(table, path);
+	const struct mount_entry *entry = mountinfo_containing(table, path);
 
 	if (entry && mount_entry_is_chartfs(entry))
 		return fail(error, CHARTFS_ERROR_INVALID,
@@ -30,10 +30,10 @@ static bool check_not_inside(const GPtrArray *table, const char *path,
 
 static bool unmount(const char *path, GError **error)
 {
-	g_autoptr(GPtrArray) table = mounttable_read(error);
+	g_autoptr(GPtrArray) table = mountinfo_read(error);
 	if (!table)
 		return false;
-	if (!mounttable_chartfs_at(table, path))
+	if (!mountinfo_chartfs_at(table, path))
 		return check_not_inside(table, path, error);
 
 	if (mountpoint_detach(path, false, NULL)) {
@@ -52,7 +52,7 @@ int command_unmount(int argc, char **argv)
 {
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
 	g_autoptr(GError) error = NULL;
-	g_autofree char *path = location_resolve(options.operands[0], &error);
+	g_autofree char *path = realpath_resolve(options.operands[0], &error);
 
 	if (!path || !unmount(path, &error))
 		return command_failed(error);

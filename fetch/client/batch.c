@@ -13,7 +13,7 @@ struct task {
 
 struct batch {
 	GPtrArray *tasks;
-	GHashTable *by_claim;
+	GHashTable *by_decl;
 };
 
 static void task_free(void *data)
@@ -30,24 +30,24 @@ static void release_key(void *bytes)
 	g_bytes_unref(bytes);
 }
 
-static void add_claim(struct batch *batch, GHashTable *by_request,
-		      const struct claim *claim)
+static void add_decl(struct batch *batch, GHashTable *by_request,
+		     const struct chart_decl *decl)
 {
 	g_autoptr(GVariant) value =
-		g_variant_ref_sink(request_to_variant(claim->request));
+		g_variant_ref_sink(request_to_variant(decl->request));
 	g_autoptr(GBytes) key = g_variant_get_data_as_bytes(value);
 	struct task *task = g_hash_table_lookup(by_request, key);
 
 	if (!task) {
 		task = g_new0(struct task, 1);
-		task->request = claim->request;
+		task->request = decl->request;
 		g_ptr_array_add(batch->tasks, task);
 		g_hash_table_insert(by_request, g_steal_pointer(&key), task);
 	}
-	g_hash_table_insert(batch->by_claim, (void *)claim, task);
+	g_hash_table_insert(batch->by_decl, (void *)decl, task);
 }
 
-static struct batch *batch_new(const struct survey *survey,
+static struct batch *batch_new(const struct scan *scan,
 			       const struct batch_options *options)
 {
 	struct batch *batch = g_new(struct batch, 1);
@@ -55,17 +55,17 @@ static struct batch *batch_new(const struct survey *survey,
 		g_bytes_hash, g_bytes_equal, release_key, NULL);
 
 	batch->tasks = g_ptr_array_new_with_free_func(task_free);
-	batch->by_claim = g_hash_table_new(NULL, NULL);
-	for (unsigned i = 0; i < survey->sites->len; i++) {
-		const struct site *site = survey->sites->pdata[i];
+	batch->by_decl = g_hash_table_new(NULL, NULL);
+	for (unsigned i = 0; i < scan->dirs->len; i++) {
+		const struct scanned_dir *dir = scan->dirs->pdata[i];
 
-		for (unsigned k = 0; k < site->plan->claims->len; k++) {
-			const struct claim *claim =
-				site->plan->claims->pdata[k];
+		for (unsigned k = 0; k < dir->plan->decls->len; k++) {
+			const struct chart_decl *decl =
+				dir->plan->decls->pdata[k];
 
-			if (claim->request &&
-			    (!options->wanted || options->wanted(site, claim)))
-				add_claim(batch, by_request, claim);
+			if (decl->request &&
+			    (!options->wanted || options->wanted(dir, decl)))
+				add_decl(batch, by_request, decl);
 		}
 	}
 	return batch;
@@ -84,10 +84,10 @@ static void end_task(const struct fetched *result, void *data)
 	g_async_queue_push(ended, task);
 }
 
-struct batch *batch_fetch(struct engine *engine, const struct survey *survey,
+struct batch *batch_fetch(struct engine *engine, const struct scan *scan,
 			  const struct batch_options *options)
 {
-	struct batch *batch = batch_new(survey, options);
+	struct batch *batch = batch_new(scan, options);
 	g_autoptr(GAsyncQueue) ended = g_async_queue_new();
 	unsigned total = batch->tasks->len;
 	unsigned started = 0;
@@ -118,25 +118,25 @@ void batch_free(struct batch *batch)
 	if (!batch)
 		return;
 	g_ptr_array_unref(batch->tasks);
-	g_hash_table_unref(batch->by_claim);
+	g_hash_table_unref(batch->by_decl);
 	g_free(batch);
 }
 
 const struct outcome *batch_outcome(const struct batch *batch,
-				    const struct claim *claim)
+				    const struct chart_decl *decl)
 {
-	const struct task *task = g_hash_table_lookup(batch->by_claim, claim);
+	const struct task *task = g_hash_table_lookup(batch->by_decl, decl);
 
 	return task ? &task->outcome : NULL;
 }
 
 struct chart **batch_charts(const struct batch *batch, const struct plan *plan)
 {
-	struct chart **charts = g_new0(struct chart *, plan->claims->len + 1);
+	struct chart **charts = g_new0(struct chart *, plan->decls->len + 1);
 
-	for (unsigned i = 0; i < plan->claims->len; i++) {
+	for (unsigned i = 0; i < plan->decls->len; i++) {
 		const struct outcome *outcome =
-			batch_outcome(batch, plan->claims->pdata[i]);
+			batch_outcome(batch, plan->decls->pdata[i]);
 
 		charts[i] = outcome ? outcome->chart : NULL;
 	}

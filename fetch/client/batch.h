@@ -14,7 +14,8 @@ struct outcome {
 
 struct batch_options {
 	/* Chooses among the claims that have a request; NULL takes all. */
-	bool (*wanted)(const struct site *site, const struct claim *claim);
+	bool (*wanted)(const struct scanned_dir *dir,
+		       const struct chart_decl *decl);
 	/* The charts' files will not be read, and are closed as they come. */
 	bool describes_only;
 	/* Called at the start and as fetches end, on the caller's thread. */
@@ -22,13 +23,13 @@ struct batch_options {
 };
 
 /* Blocks until all have ended. Equal requests are made once. */
-struct batch *batch_fetch(struct engine *engine, const struct survey *survey,
+struct batch *batch_fetch(struct engine *engine, const struct scan *scan,
 			  const struct batch_options *options);
 void batch_free(struct batch *batch);
 
 /* NULL if claim was not fetched. Equal requests share their outcome. */
 const struct outcome *batch_outcome(const struct batch *batch,
-				    const struct claim *claim);
+				    const struct chart_decl *decl);
 
 /* An array for plan_archives(), to g_free(). Its charts are the batch's. */
 struct chart **batch_charts(const struct batch *batch, const struct plan *plan);

@@ -20,14 +20,14 @@
  * A worker that misses a deadline is pinged, and replaced if it stays silent.
  * If only the one task is stuck, the others get longer to finish first.
  */
-#define PING_PATIENCE G_TIME_SPAN_SECOND
-#define STUCK_PATIENCE (30 * G_TIME_SPAN_SECOND)
+#define PING_TIMEOUT G_TIME_SPAN_SECOND
+#define STUCK_TIMEOUT (30 * G_TIME_SPAN_SECOND)
 
-#define FOLLOW_UP_PATIENCE_MS 3000
+#define FOLLOW_UP_TIMEOUT_MS 3000
 
 struct task {
 	struct message message;
-	int64_t allowance;
+	int64_t timeout;
 	int64_t deadline;
 	reply_callback *done; /* NULL once called, and for a ping */
 	void *data;
@@ -48,7 +48,7 @@ struct dispatcher {
 	bool stopping;
 
 	/* The thread's own. */
-	struct process worker;
+	struct worker_process worker;
 	bool has_started;
 	bool needs_settings;
 	bool socket_full;
@@ -85,18 +85,18 @@ static void fail_queue(GQueue *tasks, const GError *error)
 		task_fail(g_queue_pop_head(tasks), error);
 }
 
-static struct task *task_new(enum message_kind kind, int64_t allowance)
+static struct task *task_new(enum message_kind kind, int64_t timeout)
 {
 	struct task *task = g_new0(struct task, 1);
 
 	task->message = (struct message)MESSAGE_INIT;
 	task->message.kind = kind;
-	task->allowance = allowance;
-	task->deadline = g_get_monotonic_time() + allowance;
+	task->timeout = timeout;
+	task->deadline = g_get_monotonic_time() + timeout;
 
 	/* Leaves time to name the cause, or to fall back on a stale copy. */
 	task->message.deadline =
-		task->deadline - MIN(allowance / 8, G_TIME_SPAN_SECOND);
+		task->deadline - MIN(timeout / 8, G_TIME_SPAN_SECOND);
 	return task;
 }
 
@@ -122,13 +122,13 @@ static void take_back(struct dispatcher *dispatcher, bool crashed,
 static void replace_worker(struct dispatcher *dispatcher, const char *fate)
 {
 	log_info("the worker %s; a new one takes over", fate);
-	process_end(&dispatcher->worker);
+	worker_process_end(&dispatcher->worker);
 	take_back(dispatcher, false, fate);
 }
 
 static void bury_worker(struct dispatcher *dispatcher)
 {
-	int status = process_end(&dispatcher->worker);
+	int status = worker_process_end(&dispatcher->worker);
 	g_autofree char *fate = status == -1 ? g_strdup("went away")
 					     : process_describe_exit(status);
 
@@ -138,7 +138,8 @@ static void bury_worker(struct dispatcher *dispatcher)
 
 static bool start_worker(struct dispatcher *dispatcher, GError **error)
 {
-	if (!process_start(&dispatcher->worker, dispatcher->environment, error))
+	if (!worker_process_start(&dispatcher->worker, dispatcher->environment,
+				  error))
 		return false;
 	if (dispatcher->has_started)
 		metrics_add(METRIC_WORKER_RESTARTS, 1);
@@ -151,7 +152,7 @@ static bool start_worker(struct dispatcher *dispatcher, GError **error)
 static bool send_message(struct dispatcher *dispatcher,
 			 const struct message *message, GError **error)
 {
-	if (wire_send(dispatcher->worker.socket, message))
+	if (message_send(dispatcher->worker.socket, message))
 		return true;
 
 	/* The end of a dead worker's answers will say that it is dead. */
@@ -205,7 +206,7 @@ static void deliver(struct dispatcher *dispatcher, struct message *answer)
 		answer->kind == MESSAGE_REPLY ? NULL : message_error(answer);
 
 	if (error && answer->id == 0) {
-		process_end(&dispatcher->worker);
+		worker_process_end(&dispatcher->worker);
 		fail_queue(&dispatcher->sent, error);
 		return;
 	}
@@ -225,20 +226,20 @@ static void deliver(struct dispatcher *dispatcher, struct message *answer)
 static void receive_answer(struct dispatcher *dispatcher)
 {
 	g_auto(message_t) answer = MESSAGE_INIT;
-	enum wire_status status =
-		wire_receive(dispatcher->worker.socket, &answer);
+	enum message_status status =
+		message_receive(dispatcher->worker.socket, &answer);
 
-	if (status == WIRE_INCOMPLETE) {
+	if (status == RECEIVE_INCOMPLETE) {
 		g_autoptr(GError) error = NULL;
 		error_set_errno(&error, "cannot take the worker's answer");
 		message_set_error(&answer, error);
 	}
 
-	if (status == WIRE_CLOSED)
+	if (status == RECEIVE_CLOSED)
 		bury_worker(dispatcher);
 	else if (answer.kind == MESSAGE_RESTART)
 		replace_worker(dispatcher, "lost its cache directory");
-	else if (status != WIRE_EMPTY)
+	else if (status != RECEIVE_EMPTY)
 		deliver(dispatcher, &answer);
 }
 
@@ -248,7 +249,7 @@ static void time_out(struct task *task)
 
 	error_set(&error, CHARTFS_ERROR_TIMEOUT,
 		  "no answer within the deadline of %gs",
-		  (double)task->allowance / G_TIME_SPAN_SECOND);
+		  (double)task->timeout / G_TIME_SPAN_SECOND);
 	task_answer(task, NULL, error);
 }
 
@@ -277,7 +278,7 @@ static bool expire(GQueue *tasks, bool keep, int64_t now, int64_t *next)
 }
 
 /* When the worker has to go unless it answers first; else INT64_MAX. */
-static int64_t end_of_patience(const struct dispatcher *dispatcher)
+static int64_t wait_deadline(const struct dispatcher *dispatcher)
 {
 	int64_t overdue = INT64_MAX;
 	int64_t silent = INT64_MAX;
@@ -296,8 +297,8 @@ static int64_t end_of_patience(const struct dispatcher *dispatcher)
 		return silent;
 
 	bool unread = dispatcher->socket_full;
-	return MIN(silent, overdue + (needed && !unread ? STUCK_PATIENCE
-							: PING_PATIENCE));
+	return MIN(silent, overdue + (needed && !unread ? STUCK_TIMEOUT
+							: PING_TIMEOUT));
 }
 
 /* Returns the time at which to call it again. */
@@ -309,11 +310,11 @@ static int64_t keep_deadlines(struct dispatcher *dispatcher)
 	expire(&dispatcher->unsent, false, now, &next);
 	if (expire(&dispatcher->sent, true, now, &next)) {
 		g_queue_push_head(&dispatcher->unsent,
-				  task_new(MESSAGE_PING, PING_PATIENCE));
+				  task_new(MESSAGE_PING, PING_TIMEOUT));
 		return now;
 	}
 
-	int64_t end = end_of_patience(dispatcher);
+	int64_t end = wait_deadline(dispatcher);
 	if (end > now)
 		return MIN(next, end);
 	replace_worker(dispatcher, "got stuck");
@@ -368,8 +369,8 @@ static void wind_down(struct dispatcher *dispatcher)
 		collect_submitted(dispatcher);
 	} while (dispatcher->unsent.length > 0);
 
-	process_dismiss(&dispatcher->worker, FOLLOW_UP_PATIENCE_MS);
-	process_end(&dispatcher->worker);
+	worker_process_dismiss(&dispatcher->worker, FOLLOW_UP_TIMEOUT_MS);
+	worker_process_end(&dispatcher->worker);
 }
 
 static void *dispatch(void *data)
@@ -413,8 +414,8 @@ struct dispatcher *dispatcher_new(settings_source *settings, void *data,
 
 	dispatcher->settings = settings;
 	dispatcher->data = data;
-	dispatcher->environment = process_environment();
-	dispatcher->worker = (struct process)PROCESS_INIT;
+	dispatcher->environment = worker_process_environment();
+	dispatcher->worker = (struct worker_process)WORKER_PROCESS_INIT;
 	pthread_mutex_init(&dispatcher->lock, NULL);
 	dispatcher->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (dispatcher->wake >= 0) {
@@ -448,10 +449,10 @@ void dispatcher_reconfigure(struct dispatcher *dispatcher)
 }
 
 void dispatcher_submit(struct dispatcher *dispatcher, enum message_kind kind,
-		       GVariant *body, int64_t allowance, reply_callback *done,
+		       GVariant *body, int64_t timeout, reply_callback *done,
 		       void *data)
 {
-	struct task *task = task_new(kind, allowance);
+	struct task *task = task_new(kind, timeout);
 
 	task->message.body = body ? g_variant_ref_sink(body) : NULL;
 	task->done = done;

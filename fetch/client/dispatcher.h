@@ -33,5 +33,5 @@ void dispatcher_reconfigure(struct dispatcher *dispatcher);
  * Consumes a floating body, which may be NULL.
  */
 void dispatcher_submit(struct dispatcher *dispatcher, enum message_kind kind,
-		       GVariant *body, int64_t allowance, reply_callback *done,
+		       GVariant *body, int64_t timeout, reply_callback *done,
 		       void *data);

@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 /* For what needs no network. */
-#define LOCAL_ALLOWANCE (5 * G_TIME_SPAN_SECOND)
+#define LOCAL_TIMEOUT (5 * G_TIME_SPAN_SECOND)
 
 #define MAX_FAILURES 32
 #define FAILURE_LIFETIME (15 * G_TIME_SPAN_MINUTE)
@@ -31,18 +31,18 @@ struct engine {
 	pthread_mutex_t lock; /* guards the rest, and the errands' waiters */
 	struct config *config;
 	unsigned reloads;
-	GHashTable *errands; /* by key */
+	GHashTable *fetches; /* by key */
 	GQueue failures;     /* struct activity *, the oldest first */
 };
 
 /* A fetch under way, on behalf of all who made an equal request meanwhile. */
-struct errand {
+struct engine_fetch {
 	struct engine *engine;
 	GBytes *key;
 	struct request *request;
-	GPtrArray *held; /* the charts that the worker may point at */
-	GArray *waiters; /* struct waiter */
-	int64_t started; /* by g_get_real_time() */
+	GPtrArray *known; /* the charts that the worker may point at */
+	GArray *waiters;  /* struct waiter */
+	int64_t started;  /* by g_get_real_time() */
 	int64_t started_monotonic;
 };
 
@@ -78,17 +78,18 @@ static struct activity *activity_copy(const struct activity *activity)
 	return copy;
 }
 
-static struct activity *errand_describe_locked(const struct errand *errand)
+static struct activity *
+pending_describe_locked(const struct engine_fetch *pending)
 {
-	const struct request *request = errand->request;
+	const struct request *request = pending->request;
 	struct activity *activity = g_new0(struct activity, 1);
 
 	activity->source =
 		url_redact(request->repository ? request->repository : "");
 	activity->chart = g_strdup(request->name ? request->name : "");
 	activity->version = g_strdup(request->version ? request->version : "");
-	activity->started = errand->started;
-	activity->waiters = errand->waiters->len;
+	activity->started = pending->started;
+	activity->waiters = pending->waiters->len;
 	return activity;
 }
 
@@ -96,13 +97,13 @@ GPtrArray *engine_activity(struct engine *engine)
 {
 	GPtrArray *all = g_ptr_array_new_with_free_func(activity_free);
 	int64_t recent = g_get_real_time() - FAILURE_LIFETIME;
-	GHashTableIter errands;
-	void *errand;
+	GHashTableIter fetches;
+	void *pending;
 
 	pthread_mutex_lock(&engine->lock);
-	g_hash_table_iter_init(&errands, engine->errands);
-	while (g_hash_table_iter_next(&errands, NULL, &errand))
-		g_ptr_array_add(all, errand_describe_locked(errand));
+	g_hash_table_iter_init(&fetches, engine->fetches);
+	while (g_hash_table_iter_next(&fetches, NULL, &pending))
+		g_ptr_array_add(all, pending_describe_locked(pending));
 	for (GList *link = engine->failures.head; link; link = link->next) {
 		const struct activity *failure = link->data;
 		if (failure->started > recent)
@@ -146,7 +147,7 @@ struct engine *engine_new(const struct engine_options *options, GError **error)
 	engine->metrics = metrics_share();
 	pthread_mutex_init(&engine->lock, NULL);
 	engine->config = g_steal_pointer(&config);
-	engine->errands = g_hash_table_new(g_bytes_hash, g_bytes_equal);
+	engine->fetches = g_hash_table_new(g_bytes_hash, g_bytes_equal);
 	engine->dispatcher = dispatcher_new(describe_settings, engine, error);
 	return engine->dispatcher ? g_steal_pointer(&engine) : NULL;
 }
@@ -161,7 +162,7 @@ void engine_free(struct engine *engine)
 	fd_close(&engine->metrics);
 	pthread_mutex_destroy(&engine->lock);
 	config_unref(engine->config);
-	g_hash_table_unref(engine->errands);
+	g_hash_table_unref(engine->fetches);
 	g_queue_clear_full(&engine->failures, activity_free);
 	g_free(engine);
 }
@@ -189,20 +190,20 @@ bool engine_reload(struct engine *engine, GError **error)
 	return true;
 }
 
-static void errand_free(struct errand *errand)
+static void pending_free(struct engine_fetch *pending)
 {
-	g_bytes_unref(errand->key);
-	request_free(errand->request);
-	g_ptr_array_unref(errand->held);
-	g_array_unref(errand->waiters);
-	g_free(errand);
+	g_bytes_unref(pending->key);
+	request_free(pending->request);
+	g_ptr_array_unref(pending->known);
+	g_array_unref(pending->waiters);
+	g_free(pending);
 }
 
-static void count_outcome(const struct errand *errand,
+static void count_outcome(const struct engine_fetch *pending,
 			  const struct fetched *result)
 {
 	metrics_observe(HISTOGRAM_FETCH,
-			g_get_monotonic_time() - errand->started_monotonic);
+			g_get_monotonic_time() - pending->started_monotonic);
 	if (result->error) {
 		metrics_count_error(result->error->code);
 		return;
@@ -215,15 +216,15 @@ static void count_outcome(const struct errand *errand,
 }
 
 /* After this nobody joins the errand. */
-static void close_errand(struct errand *errand, const GError *error)
+static void close_fetch(struct engine_fetch *pending, const GError *error)
 {
-	struct engine *engine = errand->engine;
+	struct engine *engine = pending->engine;
 	g_autofree char *subject = NULL;
 
 	pthread_mutex_lock(&engine->lock);
-	g_hash_table_remove(engine->errands, errand->key);
+	g_hash_table_remove(engine->fetches, pending->key);
 	if (error) {
-		struct activity *failure = errand_describe_locked(errand);
+		struct activity *failure = pending_describe_locked(pending);
 		failure->error = g_error_copy(error);
 		subject = g_strdup_printf("%s%s%s from %s", failure->chart,
 					  failure->version[0] ? " " : "",
@@ -238,46 +239,47 @@ static void close_errand(struct errand *errand, const GError *error)
 		log_warning("cannot fetch %s: %s", subject, error->message);
 }
 
-static void finish_errand(struct message *reply, const GError *error,
-			  void *data)
+static void finish_fetch(struct message *reply, const GError *error, void *data)
 {
-	struct errand *errand = data;
+	struct engine_fetch *pending = data;
 	struct fetched result = { 0 };
 	g_autoptr(GError) malformed = NULL;
 	g_autoptr(chart_t) chart =
-		reply ? parcel_open(reply, errand->request, errand->held,
-				    &result.provenance, &malformed)
+		reply ? fetch_call_read_reply(reply, pending->request,
+					      pending->known,
+					      &result.provenance, &malformed)
 		      : NULL;
 
 	result.chart = chart;
 	result.error = error ? error : malformed;
-	count_outcome(errand, &result);
-	close_errand(errand, result.error);
-	for (unsigned i = 0; i < errand->waiters->len; i++) {
+	count_outcome(pending, &result);
+	close_fetch(pending, result.error);
+	for (unsigned i = 0; i < pending->waiters->len; i++) {
 		const struct waiter *waiter =
-			&g_array_index(errand->waiters, struct waiter, i);
+			&g_array_index(pending->waiters, struct waiter, i);
 		waiter->done(&result, waiter->data);
 	}
-	errand_free(errand);
+	pending_free(pending);
 }
 
-static struct errand *start_errand_locked(struct engine *engine, GBytes *key,
-					  const struct request *request)
+static struct engine_fetch *start_fetch_locked(struct engine *engine,
+					       GBytes *key,
+					       const struct request *request)
 {
-	struct errand *errand = g_new0(struct errand, 1);
+	struct engine_fetch *pending = g_new0(struct engine_fetch, 1);
 
-	errand->engine = engine;
-	errand->key = g_bytes_ref(key);
-	errand->request = request_copy(request);
-	errand->held = parcel_held(request);
-	errand->waiters = g_array_new(false, false, sizeof(struct waiter));
-	errand->started = g_get_real_time();
-	errand->started_monotonic = g_get_monotonic_time();
-	g_hash_table_insert(engine->errands, errand->key, errand);
+	pending->engine = engine;
+	pending->key = g_bytes_ref(key);
+	pending->request = request_copy(request);
+	pending->known = fetch_call_known(request);
+	pending->waiters = g_array_new(false, false, sizeof(struct waiter));
+	pending->started = g_get_real_time();
+	pending->started_monotonic = g_get_monotonic_time();
+	g_hash_table_insert(engine->fetches, pending->key, pending);
 	dispatcher_submit(engine->dispatcher, MESSAGE_FETCH,
-			  parcel_order(request, errand->held),
-			  engine->config->deadline, finish_errand, errand);
-	return errand;
+			  fetch_call_request(request, pending->known),
+			  engine->config->deadline, finish_fetch, pending);
+	return pending;
 }
 
 void engine_fetch(struct engine *engine, const struct request *request,
@@ -293,12 +295,13 @@ void engine_fetch(struct engine *engine, const struct request *request,
 	g_autoptr(GBytes) key = g_bytes_new(g_variant_get_data(identity),
 					    g_variant_get_size(identity));
 
-	struct errand *errand = g_hash_table_lookup(engine->errands, key);
-	if (errand)
+	struct engine_fetch *pending =
+		g_hash_table_lookup(engine->fetches, key);
+	if (pending)
 		metrics_add(METRIC_COALESCED_WAITS, 1);
 	else
-		errand = start_errand_locked(engine, key, request);
-	g_array_append_val(errand->waiters, waiter);
+		pending = start_fetch_locked(engine, key, request);
+	g_array_append_val(pending->waiters, waiter);
 	pthread_mutex_unlock(&engine->lock);
 }
 
@@ -312,8 +315,8 @@ static void finish_trim(struct message *reply, const GError *error, void *data)
 
 void engine_trim(struct engine *engine)
 {
-	dispatcher_submit(engine->dispatcher, MESSAGE_TRIM, NULL,
-			  LOCAL_ALLOWANCE, finish_trim, NULL);
+	dispatcher_submit(engine->dispatcher, MESSAGE_TRIM, NULL, LOCAL_TIMEOUT,
+			  finish_trim, NULL);
 }
 
 static void finish_call(struct message *reply, const GError *error, void *data)
@@ -340,7 +343,7 @@ void engine_call(struct engine *engine, enum engine_call call,
 
 	dispatcher_submit(engine->dispatcher, MESSAGE_CALL,
 			  g_variant_new(CALL_TYPE, call, arguments),
-			  call == CALL_GIT ? config->deadline : LOCAL_ALLOWANCE,
+			  call == CALL_GIT ? config->deadline : LOCAL_TIMEOUT,
 			  finish_call, g_memdup2(&caller, sizeof(caller)));
 }
 

@@ -67,11 +67,11 @@ void engine_trim(struct engine *engine);
 
 /* The worker's other services. Each defines its own arguments and reply. */
 enum engine_call {
-	CALL_PLAN,	   /* planner_serve(); given five seconds */
-	CALL_GIT,	   /* git_serve(); given the deadline */
-	CALL_LISTING,	   /* listing_serve(); given five seconds */
-	CALL_REPOSITORIES, /* helm_serve_repositories(); likewise */
-	CALL_LOCK,	   /* helm_serve_lock(); likewise */
+	CALL_PLAN,	   /* serve_plan(); given five seconds */
+	CALL_GIT,	   /* serve_git(); given the deadline */
+	CALL_LISTING,	   /* serve_listing(); given five seconds */
+	CALL_REPOSITORIES, /* serve_helm_repositories(); likewise */
+	CALL_LOCK,	   /* serve_helm_lock(); likewise */
 };
 
 /* The worker's side of a call. It may set *fd, to pass one descriptor. */

@@ -12,11 +12,11 @@
 #include <sys/stat.h>
 
 /* Digest, file name and selected version. Charts equal in these are equal. */
-#define LABEL_TYPE "(sayay)"
-#define LABEL_FORMAT "(s^ay^ay)"
+#define CHART_ID_TYPE "(sayay)"
+#define CHART_ID_FORMAT "(s^ay^ay)"
 
 /* The request, and the label of each chart that is held. */
-#define ORDER_TYPE "(va" LABEL_TYPE ")"
+#define FETCH_REQUEST_TYPE "(va" CHART_ID_TYPE ")"
 
 /* Name, version, manifest, the archive's size, and each file's path and size.
  */
@@ -24,24 +24,25 @@
 #define CONTENTS_FORMAT "(^ay^ay^ayta(ayt))"
 
 /* The provenance and the label, with the contents unless the chart is held. */
-#define PARCEL_TYPE "(u" LABEL_TYPE "m" CONTENTS_TYPE ")"
-#define PARCEL_FORMAT "(u@" LABEL_TYPE "m@" CONTENTS_TYPE ")"
+#define FETCH_REPLY_TYPE "(u" CHART_ID_TYPE "m" CONTENTS_TYPE ")"
+#define FETCH_REPLY_FORMAT "(u@" CHART_ID_TYPE "m@" CONTENTS_TYPE ")"
 
 enum {
 	FD_CONTENT,
 	FD_LEASE,
 };
 
-static GVariant *label_new(const struct digest *digest, const char *file_name,
-			   const char *selected)
+static GVariant *chart_id_new(const struct digest *digest,
+			      const char *file_name, const char *selected)
 {
 	return g_variant_ref_sink(g_variant_new(
-		LABEL_FORMAT, digest_hex(digest).text, file_name, selected));
+		CHART_ID_FORMAT, digest_hex(digest).text, file_name, selected));
 }
 
-static GVariant *label_of(const struct chart *chart)
+static GVariant *chart_id_of(const struct chart *chart)
 {
-	return label_new(&chart->digest, chart->archive.name, chart->selected);
+	return chart_id_new(&chart->digest, chart->archive.name,
+			    chart->selected);
 }
 
 static const char *key_of(const struct request *request)
@@ -49,21 +50,23 @@ static const char *key_of(const struct request *request)
 	return request->name ? request->name : "";
 }
 
-GPtrArray *parcel_held(const struct request *request)
+GPtrArray *fetch_call_known(const struct request *request)
 {
 	return chart_recall(key_of(request));
 }
 
-GVariant *parcel_order(const struct request *request, const GPtrArray *held)
+GVariant *fetch_call_request(const struct request *request,
+			     const GPtrArray *known)
 {
-	GVariantBuilder labels;
+	GVariantBuilder ids;
 
-	g_variant_builder_init(&labels, G_VARIANT_TYPE("a" LABEL_TYPE));
-	for (unsigned i = 0; i < held->len; i++) {
-		g_autoptr(GVariant) label = label_of(held->pdata[i]);
-		g_variant_builder_add_value(&labels, label);
+	g_variant_builder_init(&ids, G_VARIANT_TYPE("a" CHART_ID_TYPE));
+	for (unsigned i = 0; i < known->len; i++) {
+		g_autoptr(GVariant) id = chart_id_of(known->pdata[i]);
+		g_variant_builder_add_value(&ids, id);
 	}
-	return g_variant_new(ORDER_TYPE, request_to_variant(request), &labels);
+	return g_variant_new(FETCH_REQUEST_TYPE, request_to_variant(request),
+			     &ids);
 }
 
 static bool write_bytes(int fd, GBytes *bytes)
@@ -115,82 +118,81 @@ static GVariant *pack_contents(const struct job *job,
 			     (uint64_t)g_bytes_get_size(archive), &files);
 }
 
-static bool is_listed(GVariant *labels, const struct resolution *resolution)
+static bool is_listed(GVariant *ids, const struct resolution *resolution)
 {
 	g_autoptr(GVariant) wanted =
-		label_new(&resolution->digest, resolution->file_name,
-			  resolution->selected);
+		chart_id_new(&resolution->digest, resolution->file_name,
+			     resolution->selected);
 
-	for (size_t i = 0; i < g_variant_n_children(labels); i++) {
-		g_autoptr(GVariant) label =
-			g_variant_get_child_value(labels, i);
-		if (g_variant_equal(label, wanted))
+	for (size_t i = 0; i < g_variant_n_children(ids); i++) {
+		g_autoptr(GVariant) id = g_variant_get_child_value(ids, i);
+		if (g_variant_equal(id, wanted))
 			return true;
 	}
 	return false;
 }
 
 /* Leaves the archive out only of a resolution that labels lists. */
-static struct resolution *resolve_unless_held(const struct job *job,
-					      const struct request *request,
-					      GVariant *labels, GError **error)
+static struct resolution *resolve_unless_known(const struct job *job,
+					       const struct request *request,
+					       GVariant *ids, GError **error)
 {
-	size_t count = g_variant_n_children(labels);
+	size_t count = g_variant_n_children(ids);
 	g_autofree struct digest *digests = g_new0(struct digest, count);
 	for (size_t i = 0; i < count; i++) {
 		const char *hex;
-		g_variant_get_child(labels, i, "(&sayay)", &hex, NULL, NULL);
+		g_variant_get_child(ids, i, "(&sayay)", &hex, NULL, NULL);
 		digest_parse(hex, &digests[i], NULL);
 	}
 
 	struct job sparing = *job;
-	sparing.held = digests;
-	sparing.held_count = count;
+	sparing.known = digests;
+	sparing.known_count = count;
 	g_autoptr(resolution_t) resolution =
 		resolve_chart(&sparing, request, error);
-	if (!resolution || resolution->archive || is_listed(labels, resolution))
+	if (!resolution || resolution->archive || is_listed(ids, resolution))
 		return g_steal_pointer(&resolution);
 
 	/* The same bytes, but under another name. */
 	return resolve_chart(job, request, error);
 }
 
-struct resolution *parcel_fill(const struct job *job, GVariant *order,
+struct resolution *serve_fetch(const struct job *job, GVariant *order,
 			       struct request **request, struct message *reply,
 			       GError **error)
 {
 	g_autoptr(GVariant) wish = NULL;
-	g_autoptr(GVariant) labels = NULL;
-	g_variant_get(order, "(v@a" LABEL_TYPE ")", &wish, &labels);
+	g_autoptr(GVariant) ids = NULL;
+	g_variant_get(order, "(v@a" CHART_ID_TYPE ")", &wish, &ids);
 	*request = request_from_variant(wish);
 
 	g_autoptr(resolution_t) resolution =
-		resolve_unless_held(job, *request, labels, error);
+		resolve_unless_known(job, *request, ids, error);
 	if (!resolution)
 		return NULL;
 
 	GVariant *contents = NULL;
-	if (!is_listed(labels, resolution)) {
+	if (!is_listed(ids, resolution)) {
 		contents = pack_contents(job, resolution,
 					 &reply->fds[FD_CONTENT], error);
 		if (!contents)
 			return NULL;
 	}
 
-	g_autoptr(GVariant) label =
-		label_new(&resolution->digest, resolution->file_name,
-			  resolution->selected);
+	g_autoptr(GVariant) id =
+		chart_id_new(&resolution->digest, resolution->file_name,
+			     resolution->selected);
 	reply->body = g_variant_ref_sink(g_variant_new(
-		PARCEL_FORMAT, resolution->provenance, label, contents));
+		FETCH_REPLY_FORMAT, resolution->provenance, id, contents));
 	reply->fds[FD_LEASE] = g_steal_fd(&resolution->lease);
 	return g_steal_pointer(&resolution);
 }
 
-static struct chart *find_labelled(const GPtrArray *charts, GVariant *wanted)
+static struct chart *find_by_id(const GPtrArray *charts, GVariant *wanted)
 {
 	for (unsigned i = 0; i < charts->len; i++) {
-		g_autoptr(GVariant) label = label_of(charts->pdata[i]);
-		if (g_variant_equal(label, wanted))
+		g_autoptr(GVariant) id = chart_id_of(charts->pdata[i]);
+		if (g_variant_equal(id, wanted))
 			return chart_ref(charts->pdata[i]);
 	}
 	return NULL;
@@ -218,13 +220,13 @@ static bool add_files(struct chart *chart, GVariantIter *files)
 }
 
 /* Takes fd. */
-static struct chart *build_chart(GVariant *label, GVariant *contents, int fd)
+static struct chart *build_chart(GVariant *id, GVariant *contents, int fd)
 {
 	g_autoptr(chart_t) chart = chart_new(fd);
 	g_autoptr(GVariantIter) files = NULL;
 	g_autofree char *hex = NULL;
 
-	g_variant_get(label, LABEL_FORMAT, &hex, &chart->archive.name,
+	g_variant_get(id, CHART_ID_FORMAT, &hex, &chart->archive.name,
 		      &chart->selected);
 	g_variant_get(contents, CONTENTS_FORMAT, &chart->name, &chart->version,
 		      &chart->manifest, &chart->archive.size, &files);
@@ -236,40 +238,41 @@ static struct chart *build_chart(GVariant *label, GVariant *contents, int fd)
 	return g_steal_pointer(&chart);
 }
 
-static struct chart *read_parcel(struct message *reply,
-				 const struct request *request,
-				 const GPtrArray *held, unsigned *provenance)
+static struct chart *read_reply(struct message *reply,
+				const struct request *request,
+				const GPtrArray *known, unsigned *provenance)
 {
 	if (!reply->body ||
-	    !g_variant_is_of_type(reply->body, G_VARIANT_TYPE(PARCEL_TYPE)))
+	    !g_variant_is_of_type(reply->body,
+				  G_VARIANT_TYPE(FETCH_REPLY_TYPE)))
 		return NULL;
 
-	g_autoptr(GVariant) label = NULL;
+	g_autoptr(GVariant) id = NULL;
 	g_autoptr(GVariant) contents = NULL;
-	g_variant_get(reply->body, PARCEL_FORMAT, provenance, &label,
+	g_variant_get(reply->body, FETCH_REPLY_FORMAT, provenance, &id,
 		      &contents);
 	if (!contents)
-		return find_labelled(held, label);
+		return find_by_id(known, id);
 
 	/* Another request may have brought the same chart meanwhile. */
-	g_autoptr(GPtrArray) living = parcel_held(request);
-	struct chart *chart = find_labelled(living, label);
+	g_autoptr(GPtrArray) living = fetch_call_known(request);
+	struct chart *chart = find_by_id(living, id);
 	if (chart)
 		return chart;
 
-	chart = build_chart(label, contents,
-			    g_steal_fd(&reply->fds[FD_CONTENT]));
+	chart = build_chart(id, contents, g_steal_fd(&reply->fds[FD_CONTENT]));
 	if (chart)
 		chart_remember(chart, key_of(request));
 	return chart;
 }
 
-struct chart *parcel_open(struct message *reply, const struct request *request,
-			  const GPtrArray *held, enum provenance *provenance,
-			  GError **error)
+struct chart *fetch_call_read_reply(struct message *reply,
+				    const struct request *request,
+				    const GPtrArray *known,
+				    enum provenance *provenance, GError **error)
 {
 	unsigned source = 0;
-	g_autoptr(chart_t) chart = read_parcel(reply, request, held, &source);
+	g_autoptr(chart_t) chart = read_reply(reply, request, known, &source);
 	if (!chart || source > FROM_STALE_CACHE)
 		return fail_null(error, CHARTFS_ERROR_CORRUPT,
 				 "the worker handed over a malformed chart");

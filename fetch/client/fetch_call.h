@@ -11,13 +11,14 @@
 #include "fetch/worker/resolve/resolve.h"
 
 /* The engine's side: a floating body. held has struct chart *. */
-GVariant *parcel_order(const struct request *request, const GPtrArray *held);
+GVariant *fetch_call_request(const struct request *request,
+			     const GPtrArray *known);
 
 /*
  * The worker's side. Resolves the order and fills in reply's body and
  * descriptors. Returns the resolution, and sets *request in any case.
  */
-struct resolution *parcel_fill(const struct job *job, GVariant *order,
+struct resolution *serve_fetch(const struct job *job, GVariant *order,
 			       struct request **request, struct message *reply,
 			       GError **error);
 
@@ -25,9 +26,11 @@ struct resolution *parcel_fill(const struct job *job, GVariant *order,
  * The engine's side again, with the same request and held. Checks all that the
  * worker says, and takes the descriptors that it needs from reply.
  */
-struct chart *parcel_open(struct message *reply, const struct request *request,
-			  const GPtrArray *held, enum provenance *provenance,
-			  GError **error);
+struct chart *fetch_call_read_reply(struct message *reply,
+				    const struct request *request,
+				    const GPtrArray *known,
+				    enum provenance *provenance,
+				    GError **error);
 
 /* The living charts that earlier parcels for request's chart name brought. */
-GPtrArray *parcel_held(const struct request *request);
+GPtrArray *fetch_call_known(const struct request *request);

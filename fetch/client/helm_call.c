@@ -11,7 +11,7 @@
 /* Chart.yaml, any requirements.yaml, and the versions. */
 #define LOCK_ARGUMENTS "(@aym@ay^aay)"
 
-char **helm_list_repositories(struct engine *engine, GError **error)
+char **helm_call_list_repositories(struct engine *engine, GError **error)
 {
 	g_autoptr(GVariant) reply =
 		engine_ask(engine, CALL_REPOSITORIES, g_variant_new("()"),
@@ -27,7 +27,7 @@ char **helm_list_repositories(struct engine *engine, GError **error)
 	return list;
 }
 
-GVariant *helm_serve_repositories(const struct job *job, GVariant *arguments,
+GVariant *serve_helm_repositories(const struct job *job, GVariant *arguments,
 				  int *fd, GError **error)
 {
 	(void)arguments;
@@ -49,9 +49,9 @@ static GVariant *wrap(GBytes *bytes)
 		     : NULL;
 }
 
-char *helm_compose_lock(struct engine *engine, GBytes *chart_yaml,
-			GBytes *requirements, const char *const *versions,
-			const char **file_name, GError **error)
+char *helm_call_compose_lock(struct engine *engine, GBytes *chart_yaml,
+			     GBytes *requirements, const char *const *versions,
+			     const char **file_name, GError **error)
 {
 	g_autoptr(GVariant) reply =
 		engine_ask(engine, CALL_LOCK,
@@ -110,8 +110,8 @@ static bool append_field(GString *out, const char *key, const char *value,
 	return true;
 }
 
-static char *format_lock(const struct chartfile *chart,
-			 const struct chartlock *lock, GError **error)
+static char *format_lock(const struct chart_yaml *chart,
+			 const struct chart_lock *lock, GError **error)
 {
 	g_autoptr(GString) out = g_string_new("dependencies:\n");
 
@@ -124,7 +124,7 @@ static char *format_lock(const struct chartfile *chart,
 			return NULL;
 	}
 
-	g_autofree char *digest = chartlock_digest(chart, lock);
+	g_autofree char *digest = chart_lock_digest(chart, lock);
 	g_autoptr(GDateTime) now = g_date_time_new_now_utc();
 	g_autofree char *generated = g_date_time_format_iso8601(now);
 	g_string_append_printf(out, "digest: %s\ngenerated: \"%s\"\n", digest,
@@ -132,7 +132,7 @@ static char *format_lock(const struct chartfile *chart,
 	return g_string_free(g_steal_pointer(&out), false);
 }
 
-static char *lock_chart(const struct job *job, struct chartfile *chart,
+static char *lock_chart(const struct job *job, struct chart_yaml *chart,
 			char **versions, GError **error)
 {
 	unsigned count = chart->dependencies->len;
@@ -140,7 +140,7 @@ static char *lock_chart(const struct job *job, struct chartfile *chart,
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "%s has changed meanwhile", chart->file);
 
-	if (!umbrella_resolve_names(job, chart, NULL, error))
+	if (!plan_helm_resolve_names(job, chart, NULL, error))
 		return NULL;
 
 	g_autofree struct dependency *entries =
@@ -153,28 +153,28 @@ static char *lock_chart(const struct job *job, struct chartfile *chart,
 		entries[i].version = versions[i];
 		g_ptr_array_add(locked, &entries[i]);
 	}
-	return format_lock(chart, &(struct chartlock){ .dependencies = locked },
-			   error);
+	return format_lock(
+		chart, &(struct chart_lock){ .dependencies = locked }, error);
 }
 
-static struct chartfile *read_chart(const struct limits *limits,
-				    GVariant *chart_yaml,
-				    GVariant *requirements, GError **error)
+static struct chart_yaml *read_chart(const struct limits *limits,
+				     GVariant *chart_yaml,
+				     GVariant *requirements, GError **error)
 {
 	g_autoptr(GBytes) bytes = g_variant_get_data_as_bytes(chart_yaml);
-	g_autoptr(chartfile_t) chart =
-		chartfile_parse("Chart.yaml", bytes, limits, error);
+	g_autoptr(chart_yaml_t) chart =
+		chart_yaml_parse("Chart.yaml", bytes, limits, error);
 	if (!chart || !requirements)
 		return g_steal_pointer(&chart);
 
 	g_autoptr(GBytes) more = g_variant_get_data_as_bytes(requirements);
-	if (!chartfile_add_requirements(chart, "requirements.yaml", more,
-					limits, error))
+	if (!chart_yaml_add_requirements(chart, "requirements.yaml", more,
+					 limits, error))
 		return NULL;
 	return g_steal_pointer(&chart);
 }
 
-GVariant *helm_serve_lock(const struct job *job, GVariant *arguments, int *fd,
+GVariant *serve_helm_lock(const struct job *job, GVariant *arguments, int *fd,
 			  GError **error)
 {
 	(void)fd;
@@ -185,7 +185,7 @@ GVariant *helm_serve_lock(const struct job *job, GVariant *arguments, int *fd,
 	g_variant_get(arguments, LOCK_ARGUMENTS, &chart_yaml, &requirements,
 		      &versions);
 
-	g_autoptr(chartfile_t) chart = read_chart(
+	g_autoptr(chart_yaml_t) chart = read_chart(
 		&job->config->limits, chart_yaml, requirements, error);
 	g_autofree char *text =
 		chart ? lock_chart(job, chart, versions, error) : NULL;

@@ -7,19 +7,19 @@
  * The repositories that the user has given to "helm repo add": name, URL, name,
  * URL and so on. Blocks briefly.
  */
-char **helm_list_repositories(struct engine *engine, GError **error);
+char **helm_call_list_repositories(struct engine *engine, GError **error);
 
 /*
  * The lock that helm would write for a chart whose dependencies came out as
  * versions, in their order. requirements is NULL unless that file exists. Sets
  * *file_name to a static string. Blocks briefly.
  */
-char *helm_compose_lock(struct engine *engine, GBytes *chart_yaml,
-			GBytes *requirements, const char *const *versions,
-			const char **file_name, GError **error);
+char *helm_call_compose_lock(struct engine *engine, GBytes *chart_yaml,
+			     GBytes *requirements, const char *const *versions,
+			     const char **file_name, GError **error);
 
 /* These answer CALL_REPOSITORIES and CALL_LOCK. */
-GVariant *helm_serve_repositories(const struct job *job, GVariant *arguments,
+GVariant *serve_helm_repositories(const struct job *job, GVariant *arguments,
 				  int *fd, GError **error);
-GVariant *helm_serve_lock(const struct job *job, GVariant *arguments, int *fd,
+GVariant *serve_helm_lock(const struct job *job, GVariant *arguments, int *fd,
 			  GError **error);

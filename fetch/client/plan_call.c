@@ -22,13 +22,13 @@
 #define SPARE_ROUNDS 64
 
 #define CALL_TYPE "(ubay" SNAPSHOT_TYPE ")"
-#define CLAIM_TYPE "(ayuaymaymaymvmvmaybmaymaymay)"
-#define CLAIM_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^ay)"
+#define DECL_TYPE "(ayuaymaymaymvmvmaybmaymaymay)"
+#define DECL_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^ay)"
 #define PACKAGE_TYPE "(ayayayay)"
-#define COPY_TYPE "(ayayaybaybb)"
-#define COPY_FORMAT "(^ay^ay^ayb^aybb)"
-#define PLAN_TYPE "(maybbbbaaya" CLAIM_TYPE "a" COPY_TYPE ")"
-#define PLAN_FORMAT "(m^aybbbb^aaya" CLAIM_TYPE "a" COPY_TYPE ")"
+#define VENDORED_TYPE "(ayayaybaybb)"
+#define VENDORED_FORMAT "(^ay^ay^ayb^aybb)"
+#define PLAN_TYPE "(maybbbbaaya" DECL_TYPE "a" VENDORED_TYPE ")"
+#define PLAN_FORMAT "(m^aybbbb^aaya" DECL_TYPE "a" VENDORED_TYPE ")"
 
 /* The worker's side. */
 
@@ -50,56 +50,58 @@ static GVariant *package_to_variant(const struct chart *chart)
 
 static GVariant *plan_to_variant(const struct plan *plan, GError **error)
 {
-	g_autoptr(GVariantBuilder) claims =
-		g_variant_builder_new(G_VARIANT_TYPE("a" CLAIM_TYPE));
-	g_autoptr(GVariantBuilder) copies =
-		g_variant_builder_new(G_VARIANT_TYPE("a" COPY_TYPE));
+	g_autoptr(GVariantBuilder) decls =
+		g_variant_builder_new(G_VARIANT_TYPE("a" DECL_TYPE));
+	g_autoptr(GVariantBuilder) vendored_charts =
+		g_variant_builder_new(G_VARIANT_TYPE("a" VENDORED_TYPE));
 
-	for (unsigned i = 0; i < plan->claims->len; i++) {
-		const struct claim *claim = plan->claims->pdata[i];
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
 		GVariant *package = NULL;
 
-		if (claim->packaged &&
-		    !(package = package_to_variant(claim->packaged)))
+		if (decl->packaged &&
+		    !(package = package_to_variant(decl->packaged)))
 			return fail_errno_null(error, "cannot hand over %s",
-					       claim->name);
+					       decl->name);
 		g_variant_builder_add(
-			claims, CLAIM_FORMAT, claim->file, claim->line,
-			claim->name, claim->repository, claim->version,
-			claim->request ? request_to_variant(claim->request)
-				       : NULL,
-			package, claim->refusal, claim->invalid, claim->home,
-			claim->path, claim->alias);
+			decls, DECL_FORMAT, decl->file, decl->line, decl->name,
+			decl->repository, decl->version,
+			decl->request ? request_to_variant(decl->request)
+				      : NULL,
+			package, decl->refusal, decl->invalid, decl->home,
+			decl->path, decl->alias);
 	}
-	for (unsigned i = 0; i < plan->copies->len; i++) {
-		const struct copy *copy = plan->copies->pdata[i];
+	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
+		const struct vendored_chart *vendored =
+			plan->vendored_charts->pdata[i];
 
-		g_variant_builder_add(copies, COPY_FORMAT, copy->file,
-				      copy->name, copy->version, copy->unpacked,
-				      digest_hex(&copy->digest).text,
-				      copy->current, copy->downloaded);
+		g_variant_builder_add(vendored_charts, VENDORED_FORMAT,
+				      vendored->file, vendored->name,
+				      vendored->version, vendored->unpacked,
+				      digest_hex(&vendored->digest).text,
+				      vendored->current, vendored->downloaded);
 	}
 	return g_variant_new(PLAN_FORMAT, plan->refusal, plan->invalid,
 			     plan->locked, plan->complete, plan->expires != 0,
-			     plan->bases, claims, copies);
+			     plan->bases, decls, vendored_charts);
 }
 
 static void set_remote(struct plan *plan, struct snapshot *snapshot)
 {
-	const struct fact *config = NULL;
+	const struct file_result *config = NULL;
 	g_autofree char *remote = NULL;
 
-	for (unsigned i = 0; i < plan->claims->len; i++) {
-		const struct claim *claim = plan->claims->pdata[i];
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
 
-		if (!claim->request)
+		if (!decl->request)
 			continue;
 		if (!config) {
 			config = snapshot_ask(snapshot, ASK_GIT_CONFIG, "");
 			if (config->type == FILE_REGULAR)
-				remote = gitconfig_remote(config->bytes);
+				remote = git_config_remote(config->bytes);
 		}
-		claim->request->remote = g_strdup(remote);
+		decl->request->remote = g_strdup(remote);
 	}
 }
 
@@ -113,17 +115,17 @@ static void refuse(struct plan *plan, const GError *error)
 
 	/* Claims are served one by one, and an invalid file declares none. */
 	if (plan->kind == PLAN_KUSTOMIZE)
-		g_ptr_array_set_size(plan->claims, 0);
-	for (unsigned i = 0; i < plan->claims->len && !plan->complete; i++) {
-		struct claim *claim = plan->claims->pdata[i];
+		g_ptr_array_set_size(plan->decls, 0);
+	for (unsigned i = 0; i < plan->decls->len && !plan->complete; i++) {
+		struct chart_decl *decl = plan->decls->pdata[i];
 
-		g_clear_pointer(&claim->request, request_free);
-		g_clear_pointer(&claim->packaged, chart_unref);
+		g_clear_pointer(&decl->request, request_free);
+		g_clear_pointer(&decl->packaged, chart_unref);
 	}
 }
 
-GVariant *planner_serve(const struct job *job, GVariant *arguments,
-			G_GNUC_UNUSED int *fd, GError **error)
+GVariant *serve_plan(const struct job *job, GVariant *arguments,
+		     G_GNUC_UNUSED int *fd, GError **error)
 {
 	if (!g_variant_is_of_type(arguments, G_VARIANT_TYPE(CALL_TYPE)))
 		return fail_null(error, CHARTFS_ERROR_INVALID,
@@ -132,24 +134,24 @@ GVariant *planner_serve(const struct job *job, GVariant *arguments,
 	unsigned kind;
 	gboolean for_owner;
 	const char *directory;
-	g_autoptr(GVariant) facts = NULL;
+	g_autoptr(GVariant) results = NULL;
 	g_variant_get(arguments, "(ub^&ay@" SNAPSHOT_TYPE ")", &kind,
-		      &for_owner, &directory, &facts);
+		      &for_owner, &directory, &results);
 
 	struct job own = *job;
 	own.for_owner = for_owner;
 
-	g_autoptr(snapshot_t) snapshot = snapshot_from_variant(facts);
+	g_autoptr(snapshot_t) snapshot = snapshot_from_variant(results);
 	g_autoptr(plan_t) plan = plan_new(kind, directory);
 	g_autoptr(GError) refusal = NULL;
-	if (kind == PLAN_HELM ? !umbrella_plan(plan, snapshot, &own, &refusal)
-			      : !inflation_plan(plan, snapshot,
+	if (kind == PLAN_HELM ? !plan_helm(plan, snapshot, &own, &refusal)
+			      : !plan_kustomize(plan, snapshot,
 						&job->config->limits, &refusal))
 		refuse(plan, refusal);
 	set_remote(plan, snapshot);
 
 	return snapshot_is_whole(snapshot) ? plan_to_variant(plan, error)
-					   : snapshot_questions(snapshot);
+					   : snapshot_queries(snapshot);
 }
 
 /* The parent's side, which does not take the worker's word for paths. */
@@ -178,45 +180,45 @@ static struct chart *package_from_variant(GVariant *value, GError **error)
 	return chart_new_packed(name, version, file, bytes, error);
 }
 
-static bool read_claim(struct plan *plan, GVariant *value, GError **error)
+static bool read_decl(struct plan *plan, GVariant *value, GError **error)
 {
-	struct claim *claim = plan_add_claim(plan, NULL, 0, NULL);
+	struct chart_decl *decl = plan_add_decl(plan, NULL, 0, NULL);
 	g_autoptr(GVariant) request = NULL;
 	g_autoptr(GVariant) package = NULL;
 	gboolean invalid;
 
-	g_variant_get(value, CLAIM_FORMAT, &claim->file, &claim->line,
-		      &claim->name, &claim->repository, &claim->version,
-		      &request, &package, &claim->refusal, &invalid,
-		      &claim->home, &claim->path, &claim->alias);
-	claim->invalid = invalid;
-	claim->request = request ? request_from_variant(request) : NULL;
-	if ((request && (!claim->request || !claim->request->repository)) ||
-	    !is_tree_path(claim->home) || !is_tree_path(claim->path) ||
-	    !is_tree_path(claim->alias))
+	g_variant_get(value, DECL_FORMAT, &decl->file, &decl->line, &decl->name,
+		      &decl->repository, &decl->version, &request, &package,
+		      &decl->refusal, &invalid, &decl->home, &decl->path,
+		      &decl->alias);
+	decl->invalid = invalid;
+	decl->request = request ? request_from_variant(request) : NULL;
+	if ((request && (!decl->request || !decl->request->repository)) ||
+	    !is_tree_path(decl->home) || !is_tree_path(decl->path) ||
+	    !is_tree_path(decl->alias))
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "the worker sent a malformed claim");
 
-	claim->packaged = package ? package_from_variant(package, error) : NULL;
-	return !package || claim->packaged;
+	decl->packaged = package ? package_from_variant(package, error) : NULL;
+	return !package || decl->packaged;
 }
 
-static bool read_copy(struct plan *plan, GVariant *value, GError **error)
+static bool read_vendored(struct plan *plan, GVariant *value, GError **error)
 {
-	struct copy *copy = plan_add_copy(plan, NULL);
+	struct vendored_chart *vendored = plan_add_vendored(plan, NULL);
 	g_autofree char *digest = NULL;
 	gboolean unpacked, current, downloaded;
 
-	g_variant_get(value, COPY_FORMAT, &copy->file, &copy->name,
-		      &copy->version, &unpacked, &digest, &current,
+	g_variant_get(value, VENDORED_FORMAT, &vendored->file, &vendored->name,
+		      &vendored->version, &unpacked, &digest, &current,
 		      &downloaded);
-	copy->unpacked = unpacked;
-	copy->current = current;
-	copy->downloaded = downloaded;
-	if (strchr(copy->file, '/'))
+	vendored->unpacked = unpacked;
+	vendored->current = current;
+	vendored->downloaded = downloaded;
+	if (strchr(vendored->file, '/'))
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "the worker sent a malformed file name");
-	return digest_parse(digest, &copy->digest, error);
+	return digest_parse(digest, &vendored->digest, error);
 }
 
 static bool read_each(struct plan *plan, GVariantIter *values,
@@ -256,12 +258,12 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 		      GVariant *value, GError **error)
 {
 	g_auto(GStrv) bases = NULL;
-	g_autoptr(GVariantIter) claims = NULL;
-	g_autoptr(GVariantIter) copies = NULL;
+	g_autoptr(GVariantIter) decls = NULL;
+	g_autoptr(GVariantIter) vendored_charts = NULL;
 	gboolean invalid, locked, complete, unwatched;
 
 	g_variant_get(value, PLAN_FORMAT, &plan->refusal, &invalid, &locked,
-		      &complete, &unwatched, &bases, &claims, &copies);
+		      &complete, &unwatched, &bases, &decls, &vendored_charts);
 	plan->invalid = invalid;
 	plan->locked = locked;
 	plan->complete = complete;
@@ -269,15 +271,16 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 		plan->expires = g_get_monotonic_time() + UNWATCHED_LIFETIME;
 	resolve_bases(plan, tree, bases);
 	snapshot_seal(plan->snapshot);
-	return read_each(plan, claims, read_claim, error) &&
-	       read_each(plan, copies, read_copy, error);
+	return read_each(plan, decls, read_decl, error) &&
+	       read_each(plan, vendored_charts, read_vendored, error);
 }
 
 /* What the worker is sure to ask first. */
 static void take_manifests(const struct plan *plan, const struct worktree *tree)
 {
-	const char *const *name = plan->kind == PLAN_HELM ? localchart_manifests
-							  : kustomization_names;
+	const char *const *name = plan->kind == PLAN_HELM
+					  ? local_chart_manifests
+					  : kustomization_names;
 
 	for (; *name; name++) {
 		g_autofree char *path = path_child(plan->directory, *name);
@@ -311,7 +314,7 @@ struct plan *planner_converse(const struct planner_peer *peer,
 				       ? g_steal_pointer(&plan)
 				       : NULL;
 		if (!g_variant_is_of_type(reply,
-					  G_VARIANT_TYPE(QUESTIONS_TYPE)) ||
+					  G_VARIANT_TYPE(QUERIES_TYPE)) ||
 		    !snapshot_take_all(plan->snapshot, tree, reply))
 			break;
 	}
@@ -324,9 +327,9 @@ static GVariant *call_worker(void *engine, GVariant *arguments, GError **error)
 	return engine_call_sync(engine, CALL_PLAN, arguments, NULL, error);
 }
 
-struct plan *planner_plan(struct engine *engine, const struct worktree *tree,
-			  const char *directory, enum plan_kind kind,
-			  GError **error)
+struct plan *plan_call(struct engine *engine, const struct worktree *tree,
+		       const char *directory, enum plan_kind kind,
+		       GError **error)
 {
 	g_autoptr(config_t) config = engine_config(engine);
 	const struct planner_peer peer = { call_worker, engine,

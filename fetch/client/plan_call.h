@@ -9,23 +9,23 @@
  * or invalid manifest gives a plan with a refusal; NULL means that the worker
  * failed.
  */
-struct plan *planner_plan(struct engine *engine, const struct worktree *tree,
-			  const char *directory, enum plan_kind kind,
-			  GError **error);
+struct plan *plan_call(struct engine *engine, const struct worktree *tree,
+		       const char *directory, enum plan_kind kind,
+		       GError **error);
 
-/* Whatever gets arguments to planner_serve(), and returns a full reference. */
+/* Whatever gets arguments to serve_plan(), and returns a full reference. */
 struct planner_peer {
 	GVariant *(*call)(void *data, GVariant *arguments, GError **error);
 	void *data;
 	const struct limits *limits;
 };
 
-/* planner_plan() with any peer, such as one in the same process. */
+/* plan_call() with any peer, such as one in the same process. */
 struct plan *planner_converse(const struct planner_peer *peer,
 			      const struct worktree *tree,
 			      const char *directory, enum plan_kind kind,
 			      GError **error);
 
 /* The worker's side: answers CALL_PLAN. */
-GVariant *planner_serve(const struct job *job, GVariant *arguments, int *fd,
-			GError **error);
+GVariant *serve_plan(const struct job *job, GVariant *arguments, int *fd,
+		     GError **error);

@@ -20,7 +20,7 @@
 
 struct search {
 	struct engine *engine;
-	struct survey *survey;
+	struct scan *scan;
 	GHashTable *planned; /* a kind's digit, then an absolute path */
 };
 
@@ -87,8 +87,8 @@ static bool is_our_mount(const char *root)
 				    G_REGEX_MULTILINE | G_REGEX_RAW, 0);
 }
 
-struct worktree *survey_open_tree(const char *directory, char **relative,
-				  GError **error)
+struct worktree *scan_open_tree(const char *directory, char **relative,
+				GError **error)
 {
 	g_autofree char *path = realpath(directory, NULL);
 	if (!path)
@@ -110,7 +110,7 @@ struct worktree *survey_open_tree(const char *directory, char **relative,
 	return tree;
 }
 
-void survey_close_tree(struct worktree *tree)
+void scan_close_tree(struct worktree *tree)
 {
 	if (!tree)
 		return;
@@ -133,7 +133,7 @@ static bool is_listed(const struct worktree *tree, const char *directory,
 	return false;
 }
 
-bool survey_is_real(const struct worktree *tree, const char *path)
+bool scan_is_real(const struct worktree *tree, const char *path)
 {
 	struct stat st;
 
@@ -153,27 +153,26 @@ bool survey_is_real(const struct worktree *tree, const char *path)
 }
 
 /* The survey's own tree for directory. */
-static const struct worktree *tree_of(struct survey *survey,
-				      const char *directory, char **relative,
-				      GError **error)
+static const struct worktree *tree_of(struct scan *scan, const char *directory,
+				      char **relative, GError **error)
 {
-	struct worktree *tree = survey_open_tree(directory, relative, error);
+	struct worktree *tree = scan_open_tree(directory, relative, error);
 
-	for (unsigned i = 0; tree && i < survey->trees->len; i++) {
-		const struct worktree *known = survey->trees->pdata[i];
+	for (unsigned i = 0; tree && i < scan->trees->len; i++) {
+		const struct worktree *known = scan->trees->pdata[i];
 
 		if (strcmp(known->path, tree->path) == 0) {
-			survey_close_tree(tree);
+			scan_close_tree(tree);
 			return known;
 		}
 	}
 	if (tree)
-		g_ptr_array_add(survey->trees, tree);
+		g_ptr_array_add(scan->trees, tree);
 	return tree;
 }
 
-static bool add_site(struct search *search, const char *directory,
-		     enum plan_kind kind, GError **error)
+static bool add_dir(struct search *search, const char *directory,
+		    enum plan_kind kind, GError **error)
 {
 	if (!g_hash_table_add(search->planned,
 			      g_strdup_printf("%d%s", kind, directory)))
@@ -181,16 +180,16 @@ static bool add_site(struct search *search, const char *directory,
 
 	g_autofree char *relative = NULL;
 	const struct worktree *tree =
-		tree_of(search->survey, directory, &relative, error);
+		tree_of(search->scan, directory, &relative, error);
 	struct plan *plan =
-		tree ? planner_plan(search->engine, tree, relative, kind, error)
+		tree ? plan_call(search->engine, tree, relative, kind, error)
 		     : NULL;
 	if (!plan)
 		return false;
 
-	struct site *site = g_new(struct site, 1);
-	*site = (struct site){ tree, plan };
-	g_ptr_array_add(search->survey->sites, site);
+	struct scanned_dir *dir = g_new(struct scanned_dir, 1);
+	*dir = (struct scanned_dir){ tree, plan };
+	g_ptr_array_add(search->scan->dirs, dir);
 	return true;
 }
 
@@ -220,7 +219,7 @@ static bool list(const char *path, struct contents *out, GError **error)
 				strcmp(name, "requirements.yaml") == 0;
 			out->kustomization |=
 				g_strv_contains(kustomization_names, name);
-		} else if (!g_str_has_prefix(name, SURVEY_SCRATCH) &&
+		} else if (!g_str_has_prefix(name, SCAN_SCRATCH) &&
 			   !g_strv_contains(skipped, name)) {
 			g_ptr_array_add(out->directories,
 					g_build_filename(path, name, NULL));
@@ -233,20 +232,19 @@ static bool list(const char *path, struct contents *out, GError **error)
 }
 
 /* Whether kustomize, or vendor, would have pulled a chart to path. */
-static bool is_pulled_chart(const struct survey *survey, const char *path)
+static bool is_pulled_chart(const struct scan *scan, const char *path)
 {
-	for (unsigned i = 0; i < survey->sites->len; i++) {
-		const struct site *site = survey->sites->pdata[i];
-		const GPtrArray *claims = site->plan->claims;
+	for (unsigned i = 0; i < scan->dirs->len; i++) {
+		const struct scanned_dir *dir = scan->dirs->pdata[i];
+		const GPtrArray *decls = dir->plan->decls;
 		g_autofree char *inside =
-			claims->len ? worktree_join(site->tree->path, "", path)
-				    : NULL;
+			decls->len ? worktree_join(dir->tree->path, "", path)
+				   : NULL;
 
-		for (unsigned k = 0; inside && k < claims->len; k++) {
-			const struct claim *claim = claims->pdata[k];
+		for (unsigned k = 0; inside && k < decls->len; k++) {
+			const struct chart_decl *decl = decls->pdata[k];
 
-			if (claim->request &&
-			    g_strcmp0(claim->path, inside) == 0)
+			if (decl->request && g_strcmp0(decl->path, inside) == 0)
 				return true;
 		}
 	}
@@ -268,12 +266,12 @@ static bool search_below(struct search *search, const char *path, bool in_chart,
 		g_clear_error(error);
 		return true;
 	}
-	if (contents.chart && is_pulled_chart(search->survey, path))
+	if (contents.chart && is_pulled_chart(search->scan, path))
 		return true;
 	if ((contents.kustomization &&
-	     !add_site(search, path, PLAN_KUSTOMIZE, error)) ||
+	     !add_dir(search, path, PLAN_KUSTOMIZE, error)) ||
 	    ((contents.chart || contents.requirements) && !in_chart &&
-	     !add_site(search, path, PLAN_HELM, error)))
+	     !add_dir(search, path, PLAN_HELM, error)))
 		return false;
 
 	for (unsigned i = 0; i < directories->len; i++) {
@@ -306,99 +304,95 @@ static bool search_operand(struct search *search, const char *operand,
 	if (S_ISDIR(st.st_mode))
 		return search_below(search, path, false, error);
 	if (g_strv_contains(kustomization_names, name))
-		return add_site(search, path, PLAN_KUSTOMIZE, error);
-	if (g_strv_contains(localchart_manifests, name))
-		return add_site(search, path, PLAN_HELM, error);
+		return add_dir(search, path, PLAN_KUSTOMIZE, error);
+	if (g_strv_contains(local_chart_manifests, name))
+		return add_dir(search, path, PLAN_HELM, error);
 	return fail(error, CHARTFS_ERROR_INVALID,
 		    "%s is not a directory, a kustomization or a Chart.yaml",
 		    operand);
 }
 
 /* Adds what a build of site's kustomization would go on to read. */
-static bool follow(struct search *search, const struct site *site,
+static bool follow(struct search *search, const struct scanned_dir *dir,
 		   GError **error)
 {
-	const struct plan *plan = site->plan;
+	const struct plan *plan = dir->plan;
 
 	for (char **base = plan->bases; *base; base++) {
 		g_autofree char *path =
-			g_build_filename(site->tree->path, *base, NULL);
+			g_build_filename(dir->tree->path, *base, NULL);
 
-		if (!add_site(search, path, PLAN_KUSTOMIZE, error))
+		if (!add_dir(search, path, PLAN_KUSTOMIZE, error))
 			return false;
 	}
 
-	for (unsigned i = 0; i < plan->claims->len; i++) {
-		const struct claim *claim = plan->claims->pdata[i];
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
 		g_autofree char *resolved = NULL;
-		if (claim->repository || !claim->path ||
-		    !survey_is_real(site->tree, claim->path))
+		if (decl->repository || !decl->path ||
+		    !scan_is_real(dir->tree, decl->path))
 			continue;
 
-		autofd int fd =
-			worktree_open(site->tree, claim->path, &resolved);
+		autofd int fd = worktree_open(dir->tree, decl->path, &resolved);
 		g_autofree char *path =
-			g_build_filename(site->tree->path, resolved, NULL);
-		if (fd >= 0 && !add_site(search, path, PLAN_HELM, error))
+			g_build_filename(dir->tree->path, resolved, NULL);
+		if (fd >= 0 && !add_dir(search, path, PLAN_HELM, error))
 			return false;
 	}
 	return true;
 }
 
-static void site_free(void *data)
+static void scanned_dir_free(void *data)
 {
-	struct site *site = data;
+	struct scanned_dir *dir = data;
 
-	plan_unref(site->plan);
-	g_free(site);
+	plan_unref(dir->plan);
+	g_free(dir);
 }
 
 static void release_tree(void *tree)
 {
-	survey_close_tree(tree);
+	scan_close_tree(tree);
 }
 
-struct survey *survey_new(struct engine *engine, char *const *paths,
-			  GError **error)
+struct scan *scan_new(struct engine *engine, char *const *paths, GError **error)
 {
-	g_autoptr(survey_t) survey = g_new(struct survey, 1);
+	g_autoptr(scan_t) scan = g_new(struct scan, 1);
 	g_autoptr(GHashTable) planned =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	struct search search = { engine, survey, planned };
+	struct search search = { engine, scan, planned };
 
-	survey->sites = g_ptr_array_new_with_free_func(site_free);
-	survey->trees = g_ptr_array_new_with_free_func(release_tree);
+	scan->dirs = g_ptr_array_new_with_free_func(scanned_dir_free);
+	scan->trees = g_ptr_array_new_with_free_func(release_tree);
 	for (; *paths; paths++)
 		if (!search_operand(&search, *paths, error))
 			return NULL;
 
 	/* The list grows on the way. */
-	for (unsigned i = 0; i < survey->sites->len; i++)
-		if (!follow(&search, survey->sites->pdata[i], error))
+	for (unsigned i = 0; i < scan->dirs->len; i++)
+		if (!follow(&search, scan->dirs->pdata[i], error))
 			return NULL;
-	return g_steal_pointer(&survey);
+	return g_steal_pointer(&scan);
 }
 
-void survey_free(struct survey *survey)
+void scan_free(struct scan *scan)
 {
-	if (!survey)
+	if (!scan)
 		return;
-	g_ptr_array_unref(survey->sites);
-	g_ptr_array_unref(survey->trees);
-	g_free(survey);
+	g_ptr_array_unref(scan->dirs);
+	g_ptr_array_unref(scan->trees);
+	g_free(scan);
 }
 
-GPtrArray *survey_claims(const struct survey *survey,
-			 const struct worktree *tree)
+GPtrArray *scan_decls(const struct scan *scan, const struct worktree *tree)
 {
-	GPtrArray *claims = g_ptr_array_new();
+	GPtrArray *decls = g_ptr_array_new();
 
-	for (unsigned i = 0; i < survey->sites->len; i++) {
-		const struct site *site = survey->sites->pdata[i];
+	for (unsigned i = 0; i < scan->dirs->len; i++) {
+		const struct scanned_dir *dir = scan->dirs->pdata[i];
 
-		if (site->tree == tree && site->plan->kind == PLAN_KUSTOMIZE)
-			g_ptr_array_extend(claims, site->plan->claims, NULL,
-					   NULL);
+		if (dir->tree == tree && dir->plan->kind == PLAN_KUSTOMIZE)
+			g_ptr_array_extend(decls, dir->plan->decls, NULL, NULL);
 	}
-	return claims;
+	return decls;
 }

@@ -8,16 +8,17 @@
  * Starts the name of a directory that a command writes in before it renames.
  * No survey searches it, and Helm passes over it for its dot.
  */
-#define SURVEY_SCRATCH ".chartfs-stage-"
+#define SCAN_SCRATCH ".chartfs-stage-"
 
 /* A plan, with the tree that its paths are relative to. */
-struct site {
+struct scanned_dir {
 	const struct worktree *tree;
 	struct plan *plan;
 };
 
-struct survey {
-	GPtrArray *sites; /* struct site *, each once, in the order found */
+struct scan {
+	GPtrArray
+		*dirs; /* struct scanned_dir *, each once, in the order found */
 	GPtrArray *trees; /* struct worktree *, which the sites borrow */
 };
 
@@ -28,30 +29,29 @@ struct survey {
  * searched. Works the same on a mount, and makes no request. A manifest that is
  * invalid gives a plan that says so; a path that cannot be read is an error.
  */
-struct survey *survey_new(struct engine *engine, char *const *paths,
-			  GError **error);
-void survey_free(struct survey *survey);
+struct scan *scan_new(struct engine *engine, char *const *paths,
+		      GError **error);
+void scan_free(struct scan *scan);
 
 /*
- * The kustomize claims (struct claim *, borrowed) of all the sites in tree, for
- * claim_pick().
+ * The kustomize claims (struct chart_decl *, borrowed) of all the sites in
+ * tree, for chart_decl_pick().
  */
-GPtrArray *survey_claims(const struct survey *survey,
-			 const struct worktree *tree);
+GPtrArray *scan_decls(const struct scan *scan, const struct worktree *tree);
 
 /*
  * Whether a real file or directory is at path. On a mount, this neither takes
  * a projection for one nor makes the mount fetch it.
  */
-bool survey_is_real(const struct worktree *tree, const char *path);
+bool scan_is_real(const struct worktree *tree, const char *path);
 
 /*
  * The git work tree around directory; else the mount, or else the whole
  * filesystem. Sets *relative to the path of directory in it.
  */
-struct worktree *survey_open_tree(const char *directory, char **relative,
-				  GError **error);
-void survey_close_tree(struct worktree *tree);
+struct worktree *scan_open_tree(const char *directory, char **relative,
+				GError **error);
+void scan_close_tree(struct worktree *tree);
 
-typedef struct survey survey_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(survey_t, survey_free)
+typedef struct scan scan_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(scan_t, scan_free)

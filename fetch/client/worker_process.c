@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 /* A killed process takes longer only if it is stuck inside the kernel. */
-#define KILL_PATIENCE_MS 1000
+#define KILL_TIMEOUT_MS 1000
 
 static const char *const path_variables[] = {
 	"DOCKER_CONFIG",
@@ -29,7 +29,7 @@ static const char *const path_variables[] = {
 	"XDG_CONFIG_HOME",
 };
 
-char **process_environment(void)
+char **worker_process_environment(void)
 {
 	char **environment = g_get_environ();
 
@@ -51,8 +51,8 @@ static int spawn(pid_t *pid, int socket, char **environment)
 	/* Anything inherited could pin the mount, or be served by it. */
 	posix_spawn_file_actions_t actions;
 	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, socket, WIRE_WORKER_FD);
-	posix_spawn_file_actions_addclosefrom_np(&actions, WIRE_WORKER_FD + 1);
+	posix_spawn_file_actions_adddup2(&actions, socket, WORKER_FD);
+	posix_spawn_file_actions_addclosefrom_np(&actions, WORKER_FD + 1);
 	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null",
 					 O_RDONLY, 0);
 	posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDOUT_FILENO);
@@ -81,7 +81,8 @@ static int spawn(pid_t *pid, int socket, char **environment)
 	return result;
 }
 
-bool process_start(struct process *process, char **environment, GError **error)
+bool worker_process_start(struct worker_process *process, char **environment,
+			  GError **error)
 {
 	int pair[2];
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
@@ -101,20 +102,21 @@ bool process_start(struct process *process, char **environment, GError **error)
 }
 
 /* The worker never closes its end, so a hang-up means that it is exiting. */
-static bool await_hang_up(const struct process *process, int patience_ms)
+static bool await_hang_up(const struct worker_process *process, int timeout_ms)
 {
 	struct pollfd end = { .fd = process->socket };
 
-	return TEMP_FAILURE_RETRY(poll(&end, 1, patience_ms)) > 0;
+	return TEMP_FAILURE_RETRY(poll(&end, 1, timeout_ms)) > 0;
 }
 
-void process_dismiss(const struct process *process, int patience_ms)
+void worker_process_dismiss(const struct worker_process *process,
+			    int timeout_ms)
 {
 	if (process->pid && shutdown(process->socket, SHUT_WR) == 0)
-		await_hang_up(process, patience_ms);
+		await_hang_up(process, timeout_ms);
 }
 
-int process_end(struct process *process)
+int worker_process_end(struct worker_process *process)
 {
 	if (!process->pid)
 		return -1;
@@ -123,7 +125,7 @@ int process_end(struct process *process)
 	kill(-process->pid, SIGKILL);
 
 	int status = -1;
-	int flags = await_hang_up(process, KILL_PATIENCE_MS) ? 0 : WNOHANG;
+	int flags = await_hang_up(process, KILL_TIMEOUT_MS) ? 0 : WNOHANG;
 	TEMP_FAILURE_RETRY(waitpid(process->pid, &status, flags));
 	process->pid = 0;
 	fd_close(&process->socket);

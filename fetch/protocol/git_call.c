@@ -25,7 +25,7 @@ GVariant *git_call_to_variant(const struct git_call *call)
 		access->request ? request_to_variant(access->request) : NULL,
 		or_empty(access->ssh_key), or_empty(access->known_hosts),
 		call->revisions ? call->revisions : none, call->current,
-		call->patience, or_empty(call->object), or_empty(call->path),
+		call->timeout, or_empty(call->object), or_empty(call->path),
 		call->line_ends);
 }
 
@@ -43,7 +43,7 @@ GVariant *git_call_dispatch(GVariant *value, git_call_handler *handler,
 	g_variant_get(value, "(u^&aymv^&ay^&ay^a&aybx^&ay^&ayu)",
 		      &call.operation, &call.access.remote, &packed_request,
 		      &call.access.ssh_key, &call.access.known_hosts,
-		      &revisions, &current, &call.patience, &call.object,
+		      &revisions, &current, &call.timeout, &call.object,
 		      &call.path, &call.line_ends);
 
 	g_autoptr(request_t) request =

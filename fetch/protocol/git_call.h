@@ -49,8 +49,8 @@ struct git_call {
 	enum git_operation operation;
 	struct git_access access;
 	const char *const *revisions; /* NULL-terminated */
-	bool current;	  /* refs within index-ttl, even if none is named */
-	int64_t patience; /* microseconds, for one who can go to the origin */
+	bool current;	 /* refs within index-ttl, even if none is named */
+	int64_t timeout; /* microseconds, for one who can go to the origin */
 	const char *object;
 	const char *path;   /* of the file, for messages */
 	unsigned line_ends; /* of the file */

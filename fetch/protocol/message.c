@@ -92,7 +92,7 @@ static bool send_packet(int socket, const struct message *message,
 	return TEMP_FAILURE_RETRY(sendmsg(socket, &packet, MSG_NOSIGNAL)) >= 0;
 }
 
-bool wire_send(int socket, const struct message *message)
+bool message_send(int socket, const struct message *message)
 {
 	const struct iovec nothing = { 0 };
 	if (!message->body)
@@ -155,7 +155,7 @@ static GVariant *unbox(GBytes *bytes)
 	return g_variant_get_variant(boxed);
 }
 
-enum wire_status wire_receive(int socket, struct message *message)
+enum message_status message_receive(int socket, struct message *message)
 {
 	struct header header = { 0 };
 	char body[MAX_INLINE_SIZE];
@@ -172,13 +172,13 @@ enum wire_status wire_receive(int socket, struct message *message)
 	ssize_t size =
 		TEMP_FAILURE_RETRY(recvmsg(socket, &packet, MSG_CMSG_CLOEXEC));
 	if (size < 0)
-		return errno == EAGAIN ? WIRE_EMPTY : WIRE_CLOSED;
+		return errno == EAGAIN ? RECEIVE_EMPTY : RECEIVE_CLOSED;
 
 	autofd int body_fd = -1;
 	bool complete =
 		take_descriptors(&packet, header.slots, message, &body_fd);
 	if ((size_t)size < sizeof(header) || packet.msg_flags & MSG_TRUNC)
-		return WIRE_CLOSED;
+		return RECEIVE_CLOSED;
 
 	message->kind = header.kind;
 	message->id = header.id;
@@ -186,15 +186,15 @@ enum wire_status wire_receive(int socket, struct message *message)
 	if (!complete) {
 		/* The kernel drops those for which there is no free number. */
 		errno = EMFILE;
-		return WIRE_INCOMPLETE;
+		return RECEIVE_INCOMPLETE;
 	}
 
 	g_autoptr(GBytes) bytes =
 		body_fd >= 0 ? read_body_file(body_fd)
 			     : g_bytes_new(body, size - sizeof(header));
 	if (!bytes)
-		return WIRE_INCOMPLETE;
+		return RECEIVE_INCOMPLETE;
 	if (g_bytes_get_size(bytes) > 0)
 		message->body = unbox(bytes);
-	return WIRE_RECEIVED;
+	return RECEIVE_RECEIVED;
 }

@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 /* The worker finds its end of the pair here. */
-#define WIRE_WORKER_FD 3
+#define WORKER_FD 3
 
 #define MESSAGE_FDS 2
 
@@ -58,17 +58,17 @@ void message_set_error(struct message *message, const GError *error);
 GError *message_error(const struct message *message);
 
 /* Blocks if the socket does. Returns false with errno set. */
-bool wire_send(int socket, const struct message *message);
+bool message_send(int socket, const struct message *message);
 
-enum wire_status {
-	WIRE_RECEIVED,
-	WIRE_INCOMPLETE, /* only the kind and id could be taken; see errno */
-	WIRE_EMPTY,	 /* nothing is waiting on a non-blocking socket */
-	WIRE_CLOSED,	 /* or the peer talks nonsense */
+enum message_status {
+	RECEIVE_RECEIVED,
+	RECEIVE_INCOMPLETE, /* only the kind and id could be taken; see errno */
+	RECEIVE_EMPTY,	    /* nothing is waiting on a non-blocking socket */
+	RECEIVE_CLOSED,	    /* or the peer talks nonsense */
 };
 
 /* Fills in a cleared message. Trusts nothing about the sender. */
-enum wire_status wire_receive(int socket, struct message *message);
+enum message_status message_receive(int socket, struct message *message);
 
 typedef struct message message_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(message_t, message_clear)

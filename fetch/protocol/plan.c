@@ -10,31 +10,31 @@
 #include <limits.h>
 #include <string.h>
 
-static void claim_free(void *data)
+static void chart_decl_free(void *data)
 {
-	struct claim *claim = data;
+	struct chart_decl *decl = data;
 
-	g_free(claim->file);
-	g_free(claim->name);
-	g_free(claim->repository);
-	g_free(claim->version);
-	request_free(claim->request);
-	g_clear_pointer(&claim->packaged, chart_unref);
-	g_free(claim->refusal);
-	g_free(claim->home);
-	g_free(claim->path);
-	g_free(claim->alias);
-	g_free(claim);
+	g_free(decl->file);
+	g_free(decl->name);
+	g_free(decl->repository);
+	g_free(decl->version);
+	request_free(decl->request);
+	g_clear_pointer(&decl->packaged, chart_unref);
+	g_free(decl->refusal);
+	g_free(decl->home);
+	g_free(decl->path);
+	g_free(decl->alias);
+	g_free(decl);
 }
 
-static void copy_free(void *data)
+static void vendored_chart_free(void *data)
 {
-	struct copy *copy = data;
+	struct vendored_chart *vendored = data;
 
-	g_free(copy->file);
-	g_free(copy->name);
-	g_free(copy->version);
-	g_free(copy);
+	g_free(vendored->file);
+	g_free(vendored->name);
+	g_free(vendored->version);
+	g_free(vendored);
 }
 
 struct plan *plan_new(enum plan_kind kind, const char *directory)
@@ -43,31 +43,32 @@ struct plan *plan_new(enum plan_kind kind, const char *directory)
 
 	plan->kind = kind;
 	plan->directory = g_strdup(directory);
-	plan->claims = g_ptr_array_new_with_free_func(claim_free);
-	plan->copies = g_ptr_array_new_with_free_func(copy_free);
+	plan->decls = g_ptr_array_new_with_free_func(chart_decl_free);
+	plan->vendored_charts =
+		g_ptr_array_new_with_free_func(vendored_chart_free);
 	plan->bases = g_new0(char *, 1);
 	return plan;
 }
 
-struct claim *plan_add_claim(struct plan *plan, const char *file, unsigned line,
-			     const char *name)
+struct chart_decl *plan_add_decl(struct plan *plan, const char *file,
+				 unsigned line, const char *name)
 {
-	struct claim *claim = g_new0(struct claim, 1);
+	struct chart_decl *decl = g_new0(struct chart_decl, 1);
 
-	claim->file = g_strdup(file);
-	claim->line = line;
-	claim->name = g_strdup(name);
-	g_ptr_array_add(plan->claims, claim);
-	return claim;
+	decl->file = g_strdup(file);
+	decl->line = line;
+	decl->name = g_strdup(name);
+	g_ptr_array_add(plan->decls, decl);
+	return decl;
 }
 
-struct copy *plan_add_copy(struct plan *plan, const char *file)
+struct vendored_chart *plan_add_vendored(struct plan *plan, const char *file)
 {
-	struct copy *copy = g_new0(struct copy, 1);
+	struct vendored_chart *vendored = g_new0(struct vendored_chart, 1);
 
-	copy->file = g_strdup(file);
-	g_ptr_array_add(plan->copies, copy);
-	return copy;
+	vendored->file = g_strdup(file);
+	g_ptr_array_add(plan->vendored_charts, vendored);
+	return vendored;
 }
 
 bool plan_is_file_name(const char *text)
@@ -103,8 +104,8 @@ static void plan_clear(void *data)
 	struct plan *plan = data;
 
 	g_free(plan->directory);
-	g_ptr_array_unref(plan->claims);
-	g_ptr_array_unref(plan->copies);
+	g_ptr_array_unref(plan->decls);
+	g_ptr_array_unref(plan->vendored_charts);
 	g_free(plan->refusal);
 	g_strfreev(plan->bases);
 	snapshot_free(plan->snapshot);
@@ -147,7 +148,8 @@ bool plan_same_repository(const char *a, const char *b)
 	       g_strcmp0(user_a, user_b) == 0;
 }
 
-bool claim_equivalent(const struct claim *a, const struct claim *b)
+bool chart_decl_equivalent(const struct chart_decl *a,
+			   const struct chart_decl *b)
 {
 	if (strcmp(a->name, b->name) != 0 || !a->refusal != !b->refusal)
 		return false;
@@ -165,7 +167,8 @@ bool claim_equivalent(const struct claim *a, const struct claim *b)
 	       x->selection == y->selection && x->devel == y->devel;
 }
 
-static bool copy_equal(const struct copy *a, const struct copy *b)
+static bool vendored_chart_equal(const struct vendored_chart *a,
+				 const struct vendored_chart *b)
 {
 	return strcmp(a->file, b->file) == 0 &&
 	       a->downloaded == b->downloaded &&
@@ -178,13 +181,14 @@ bool plan_equivalent(const struct plan *a, const struct plan *b)
 		return true;
 
 	bool same = g_strcmp0(a->refusal, b->refusal) == 0 &&
-		    a->claims->len == b->claims->len &&
-		    a->copies->len == b->copies->len;
-	for (unsigned i = 0; same && i < a->claims->len; i++)
-		same = claim_equivalent(a->claims->pdata[i],
-					b->claims->pdata[i]);
-	for (unsigned i = 0; same && i < a->copies->len; i++)
-		same = copy_equal(a->copies->pdata[i], b->copies->pdata[i]);
+		    a->decls->len == b->decls->len &&
+		    a->vendored_charts->len == b->vendored_charts->len;
+	for (unsigned i = 0; same && i < a->decls->len; i++)
+		same = chart_decl_equivalent(a->decls->pdata[i],
+					     b->decls->pdata[i]);
+	for (unsigned i = 0; same && i < a->vendored_charts->len; i++)
+		same = vendored_chart_equal(a->vendored_charts->pdata[i],
+					    b->vendored_charts->pdata[i]);
 	return same;
 }
 
@@ -195,39 +199,39 @@ static bool is_below(const char *path, const char *directory)
 }
 
 /* Whether claim keeps pick, which names path, from being served there. */
-static bool contends(const struct claim *claim, const struct claim *pick,
-		     const char *path)
+static bool contends(const struct chart_decl *decl,
+		     const struct chart_decl *pick, const char *path)
 {
 	bool by_alias = g_strcmp0(pick->path, path) != 0;
 
-	if (g_strcmp0(by_alias ? claim->alias : claim->path, path) == 0)
-		return !claim_equivalent(claim, pick);
+	if (g_strcmp0(by_alias ? decl->alias : decl->path, path) == 0)
+		return !chart_decl_equivalent(decl, pick);
 
 	/* Helm would unpack one of the two charts inside the other. */
-	return claim->path && claim->repository &&
-	       (is_below(claim->path, path) || is_below(path, claim->path));
+	return decl->path && decl->repository &&
+	       (is_below(decl->path, path) || is_below(path, decl->path));
 }
 
-static const struct claim *first_naming(const GPtrArray *claims,
-					const char *path)
+static const struct chart_decl *first_naming(const GPtrArray *decls,
+					     const char *path)
 {
-	const struct claim *by_alias = NULL;
+	const struct chart_decl *by_alias = NULL;
 
-	for (unsigned i = 0; i < claims->len; i++) {
-		const struct claim *claim = claims->pdata[i];
+	for (unsigned i = 0; i < decls->len; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
 
-		if (g_strcmp0(claim->path, path) == 0)
-			return claim;
-		if (!by_alias && g_strcmp0(claim->alias, path) == 0)
-			by_alias = claim;
+		if (g_strcmp0(decl->path, path) == 0)
+			return decl;
+		if (!by_alias && g_strcmp0(decl->alias, path) == 0)
+			by_alias = decl;
 	}
 	return by_alias;
 }
 
-const struct claim *claim_pick(const GPtrArray *claims, const char *path,
-			       char **why)
+const struct chart_decl *chart_decl_pick(const GPtrArray *decls,
+					 const char *path, char **why)
 {
-	const struct claim *pick = first_naming(claims, path);
+	const struct chart_decl *pick = first_naming(decls, path);
 	if (!pick)
 		return NULL;
 
@@ -235,15 +239,15 @@ const struct claim *claim_pick(const GPtrArray *claims, const char *path,
 	if (!pick->request)
 		reason = g_strdup_printf("%s:%u: %s", pick->file, pick->line,
 					 pick->refusal ?: "the chart is local");
-	for (unsigned i = 0; i < claims->len && !reason; i++) {
-		const struct claim *claim = claims->pdata[i];
+	for (unsigned i = 0; i < decls->len && !reason; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
 
-		if (contends(claim, pick, path))
+		if (contends(decl, pick, path))
 			reason = g_strdup_printf(
 				"%s:%u and %s:%u declare different charts "
 				"for %s",
-				pick->file, pick->line, claim->file,
-				claim->line, path);
+				pick->file, pick->line, decl->file, decl->line,
+				path);
 	}
 
 	if (!reason)
@@ -253,34 +257,37 @@ const struct claim *claim_pick(const GPtrArray *claims, const char *path,
 	return NULL;
 }
 
-bool claim_accepts(const struct claim *claim, const struct chart *chart,
-		   GError **error)
+bool chart_decl_accepts(const struct chart_decl *decl,
+			const struct chart *chart, GError **error)
 {
-	if (strcmp(claim->name, chart->name) == 0)
+	if (strcmp(decl->name, chart->name) == 0)
 		return true;
 	return fail(error, CHARTFS_ERROR_INVALID,
 		    "the archive for %s holds a chart named %.80s, which "
 		    "kustomize would not find",
-		    claim->name, chart->name);
+		    decl->name, chart->name);
 }
 
-bool copy_stands_for(const struct copy *copy, const struct claim *claim)
+bool vendored_chart_stands_for(const struct vendored_chart *vendored,
+			       const struct chart_decl *decl)
 {
-	if (claim->packaged)
-		return strcmp(copy->name, claim->packaged->name) == 0 &&
-		       strcmp(copy->version, claim->packaged->version) == 0;
-	return claim->request && strcmp(copy->name, claim->name) == 0 &&
-	       version_satisfies(copy->version, claim->request->version);
+	if (decl->packaged)
+		return strcmp(vendored->name, decl->packaged->name) == 0 &&
+		       strcmp(vendored->version, decl->packaged->version) == 0;
+	return decl->request && strcmp(vendored->name, decl->name) == 0 &&
+	       version_satisfies(vendored->version, decl->request->version);
 }
 
-const struct copy *plan_find_copy(const struct plan *plan,
-				  const struct claim *claim)
+const struct vendored_chart *plan_find_vendored(const struct plan *plan,
+						const struct chart_decl *decl)
 {
-	for (unsigned i = 0; i < plan->copies->len; i++) {
-		const struct copy *copy = plan->copies->pdata[i];
+	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
+		const struct vendored_chart *vendored =
+			plan->vendored_charts->pdata[i];
 
-		if (copy->current && copy_stands_for(copy, claim))
-			return copy;
+		if (vendored->current &&
+		    vendored_chart_stands_for(vendored, decl))
+			return vendored;
 	}
 	return NULL;
 }
@@ -301,13 +308,13 @@ static struct chart *find_archive(const GPtrArray *charts, const char *file)
 	return NULL;
 }
 
-static bool add_download(GPtrArray *charts, const struct claim *claim,
+static bool add_download(GPtrArray *charts, const struct chart_decl *decl,
 			 struct chart *chart, GError **error)
 {
 	if (!chart)
 		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
-			    "%s:%u: %s was not fetched", claim->file,
-			    claim->line, claim->name);
+			    "%s:%u: %s was not fetched", decl->file, decl->line,
+			    decl->name);
 
 	const char *file = chart->archive.name;
 	if (!plan_is_file_name(file) || strchr("._", *file) ||
@@ -315,7 +322,7 @@ static bool add_download(GPtrArray *charts, const struct claim *claim,
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "%s:%u: Helm would save %s as \"%.80s\", and not "
 			    "load it from there",
-			    claim->file, claim->line, claim->name, file);
+			    decl->file, decl->line, decl->name, file);
 
 	const struct chart *other = find_archive(charts, file);
 	if (!other)
@@ -323,7 +330,7 @@ static bool add_download(GPtrArray *charts, const struct claim *claim,
 	else if (!digest_equal(&other->digest, &chart->digest))
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "%s:%u: two different charts would be saved as %s",
-			    claim->file, claim->line, file);
+			    decl->file, decl->line, file);
 	return true;
 }
 
@@ -336,11 +343,11 @@ GPtrArray *plan_downloads(const struct plan *plan, struct chart *const *fetched,
 
 	g_autoptr(GPtrArray) charts =
 		g_ptr_array_new_with_free_func(release_chart);
-	for (unsigned i = 0; i < plan->claims->len; i++) {
-		const struct claim *claim = plan->claims->pdata[i];
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
 
-		if ((claim->request || claim->packaged) &&
-		    !add_download(charts, claim, claim->packaged ?: fetched[i],
+		if ((decl->request || decl->packaged) &&
+		    !add_download(charts, decl, decl->packaged ?: fetched[i],
 				  error))
 			return NULL;
 	}
@@ -355,16 +362,18 @@ GPtrArray *plan_archives(const struct plan *plan, struct chart *const *fetched,
 				 plan->refusal);
 
 	g_autoptr(GPtrArray) charts = plan_downloads(plan, fetched, error);
-	for (unsigned i = 0; charts && i < plan->copies->len; i++) {
-		const struct copy *copy = plan->copies->pdata[i];
-		struct chart *chart = find_archive(charts, copy->file);
+	for (unsigned i = 0; charts && i < plan->vendored_charts->len; i++) {
+		const struct vendored_chart *vendored =
+			plan->vendored_charts->pdata[i];
+		struct chart *chart = find_archive(charts, vendored->file);
 
-		if (copy->downloaded &&
-		    (!chart || !digest_equal(&chart->digest, &copy->digest)))
+		if (vendored->downloaded &&
+		    (!chart ||
+		     !digest_equal(&chart->digest, &vendored->digest)))
 			return fail_null(error, CHARTFS_ERROR_INVALID,
 					 "charts/%s is not what \"helm "
 					 "dependency build\" would download",
-					 copy->file);
+					 vendored->file);
 		if (chart)
 			g_ptr_array_remove(charts, chart);
 	}

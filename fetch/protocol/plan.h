@@ -17,7 +17,7 @@ enum plan_kind {
 };
 
 /* One declared chart. */
-struct claim {
+struct chart_decl {
 	char *file;
 	unsigned line;
 	char *name;
@@ -38,7 +38,7 @@ struct claim {
 };
 
 /* A real chart in a Helm chart's charts/. */
-struct copy {
+struct vendored_chart {
 	char *file; /* its name there */
 	char *name;
 	char *version;
@@ -57,7 +57,7 @@ struct snapshot;
 struct plan {
 	enum plan_kind kind;
 	char *directory;
-	GPtrArray *claims; /* struct claim *, in the manifest's order */
+	GPtrArray *decls; /* struct chart_decl *, in the manifest's order */
 	/*
 	 * Why the plan as a whole serves nothing, or NULL. A Helm plan has one
 	 * unless there is at least one archive to add to charts/.
@@ -73,8 +73,8 @@ struct plan {
 	char **bases;
 
 	/* For Helm. */
-	GPtrArray *copies; /* struct copy * */
-	bool locked;	   /* a lock file chose the versions */
+	GPtrArray *vendored_charts; /* struct vendored_chart * */
+	bool locked;		    /* a lock file chose the versions */
 	/*
 	 * The claims say all that "helm dependency build" would write. If
 	 * there is a refusal all the same, it is about real files in charts/.
@@ -87,9 +87,9 @@ struct plan {
 
 /* For the planner: an empty plan, and a claim or copy that it owns. */
 struct plan *plan_new(enum plan_kind kind, const char *directory);
-struct claim *plan_add_claim(struct plan *plan, const char *file, unsigned line,
-			     const char *name);
-struct copy *plan_add_copy(struct plan *plan, const char *file);
+struct chart_decl *plan_add_decl(struct plan *plan, const char *file,
+				 unsigned line, const char *name);
+struct vendored_chart *plan_add_vendored(struct plan *plan, const char *file);
 
 /* Whether text is one component of a path, and a sane one. */
 bool plan_is_file_name(const char *text);
@@ -114,25 +114,27 @@ bool plan_is_current(const struct plan *plan, const struct worktree *tree);
  * Returns NULL if there is none, and then sets *why (if why is not NULL) when
  * some claim does name path.
  */
-const struct claim *claim_pick(const GPtrArray *claims, const char *path,
-			       char **why);
+const struct chart_decl *chart_decl_pick(const GPtrArray *decls,
+					 const char *path, char **why);
 
 /* Whether two claims would be served the same chart. */
-bool claim_equivalent(const struct claim *a, const struct claim *b);
+bool chart_decl_equivalent(const struct chart_decl *a,
+			   const struct chart_decl *b);
 
 /* Whether two plans would be served the same charts. */
 bool plan_equivalent(const struct plan *a, const struct plan *b);
 
 /* Whether helm would have unpacked chart at a kustomize claim's path. */
-bool claim_accepts(const struct claim *claim, const struct chart *chart,
-		   GError **error);
+bool chart_decl_accepts(const struct chart_decl *decl,
+			const struct chart *chart, GError **error);
 
 /* Whether copy has a name and version that a Helm claim's archive may have. */
-bool copy_stands_for(const struct copy *copy, const struct claim *claim);
+bool vendored_chart_stands_for(const struct vendored_chart *vendored,
+			       const struct chart_decl *decl);
 
 /* A current copy that stands for claim, or NULL. */
-const struct copy *plan_find_copy(const struct plan *plan,
-				  const struct claim *claim);
+const struct vendored_chart *plan_find_vendored(const struct plan *plan,
+						const struct chart_decl *decl);
 
 /*
  * The archives (struct chart *) that a Helm plan adds to charts/, each once.

@@ -17,9 +17,9 @@
 #define SETTLE_SECONDS 3
 
 struct record {
-	enum question question;
+	enum file_query query;
 	char *asked;
-	struct fact fact;
+	struct file_result result;
 
 	/* The parent's. */
 	struct stat st;
@@ -44,9 +44,9 @@ struct snapshot {
 static void record_clear(struct record *record)
 {
 	g_free(record->asked);
-	g_free(record->fact.path);
-	g_free(record->fact.problem);
-	g_clear_pointer(&record->fact.bytes, g_bytes_unref);
+	g_free(record->result.path);
+	g_free(record->result.problem);
+	g_clear_pointer(&record->result.bytes, g_bytes_unref);
 }
 
 static void record_free(void *data)
@@ -61,24 +61,23 @@ static int compare_records(const void *first, const void *second,
 	const struct record *a = first;
 	const struct record *b = second;
 
-	return strcmp(a->asked, b->asked)
-		       ?: (int)a->question - (int)b->question;
+	return strcmp(a->asked, b->asked) ?: (int)a->query - (int)b->query;
 }
 
 static struct record *find(const struct snapshot *snapshot,
-			   enum question question, const char *path)
+			   enum file_query query, const char *path)
 {
-	const struct record key = { question, .asked = (char *)path };
+	const struct record key = { query, .asked = (char *)path };
 
 	return g_tree_lookup(snapshot->records, &key);
 }
 
-static struct record *add(struct snapshot *snapshot, enum question question,
+static struct record *add(struct snapshot *snapshot, enum file_query query,
 			  const char *path)
 {
 	struct record *record = g_new0(struct record, 1);
 
-	record->question = question;
+	record->query = query;
 	record->asked = g_strdup(path);
 	g_tree_replace(snapshot->records, record, record);
 	return record;
@@ -116,36 +115,36 @@ static enum file_type type_of(mode_t mode)
 	return S_ISLNK(mode) ? FILE_LINK : FILE_SPECIAL;
 }
 
-static void refuse(struct fact *fact, int code)
+static void refuse(struct file_result *result, int code)
 {
-	fact->type = FILE_REFUSED;
-	fact->problem = g_strdup(code == EXDEV ? "leads outside the work tree"
-					       : g_strerror(code));
-	g_clear_pointer(&fact->path, g_free);
+	result->type = FILE_REFUSED;
+	result->problem = g_strdup(code == EXDEV ? "leads outside the work tree"
+						 : g_strerror(code));
+	g_clear_pointer(&result->path, g_free);
 }
 
 /* Fills in all but the bytes. Returns a descriptor (O_PATH), or -1. */
 static int locate(struct record *record, const struct worktree *tree,
 		  const struct visit *visit)
 {
-	struct fact *fact = &record->fact;
+	struct file_result *result = &record->result;
 	autofd int fd = -1;
 
 	if (visit->refused) {
 		errno = EPERM;
-	} else if (record->question == ASK_GIT_CONFIG) {
+	} else if (record->query == ASK_GIT_CONFIG) {
 		fd = worktree_open_git_config(tree);
 		errno = ENOENT;
 	} else {
-		fd = worktree_open(tree, record->asked, &fact->path);
+		fd = worktree_open(tree, record->asked, &result->path);
 	}
 
 	if (fd >= 0 && fstat(fd, &record->st) == 0)
-		fact->type = type_of(record->st.st_mode);
+		result->type = type_of(record->st.st_mode);
 	else if (errno == ENOENT)
-		fact->type = FILE_MISSING;
+		result->type = FILE_MISSING;
 	else
-		refuse(fact, errno);
+		refuse(result, errno);
 	return g_steal_fd(&fd);
 }
 
@@ -196,7 +195,7 @@ static GBytes *read_entries(const struct worktree *tree, int fd, uint64_t limit)
 static GBytes *read_bytes(const struct record *record,
 			  const struct worktree *tree, int located)
 {
-	if (record->question == ASK_ENTRIES)
+	if (record->query == ASK_ENTRIES)
 		return read_entries(tree, located, record->limit);
 	if ((uint64_t)record->st.st_size > record->limit) {
 		errno = EFBIG;
@@ -213,11 +212,11 @@ static const char *choose_limit(const struct snapshot *snapshot,
 				struct record *record)
 {
 	const struct limits *limits = &snapshot->limits;
-	bool manifest = record->question != ASK_CONTENT;
+	bool manifest = record->query != ASK_CONTENT;
 	uint64_t left = limits->unpacked_size -
 			MIN(snapshot->size, limits->unpacked_size);
 
-	if (record->question == ASK_ENTRIES) {
+	if (record->query == ASK_ENTRIES) {
 		record->limit = limits->file_count;
 		return "file-count";
 	}
@@ -239,52 +238,52 @@ static bool is_settled(const struct stat *st)
 static void fill(struct snapshot *snapshot, struct record *record,
 		 const struct worktree *tree, const struct visit *visit)
 {
-	struct fact *fact = &record->fact;
+	struct file_result *result = &record->result;
 	autofd int fd = locate(record, tree, visit);
 	enum file_type readable =
-		record->question == ASK_ENTRIES ? FILE_DIRECTORY : FILE_REGULAR;
-	if (record->question == ASK_TYPE || fact->type != readable)
+		record->query == ASK_ENTRIES ? FILE_DIRECTORY : FILE_REGULAR;
+	if (record->query == ASK_TYPE || result->type != readable)
 		return;
 
 	const char *limit = choose_limit(snapshot, record);
 	record->was_read = true;
 	record->settled = is_settled(&record->st);
-	fact->bytes = read_bytes(record, tree, fd);
-	if (fact->bytes) {
-		record->digest = digest_of_bytes(fact->bytes);
-		snapshot->size += g_bytes_get_size(fact->bytes);
+	result->bytes = read_bytes(record, tree, fd);
+	if (result->bytes) {
+		record->digest = digest_of_bytes(result->bytes);
+		snapshot->size += g_bytes_get_size(result->bytes);
 	} else if (errno == EFBIG) {
-		fact->type = FILE_TOO_LARGE;
-		fact->problem = g_strdup_printf("passes the limit %s", limit);
+		result->type = FILE_TOO_LARGE;
+		result->problem = g_strdup_printf("passes the limit %s", limit);
 	} else {
 		/* It may have been a passing fault, so it is tried again. */
 		record->settled = false;
-		refuse(fact, errno);
+		refuse(result, errno);
 	}
 }
 
 void snapshot_take(struct snapshot *snapshot, const struct worktree *tree,
-		   enum question question, const char *path)
+		   enum file_query query, const char *path)
 {
 	g_auto(visit_t) visit = worktree_visit(tree);
 
-	fill(snapshot, add(snapshot, question, path), tree, &visit);
+	fill(snapshot, add(snapshot, query, path), tree, &visit);
 }
 
 bool snapshot_take_all(struct snapshot *snapshot, const struct worktree *tree,
-		       GVariant *questions)
+		       GVariant *queries)
 {
 	g_auto(visit_t) visit = worktree_visit(tree);
 	bool progress = false;
 	GVariantIter iterator;
-	unsigned question;
+	unsigned query;
 	const char *path;
 
-	g_variant_iter_init(&iterator, questions);
-	while (g_variant_iter_next(&iterator, "(u^&ay)", &question, &path)) {
-		if (question >= ASK_COUNT || find(snapshot, question, path))
+	g_variant_iter_init(&iterator, queries);
+	while (g_variant_iter_next(&iterator, "(u^&ay)", &query, &path)) {
+		if (query >= ASK_COUNT || find(snapshot, query, path))
 			continue;
-		fill(snapshot, add(snapshot, question, path), tree, &visit);
+		fill(snapshot, add(snapshot, query, path), tree, &visit);
 		progress = true;
 	}
 	return progress;
@@ -293,22 +292,22 @@ bool snapshot_take_all(struct snapshot *snapshot, const struct worktree *tree,
 GVariant *snapshot_to_variant(const struct snapshot *snapshot)
 {
 	g_autoptr(GBytes) none = g_bytes_new(NULL, 0);
-	GVariantBuilder facts;
+	GVariantBuilder results;
 
-	g_variant_builder_init(&facts, G_VARIANT_TYPE("a(uayyayayay)"));
+	g_variant_builder_init(&results, G_VARIANT_TYPE("a(uayyayayay)"));
 	for (GTreeNode *node = g_tree_node_first(snapshot->records); node;
 	     node = g_tree_node_next(node)) {
 		const struct record *record = g_tree_node_key(node);
-		const struct fact *fact = &record->fact;
+		const struct file_result *result = &record->result;
 
 		g_variant_builder_add(
-			&facts, "(u^ayy^ay^ay@ay)", record->question,
-			record->asked, fact->type, fact->path ?: "",
-			fact->problem ?: "",
+			&results, "(u^ayy^ay^ay@ay)", record->query,
+			record->asked, result->type, result->path ?: "",
+			result->problem ?: "",
 			g_variant_new_from_bytes(G_VARIANT_TYPE_BYTESTRING,
-						 fact->bytes ?: none, true));
+						 result->bytes ?: none, true));
 	}
-	return g_variant_new("(^aya(uayyayayay))", snapshot->root, &facts);
+	return g_variant_new("(^aya(uayyayayay))", snapshot->root, &results);
 }
 
 void snapshot_seal(struct snapshot *snapshot)
@@ -317,7 +316,7 @@ void snapshot_seal(struct snapshot *snapshot)
 	     node = g_tree_node_next(node)) {
 		struct record *record = g_tree_node_key(node);
 
-		g_clear_pointer(&record->fact.bytes, g_bytes_unref);
+		g_clear_pointer(&record->result.bytes, g_bytes_unref);
 	}
 }
 
@@ -339,7 +338,7 @@ static bool reads_the_same(const struct record *record, struct record *now,
 
 	g_autoptr(GBytes) bytes = read_bytes(now, tree, fd);
 	if (!bytes)
-		return record->fact.type ==
+		return record->result.type ==
 		       (errno == EFBIG ? FILE_TOO_LARGE : FILE_REFUSED);
 
 	struct digest digest = digest_of_bytes(bytes);
@@ -349,19 +348,19 @@ static bool reads_the_same(const struct record *record, struct record *now,
 static bool still_holds(struct record *record, struct record *now,
 			const struct worktree *tree, const struct visit *visit)
 {
-	const struct fact *fact = &record->fact;
+	const struct file_result *result = &record->result;
 	autofd int fd = locate(now, tree, visit);
 
-	if (fact->path && g_strcmp0(now->fact.path, fact->path) != 0)
+	if (result->path && g_strcmp0(now->result.path, result->path) != 0)
 		return false;
 	if (!record->was_read)
-		return now->fact.type == fact->type;
+		return now->result.type == result->type;
 	if (fd < 0 || !same_stamp(&now->st, &record->st))
 		return false;
 	if (g_atomic_int_get(&record->settled))
 		return true;
 
-	bool settled = is_settled(&now->st) && fact->type != FILE_REFUSED;
+	bool settled = is_settled(&now->st) && result->type != FILE_REFUSED;
 	if (!reads_the_same(record, now, tree, fd))
 		return false;
 	g_atomic_int_set(&record->settled, settled);
@@ -376,7 +375,7 @@ bool snapshot_is_current(struct snapshot *snapshot, const struct worktree *tree)
 	for (GTreeNode *node = g_tree_node_first(snapshot->records);
 	     node && current; node = g_tree_node_next(node)) {
 		struct record *record = g_tree_node_key(node);
-		struct record now = { record->question,
+		struct record now = { record->query,
 				      .asked = g_strdup(record->asked) };
 
 		current = still_holds(record, &now, tree, &visit);
@@ -387,18 +386,18 @@ bool snapshot_is_current(struct snapshot *snapshot, const struct worktree *tree)
 
 struct snapshot *snapshot_from_variant(GVariant *value)
 {
-	g_autoptr(GVariantIter) facts = NULL;
+	g_autoptr(GVariantIter) results = NULL;
 	const char *root, *asked, *path, *problem;
-	unsigned question;
+	unsigned query;
 	uint8_t type;
 	GVariant *bytes;
 
-	g_variant_get(value, "(^&aya(uayyayayay))", &root, &facts);
+	g_variant_get(value, "(^&aya(uayyayayay))", &root, &results);
 	struct snapshot *snapshot = snapshot_new(root, NULL);
 	/* g_variant_iter_loop() would free what "^&ay" has only borrowed. */
-	while (g_variant_iter_next(facts, "(u^&ayy^&ay^&ay@ay)", &question,
+	while (g_variant_iter_next(results, "(u^&ayy^&ay^&ay@ay)", &query,
 				   &asked, &type, &path, &problem, &bytes)) {
-		add(snapshot, question, asked)->fact = (struct fact){
+		add(snapshot, query, asked)->result = (struct file_result){
 			.type = type,
 			.path = type == FILE_REFUSED ? NULL : g_strdup(path),
 			.problem = g_strdup(problem),
@@ -409,18 +408,18 @@ struct snapshot *snapshot_from_variant(GVariant *value)
 	return snapshot;
 }
 
-const struct fact *snapshot_ask(struct snapshot *snapshot,
-				enum question question, const char *path)
+const struct file_result *snapshot_ask(struct snapshot *snapshot,
+				       enum file_query query, const char *path)
 {
-	struct record *record = find(snapshot, question, path);
+	struct record *record = find(snapshot, query, path);
 
 	if (!record) {
-		record = add(snapshot, question, path);
-		record->fact.type = FILE_MISSING;
-		record->fact.path = g_strdup(path);
+		record = add(snapshot, query, path);
+		record->result.type = FILE_MISSING;
+		record->result.path = g_strdup(path);
 		g_ptr_array_add(snapshot->lacking, record);
 	}
-	return &record->fact;
+	return &record->result;
 }
 
 bool snapshot_is_whole(const struct snapshot *snapshot)
@@ -428,18 +427,18 @@ bool snapshot_is_whole(const struct snapshot *snapshot)
 	return snapshot->lacking->len == 0;
 }
 
-GVariant *snapshot_questions(const struct snapshot *snapshot)
+GVariant *snapshot_queries(const struct snapshot *snapshot)
 {
-	GVariantBuilder questions;
+	GVariantBuilder queries;
 
-	g_variant_builder_init(&questions, G_VARIANT_TYPE(QUESTIONS_TYPE));
+	g_variant_builder_init(&queries, G_VARIANT_TYPE(QUERIES_TYPE));
 	for (unsigned i = 0; i < snapshot->lacking->len; i++) {
 		const struct record *record = snapshot->lacking->pdata[i];
 
-		g_variant_builder_add(&questions, "(u^ay)", record->question,
+		g_variant_builder_add(&queries, "(u^ay)", record->query,
 				      record->asked);
 	}
-	return g_variant_builder_end(&questions);
+	return g_variant_builder_end(&queries);
 }
 
 char *snapshot_join(const struct snapshot *snapshot, const char *directory,
@@ -448,29 +447,30 @@ char *snapshot_join(const struct snapshot *snapshot, const char *directory,
 	return worktree_join(snapshot->root, directory, path);
 }
 
-bool fact_expect(const struct fact *fact, enum file_type type, const char *path,
-		 GError **error)
+bool file_result_expect(const struct file_result *result, enum file_type type,
+			const char *path, GError **error)
 {
-	if (fact->type == type)
+	if (result->type == type)
 		return true;
-	if (fact->type == FILE_MISSING)
+	if (result->type == FILE_MISSING)
 		return fail(error, CHARTFS_ERROR_INVALID, "%s does not exist",
 			    path);
-	if (fact->type == FILE_REFUSED)
+	if (result->type == FILE_REFUSED)
 		return fail(error, CHARTFS_ERROR_DENIED, "%s: %s", path,
-			    fact->problem);
-	if (fact->type == FILE_TOO_LARGE)
+			    result->problem);
+	if (result->type == FILE_TOO_LARGE)
 		return fail(error, CHARTFS_ERROR_TOO_LARGE, "%s: %s", path,
-			    fact->problem);
+			    result->problem);
 	return fail(error, CHARTFS_ERROR_INVALID, "%s is not a %s", path,
 		    type == FILE_DIRECTORY ? "directory" : "regular file");
 }
 
-const char *fact_next_entry(const struct fact *fact, const char *previous)
+const char *file_result_next_entry(const struct file_result *result,
+				   const char *previous)
 {
 	size_t size = 0;
 	const char *entries =
-		fact->bytes ? g_bytes_get_data(fact->bytes, &size) : NULL;
+		result->bytes ? g_bytes_get_data(result->bytes, &size) : NULL;
 	size_t offset =
 		previous ? previous - entries + strlen(previous) + 1 : 0;
 

@@ -12,7 +12,7 @@
 
 #include <glib.h>
 
-enum question {
+enum file_query {
 	ASK_TYPE,	/* what is at the path, and where links lead */
 	ASK_MANIFEST,	/* also a file's bytes, up to manifest-size */
 	ASK_CONTENT,	/* also a file's bytes, up to archive-size */
@@ -32,7 +32,7 @@ enum file_type {
 	FILE_TOO_LARGE = 't',
 };
 
-struct fact {
+struct file_result {
 	enum file_type type;
 	char *path;    /* without links; NULL if refused */
 	char *problem; /* why it was refused or is too large */
@@ -41,7 +41,7 @@ struct fact {
 };
 
 #define SNAPSHOT_TYPE "(aya(uayyayayay))"
-#define QUESTIONS_TYPE "a(uay)"
+#define QUERIES_TYPE "a(uay)"
 
 struct snapshot;
 
@@ -53,11 +53,11 @@ struct snapshot *snapshot_new(const char *root, const struct limits *limits);
 
 /* Looks one answer up. What goes wrong becomes the answer. */
 void snapshot_take(struct snapshot *snapshot, const struct worktree *tree,
-		   enum question question, const char *path);
+		   enum file_query query, const char *path);
 
 /* Answers the worker's questions. False if there was no new one. */
 bool snapshot_take_all(struct snapshot *snapshot, const struct worktree *tree,
-		       GVariant *questions);
+		       GVariant *queries);
 
 /* Returns a floating value. */
 GVariant *snapshot_to_variant(const struct snapshot *snapshot);
@@ -74,25 +74,26 @@ bool snapshot_is_current(struct snapshot *snapshot,
 struct snapshot *snapshot_from_variant(GVariant *value);
 
 /* Never NULL. An answer that is lacking reads as a missing file for now. */
-const struct fact *snapshot_ask(struct snapshot *snapshot,
-				enum question question, const char *path);
+const struct file_result *snapshot_ask(struct snapshot *snapshot,
+				       enum file_query query, const char *path);
 
 /* Whether every question so far had its answer. */
 bool snapshot_is_whole(const struct snapshot *snapshot);
 
 /* Those that had none, as a floating value. */
-GVariant *snapshot_questions(const struct snapshot *snapshot);
+GVariant *snapshot_queries(const struct snapshot *snapshot);
 
 /* worktree_join() for the snapshot's tree. */
 char *snapshot_join(const struct snapshot *snapshot, const char *directory,
 		    const char *path);
 
 /* Fails, naming path and the cause, unless fact is of this type. */
-bool fact_expect(const struct fact *fact, enum file_type type, const char *path,
-		 GError **error);
+bool file_result_expect(const struct file_result *result, enum file_type type,
+			const char *path, GError **error);
 
 /* The entry after previous, or the first after NULL; NULL at the end. */
-const char *fact_next_entry(const struct fact *fact, const char *previous);
+const char *file_result_next_entry(const struct file_result *result,
+				   const char *previous);
 
 typedef struct snapshot snapshot_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(snapshot_t, snapshot_free)

@@ -26,7 +26,7 @@
 #include <unistd.h>
 
 /* Bounds the wait of a worker whose engine is not there to kill it. */
-#define FOLLOW_UP_PATIENCE_S 10
+#define FOLLOW_UP_TIMEOUT_S 10
 
 struct worker {
 	/* What each task starts from; only the main thread uses it. */
@@ -49,11 +49,11 @@ struct task {
 };
 
 static call_handler *const handlers[] = {
-	[CALL_PLAN] = planner_serve,
-	[CALL_GIT] = git_serve,
-	[CALL_LISTING] = listing_serve,
-	[CALL_REPOSITORIES] = helm_serve_repositories,
-	[CALL_LOCK] = helm_serve_lock,
+	[CALL_PLAN] = serve_plan,
+	[CALL_GIT] = serve_git,
+	[CALL_LISTING] = serve_listing,
+	[CALL_REPOSITORIES] = serve_helm_repositories,
+	[CALL_LOCK] = serve_helm_lock,
 };
 
 static void send_failure(uint64_t id, const GError *error)
@@ -62,7 +62,7 @@ static void send_failure(uint64_t id, const GError *error)
 
 	failure.id = id;
 	message_set_error(&failure, error);
-	wire_send(WIRE_WORKER_FD, &failure);
+	message_send(WORKER_FD, &failure);
 }
 
 static void send_bare(enum message_kind kind, uint64_t id)
@@ -71,7 +71,7 @@ static void send_bare(enum message_kind kind, uint64_t id)
 
 	message.kind = kind;
 	message.id = id;
-	wire_send(WIRE_WORKER_FD, &message);
+	message_send(WORKER_FD, &message);
 }
 
 /* Sends reply, which it clears, or else error. */
@@ -86,7 +86,7 @@ static void answer(const struct task *task, struct message *reply,
 		send_bare(MESSAGE_RESTART, reply->id);
 	} else if (error) {
 		send_failure(reply->id, error);
-	} else if (!wire_send(WIRE_WORKER_FD, reply)) {
+	} else if (!message_send(WORKER_FD, reply)) {
 		error_set_errno(&unsent, "the worker cannot send its answer");
 		send_failure(reply->id, unsent);
 	}
@@ -102,16 +102,16 @@ static void begin_follow_up(struct task *task)
 	task->following_up = true;
 }
 
-static void serve_fetch(struct task *task)
+static void run_fetch(struct task *task)
 {
 	struct job *job = &task->job;
 	struct message reply = MESSAGE_INIT;
 	g_autoptr(request_t) request = NULL;
 	g_autoptr(GError) error = NULL;
 	g_autoptr(resolution_t) resolution =
-		parcel_fill(job, task->message.body, &request, &reply, &error);
+		serve_fetch(job, task->message.body, &request, &reply, &error);
 
-	if (resolution && resolution->chores)
+	if (resolution && resolution->follow_ups)
 		begin_follow_up(task);
 	answer(task, &reply, resolution ? NULL : error);
 	if (task->following_up) {
@@ -120,7 +120,7 @@ static void serve_fetch(struct task *task)
 	}
 }
 
-static void serve_call(struct task *task)
+static void run_call(struct task *task)
 {
 	unsigned call;
 	g_autoptr(GVariant) arguments = NULL;
@@ -136,12 +136,12 @@ static void serve_call(struct task *task)
 }
 
 /* A large cache may take any time, so the answer does not wait for it. */
-static void serve_trim(struct task *task)
+static void run_trim(struct task *task)
 {
 	g_autoptr(GError) error = NULL;
 
 	send_bare(MESSAGE_REPLY, task->message.id);
-	if (!cache_trim(task->job.cache, task->job.config->max_size, &error))
+	if (!quota_trim(task->job.cache, task->job.config->max_size, &error))
 		log_warning("cannot trim the cache: %s", error->message);
 }
 
@@ -186,11 +186,11 @@ static void *task_run(void *data)
 	if (cache_is_replaced(task->job.cache))
 		send_bare(MESSAGE_RESTART, task->message.id);
 	else if (task->message.kind == MESSAGE_FETCH)
-		serve_fetch(task);
+		run_fetch(task);
 	else if (task->message.kind == MESSAGE_CALL)
-		serve_call(task);
+		run_call(task);
 	else
-		serve_trim(task);
+		run_trim(task);
 	join_last_thread(task->worker);
 	task_end(task);
 	return NULL;
@@ -275,11 +275,11 @@ static bool apply_settings(struct job *job, const struct message *settings,
 
 /* Returns false if the worker cannot go on. */
 static bool handle(struct worker *worker, struct message *message,
-		   enum wire_status status)
+		   enum message_status status)
 {
 	g_autoptr(GError) error = NULL;
 
-	if (status == WIRE_INCOMPLETE)
+	if (status == RECEIVE_INCOMPLETE)
 		error_set_errno(&error, "the worker cannot take a message");
 	else if (message->kind == MESSAGE_SETTINGS)
 		apply_settings(&worker->job, message, &error);
@@ -301,9 +301,9 @@ static void serve(struct worker *worker)
 {
 	for (bool working = true;;) {
 		g_auto(message_t) message = MESSAGE_INIT;
-		enum wire_status status =
-			wire_receive(WIRE_WORKER_FD, &message);
-		if (status == WIRE_CLOSED)
+		enum message_status status =
+			message_receive(WORKER_FD, &message);
+		if (status == RECEIVE_CLOSED)
 			return;
 		working = working && handle(worker, &message, status);
 	}
@@ -314,7 +314,7 @@ static bool await_follow_ups(struct worker *worker)
 {
 	struct timespec end;
 	clock_gettime(CLOCK_MONOTONIC, &end);
-	end.tv_sec += FOLLOW_UP_PATIENCE_S;
+	end.tv_sec += FOLLOW_UP_TIMEOUT_S;
 
 	int waited = 0;
 	pthread_mutex_lock(&worker->lock);
@@ -331,7 +331,7 @@ static bool has_engine(void)
 	int type = 0;
 	socklen_t size = sizeof(type);
 
-	getsockopt(WIRE_WORKER_FD, SOL_SOCKET, SO_TYPE, &type, &size);
+	getsockopt(WORKER_FD, SOL_SOCKET, SO_TYPE, &type, &size);
 	return type == SOCK_SEQPACKET;
 }
 
@@ -351,7 +351,7 @@ int worker_main(int argc, char **argv)
 	/* If the parent is gone already, the closed socket says so. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	prctl(PR_SET_NAME, WORKER_NAME);
-	fcntl(WIRE_WORKER_FD, F_SETFD, FD_CLOEXEC);
+	fcntl(WORKER_FD, F_SETFD, FD_CLOEXEC);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 

@@ -47,8 +47,8 @@ static void add_entry(GVariantBuilder *entries, const struct git_file *file,
 		      uint64_t size, const char *target)
 {
 	g_variant_builder_add(entries, "(^ayut^ayu^ay)", file->path, file->mode,
-			      size, gitlib_hex(&file->id).text, file->line_ends,
-			      target ? target : "");
+			      size, libgit2_hex(&file->id).text,
+			      file->line_ends, target ? target : "");
 }
 
 static bool add_file(GVariantBuilder *entries, git_repository *repository,
@@ -121,10 +121,10 @@ static bool read_tree(struct git_mirror *mirror, void *data, GError **error)
 	g_autoptr(GError) failure = NULL;
 	g_autoptr(git_commit) commit =
 		git_mirror_resolve(mirror, revision, &failure);
-	struct gitlib_hex id = { "" };
+	struct libgit2_hex id = { "" };
 
 	if (commit) {
-		id = gitlib_hex(git_commit_id(commit));
+		id = libgit2_hex(git_commit_id(commit));
 		if (!g_str_equal(id.text, answer->call->object) &&
 		    !add_files(&entries, commit, error))
 			return false;
@@ -149,8 +149,8 @@ static bool read_file(struct git_mirror *mirror, void *data, GError **error)
 	struct git_file file = { .path = (char *)answer->call->path,
 				 .line_ends = answer->call->line_ends };
 	if (git_oid_fromstr(&file.id, answer->call->object) != 0)
-		return gitlib_fail(error, CHARTFS_ERROR_INVALID,
-				   "no such file");
+		return libgit2_fail(error, CHARTFS_ERROR_INVALID,
+				    "no such file");
 
 	g_autoptr(GBytes) content =
 		git_file_read(mirror->repository, &file, MAX_FILE_SIZE, error);
@@ -171,7 +171,7 @@ static GVariant *serve_mirror(const struct job *job,
 			      git_mirror_reader *read, int *fd, GError **error)
 {
 	for (const char *const *name = call->revisions; *name; name++)
-		if (!gitref_is_revision(*name))
+		if (!git_ref_is_revision(*name))
 			return fail_null(error, CHARTFS_ERROR_INVALID,
 					 "\"%.200s\" is not a revision", *name);
 	if (read != read_path && !call->revisions[0])
@@ -179,18 +179,18 @@ static GVariant *serve_mirror(const struct job *job,
 				 "no revision was given");
 
 	struct job bounded = *job;
-	if (call->patience > 0)
+	if (call->timeout > 0)
 		bounded.deadline = MIN(job->deadline,
-				       g_get_monotonic_time() + call->patience);
+				       g_get_monotonic_time() + call->timeout);
 
-	struct git_wish wish = {
+	struct git_needs needs = {
 		.revisions = call->revisions,
 		.current = call->current,
 		.prefixes = call->operation == GIT_CALL_TREE,
-		.impatient = call->patience > 0,
+		.impatient = call->timeout > 0,
 	};
 	struct answer answer = { .job = job, .call = call, .fd = -1 };
-	if (git_mirror_read(&bounded, &call->access, &wish, read, &answer,
+	if (git_mirror_read(&bounded, &call->access, &needs, read, &answer,
 			    error))
 		*fd = answer.fd;
 	return answer.reply;
@@ -200,8 +200,8 @@ static GVariant *serve_mirror(const struct job *job,
 static GVariant *serve_siblings(const struct job *job,
 				const struct git_call *call, GError **error)
 {
-	g_autoptr(git_source_t) source =
-		git_source_new(job, &call->access, error);
+	g_autoptr(git_upstream_t) source =
+		git_upstream_new(job, &call->access, error);
 	if (!source)
 		return NULL;
 
@@ -228,13 +228,13 @@ static void list_commits(GVariantBuilder *list, const struct mirror_dir *mirror)
 	if (git_repository_open_bare(&repository, mirror->path) == 0 &&
 	    git_reference_name_to_id(&head, repository, "HEAD") == 0)
 		g_variant_builder_add(list, "(^ay^ay)", mirror->url,
-				      gitlib_hex(&head).text);
+				      libgit2_hex(&head).text);
 
 	g_autofree char *path =
 		g_build_filename(mirror->path, SERVED_DIRECTORY, NULL);
 	g_autoptr(GDir) served = g_dir_open(path, 0, NULL);
 	for (const char *name; served && (name = g_dir_read_name(served));)
-		if (gitref_is_commit_id(name))
+		if (git_ref_is_commit_id(name))
 			g_variant_builder_add(list, "(^ay^ay)", mirror->url,
 					      name);
 }
@@ -245,12 +245,12 @@ static GVariant *serve_list(const struct job *job)
 	GVariantBuilder list =
 		G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE(GIT_LIST_TYPE));
 
-	gitlib_init();
+	libgit2_init();
 	for (unsigned i = 0; i < mirrors->len; i++) {
 		const struct mirror_dir *mirror = mirrors->pdata[i];
 		struct git_access access = { .remote = mirror->url };
-		g_autoptr(git_source_t) source =
-			git_source_new(job, &access, NULL);
+		g_autoptr(git_upstream_t) source =
+			git_upstream_new(job, &access, NULL);
 		if (source && g_str_equal(source->scope, mirror->scope) &&
 		    git_mirror_is_filled(mirror))
 			list_commits(&list, mirror);
@@ -278,7 +278,7 @@ static GVariant *serve(const struct job *job, const struct git_call *call,
 	return fail_null(error, CHARTFS_ERROR_INVALID, "the call is unknown");
 }
 
-GVariant *git_serve(const struct job *job, GVariant *arguments, int *fd,
+GVariant *serve_git(const struct job *job, GVariant *arguments, int *fd,
 		    GError **error)
 {
 	return git_call_dispatch(arguments, serve, job, fd, error);

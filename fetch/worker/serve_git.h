@@ -6,5 +6,5 @@
 #include <glib.h>
 
 /* The worker's side: answers CALL_GIT. Blocks until the deadline at most. */
-GVariant *git_serve(const struct job *job, GVariant *arguments, int *fd,
+GVariant *serve_git(const struct job *job, GVariant *arguments, int *fd,
 		    GError **error);

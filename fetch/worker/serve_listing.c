@@ -10,12 +10,11 @@ static bool is_visible(const struct job *job, const struct record *record)
 {
 	g_autoptr(request_t) request =
 		request_new(record->url, record->name, NULL, SELECT_PULL);
-	g_autoptr(lookup_t) lookup = lookup_new(job, request, NULL);
+	g_autoptr(query_t) query = query_new(job, request, NULL);
 	struct item item;
 
-	return lookup &&
-	       strcmp(lookup->source->key.text, record->source) == 0 &&
-	       lookup_may_serve(lookup, record) &&
+	return query && strcmp(query->source->key.text, record->source) == 0 &&
+	       query_may_serve(query, record) &&
 	       item_find(job->cache, AREA_BLOBS, &record->digest, &item);
 }
 
@@ -27,18 +26,18 @@ static bool is_text(const struct record *record)
 	       g_utf8_validate(record->file_name, -1, NULL);
 }
 
-GVariant *listing_serve(const struct job *job,
+GVariant *serve_listing(const struct job *job,
 			GVariant *arguments G_GNUC_UNUSED,
 			int *fd G_GNUC_UNUSED, GError **error)
 {
-	g_autoptr(GPtrArray) entries = catalog_list(job->cache, error);
+	g_autoptr(GPtrArray) entries = chart_db_list(job->cache, error);
 	if (!entries)
 		return NULL;
 
 	GVariantBuilder charts;
 	g_variant_builder_init(&charts, G_VARIANT_TYPE("a(ssss)"));
 	for (unsigned i = 0; i < entries->len; i++) {
-		const struct catalog_entry *entry = entries->pdata[i];
+		const struct chart_db_entry *entry = entries->pdata[i];
 		const struct record *record = entry->record;
 
 		if (is_text(record) && is_visible(job, record))

@@ -16,5 +16,5 @@
  * Answers CALL_LISTING, whose arguments are the empty tuple. Makes no request
  * and counts nothing as used.
  */
-GVariant *listing_serve(const struct job *job, GVariant *arguments, int *fd,
+GVariant *serve_listing(const struct job *job, GVariant *arguments, int *fd,
 			GError **error);

@@ -25,9 +25,9 @@
 struct catalog {
 	struct engine *engine;
 	struct parking *parking;
-	struct exhibits *exhibits;
-	struct spots *spots;
-	struct keeper *keeper;
+	struct catalog_slots *slots;
+	struct catalog_nodes *nodes;
+	struct timer *timer;
 	struct handles *files;	     /* struct extent *, owning its fd */
 	struct handles *directories; /* struct dirents * */
 	time_t started;
@@ -40,49 +40,48 @@ static struct catalog *catalog_of(fuse_req_t req)
 
 /* A spot with its content. Both others are NULL on the way to an exhibit. */
 struct view {
-	struct spot *spot;
-	struct shelf *shelf;
-	const struct shelf_item *item;
+	struct catalog_node *node;
+	struct file_tree *tree;
+	const struct file_tree_item *item;
 };
 
 static void view_clear(struct view *view)
 {
-	g_clear_pointer(&view->shelf, shelf_unref);
+	g_clear_pointer(&view->tree, file_tree_unref);
 }
 
 #define autoview __attribute__((cleanup(view_clear))) struct view
 
 /* On failure answers req, and returns a view with no spot. */
-static struct view view_of(fuse_req_t req, struct spot *spot)
+static struct view view_of(fuse_req_t req, struct catalog_node *node)
 {
-	struct view view = { .spot = spot };
+	struct view view = { .node = node };
 
 	errno = ESTALE;
-	if (spot && spot->exhibit)
-		view.shelf = exhibit_shelf(spot->exhibit, spot->edition);
-	if (!spot || (spot->exhibit && !view.shelf)) {
+	if (node && node->slot)
+		view.tree = catalog_slot_tree(node->slot, node->generation);
+	if (!node || (node->slot && !view.tree)) {
 		fuse_reply_err(req, errno);
 		return (struct view){ 0 };
 	}
-	view.item = view.shelf ? shelf_find(view.shelf, spot->inner) : NULL;
+	view.item = view.tree ? file_tree_find(view.tree, node->inner) : NULL;
 	return view;
 }
 
 static struct view view_by_id(fuse_req_t req, fuse_ino_t id)
 {
-	return view_of(req, spots_get(catalog_of(req)->spots, id));
+	return view_of(req, catalog_nodes_get(catalog_of(req)->nodes, id));
 }
 
 static struct stat status_of(fuse_req_t req, const struct view *view)
 {
-	const struct spot *spot = view->spot;
+	const struct catalog_node *node = view->node;
 	bool is_archive =
-		spot->exhibit &&
-		exhibit_subject(spot->exhibit)->kind == CATALOG_ARCHIVE;
-	time_t time =
-		view->shelf ? view->shelf->time : catalog_of(req)->started;
+		node->slot &&
+		catalog_slot_subject(node->slot)->kind == CATALOG_ARCHIVE;
+	time_t time = view->tree ? view->tree->time : catalog_of(req)->started;
 	struct stat st = {
-		.st_ino = stock_inode(spot->path, spot->edition),
+		.st_ino = catalog_inode(node->path, node->generation),
 		.st_mode = is_archive ? S_IFREG | 0644 : S_IFDIR | 0755,
 		.st_nlink = 1,
 		.st_uid = geteuid(),
@@ -100,71 +99,74 @@ static struct stat status_of(fuse_req_t req, const struct view *view)
 	return st;
 }
 
-static bool is_top(const struct spot *spot)
+static bool is_top(const struct catalog_node *node)
 {
-	return spot->exhibit && !*spot->inner;
+	return node->slot && !*node->inner;
 }
 
 static void reply_entry(fuse_req_t req, const struct view *view)
 {
-	struct spots *spots = catalog_of(req)->spots;
-	bool provisional = view->spot->exhibit && !view->shelf;
+	struct catalog_nodes *nodes = catalog_of(req)->nodes;
+	bool provisional = view->node->slot && !view->tree;
 	const struct fuse_entry_param entry = {
-		.ino = view->spot->id,
+		.ino = view->node->id,
 		.attr = status_of(req, view),
 		.attr_timeout = provisional ? 0 : TIMEOUT,
-		.entry_timeout = is_top(view->spot) ? 0 : TIMEOUT,
+		.entry_timeout = is_top(view->node) ? 0 : TIMEOUT,
 	};
 
 	if (fuse_reply_entry(req, &entry) != 0)
-		spots_forget(spots, entry.ino, 1);
+		catalog_nodes_forget(nodes, entry.ino, 1);
 }
 
 /* A LOOKUP must not wait. The GETATTR that follows does. */
-static void look_up_exhibit(fuse_req_t req, const char *path)
+static void look_up_slot(fuse_req_t req, const char *path)
 {
 	struct catalog *catalog = catalog_of(req);
-	g_autoptr(exhibit_t) exhibit = exhibits_get(catalog->exhibits, path);
-	if (!exhibit) {
+	g_autoptr(catalog_slot_t) slot =
+		catalog_slots_get(catalog->slots, path);
+	if (!slot) {
 		fuse_reply_err(req, errno);
 		return;
 	}
 
-	bool confirmed = exhibit_lease(exhibit, caller_of(req).process);
-	uint64_t edition = exhibit_edition(exhibit);
+	bool confirmed = catalog_slot_add_reader(slot, caller_of(req).process);
+	uint64_t generation = catalog_slot_generation(slot);
 	autoview view = {
-		.spot = spots_add(catalog->spots, path, 0, exhibit, edition),
-		.shelf = confirmed ? exhibit_shelf(exhibit, edition) : NULL,
+		.node = catalog_nodes_add(catalog->nodes, path, 0, slot,
+					  generation),
+		.tree = confirmed ? catalog_slot_tree(slot, generation) : NULL,
 	};
-	view.item = view.shelf ? shelf_find(view.shelf, "") : NULL;
+	view.item = view.tree ? file_tree_find(view.tree, "") : NULL;
 	reply_entry(req, &view);
 }
 
 static void look_up_item(fuse_req_t req, struct view *view, const char *path,
 			 const char *name)
 {
-	const struct spot *parent = view->spot;
+	const struct catalog_node *parent = view->node;
 	g_autofree char *inner = path_child(parent->inner, name);
 	const struct fuse_entry_param nothing = { .entry_timeout = TIMEOUT };
 
-	view->item = shelf_find(view->shelf, inner);
+	view->item = file_tree_find(view->tree, inner);
 	if (!view->item) {
 		fuse_reply_entry(req, &nothing);
 		return;
 	}
-	view->spot = spots_add(catalog_of(req)->spots, path, strlen(inner),
-			       parent->exhibit, parent->edition);
+	view->node =
+		catalog_nodes_add(catalog_of(req)->nodes, path, strlen(inner),
+				  parent->slot, parent->generation);
 	reply_entry(req, view);
 }
 
 static void look_up(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
 	autoview view = view_by_id(req, parent);
-	if (!view.spot)
+	if (!view.node)
 		return;
 
-	g_autofree char *path = path_child(view.spot->path, name);
-	if (view.shelf && *view.shelf->identity) {
+	g_autofree char *path = path_child(view.node->path, name);
+	if (view.tree && *view.tree->identity) {
 		look_up_item(req, &view, path, name);
 		return;
 	}
@@ -173,24 +175,24 @@ static void look_up(fuse_req_t req, fuse_ino_t parent, const char *name)
 	if (!subject)
 		fuse_reply_err(req, ENOENT);
 	else if (subject->kind != CATALOG_DIRECTORY)
-		look_up_exhibit(req, path);
+		look_up_slot(req, path);
 	else
-		reply_entry(req, &(struct view){ .spot = spots_add(
-							 catalog_of(req)->spots,
+		reply_entry(req, &(struct view){ .node = catalog_nodes_add(
+							 catalog_of(req)->nodes,
 							 path, 0, NULL, 0) });
 }
 
 static void forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
 {
-	spots_forget(catalog_of(req)->spots, id, lookups);
+	catalog_nodes_forget(catalog_of(req)->nodes, id, lookups);
 	fuse_reply_none(req);
 }
 
-static void reply_status(fuse_req_t req, void *spot)
+static void reply_status(fuse_req_t req, void *node)
 {
-	autoview view = view_of(req, spot);
+	autoview view = view_of(req, node);
 
-	if (view.spot) {
+	if (view.node) {
 		const struct stat st = status_of(req, &view);
 
 		fuse_reply_attr(req, &st, TIMEOUT);
@@ -200,13 +202,14 @@ static void reply_status(fuse_req_t req, void *spot)
 static void get_status(fuse_req_t req, fuse_ino_t id,
 		       struct fuse_file_info *file G_GNUC_UNUSED)
 {
-	struct spot *spot = spots_get(catalog_of(req)->spots, id);
+	struct catalog_node *node =
+		catalog_nodes_get(catalog_of(req)->nodes, id);
 
-	if (spot && is_top(spot)) {
-		exhibit_lease(spot->exhibit, caller_of(req).process);
-		exhibit_await(spot->exhibit, req, reply_status, spot);
+	if (node && is_top(node)) {
+		catalog_slot_add_reader(node->slot, caller_of(req).process);
+		catalog_slot_await(node->slot, req, reply_status, node);
 	} else {
-		reply_status(req, spot);
+		reply_status(req, node);
 	}
 }
 
@@ -216,7 +219,7 @@ static void read_link(fuse_req_t req, fuse_ino_t id)
 
 	if (view.item && view.item->target)
 		fuse_reply_readlink(req, view.item->target);
-	else if (view.spot)
+	else if (view.node)
 		fuse_reply_err(req, EINVAL);
 }
 
@@ -259,22 +262,22 @@ static void open_file(fuse_req_t req, fuse_ino_t id,
 		      struct fuse_file_info *file G_GNUC_UNUSED)
 {
 	autoview view = view_by_id(req, id);
-	if (!view.spot)
+	if (!view.node)
 		return;
-	g_assert(view.shelf && view.item);
-	if (view.shelf->chart) {
-		int fd = fcntl(view.shelf->chart->fd, F_DUPFD_CLOEXEC, 0);
+	g_assert(view.tree && view.item);
+	if (view.tree->chart) {
+		int fd = fcntl(view.tree->chart->fd, F_DUPFD_CLOEXEC, 0);
 
 		reply_opened(req, (struct extent){ fd, view.item->offset,
 						   view.item->size });
 		return;
 	}
 
-	const char *const revisions[] = { view.shelf->identity, NULL };
+	const char *const revisions[] = { view.tree->identity, NULL };
 	const struct git_call call = {
 		.operation = GIT_CALL_FILE,
 		.access.remote =
-			exhibit_subject(view.spot->exhibit)->repository,
+			catalog_slot_subject(view.node->slot)->repository,
 		.revisions = revisions,
 		.object = view.item->object,
 		.path = view.item->path,
@@ -308,17 +311,18 @@ static void release_file(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
 
 static struct dirents *list_items(const struct view *view)
 {
-	const struct spot *spot = view->spot;
+	const struct catalog_node *node = view->node;
 	struct dirents *entries =
-		dirents_new(stock_inode(spot->path, spot->edition));
+		dirents_new(catalog_inode(node->path, node->generation));
 
 	for (unsigned i = 0; i < view->item->children->len; i++) {
-		const struct shelf_item *child = view->item->children->pdata[i];
+		const struct file_tree_item *child =
+			view->item->children->pdata[i];
 		const char *name = path_name(child->path);
-		g_autofree char *path = path_child(spot->path, name);
+		g_autofree char *path = path_child(node->path, name);
 
 		dirents_add(entries, name, child->mode,
-			    stock_inode(path, spot->edition));
+			    catalog_inode(path, node->generation));
 	}
 	return entries;
 }
@@ -328,14 +332,14 @@ static void open_directory(fuse_req_t req, fuse_ino_t id,
 {
 	struct catalog *catalog = catalog_of(req);
 	autoview view = view_by_id(req, id);
-	if (!view.spot)
+	if (!view.node)
 		return;
 
 	g_autoptr(GError) error = NULL;
 	struct dirents *entries =
-		view.item
-			? list_items(&view)
-			: stock_list(catalog->engine, view.spot->path, &error);
+		view.item ? list_items(&view)
+			  : catalog_readdir(catalog->engine, view.node->path,
+					    &error);
 	if (error) {
 		log_warning("cannot list the cache: %s", error->message);
 		fuse_reply_err(req, EIO);
@@ -395,11 +399,11 @@ static void *create(const struct filesystem_options *options,
 
 	catalog->engine = options->engine;
 	catalog->parking = parking_new();
-	catalog->exhibits = exhibits_new(options->engine, catalog->parking);
-	catalog->spots = spots_new(options->incarnation);
-	catalog->files = handles_new(options->incarnation, extent_free);
-	catalog->directories =
-		handles_new(options->incarnation, (GDestroyNotify)dirents_free);
+	catalog->slots = catalog_slots_new(options->engine, catalog->parking);
+	catalog->nodes = catalog_nodes_new(options->restart_count);
+	catalog->files = handles_new(options->restart_count, extent_free);
+	catalog->directories = handles_new(options->restart_count,
+					   (GDestroyNotify)dirents_free);
 	catalog->started = time(NULL);
 	return catalog;
 }
@@ -408,7 +412,7 @@ static void keep_house(void *data)
 {
 	struct catalog *catalog = data;
 
-	if (exhibits_sweep(catalog->exhibits))
+	if (catalog_slots_sweep(catalog->slots))
 		engine_trim(catalog->engine);
 }
 
@@ -416,7 +420,7 @@ static void start(void *data, struct fuse_session *session G_GNUC_UNUSED)
 {
 	struct catalog *catalog = data;
 
-	catalog->keeper = keeper_start(catalog->parking, keep_house, catalog);
+	catalog->timer = timer_start(catalog->parking, keep_house, catalog);
 	engine_trim(catalog->engine);
 }
 
@@ -425,18 +429,18 @@ static void stop(void *data)
 	struct catalog *catalog = data;
 
 	parking_close(catalog->parking);
-	keeper_stop(catalog->keeper);
+	timer_stop(catalog->timer);
 }
 
 static void destroy(void *data)
 {
 	struct catalog *catalog = data;
 
-	g_clear_pointer(&catalog->keeper, keeper_free);
+	g_clear_pointer(&catalog->timer, timer_free);
 	handles_free(catalog->files);
 	handles_free(catalog->directories);
-	spots_free(catalog->spots);
-	exhibits_free(catalog->exhibits);
+	catalog_nodes_free(catalog->nodes);
+	catalog_slots_free(catalog->slots);
 	parking_free(catalog->parking);
 	g_free(catalog);
 }

@@ -5,90 +5,95 @@
 
 #include <string.h>
 
-struct spots {
+struct catalog_nodes {
 	GMutex lock; /* guards the rest, and each spot's lookups */
 	GHashTable *by_id;
 	GHashTable *by_path; /* the latest of each */
 	uint64_t next_id;
 };
 
-static void spot_free(void *data)
+static void catalog_node_free(void *data)
 {
-	struct spot *spot = data;
+	struct catalog_node *node = data;
 
-	g_free(spot->path);
-	g_clear_pointer(&spot->exhibit, exhibit_unref);
-	g_free(spot);
+	g_free(node->path);
+	g_clear_pointer(&node->slot, catalog_slot_unref);
+	g_free(node);
 }
 
-static struct spot *spot_new_locked(struct spots *spots, uint64_t id,
-				    const char *path, size_t inner_length)
+static struct catalog_node *catalog_node_new_locked(struct catalog_nodes *nodes,
+						    uint64_t id,
+						    const char *path,
+						    size_t inner_length)
 {
-	struct spot *spot = g_new0(struct spot, 1);
+	struct catalog_node *node = g_new0(struct catalog_node, 1);
 
-	spot->id = id;
-	spot->path = g_strdup(path);
-	spot->inner = spot->path + strlen(path) - inner_length;
-	g_hash_table_insert(spots->by_id, &spot->id, spot);
-	g_hash_table_replace(spots->by_path, spot->path, spot);
-	return spot;
+	node->id = id;
+	node->path = g_strdup(path);
+	node->inner = node->path + strlen(path) - inner_length;
+	g_hash_table_insert(nodes->by_id, &node->id, node);
+	g_hash_table_replace(nodes->by_path, node->path, node);
+	return node;
 }
 
-struct spots *spots_new(unsigned incarnation)
+struct catalog_nodes *catalog_nodes_new(unsigned restart_count)
 {
-	struct spots *spots = g_new0(struct spots, 1);
+	struct catalog_nodes *nodes = g_new0(struct catalog_nodes, 1);
 
-	g_mutex_init(&spots->lock);
-	spots->by_id = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL,
-					     spot_free);
-	spots->by_path = g_hash_table_new(g_str_hash, g_str_equal);
-	spots->next_id = incarnation_first_number(incarnation);
-	spot_new_locked(spots, FUSE_ROOT_ID, "", 0)->lookups = UINT64_MAX;
-	return spots;
+	g_mutex_init(&nodes->lock);
+	nodes->by_id = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL,
+					     catalog_node_free);
+	nodes->by_path = g_hash_table_new(g_str_hash, g_str_equal);
+	nodes->next_id = first_number_after_restarts(restart_count);
+	catalog_node_new_locked(nodes, FUSE_ROOT_ID, "", 0)->lookups =
+		UINT64_MAX;
+	return nodes;
 }
 
-void spots_free(struct spots *spots)
+void catalog_nodes_free(struct catalog_nodes *nodes)
 {
-	g_hash_table_unref(spots->by_path);
-	g_hash_table_unref(spots->by_id);
-	g_mutex_clear(&spots->lock);
-	g_free(spots);
+	g_hash_table_unref(nodes->by_path);
+	g_hash_table_unref(nodes->by_id);
+	g_mutex_clear(&nodes->lock);
+	g_free(nodes);
 }
 
-struct spot *spots_get(struct spots *spots, uint64_t id)
+struct catalog_node *catalog_nodes_get(struct catalog_nodes *nodes, uint64_t id)
 {
-	guard(&spots->lock);
-	return g_hash_table_lookup(spots->by_id, &id);
+	guard(&nodes->lock);
+	return g_hash_table_lookup(nodes->by_id, &id);
 }
 
-struct spot *spots_add(struct spots *spots, const char *path,
-		       size_t inner_length, struct exhibit *exhibit,
-		       uint64_t edition)
+struct catalog_node *catalog_nodes_add(struct catalog_nodes *nodes,
+				       const char *path, size_t inner_length,
+				       struct catalog_slot *slot,
+				       uint64_t generation)
 {
-	guard(&spots->lock);
-	struct spot *spot = g_hash_table_lookup(spots->by_path, path);
+	guard(&nodes->lock);
+	struct catalog_node *node = g_hash_table_lookup(nodes->by_path, path);
 
-	if (!spot || spot->edition != edition) {
-		spot = spot_new_locked(spots, spots->next_id++, path,
-				       inner_length);
-		spot->exhibit = exhibit ? exhibit_ref(exhibit) : NULL;
-		spot->edition = edition;
+	if (!node || node->generation != generation) {
+		node = catalog_node_new_locked(nodes, nodes->next_id++, path,
+					       inner_length);
+		node->slot = slot ? catalog_slot_ref(slot) : NULL;
+		node->generation = generation;
 	}
-	spot->lookups++;
-	return spot;
+	node->lookups++;
+	return node;
 }
 
-void spots_forget(struct spots *spots, uint64_t id, uint64_t lookups)
+void catalog_nodes_forget(struct catalog_nodes *nodes, uint64_t id,
+			  uint64_t lookups)
 {
-	guard(&spots->lock);
-	struct spot *spot = g_hash_table_lookup(spots->by_id, &id);
-	if (!spot)
+	guard(&nodes->lock);
+	struct catalog_node *node = g_hash_table_lookup(nodes->by_id, &id);
+	if (!node)
 		return;
 
-	spot->lookups -= MIN(lookups, spot->lookups);
-	if (spot->lookups > 0)
+	node->lookups -= MIN(lookups, node->lookups);
+	if (node->lookups > 0)
 		return;
-	if (g_hash_table_lookup(spots->by_path, spot->path) == spot)
-		g_hash_table_remove(spots->by_path, spot->path);
-	g_hash_table_remove(spots->by_id, &id);
+	if (g_hash_table_lookup(nodes->by_path, node->path) == node)
+		g_hash_table_remove(nodes->by_path, node->path);
+	g_hash_table_remove(nodes->by_id, &id);
 }

@@ -3,29 +3,32 @@
 
 #include "fs/catalog/slot.h"
 
-struct spots;
+struct catalog_nodes;
 
 /* All but lookups never change. The kernel keeps those it asks about alive. */
-struct spot {
+struct catalog_node {
 	uint64_t id;
-	char *path;		 /* in the catalog */
-	struct exhibit *exhibit; /* NULL for a directory on the way to one */
-	uint64_t edition;
+	char *path;		   /* in the catalog */
+	struct catalog_slot *slot; /* NULL for a directory on the way to one */
+	uint64_t generation;
 	const char *inner; /* the end of path that lies on the shelf */
 	uint64_t lookups;
 };
 
-struct spots *spots_new(unsigned incarnation);
-void spots_free(struct spots *spots);
+struct catalog_nodes *catalog_nodes_new(unsigned restart_count);
+void catalog_nodes_free(struct catalog_nodes *nodes);
 
 /* NULL if the number is an earlier incarnation's. */
-struct spot *spots_get(struct spots *spots, uint64_t id);
+struct catalog_node *catalog_nodes_get(struct catalog_nodes *nodes,
+				       uint64_t id);
 
 /*
  * Counts a lookup of path, of which the last inner_length bytes lie on the
  * shelf. Another edition gets another spot. exhibit may be NULL.
  */
-struct spot *spots_add(struct spots *spots, const char *path,
-		       size_t inner_length, struct exhibit *exhibit,
-		       uint64_t edition);
-void spots_forget(struct spots *spots, uint64_t id, uint64_t lookups);
+struct catalog_node *catalog_nodes_add(struct catalog_nodes *nodes,
+				       const char *path, size_t inner_length,
+				       struct catalog_slot *slot,
+				       uint64_t generation);
+void catalog_nodes_forget(struct catalog_nodes *nodes, uint64_t id,
+			  uint64_t lookups);

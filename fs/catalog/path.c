@@ -111,7 +111,7 @@ static bool parse_leaf(struct catalog_path *path, const struct top *top,
 	path->kind = CATALOG_REVISION;
 	path->repository = g_strconcat(url->str, "/", names[0], NULL);
 	path->version = decode(revision);
-	return path->version && gitref_is_revision(path->version);
+	return path->version && git_ref_is_revision(path->version);
 }
 
 struct catalog_path *catalog_path_parse(const char *text)

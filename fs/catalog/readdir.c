@@ -9,9 +9,9 @@
 
 #include <string.h>
 
-ino_t stock_inode(const char *path, uint64_t edition)
+ino_t catalog_inode(const char *path, uint64_t generation)
 {
-	return phantom_inode(0, path, edition) & ~PHANTOM_INODE_BIT;
+	return projected_inode(0, path, generation) & ~PROJECTED_INODE_BIT;
 }
 
 /* Adds the first step from directory towards subject, if it lies that way. */
@@ -28,7 +28,7 @@ static void add(struct dirents *entries, const char *directory,
 	bool is_file = subject->kind == CATALOG_ARCHIVE && !*end;
 	*end = '\0';
 	dirents_add(entries, name, is_file ? S_IFREG : S_IFDIR,
-		    stock_inode(path, 0));
+		    catalog_inode(path, 0));
 }
 
 static bool add_charts(struct dirents *entries, struct engine *engine,
@@ -72,14 +72,14 @@ static bool add_revisions(struct dirents *entries, struct engine *engine,
 	return true;
 }
 
-struct dirents *stock_list(struct engine *engine, const char *directory,
-			   GError **error)
+struct dirents *catalog_readdir(struct engine *engine, const char *directory,
+				GError **error)
 {
-	g_autoptr(dirents_t) entries = dirents_new(stock_inode(directory, 0));
+	g_autoptr(dirents_t) entries = dirents_new(catalog_inode(directory, 0));
 	const char *top;
 
 	for (size_t i = 0; !*directory && (top = catalog_path_top(i)); i++)
-		dirents_add(entries, top, S_IFDIR, stock_inode(top, 0));
+		dirents_add(entries, top, S_IFDIR, catalog_inode(top, 0));
 	if (*directory &&
 	    !(g_str_has_prefix(directory, "git") ? add_revisions : add_charts)(
 		    entries, engine, directory, error))

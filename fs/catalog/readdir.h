@@ -5,11 +5,11 @@
 #include "fs/fuse/dirents.h"
 
 /* The inode number of a path of the catalog, with its edition or 0. */
-ino_t stock_inode(const char *path, uint64_t edition);
+ino_t catalog_inode(const char *path, uint64_t generation);
 
 /*
  * The entries of a directory on the way to charts and revisions. Blocks briefly
  * for the worker, and causes no request.
  */
-struct dirents *stock_list(struct engine *engine, const char *directory,
-			   GError **error);
+struct dirents *catalog_readdir(struct engine *engine, const char *directory,
+				GError **error);

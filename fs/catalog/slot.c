@@ -12,144 +12,146 @@
 /* Spares the origin the several looks that one command takes. */
 #define FAILURE_TIME G_TIME_SPAN_SECOND
 
-struct exhibits {
+struct catalog_slots {
 	struct engine *engine;
 	struct parking *parking;
 
 	GMutex lock; /* guards the rest, and all that changes in an exhibit */
 	GHashTable *by_path;
-	uint64_t editions;
+	uint64_t generations;
 };
 
-struct exhibit {
-	struct exhibits *table;
+struct catalog_slot {
+	struct catalog_slots *table;
 	struct catalog_path *subject;
 
-	struct shelf *shelf;
-	uint64_t edition;
+	struct file_tree *tree;
+	uint64_t generation;
 	struct latch *fetching; /* reference-counted; NULL unless under way */
 	bool confirmed;
 	bool pinned;
 	int failure; /* an errno, for good */
-	struct leases leases;
+	struct readers leases;
 	int64_t touched;
 };
 
-static void exhibit_clear(void *data)
+static void catalog_slot_clear(void *data)
 {
-	struct exhibit *exhibit = data;
+	struct catalog_slot *slot = data;
 
-	catalog_path_free(exhibit->subject);
-	g_clear_pointer(&exhibit->shelf, shelf_unref);
-	leases_clear(&exhibit->leases);
+	catalog_path_free(slot->subject);
+	g_clear_pointer(&slot->tree, file_tree_unref);
+	readers_clear(&slot->leases);
 }
 
-struct exhibit *exhibit_ref(struct exhibit *exhibit)
+struct catalog_slot *catalog_slot_ref(struct catalog_slot *slot)
 {
-	return g_atomic_rc_box_acquire(exhibit);
+	return g_atomic_rc_box_acquire(slot);
 }
 
-void exhibit_unref(struct exhibit *exhibit)
+void catalog_slot_unref(struct catalog_slot *slot)
 {
-	g_atomic_rc_box_release_full(exhibit, exhibit_clear);
+	g_atomic_rc_box_release_full(slot, catalog_slot_clear);
 }
 
 /* The kernel may keep nodes that refer to it for any length of time. */
 static void retire(void *data)
 {
-	struct exhibit *exhibit = data;
+	struct catalog_slot *slot = data;
 
-	g_clear_pointer(&exhibit->shelf, shelf_unref);
-	exhibit->failure = exhibit->failure ?: ESTALE;
-	exhibit_unref(exhibit);
+	g_clear_pointer(&slot->tree, file_tree_unref);
+	slot->failure = slot->failure ?: ESTALE;
+	catalog_slot_unref(slot);
 }
 
-struct exhibits *exhibits_new(struct engine *engine, struct parking *parking)
+struct catalog_slots *catalog_slots_new(struct engine *engine,
+					struct parking *parking)
 {
-	struct exhibits *exhibits = g_new0(struct exhibits, 1);
+	struct catalog_slots *slots = g_new0(struct catalog_slots, 1);
 
-	exhibits->engine = engine;
-	exhibits->parking = parking;
-	g_mutex_init(&exhibits->lock);
-	exhibits->by_path =
+	slots->engine = engine;
+	slots->parking = parking;
+	g_mutex_init(&slots->lock);
+	slots->by_path =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, retire);
-	return exhibits;
+	return slots;
 }
 
-void exhibits_free(struct exhibits *exhibits)
+void catalog_slots_free(struct catalog_slots *slots)
 {
-	g_hash_table_unref(exhibits->by_path);
-	g_mutex_clear(&exhibits->lock);
-	g_free(exhibits);
+	g_hash_table_unref(slots->by_path);
+	g_mutex_clear(&slots->lock);
+	g_free(slots);
 }
 
-static bool is_spent(const struct exhibit *exhibit)
+static bool is_spent(const struct catalog_slot *slot)
 {
-	return !exhibit->fetching &&
-	       g_get_monotonic_time() - exhibit->touched >
-		       (exhibit->failure ? FAILURE_TIME : LEASE_TIME);
+	return !slot->fetching &&
+	       g_get_monotonic_time() - slot->touched >
+		       (slot->failure ? FAILURE_TIME : READER_TIMEOUT);
 }
 
-struct exhibit *exhibits_get(struct exhibits *exhibits, const char *path)
+struct catalog_slot *catalog_slots_get(struct catalog_slots *slots,
+				       const char *path)
 {
-	guard(&exhibits->lock);
-	struct exhibit *exhibit = g_hash_table_lookup(exhibits->by_path, path);
+	guard(&slots->lock);
+	struct catalog_slot *slot = g_hash_table_lookup(slots->by_path, path);
 
-	if (exhibit && exhibit->failure && !is_spent(exhibit)) {
-		errno = exhibit->failure;
+	if (slot && slot->failure && !is_spent(slot)) {
+		errno = slot->failure;
 		return NULL;
 	}
-	if (!exhibit || exhibit->failure) {
-		exhibit = g_atomic_rc_box_new0(struct exhibit);
-		exhibit->table = exhibits;
-		exhibit->subject = catalog_path_parse(path);
-		exhibit->edition = ++exhibits->editions;
-		g_hash_table_insert(exhibits->by_path, g_strdup(path), exhibit);
+	if (!slot || slot->failure) {
+		slot = g_atomic_rc_box_new0(struct catalog_slot);
+		slot->table = slots;
+		slot->subject = catalog_path_parse(path);
+		slot->generation = ++slots->generations;
+		g_hash_table_insert(slots->by_path, g_strdup(path), slot);
 	}
-	exhibit->touched = g_get_monotonic_time();
-	return exhibit_ref(exhibit);
+	slot->touched = g_get_monotonic_time();
+	return catalog_slot_ref(slot);
 }
 
 static gboolean sweep_one(void *path G_GNUC_UNUSED, void *value, void *data)
 {
-	struct exhibit *exhibit = value;
+	struct catalog_slot *slot = value;
 	bool *released = data;
 
-	leases_prune(&exhibit->leases);
-	if (exhibit->pinned && !leases_any(&exhibit->leases)) {
-		chart_set_in_use(exhibit->shelf->chart, false);
-		exhibit->pinned = false;
+	readers_prune(&slot->leases);
+	if (slot->pinned && !readers_any(&slot->leases)) {
+		chart_set_in_use(slot->tree->chart, false);
+		slot->pinned = false;
 		*released = true;
 	}
-	*released |= exhibit->shelf && is_spent(exhibit);
-	return is_spent(exhibit);
+	*released |= slot->tree && is_spent(slot);
+	return is_spent(slot);
 }
 
-bool exhibits_sweep(struct exhibits *exhibits)
+bool catalog_slots_sweep(struct catalog_slots *slots)
 {
 	bool released = false;
 
-	guard(&exhibits->lock);
-	g_hash_table_foreach_remove(exhibits->by_path, sweep_one, &released);
+	guard(&slots->lock);
+	g_hash_table_foreach_remove(slots->by_path, sweep_one, &released);
 	return released;
 }
 
-const struct catalog_path *exhibit_subject(const struct exhibit *exhibit)
+const struct catalog_path *catalog_slot_subject(const struct catalog_slot *slot)
 {
-	return exhibit->subject;
+	return slot->subject;
 }
 
-uint64_t exhibit_edition(struct exhibit *exhibit)
+uint64_t catalog_slot_generation(struct catalog_slot *slot)
 {
-	guard(&exhibit->table->lock);
-	return exhibit->edition;
+	guard(&slot->table->lock);
+	return slot->generation;
 }
 
-bool exhibit_lease(struct exhibit *exhibit, pid_t process)
+bool catalog_slot_add_reader(struct catalog_slot *slot, pid_t process)
 {
-	guard(&exhibit->table->lock);
-	exhibit->confirmed &= leases_take(&exhibit->leases, process);
-	return exhibit->confirmed;
+	guard(&slot->table->lock);
+	slot->confirmed &= readers_take(&slot->leases, process);
+	return slot->confirmed;
 }
 
 static int errno_of(const GError *error)
@@ -163,68 +165,70 @@ static int errno_of(const GError *error)
 }
 
 /* The refs under a prefix may change with nothing else to show for it. */
-static void install_locked(struct exhibit *exhibit, struct shelf *shelf)
+static void install_locked(struct catalog_slot *slot, struct file_tree *tree)
 {
-	struct shelf *old = exhibit->shelf;
-	bool same = old && g_str_equal(old->identity, shelf->identity);
+	struct file_tree *old = slot->tree;
+	bool same = old && g_str_equal(old->identity, tree->identity);
 
 	if (old && !same)
-		exhibit->edition = ++exhibit->table->editions;
-	if (!same || !*shelf->identity) {
-		g_clear_pointer(&exhibit->shelf, shelf_unref);
-		exhibit->shelf = shelf_ref(shelf);
+		slot->generation = ++slot->table->generations;
+	if (!same || !*tree->identity) {
+		g_clear_pointer(&slot->tree, file_tree_unref);
+		slot->tree = file_tree_ref(tree);
 	}
-	exhibit->confirmed = true;
-	exhibit->pinned = exhibit->shelf->chart != NULL;
-	if (exhibit->pinned)
-		chart_set_in_use(exhibit->shelf->chart, true);
+	slot->confirmed = true;
+	slot->pinned = slot->tree->chart != NULL;
+	if (slot->pinned)
+		chart_set_in_use(slot->tree->chart, true);
 }
 
 /* Consumes a reference to exhibit. shelf is NULL on failure. */
-static void finish(struct exhibit *exhibit, struct shelf *shelf,
+static void finish(struct catalog_slot *slot, struct file_tree *tree,
 		   const GError *error)
 {
-	g_mutex_lock(&exhibit->table->lock);
-	struct latch *latch = g_steal_pointer(&exhibit->fetching);
-	exhibit->touched = g_get_monotonic_time();
-	if (shelf)
-		install_locked(exhibit, shelf);
+	g_mutex_lock(&slot->table->lock);
+	struct latch *latch = g_steal_pointer(&slot->fetching);
+	slot->touched = g_get_monotonic_time();
+	if (tree)
+		install_locked(slot, tree);
 	else
-		exhibit->failure = errno_of(error);
-	g_mutex_unlock(&exhibit->table->lock);
+		slot->failure = errno_of(error);
+	g_mutex_unlock(&slot->table->lock);
 
-	parking_open(exhibit->table->parking, latch);
+	parking_open(slot->table->parking, latch);
 	g_atomic_rc_box_release(latch);
-	exhibit_unref(exhibit);
+	catalog_slot_unref(slot);
 }
 
 static void take_chart(const struct fetched *result, void *data)
 {
-	struct exhibit *exhibit = data;
-	bool packed = exhibit->subject->kind == CATALOG_ARCHIVE;
-	g_autoptr(shelf_t) shelf =
-		result->chart ? shelf_new_chart(result->chart, packed) : NULL;
+	struct catalog_slot *slot = data;
+	bool packed = slot->subject->kind == CATALOG_ARCHIVE;
+	g_autoptr(file_tree_t) tree =
+		result->chart ? file_tree_new_chart(result->chart, packed)
+			      : NULL;
 
-	finish(exhibit, shelf, result->error);
+	finish(slot, tree, result->error);
 }
 
 static void take_revision(GVariant *reply, int fd, const GError *error,
 			  void *data)
 {
-	g_autoptr(shelf_t) shelf = reply ? shelf_new_revision(reply, fd) : NULL;
+	g_autoptr(file_tree_t) tree =
+		reply ? file_tree_new_revision(reply, fd) : NULL;
 
 	if (error) {
 		log_warning("cannot fetch %s", error->message);
 		metrics_count_error(error->code);
 	}
-	finish(data, shelf, error);
+	finish(data, tree, error);
 }
 
 /* known is a commit whose files the worker need not send again. */
-static void fetch(struct exhibit *exhibit, const char *known)
+static void fetch(struct catalog_slot *slot, const char *known)
 {
-	const struct catalog_path *subject = exhibit->subject;
-	struct engine *engine = exhibit->table->engine;
+	const struct catalog_path *subject = slot->subject;
+	struct engine *engine = slot->table->engine;
 
 	if (subject->kind == CATALOG_REVISION) {
 		const char *const revisions[] = { subject->version, NULL };
@@ -236,50 +240,48 @@ static void fetch(struct exhibit *exhibit, const char *known)
 		};
 
 		engine_call(engine, CALL_GIT, git_call_to_variant(&call),
-			    take_revision, exhibit_ref(exhibit));
+			    take_revision, catalog_slot_ref(slot));
 	} else {
 		g_autoptr(request_t) request =
 			request_new(subject->repository, subject->name,
 				    subject->version, SELECT_PULL);
 
-		engine_fetch(engine, request, take_chart, exhibit_ref(exhibit));
+		engine_fetch(engine, request, take_chart,
+			     catalog_slot_ref(slot));
 	}
 }
 
-void exhibit_await(struct exhibit *exhibit, fuse_req_t req,
-		   parking_resume *resume, void *data)
+void catalog_slot_await(struct catalog_slot *slot, fuse_req_t req,
+			parking_resume *resume, void *data)
 {
-	g_mutex_lock(&exhibit->table->lock);
-	bool starts =
-		!exhibit->confirmed && !exhibit->fetching && !exhibit->failure;
-	g_autofree char *known = starts && exhibit->shelf
-					 ? g_strdup(exhibit->shelf->identity)
-					 : NULL;
+	g_mutex_lock(&slot->table->lock);
+	bool starts = !slot->confirmed && !slot->fetching && !slot->failure;
+	g_autofree char *known =
+		starts && slot->tree ? g_strdup(slot->tree->identity) : NULL;
 	if (starts)
-		exhibit->fetching = g_atomic_rc_box_new0(struct latch);
+		slot->fetching = g_atomic_rc_box_new0(struct latch);
 	struct latch *latch =
-		exhibit->fetching ? g_atomic_rc_box_acquire(exhibit->fetching)
-				  : NULL;
-	g_mutex_unlock(&exhibit->table->lock);
+		slot->fetching ? g_atomic_rc_box_acquire(slot->fetching) : NULL;
+	g_mutex_unlock(&slot->table->lock);
 
 	if (!latch) {
 		resume(req, data);
 		return;
 	}
 	if (starts)
-		fetch(exhibit, known);
-	parking_wait(exhibit->table->parking, latch, req, resume, data, NULL);
+		fetch(slot, known);
+	parking_wait(slot->table->parking, latch, req, resume, data, NULL);
 	g_atomic_rc_box_release(latch);
 }
 
-struct shelf *exhibit_shelf(struct exhibit *exhibit, uint64_t edition)
+struct file_tree *catalog_slot_tree(struct catalog_slot *slot,
+				    uint64_t generation)
 {
-	guard(&exhibit->table->lock);
-	if (exhibit->failure || !exhibit->shelf ||
-	    exhibit->edition != edition) {
-		errno = exhibit->failure ?: ESTALE;
+	guard(&slot->table->lock);
+	if (slot->failure || !slot->tree || slot->generation != generation) {
+		errno = slot->failure ?: ESTALE;
 		return NULL;
 	}
-	exhibit->touched = g_get_monotonic_time();
-	return shelf_ref(exhibit->shelf);
+	slot->touched = g_get_monotonic_time();
+	return file_tree_ref(slot->tree);
 }

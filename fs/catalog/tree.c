@@ -9,7 +9,7 @@
 
 static void item_free(void *data)
 {
-	struct shelf_item *item = data;
+	struct file_tree_item *item = data;
 
 	g_free(item->path);
 	g_clear_pointer(&item->children, g_ptr_array_unref);
@@ -18,70 +18,72 @@ static void item_free(void *data)
 	g_free(item);
 }
 
-static struct shelf *shelf_new(const char *identity, time_t time, int lease)
+static struct file_tree *file_tree_new(const char *identity, time_t time,
+				       int lease)
 {
-	struct shelf *shelf = g_atomic_rc_box_new0(struct shelf);
+	struct file_tree *tree = g_atomic_rc_box_new0(struct file_tree);
 
-	shelf->identity = g_strdup(identity);
-	shelf->time = time;
-	shelf->lease = lease;
-	shelf->items =
+	tree->identity = g_strdup(identity);
+	tree->time = time;
+	tree->lease = lease;
+	tree->items =
 		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, item_free);
-	return shelf;
+	return tree;
 }
 
-struct shelf *shelf_ref(struct shelf *shelf)
+struct file_tree *file_tree_ref(struct file_tree *tree)
 {
-	return g_atomic_rc_box_acquire(shelf);
+	return g_atomic_rc_box_acquire(tree);
 }
 
-static void shelf_clear(void *data)
+static void file_tree_clear(void *data)
 {
-	struct shelf *shelf = data;
+	struct file_tree *tree = data;
 
-	g_free(shelf->identity);
-	chart_unref(shelf->chart);
-	fd_close(&shelf->lease);
-	g_hash_table_unref(shelf->items);
+	g_free(tree->identity);
+	chart_unref(tree->chart);
+	fd_close(&tree->lease);
+	g_hash_table_unref(tree->items);
 }
 
-void shelf_unref(struct shelf *shelf)
+void file_tree_unref(struct file_tree *tree)
 {
-	g_atomic_rc_box_release_full(shelf, shelf_clear);
+	g_atomic_rc_box_release_full(tree, file_tree_clear);
 }
 
-const struct shelf_item *shelf_find(const struct shelf *shelf, const char *path)
+const struct file_tree_item *file_tree_find(const struct file_tree *tree,
+					    const char *path)
 {
-	return g_hash_table_lookup(shelf->items, path);
+	return g_hash_table_lookup(tree->items, path);
 }
 
 /* NULL if the path is taken, or is not in a directory that is there. */
-static struct shelf_item *add(struct shelf *shelf, const char *path,
-			      mode_t mode, uint64_t size)
+static struct file_tree_item *add(struct file_tree *tree, const char *path,
+				  mode_t mode, uint64_t size)
 {
 	g_autofree char *above = path_parent(path);
-	const struct shelf_item *parent = shelf_find(shelf, above);
-	if (shelf_find(shelf, path) ||
+	const struct file_tree_item *parent = file_tree_find(tree, above);
+	if (file_tree_find(tree, path) ||
 	    (*path &&
 	     (!parent || !parent->children || !path_is_name(path_name(path)))))
 		return NULL;
 
-	struct shelf_item *item = g_new0(struct shelf_item, 1);
+	struct file_tree_item *item = g_new0(struct file_tree_item, 1);
 	item->path = g_strdup(path);
 	item->mode = mode;
 	item->size = size;
 	item->children = S_ISDIR(mode) ? g_ptr_array_new() : NULL;
-	g_hash_table_insert(shelf->items, item->path, item);
+	g_hash_table_insert(tree->items, item->path, item);
 	if (parent)
 		g_ptr_array_add(parent->children, item);
 	return item;
 }
 
-static void add_entry(struct shelf *shelf, const char *path,
+static void add_entry(struct file_tree *tree, const char *path,
 		      const struct chart_entry *entry)
 {
 	mode_t mode = entry->children ? S_IFDIR | 0755 : S_IFREG | 0644;
-	struct shelf_item *item = add(shelf, path, mode, entry->size);
+	struct file_tree_item *item = add(tree, path, mode, entry->size);
 
 	if (item)
 		item->offset = entry->offset;
@@ -89,18 +91,18 @@ static void add_entry(struct shelf *shelf, const char *path,
 		const struct chart_entry *child = entry->children->pdata[i];
 		g_autofree char *inner = path_child(path, child->name);
 
-		add_entry(shelf, inner, child);
+		add_entry(tree, inner, child);
 	}
 }
 
-struct shelf *shelf_new_chart(struct chart *chart, bool packed)
+struct file_tree *file_tree_new_chart(struct chart *chart, bool packed)
 {
-	struct shelf *shelf =
-		shelf_new(digest_hex(&chart->digest).text, time(NULL), -1);
+	struct file_tree *tree =
+		file_tree_new(digest_hex(&chart->digest).text, time(NULL), -1);
 
-	shelf->chart = chart_ref(chart);
-	add_entry(shelf, "", packed ? &chart->archive : &chart->root);
-	return shelf;
+	tree->chart = chart_ref(chart);
+	add_entry(tree, "", packed ? &chart->archive : &chart->root);
+	return tree;
 }
 
 static mode_t mode_of(unsigned git_mode)
@@ -112,7 +114,7 @@ static mode_t mode_of(unsigned git_mode)
 	return S_IFREG | (git_mode & S_IXUSR ? 0755 : 0644);
 }
 
-static bool add_files(struct shelf *shelf, GVariantIter *files)
+static bool add_files(struct file_tree *tree, GVariantIter *files)
 {
 	const char *path, *object, *target;
 	unsigned mode, line_ends;
@@ -120,7 +122,8 @@ static bool add_files(struct shelf *shelf, GVariantIter *files)
 
 	while (g_variant_iter_next(files, "(^&ayut^&ayu^&ay)", &path, &mode,
 				   &size, &object, &line_ends, &target)) {
-		struct shelf_item *item = add(shelf, path, mode_of(mode), size);
+		struct file_tree_item *item =
+			add(tree, path, mode_of(mode), size);
 		if (!item)
 			return false;
 
@@ -131,7 +134,7 @@ static bool add_files(struct shelf *shelf, GVariantIter *files)
 	return true;
 }
 
-struct shelf *shelf_new_revision(GVariant *reply, int lease)
+struct file_tree *file_tree_new_revision(GVariant *reply, int lease)
 {
 	autofd int fd = lease;
 	if (!g_variant_is_of_type(reply, G_VARIANT_TYPE(GIT_TREE_TYPE)))
@@ -143,8 +146,8 @@ struct shelf *shelf_new_revision(GVariant *reply, int lease)
 	g_variant_get(reply, "(^&ayxa" GIT_FILE_TYPE ")", &commit, &committed,
 		      &files);
 
-	g_autoptr(shelf_t) shelf =
-		shelf_new(commit, committed, g_steal_fd(&fd));
-	add(shelf, "", S_IFDIR | 0755, 0);
-	return add_files(shelf, files) ? g_steal_pointer(&shelf) : NULL;
+	g_autoptr(file_tree_t) tree =
+		file_tree_new(commit, committed, g_steal_fd(&fd));
+	add(tree, "", S_IFDIR | 0755, 0);
+	return add_files(tree, files) ? g_steal_pointer(&tree) : NULL;
 }

@@ -5,11 +5,12 @@
 
 #include <sys/stat.h>
 
-struct shelf_item {
+struct file_tree_item {
 	char *path; /* from the shelf's top, which is "" */
 	mode_t mode;
 	uint64_t size;
-	GPtrArray *children; /* struct shelf_item *; NULL unless a directory */
+	GPtrArray *
+		children; /* struct file_tree_item *; NULL unless a directory */
 
 	uint64_t offset; /* in the chart's descriptor */
 	char *object;	 /* git's name for the content */
@@ -17,7 +18,7 @@ struct shelf_item {
 	char *target; /* of a link */
 };
 
-struct shelf {
+struct file_tree {
 	char *identity; /* a digest or commit; "" for a mere prefix of refs */
 	time_t time;
 	struct chart *chart; /* NULL for a revision */
@@ -25,17 +26,17 @@ struct shelf {
 	GHashTable *items;   /* by path */
 };
 
-struct shelf *shelf_new_chart(struct chart *chart, bool packed);
+struct file_tree *file_tree_new_chart(struct chart *chart, bool packed);
 
 /* Reads the reply to a GIT_CALL_TREE, and takes lease. NULL if malformed. */
-struct shelf *shelf_new_revision(GVariant *reply, int lease);
+struct file_tree *file_tree_new_revision(GVariant *reply, int lease);
 
-struct shelf *shelf_ref(struct shelf *shelf);
-void shelf_unref(struct shelf *shelf);
+struct file_tree *file_tree_ref(struct file_tree *tree);
+void file_tree_unref(struct file_tree *tree);
 
 /* NULL if there is no such file. */
-const struct shelf_item *shelf_find(const struct shelf *shelf,
-				    const char *path);
+const struct file_tree_item *file_tree_find(const struct file_tree *tree,
+					    const char *path);
 
-typedef struct shelf shelf_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(shelf_t, shelf_unref)
+typedef struct file_tree file_tree_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(file_tree_t, file_tree_unref)

@@ -14,7 +14,7 @@
 #define MEMORY_TIME (100 * G_TIME_SPAN_MILLISECOND)
 #define MEMORY_SIZE 16
 
-struct sighting {
+struct caller_cache {
 	pid_t thread;
 	pid_t process;
 	enum role role;
@@ -50,35 +50,35 @@ static enum role role_of(const char *status)
 	return ROLE_UNKNOWN;
 }
 
-static struct sighting look_up(pid_t thread, int64_t now)
+static struct caller_cache look_up(pid_t thread, int64_t now)
 {
-	struct sighting sighting = { .thread = thread, .time = now };
+	struct caller_cache cached = { .thread = thread, .time = now };
 	char text[256];
 
 	snprintf(text, sizeof(text), "/proc/%d/status", thread);
 	autofd int fd = open(text, O_RDONLY | O_CLOEXEC);
 	ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof(text) - 1);
 	if (size < 0)
-		return sighting;
+		return cached;
 
 	text[size] = '\0';
 	const char *group = strstr(text, "\nTgid:");
 	if (group)
-		sighting.process = strtol(group + strlen("\nTgid:"), NULL, 10);
-	sighting.role = role_of(text);
-	return sighting;
+		cached.process = strtol(group + strlen("\nTgid:"), NULL, 10);
+	cached.role = role_of(text);
+	return cached;
 }
 
 struct caller caller_of(fuse_req_t req)
 {
-	static _Thread_local struct sighting memory[MEMORY_SIZE];
+	static _Thread_local struct caller_cache memory[MEMORY_SIZE];
 	const struct fuse_ctx *context = fuse_req_ctx(req);
 	struct caller caller = { .uid = context->uid, .gid = context->gid };
 
 	if (context->pid <= 0 || !proc_is_ours())
 		return caller;
 
-	struct sighting *last = &memory[context->pid % MEMORY_SIZE];
+	struct caller_cache *last = &memory[context->pid % MEMORY_SIZE];
 	int64_t now = g_get_monotonic_time();
 	if (last->thread != context->pid || now - last->time > MEMORY_TIME)
 		*last = look_up(context->pid, now);

@@ -21,7 +21,7 @@
 #define NOTIFY_INC_EPOCH 8
 #define NOTIFY_PRUNE 9
 
-int connection_open(GError **error)
+int device_open(GError **error)
 {
 	int fd = open(DEVICE, O_RDWR | O_CLOEXEC);
 	if (fd >= 0)
@@ -40,7 +40,7 @@ int connection_open(GError **error)
 	return -1;
 }
 
-int connection_parse_path(const char *path)
+int device_parse_path(const char *path)
 {
 	uint64_t fd;
 
@@ -58,7 +58,7 @@ static int pending_events(int fd)
 	return poll(&wanted, 1, 0) > 0 ? wanted.revents : 0;
 }
 
-bool connection_adopt(int fd, GError **error)
+bool device_adopt(int fd, GError **error)
 {
 	struct stat st;
 	const char *fault = NULL;
@@ -69,7 +69,7 @@ bool connection_adopt(int fd, GError **error)
 		fault = "is not open";
 	else if (!S_ISCHR(st.st_mode) || st.st_rdev != DEVICE_NUMBER)
 		fault = "is not " DEVICE;
-	else if (connection_has_ended(fd))
+	else if (device_has_ended(fd))
 		fault = "is not mounted; pass it to mount(2) first";
 	else if (!(pending_events(fd) & POLLIN))
 		fault = "has been served before; mount a new one";
@@ -78,15 +78,15 @@ bool connection_adopt(int fd, GError **error)
 			      fd, fault);
 }
 
-bool connection_has_ended(int fd)
+bool device_has_ended(int fd)
 {
 	return pending_events(fd) & POLLERR;
 }
 
-int connection_clone(int fd)
+int device_clone(int fd)
 {
 	uint32_t original = fd;
-	int clone = connection_open(NULL);
+	int clone = device_open(NULL);
 
 	if (clone >= 0 && ioctl(clone, FUSE_DEV_IOC_CLONE, &original) < 0) {
 		close(clone);
@@ -103,17 +103,17 @@ static bool notify(int fd, int code)
 	return write(fd, &header, sizeof(header)) == sizeof(header);
 }
 
-bool connection_requeue(int fd)
+bool device_requeue(int fd)
 {
 	return notify(fd, NOTIFY_RESEND);
 }
 
-void connection_expire_names(int fd)
+void device_expire_names(int fd)
 {
 	notify(fd, NOTIFY_INC_EPOCH);
 }
 
-bool connection_prune(int fd, const uint64_t *nodes, size_t count)
+bool device_prune(int fd, const uint64_t *nodes, size_t count)
 {
 	struct {
 		struct fuse_out_header header;

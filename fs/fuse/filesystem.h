@@ -18,7 +18,7 @@ struct filesystem_options {
 	 * kernel still holds their node ids and file handles, so ours must
 	 * differ, and theirs be answered with ESTALE.
 	 */
-	unsigned incarnation;
+	unsigned restart_count;
 };
 
 /* A filesystem's requests have the result of create() as their user data. */

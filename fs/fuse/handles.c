@@ -8,13 +8,13 @@ struct handles {
 	uint64_t next;
 };
 
-struct handles *handles_new(unsigned incarnation, GDestroyNotify destroy)
+struct handles *handles_new(unsigned restart_count, GDestroyNotify destroy)
 {
 	struct handles *handles = g_new0(struct handles, 1);
 	g_mutex_init(&handles->lock);
 	handles->values = g_hash_table_new_full(g_int64_hash, g_int64_equal,
 						g_free, destroy);
-	handles->next = incarnation_first_number(incarnation);
+	handles->next = first_number_after_restarts(restart_count);
 	return handles;
 }
 

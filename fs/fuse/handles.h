@@ -10,7 +10,7 @@
 struct handles;
 
 /* destroy is for the values that are still there at handles_free(). */
-struct handles *handles_new(unsigned incarnation, GDestroyNotify destroy);
+struct handles *handles_new(unsigned restart_count, GDestroyNotify destroy);
 void handles_free(struct handles *handles);
 
 uint64_t handles_add(struct handles *handles, void *value);
@@ -20,7 +20,7 @@ void *handles_get(struct handles *handles, uint64_t number);
 void *handles_take(struct handles *handles, uint64_t number);
 
 /* Where an incarnation starts to count its handles and its nodes. */
-static inline uint64_t incarnation_first_number(unsigned incarnation)
+static inline uint64_t first_number_after_restarts(unsigned restart_count)
 {
-	return ((uint64_t)incarnation << 44) + 2;
+	return ((uint64_t)restart_count << 44) + 2;
 }

@@ -7,19 +7,19 @@ struct lease {
 	int64_t renewed;
 };
 
-void leases_clear(struct leases *leases)
+void readers_clear(struct readers *leases)
 {
 	g_slist_free_full(g_steal_pointer(&leases->list), g_free);
 }
 
-void leases_prune(struct leases *leases)
+void readers_prune(struct readers *leases)
 {
 	int64_t now = g_get_monotonic_time();
 
 	for (GSList **place = &leases->list; *place;) {
 		struct lease *lease = (*place)->data;
 
-		if (now - lease->renewed <= LEASE_TIME &&
+		if (now - lease->renewed <= READER_TIMEOUT &&
 		    process_may_be_running(lease->process)) {
 			place = &(*place)->next;
 		} else {
@@ -29,7 +29,7 @@ void leases_prune(struct leases *leases)
 	}
 }
 
-bool leases_take(struct leases *leases, pid_t process)
+bool readers_take(struct readers *leases, pid_t process)
 {
 	struct lease fresh = { process, g_get_monotonic_time() };
 
@@ -42,18 +42,18 @@ bool leases_take(struct leases *leases, pid_t process)
 		}
 	}
 
-	leases_prune(leases);
+	readers_prune(leases);
 	leases->list =
 		g_slist_prepend(leases->list, g_memdup2(&fresh, sizeof(fresh)));
 	return leases->list->next != NULL;
 }
 
-bool leases_any(const struct leases *leases)
+bool readers_any(const struct readers *leases)
 {
 	return leases->list != NULL;
 }
 
-bool leases_any_known(const struct leases *leases)
+bool readers_any_known(const struct readers *leases)
 {
 	for (GSList *link = leases->list; link; link = link->next)
 		if (((const struct lease *)link->data)->process)

@@ -9,22 +9,22 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#define LEASE_TIME (120 * G_TIME_SPAN_SECOND)
+#define READER_TIMEOUT (120 * G_TIME_SPAN_SECOND)
 
 /* Empty when zeroed. */
-struct leases {
+struct readers {
 	GSList *list;
 };
 
-void leases_clear(struct leases *leases);
+void readers_clear(struct readers *leases);
 
 /* Takes or renews one. Returns false if there was none until now. */
-bool leases_take(struct leases *leases, pid_t process);
+bool readers_take(struct readers *leases, pid_t process);
 
 /* Drops those that have ended. */
-void leases_prune(struct leases *leases);
+void readers_prune(struct readers *leases);
 
-bool leases_any(const struct leases *leases);
+bool readers_any(const struct readers *leases);
 
 /* Whether one belongs to a process that can be watched. */
-bool leases_any_known(const struct leases *leases);
+bool readers_any_known(const struct readers *leases);

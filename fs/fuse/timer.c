@@ -5,7 +5,7 @@
 #define CHORE_INTERVAL G_TIME_SPAN_SECOND
 #define DEFERRAL (10 * G_TIME_SPAN_MILLISECOND)
 
-struct keeper {
+struct timer {
 	struct parking *parking;
 	struct latch deferred;
 	void (*chore)(void *data);
@@ -24,80 +24,80 @@ enum reason {
 	REASON_DEFERRED,
 };
 
-static enum reason wait_for_work(struct keeper *keeper, int64_t next_chore)
+static enum reason wait_for_work(struct timer *timer, int64_t next_chore)
 {
-	guard(&keeper->lock);
-	while (!keeper->stopping) {
+	guard(&timer->lock);
+	while (!timer->stopping) {
 		if (g_get_monotonic_time() >= next_chore)
 			return REASON_CHORE;
-		if (keeper->has_deferred) {
-			keeper->has_deferred = false;
+		if (timer->has_deferred) {
+			timer->has_deferred = false;
 			return REASON_DEFERRED;
 		}
-		g_cond_wait_until(&keeper->changed, &keeper->lock, next_chore);
+		g_cond_wait_until(&timer->changed, &timer->lock, next_chore);
 	}
 	return REASON_STOP;
 }
 
 static void *run(void *data)
 {
-	struct keeper *keeper = data;
+	struct timer *timer = data;
 	int64_t next_chore = g_get_monotonic_time() + CHORE_INTERVAL;
 
 	for (;;) {
-		switch (wait_for_work(keeper, next_chore)) {
+		switch (wait_for_work(timer, next_chore)) {
 		case REASON_STOP:
 			return NULL;
 		case REASON_CHORE:
-			keeper->chore(keeper->data);
+			timer->chore(timer->data);
 			next_chore = g_get_monotonic_time() + CHORE_INTERVAL;
 			break;
 		case REASON_DEFERRED:
 			g_usleep(DEFERRAL);
-			parking_wake(keeper->parking, &keeper->deferred);
+			parking_wake(timer->parking, &timer->deferred);
 			break;
 		}
 	}
 }
 
-struct keeper *keeper_start(struct parking *parking, void (*chore)(void *data),
-			    void *data)
+struct timer *timer_start(struct parking *parking, void (*chore)(void *data),
+			  void *data)
 {
-	struct keeper *keeper = g_new0(struct keeper, 1);
+	struct timer *timer = g_new0(struct timer, 1);
 
-	keeper->parking = parking;
-	keeper->chore = chore;
-	keeper->data = data;
-	g_mutex_init(&keeper->lock);
-	g_cond_init(&keeper->changed);
-	keeper->thread = g_thread_new("keeper", run, keeper);
-	return keeper;
+	timer->parking = parking;
+	timer->chore = chore;
+	timer->data = data;
+	g_mutex_init(&timer->lock);
+	g_cond_init(&timer->changed);
+	timer->thread = g_thread_new("keeper", run, timer);
+	return timer;
 }
 
-static void raise_flag(struct keeper *keeper, bool *flag)
+static void raise_flag(struct timer *timer, bool *flag)
 {
-	guard(&keeper->lock);
+	guard(&timer->lock);
 	*flag = true;
-	g_cond_signal(&keeper->changed);
+	g_cond_signal(&timer->changed);
 }
 
-void keeper_stop(struct keeper *keeper)
+void timer_stop(struct timer *timer)
 {
-	raise_flag(keeper, &keeper->stopping);
-	g_thread_join(keeper->thread);
+	raise_flag(timer, &timer->stopping);
+	g_thread_join(timer->thread);
 }
 
-void keeper_free(struct keeper *keeper)
+void timer_free(struct timer *timer)
 {
-	g_mutex_clear(&keeper->lock);
-	g_cond_clear(&keeper->changed);
-	g_free(keeper);
+	g_mutex_clear(&timer->lock);
+	g_cond_clear(&timer->changed);
+	g_free(timer);
 }
 
-void keeper_defer(struct keeper *keeper, fuse_req_t req, parking_resume *resume,
-		  void *data, GDestroyNotify destroy)
+void timer_defer(struct timer *timer, fuse_req_t req, parking_resume *resume,
+		 void *data, GDestroyNotify destroy)
 {
-	parking_wait(keeper->parking, &keeper->deferred, req, resume, data,
+	parking_wait(timer->parking, &timer->deferred, req, resume, data,
 		     destroy);
-	raise_flag(keeper, &keeper->has_deferred);
+	raise_flag(timer, &timer->has_deferred);
 }

@@ -3,16 +3,16 @@
 
 #include "fs/fuse/parking.h"
 
-struct keeper;
+struct timer;
 
 /* Calls chore about once a second, with no lock held. */
-struct keeper *keeper_start(struct parking *parking, void (*chore)(void *data),
-			    void *data);
+struct timer *timer_start(struct parking *parking, void (*chore)(void *data),
+			  void *data);
 
-/* Ends the thread. Requests may still be deferred until keeper_free(). */
-void keeper_stop(struct keeper *keeper);
-void keeper_free(struct keeper *keeper);
+/* Ends the thread. Requests may still be deferred until timer_free(). */
+void timer_stop(struct timer *timer);
+void timer_free(struct timer *timer);
 
 /* As parking_wait(), for a few milliseconds. */
-void keeper_defer(struct keeper *keeper, fuse_req_t req, parking_resume *resume,
-		  void *data, GDestroyNotify destroy);
+void timer_defer(struct timer *timer, fuse_req_t req, parking_resume *resume,
+		 void *data, GDestroyNotify destroy);

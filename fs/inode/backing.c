@@ -117,7 +117,7 @@ static void finalize(struct node *node, void *data)
 	g_slist_free(files->open_fds);
 }
 
-struct backing *backing_new(int root_fd, unsigned incarnation, GError **error)
+struct backing *backing_new(int root_fd, unsigned restart_count, GError **error)
 {
 	struct stat st;
 	struct rlimit limit;
@@ -131,7 +131,7 @@ struct backing *backing_new(int root_fd, unsigned incarnation, GError **error)
 	for (size_t i = 0; i < NAME_LOCKS; i++)
 		g_rw_lock_init(&backing->names[i]);
 	g_mutex_init(&backing->lock);
-	backing->nodes = nodes_new(&st, incarnation, finalize, backing);
+	backing->nodes = nodes_new(&st, restart_count, finalize, backing);
 	keep(backing, nodes_get(backing->nodes, FUSE_ROOT_ID), &fd);
 	return backing;
 }
@@ -150,13 +150,13 @@ struct nodes *backing_nodes(struct backing *backing)
 	return backing->nodes;
 }
 
-void loan_return(struct loan *loan)
+void borrowed_fd_return(struct borrowed_fd *borrowed)
 {
 	int saved = errno;
-	if (loan->node)
-		release(loan->backing, loan->node);
+	if (borrowed->node)
+		release(borrowed->backing, borrowed->node);
 	else
-		fd_close(&loan->fd);
+		fd_close(&borrowed->fd);
 	errno = saved;
 }
 
@@ -165,7 +165,7 @@ static int open_name(struct backing *backing, struct node *node,
 		     struct node *parent, const char *name, int flags,
 		     struct stat *st)
 {
-	autoloan directory = backing_borrow(backing, parent);
+	autoborrowed directory = backing_borrow(backing, parent);
 	if (directory.fd < 0 && errno != ESTALE)
 		return -1;
 
@@ -233,13 +233,14 @@ int backing_open(struct backing *backing, struct node *node, int flags,
 	return fd;
 }
 
-static struct loan open_loan(struct backing *backing, struct node *node)
+static struct borrowed_fd open_borrowed(struct backing *backing,
+					struct node *node)
 {
 	struct stat st;
 	autofd int fd = backing_open(backing, node, O_PATH, &st);
 	if (fd < 0 || !S_ISDIR(node->type))
-		return (struct loan){ .fd = g_steal_fd(&fd) };
-	return (struct loan){ keep(backing, node, &fd), backing, node };
+		return (struct borrowed_fd){ .fd = g_steal_fd(&fd) };
+	return (struct borrowed_fd){ keep(backing, node, &fd), backing, node };
 }
 
 static bool is_cached(struct backing *backing, const struct node *node)
@@ -264,27 +265,28 @@ static void cache_ancestors(struct backing *backing, struct node *node)
 
 	for (; chain; chain = g_slist_delete_link(chain, chain)) {
 		if (!is_cached(backing, chain->data)) {
-			struct loan loan = open_loan(backing, chain->data);
-			loan_return(&loan);
+			struct borrowed_fd borrowed =
+				open_borrowed(backing, chain->data);
+			borrowed_fd_return(&borrowed);
 		}
 		nodes_unref(backing->nodes, chain->data);
 	}
 }
 
-struct loan backing_borrow(struct backing *backing, struct node *node)
+struct borrowed_fd backing_borrow(struct backing *backing, struct node *node)
 {
 	int fd = hold(backing, node);
 	if (fd >= 0)
-		return (struct loan){ fd, backing, node };
+		return (struct borrowed_fd){ fd, backing, node };
 	if (S_ISDIR(node->type))
 		cache_ancestors(backing, node);
-	return open_loan(backing, node);
+	return open_borrowed(backing, node);
 }
 
 bool backing_stat(struct backing *backing, struct node *node, struct stat *st)
 {
 	if (S_ISDIR(node->type)) {
-		autoloan directory = backing_borrow(backing, node);
+		autoborrowed directory = backing_borrow(backing, node);
 		return directory.fd >= 0 && fstat(directory.fd, st) == 0;
 	}
 	autofd int fd = backing_open(backing, node, O_PATH, st);
@@ -294,7 +296,7 @@ bool backing_stat(struct backing *backing, struct node *node, struct stat *st)
 struct node *backing_lookup(struct backing *backing, struct node *parent,
 			    const char *name, struct stat *st)
 {
-	autoloan directory = backing_borrow(backing, parent);
+	autoborrowed directory = backing_borrow(backing, parent);
 	if (directory.fd < 0)
 		return NULL;
 
@@ -354,7 +356,7 @@ static void victim_clear(struct victim *victim)
 bool backing_unlink(struct backing *backing, struct node *parent,
 		    const char *name, int flags)
 {
-	autoloan directory = backing_borrow(backing, parent);
+	autoborrowed directory = backing_borrow(backing, parent);
 	if (directory.fd < 0)
 		return false;
 
@@ -371,10 +373,10 @@ bool backing_rename(struct backing *backing, struct node *parent,
 		    const char *name, struct node *new_parent,
 		    const char *new_name, unsigned flags)
 {
-	autoloan from = backing_borrow(backing, parent);
+	autoborrowed from = backing_borrow(backing, parent);
 	if (from.fd < 0)
 		return false;
-	autoloan to = backing_borrow(backing, new_parent);
+	autoborrowed to = backing_borrow(backing, new_parent);
 	if (to.fd < 0)
 		return false;
 

@@ -17,21 +17,23 @@
 struct backing;
 
 /* root_fd must outlast the backing. */
-struct backing *backing_new(int root_fd, unsigned incarnation, GError **error);
+struct backing *backing_new(int root_fd, unsigned restart_count,
+			    GError **error);
 void backing_free(struct backing *backing);
 struct nodes *backing_nodes(struct backing *backing);
 
 /* An O_PATH descriptor of a node, borrowed to the end of a scope. */
-struct loan {
+struct borrowed_fd {
 	int fd;
 	struct backing *backing;
 	struct node *node; /* NULL if the descriptor is the loan's own */
 };
 
-struct loan backing_borrow(struct backing *backing, struct node *node);
-void loan_return(struct loan *loan);
+struct borrowed_fd backing_borrow(struct backing *backing, struct node *node);
+void borrowed_fd_return(struct borrowed_fd *borrowed);
 
-#define autoloan __attribute__((cleanup(loan_return))) struct loan
+#define autoborrowed \
+	__attribute__((cleanup(borrowed_fd_return))) struct borrowed_fd
 
 /* Opens the node's file, and says how it is now. */
 int backing_open(struct backing *backing, struct node *node, int flags,

@@ -19,242 +19,237 @@
 /* How long a caller that cannot be watched keeps eviction away. */
 #define BUSY_TIME (3 * G_TIME_SPAN_SECOND)
 
-struct bindings {
+struct chart_slots {
 	struct engine *engine;
 	struct parking *parking;
 
 	GMutex lock; /* guards the rest, and all that changes in a binding */
 	GHashTable *by_path;
 	GPtrArray *all; /* also those that a changed claim has displaced */
-	uint64_t editions;
+	uint64_t generations;
 };
 
-struct binding {
-	struct bindings *table;
+struct chart_slot {
+	struct chart_slots *table;
 	char *path;
 	struct plan *plan;
-	const struct claim *claim;
+	const struct chart_decl *decl;
 
 	GPtrArray *charts;
-	uint64_t edition;
-	struct delivery *delivery; /* under way */
+	uint64_t generation;
+	struct pending_fetch *pending; /* under way */
 	int64_t started;
 	bool confirmed;
 	bool served;
 	bool pinned; /* its charts may be marked as in use */
 	bool failed;
 	int64_t held_until;
-	struct leases leases;
+	struct readers leases;
 	int readers;
 	int64_t touched;
 };
 
-static void binding_clear(void *data)
+static void chart_slot_clear(void *data)
 {
-	struct binding *binding = data;
+	struct chart_slot *slot = data;
 
-	g_free(binding->path);
-	plan_unref(binding->plan);
-	g_clear_pointer(&binding->charts, g_ptr_array_unref);
-	leases_clear(&binding->leases);
+	g_free(slot->path);
+	plan_unref(slot->plan);
+	g_clear_pointer(&slot->charts, g_ptr_array_unref);
+	readers_clear(&slot->leases);
 }
 
-struct binding *binding_ref(struct binding *binding)
+struct chart_slot *chart_slot_ref(struct chart_slot *slot)
 {
-	return g_atomic_rc_box_acquire(binding);
+	return g_atomic_rc_box_acquire(slot);
 }
 
-void binding_unref(struct binding *binding)
+void chart_slot_unref(struct chart_slot *slot)
 {
-	g_atomic_rc_box_release_full(binding, binding_clear);
+	g_atomic_rc_box_release_full(slot, chart_slot_clear);
 }
 
-struct bindings *bindings_new(struct engine *engine, struct parking *parking)
+struct chart_slots *chart_slots_new(struct engine *engine,
+				    struct parking *parking)
 {
-	struct bindings *bindings = g_new0(struct bindings, 1);
+	struct chart_slots *slots = g_new0(struct chart_slots, 1);
 
-	bindings->engine = engine;
-	bindings->parking = parking;
-	g_mutex_init(&bindings->lock);
-	bindings->by_path = g_hash_table_new(g_str_hash, g_str_equal);
-	bindings->all =
-		g_ptr_array_new_with_free_func((GDestroyNotify)binding_unref);
-	return bindings;
+	slots->engine = engine;
+	slots->parking = parking;
+	g_mutex_init(&slots->lock);
+	slots->by_path = g_hash_table_new(g_str_hash, g_str_equal);
+	slots->all = g_ptr_array_new_with_free_func(
+		(GDestroyNotify)chart_slot_unref);
+	return slots;
 }
 
-void bindings_free(struct bindings *bindings)
+void chart_slots_free(struct chart_slots *slots)
 {
-	g_hash_table_unref(bindings->by_path);
-	g_ptr_array_unref(bindings->all);
-	g_mutex_clear(&bindings->lock);
-	g_free(bindings);
+	g_hash_table_unref(slots->by_path);
+	g_ptr_array_unref(slots->all);
+	g_mutex_clear(&slots->lock);
+	g_free(slots);
 }
 
-static bool is_held(const struct binding *binding)
+static bool is_held(const struct chart_slot *slot)
 {
-	return binding->failed && g_get_monotonic_time() < binding->held_until;
+	return slot->failed && g_get_monotonic_time() < slot->held_until;
 }
 
-static struct binding *find_locked(struct bindings *bindings, const char *path,
-				   const struct plan *plan,
-				   const struct claim *claim)
+static struct chart_slot *find_locked(struct chart_slots *slots,
+				      const char *path, const struct plan *plan,
+				      const struct chart_decl *decl)
 {
-	struct binding *binding = g_hash_table_lookup(bindings->by_path, path);
+	struct chart_slot *slot = g_hash_table_lookup(slots->by_path, path);
 
-	if (!binding || !binding->claim != !claim ||
-	    (binding->failed && !is_held(binding)))
+	if (!slot || !slot->decl != !decl || (slot->failed && !is_held(slot)))
 		return NULL;
-	if (claim ? claim == binding->claim ||
-			    claim_equivalent(claim, binding->claim)
-		  : plan_equivalent(plan, binding->plan))
-		return binding;
+	if (decl ? decl == slot->decl || chart_decl_equivalent(decl, slot->decl)
+		 : plan_equivalent(plan, slot->plan))
+		return slot;
 	return NULL;
 }
 
-struct binding *bindings_get(struct bindings *bindings, const char *path,
-			     struct plan *plan, const struct claim *claim)
+struct chart_slot *chart_slots_get(struct chart_slots *slots, const char *path,
+				   struct plan *plan,
+				   const struct chart_decl *decl)
 {
-	guard(&bindings->lock);
-	struct binding *binding = find_locked(bindings, path, plan, claim);
+	guard(&slots->lock);
+	struct chart_slot *slot = find_locked(slots, path, plan, decl);
 
-	if (binding && binding->failed)
+	if (slot && slot->failed)
 		return NULL;
-	if (!binding) {
-		binding = g_atomic_rc_box_new0(struct binding);
-		binding->table = bindings;
-		binding->path = g_strdup(path);
-		binding->plan = plan_ref(plan);
-		binding->claim = claim;
-		binding->edition = ++bindings->editions;
-		g_hash_table_replace(bindings->by_path, binding->path, binding);
-		g_ptr_array_add(bindings->all, binding);
+	if (!slot) {
+		slot = g_atomic_rc_box_new0(struct chart_slot);
+		slot->table = slots;
+		slot->path = g_strdup(path);
+		slot->plan = plan_ref(plan);
+		slot->decl = decl;
+		slot->generation = ++slots->generations;
+		g_hash_table_replace(slots->by_path, slot->path, slot);
+		g_ptr_array_add(slots->all, slot);
 	}
-	binding->touched = g_get_monotonic_time();
-	return binding_ref(binding);
+	slot->touched = g_get_monotonic_time();
+	return chart_slot_ref(slot);
 }
 
-bool bindings_is_held(struct bindings *bindings, const char *path,
-		      const struct claim *claim)
+bool chart_slots_is_backing_off(struct chart_slots *slots, const char *path,
+				const struct chart_decl *decl)
 {
-	guard(&bindings->lock);
-	const struct binding *binding =
-		find_locked(bindings, path, NULL, claim);
+	guard(&slots->lock);
+	const struct chart_slot *slot = find_locked(slots, path, NULL, decl);
 
-	return binding && binding->failed;
+	return slot && slot->failed;
 }
 
-bool bindings_is_served(struct bindings *bindings, const char *path,
-			const struct claim *claim)
+bool chart_slots_is_served(struct chart_slots *slots, const char *path,
+			   const struct chart_decl *decl)
 {
-	guard(&bindings->lock);
-	const struct binding *binding =
-		find_locked(bindings, path, NULL, claim);
+	guard(&slots->lock);
+	const struct chart_slot *slot = find_locked(slots, path, NULL, decl);
 
-	return binding && !binding->failed && binding->served;
+	return slot && !slot->failed && slot->served;
 }
 
-void bindings_forgive(struct bindings *bindings, const char *path)
+void chart_slots_clear_backoff(struct chart_slots *slots, const char *path)
 {
-	guard(&bindings->lock);
-	for (unsigned i = 0; i < bindings->all->len; i++) {
-		struct binding *binding = bindings->all->pdata[i];
+	guard(&slots->lock);
+	for (unsigned i = 0; i < slots->all->len; i++) {
+		struct chart_slot *slot = slots->all->pdata[i];
 
-		if (binding->failed && path_contains(path, binding->path))
-			binding->held_until = 0;
+		if (slot->failed && path_contains(path, slot->path))
+			slot->held_until = 0;
 	}
 }
 
-static bool is_busy(const struct binding *binding, int64_t now)
+static bool is_busy(const struct chart_slot *slot, int64_t now)
 {
-	return binding->readers > 0 || leases_any_known(&binding->leases) ||
-	       (leases_any(&binding->leases) &&
-		now - binding->touched < BUSY_TIME);
+	return slot->readers > 0 || readers_any_known(&slot->leases) ||
+	       (readers_any(&slot->leases) && now - slot->touched < BUSY_TIME);
 }
 
-static bool is_spent(const struct binding *binding, int64_t now)
+static bool is_spent(const struct chart_slot *slot, int64_t now)
 {
-	if (binding->delivery || binding->readers > 0)
+	if (slot->pending || slot->readers > 0)
 		return false;
-	return binding->failed ? !is_held(binding)
-			       : now - binding->touched > LEASE_TIME;
+	return slot->failed ? !is_held(slot)
+			    : now - slot->touched > READER_TIMEOUT;
 }
 
-static void pin(struct binding *binding)
+static void pin(struct chart_slot *slot)
 {
-	for (unsigned i = 0; i < binding->charts->len; i++)
-		chart_set_in_use(binding->charts->pdata[i], true);
-	binding->pinned = true;
+	for (unsigned i = 0; i < slot->charts->len; i++)
+		chart_set_in_use(slot->charts->pdata[i], true);
+	slot->pinned = true;
 }
 
 /* Bindings share charts, and another may still be using one. */
-static void unpin(struct binding *binding, GHashTable *busy)
+static void unpin(struct chart_slot *slot, GHashTable *busy)
 {
-	for (unsigned i = 0; i < binding->charts->len; i++)
-		if (!g_hash_table_contains(busy, binding->charts->pdata[i]))
-			chart_set_in_use(binding->charts->pdata[i], false);
-	binding->pinned = false;
+	for (unsigned i = 0; i < slot->charts->len; i++)
+		if (!g_hash_table_contains(busy, slot->charts->pdata[i]))
+			chart_set_in_use(slot->charts->pdata[i], false);
+	slot->pinned = false;
 }
 
-static void retire_locked(struct bindings *bindings, unsigned index)
+static void retire_locked(struct chart_slots *slots, unsigned index)
 {
-	struct binding *binding = bindings->all->pdata[index];
+	struct chart_slot *slot = slots->all->pdata[index];
 
 	/* The kernel may keep nodes that refer to it for any length of time. */
-	g_clear_pointer(&binding->charts, g_ptr_array_unref);
-	binding->edition = 0;
-	if (g_hash_table_lookup(bindings->by_path, binding->path) == binding)
-		g_hash_table_remove(bindings->by_path, binding->path);
-	g_ptr_array_remove_index_fast(bindings->all, index);
+	g_clear_pointer(&slot->charts, g_ptr_array_unref);
+	slot->generation = 0;
+	if (g_hash_table_lookup(slots->by_path, slot->path) == slot)
+		g_hash_table_remove(slots->by_path, slot->path);
+	g_ptr_array_remove_index_fast(slots->all, index);
 }
 
-bool bindings_sweep(struct bindings *bindings)
+bool chart_slots_sweep(struct chart_slots *slots)
 {
 	g_autoptr(GHashTable) busy = g_hash_table_new(NULL, NULL);
 	int64_t now = g_get_monotonic_time();
 	bool released = false;
 
-	guard(&bindings->lock);
-	for (unsigned i = 0; i < bindings->all->len; i++) {
-		struct binding *binding = bindings->all->pdata[i];
+	guard(&slots->lock);
+	for (unsigned i = 0; i < slots->all->len; i++) {
+		struct chart_slot *slot = slots->all->pdata[i];
 
-		leases_prune(&binding->leases);
-		if (binding->charts && is_busy(binding, now))
-			for (unsigned j = 0; j < binding->charts->len; j++)
-				g_hash_table_add(busy,
-						 binding->charts->pdata[j]);
+		readers_prune(&slot->leases);
+		if (slot->charts && is_busy(slot, now))
+			for (unsigned j = 0; j < slot->charts->len; j++)
+				g_hash_table_add(busy, slot->charts->pdata[j]);
 	}
-	for (unsigned i = bindings->all->len; i-- > 0;) {
-		struct binding *binding = bindings->all->pdata[i];
+	for (unsigned i = slots->all->len; i-- > 0;) {
+		struct chart_slot *slot = slots->all->pdata[i];
 
-		if (binding->charts && binding->pinned &&
-		    !is_busy(binding, now)) {
-			unpin(binding, busy);
+		if (slot->charts && slot->pinned && !is_busy(slot, now)) {
+			unpin(slot, busy);
 			released = true;
 		}
-		if (is_spent(binding, now))
-			retire_locked(bindings, i);
+		if (is_spent(slot, now))
+			retire_locked(slots, i);
 	}
 	return released;
 }
 
-uint64_t binding_edition(struct binding *binding)
+uint64_t chart_slot_generation(struct chart_slot *slot)
 {
-	guard(&binding->table->lock);
-	return binding->edition;
+	guard(&slot->table->lock);
+	return slot->generation;
 }
 
-bool binding_lease(struct binding *binding, pid_t process)
+bool chart_slot_add_reader(struct chart_slot *slot, pid_t process)
 {
-	guard(&binding->table->lock);
-	binding->confirmed &= leases_take(&binding->leases, process);
-	binding->touched = g_get_monotonic_time();
-	return binding->confirmed;
+	guard(&slot->table->lock);
+	slot->confirmed &= readers_take(&slot->leases, process);
+	slot->touched = g_get_monotonic_time();
+	return slot->confirmed;
 }
 
-void binding_keep(struct binding *binding, pid_t process)
+void chart_slot_keep(struct chart_slot *slot, pid_t process)
 {
-	guard(&binding->table->lock);
-	leases_take(&binding->leases, process);
+	guard(&slot->table->lock);
+	readers_take(&slot->leases, process);
 }
 
 static bool same_content(const GPtrArray *a, const GPtrArray *b)
@@ -270,101 +265,101 @@ static bool same_content(const GPtrArray *a, const GPtrArray *b)
 	return same;
 }
 
-static void hold(struct binding *binding, const GError *error, int64_t now)
+static void hold(struct chart_slot *slot, const GError *error, int64_t now)
 {
 	bool slow = error_is(error, CHARTFS_ERROR_TIMEOUT) ||
-		    now - binding->started > SLOW_FAILURE;
+		    now - slot->started > SLOW_FAILURE;
 
-	binding->failed = true;
-	binding->held_until = now + (slow ? LONG_HOLD : SHORT_HOLD);
+	slot->failed = true;
+	slot->held_until = now + (slow ? LONG_HOLD : SHORT_HOLD);
 	metrics_add(METRIC_FALLBACKS, 1);
 }
 
-static void take_delivery(GPtrArray *charts, const GError *error, void *data)
+static void finish_fetch(GPtrArray *charts, const GError *error, void *data)
 {
-	g_autoptr(binding_t) binding = data;
+	g_autoptr(chart_slot_t) slot = data;
 
-	guard(&binding->table->lock);
-	g_clear_pointer(&binding->delivery, delivery_unref);
-	binding->touched = g_get_monotonic_time();
+	guard(&slot->table->lock);
+	g_clear_pointer(&slot->pending, pending_fetch_unref);
+	slot->touched = g_get_monotonic_time();
 	if (!charts) {
-		hold(binding, error, binding->touched);
+		hold(slot, error, slot->touched);
 		return;
 	}
 
-	if (binding->charts && !same_content(binding->charts, charts))
-		binding->edition = ++binding->table->editions;
-	g_clear_pointer(&binding->charts, g_ptr_array_unref);
-	binding->charts = g_ptr_array_ref(charts);
-	binding->confirmed = true;
-	pin(binding);
+	if (slot->charts && !same_content(slot->charts, charts))
+		slot->generation = ++slot->table->generations;
+	g_clear_pointer(&slot->charts, g_ptr_array_unref);
+	slot->charts = g_ptr_array_ref(charts);
+	slot->confirmed = true;
+	pin(slot);
 }
 
 /* A reference to a new delivery, if one is needed. */
-static struct delivery *order(struct binding *binding)
+static struct pending_fetch *order(struct chart_slot *slot)
 {
-	guard(&binding->table->lock);
-	if (binding->confirmed || binding->delivery || binding->failed ||
-	    binding->edition == 0)
+	guard(&slot->table->lock);
+	if (slot->confirmed || slot->pending || slot->failed ||
+	    slot->generation == 0)
 		return NULL;
 
-	binding->started = g_get_monotonic_time();
-	binding->delivery = delivery_new(binding->table->parking, binding->plan,
-					 binding->claim);
-	return delivery_ref(binding->delivery);
+	slot->started = g_get_monotonic_time();
+	slot->pending =
+		pending_fetch_new(slot->table->parking, slot->plan, slot->decl);
+	return pending_fetch_ref(slot->pending);
 }
 
-bool binding_fetch(struct binding *binding)
+bool chart_slot_fetch(struct chart_slot *slot)
 {
-	struct delivery *delivery = order(binding);
-	if (!delivery)
+	struct pending_fetch *pending = order(slot);
+	if (!pending)
 		return false;
 
-	delivery_start(delivery, binding->table->engine, take_delivery,
-		       binding_ref(binding));
-	delivery_unref(delivery);
+	pending_fetch_start(pending, slot->table->engine, finish_fetch,
+			    chart_slot_ref(slot));
+	pending_fetch_unref(pending);
 	return true;
 }
 
-void binding_wait(struct binding *binding, fuse_req_t req,
-		  parking_resume *resume, void *data, GDestroyNotify destroy)
+void chart_slot_wait(struct chart_slot *slot, fuse_req_t req,
+		     parking_resume *resume, void *data, GDestroyNotify destroy)
 {
 	static struct latch open = { .open = true };
 
-	g_mutex_lock(&binding->table->lock);
-	struct delivery *delivery =
-		binding->delivery ? delivery_ref(binding->delivery) : NULL;
-	g_mutex_unlock(&binding->table->lock);
+	g_mutex_lock(&slot->table->lock);
+	struct pending_fetch *pending =
+		slot->pending ? pending_fetch_ref(slot->pending) : NULL;
+	g_mutex_unlock(&slot->table->lock);
 
 	/* A delivery lasts until it has opened its latch. */
-	parking_wait(binding->table->parking,
-		     delivery ? delivery_latch(delivery) : &open, req, resume,
-		     data, destroy);
-	g_clear_pointer(&delivery, delivery_unref);
+	parking_wait(slot->table->parking,
+		     pending ? pending_fetch_latch(pending) : &open, req,
+		     resume, data, destroy);
+	g_clear_pointer(&pending, pending_fetch_unref);
 }
 
-bool binding_has_failed(struct binding *binding)
+bool chart_slot_has_failed(struct chart_slot *slot)
 {
-	guard(&binding->table->lock);
-	return binding->failed;
+	guard(&slot->table->lock);
+	return slot->failed;
 }
 
-GPtrArray *binding_charts(struct binding *binding, uint64_t edition)
+GPtrArray *chart_slot_charts(struct chart_slot *slot, uint64_t generation)
 {
-	guard(&binding->table->lock);
-	if (!binding->charts || binding->edition != edition)
+	guard(&slot->table->lock);
+	if (!slot->charts || slot->generation != generation)
 		return NULL;
 
-	binding->served = true;
-	binding->touched = g_get_monotonic_time();
-	if (!binding->pinned)
-		pin(binding);
-	return g_ptr_array_ref(binding->charts);
+	slot->served = true;
+	slot->touched = g_get_monotonic_time();
+	if (!slot->pinned)
+		pin(slot);
+	return g_ptr_array_ref(slot->charts);
 }
 
-void binding_count_readers(struct binding *binding, int change)
+void chart_slot_count_open_files(struct chart_slot *slot, int change)
 {
-	guard(&binding->table->lock);
-	binding->readers += change;
-	binding->touched = g_get_monotonic_time();
+	guard(&slot->table->lock);
+	slot->readers += change;
+	slot->touched = g_get_monotonic_time();
 }

@@ -14,63 +14,66 @@
 #include "fs/fuse/parking.h"
 #include "fs/fuse/readers.h"
 
-struct bindings;
-struct binding;
+struct chart_slots;
+struct chart_slot;
 
-struct bindings *bindings_new(struct engine *engine, struct parking *parking);
-void bindings_free(struct bindings *bindings);
+struct chart_slots *chart_slots_new(struct engine *engine,
+				    struct parking *parking);
+void chart_slots_free(struct chart_slots *slots);
 
 /*
  * A reference to the binding of path for claim, or with claim NULL for a whole
  * Helm plan. NULL while a failure to fetch the same is held against path.
  */
-struct binding *bindings_get(struct bindings *bindings, const char *path,
-			     struct plan *plan, const struct claim *claim);
+struct chart_slot *chart_slots_get(struct chart_slots *slots, const char *path,
+				   struct plan *plan,
+				   const struct chart_decl *decl);
 
-/* Whether bindings_get() would return NULL for a kustomization's claim. */
-bool bindings_is_held(struct bindings *bindings, const char *path,
-		      const struct claim *claim);
+/* Whether chart_slots_get() would return NULL for a kustomization's claim. */
+bool chart_slots_is_backing_off(struct chart_slots *slots, const char *path,
+				const struct chart_decl *decl);
 
 /* Whether somebody has been served claim's chart at path. */
-bool bindings_is_served(struct bindings *bindings, const char *path,
-			const struct claim *claim);
+bool chart_slots_is_served(struct chart_slots *slots, const char *path,
+			   const struct chart_decl *decl);
 
 /* Ends the holds at and below a path that has been deleted. */
-void bindings_forgive(struct bindings *bindings, const char *path);
+void chart_slots_clear_backoff(struct chart_slots *slots, const char *path);
 
 /* Lets go of what is idle. Returns whether eviction may now take more. */
-bool bindings_sweep(struct bindings *bindings);
+bool chart_slots_sweep(struct chart_slots *slots);
 
-struct binding *binding_ref(struct binding *binding);
-void binding_unref(struct binding *binding);
+struct chart_slot *chart_slot_ref(struct chart_slot *slot);
+void chart_slot_unref(struct chart_slot *slot);
 
 /* Numbers the content. No other content of any binding has the same. */
-uint64_t binding_edition(struct binding *binding);
+uint64_t chart_slot_generation(struct chart_slot *slot);
 
 /* Takes or renews a lease. Returns whether the content needs no fetch. */
-bool binding_lease(struct binding *binding, pid_t process);
+bool chart_slot_add_reader(struct chart_slot *slot, pid_t process);
 
 /* Takes a lease on the content as it stands, without having it confirmed. */
-void binding_keep(struct binding *binding, pid_t process);
+void chart_slot_keep(struct chart_slot *slot, pid_t process);
 
 /* Starts the fetch, if one is needed and none is under way; says if it did. */
-bool binding_fetch(struct binding *binding);
+bool chart_slot_fetch(struct chart_slot *slot);
 
 /* As parking_wait(), until no fetch is under way. */
-void binding_wait(struct binding *binding, fuse_req_t req,
-		  parking_resume *resume, void *data, GDestroyNotify destroy);
+void chart_slot_wait(struct chart_slot *slot, fuse_req_t req,
+		     parking_resume *resume, void *data,
+		     GDestroyNotify destroy);
 
 /* Whether its fetch failed. */
-bool binding_has_failed(struct binding *binding);
+bool chart_slot_has_failed(struct chart_slot *slot);
 
 /*
  * A reference to the charts (struct chart *), which count as served. NULL if
  * there are none yet, or none of that edition any more.
  */
-GPtrArray *binding_charts(struct binding *binding, uint64_t edition);
+GPtrArray *chart_slot_charts(struct chart_slot *slot, uint64_t generation);
 
 /* Counts open files, which keep the charts from being evicted. */
-void binding_count_readers(struct binding *binding, int change);
+void chart_slot_count_open_files(struct chart_slot *slot, int change);
 
-typedef struct binding binding_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(binding_t, binding_unref)
+typedef struct chart_slot chart_slot_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(chart_slot_t, chart_slot_unref)

@@ -57,7 +57,7 @@ static void node_free(void *data, void *table)
 	struct nodes *nodes = table;
 	struct node *node = data;
 	nodes->finalize(node, nodes->data);
-	g_clear_pointer(&node->phantom, phantom_free);
+	g_clear_pointer(&node->projected, projected_file_free);
 	g_free(node);
 }
 
@@ -197,7 +197,7 @@ static bool is_within(const struct node *node, const struct node *ancestor)
 	return node != NULL;
 }
 
-struct nodes *nodes_new(const struct stat *root, unsigned incarnation,
+struct nodes *nodes_new(const struct stat *root, unsigned restart_count,
 			node_finalizer *finalize, void *data)
 {
 	struct nodes *nodes = g_new0(struct nodes, 1);
@@ -208,7 +208,7 @@ struct nodes *nodes_new(const struct stat *root, unsigned incarnation,
 	nodes->by_file = g_hash_table_new(file_hash, file_equal);
 	nodes->links =
 		g_hash_table_new_full(link_hash, link_equal, g_free, NULL);
-	nodes->next_id = incarnation_first_number(incarnation);
+	nodes->next_id = first_number_after_restarts(restart_count);
 
 	struct node *node = node_new_locked(nodes, FUSE_ROOT_ID, S_IFDIR);
 	node->references = 1;
@@ -246,7 +246,7 @@ static struct node *node_for_file_locked(struct nodes *nodes,
 	struct link *link = find_link_locked(nodes, parent, name);
 	node = link ? link->node : NULL;
 	if (!node || node->real || node->type != type ||
-	    !node->phantom->realized)
+	    !node->projected->copied_up)
 		node = node_new_locked(nodes, nodes->next_id++, type);
 	make_real_locked(nodes, node, st);
 	return node;
@@ -268,23 +268,25 @@ struct node *nodes_add(struct nodes *nodes, struct node *parent,
 	return node;
 }
 
-struct node *nodes_add_phantom(struct nodes *nodes, struct node *parent,
-			       const char *name, struct phantom *phantom)
+struct node *nodes_add_projected(struct nodes *nodes, struct node *parent,
+				 const char *name,
+				 struct projected_file *projected)
 {
 	g_mutex_lock(&nodes->lock);
 	struct link *link = find_link_locked(nodes, parent, name);
 	struct node *node = link ? link->node : NULL;
-	if (!node || node->real || !phantom_equal(node->phantom, phantom)) {
+	if (!node || node->real ||
+	    !projected_file_equal(node->projected, projected)) {
 		node = node_new_locked(nodes, nodes->next_id++,
-				       phantom->status.st_mode);
-		node->phantom = g_steal_pointer(&phantom);
+				       projected->status.st_mode);
+		node->projected = g_steal_pointer(&projected);
 	}
 	node->lookups++;
 	touch_locked(nodes, node);
 	name_locked(nodes, parent, name, node);
 	unlock(nodes);
 
-	g_clear_pointer(&phantom, phantom_free);
+	g_clear_pointer(&projected, projected_file_free);
 	return node;
 }
 

@@ -23,7 +23,7 @@ struct node {
 	/* These never change. */
 	uint64_t id;
 	mode_t type;
-	struct phantom *phantom; /* if it began as a projection */
+	struct projected_file *projected; /* if it began as a projection */
 
 	/* Set once, when the node has a file in the backing. */
 	atomic_bool real;
@@ -47,7 +47,7 @@ struct node {
 /* Called with no lock held, just before a node is freed. */
 typedef void node_finalizer(struct node *node, void *data);
 
-struct nodes *nodes_new(const struct stat *root, unsigned incarnation,
+struct nodes *nodes_new(const struct stat *root, unsigned restart_count,
 			node_finalizer *finalize, void *data);
 void nodes_free(struct nodes *nodes);
 
@@ -64,8 +64,9 @@ struct node *nodes_add(struct nodes *nodes, struct node *parent,
 		       const char *name, const struct stat *st);
 
 /* The same for a projection. Consumes phantom. */
-struct node *nodes_add_phantom(struct nodes *nodes, struct node *parent,
-			       const char *name, struct phantom *phantom);
+struct node *nodes_add_projected(struct nodes *nodes, struct node *parent,
+				 const char *name,
+				 struct projected_file *projected);
 
 /* Takes back lookups, and frees the node if nothing else needs it. */
 void nodes_forget(struct nodes *nodes, struct node *node, uint64_t lookups);

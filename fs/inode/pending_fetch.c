@@ -5,16 +5,16 @@
 #include <stdatomic.h>
 
 struct part {
-	struct delivery *delivery;
+	struct pending_fetch *pending;
 	unsigned index;
 };
 
-struct delivery {
+struct pending_fetch {
 	struct parking *parking;
 	struct plan *plan;
-	const struct claim *claim;
+	const struct chart_decl *decl;
 	struct latch latch;
-	delivery_callback *done;
+	pending_fetch_callback *done;
 	void *data;
 
 	/* One for each claim. The engine's thread fills in the charts. */
@@ -24,63 +24,65 @@ struct delivery {
 	atomic_bool finished;
 };
 
-struct delivery *delivery_new(struct parking *parking, struct plan *plan,
-			      const struct claim *claim)
+struct pending_fetch *pending_fetch_new(struct parking *parking,
+					struct plan *plan,
+					const struct chart_decl *decl)
 {
-	struct delivery *delivery = g_atomic_rc_box_new0(struct delivery);
+	struct pending_fetch *pending =
+		g_atomic_rc_box_new0(struct pending_fetch);
 
-	delivery->parking = parking;
-	delivery->plan = plan_ref(plan);
-	delivery->claim = claim;
-	delivery->parts = g_new0(struct part, plan->claims->len);
-	delivery->charts = g_new0(struct chart *, plan->claims->len);
-	return delivery;
+	pending->parking = parking;
+	pending->plan = plan_ref(plan);
+	pending->decl = decl;
+	pending->parts = g_new0(struct part, plan->decls->len);
+	pending->charts = g_new0(struct chart *, plan->decls->len);
+	return pending;
 }
 
-struct delivery *delivery_ref(struct delivery *delivery)
+struct pending_fetch *pending_fetch_ref(struct pending_fetch *pending)
 {
-	return g_atomic_rc_box_acquire(delivery);
+	return g_atomic_rc_box_acquire(pending);
 }
 
-static void delivery_clear(void *data)
+static void pending_fetch_clear(void *data)
 {
-	struct delivery *delivery = data;
+	struct pending_fetch *pending = data;
 
-	for (unsigned i = 0; i < delivery->plan->claims->len; i++)
-		chart_unref(delivery->charts[i]);
-	g_free(delivery->charts);
-	g_free(delivery->parts);
-	plan_unref(delivery->plan);
+	for (unsigned i = 0; i < pending->plan->decls->len; i++)
+		chart_unref(pending->charts[i]);
+	g_free(pending->charts);
+	g_free(pending->parts);
+	plan_unref(pending->plan);
 }
 
-void delivery_unref(struct delivery *delivery)
+void pending_fetch_unref(struct pending_fetch *pending)
 {
-	g_atomic_rc_box_release_full(delivery, delivery_clear);
+	g_atomic_rc_box_release_full(pending, pending_fetch_clear);
 }
 
-struct latch *delivery_latch(struct delivery *delivery)
+struct latch *pending_fetch_latch(struct pending_fetch *pending)
 {
-	return &delivery->latch;
+	return &pending->latch;
 }
 
-static void finish(struct delivery *delivery, GPtrArray *charts,
+static void finish(struct pending_fetch *pending, GPtrArray *charts,
 		   const GError *error)
 {
-	if (atomic_exchange(&delivery->finished, true))
+	if (atomic_exchange(&pending->finished, true))
 		return;
-	delivery->done(charts, error, delivery->data);
-	parking_open(delivery->parking, &delivery->latch);
+	pending->done(charts, error, pending->data);
+	parking_open(pending->parking, &pending->latch);
 }
 
-static GPtrArray *assemble(const struct delivery *delivery, GError **error)
+static GPtrArray *assemble(const struct pending_fetch *pending, GError **error)
 {
-	if (!delivery->claim)
-		return plan_archives(delivery->plan, delivery->charts, error);
+	if (!pending->decl)
+		return plan_archives(pending->plan, pending->charts, error);
 
 	unsigned index = 0;
-	g_ptr_array_find(delivery->plan->claims, delivery->claim, &index);
-	struct chart *chart = delivery->charts[index];
-	if (!claim_accepts(delivery->claim, chart, error))
+	g_ptr_array_find(pending->plan->decls, pending->decl, &index);
+	struct chart *chart = pending->charts[index];
+	if (!chart_decl_accepts(pending->decl, chart, error))
 		return NULL;
 
 	GPtrArray *charts =
@@ -90,17 +92,17 @@ static GPtrArray *assemble(const struct delivery *delivery, GError **error)
 }
 
 /* Consumes a reference. */
-static void count_down(struct delivery *delivery)
+static void count_down(struct pending_fetch *pending)
 {
-	if (--delivery->pending == 0 && !delivery->finished) {
+	if (--pending->pending == 0 && !pending->finished) {
 		g_autoptr(GError) error = NULL;
-		g_autoptr(GPtrArray) charts = assemble(delivery, &error);
+		g_autoptr(GPtrArray) charts = assemble(pending, &error);
 
 		if (!charts)
 			log_warning("not serving a chart: %s", error->message);
-		finish(delivery, charts, error);
+		finish(pending, charts, error);
 	}
-	delivery_unref(delivery);
+	pending_fetch_unref(pending);
 }
 
 static void take(const struct fetched *result, void *data)
@@ -109,29 +111,29 @@ static void take(const struct fetched *result, void *data)
 
 	/* It is all or nothing, so the first failure ends the wait. */
 	if (result->chart)
-		part->delivery->charts[part->index] = chart_ref(result->chart);
+		part->pending->charts[part->index] = chart_ref(result->chart);
 	else
-		finish(part->delivery, NULL, result->error);
-	count_down(part->delivery);
+		finish(part->pending, NULL, result->error);
+	count_down(part->pending);
 }
 
-void delivery_start(struct delivery *delivery, struct engine *engine,
-		    delivery_callback *done, void *data)
+void pending_fetch_start(struct pending_fetch *pending, struct engine *engine,
+			 pending_fetch_callback *done, void *data)
 {
-	const GPtrArray *claims = delivery->plan->claims;
+	const GPtrArray *decls = pending->plan->decls;
 
-	delivery->done = done;
-	delivery->data = data;
-	delivery->pending = 1;
-	for (unsigned i = 0; i < claims->len; i++) {
-		const struct claim *claim = claims->pdata[i];
+	pending->done = done;
+	pending->data = data;
+	pending->pending = 1;
+	for (unsigned i = 0; i < decls->len; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
 
-		if (!claim->request ||
-		    (delivery->claim && delivery->claim != claim))
+		if (!decl->request || (pending->decl && pending->decl != decl))
 			continue;
-		delivery->parts[i] = (struct part){ delivery_ref(delivery), i };
-		delivery->pending++;
-		engine_fetch(engine, claim->request, take, &delivery->parts[i]);
+		pending->parts[i] =
+			(struct part){ pending_fetch_ref(pending), i };
+		pending->pending++;
+		engine_fetch(engine, decl->request, take, &pending->parts[i]);
 	}
-	count_down(delivery_ref(delivery));
+	count_down(pending_fetch_ref(pending));
 }

@@ -5,25 +5,26 @@
 #include "fetch/protocol/plan.h"
 #include "fs/fuse/parking.h"
 
-struct delivery;
+struct pending_fetch;
 
 /*
  * Gets either charts (struct chart *) or error, both borrowed, before any
  * waiting request is resumed. Must not wait for the engine.
  */
-typedef void delivery_callback(GPtrArray *charts, const GError *error,
-			       void *data);
+typedef void pending_fetch_callback(GPtrArray *charts, const GError *error,
+				    void *data);
 
 /* For one claim of a kustomization, or with claim NULL for a whole Helm plan.
  */
-struct delivery *delivery_new(struct parking *parking, struct plan *plan,
-			      const struct claim *claim);
-struct delivery *delivery_ref(struct delivery *delivery);
-void delivery_unref(struct delivery *delivery);
+struct pending_fetch *pending_fetch_new(struct parking *parking,
+					struct plan *plan,
+					const struct chart_decl *decl);
+struct pending_fetch *pending_fetch_ref(struct pending_fetch *pending);
+void pending_fetch_unref(struct pending_fetch *pending);
 
 /* Never blocks. Calls done exactly once, perhaps before it returns. */
-void delivery_start(struct delivery *delivery, struct engine *engine,
-		    delivery_callback *done, void *data);
+void pending_fetch_start(struct pending_fetch *pending, struct engine *engine,
+			 pending_fetch_callback *done, void *data);
 
 /* Opens after done has returned. Lasts as long as the delivery. */
-struct latch *delivery_latch(struct delivery *delivery);
+struct latch *pending_fetch_latch(struct pending_fetch *pending);

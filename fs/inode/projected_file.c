@@ -9,26 +9,27 @@
 #define FNV_PRIME UINT64_C(0x100000001b3)
 #define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
 
-ino_t phantom_inode(uint64_t parent, const char *name, uint64_t edition)
+ino_t projected_inode(uint64_t parent, const char *name, uint64_t generation)
 {
-	uint64_t hash = (parent * GOLDEN_RATIO + edition) * GOLDEN_RATIO;
+	uint64_t hash = (parent * GOLDEN_RATIO + generation) * GOLDEN_RATIO;
 
 	for (; *name; name++)
 		hash = (hash ^ (uint8_t)*name) * FNV_PRIME;
-	return hash | PHANTOM_INODE_BIT;
+	return hash | PROJECTED_INODE_BIT;
 }
 
-static struct phantom *phantom_new(enum phantom_kind kind,
-				   const struct place *place, mode_t mode,
-				   struct binding *binding, uint64_t edition)
+static struct projected_file *
+projected_file_new(enum projected_kind kind, const struct place *place,
+		   mode_t mode, struct chart_slot *slot, uint64_t generation)
 {
-	struct phantom *phantom = g_new0(struct phantom, 1);
-	struct stat *status = &phantom->status;
+	struct projected_file *projected = g_new0(struct projected_file, 1);
+	struct stat *status = &projected->status;
 
-	phantom->kind = kind;
-	phantom->binding = binding ? binding_ref(binding) : NULL;
-	phantom->edition = edition;
-	status->st_ino = phantom_inode(place->parent, place->name, edition);
+	projected->kind = kind;
+	projected->slot = slot ? chart_slot_ref(slot) : NULL;
+	projected->generation = generation;
+	status->st_ino =
+		projected_inode(place->parent, place->name, generation);
 	status->st_mode = mode;
 	status->st_uid = place->parent_status->st_uid;
 	status->st_gid = place->parent_status->st_gid;
@@ -36,51 +37,53 @@ static struct phantom *phantom_new(enum phantom_kind kind,
 	status->st_nlink = 1;
 	clock_gettime(CLOCK_REALTIME, &status->st_mtim);
 	status->st_atim = status->st_ctim = status->st_mtim;
-	return phantom;
+	return projected;
 }
 
-static void set_size(struct phantom *phantom, uint64_t size)
+static void set_size(struct projected_file *projected, uint64_t size)
 {
-	phantom->status.st_size = (off_t)size;
-	phantom->status.st_blocks = (blkcnt_t)(size + 511) / 512;
+	projected->status.st_size = (off_t)size;
+	projected->status.st_blocks = (blkcnt_t)(size + 511) / 512;
 }
 
-struct phantom *phantom_new_scaffold(const struct place *place, bool topmost)
+struct projected_file *projected_file_new_parent(const struct place *place,
+						 bool topmost)
 {
 	/* Whoever could have made this directory must be able to fill it. */
 	mode_t shared = place->parent_status->st_mode &
 			(S_IWGRP | S_IWOTH | S_ISVTX | S_ISGID);
-	struct phantom *phantom = phantom_new(PHANTOM_SCAFFOLD, place,
-					      S_IFDIR | 0755 | shared, NULL, 0);
+	struct projected_file *projected = projected_file_new(
+		PROJECTED_PARENT, place, S_IFDIR | 0755 | shared, NULL, 0);
 
-	phantom->shows_ignore = topmost;
-	return phantom;
+	projected->shows_ignore = topmost;
+	return projected;
 }
 
-struct phantom *phantom_new_ignore(const struct place *place)
+struct projected_file *projected_file_new_ignore(const struct place *place)
 {
-	struct phantom *phantom =
-		phantom_new(PHANTOM_IGNORE, place, S_IFREG | 0644, NULL, 0);
+	struct projected_file *projected = projected_file_new(
+		PROJECTED_IGNORE, place, S_IFREG | 0644, NULL, 0);
 
-	set_size(phantom, strlen(PHANTOM_IGNORE_TEXT));
-	return phantom;
+	set_size(projected, strlen(PROJECTED_IGNORE_TEXT));
+	return projected;
 }
 
-struct phantom *phantom_new_chart(const struct place *place,
-				  struct binding *binding)
+struct projected_file *projected_file_new_chart(const struct place *place,
+						struct chart_slot *slot)
 {
-	struct phantom *phantom =
-		phantom_new(PHANTOM_CHART, place, S_IFDIR | 0755, binding,
-			    binding_edition(binding));
+	struct projected_file *projected =
+		projected_file_new(PROJECTED_CHART, place, S_IFDIR | 0755, slot,
+				   chart_slot_generation(slot));
 
-	phantom->path = g_strdup("");
-	return phantom;
+	projected->path = g_strdup("");
+	return projected;
 }
 
-struct phantom *phantom_new_member(const struct place *place,
-				   const struct phantom *parent)
+struct projected_file *
+projected_file_new_member(const struct place *place,
+			  const struct projected_file *parent)
 {
-	g_auto(content_t) content = phantom_content(parent);
+	g_auto(content_t) content = projected_file_content(parent);
 	const struct chart_entry *entry =
 		content.entry ? chart_entry_find(content.entry, place->name)
 			      : NULL;
@@ -89,54 +92,55 @@ struct phantom *phantom_new_member(const struct place *place,
 		return NULL;
 	}
 
-	struct phantom *phantom =
-		phantom_new(PHANTOM_MEMBER, place,
-			    entry->children ? S_IFDIR | 0755 : S_IFREG | 0644,
-			    parent->binding, parent->edition);
-	phantom->path = path_child(parent->path, place->name);
-	set_size(phantom, entry->size);
-	return phantom;
+	struct projected_file *projected = projected_file_new(
+		PROJECTED_MEMBER, place,
+		entry->children ? S_IFDIR | 0755 : S_IFREG | 0644, parent->slot,
+		parent->generation);
+	projected->path = path_child(parent->path, place->name);
+	set_size(projected, entry->size);
+	return projected;
 }
 
-struct phantom *phantom_new_archive(const struct place *place,
-				    struct binding *binding)
+struct projected_file *projected_file_new_archive(const struct place *place,
+						  struct chart_slot *slot)
 {
-	g_autoptr(phantom_t) phantom =
-		phantom_new(PHANTOM_ARCHIVE, place, S_IFREG | 0644, binding,
-			    binding_edition(binding));
+	g_autoptr(projected_file_t) projected =
+		projected_file_new(PROJECTED_ARCHIVE, place, S_IFREG | 0644,
+				   slot, chart_slot_generation(slot));
 
-	phantom->path = g_strdup(place->name);
-	g_auto(content_t) content = phantom_content(phantom);
+	projected->path = g_strdup(place->name);
+	g_auto(content_t) content = projected_file_content(projected);
 	if (!content.entry) {
 		errno = ENOENT;
 		return NULL;
 	}
-	set_size(phantom, content.entry->size);
-	return g_steal_pointer(&phantom);
+	set_size(projected, content.entry->size);
+	return g_steal_pointer(&projected);
 }
 
-void phantom_free(struct phantom *phantom)
+void projected_file_free(struct projected_file *projected)
 {
 	int saved = errno;
 
-	g_clear_pointer(&phantom->binding, binding_unref);
-	g_free(phantom->path);
-	g_free(phantom);
+	g_clear_pointer(&projected->slot, chart_slot_unref);
+	g_free(projected->path);
+	g_free(projected);
 	errno = saved;
 }
 
-bool phantom_equal(const struct phantom *a, const struct phantom *b)
+bool projected_file_equal(const struct projected_file *a,
+			  const struct projected_file *b)
 {
-	return a->kind == b->kind && a->edition == b->edition &&
+	return a->kind == b->kind && a->generation == b->generation &&
 	       a->status.st_mode == b->status.st_mode &&
 	       a->status.st_uid == b->status.st_uid &&
 	       a->status.st_gid == b->status.st_gid;
 }
 
-bool phantom_is_in_chart(const struct phantom *phantom)
+bool projected_file_is_in_chart(const struct projected_file *projected)
 {
-	return phantom->kind == PHANTOM_CHART ||
-	       phantom->kind == PHANTOM_MEMBER;
+	return projected->kind == PROJECTED_CHART ||
+	       projected->kind == PROJECTED_MEMBER;
 }
 
 static const struct chart_entry *find_member(const struct chart *chart,
@@ -150,19 +154,20 @@ static const struct chart_entry *find_member(const struct chart *chart,
 	return entry;
 }
 
-struct content phantom_content(const struct phantom *phantom)
+struct content projected_file_content(const struct projected_file *projected)
 {
 	struct content content = {
-		.charts = binding_charts(phantom->binding, phantom->edition),
+		.charts = chart_slot_charts(projected->slot,
+					    projected->generation),
 	};
 
 	for (unsigned i = 0;
 	     content.charts && i < content.charts->len && !content.entry; i++) {
 		content.chart = content.charts->pdata[i];
-		if (phantom->kind != PHANTOM_ARCHIVE)
+		if (projected->kind != PROJECTED_ARCHIVE)
 			content.entry =
-				find_member(content.chart, phantom->path);
-		else if (!strcmp(content.chart->archive.name, phantom->path))
+				find_member(content.chart, projected->path);
+		else if (!strcmp(content.chart->archive.name, projected->path))
 			content.entry = &content.chart->archive;
 	}
 	return content;

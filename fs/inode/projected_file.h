@@ -7,17 +7,17 @@
 #include <sys/stat.h>
 
 /* Set in the inode number of every projection, and of no real file. */
-#define PHANTOM_INODE_BIT (UINT64_C(1) << 63)
+#define PROJECTED_INODE_BIT (UINT64_C(1) << 63)
 
-#define PHANTOM_IGNORE_NAME ".gitignore"
-#define PHANTOM_IGNORE_TEXT "*\n"
+#define PROJECTED_IGNORE_NAME ".gitignore"
+#define PROJECTED_IGNORE_TEXT "*\n"
 
-enum phantom_kind {
-	PHANTOM_SCAFFOLD, /* a directory on the way to charts */
-	PHANTOM_IGNORE,	  /* the .gitignore of a topmost scaffold */
-	PHANTOM_CHART,	  /* the directory of an unpacked chart */
-	PHANTOM_MEMBER,	  /* anything inside that */
-	PHANTOM_ARCHIVE,
+enum projected_kind {
+	PROJECTED_PARENT, /* a directory on the way to charts */
+	PROJECTED_IGNORE, /* the .gitignore of a topmost scaffold */
+	PROJECTED_CHART,  /* the directory of an unpacked chart */
+	PROJECTED_MEMBER, /* anything inside that */
+	PROJECTED_ARCHIVE,
 };
 
 /* Where a phantom appears. */
@@ -27,17 +27,17 @@ struct place {
 	const char *name;
 };
 
-struct phantom {
+struct projected_file {
 	/* These never change. */
-	enum phantom_kind kind;
+	enum projected_kind kind;
 	struct stat status;
-	struct binding *binding; /* NULL for a scaffold and its .gitignore */
-	uint64_t edition;
+	struct chart_slot *slot; /* NULL for a scaffold and its .gitignore */
+	uint64_t generation;
 	char *path; /* of a member in its chart, or an archive's name */
 
 	atomic_bool shows_ignore;
 	/* When it was written to the backing, and its node may follow; or 0. */
-	_Atomic int64_t realized;
+	_Atomic int64_t copied_up;
 };
 
 /* The bytes or the entries behind a phantom. */
@@ -47,32 +47,35 @@ struct content {
 	const struct chart_entry *entry;
 };
 
-struct phantom *phantom_new_scaffold(const struct place *place, bool topmost);
-struct phantom *phantom_new_ignore(const struct place *place);
-struct phantom *phantom_new_chart(const struct place *place,
-				  struct binding *binding);
+struct projected_file *projected_file_new_parent(const struct place *place,
+						 bool topmost);
+struct projected_file *projected_file_new_ignore(const struct place *place);
+struct projected_file *projected_file_new_chart(const struct place *place,
+						struct chart_slot *slot);
 
 /* These return NULL with errno set, to ENOENT if there is no such name. */
-struct phantom *phantom_new_member(const struct place *place,
-				   const struct phantom *parent);
-struct phantom *phantom_new_archive(const struct place *place,
-				    struct binding *binding);
-void phantom_free(struct phantom *phantom);
+struct projected_file *
+projected_file_new_member(const struct place *place,
+			  const struct projected_file *parent);
+struct projected_file *projected_file_new_archive(const struct place *place,
+						  struct chart_slot *slot);
+void projected_file_free(struct projected_file *projected);
 
 /* Whether one node may stand for both. */
-bool phantom_equal(const struct phantom *a, const struct phantom *b);
+bool projected_file_equal(const struct projected_file *a,
+			  const struct projected_file *b);
 
 /* Whether it is an unpacked chart, or part of one. */
-bool phantom_is_in_chart(const struct phantom *phantom);
+bool projected_file_is_in_chart(const struct projected_file *projected);
 
 /* The inode number of a projected name, with the content's edition or 0. */
-ino_t phantom_inode(uint64_t parent, const char *name, uint64_t edition);
+ino_t projected_inode(uint64_t parent, const char *name, uint64_t generation);
 
 /* For a phantom with a binding. entry is NULL if the content has gone. */
-struct content phantom_content(const struct phantom *phantom);
+struct content projected_file_content(const struct projected_file *projected);
 void content_clear(struct content *content);
 
-typedef struct phantom phantom_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(phantom_t, phantom_free)
+typedef struct projected_file projected_file_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(projected_file_t, projected_file_free)
 typedef struct content content_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(content_t, content_clear)

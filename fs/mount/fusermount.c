@@ -51,12 +51,12 @@ int fusermount_attach(const char *path, const char *options, GError **error)
 	autofd int ours = -1;
 	autofd int theirs = -1;
 
-	if (!channel_open(&ours, &theirs, error) ||
+	if (!socketpair_open(&ours, &theirs, error) ||
 	    !run(command, theirs, error))
 		return -1;
 	fd_close(&theirs);
 
-	int connection = channel_receive_fd(ours);
+	int connection = socketpair_receive_fd(ours);
 	if (connection < 0)
 		error_set(error, CHARTFS_ERROR_IO,
 			  PROGRAM " sent no descriptor");

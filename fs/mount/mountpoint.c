@@ -16,7 +16,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define PATIENCE (5 * G_TIME_SPAN_SECOND)
+#define TIMEOUT (5 * G_TIME_SPAN_SECOND)
 #define RETRY_INTERVAL (5 * G_TIME_SPAN_MILLISECOND)
 
 /* MOVE_MOUNT_BENEATH, which is newer than the headers that we build with. */
@@ -29,7 +29,7 @@ static int open_directory(const char *path)
 
 static void wait_while(bool (*condition)(int fd), int fd)
 {
-	int64_t deadline = g_get_monotonic_time() + PATIENCE;
+	int64_t deadline = g_get_monotonic_time() + TIMEOUT;
 
 	while (fd >= 0 && condition(fd) && g_get_monotonic_time() < deadline)
 		g_usleep(RETRY_INTERVAL);
@@ -53,11 +53,11 @@ int mountpoint_lock(const char *path)
 bool mountpoint_clear(const char *path, char **occupant, GError **error)
 {
 	for (;;) {
-		g_autoptr(GPtrArray) table = mounttable_read(error);
+		g_autoptr(GPtrArray) table = mountinfo_read(error);
 		if (!table)
 			return false;
 		const struct mount_entry *entry =
-			mounttable_chartfs_at(table, path);
+			mountinfo_chartfs_at(table, path);
 		if (!entry)
 			return true;
 
@@ -124,7 +124,7 @@ int mountpoint_attach(const char *path, const char *source,
 		return -1;
 	}
 
-	autofd int connection = connection_open(error);
+	autofd int connection = device_open(error);
 	if (connection < 0)
 		return -1;
 
@@ -184,9 +184,9 @@ bool mountpoint_is_dead(const char *path)
 
 dev_t mountpoint_device(const char *path)
 {
-	g_autoptr(GPtrArray) table = mounttable_read(NULL);
+	g_autoptr(GPtrArray) table = mountinfo_read(NULL);
 	const struct mount_entry *entry =
-		table ? mounttable_chartfs_at(table, path) : NULL;
+		table ? mountinfo_chartfs_at(table, path) : NULL;
 
 	return entry ? entry->device : 0;
 }

@@ -33,7 +33,7 @@ static bool enter_as_user(GError **error)
 	       write_setting("/proc/self/gid_map", groups, error);
 }
 
-bool enclosure_enter(GError **error)
+bool namespace_enter(GError **error)
 {
 	/* A user namespace would cost root its power over others' files. */
 	if (unshare(CLONE_NEWNS) < 0 && !enter_as_user(error))
@@ -46,24 +46,24 @@ static bool send_one(int channel, const char *path, GError **error)
 {
 	autofd int fd = open(path, O_RDONLY | O_CLOEXEC);
 
-	return (fd >= 0 && channel_send_fd(channel, fd)) ||
+	return (fd >= 0 && socketpair_send_fd(channel, fd)) ||
 	       fail_errno(error, "cannot pass on %s", path);
 }
 
-bool enclosure_send(int channel, GError **error)
+bool namespace_send(int channel, GError **error)
 {
 	return send_one(channel, "/proc/self/ns/user", error) &&
 	       send_one(channel, "/proc/self/ns/mnt", error);
 }
 
-bool enclosure_receive(int channel, struct enclosure *out)
+bool namespace_receive(int channel, struct namespaces *out)
 {
-	out->user = channel_receive_fd(channel);
-	out->mount = channel_receive_fd(channel);
+	out->user = socketpair_receive_fd(channel);
+	out->mount = socketpair_receive_fd(channel);
 	return out->user >= 0 && out->mount >= 0;
 }
 
-bool enclosure_join(const struct enclosure *target, GError **error)
+bool namespace_join(const struct namespaces *target, GError **error)
 {
 	if (setns(target->mount, CLONE_NEWNS) == 0)
 		return true;

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 /* Descriptors that keep another process's namespaces within reach. */
-struct enclosure {
+struct namespaces {
 	int user;
 	int mount;
 };
@@ -15,11 +15,11 @@ struct enclosure {
  * nobody else sees. Without privilege that takes a user namespace too, in
  * which the ids stay the same. A failure may leave it halfway.
  */
-bool enclosure_enter(GError **error);
+bool namespace_enter(GError **error);
 
 /* Passes this process's namespaces over a channel. */
-bool enclosure_send(int channel, GError **error);
-bool enclosure_receive(int channel, struct enclosure *out);
+bool namespace_send(int channel, GError **error);
+bool namespace_receive(int channel, struct namespaces *out);
 
 /* Moves this process, which has one thread, to those. */
-bool enclosure_join(const struct enclosure *target, GError **error);
+bool namespace_join(const struct namespaces *target, GError **error);

@@ -81,12 +81,12 @@ static char *follow(const char *path, const char *fence, GError **error)
 	return fail_errno_null(error, "cannot follow %s", path);
 }
 
-char *location_resolve(const char *path, GError **error)
+char *realpath_resolve(const char *path, GError **error)
 {
 	return follow(path, NULL, error);
 }
 
-bool location_check_outside(const char *directory, const char *path,
+bool realpath_check_outside(const char *directory, const char *path,
 			    const char *what, GError **error)
 {
 	g_autofree char *end = follow(path, directory, error);

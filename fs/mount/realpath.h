@@ -9,11 +9,11 @@
  * does not exist yet, and sends no request to a mount that path ends at, which
  * may be dead.
  */
-char *location_resolve(const char *path, GError **error);
+char *realpath_resolve(const char *path, GError **error);
 
 /*
  * Fails if the way to path, through its symbolic links, leads into directory,
  * which is resolved. what names path in the message, as in "the cache".
  */
-bool location_check_outside(const char *directory, const char *path,
+bool realpath_check_outside(const char *directory, const char *path,
 			    const char *what, GError **error);

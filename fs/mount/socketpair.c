@@ -19,7 +19,7 @@ union rights {
 	char space[CMSG_SPACE(sizeof(int))];
 };
 
-bool channel_open(int *one_end, int *other_end, GError **error)
+bool socketpair_open(int *one_end, int *other_end, GError **error)
 {
 	int ends[2];
 
@@ -30,7 +30,7 @@ bool channel_open(int *one_end, int *other_end, GError **error)
 	return true;
 }
 
-void channel_report(int channel, const GError *error)
+void socketpair_report(int channel, const GError *error)
 {
 	struct report report = { .code = error ? error->code : SUCCESS };
 
@@ -41,7 +41,7 @@ void channel_report(int channel, const GError *error)
 		send(channel, &report, sizeof(report), MSG_NOSIGNAL));
 }
 
-bool channel_await(int channel, GError **error)
+bool socketpair_await(int channel, GError **error)
 {
 	struct report report;
 
@@ -63,7 +63,7 @@ static struct msghdr message_of(struct iovec *data, union rights *rights)
 	};
 }
 
-bool channel_send_fd(int channel, int fd)
+bool socketpair_send_fd(int channel, int fd)
 {
 	char byte = 0;
 	struct iovec data = { &byte, 1 };
@@ -77,7 +77,7 @@ bool channel_send_fd(int channel, int fd)
 	return TEMP_FAILURE_RETRY(sendmsg(channel, &message, MSG_NOSIGNAL)) > 0;
 }
 
-int channel_receive_fd(int channel)
+int socketpair_receive_fd(int channel)
 {
 	char byte;
 	struct iovec data = { &byte, 1 };

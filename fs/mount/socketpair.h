@@ -4,16 +4,16 @@
 #include <glib.h>
 #include <stdbool.h>
 
-bool channel_open(int *one_end, int *other_end, GError **error);
+bool socketpair_open(int *one_end, int *other_end, GError **error);
 
 /* Says that a start succeeded, if error is NULL, or else why it failed. */
-void channel_report(int channel, const GError *error);
+void socketpair_report(int channel, const GError *error);
 
 /* Blocks for the other end's report. Also fails if it closes with none. */
-bool channel_await(int channel, GError **error);
+bool socketpair_await(int channel, GError **error);
 
 /* The caller keeps fd. Returns false with errno set. */
-bool channel_send_fd(int channel, int fd);
+bool socketpair_send_fd(int channel, int fd);
 
 /* Blocks. Returns a descriptor, or -1 if the other end sent none. */
-int channel_receive_fd(int channel);
+int socketpair_receive_fd(int channel);

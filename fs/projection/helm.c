@@ -10,7 +10,7 @@
 #define PROBE_TIME (5 * G_TIME_SPAN_SECOND)
 
 /* How far one process has got in loading one chart. */
-struct reading {
+struct helm_load {
 	pid_t process;
 	uid_t uid;
 	int64_t probed; /* or 0 */
@@ -20,279 +20,276 @@ struct reading {
 	int64_t enclosed;
 
 	/* Both NULL until it has been shown a charts/. */
-	struct declaration *declaration;
-	struct binding *binding;
+	struct current_plan *current;
+	struct chart_slot *slot;
 	bool loading;
 	GPtrArray *deleted; /* names; any withdraws the rest from listings */
 };
 
-struct packed {
+struct helm_projection {
 	const struct filesystem_options *mount;
-	struct sites *sites;
-	struct bindings *bindings;
+	struct plan_table *plans;
+	struct chart_slots *slots;
 
 	GMutex lock;	    /* guards charts and every reading */
 	GHashTable *charts; /* to a GPtrArray of readings, the latest last */
 };
 
-static void reading_free(void *data)
+static void helm_load_free(void *data)
 {
-	struct reading *reading = data;
+	struct helm_load *load = data;
 
-	g_clear_pointer(&reading->declaration, declaration_unref);
-	g_clear_pointer(&reading->binding, binding_unref);
-	g_ptr_array_unref(reading->deleted);
-	g_free(reading);
+	g_clear_pointer(&load->current, current_plan_unref);
+	g_clear_pointer(&load->slot, chart_slot_unref);
+	g_ptr_array_unref(load->deleted);
+	g_free(load);
 }
 
-struct packed *packed_new(const struct filesystem_options *mount,
-			  struct sites *sites, struct bindings *bindings)
+struct helm_projection *
+helm_projection_new(const struct filesystem_options *mount,
+		    struct plan_table *plans, struct chart_slots *slots)
 {
-	struct packed *packed = g_new0(struct packed, 1);
+	struct helm_projection *helm = g_new0(struct helm_projection, 1);
 
-	packed->mount = mount;
-	packed->sites = sites;
-	packed->bindings = bindings;
-	g_mutex_init(&packed->lock);
-	packed->charts =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-				      (GDestroyNotify)g_ptr_array_unref);
-	return packed;
+	helm->mount = mount;
+	helm->plans = plans;
+	helm->slots = slots;
+	g_mutex_init(&helm->lock);
+	helm->charts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+					     (GDestroyNotify)g_ptr_array_unref);
+	return helm;
 }
 
-void packed_free(struct packed *packed)
+void helm_projection_free(struct helm_projection *helm)
 {
-	g_hash_table_unref(packed->charts);
-	g_mutex_clear(&packed->lock);
-	g_free(packed);
+	g_hash_table_unref(helm->charts);
+	g_mutex_clear(&helm->lock);
+	g_free(helm);
 }
 
-static bool is_own(const struct reading *reading, const struct caller *caller)
+static bool is_own(const struct helm_load *load, const struct caller *caller)
 {
-	return reading->process == caller->process &&
-	       reading->uid == caller->uid;
+	return load->process == caller->process && load->uid == caller->uid;
 }
 
 /* The caller's latest reading of chart, or NULL. */
-static struct reading *find_locked(struct packed *packed,
-				   const struct caller *caller,
-				   const char *chart)
+static struct helm_load *find_locked(struct helm_projection *helm,
+				     const struct caller *caller,
+				     const char *chart)
 {
-	const GPtrArray *readings = g_hash_table_lookup(packed->charts, chart);
+	const GPtrArray *loads = g_hash_table_lookup(helm->charts, chart);
 
-	for (unsigned i = readings ? readings->len : 0; i-- > 0;)
-		if (is_own(readings->pdata[i], caller))
-			return readings->pdata[i];
+	for (unsigned i = loads ? loads->len : 0; i-- > 0;)
+		if (is_own(loads->pdata[i], caller))
+			return loads->pdata[i];
 	return NULL;
 }
 
-static struct reading *add_locked(struct packed *packed,
-				  const struct caller *caller,
-				  const char *chart)
+static struct helm_load *add_locked(struct helm_projection *helm,
+				    const struct caller *caller,
+				    const char *chart)
 {
-	GPtrArray *readings = g_hash_table_lookup(packed->charts, chart);
-	if (!readings) {
-		readings = g_ptr_array_new_with_free_func(reading_free);
-		g_hash_table_insert(packed->charts, g_strdup(chart), readings);
+	GPtrArray *loads = g_hash_table_lookup(helm->charts, chart);
+	if (!loads) {
+		loads = g_ptr_array_new_with_free_func(helm_load_free);
+		g_hash_table_insert(helm->charts, g_strdup(chart), loads);
 	}
 
-	struct reading *reading = g_new0(struct reading, 1);
-	reading->process = caller->process;
-	reading->uid = caller->uid;
-	reading->touched = g_get_monotonic_time();
-	reading->deleted = g_ptr_array_new_with_free_func(g_free);
-	g_ptr_array_add(readings, reading);
-	return reading;
+	struct helm_load *load = g_new0(struct helm_load, 1);
+	load->process = caller->process;
+	load->uid = caller->uid;
+	load->touched = g_get_monotonic_time();
+	load->deleted = g_ptr_array_new_with_free_func(g_free);
+	g_ptr_array_add(loads, load);
+	return load;
 }
 
-static struct reading *get_locked(struct packed *packed,
-				  const struct caller *caller,
+static struct helm_load *get_locked(struct helm_projection *helm,
+				    const struct caller *caller,
+				    const char *chart)
+{
+	return find_locked(helm, caller, chart)
+		       ?: add_locked(helm, caller, chart);
+}
+
+void helm_projection_probe(struct helm_projection *helm,
+			   const struct caller *caller, const char *chart)
+{
+	guard(&helm->lock);
+	get_locked(helm, caller, chart)->probed = g_get_monotonic_time();
+}
+
+void helm_projection_cancel_probe(struct helm_projection *helm,
 				  const char *chart)
 {
-	return find_locked(packed, caller, chart)
-		       ?: add_locked(packed, caller, chart);
+	guard(&helm->lock);
+	const GPtrArray *loads = g_hash_table_lookup(helm->charts, chart);
+
+	for (unsigned i = 0; loads && i < loads->len; i++)
+		((struct helm_load *)loads->pdata[i])->probed = 0;
 }
 
-void packed_probe(struct packed *packed, const struct caller *caller,
-		  const char *chart)
+static bool is_probing(const struct helm_load *load)
 {
-	guard(&packed->lock);
-	get_locked(packed, caller, chart)->probed = g_get_monotonic_time();
+	return load->probed &&
+	       g_get_monotonic_time() - load->probed < PROBE_TIME;
 }
 
-void packed_cancel_probe(struct packed *packed, const char *chart)
+static bool is_subchart(const struct helm_load *load)
 {
-	guard(&packed->lock);
-	const GPtrArray *readings = g_hash_table_lookup(packed->charts, chart);
-
-	for (unsigned i = 0; readings && i < readings->len; i++)
-		((struct reading *)readings->pdata[i])->probed = 0;
-}
-
-static bool is_probing(const struct reading *reading)
-{
-	return reading->probed &&
-	       g_get_monotonic_time() - reading->probed < PROBE_TIME;
-}
-
-static bool is_enclosed(const struct reading *reading)
-{
-	return reading->enclosed &&
-	       g_get_monotonic_time() - reading->enclosed < LEASE_TIME;
+	return load->enclosed &&
+	       g_get_monotonic_time() - load->enclosed < READER_TIMEOUT;
 }
 
 enum approach {
 	APPROACH_OTHER,
 	APPROACH_PROBED,
-	APPROACH_ENCLOSED,
+	APPROACH_SUBCHART,
 };
 
-static enum approach approach_of(struct packed *packed,
+static enum approach approach_of(struct helm_projection *helm,
 				 const struct caller *caller, const char *chart)
 {
-	guard(&packed->lock);
-	const struct reading *reading = find_locked(packed, caller, chart);
+	guard(&helm->lock);
+	const struct helm_load *load = find_locked(helm, caller, chart);
 
-	if (reading && is_enclosed(reading))
-		return APPROACH_ENCLOSED;
-	return reading && is_probing(reading) ? APPROACH_PROBED
-					      : APPROACH_OTHER;
+	if (load && is_subchart(load))
+		return APPROACH_SUBCHART;
+	return load && is_probing(load) ? APPROACH_PROBED : APPROACH_OTHER;
 }
 
 /* Helm takes a chart's parts as they are, and so must find real files alone. */
-static void enclose_parts(struct packed *packed, const struct caller *caller,
-			  const char *chart,
-			  const struct declaration *declaration)
+static void mark_subcharts(struct helm_projection *helm,
+			   const struct caller *caller, const char *chart,
+			   const struct current_plan *current)
 {
-	g_auto(territory_t) territory =
-		territory_open(packed->mount, caller, chart);
+	g_auto(worktree_root_t) top =
+		worktree_root_open(helm->mount, caller, chart);
 	g_autoptr(GPtrArray) parts =
-		parts_find(&territory, declaration ? declaration->plan : NULL);
+		local_subcharts_find(&top, current ? current->plan : NULL);
 
-	guard(&packed->lock);
+	guard(&helm->lock);
 	for (unsigned i = 0; i < parts->len; i++) {
-		struct reading *reading =
-			get_locked(packed, caller, parts->pdata[i]);
+		struct helm_load *load =
+			get_locked(helm, caller, parts->pdata[i]);
 
-		reading->enclosed = reading->touched = g_get_monotonic_time();
+		load->enclosed = load->touched = g_get_monotonic_time();
 	}
 }
 
-static struct binding *bind_chart(struct packed *packed,
-				  const struct declaration *declaration)
+static struct chart_slot *bind_chart(struct helm_projection *helm,
+				     const struct current_plan *current)
 {
-	g_autofree char *path =
-		path_child(declaration->directory, CHARTS_NAME "/");
+	g_autofree char *path = path_child(current->directory, CHARTS_NAME "/");
 
-	if (declaration->plan->refusal)
+	if (current->plan->refusal)
 		return NULL;
-	return bindings_get(packed->bindings, path, declaration->plan, NULL);
+	return chart_slots_get(helm->slots, path, current->plan, NULL);
 }
 
-bool packed_list_chart(struct packed *packed, const struct caller *caller,
-		       const char *chart)
+bool helm_projection_list_chart(struct helm_projection *helm,
+				const struct caller *caller, const char *chart)
 {
-	enum approach approach = approach_of(packed, caller, chart);
-	if (approach == APPROACH_ENCLOSED)
-		enclose_parts(packed, caller, chart, NULL);
+	enum approach approach = approach_of(helm, caller, chart);
+	if (approach == APPROACH_SUBCHART)
+		mark_subcharts(helm, caller, chart, NULL);
 	if (approach != APPROACH_PROBED)
 		return false;
 
-	sites_doubt(packed->sites);
-	g_autoptr(declaration_t) declaration =
-		sites_declare(packed->sites, caller, PLAN_HELM, chart);
-	g_autoptr(binding_t) binding =
-		declaration ? bind_chart(packed, declaration) : NULL;
+	plan_table_invalidate(helm->plans);
+	g_autoptr(current_plan_t) current =
+		plan_table_declare(helm->plans, caller, PLAN_HELM, chart);
+	g_autoptr(chart_slot_t) slot =
+		current ? bind_chart(helm, current) : NULL;
 
-	enclose_parts(packed, caller, chart, declaration);
-	guard(&packed->lock);
+	mark_subcharts(helm, caller, chart, current);
+	guard(&helm->lock);
 	/* The names of an earlier listing stay resolvable. */
-	struct reading *reading = get_locked(packed, caller, chart);
-	if (reading->binding &&
-	    (reading->binding != binding || reading->deleted->len > 0)) {
-		int64_t probed = reading->probed;
+	struct helm_load *load = get_locked(helm, caller, chart);
+	if (load->slot && (load->slot != slot || load->deleted->len > 0)) {
+		int64_t probed = load->probed;
 
-		reading = add_locked(packed, caller, chart);
-		reading->probed = probed;
+		load = add_locked(helm, caller, chart);
+		load->probed = probed;
 	}
-	if (!binding)
+	if (!slot)
 		return false;
 
-	g_clear_pointer(&reading->declaration, declaration_unref);
-	g_clear_pointer(&reading->binding, binding_unref);
-	reading->declaration = g_steal_pointer(&declaration);
-	reading->binding = g_steal_pointer(&binding);
-	reading->touched = g_get_monotonic_time();
+	g_clear_pointer(&load->current, current_plan_unref);
+	g_clear_pointer(&load->slot, chart_slot_unref);
+	load->current = g_steal_pointer(&current);
+	load->slot = g_steal_pointer(&slot);
+	load->touched = g_get_monotonic_time();
 	return true;
 }
 
 /* With begin, Chart.yaml is being opened. */
-static struct binding *loading(struct packed *packed,
-			       const struct caller *caller, const char *chart,
-			       bool begin)
+static struct chart_slot *loading(struct helm_projection *helm,
+				  const struct caller *caller,
+				  const char *chart, bool begin)
 {
-	guard(&packed->lock);
-	struct reading *reading = find_locked(packed, caller, chart);
+	guard(&helm->lock);
+	struct helm_load *load = find_locked(helm, caller, chart);
 
-	if (!reading || !reading->binding || reading->deleted->len > 0 ||
-	    is_enclosed(reading))
+	if (!load || !load->slot || load->deleted->len > 0 || is_subchart(load))
 		return NULL;
 	/* Callers that cannot be told apart must not keep a reading alive. */
-	if (begin && (caller->process || is_probing(reading))) {
-		reading->loading = true;
-		reading->touched = g_get_monotonic_time();
-	} else if (begin || !reading->loading) {
+	if (begin && (caller->process || is_probing(load))) {
+		load->loading = true;
+		load->touched = g_get_monotonic_time();
+	} else if (begin || !load->loading) {
 		return NULL;
 	}
-	return binding_ref(reading->binding);
+	return chart_slot_ref(load->slot);
 }
 
-void packed_load(struct packed *packed, const struct caller *caller,
-		 const char *chart)
+void helm_projection_load(struct helm_projection *helm,
+			  const struct caller *caller, const char *chart)
 {
-	g_autoptr(binding_t) binding = loading(packed, caller, chart, true);
+	g_autoptr(chart_slot_t) slot = loading(helm, caller, chart, true);
 
-	if (binding && !binding_lease(binding, caller->process))
-		binding_fetch(binding);
+	if (slot && !chart_slot_add_reader(slot, caller->process))
+		chart_slot_fetch(slot);
 }
 
-struct binding *packed_loading(struct packed *packed,
-			       const struct caller *caller, const char *chart)
+struct chart_slot *helm_projection_loading(struct helm_projection *helm,
+					   const struct caller *caller,
+					   const char *chart)
 {
-	return loading(packed, caller, chart, false);
+	return loading(helm, caller, chart, false);
 }
 
 /* Unlike a site's check, this never waits for the worker. */
-static bool is_current(struct packed *packed, const struct caller *caller,
-		       const struct declaration *declaration)
+static bool is_current(struct helm_projection *helm,
+		       const struct caller *caller,
+		       const struct current_plan *current)
 {
-	g_auto(territory_t) territory =
-		territory_open(packed->mount, caller, declaration->directory);
+	g_auto(worktree_root_t) top =
+		worktree_root_open(helm->mount, caller, current->directory);
 
-	return territory.tree.fd >= 0 &&
-	       snapshot_is_current(declaration->plan->snapshot,
-				   &territory.tree);
+	return top.tree.fd >= 0 &&
+	       snapshot_is_current(current->plan->snapshot, &top.tree);
 }
 
 /* What is needed of a reading once the lock has been dropped. */
 struct excerpt {
-	struct declaration *declaration;
-	struct binding *binding;
+	struct current_plan *current;
+	struct chart_slot *slot;
 };
 
 static void excerpt_clear(struct excerpt *excerpt)
 {
-	g_clear_pointer(&excerpt->declaration, declaration_unref);
-	g_clear_pointer(&excerpt->binding, binding_unref);
+	g_clear_pointer(&excerpt->current, current_plan_unref);
+	g_clear_pointer(&excerpt->slot, chart_slot_unref);
 }
 
 #define autoexcerpt __attribute__((cleanup(excerpt_clear))) struct excerpt
 
-static bool hides(const struct reading *reading, const char *name)
+static bool hides(const struct helm_load *load, const char *name)
 {
 	if (!name)
-		return reading->deleted->len > 0;
-	return g_ptr_array_find_with_equal_func(reading->deleted, name,
+		return load->deleted->len > 0;
+	return g_ptr_array_find_with_equal_func(load->deleted, name,
 						g_str_equal, NULL);
 }
 
@@ -300,102 +297,104 @@ static bool hides(const struct reading *reading, const char *name)
  * The latest load of chart by the caller, or with anybody by its user, unless
  * that hides name. A name of NULL stands for the listing.
  */
-static struct excerpt latest(struct packed *packed, const struct caller *caller,
-			     const char *chart, bool anybody, const char *name)
+static struct excerpt latest(struct helm_projection *helm,
+			     const struct caller *caller, const char *chart,
+			     bool anybody, const char *name)
 {
-	guard(&packed->lock);
-	const GPtrArray *readings = g_hash_table_lookup(packed->charts, chart);
+	guard(&helm->lock);
+	const GPtrArray *loads = g_hash_table_lookup(helm->charts, chart);
 
-	for (unsigned i = readings ? readings->len : 0; i-- > 0;) {
-		const struct reading *reading = readings->pdata[i];
+	for (unsigned i = loads ? loads->len : 0; i-- > 0;) {
+		const struct helm_load *load = loads->pdata[i];
 
-		if (!reading->loading || reading->uid != caller->uid ||
-		    (!anybody && !is_own(reading, caller)))
+		if (!load->loading || load->uid != caller->uid ||
+		    (!anybody && !is_own(load, caller)))
 			continue;
-		if (hides(reading, name))
+		if (hides(load, name))
 			break;
-		return (struct excerpt){ declaration_ref(reading->declaration),
-					 binding_ref(reading->binding) };
+		return (struct excerpt){ current_plan_ref(load->current),
+					 chart_slot_ref(load->slot) };
 	}
 	return (struct excerpt){ 0 };
 }
 
-struct binding *packed_listed(struct packed *packed,
-			      const struct caller *caller, const char *chart,
-			      bool loader)
+struct chart_slot *helm_projection_listed(struct helm_projection *helm,
+					  const struct caller *caller,
+					  const char *chart, bool loader)
 {
-	autoexcerpt load = latest(packed, caller, chart, !loader, NULL);
+	autoexcerpt load = latest(helm, caller, chart, !loader, NULL);
 
-	if (!load.binding || binding_has_failed(load.binding) ||
-	    !is_current(packed, caller, load.declaration))
+	if (!load.slot || chart_slot_has_failed(load.slot) ||
+	    !is_current(helm, caller, load.current))
 		return NULL;
-	return g_steal_pointer(&load.binding);
+	return g_steal_pointer(&load.slot);
 }
 
-GPtrArray *packed_bindings(struct packed *packed, const struct caller *caller,
-			   const char *chart, const char *name)
+GPtrArray *helm_projection_slots(struct helm_projection *helm,
+				 const struct caller *caller, const char *chart,
+				 const char *name)
 {
-	GPtrArray *found =
-		g_ptr_array_new_with_free_func((GDestroyNotify)binding_unref);
+	GPtrArray *found = g_ptr_array_new_with_free_func(
+		(GDestroyNotify)chart_slot_unref);
 
-	g_mutex_lock(&packed->lock);
-	const GPtrArray *readings = g_hash_table_lookup(packed->charts, chart);
-	for (unsigned i = readings ? readings->len : 0; i-- > 0;) {
-		const struct reading *reading = readings->pdata[i];
+	g_mutex_lock(&helm->lock);
+	const GPtrArray *loads = g_hash_table_lookup(helm->charts, chart);
+	for (unsigned i = loads ? loads->len : 0; i-- > 0;) {
+		const struct helm_load *load = loads->pdata[i];
 
-		if (reading->binding && is_own(reading, caller) &&
-		    !hides(reading, name))
-			g_ptr_array_add(found, binding_ref(reading->binding));
+		if (load->slot && is_own(load, caller) && !hides(load, name))
+			g_ptr_array_add(found, chart_slot_ref(load->slot));
 	}
-	g_mutex_unlock(&packed->lock);
+	g_mutex_unlock(&helm->lock);
 	if (found->len > 0)
 		return found;
 
-	autoexcerpt load = latest(packed, caller, chart, true, name);
-	if (load.binding && !binding_has_failed(load.binding) &&
-	    is_current(packed, caller, load.declaration))
-		g_ptr_array_add(found, g_steal_pointer(&load.binding));
+	autoexcerpt load = latest(helm, caller, chart, true, name);
+	if (load.slot && !chart_slot_has_failed(load.slot) &&
+	    is_current(helm, caller, load.current))
+		g_ptr_array_add(found, g_steal_pointer(&load.slot));
 	return found;
 }
 
-void packed_remove(struct packed *packed, const char *chart, const char *name)
+void helm_projection_remove(struct helm_projection *helm, const char *chart,
+			    const char *name)
 {
-	guard(&packed->lock);
-	const GPtrArray *readings = g_hash_table_lookup(packed->charts, chart);
+	guard(&helm->lock);
+	const GPtrArray *loads = g_hash_table_lookup(helm->charts, chart);
 
-	for (unsigned i = 0; readings && name && i < readings->len; i++) {
-		struct reading *reading = readings->pdata[i];
+	for (unsigned i = 0; loads && name && i < loads->len; i++) {
+		struct helm_load *load = loads->pdata[i];
 
-		if (reading->binding)
-			g_ptr_array_add(reading->deleted, g_strdup(name));
+		if (load->slot)
+			g_ptr_array_add(load->deleted, g_strdup(name));
 	}
 	if (!name)
-		g_hash_table_remove(packed->charts, chart);
+		g_hash_table_remove(helm->charts, chart);
 }
 
 static gboolean sweep_chart(void *chart G_GNUC_UNUSED, void *value,
 			    void *data G_GNUC_UNUSED)
 {
-	GPtrArray *readings = value;
+	GPtrArray *loads = value;
 	int64_t now = g_get_monotonic_time();
 	bool seen_load = false;
 
-	for (unsigned i = readings->len; i-- > 0;) {
-		const struct reading *reading = readings->pdata[i];
+	for (unsigned i = loads->len; i-- > 0;) {
+		const struct helm_load *load = loads->pdata[i];
 		/* The latest load is what others find by name. */
-		bool needed = (reading->loading && !seen_load) ||
-			      process_may_be_running(reading->process);
+		bool needed = (load->loading && !seen_load) ||
+			      process_may_be_running(load->process);
 
-		seen_load |= reading->loading;
-		if (!is_probing(reading) &&
-		    (!needed || now - reading->touched > LEASE_TIME))
-			g_ptr_array_remove_index(readings, i);
+		seen_load |= load->loading;
+		if (!is_probing(load) &&
+		    (!needed || now - load->touched > READER_TIMEOUT))
+			g_ptr_array_remove_index(loads, i);
 	}
-	return readings->len == 0;
+	return loads->len == 0;
 }
 
-void packed_sweep(struct packed *packed)
+void helm_projection_sweep(struct helm_projection *helm)
 {
-	guard(&packed->lock);
-	g_hash_table_foreach_remove(packed->charts, sweep_chart, NULL);
+	guard(&helm->lock);
+	g_hash_table_foreach_remove(helm->charts, sweep_chart, NULL);
 }

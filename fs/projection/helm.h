@@ -3,8 +3,8 @@
  * who goes through the steps of Helm's loader, in the order of the functions
  * here. chart is the path of a chart's directory, relative to the mount.
  *
- * Every function is safe from any thread. Only packed_list_chart() blocks, as
- * the functions of sites.h do.
+ * Every function is safe from any thread. Only helm_projection_list_chart()
+ * blocks, as the functions of sites.h do.
  */
 #pragma once
 
@@ -13,44 +13,49 @@
 
 #define CHARTS_NAME "charts"
 
-struct packed;
+struct helm_projection;
 
 /* The arguments must outlast the result. */
-struct packed *packed_new(const struct filesystem_options *mount,
-			  struct sites *sites, struct bindings *bindings);
-void packed_free(struct packed *packed);
+struct helm_projection *
+helm_projection_new(const struct filesystem_options *mount,
+		    struct plan_table *plans, struct chart_slots *slots);
+void helm_projection_free(struct helm_projection *helm);
 
 /* The caller has looked for .helmignore; or has now created it after all. */
-void packed_probe(struct packed *packed, const struct caller *caller,
-		  const char *chart);
-void packed_cancel_probe(struct packed *packed, const char *chart);
+void helm_projection_probe(struct helm_projection *helm,
+			   const struct caller *caller, const char *chart);
+void helm_projection_cancel_probe(struct helm_projection *helm,
+				  const char *chart);
 
 /* It lists the chart as Helm does. Returns whether to show it a charts/. */
-bool packed_list_chart(struct packed *packed, const struct caller *caller,
-		       const char *chart);
+bool helm_projection_list_chart(struct helm_projection *helm,
+				const struct caller *caller, const char *chart);
 
 /* It opens Chart.yaml, which starts the fetch. */
-void packed_load(struct packed *packed, const struct caller *caller,
-		 const char *chart);
+void helm_projection_load(struct helm_projection *helm,
+			  const struct caller *caller, const char *chart);
 
 /* It lists charts/. Returns the binding to wait for, or NULL. */
-struct binding *packed_loading(struct packed *packed,
-			       const struct caller *caller, const char *chart);
+struct chart_slot *helm_projection_loading(struct helm_projection *helm,
+					   const struct caller *caller,
+					   const char *chart);
 
 /*
  * The binding whose archives belong in a listing of charts/ now, or NULL. With
  * loader false, the caller may be anybody who asks for charts/ by name.
  */
-struct binding *packed_listed(struct packed *packed,
-			      const struct caller *caller, const char *chart,
-			      bool loader);
+struct chart_slot *helm_projection_listed(struct helm_projection *helm,
+					  const struct caller *caller,
+					  const char *chart, bool loader);
 
-/* The bindings (struct binding *) to find a name in, the best first. */
-GPtrArray *packed_bindings(struct packed *packed, const struct caller *caller,
-			   const char *chart, const char *name);
+/* The bindings (struct chart_slot *) to find a name in, the best first. */
+GPtrArray *helm_projection_slots(struct helm_projection *helm,
+				 const struct caller *caller, const char *chart,
+				 const char *name);
 
 /* An archive has been deleted, or with name NULL the whole charts/. */
-void packed_remove(struct packed *packed, const char *chart, const char *name);
+void helm_projection_remove(struct helm_projection *helm, const char *chart,
+			    const char *name);
 
 /* Forgets what has run out. */
-void packed_sweep(struct packed *packed);
+void helm_projection_sweep(struct helm_projection *helm);

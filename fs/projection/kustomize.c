@@ -8,189 +8,193 @@
 #include <string.h>
 
 /* Bounds the work that one lookup can cause. */
-#define MAX_PREFETCHED_SITES 256
+#define MAX_PREFETCHED_DIRS 256
 
 /* Every manifest that has a say in one path. */
-struct hearing {
-	GPtrArray *declarations;
+struct path_decls {
+	GPtrArray *current_plans;
 	bool wanted; /* by one from which it has not been deleted */
 };
 
-static GPtrArray *declarations_new(void)
+static GPtrArray *current_plans_new(void)
 {
 	return g_ptr_array_new_with_free_func(
-		(GDestroyNotify)declaration_unref);
+		(GDestroyNotify)current_plan_unref);
 }
 
-static bool admit(struct declaration *declaration, bool removed, void *data)
+static bool admit(struct current_plan *current, bool removed, void *data)
 {
-	struct hearing *hearing = data;
+	struct path_decls *wanted = data;
 
-	hearing->wanted |= !removed;
-	if (!g_ptr_array_find(hearing->declarations, declaration, NULL))
-		g_ptr_array_add(hearing->declarations,
-				declaration_ref(declaration));
+	wanted->wanted |= !removed;
+	if (!g_ptr_array_find(wanted->current_plans, current, NULL))
+		g_ptr_array_add(wanted->current_plans,
+				current_plan_ref(current));
 	return true;
 }
 
 /* Sets *owner, which is one of declarations, along with the result. */
-static const struct claim *pick(const GPtrArray *declarations, const char *path,
-				struct declaration **owner)
+static const struct chart_decl *pick(const GPtrArray *current_plans,
+				     const char *path,
+				     struct current_plan **owner)
 {
-	const struct declaration *first = declarations->pdata[0];
-	g_autoptr(GPtrArray) claims = g_ptr_array_new();
+	const struct current_plan *first = current_plans->pdata[0];
+	g_autoptr(GPtrArray) decls = g_ptr_array_new();
 
-	for (unsigned i = 0; i < declarations->len; i++) {
-		const struct declaration *next = declarations->pdata[i];
+	for (unsigned i = 0; i < current_plans->len; i++) {
+		const struct current_plan *next = current_plans->pdata[i];
 
 		/* Another tree has another remote, and other credentials. */
 		if (strcmp(next->root, first->root) != 0)
 			return NULL;
-		g_ptr_array_extend(claims, next->plan->claims, NULL, NULL);
+		g_ptr_array_extend(decls, next->plan->decls, NULL, NULL);
 	}
 
 	g_autofree char *why = NULL;
-	const struct claim *claim =
-		claim_pick(claims, declaration_locate(first, path), &why);
+	const struct chart_decl *decl =
+		chart_decl_pick(decls, current_plan_locate(first, path), &why);
 	if (why)
 		log_debug("not serving /%s: %s", path, why);
-	for (unsigned i = 0; claim && i < declarations->len; i++) {
-		*owner = declarations->pdata[i];
-		if (g_ptr_array_find((*owner)->plan->claims, claim, NULL))
+	for (unsigned i = 0; decl && i < current_plans->len; i++) {
+		*owner = current_plans->pdata[i];
+		if (g_ptr_array_find((*owner)->plan->decls, decl, NULL))
 			break;
 	}
-	return claim;
+	return decl;
 }
 
-struct binding *unpacked_chart(const struct unpacked *self,
-			       const struct caller *caller, const char *path)
+struct chart_slot *
+kustomize_projection_chart(const struct kustomize_projection *self,
+			   const struct caller *caller, const char *path)
 {
-	g_autoptr(GPtrArray) declarations = declarations_new();
-	struct hearing hearing = { .declarations = declarations };
+	g_autoptr(GPtrArray) current_plans = current_plans_new();
+	struct path_decls wanted = { .current_plans = current_plans };
 
-	if (!sites_name(self->sites, path))
+	if (!plan_table_name(self->plans, path))
 		return NULL;
-	sites_visit(self->sites, caller, path, false, admit, &hearing);
-	if (!hearing.wanted)
+	plan_table_visit(self->plans, caller, path, false, admit, &wanted);
+	if (!wanted.wanted)
 		return NULL;
 
 	g_autofree char *parent = path_parent(path);
-	sites_visit(self->sites, caller, parent, true, admit, &hearing);
+	plan_table_visit(self->plans, caller, parent, true, admit, &wanted);
 
-	struct declaration *owner = NULL;
-	const struct claim *claim = pick(declarations, path, &owner);
-	return owner ? bindings_get(self->bindings, path, owner->plan, claim)
+	struct current_plan *owner = NULL;
+	const struct chart_decl *decl = pick(current_plans, path, &owner);
+	return owner ? chart_slots_get(self->slots, path, owner->plan, decl)
 		     : NULL;
 }
 
 /* What the visitors below work on. */
 struct search {
-	const struct unpacked *self;
+	const struct kustomize_projection *self;
 	const char *path;
 	GPtrArray *found; /* paths */
 	bool success;
 };
 
-static bool is_held(const struct unpacked *self,
-		    const struct declaration *declaration,
-		    const struct claim *claim, const char *claimed)
+static bool is_held(const struct kustomize_projection *self,
+		    const struct current_plan *current,
+		    const struct chart_decl *decl, const char *claimed)
 {
 	g_autofree char *path =
-		claimed ? path_child(declaration->root, claimed) : NULL;
+		claimed ? path_child(current->root, claimed) : NULL;
 
-	return path && bindings_is_held(self->bindings, path, claim);
+	return path && chart_slots_is_backing_off(self->slots, path, decl);
 }
 
-static bool lies_below(const struct declaration *declaration,
-		       const char *claimed, const char *directory)
+static bool lies_below(const struct current_plan *current, const char *claimed,
+		       const char *directory)
 {
-	const char *inside = declaration_locate(declaration, directory);
+	const char *inside = current_plan_locate(current, directory);
 
 	return claimed && strcmp(inside, claimed) != 0 &&
 	       path_contains(inside, claimed);
 }
 
-static bool find_way(struct declaration *declaration, bool removed, void *data)
+static bool find_way(struct current_plan *current, bool removed, void *data)
 {
 	struct search *search = data;
-	const GPtrArray *claims = declaration->plan->claims;
+	const GPtrArray *decls = current->plan->decls;
 
-	for (unsigned i = 0; i < claims->len && !removed; i++) {
-		const struct claim *claim = claims->pdata[i];
+	for (unsigned i = 0; i < decls->len && !removed; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
 
-		if (claim->request &&
-		    lies_below(declaration, claim->path, search->path) &&
-		    !is_held(search->self, declaration, claim, claim->path) &&
-		    !is_held(search->self, declaration, claim, claim->alias))
+		if (decl->request &&
+		    lies_below(current, decl->path, search->path) &&
+		    !is_held(search->self, current, decl, decl->path) &&
+		    !is_held(search->self, current, decl, decl->alias))
 			search->success = true;
 	}
 	return !search->success;
 }
 
-bool unpacked_leads_on(const struct unpacked *self, const struct caller *caller,
-		       const char *path)
+bool kustomize_projection_leads_on(const struct kustomize_projection *self,
+				   const struct caller *caller,
+				   const char *path)
 {
 	struct search search = { .self = self, .path = path };
 
-	sites_visit(self->sites, caller, path, false, find_way, &search);
+	plan_table_visit(self->plans, caller, path, false, find_way, &search);
 	return search.success;
 }
 
 static void add_if_served(struct search *search,
-			  const struct declaration *declaration,
-			  const struct claim *claim, const char *claimed)
+			  const struct current_plan *current,
+			  const struct chart_decl *decl, const char *claimed)
 {
-	if (!lies_below(declaration, claimed, search->path))
+	if (!lies_below(current, claimed, search->path))
 		return;
 
-	g_autofree char *path = path_child(declaration->root, claimed);
-	if (bindings_is_served(search->self->bindings, path, claim))
+	g_autofree char *path = path_child(current->root, claimed);
+	if (chart_slots_is_served(search->self->slots, path, decl))
 		g_ptr_array_add(search->found, g_steal_pointer(&path));
 }
 
-static bool find_served(struct declaration *declaration, bool removed,
-			void *data)
+static bool find_served(struct current_plan *current, bool removed, void *data)
 {
-	const GPtrArray *claims = declaration->plan->claims;
+	const GPtrArray *decls = current->plan->decls;
 
-	for (unsigned i = 0; i < claims->len && !removed; i++) {
-		const struct claim *claim = claims->pdata[i];
+	for (unsigned i = 0; i < decls->len && !removed; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
 
-		add_if_served(data, declaration, claim, claim->path);
-		add_if_served(data, declaration, claim, claim->alias);
+		add_if_served(data, current, decl, decl->path);
+		add_if_served(data, current, decl, decl->alias);
 	}
 	return true;
 }
 
-void unpacked_list(const struct unpacked *self, const struct caller *caller,
-		   const char *path, uint64_t node, struct dirents *out)
+void kustomize_projection_list(const struct kustomize_projection *self,
+			       const struct caller *caller, const char *path,
+			       uint64_t node, struct dirents *out)
 {
 	g_autoptr(GPtrArray) served = g_ptr_array_new_with_free_func(g_free);
 	struct search search = { .self = self, .path = path, .found = served };
 
-	sites_visit(self->sites, caller, path, false, find_served, &search);
+	plan_table_visit(self->plans, caller, path, false, find_served,
+			 &search);
 	for (unsigned i = 0; i < served->len; i++) {
 		const char *chart = served->pdata[i];
-		g_autoptr(binding_t) binding =
-			unpacked_chart(self, caller, chart);
-		if (!binding)
+		g_autoptr(chart_slot_t) slot =
+			kustomize_projection_chart(self, caller, chart);
+		if (!slot)
 			continue;
 
 		/* A walk that goes on into it must cause no request. */
-		binding_keep(binding, caller->process);
+		chart_slot_keep(slot, caller->process);
 
 		const char *rest = chart + strlen(path) + 1;
 		g_autofree char *name = g_strndup(rest, strcspn(rest, "/"));
-		uint64_t edition =
-			strchr(rest, '/') ? 0 : binding_edition(binding);
+		uint64_t generation =
+			strchr(rest, '/') ? 0 : chart_slot_generation(slot);
 		dirents_add(out, name, S_IFDIR,
-			    phantom_inode(node, name, edition));
+			    projected_inode(node, name, generation));
 	}
 }
 
 /* The kustomizations of one build, as they are found. */
 struct build {
-	const struct unpacked *self;
+	const struct kustomize_projection *self;
 	const struct caller *caller;
 	const char *path;
 	bool flat; /* its kustomize is older than 5.3 */
@@ -199,23 +203,23 @@ struct build {
 
 static void include(struct build *build, const char *directory)
 {
-	if (build->directories->len < MAX_PREFETCHED_SITES &&
+	if (build->directories->len < MAX_PREFETCHED_DIRS &&
 	    !g_ptr_array_find_with_equal_func(build->directories, directory,
 					      g_str_equal, NULL))
 		g_ptr_array_add(build->directories, g_strdup(directory));
 }
 
-static bool find_asker(struct declaration *declaration,
-		       bool removed G_GNUC_UNUSED, void *data)
+static bool find_asker(struct current_plan *current, bool removed G_GNUC_UNUSED,
+		       void *data)
 {
 	struct build *build = data;
-	const struct claim *claim = declaration_find(declaration, build->path);
-	if (!claim)
+	const struct chart_decl *decl = current_plan_find(current, build->path);
+	if (!decl)
 		return true;
 
-	const char *inside = declaration_locate(declaration, build->path);
-	build->flat = g_strcmp0(claim->path, inside) != 0;
-	include(build, declaration->directory);
+	const char *inside = current_plan_locate(current, build->path);
+	build->flat = g_strcmp0(decl->path, inside) != 0;
+	include(build, current->directory);
 	return false;
 }
 
@@ -223,59 +227,60 @@ static void include_overlays(struct build *build)
 {
 	for (unsigned i = 0; i < build->directories->len; i++) {
 		g_autoptr(GPtrArray) overlays =
-			sites_overlays(build->self->sites, build->caller,
-				       build->directories->pdata[i]);
+			plan_table_overlays(build->self->plans, build->caller,
+					    build->directories->pdata[i]);
 
 		for (unsigned j = 0; j < overlays->len; j++)
 			include(build, overlays->pdata[j]);
 	}
 }
 
-static void prefetch_claim(const struct build *build,
-			   const struct declaration *declaration,
-			   const struct claim *claim)
+static void prefetch_decl(const struct build *build,
+			  const struct current_plan *current,
+			  const struct chart_decl *decl)
 {
 	const char *claimed =
-		build->flat && claim->alias ? claim->alias : claim->path;
-	if (!claim->request || !claimed)
+		build->flat && decl->alias ? decl->alias : decl->path;
+	if (!decl->request || !claimed)
 		return;
 
-	g_autofree char *path = path_child(declaration->root, claimed);
+	g_autofree char *path = path_child(current->root, claimed);
 	if (strcmp(path, build->path) == 0 ||
-	    territory_has(build->self->mount, path))
+	    worktree_root_has(build->self->mount, path))
 		return;
 
-	g_autoptr(binding_t) binding =
-		unpacked_chart(build->self, build->caller, path);
-	if (binding && !binding_lease(binding, build->caller->process))
-		binding_fetch(binding);
+	g_autoptr(chart_slot_t) slot =
+		kustomize_projection_chart(build->self, build->caller, path);
+	if (slot && !chart_slot_add_reader(slot, build->caller->process))
+		chart_slot_fetch(slot);
 }
 
-static void prefetch_site(struct build *build, const char *directory)
+static void prefetch_dir(struct build *build, const char *directory)
 {
-	g_autoptr(declaration_t) declaration = sites_declare(
-		build->self->sites, build->caller, PLAN_KUSTOMIZE, directory);
-	if (!declaration)
+	g_autoptr(current_plan_t) current = plan_table_declare(
+		build->self->plans, build->caller, PLAN_KUSTOMIZE, directory);
+	if (!current)
 		return;
 
-	const struct plan *plan = declaration->plan;
-	for (unsigned i = 0; i < plan->claims->len; i++)
-		prefetch_claim(build, declaration, plan->claims->pdata[i]);
+	const struct plan *plan = current->plan;
+	for (unsigned i = 0; i < plan->decls->len; i++)
+		prefetch_decl(build, current, plan->decls->pdata[i]);
 	for (char **base = plan->bases; *base; base++) {
-		g_autofree char *path = path_child(declaration->root, *base);
+		g_autofree char *path = path_child(current->root, *base);
 
 		include(build, path);
 	}
 }
 
-void unpacked_prefetch(const struct unpacked *self, const struct caller *caller,
-		       const char *path)
+void kustomize_projection_prefetch(const struct kustomize_projection *self,
+				   const struct caller *caller,
+				   const char *path)
 {
 	g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
 	struct build build = { self, caller, path, .directories = found };
 
-	sites_visit(self->sites, caller, path, false, find_asker, &build);
+	plan_table_visit(self->plans, caller, path, false, find_asker, &build);
 	include_overlays(&build);
 	for (unsigned i = 0; i < found->len; i++)
-		prefetch_site(&build, found->pdata[i]);
+		prefetch_dir(&build, found->pdata[i]);
 }

@@ -10,27 +10,31 @@
 #include "fs/projection/plan_table.h"
 
 /* Borrowed from the projection. */
-struct unpacked {
+struct kustomize_projection {
 	const struct filesystem_options *mount;
-	struct sites *sites;
-	struct bindings *bindings;
+	struct plan_table *plans;
+	struct chart_slots *slots;
 };
 
 /* The binding of the chart that belongs at path, or NULL. */
-struct binding *unpacked_chart(const struct unpacked *self,
-			       const struct caller *caller, const char *path);
+struct chart_slot *
+kustomize_projection_chart(const struct kustomize_projection *self,
+			   const struct caller *caller, const char *path);
 
 /* Whether path is on the way to a chart. */
-bool unpacked_leads_on(const struct unpacked *self, const struct caller *caller,
-		       const char *path);
+bool kustomize_projection_leads_on(const struct kustomize_projection *self,
+				   const struct caller *caller,
+				   const char *path);
 
 /*
  * Adds the names in path that lead to charts already served, and leases those.
  * node is the number of path's node.
  */
-void unpacked_list(const struct unpacked *self, const struct caller *caller,
-		   const char *path, uint64_t node, struct dirents *out);
+void kustomize_projection_list(const struct kustomize_projection *self,
+			       const struct caller *caller, const char *path,
+			       uint64_t node, struct dirents *out);
 
 /* Starts to fetch the other charts of the build that wants the one at path. */
-void unpacked_prefetch(const struct unpacked *self, const struct caller *caller,
-		       const char *path);
+void kustomize_projection_prefetch(const struct kustomize_projection *self,
+				   const struct caller *caller,
+				   const char *path);

@@ -9,5 +9,5 @@
  * territory's directory links to, and that plan names by file://. plan may be
  * NULL.
  */
-GPtrArray *parts_find(const struct territory *territory,
-		      const struct plan *plan);
+GPtrArray *local_subcharts_find(const struct worktree_root *top,
+				const struct plan *plan);

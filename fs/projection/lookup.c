@@ -15,7 +15,7 @@
  * itself or only its neighbour, and after that sees no projection. A lock that
  * a crash left behind stops counting in the end.
  */
-#define LOCK_PATIENCE (500 * G_TIME_SPAN_MILLISECOND)
+#define LOCK_TIMEOUT (500 * G_TIME_SPAN_MILLISECOND)
 #define LOCK_LIFETIME (10 * G_TIME_SPAN_MINUTE)
 
 enum gate {
@@ -32,69 +32,72 @@ static enum gate gate_at(struct projection *self, const struct caller *caller,
 		return GATE_OPEN;
 
 	g_autofree char *directory = path_parent(path);
-	g_auto(territory_t) territory =
-		territory_open(self->mount, caller, directory);
-	int64_t age = territory_lock_age(&territory);
+	g_auto(worktree_root_t) top =
+		worktree_root_open(self->mount, caller, directory);
+	int64_t age = worktree_root_lock_age(&top);
 	if (age < 0 || age > LOCK_LIFETIME)
 		return GATE_OPEN;
-	if (age < LOCK_PATIENCE)
+	if (age < LOCK_TIMEOUT)
 		return GATE_WAIT;
 
 	/* The caller may now run helm to pull the chart, which must not find
 	 * it. */
-	sites_remove(self->sites, path);
+	plan_table_remove(self->plans, path);
 	return GATE_SHUT;
 }
 
-static struct phantom *find_archive(struct projection *self,
-				    const struct caller *caller,
-				    const char *path, const struct place *place)
+static struct projected_file *find_archive(struct projection *self,
+					   const struct caller *caller,
+					   const char *path,
+					   const struct place *place)
 {
 	g_autofree char *directory = path_parent(path);
 	g_autofree char *chart = projection_chart_of(directory);
 	if (!chart)
 		return NULL;
 
-	g_autoptr(GPtrArray) bindings =
-		packed_bindings(self->packed, caller, chart, place->name);
-	struct phantom *phantom = NULL;
-	for (unsigned i = 0; i < bindings->len && !phantom; i++)
-		phantom = phantom_new_archive(place, bindings->pdata[i]);
-	return phantom;
+	g_autoptr(GPtrArray) slots =
+		helm_projection_slots(self->helm, caller, chart, place->name);
+	struct projected_file *projected = NULL;
+	for (unsigned i = 0; i < slots->len && !projected; i++)
+		projected = projected_file_new_archive(place, slots->pdata[i]);
+	return projected;
 }
 
-static bool is_scaffold(struct projection *self, const struct caller *caller,
-			const char *path)
+static bool is_projected_parent(struct projection *self,
+				const struct caller *caller, const char *path)
 {
-	if (unpacked_leads_on(&self->unpacked, caller, path))
+	if (kustomize_projection_leads_on(&self->kustomize, caller, path))
 		return true;
 
 	g_autofree char *chart = projection_chart_of(path);
-	g_autoptr(GPtrArray) bindings =
-		chart ? packed_bindings(self->packed, caller, chart, "") : NULL;
-	return bindings && bindings->len > 0;
+	g_autoptr(GPtrArray) slots =
+		chart ? helm_projection_slots(self->helm, caller, chart, "")
+		      : NULL;
+	return slots && slots->len > 0;
 }
 
-static struct phantom *find(struct projection *self,
-			    const struct caller *caller, struct node *parent,
-			    const char *path, const struct place *place)
+static struct projected_file *find(struct projection *self,
+				   const struct caller *caller,
+				   struct node *parent, const char *path,
+				   const struct place *place)
 {
-	if (strcmp(place->name, PHANTOM_IGNORE_NAME) == 0)
-		return !parent->real && parent->phantom->shows_ignore
-			       ? phantom_new_ignore(place)
+	if (strcmp(place->name, PROJECTED_IGNORE_NAME) == 0)
+		return !parent->real && parent->projected->shows_ignore
+			       ? projected_file_new_ignore(place)
 			       : NULL;
 
 	projection_declare_beside(self, caller, parent, path);
-	g_autoptr(binding_t) binding =
-		unpacked_chart(&self->unpacked, caller, path);
-	if (binding)
-		return phantom_new_chart(place, binding);
-	if (is_scaffold(self, caller, path))
-		return phantom_new_scaffold(place, parent->real);
+	g_autoptr(chart_slot_t) slot =
+		kustomize_projection_chart(&self->kustomize, caller, path);
+	if (slot)
+		return projected_file_new_chart(place, slot);
+	if (is_projected_parent(self, caller, path))
+		return projected_file_new_parent(place, parent->real);
 	return find_archive(self, caller, path, place);
 }
 
-static struct phantom *absent(int code)
+static struct projected_file *absent(int code)
 {
 	errno = code;
 	return NULL;
@@ -103,23 +106,24 @@ static struct phantom *absent(int code)
 /* Spares nearly every missing name the rest of the work. */
 static bool may_be_projected(struct projection *self, const char *path)
 {
-	return sites_concern(self->sites, path) ||
+	return plan_table_concern(self->plans, path) ||
 	       strcmp(path_name(path), CHARTS_NAME) == 0 ||
 	       g_str_has_suffix(path, ".tgz");
 }
 
-struct phantom *projection_lookup(struct projection *self, fuse_req_t req,
-				  struct node *parent, const char *name,
-				  bool *settled)
+struct projected_file *projection_lookup(struct projection *self,
+					 fuse_req_t req, struct node *parent,
+					 const char *name, bool *settled)
 {
 	struct stat status;
 	const struct place place = { parent->id, &status, name };
 	bool is_topmost = parent->real;
 
 	if (!is_topmost) {
-		status = parent->phantom->status;
-		if (phantom_is_in_chart(parent->phantom))
-			return phantom_new_member(&place, parent->phantom);
+		status = parent->projected->status;
+		if (projected_file_is_in_chart(parent->projected))
+			return projected_file_new_member(&place,
+							 parent->projected);
 	}
 
 	g_autofree char *path = nodes_path(self->nodes, parent, name);
@@ -133,58 +137,58 @@ struct phantom *projection_lookup(struct projection *self, fuse_req_t req,
 	    (is_topmost && !backing_stat(self->backing, parent, &status)))
 		return absent(ENOENT);
 
-	g_autoptr(phantom_t) phantom =
+	g_autoptr(projected_file_t) projected =
 		find(self, &caller, parent, path, &place);
-	enum gate gate = phantom && is_topmost ? gate_at(self, &caller, path)
-					       : GATE_OPEN;
-	if (!phantom || gate == GATE_SHUT)
+	enum gate gate = projected && is_topmost ? gate_at(self, &caller, path)
+						 : GATE_OPEN;
+	if (!projected || gate == GATE_SHUT)
 		return absent(ENOENT);
 
 	if (gate == GATE_WAIT ||
-	    (phantom->kind == PHANTOM_CHART &&
-	     !binding_lease(phantom->binding, caller.process)))
+	    (projected->kind == PROJECTED_CHART &&
+	     !chart_slot_add_reader(projected->slot, caller.process)))
 		*settled = false;
-	return g_steal_pointer(&phantom);
+	return g_steal_pointer(&projected);
 }
 
 /* A GETATTR on its way. The kernel keeps the node alive until the answer. */
-struct settlement {
+struct getattr_request {
 	struct projection *projection;
-	struct keeper *keeper;
+	struct timer *timer;
 	struct node *node;
-	settle_callback *done;
+	lookup_callback *done;
 };
 
 static void conclude(fuse_req_t req, void *data)
 {
-	const struct settlement *settlement = data;
-	const struct phantom *phantom = settlement->node->phantom;
+	const struct getattr_request *getattr = data;
+	const struct projected_file *projected = getattr->node->projected;
 	int failure = 0;
 
-	if (binding_has_failed(phantom->binding)) {
+	if (chart_slot_has_failed(projected->slot)) {
 		failure = ENOENT;
 	} else {
 		/* On ESTALE the kernel looks again, and finds a new node. */
-		g_auto(content_t) content = phantom_content(phantom);
+		g_auto(content_t) content = projected_file_content(projected);
 
 		failure = content.entry ? 0 : ESTALE;
 	}
-	settlement->done(req, settlement->node, failure);
+	getattr->done(req, getattr->node, failure);
 }
 
-static void await_chart(const struct settlement *settlement, fuse_req_t req,
+static void await_chart(const struct getattr_request *getattr, fuse_req_t req,
 			const struct caller *caller, const char *path)
 {
-	g_autoptr(binding_t) binding =
-		binding_ref(settlement->node->phantom->binding);
+	g_autoptr(chart_slot_t) slot =
+		chart_slot_ref(getattr->node->projected->slot);
 
-	binding_lease(binding, caller->process);
-	bool started = binding_fetch(binding);
-	binding_wait(binding, req, conclude,
-		     g_memdup2(settlement, sizeof(*settlement)), g_free);
+	chart_slot_add_reader(slot, caller->process);
+	bool started = chart_slot_fetch(slot);
+	chart_slot_wait(slot, req, conclude,
+			g_memdup2(getattr, sizeof(*getattr)), g_free);
 	if (started && path)
-		unpacked_prefetch(&settlement->projection->unpacked, caller,
-				  path);
+		kustomize_projection_prefetch(&getattr->projection->kustomize,
+					      caller, path);
 }
 
 static bool has_real_parent(struct projection *self, const struct node *node)
@@ -201,9 +205,9 @@ static bool has_real_parent(struct projection *self, const struct node *node)
 
 static void settle(fuse_req_t req, void *data)
 {
-	const struct settlement *settlement = data;
-	struct projection *self = settlement->projection;
-	struct node *node = settlement->node;
+	const struct getattr_request *getattr = data;
+	struct projection *self = getattr->projection;
+	struct node *node = getattr->node;
 	struct caller caller = caller_of(req);
 	g_autofree char *path = nodes_path(self->nodes, node, NULL);
 	enum gate gate = path && has_real_parent(self, node)
@@ -211,22 +215,22 @@ static void settle(fuse_req_t req, void *data)
 				 : GATE_OPEN;
 
 	if (gate == GATE_WAIT)
-		keeper_defer(settlement->keeper, req, settle,
-			     g_memdup2(settlement, sizeof(*settlement)),
-			     g_free);
-	else if (gate == GATE_OPEN && node->phantom->kind == PHANTOM_CHART)
-		await_chart(settlement, req, &caller, path);
+		timer_defer(getattr->timer, req, settle,
+			    g_memdup2(getattr, sizeof(*getattr)), g_free);
+	else if (gate == GATE_OPEN && node->projected->kind == PROJECTED_CHART)
+		await_chart(getattr, req, &caller, path);
 	else
-		settlement->done(req, node, gate == GATE_SHUT ? ENOENT : 0);
+		getattr->done(req, node, gate == GATE_SHUT ? ENOENT : 0);
 }
 
-void projection_settle(struct projection *self, struct keeper *keeper,
-		       fuse_req_t req, struct node *node, settle_callback *done)
+void projection_finish_lookup(struct projection *self, struct timer *timer,
+			      fuse_req_t req, struct node *node,
+			      lookup_callback *done)
 {
-	struct settlement settlement = { self, keeper, node, done };
+	struct getattr_request getattr = { self, timer, node, done };
 
-	if (node->phantom->kind == PHANTOM_MEMBER)
+	if (node->projected->kind == PROJECTED_MEMBER)
 		done(req, node, 0);
 	else
-		settle(req, &settlement);
+		settle(req, &getattr);
 }

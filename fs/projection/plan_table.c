@@ -19,7 +19,7 @@
 #define BUILD_TIME (30 * G_TIME_SPAN_SECOND)
 #define IDLE_TIME (5 * G_TIME_SPAN_MINUTE)
 
-struct site {
+struct manifest_dir {
 	enum plan_kind kind;
 	char *directory;
 
@@ -30,7 +30,7 @@ struct site {
 	int64_t retry; /* after the worker has failed */
 
 	/* Under the table's lock; the first changes under both. */
-	struct declaration *declaration;
+	struct current_plan *current;
 	GPtrArray *paths;   /* under which it is in by_path */
 	GPtrArray *removed; /* paths deleted since it was opened */
 	pid_t opener;
@@ -38,419 +38,423 @@ struct site {
 	int64_t used;
 };
 
-struct sites {
+struct plan_table {
 	const struct filesystem_options *mount;
 	_Atomic uint64_t epoch;
 
 	GMutex lock; /* guards the tables */
 	GHashTable *by_directory[PLAN_HELM + 1];
-	GHashTable *by_path; /* to a GPtrArray of struct site *, borrowed */
+	GHashTable *
+		by_path; /* to a GPtrArray of struct manifest_dir *, borrowed */
 };
 
-struct declaration *declaration_ref(struct declaration *declaration)
+struct current_plan *current_plan_ref(struct current_plan *current)
 {
-	return g_atomic_rc_box_acquire(declaration);
+	return g_atomic_rc_box_acquire(current);
 }
 
-static void declaration_clear(void *data)
+static void current_plan_clear(void *data)
 {
-	struct declaration *declaration = data;
+	struct current_plan *current = data;
 
-	plan_unref(declaration->plan);
-	g_free(declaration->directory);
-	g_free(declaration->root);
+	plan_unref(current->plan);
+	g_free(current->directory);
+	g_free(current->root);
 }
 
-void declaration_unref(struct declaration *declaration)
+void current_plan_unref(struct current_plan *current)
 {
-	g_atomic_rc_box_release_full(declaration, declaration_clear);
+	g_atomic_rc_box_release_full(current, current_plan_clear);
 }
 
-const char *declaration_locate(const struct declaration *declaration,
-			       const char *path)
+const char *current_plan_locate(const struct current_plan *current,
+				const char *path)
 {
-	if (!path_contains(declaration->root, path))
+	if (!path_contains(current->root, path))
 		return NULL;
-	path += strlen(declaration->root);
+	path += strlen(current->root);
 	return path + (*path == '/');
 }
 
-const struct claim *declaration_find(const struct declaration *declaration,
-				     const char *path)
+const struct chart_decl *current_plan_find(const struct current_plan *current,
+					   const char *path)
 {
-	const char *inside = declaration_locate(declaration, path);
-	const GPtrArray *claims = declaration->plan->claims;
+	const char *inside = current_plan_locate(current, path);
+	const GPtrArray *decls = current->plan->decls;
 
-	for (unsigned i = 0; inside && i < claims->len; i++) {
-		const struct claim *claim = claims->pdata[i];
+	for (unsigned i = 0; inside && i < decls->len; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
 
-		if (g_strcmp0(claim->path, inside) == 0 ||
-		    g_strcmp0(claim->alias, inside) == 0)
-			return claim;
+		if (g_strcmp0(decl->path, inside) == 0 ||
+		    g_strcmp0(decl->alias, inside) == 0)
+			return decl;
 	}
 	return NULL;
 }
 
-static void site_clear(void *data)
+static void manifest_dir_clear(void *data)
 {
-	struct site *site = data;
+	struct manifest_dir *dir = data;
 
-	g_free(site->directory);
-	g_mutex_clear(&site->planning);
-	g_clear_pointer(&site->declaration, declaration_unref);
-	g_ptr_array_unref(site->paths);
-	g_ptr_array_unref(site->removed);
+	g_free(dir->directory);
+	g_mutex_clear(&dir->planning);
+	g_clear_pointer(&dir->current, current_plan_unref);
+	g_ptr_array_unref(dir->paths);
+	g_ptr_array_unref(dir->removed);
 }
 
-static void site_unref(void *site)
+static void manifest_dir_unref(void *dir)
 {
-	g_atomic_rc_box_release_full(site, site_clear);
+	g_atomic_rc_box_release_full(dir, manifest_dir_clear);
 }
 
-struct sites *sites_new(const struct filesystem_options *mount)
+struct plan_table *plan_table_new(const struct filesystem_options *mount)
 {
-	struct sites *sites = g_new0(struct sites, 1);
+	struct plan_table *plans = g_new0(struct plan_table, 1);
 
-	sites->mount = mount;
-	g_mutex_init(&sites->lock);
-	for (size_t i = 0; i < G_N_ELEMENTS(sites->by_directory); i++)
-		sites->by_directory[i] = g_hash_table_new_full(
-			g_str_hash, g_str_equal, NULL, site_unref);
-	sites->by_path =
+	plans->mount = mount;
+	g_mutex_init(&plans->lock);
+	for (size_t i = 0; i < G_N_ELEMENTS(plans->by_directory); i++)
+		plans->by_directory[i] = g_hash_table_new_full(
+			g_str_hash, g_str_equal, NULL, manifest_dir_unref);
+	plans->by_path =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
 				      (GDestroyNotify)g_ptr_array_unref);
-	return sites;
+	return plans;
 }
 
-void sites_free(struct sites *sites)
+void plan_table_free(struct plan_table *plans)
 {
-	g_hash_table_unref(sites->by_path);
-	for (size_t i = 0; i < G_N_ELEMENTS(sites->by_directory); i++)
-		g_hash_table_unref(sites->by_directory[i]);
-	g_mutex_clear(&sites->lock);
-	g_free(sites);
+	g_hash_table_unref(plans->by_path);
+	for (size_t i = 0; i < G_N_ELEMENTS(plans->by_directory); i++)
+		g_hash_table_unref(plans->by_directory[i]);
+	g_mutex_clear(&plans->lock);
+	g_free(plans);
 }
 
-void sites_doubt(struct sites *sites)
+void plan_table_invalidate(struct plan_table *plans)
 {
-	sites->epoch++;
+	plans->epoch++;
 }
 
-static void unindex_locked(struct sites *sites, struct site *site)
+static void unindex_locked(struct plan_table *plans, struct manifest_dir *dir)
 {
-	for (unsigned i = 0; i < site->paths->len; i++) {
-		const char *path = site->paths->pdata[i];
-		GPtrArray *list = g_hash_table_lookup(sites->by_path, path);
+	for (unsigned i = 0; i < dir->paths->len; i++) {
+		const char *path = dir->paths->pdata[i];
+		GPtrArray *list = g_hash_table_lookup(plans->by_path, path);
 
-		g_ptr_array_remove(list, site);
+		g_ptr_array_remove(list, dir);
 		if (list->len == 0)
-			g_hash_table_remove(sites->by_path, path);
+			g_hash_table_remove(plans->by_path, path);
 	}
-	g_ptr_array_set_size(site->paths, 0);
+	g_ptr_array_set_size(dir->paths, 0);
 }
 
 /* Files the site under a claim's path, and each parent that may be missing. */
-static void index_path_locked(struct sites *sites, struct site *site,
-			      const char *claimed)
+static void index_path_locked(struct plan_table *plans,
+			      struct manifest_dir *dir, const char *claimed)
 {
-	char *path = path_child(site->declaration->root, claimed);
+	char *path = path_child(dir->current->root, claimed);
 
-	while (!path_contains(path, site->directory) &&
-	       !g_ptr_array_find_with_equal_func(site->paths, path, g_str_equal,
+	while (!path_contains(path, dir->directory) &&
+	       !g_ptr_array_find_with_equal_func(dir->paths, path, g_str_equal,
 						 NULL)) {
-		GPtrArray *list = g_hash_table_lookup(sites->by_path, path);
+		GPtrArray *list = g_hash_table_lookup(plans->by_path, path);
 
 		if (!list) {
 			list = g_ptr_array_new();
-			g_hash_table_insert(sites->by_path, g_strdup(path),
+			g_hash_table_insert(plans->by_path, g_strdup(path),
 					    list);
 		}
-		g_ptr_array_add(list, site);
-		g_ptr_array_add(site->paths, path);
+		g_ptr_array_add(list, dir);
+		g_ptr_array_add(dir->paths, path);
 		path = path_parent(path);
 	}
 	g_free(path);
 }
 
 /* Takes declaration, which may be NULL. */
-static void install(struct sites *sites, struct site *site,
-		    struct declaration *declaration)
+static void install(struct plan_table *plans, struct manifest_dir *dir,
+		    struct current_plan *current)
 {
-	guard(&sites->lock);
-	unindex_locked(sites, site);
-	g_clear_pointer(&site->declaration, declaration_unref);
-	site->declaration = declaration;
+	guard(&plans->lock);
+	unindex_locked(plans, dir);
+	g_clear_pointer(&dir->current, current_plan_unref);
+	dir->current = current;
 
 	/* It may have been forgotten meanwhile. */
-	if (!declaration ||
-	    g_hash_table_lookup(sites->by_directory[PLAN_KUSTOMIZE],
-				site->directory) != site)
+	if (!current || g_hash_table_lookup(plans->by_directory[PLAN_KUSTOMIZE],
+					    dir->directory) != dir)
 		return;
-	for (unsigned i = 0; i < declaration->plan->claims->len; i++) {
-		const struct claim *claim = declaration->plan->claims->pdata[i];
+	for (unsigned i = 0; i < current->plan->decls->len; i++) {
+		const struct chart_decl *decl = current->plan->decls->pdata[i];
 
-		if (claim->path)
-			index_path_locked(sites, site, claim->path);
-		if (claim->alias)
-			index_path_locked(sites, site, claim->alias);
+		if (decl->path)
+			index_path_locked(plans, dir, decl->path);
+		if (decl->alias)
+			index_path_locked(plans, dir, decl->alias);
 	}
 }
 
 /* The worker may be asked again and again; the log hears of a change once. */
-static void log_refusals(const struct site *site, const struct plan *plan)
+static void log_refusals(const struct manifest_dir *dir,
+			 const struct plan *plan)
 {
-	if (site->declaration && plan_equivalent(site->declaration->plan, plan))
+	if (dir->current && plan_equivalent(dir->current->plan, plan))
 		return;
 	if (plan->refusal)
 		log_write(plan->invalid ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
-			  "nothing to serve in /%s: %s", site->directory,
+			  "nothing to serve in /%s: %s", dir->directory,
 			  plan->refusal);
-	for (unsigned i = 0; i < plan->claims->len && !plan->refusal; i++) {
-		const struct claim *claim = plan->claims->pdata[i];
+	for (unsigned i = 0; i < plan->decls->len && !plan->refusal; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
 
-		if (claim->refusal)
-			log_info("not serving %s in /%s: %s", claim->name,
-				 site->directory, claim->refusal);
+		if (decl->refusal)
+			log_info("not serving %s in /%s: %s", decl->name,
+				 dir->directory, decl->refusal);
 	}
 }
 
-static struct declaration *make_plan(struct sites *sites, struct site *site,
-				     const struct territory *territory)
+static struct current_plan *make_plan(struct plan_table *plans,
+				      struct manifest_dir *dir,
+				      const struct worktree_root *top)
 {
-	if (territory->tree.fd < 0 || g_get_monotonic_time() < site->retry)
+	if (top->tree.fd < 0 || g_get_monotonic_time() < dir->retry)
 		return NULL;
 
 	g_autoptr(GError) error = NULL;
-	struct plan *plan =
-		planner_plan(sites->mount->engine, &territory->tree,
-			     territory->directory, site->kind, &error);
+	struct plan *plan = plan_call(plans->mount->engine, &top->tree,
+				      top->directory, dir->kind, &error);
 	if (!plan) {
 		log_warning("cannot read the manifests in /%s: %s",
-			    site->directory, error->message);
-		site->retry = g_get_monotonic_time() + RETRY_TIME;
+			    dir->directory, error->message);
+		dir->retry = g_get_monotonic_time() + RETRY_TIME;
 		return NULL;
 	}
-	log_refusals(site, plan);
+	log_refusals(dir, plan);
 
-	struct declaration *made = g_atomic_rc_box_new(struct declaration);
+	struct current_plan *made = g_atomic_rc_box_new(struct current_plan);
 	made->plan = plan;
-	made->directory = g_strdup(site->directory);
-	made->root = g_strdup(territory->root);
+	made->directory = g_strdup(dir->directory);
+	made->root = g_strdup(top->root);
 	return made;
 }
 
-static struct declaration *refresh(struct sites *sites, struct site *site,
-				   const struct caller *caller)
+static struct current_plan *refresh(struct plan_table *plans,
+				    struct manifest_dir *dir,
+				    const struct caller *caller)
 {
-	uint64_t epoch = sites->epoch;
+	uint64_t epoch = plans->epoch;
 	int64_t now = g_get_monotonic_time();
 
-	guard(&site->planning);
+	guard(&dir->planning);
 	/* A plan holds only what the user it was made for could read. */
-	bool usable = site->declaration &&
-		      site->checked_for.uid == caller->uid &&
-		      site->checked_for.gid == caller->gid;
-	if (!usable || site->checked_epoch < epoch ||
-	    now - site->checked > TRUST_TIME) {
-		g_auto(territory_t) territory =
-			territory_open(sites->mount, caller, site->directory);
+	bool usable = dir->current && dir->checked_for.uid == caller->uid &&
+		      dir->checked_for.gid == caller->gid;
+	if (!usable || dir->checked_epoch < epoch ||
+	    now - dir->checked > TRUST_TIME) {
+		g_auto(worktree_root_t) top = worktree_root_open(
+			plans->mount, caller, dir->directory);
 
-		if (!usable || territory.tree.fd < 0 ||
-		    !plan_is_current(site->declaration->plan, &territory.tree))
-			install(sites, site,
-				make_plan(sites, site, &territory));
-		site->checked_for = *caller;
-		site->checked_epoch = epoch;
-		site->checked = now;
+		if (!usable || top.tree.fd < 0 ||
+		    !plan_is_current(dir->current->plan, &top.tree))
+			install(plans, dir, make_plan(plans, dir, &top));
+		dir->checked_for = *caller;
+		dir->checked_epoch = epoch;
+		dir->checked = now;
 	}
-	return site->declaration ? declaration_ref(site->declaration) : NULL;
+	return dir->current ? current_plan_ref(dir->current) : NULL;
 }
 
-static struct site *get_site_locked(struct sites *sites, enum plan_kind kind,
-				    const char *directory)
+static struct manifest_dir *get_dir_locked(struct plan_table *plans,
+					   enum plan_kind kind,
+					   const char *directory)
 {
-	struct site *site =
-		g_hash_table_lookup(sites->by_directory[kind], directory);
+	struct manifest_dir *dir =
+		g_hash_table_lookup(plans->by_directory[kind], directory);
 
-	if (!site) {
-		site = g_atomic_rc_box_new0(struct site);
-		site->kind = kind;
-		site->directory = g_strdup(directory);
-		g_mutex_init(&site->planning);
-		site->paths = g_ptr_array_new_with_free_func(g_free);
-		site->removed = g_ptr_array_new_with_free_func(g_free);
-		g_hash_table_insert(sites->by_directory[kind], site->directory,
-				    site);
+	if (!dir) {
+		dir = g_atomic_rc_box_new0(struct manifest_dir);
+		dir->kind = kind;
+		dir->directory = g_strdup(directory);
+		g_mutex_init(&dir->planning);
+		dir->paths = g_ptr_array_new_with_free_func(g_free);
+		dir->removed = g_ptr_array_new_with_free_func(g_free);
+		g_hash_table_insert(plans->by_directory[kind], dir->directory,
+				    dir);
 	}
-	site->used = g_get_monotonic_time();
-	return site;
+	dir->used = g_get_monotonic_time();
+	return dir;
 }
 
-struct declaration *sites_declare(struct sites *sites,
-				  const struct caller *caller,
-				  enum plan_kind kind, const char *directory)
+struct current_plan *plan_table_declare(struct plan_table *plans,
+					const struct caller *caller,
+					enum plan_kind kind,
+					const char *directory)
 {
-	g_mutex_lock(&sites->lock);
-	struct site *site = get_site_locked(sites, kind, directory);
-	g_atomic_rc_box_acquire(site);
-	g_mutex_unlock(&sites->lock);
+	g_mutex_lock(&plans->lock);
+	struct manifest_dir *dir = get_dir_locked(plans, kind, directory);
+	g_atomic_rc_box_acquire(dir);
+	g_mutex_unlock(&plans->lock);
 
-	struct declaration *declaration = refresh(sites, site, caller);
-	site_unref(site);
-	return declaration;
+	struct current_plan *current = refresh(plans, dir, caller);
+	manifest_dir_unref(dir);
+	return current;
 }
 
-void sites_open(struct sites *sites, const struct caller *caller,
-		const char *directory)
+void plan_table_open(struct plan_table *plans, const struct caller *caller,
+		     const char *directory)
 {
-	g_mutex_lock(&sites->lock);
-	struct site *site = get_site_locked(sites, PLAN_KUSTOMIZE, directory);
-	site->opener = caller->process;
-	site->opened = site->used;
-	g_ptr_array_set_size(site->removed, 0);
-	g_mutex_unlock(&sites->lock);
+	g_mutex_lock(&plans->lock);
+	struct manifest_dir *dir =
+		get_dir_locked(plans, PLAN_KUSTOMIZE, directory);
+	dir->opener = caller->process;
+	dir->opened = dir->used;
+	g_ptr_array_set_size(dir->removed, 0);
+	g_mutex_unlock(&plans->lock);
 
-	sites_doubt(sites);
-	g_autoptr(declaration_t) declaration G_GNUC_UNUSED =
-		sites_declare(sites, caller, PLAN_KUSTOMIZE, directory);
+	plan_table_invalidate(plans);
+	g_autoptr(current_plan_t) current G_GNUC_UNUSED =
+		plan_table_declare(plans, caller, PLAN_KUSTOMIZE, directory);
 }
 
-bool sites_concern(struct sites *sites, const char *path)
+bool plan_table_concern(struct plan_table *plans, const char *path)
 {
-	guard(&sites->lock);
-	return g_hash_table_contains(sites->by_path, path);
+	guard(&plans->lock);
+	return g_hash_table_contains(plans->by_path, path);
 }
 
 static int latest_first(const void *a, const void *b)
 {
-	const struct site *left = *(struct site *const *)a;
-	const struct site *right = *(struct site *const *)b;
+	const struct manifest_dir *left = *(struct manifest_dir *const *)a;
+	const struct manifest_dir *right = *(struct manifest_dir *const *)b;
 
 	return (left->opened < right->opened) - (left->opened > right->opened);
 }
 
-static GPtrArray *concerned(struct sites *sites, const char *path, bool exact)
+static GPtrArray *concerned(struct plan_table *plans, const char *path,
+			    bool exact)
 {
-	GPtrArray *found = g_ptr_array_new_with_free_func(site_unref);
+	GPtrArray *found = g_ptr_array_new_with_free_func(manifest_dir_unref);
 
-	guard(&sites->lock);
-	const GPtrArray *list = g_hash_table_lookup(sites->by_path, path);
+	guard(&plans->lock);
+	const GPtrArray *list = g_hash_table_lookup(plans->by_path, path);
 	for (unsigned i = 0; list && i < list->len; i++) {
-		struct site *site = list->pdata[i];
+		struct manifest_dir *dir = list->pdata[i];
 
-		if (!exact || declaration_find(site->declaration, path))
-			g_ptr_array_add(found, g_atomic_rc_box_acquire(site));
+		if (!exact || current_plan_find(dir->current, path))
+			g_ptr_array_add(found, g_atomic_rc_box_acquire(dir));
 	}
 	g_ptr_array_sort(found, latest_first);
 	return found;
 }
 
-bool sites_name(struct sites *sites, const char *path)
+bool plan_table_name(struct plan_table *plans, const char *path)
 {
-	guard(&sites->lock);
-	const GPtrArray *list = g_hash_table_lookup(sites->by_path, path);
+	guard(&plans->lock);
+	const GPtrArray *list = g_hash_table_lookup(plans->by_path, path);
 
 	for (unsigned i = 0; list && i < list->len; i++) {
-		const struct site *site = list->pdata[i];
+		const struct manifest_dir *dir = list->pdata[i];
 
-		if (declaration_find(site->declaration, path))
+		if (current_plan_find(dir->current, path))
 			return true;
 	}
 	return false;
 }
 
 /* Counts the site as used, and says whether path was deleted from it. */
-static bool use(struct sites *sites, struct site *site, const char *path)
+static bool use(struct plan_table *plans, struct manifest_dir *dir,
+		const char *path)
 {
-	guard(&sites->lock);
-	site->used = g_get_monotonic_time();
-	for (unsigned i = 0; i < site->removed->len; i++)
-		if (path_contains(site->removed->pdata[i], path))
+	guard(&plans->lock);
+	dir->used = g_get_monotonic_time();
+	for (unsigned i = 0; i < dir->removed->len; i++)
+		if (path_contains(dir->removed->pdata[i], path))
 			return true;
 	return false;
 }
 
-void sites_visit(struct sites *sites, const struct caller *caller,
-		 const char *path, bool exact, sites_visitor *visit, void *data)
+void plan_table_visit(struct plan_table *plans, const struct caller *caller,
+		      const char *path, bool exact, plan_table_visitor *visit,
+		      void *data)
 {
-	g_autoptr(GPtrArray) list = concerned(sites, path, exact);
+	g_autoptr(GPtrArray) list = concerned(plans, path, exact);
 
 	for (unsigned i = 0; i < list->len; i++) {
-		struct site *site = list->pdata[i];
-		g_autoptr(declaration_t) now = refresh(sites, site, caller);
+		struct manifest_dir *dir = list->pdata[i];
+		g_autoptr(current_plan_t) now = refresh(plans, dir, caller);
 
-		if (now && declaration_locate(now, path) &&
-		    !visit(now, use(sites, site, path), data))
+		if (now && current_plan_locate(now, path) &&
+		    !visit(now, use(plans, dir, path), data))
 			return;
 	}
 }
 
-GPtrArray *sites_overlays(struct sites *sites, const struct caller *caller,
-			  const char *base)
+GPtrArray *plan_table_overlays(struct plan_table *plans,
+			       const struct caller *caller, const char *base)
 {
 	GPtrArray *found = g_ptr_array_new_with_free_func(g_free);
 	int64_t recent = g_get_monotonic_time() - BUILD_TIME;
 	GHashTableIter all;
 	void *value;
 
-	guard(&sites->lock);
-	g_hash_table_iter_init(&all, sites->by_directory[PLAN_KUSTOMIZE]);
+	guard(&plans->lock);
+	g_hash_table_iter_init(&all, plans->by_directory[PLAN_KUSTOMIZE]);
 	while (g_hash_table_iter_next(&all, NULL, &value)) {
-		const struct site *site = value;
-		if (!site->declaration || site->opener != caller->process ||
-		    !site->opened || site->opened < recent)
+		const struct manifest_dir *dir = value;
+		if (!dir->current || dir->opener != caller->process ||
+		    !dir->opened || dir->opened < recent)
 			continue;
 
-		const char *inside =
-			declaration_locate(site->declaration, base);
+		const char *inside = current_plan_locate(dir->current, base);
 		if (inside &&
-		    g_strv_contains((void *)site->declaration->plan->bases,
-				    inside))
-			g_ptr_array_add(found, g_strdup(site->directory));
+		    g_strv_contains((void *)dir->current->plan->bases, inside))
+			g_ptr_array_add(found, g_strdup(dir->directory));
 	}
 	return found;
 }
 
-void sites_remove(struct sites *sites, const char *path)
+void plan_table_remove(struct plan_table *plans, const char *path)
 {
-	guard(&sites->lock);
-	const GPtrArray *list = g_hash_table_lookup(sites->by_path, path);
+	guard(&plans->lock);
+	const GPtrArray *list = g_hash_table_lookup(plans->by_path, path);
 	for (unsigned i = 0; list && i < list->len; i++) {
-		struct site *site = list->pdata[i];
+		struct manifest_dir *dir = list->pdata[i];
 
-		if (!g_ptr_array_find_with_equal_func(site->removed, path,
+		if (!g_ptr_array_find_with_equal_func(dir->removed, path,
 						      g_str_equal, NULL))
-			g_ptr_array_add(site->removed, g_strdup(path));
+			g_ptr_array_add(dir->removed, g_strdup(path));
 	}
 
-	for (size_t i = 0; i < G_N_ELEMENTS(sites->by_directory); i++) {
-		struct site *gone =
-			g_hash_table_lookup(sites->by_directory[i], path);
+	for (size_t i = 0; i < G_N_ELEMENTS(plans->by_directory); i++) {
+		struct manifest_dir *gone =
+			g_hash_table_lookup(plans->by_directory[i], path);
 
 		if (gone) {
-			unindex_locked(sites, gone);
-			g_hash_table_remove(sites->by_directory[i], path);
+			unindex_locked(plans, gone);
+			g_hash_table_remove(plans->by_directory[i], path);
 		}
 	}
 }
 
 static gboolean drop_if_idle_locked(void *key G_GNUC_UNUSED, void *value,
-				    void *sites)
+				    void *plans)
 {
-	struct site *site = value;
+	struct manifest_dir *dir = value;
 	/* Forgetting a deletion would bring the directory back. */
-	int64_t limit = site->removed->len ? G_TIME_SPAN_DAY : IDLE_TIME;
+	int64_t limit = dir->removed->len ? G_TIME_SPAN_DAY : IDLE_TIME;
 
-	if (g_get_monotonic_time() - site->used < limit)
+	if (g_get_monotonic_time() - dir->used < limit)
 		return false;
-	unindex_locked(sites, site);
+	unindex_locked(plans, dir);
 	return true;
 }
 
-void sites_sweep(struct sites *sites)
+void plan_table_sweep(struct plan_table *plans)
 {
-	guard(&sites->lock);
-	for (size_t i = 0; i < G_N_ELEMENTS(sites->by_directory); i++)
-		g_hash_table_foreach_remove(sites->by_directory[i],
-					    drop_if_idle_locked, sites);
+	guard(&plans->lock);
+	for (size_t i = 0; i < G_N_ELEMENTS(plans->by_directory); i++)
+		g_hash_table_foreach_remove(plans->by_directory[i],
+					    drop_if_idle_locked, plans);
 }

@@ -11,70 +11,71 @@
 #include "fs/fuse/caller.h"
 #include "fs/fuse/filesystem.h"
 
-struct sites;
+struct plan_table;
 
 /* What one directory's manifests say now. Immutable and reference-counted. */
-struct declaration {
+struct current_plan {
 	struct plan *plan;
 	char *directory;
 	char *root; /* of the work tree, which the plan's paths start from */
 };
 
 /* mount must outlast the sites. */
-struct sites *sites_new(const struct filesystem_options *mount);
-void sites_free(struct sites *sites);
+struct plan_table *plan_table_new(const struct filesystem_options *mount);
+void plan_table_free(struct plan_table *plans);
 
 /* Says that some file may have changed. Takes no lock. */
-void sites_doubt(struct sites *sites);
+void plan_table_invalidate(struct plan_table *plans);
 
 /* Records a directory, and returns what it declares or NULL. */
-struct declaration *sites_declare(struct sites *sites,
-				  const struct caller *caller,
-				  enum plan_kind kind, const char *directory);
+struct current_plan *plan_table_declare(struct plan_table *plans,
+					const struct caller *caller,
+					enum plan_kind kind,
+					const char *directory);
 
 /* Records a kustomization that the caller has opened to build it. */
-void sites_open(struct sites *sites, const struct caller *caller,
-		const char *directory);
+void plan_table_open(struct plan_table *plans, const struct caller *caller,
+		     const char *directory);
 
 /* Whether some kustomization had a claim at or below path. Never blocks. */
-bool sites_concern(struct sites *sites, const char *path);
+bool plan_table_concern(struct plan_table *plans, const char *path);
 
 /* Whether some kustomization had a claim right at path. Never blocks. */
-bool sites_name(struct sites *sites, const char *path);
+bool plan_table_name(struct plan_table *plans, const char *path);
 
 /* Gets a borrowed declaration; returning false ends the visit. */
-typedef bool sites_visitor(struct declaration *declaration, bool removed,
-			   void *data);
+typedef bool plan_table_visitor(struct current_plan *current, bool removed,
+				void *data);
 
 /*
  * Visits the kustomizations with a claim at or below path, the latest opened
  * first, or with exact only those with a claim right at path. removed says that
  * path has been deleted since that one was opened.
  */
-void sites_visit(struct sites *sites, const struct caller *caller,
-		 const char *path, bool exact, sites_visitor *visit,
-		 void *data);
+void plan_table_visit(struct plan_table *plans, const struct caller *caller,
+		      const char *path, bool exact, plan_table_visitor *visit,
+		      void *data);
 
 /* The directories of the kustomizations through which caller reached base. */
-GPtrArray *sites_overlays(struct sites *sites, const struct caller *caller,
-			  const char *base);
+GPtrArray *plan_table_overlays(struct plan_table *plans,
+			       const struct caller *caller, const char *base);
 
 /* Notes that path has been deleted. Never blocks. */
-void sites_remove(struct sites *sites, const char *path);
+void plan_table_remove(struct plan_table *plans, const char *path);
 
 /* Forgets the directories that nobody has used for a while. */
-void sites_sweep(struct sites *sites);
+void plan_table_sweep(struct plan_table *plans);
 
-struct declaration *declaration_ref(struct declaration *declaration);
-void declaration_unref(struct declaration *declaration);
+struct current_plan *current_plan_ref(struct current_plan *current);
+void current_plan_unref(struct current_plan *current);
 
 /* The first claim whose chart some kustomize looks for at path, or NULL. */
-const struct claim *declaration_find(const struct declaration *declaration,
-				     const char *path);
+const struct chart_decl *current_plan_find(const struct current_plan *current,
+					   const char *path);
 
 /* A path of the mount as the plan spells it; NULL if outside its tree. */
-const char *declaration_locate(const struct declaration *declaration,
-			       const char *path);
+const char *current_plan_locate(const struct current_plan *current,
+				const char *path);
 
-typedef struct declaration declaration_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(declaration_t, declaration_unref)
+typedef struct current_plan current_plan_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(current_plan_t, current_plan_unref)

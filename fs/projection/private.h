@@ -10,10 +10,10 @@ struct projection {
 	const struct filesystem_options *mount;
 	struct backing *backing;
 	struct nodes *nodes;
-	struct sites *sites;
-	struct bindings *bindings;
-	struct unpacked unpacked;
-	struct packed *packed;
+	struct plan_table *plans;
+	struct chart_slots *slots;
+	struct kustomize_projection kustomize;
+	struct helm_projection *helm;
 };
 
 /* The chart whose charts/ path would be, or NULL if its name is another. */

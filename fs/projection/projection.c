@@ -20,27 +20,27 @@ struct projection *projection_new(const struct filesystem_options *mount,
 	self->mount = mount;
 	self->backing = backing;
 	self->nodes = backing_nodes(backing);
-	self->sites = sites_new(mount);
-	self->bindings = bindings_new(mount->engine, parking);
-	self->unpacked =
-		(struct unpacked){ mount, self->sites, self->bindings };
-	self->packed = packed_new(mount, self->sites, self->bindings);
+	self->plans = plan_table_new(mount);
+	self->slots = chart_slots_new(mount->engine, parking);
+	self->kustomize = (struct kustomize_projection){ mount, self->plans,
+							 self->slots };
+	self->helm = helm_projection_new(mount, self->plans, self->slots);
 	return self;
 }
 
 void projection_free(struct projection *self)
 {
-	packed_free(self->packed);
-	bindings_free(self->bindings);
-	sites_free(self->sites);
+	helm_projection_free(self->helm);
+	chart_slots_free(self->slots);
+	plan_table_free(self->plans);
 	g_free(self);
 }
 
 void projection_sweep(struct projection *self)
 {
-	packed_sweep(self->packed);
-	sites_sweep(self->sites);
-	if (bindings_sweep(self->bindings))
+	helm_projection_sweep(self->helm);
+	plan_table_sweep(self->plans);
+	if (chart_slots_sweep(self->slots))
 		engine_trim(self->mount->engine);
 }
 
@@ -52,17 +52,17 @@ char *projection_chart_of(const char *path)
 
 void projection_note_change(struct projection *self)
 {
-	sites_doubt(self->sites);
+	plan_table_invalidate(self->plans);
 }
 
 static bool has_file(struct projection *self, struct node *directory,
 		     const char *name)
 {
-	autoloan loan = backing_borrow(self->backing, directory);
+	autoborrowed borrowed = backing_borrow(self->backing, directory);
 	struct stat st;
 
-	return loan.fd >= 0 &&
-	       fstatat(loan.fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0;
+	return borrowed.fd >= 0 &&
+	       fstatat(borrowed.fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 void projection_declare_beside(struct projection *self,
@@ -72,13 +72,14 @@ void projection_declare_beside(struct projection *self,
 	g_autofree char *directory = projection_chart_of(path);
 
 	/* A site that is known has its manifests checked when it is visited. */
-	if (!directory || !parent->real || sites_concern(self->sites, path))
+	if (!directory || !parent->real ||
+	    plan_table_concern(self->plans, path))
 		return;
 	for (const char *const *name = kustomization_names; *name; name++) {
 		if (has_file(self, parent, *name)) {
-			g_autoptr(declaration_t) declared G_GNUC_UNUSED =
-				sites_declare(self->sites, caller,
-					      PLAN_KUSTOMIZE, directory);
+			g_autoptr(current_plan_t) declared G_GNUC_UNUSED =
+				plan_table_declare(self->plans, caller,
+						   PLAN_KUSTOMIZE, directory);
 			return;
 		}
 	}
@@ -109,11 +110,11 @@ static void note_manifest(struct projection *self, fuse_req_t req,
 	if (!directory || caller.role == ROLE_GIT)
 		return;
 	if (strcmp(name, HELMIGNORE_NAME) == 0)
-		packed_probe(self->packed, &caller, directory);
+		helm_projection_probe(self->helm, &caller, directory);
 	else if (strcmp(name, CHART_NAME) == 0)
-		packed_load(self->packed, &caller, directory);
+		helm_projection_load(self->helm, &caller, directory);
 	else
-		sites_open(self->sites, &caller, directory);
+		plan_table_open(self->plans, &caller, directory);
 }
 
 void projection_note_lookup(struct projection *self, fuse_req_t req,
@@ -144,7 +145,7 @@ void projection_note_creation(struct projection *self, struct node *parent,
 					 : NULL;
 
 	if (chart)
-		packed_cancel_probe(self->packed, chart);
+		helm_projection_cancel_probe(self->helm, chart);
 }
 
 void projection_note_rmdir(struct projection *self, fuse_req_t req,
@@ -160,11 +161,11 @@ void projection_note_rmdir(struct projection *self, fuse_req_t req,
 
 		if (caller.role != ROLE_GIT)
 			projection_declare_beside(self, &caller, parent, path);
-		packed_remove(self->packed, chart, NULL);
+		helm_projection_remove(self->helm, chart, NULL);
 	}
-	if (chart || sites_concern(self->sites, path))
-		bindings_forgive(self->bindings, path);
-	sites_remove(self->sites, path);
+	if (chart || plan_table_concern(self->plans, path))
+		chart_slots_clear_backoff(self->slots, path);
+	plan_table_remove(self->plans, path);
 }
 
 void projection_note_unlink(struct projection *self, struct node *parent,
@@ -174,7 +175,7 @@ void projection_note_unlink(struct projection *self, struct node *parent,
 	g_autofree char *chart = path ? projection_chart_of(path) : NULL;
 
 	if (chart)
-		packed_remove(self->packed, chart, name);
+		helm_projection_remove(self->helm, chart, name);
 }
 
 bool projection_rules_out(struct projection *self, struct node *parent,

@@ -53,19 +53,19 @@ bool projection_rules_out(struct projection *self, struct node *parent,
 /*
  * What to show for a name that is not real, or NULL with errno set. Clears
  * *settled if that is provisional: the kernel must then ask for the node's
- * attributes, which projection_settle() answers.
+ * attributes, which projection_finish_lookup() answers.
  */
-struct phantom *projection_lookup(struct projection *self, fuse_req_t req,
-				  struct node *parent, const char *name,
-				  bool *settled);
+struct projected_file *projection_lookup(struct projection *self,
+					 fuse_req_t req, struct node *parent,
+					 const char *name, bool *settled);
 
 /* Answers req; failure is an errno or 0. May run on any thread. */
-typedef void settle_callback(fuse_req_t req, struct node *node, int failure);
+typedef void lookup_callback(fuse_req_t req, struct node *node, int failure);
 
 /* Calls done once it is known whether a projected node exists. May park. */
-void projection_settle(struct projection *self, struct keeper *keeper,
-		       fuse_req_t req, struct node *node,
-		       settle_callback *done);
+void projection_finish_lookup(struct projection *self, struct timer *timer,
+			      fuse_req_t req, struct node *node,
+			      lookup_callback *done);
 
 /*
  * Answers req, and takes entries: all those of a projected directory, or those

@@ -7,7 +7,7 @@
 #include <fcntl.h>
 
 /* An OPENDIR on its way. The kernel keeps the node alive until the answer. */
-struct inquiry {
+struct opendir_request {
 	struct projection *projection;
 	struct node *node;
 	struct caller caller;
@@ -15,23 +15,23 @@ struct inquiry {
 	list_callback *done;
 };
 
-static void inquiry_free(void *data)
+static void opendir_request_free(void *data)
 {
-	struct inquiry *inquiry = data;
+	struct opendir_request *request = data;
 
-	g_free(inquiry->chart);
-	g_free(inquiry);
+	g_free(request->chart);
+	g_free(request);
 }
 
 static struct dirents *start_listing(const struct node *node)
 {
 	return dirents_new(node->real ? node->ino
-				      : node->phantom->status.st_ino);
+				      : node->projected->status.st_ino);
 }
 
 static void list_members(fuse_req_t req, struct node *node, list_callback *done)
 {
-	g_auto(content_t) content = phantom_content(node->phantom);
+	g_auto(content_t) content = projected_file_content(node->projected);
 	if (!content.entry) {
 		fuse_reply_err(req, ESTALE);
 		return;
@@ -44,76 +44,79 @@ static void list_members(fuse_req_t req, struct node *node, list_callback *done)
 
 		dirents_add(entries, child->name,
 			    child->children ? S_IFDIR : S_IFREG,
-			    phantom_inode(node->id, child->name,
-					  node->phantom->edition));
+			    projected_inode(node->id, child->name,
+					    node->projected->generation));
 	}
 	done(req, node, entries);
 }
 
-static void add_archives(const struct inquiry *inquiry, bool loader,
+static void add_archives(const struct opendir_request *request, bool loader,
 			 struct dirents *entries)
 {
-	g_autoptr(binding_t) binding =
-		packed_listed(inquiry->projection->packed, &inquiry->caller,
-			      inquiry->chart, loader);
-	if (!binding)
+	g_autoptr(chart_slot_t) slot = helm_projection_listed(
+		request->projection->helm, &request->caller, request->chart,
+		loader);
+	if (!slot)
 		return;
 
-	uint64_t edition = binding_edition(binding);
-	g_autoptr(GPtrArray) charts = binding_charts(binding, edition);
+	uint64_t generation = chart_slot_generation(slot);
+	g_autoptr(GPtrArray) charts = chart_slot_charts(slot, generation);
 	for (unsigned i = 0; charts && i < charts->len; i++) {
 		const struct chart *chart = charts->pdata[i];
 
 		dirents_add(entries, chart->archive.name, S_IFREG,
-			    phantom_inode(inquiry->node->id,
-					  chart->archive.name, edition));
+			    projected_inode(request->node->id,
+					    chart->archive.name, generation));
 	}
 }
 
 /* Helm must find nothing else here, as it would load that too. */
 static void list_for_loader(fuse_req_t req, void *data)
 {
-	const struct inquiry *inquiry = data;
-	struct dirents *entries = start_listing(inquiry->node);
+	const struct opendir_request *request = data;
+	struct dirents *entries = start_listing(request->node);
 
-	add_archives(inquiry, true, entries);
-	inquiry->done(req, inquiry->node, entries);
+	add_archives(request, true, entries);
+	request->done(req, request->node, entries);
 }
 
-static void add_served(const struct inquiry *inquiry, const char *path,
+static void add_served(const struct opendir_request *request, const char *path,
 		       struct dirents *entries)
 {
-	unpacked_list(&inquiry->projection->unpacked, &inquiry->caller, path,
-		      inquiry->node->id, entries);
-	if (inquiry->chart)
-		add_archives(inquiry, false, entries);
+	kustomize_projection_list(&request->projection->kustomize,
+				  &request->caller, path, request->node->id,
+				  entries);
+	if (request->chart)
+		add_archives(request, false, entries);
 }
 
-static struct dirents *list_scaffold(const struct inquiry *inquiry,
-				     const char *path, int flags)
+static struct dirents *
+list_projected_parent(const struct opendir_request *request, const char *path,
+		      int flags)
 {
-	const struct node *node = inquiry->node;
+	const struct node *node = request->node;
 	struct dirents *entries = start_listing(node);
 
 	/* First, so that rm meets it before the directory has become real. */
-	if (node->phantom->shows_ignore && (flags & O_DIRECTORY))
-		dirents_add(entries, PHANTOM_IGNORE_NAME, S_IFREG,
-			    phantom_inode(node->id, PHANTOM_IGNORE_NAME, 0));
+	if (node->projected->shows_ignore && (flags & O_DIRECTORY))
+		dirents_add(
+			entries, PROJECTED_IGNORE_NAME, S_IFREG,
+			projected_inode(node->id, PROJECTED_IGNORE_NAME, 0));
 	if (path)
-		add_served(inquiry, path, entries);
+		add_served(request, path, entries);
 	return entries;
 }
 
-static struct dirents *list_chart(const struct inquiry *inquiry,
+static struct dirents *list_chart(const struct opendir_request *request,
 				  const char *path)
 {
-	if (!packed_list_chart(inquiry->projection->packed, &inquiry->caller,
-			       path))
+	if (!helm_projection_list_chart(request->projection->helm,
+					&request->caller, path))
 		return NULL;
 
-	struct dirents *entries = start_listing(inquiry->node);
+	struct dirents *entries = start_listing(request->node);
 	dirents_add(entries, CHARTS_NAME, S_IFDIR,
-		    phantom_inode(inquiry->node->id, CHARTS_NAME, 0));
+		    projected_inode(request->node->id, CHARTS_NAME, 0));
 	return entries;
 }
 
@@ -128,41 +131,43 @@ void projection_list(struct projection *self, fuse_req_t req, struct node *node,
 		done(req, node, NULL);
 		return;
 	}
-	if (!real && phantom_is_in_chart(node->phantom)) {
+	if (!real && projected_file_is_in_chart(node->projected)) {
 		list_members(req, node, done);
 		return;
 	}
 
 	g_autofree char *path = nodes_path(self->nodes, node, NULL);
 	g_autofree char *chart = path ? projection_chart_of(path) : NULL;
-	struct inquiry inquiry = { self, node, caller_of(req), chart, done };
-	g_autoptr(binding_t) binding =
+	struct opendir_request request = { self, node, caller_of(req), chart,
+					   done };
+	g_autoptr(chart_slot_t) slot =
 		chart && may_be_helm
-			? packed_loading(self->packed, &inquiry.caller, chart)
+			? helm_projection_loading(self->helm, &request.caller,
+						  chart)
 			: NULL;
 
-	if (binding) {
-		inquiry.chart = g_steal_pointer(&chart);
-		binding_wait(binding, req, list_for_loader,
-			     g_memdup2(&inquiry, sizeof(inquiry)),
-			     inquiry_free);
+	if (slot) {
+		request.chart = g_steal_pointer(&chart);
+		chart_slot_wait(slot, req, list_for_loader,
+				g_memdup2(&request, sizeof(request)),
+				opendir_request_free);
 	} else if (real) {
-		done(req, node, path ? list_chart(&inquiry, path) : NULL);
+		done(req, node, path ? list_chart(&request, path) : NULL);
 	} else {
-		done(req, node, list_scaffold(&inquiry, path, flags));
+		done(req, node, list_projected_parent(&request, path, flags));
 	}
 }
 
 bool projection_is_empty(struct projection *self, fuse_req_t req,
 			 struct node *node)
 {
-	if (phantom_is_in_chart(node->phantom))
+	if (projected_file_is_in_chart(node->projected))
 		return false;
 
 	g_autofree char *path = nodes_path(self->nodes, node, NULL);
 	g_autofree char *chart = path ? projection_chart_of(path) : NULL;
-	const struct inquiry inquiry = { self, node, caller_of(req), chart,
-					 NULL };
-	g_autoptr(dirents_t) entries = list_scaffold(&inquiry, path, 0);
+	const struct opendir_request request = { self, node, caller_of(req),
+						 chart, NULL };
+	g_autoptr(dirents_t) entries = list_projected_parent(&request, path, 0);
 	return dirents_is_empty(entries);
 }

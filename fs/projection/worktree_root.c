@@ -24,9 +24,9 @@ static bool has_git(int directory)
 	return fstatat(directory, ".git", &st, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-struct territory territory_open(const struct filesystem_options *mount,
-				const struct caller *caller,
-				const char *directory)
+struct worktree_root worktree_root_open(const struct filesystem_options *mount,
+					const struct caller *caller,
+					const char *directory)
 {
 	autofd int root = fcntl(mount->backing_fd, F_DUPFD_CLOEXEC, 0);
 	autofd int below = -1;
@@ -45,7 +45,7 @@ struct territory territory_open(const struct filesystem_options *mount,
 
 	size_t length = inside - directory;
 	char *top = g_strndup(directory, length - (length > 0 && *inside));
-	return (struct territory){
+	return (struct worktree_root){
 		.tree = { .fd = g_steal_fd(&root),
 			  .path = g_build_filename(mount->mount_path, top,
 						   NULL),
@@ -58,14 +58,14 @@ struct territory territory_open(const struct filesystem_options *mount,
 	};
 }
 
-void territory_close(struct territory *territory)
+void worktree_root_close(struct worktree_root *top)
 {
-	fd_close(&territory->tree.fd);
-	g_free((char *)territory->tree.path);
-	g_free(territory->root);
+	fd_close(&top->tree.fd);
+	g_free((char *)top->tree.path);
+	g_free(top->root);
 }
 
-bool territory_has(const struct filesystem_options *mount, const char *path)
+bool worktree_root_has(const struct filesystem_options *mount, const char *path)
 {
 	autofd int fd = step(mount->backing_fd, &path);
 
@@ -77,16 +77,15 @@ bool territory_has(const struct filesystem_options *mount, const char *path)
 	return fd >= 0;
 }
 
-int64_t territory_lock_age(const struct territory *territory)
+int64_t worktree_root_lock_age(const struct worktree_root *top)
 {
-	autofd int git = territory->tree.fd < 0
-				 ? -1
-				 : worktree_open_git_dir(&territory->tree);
+	autofd int git =
+		top->tree.fd < 0 ? -1 : worktree_open_git_dir(&top->tree);
 	struct stat st;
 
 	if (git < 0 || fstatat(git, "index.lock", &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return -1;
 
-	int64_t age = g_get_real_time() - files_modified(&st);
+	int64_t age = g_get_real_time() - dirtree_modified(&st);
 	return ABS(age);
 }

@@ -9,7 +9,7 @@
 #include "fs/fuse/caller.h"
 #include "fs/fuse/filesystem.h"
 
-struct territory {
+struct worktree_root {
 	struct worktree tree; /* reads as the caller; its fd may be -1 */
 	char *root;	      /* of the tree */
 	const char
@@ -17,16 +17,17 @@ struct territory {
 };
 
 /* Follows no symbolic link. tree.fd is -1 if directory cannot be reached. */
-struct territory territory_open(const struct filesystem_options *mount,
-				const struct caller *caller,
-				const char *directory);
-void territory_close(struct territory *territory);
+struct worktree_root worktree_root_open(const struct filesystem_options *mount,
+					const struct caller *caller,
+					const char *directory);
+void worktree_root_close(struct worktree_root *top);
 
 /* Whether the backing has anything at path. Follows no link. */
-bool territory_has(const struct filesystem_options *mount, const char *path);
+bool worktree_root_has(const struct filesystem_options *mount,
+		       const char *path);
 
 /* Microseconds since git took the tree's index.lock, or -1 if it has not. */
-int64_t territory_lock_age(const struct territory *territory);
+int64_t worktree_root_lock_age(const struct worktree_root *top);
 
-typedef struct territory territory_t;
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(territory_t, territory_close)
+typedef struct worktree_root worktree_root_t;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(worktree_root_t, worktree_root_close)

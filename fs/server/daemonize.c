@@ -35,7 +35,7 @@ enum daemon_side daemon_fork(int *channel, GError **error)
 {
 	autofd int callers = -1;
 	autofd int daemons = -1;
-	if (!channel_open(&callers, &daemons, error))
+	if (!socketpair_open(&callers, &daemons, error))
 		return DAEMON_FAILED;
 
 	pid_t pid = fork();

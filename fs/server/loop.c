@@ -184,7 +184,7 @@ static void serve(struct loop *loop, const struct buffer *buffer)
 		wake_watcher(loop);
 
 	/* A server died on it: it may be half done, or even the cause. */
-	if (header->unique & CONNECTION_RESENT) {
+	if (header->unique & DEVICE_RESENT) {
 		refuse(loop->fd, header, ECONNABORTED);
 		return;
 	}

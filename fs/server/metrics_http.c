@@ -18,8 +18,8 @@
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 #define PROMETHEUS_TEXT "text/plain; version=0.0.4; charset=utf-8"
 
-struct exporter {
-	struct exporter_pages pages;
+struct metrics_http {
+	struct metrics_http_pages pages;
 	struct MHD_Daemon *daemon;
 	char *address;
 };
@@ -46,7 +46,7 @@ static enum MHD_Result respond(struct MHD_Connection *connection,
 	return result;
 }
 
-static enum MHD_Result respond_metrics(const struct exporter_pages *pages,
+static enum MHD_Result respond_metrics(const struct metrics_http_pages *pages,
 				       struct MHD_Connection *connection)
 {
 	g_autoptr(GString) body = g_string_new(NULL);
@@ -55,7 +55,7 @@ static enum MHD_Result respond_metrics(const struct exporter_pages *pages,
 	return respond(connection, MHD_HTTP_OK, PROMETHEUS_TEXT, body->str);
 }
 
-static enum MHD_Result respond_health(const struct exporter_pages *pages,
+static enum MHD_Result respond_health(const struct metrics_http_pages *pages,
 				      struct MHD_Connection *connection)
 {
 	g_autoptr(GError) error = NULL;
@@ -76,7 +76,7 @@ static enum MHD_Result handle(void *data, struct MHD_Connection *connection,
 			      size_t *upload_size G_GNUC_UNUSED,
 			      void **state G_GNUC_UNUSED)
 {
-	const struct exporter_pages *pages = data;
+	const struct metrics_http_pages *pages = data;
 
 	if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 &&
 	    strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
@@ -174,42 +174,41 @@ static char *bound_address(int fd, const char *requested)
 			       requested, port);
 }
 
-struct exporter *exporter_start(const char *address,
-				const struct exporter_pages *pages,
-				GError **error)
+struct metrics_http *metrics_http_start(const char *address,
+					const struct metrics_http_pages *pages,
+					GError **error)
 {
 	autofd int fd = listen_on(address, error);
 	if (fd < 0)
 		return NULL;
 
-	g_autofree struct exporter *exporter = g_new0(struct exporter, 1);
-	exporter->pages = *pages;
+	g_autofree struct metrics_http *server = g_new0(struct metrics_http, 1);
+	server->pages = *pages;
 
 	/* A thread each, so that a stuck /healthz does not hold up /metrics. */
-	exporter->daemon = MHD_start_daemon(
+	server->daemon = MHD_start_daemon(
 		MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION |
 			MHD_USE_ITC,
-		0, NULL, NULL, handle, &exporter->pages,
-		MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT,
-		MAX_CONNECTIONS, MHD_OPTION_PER_IP_CONNECTION_LIMIT,
-		MAX_CONNECTIONS_PER_CLIENT, MHD_OPTION_CONNECTION_TIMEOUT,
-		IDLE_SECONDS, MHD_OPTION_END);
-	if (!exporter->daemon)
+		0, NULL, NULL, handle, &server->pages, MHD_OPTION_LISTEN_SOCKET,
+		fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+		MHD_OPTION_PER_IP_CONNECTION_LIMIT, MAX_CONNECTIONS_PER_CLIENT,
+		MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
+	if (!server->daemon)
 		return fail_errno_null(error, "cannot serve HTTP on %s",
 				       address);
 
-	exporter->address = bound_address(g_steal_fd(&fd), address);
-	return g_steal_pointer(&exporter);
+	server->address = bound_address(g_steal_fd(&fd), address);
+	return g_steal_pointer(&server);
 }
 
-void exporter_stop(struct exporter *exporter)
+void metrics_http_stop(struct metrics_http *server)
 {
-	MHD_stop_daemon(exporter->daemon);
-	g_free(exporter->address);
-	g_free(exporter);
+	MHD_stop_daemon(server->daemon);
+	g_free(server->address);
+	g_free(server);
 }
 
-const char *exporter_address(const struct exporter *exporter)
+const char *metrics_http_address(const struct metrics_http *server)
 {
-	return exporter->address;
+	return server->address;
 }

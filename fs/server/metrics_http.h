@@ -4,10 +4,10 @@
 #include <glib.h>
 #include <stdbool.h>
 
-struct exporter;
+struct metrics_http;
 
 /* Both are called from the exporter's threads, several at a time. */
-struct exporter_pages {
+struct metrics_http_pages {
 	void (*metrics)(void *data, GString *out);
 	bool (*health)(void *data, GError **error);
 	void *data;
@@ -17,12 +17,12 @@ struct exporter_pages {
  * address is HOST:PORT, [IPV6]:PORT, or :PORT for every interface; port 0
  * takes a free one. Copies pages. Starts threads.
  */
-struct exporter *exporter_start(const char *address,
-				const struct exporter_pages *pages,
-				GError **error);
+struct metrics_http *metrics_http_start(const char *address,
+					const struct metrics_http_pages *pages,
+					GError **error);
 
 /* Waits for the requests that are being answered. */
-void exporter_stop(struct exporter *exporter);
+void metrics_http_stop(struct metrics_http *server);
 
 /* Where it listens, with the port that it got. */
-const char *exporter_address(const struct exporter *exporter);
+const char *metrics_http_address(const struct metrics_http *server);

@@ -15,12 +15,12 @@ struct monitor {
 	struct engine *engine;
 	const struct filesystem_type *type;
 	void *filesystem;
-	unsigned incarnation;
+	unsigned restart_count;
 	char *mount_path;
 	int64_t started;
-	struct health *health;	   /* NULL without a mount_path */
-	struct exporter *exporter; /* NULL unless asked for */
-	struct control *control;   /* NULL if the cache cannot hold it */
+	struct health *health;	      /* NULL without a mount_path */
+	struct metrics_http *server;  /* NULL unless asked for */
+	struct status_socket *status; /* NULL if the cache cannot hold it */
 };
 
 static unsigned count_parked(const struct monitor *monitor)
@@ -58,7 +58,7 @@ static void render_metrics(void *data, GString *out)
 	metrics_render_gauge(
 		out, "server_restarts",
 		"Times this mount's server crashed and was replaced.",
-		monitor->incarnation);
+		monitor->restart_count);
 	metrics_render_gauge(out, "start_time_seconds",
 			     "When this server started, since the epoch.",
 			     monitor->started / G_USEC_PER_SEC);
@@ -157,11 +157,11 @@ static json_t *report_status(void *data)
 	set_text(report, "version", PACKAGE_VERSION);
 	set_number(report, "pid", getpid());
 	set_seconds_since(report, "uptime_seconds", monitor->started);
-	set_number(report, "server_restarts", monitor->incarnation);
+	set_number(report, "server_restarts", monitor->restart_count);
 	set_text(report, "config", config->path);
 	set_text(report, "metrics",
-		 monitor->exporter ? exporter_address(monitor->exporter)
-				   : NULL);
+		 monitor->server ? metrics_http_address(monitor->server)
+				 : NULL);
 	set_number(report, "parked_requests", count_parked(monitor));
 	report_counters(report);
 	report_activities(report, monitor->engine);
@@ -176,7 +176,7 @@ struct monitor *monitor_start(const struct monitor_options *options,
 		.engine = options->engine,
 		.type = options->type,
 		.filesystem = options->filesystem,
-		.incarnation = options->incarnation,
+		.restart_count = options->restart_count,
 		.mount_path = g_strdup(options->mount_path),
 		.started = g_get_real_time(),
 		.health = options->mount_path ? health_new(options->mount_path)
@@ -184,23 +184,24 @@ struct monitor *monitor_start(const struct monitor_options *options,
 	};
 
 	if (options->metrics_address) {
-		const struct exporter_pages pages = { render_metrics,
-						      check_health, monitor };
-		monitor->exporter =
-			exporter_start(options->metrics_address, &pages, error);
-		if (!monitor->exporter) {
+		const struct metrics_http_pages pages = { render_metrics,
+							  check_health,
+							  monitor };
+		monitor->server = metrics_http_start(options->metrics_address,
+						     &pages, error);
+		if (!monitor->server) {
 			monitor_stop(monitor);
 			return NULL;
 		}
 		log_info("metrics are at http://%s/metrics",
-			 exporter_address(monitor->exporter));
+			 metrics_http_address(monitor->server));
 	}
 
 	/* A full disk must not stop a mount that could serve what is cached. */
 	g_autoptr(GError) reason = NULL;
-	monitor->control =
-		control_start(options->cache, report_status, monitor, &reason);
-	if (!monitor->control)
+	monitor->status = status_socket_start(options->cache, report_status,
+					      monitor, &reason);
+	if (!monitor->status)
 		log_warning("\"chartfs status\" will not show this mount: %s",
 			    reason->message);
 	return monitor;
@@ -208,8 +209,8 @@ struct monitor *monitor_start(const struct monitor_options *options,
 
 void monitor_stop(struct monitor *monitor)
 {
-	g_clear_pointer(&monitor->control, control_stop);
-	g_clear_pointer(&monitor->exporter, exporter_stop);
+	g_clear_pointer(&monitor->status, status_socket_stop);
+	g_clear_pointer(&monitor->server, metrics_http_stop);
 	g_clear_pointer(&monitor->health, health_free);
 	g_free(monitor->mount_path);
 	g_free(monitor);

@@ -12,7 +12,7 @@ struct monitor_options {
 	const char *metrics_address; /* ADDR:PORT, or NULL not to listen */
 	const struct filesystem_type *type;
 	void *filesystem;
-	unsigned incarnation;
+	unsigned restart_count;
 };
 
 /* Copies options. Starts threads: fork first. */

@@ -30,7 +30,7 @@ static bool check_outside(const char *mount_path, const char *path,
 {
 	g_autoptr(GError) reason = NULL;
 
-	if (location_check_outside(mount_path, path, what, &reason))
+	if (realpath_check_outside(mount_path, path, what, &reason))
 		return true;
 	return fail(error, reason->code, "%s%s", reason->message,
 		    error_is(reason, CHARTFS_ERROR_INVALID)
@@ -115,7 +115,7 @@ static bool start_monitor(struct session *session, GError **error)
 		.metrics_address = options->metrics_address,
 		.type = options->type,
 		.filesystem = session->filesystem,
-		.incarnation = options->filesystem.incarnation,
+		.restart_count = options->filesystem.restart_count,
 	};
 
 	session->monitor = monitor_start(&settings, error);
@@ -132,8 +132,8 @@ static bool start_loop(struct session *session, struct handshake *handshake,
 		return false;
 
 	/* The dead server may have made a change and not lived to say so. */
-	if (session->options->filesystem.incarnation > 0) {
-		connection_expire_names(fuse_session_fd(session->fuse));
+	if (session->options->filesystem.restart_count > 0) {
+		device_expire_names(fuse_session_fd(session->fuse));
 		fuse_lowlevel_notify_inval_inode(session->fuse, FUSE_ROOT_ID, 0,
 						 0);
 	}
@@ -206,7 +206,7 @@ int session_run(const struct session_options *options, int connection,
 		       start_monitor(&session, &error) &&
 		       start_loop(&session, handshake, &error);
 
-	channel_report(supervisor, error);
+	socketpair_report(supervisor, error);
 	if (started)
 		wait_for_end(&session, signals, supervisor);
 	fd_close(&connection);

@@ -18,11 +18,11 @@
 
 #define DIRECTORY "mounts"
 #define SUFFIX ".sock"
-#define PATIENCE_SECONDS 3
+#define TIMEOUT_SECONDS 3
 #define MAX_REPORT_SIZE (16 << 20)
 
-struct control {
-	control_reporter *report;
+struct status_socket {
+	status_socket_reporter *report;
 	void *data;
 	int directory_fd;
 	int listen_fd;
@@ -43,10 +43,10 @@ static struct sockaddr_un address_of(int directory_fd, const char *name)
 
 static void limit_waits(int fd)
 {
-	const struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
+	const struct timeval timeout = { .tv_sec = TIMEOUT_SECONDS };
 
-	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 }
 
 /* Returns -1 with errno set, to ECONNREFUSED if the mount has died. */
@@ -112,12 +112,12 @@ static bool peer_is_owner(int fd)
 	       (peer.uid == geteuid() || peer.uid == 0);
 }
 
-static void answer(struct control *control, int fd)
+static void answer(struct status_socket *status, int fd)
 {
 	if (!peer_is_owner(fd))
 		return;
 
-	json_auto_t *report = control->report(control->data);
+	json_auto_t *report = status->report(status->data);
 	g_autofree char *text = json_dumps(report, JSON_COMPACT);
 
 	limit_waits(fd);
@@ -127,10 +127,10 @@ static void answer(struct control *control, int fd)
 
 static void *serve(void *data)
 {
-	struct control *control = data;
+	struct status_socket *status = data;
 	struct pollfd wanted[] = {
-		{ .fd = control->stop_fd, .events = POLLIN },
-		{ .fd = control->listen_fd, .events = POLLIN },
+		{ .fd = status->stop_fd, .events = POLLIN },
+		{ .fd = status->listen_fd, .events = POLLIN },
 	};
 
 	while (!wanted[0].revents) {
@@ -139,9 +139,9 @@ static void *serve(void *data)
 			continue;
 
 		autofd int fd =
-			accept4(control->listen_fd, NULL, NULL, SOCK_CLOEXEC);
+			accept4(status->listen_fd, NULL, NULL, SOCK_CLOEXEC);
 		if (fd >= 0)
-			answer(control, fd);
+			answer(status, fd);
 		else /* Out of descriptors, this would otherwise spin. */
 			g_usleep(G_USEC_PER_SEC / 10);
 	}
@@ -152,21 +152,22 @@ static void *serve(void *data)
 static int listen_as(int directory_fd, const char *name)
 {
 	/* Until it listens, another mount would take it for dead. */
-	g_autofree char *draft = g_strconcat(name, ".new", NULL);
-	struct sockaddr_un address = address_of(directory_fd, draft);
+	g_autofree char *temp = g_strconcat(name, ".new", NULL);
+	struct sockaddr_un address = address_of(directory_fd, temp);
 	autofd int fd =
 		socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	if (fd < 0 || fchmod(fd, 0600) < 0 ||
 	    bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
 	    listen(fd, SOMAXCONN) < 0 ||
-	    renameat(directory_fd, draft, directory_fd, name) < 0)
+	    renameat(directory_fd, temp, directory_fd, name) < 0)
 		return -1;
 	return g_steal_fd(&fd);
 }
 
-struct control *control_start(const char *cache, control_reporter *report,
-			      void *data, GError **error)
+struct status_socket *status_socket_start(const char *cache,
+					  status_socket_reporter *report,
+					  void *data, GError **error)
 {
 	g_autofree char *path = g_build_filename(cache, DIRECTORY, NULL);
 	if (mkdir(path, 0777) < 0 && errno != EEXIST)
@@ -185,8 +186,8 @@ struct control *control_start(const char *cache, control_reporter *report,
 		return fail_errno_null(error, "cannot create a socket in %s",
 				       path);
 
-	struct control *control = g_new(struct control, 1);
-	*control = (struct control){
+	struct status_socket *status = g_new(struct status_socket, 1);
+	*status = (struct status_socket){
 		.report = report,
 		.data = data,
 		.directory_fd = g_steal_fd(&directory_fd),
@@ -194,21 +195,21 @@ struct control *control_start(const char *cache, control_reporter *report,
 		.stop_fd = g_steal_fd(&stop_fd),
 		.name = g_steal_pointer(&name),
 	};
-	control->thread = g_thread_new("control", serve, control);
-	return control;
+	status->thread = g_thread_new("control", serve, status);
+	return status;
 }
 
-void control_stop(struct control *control)
+void status_socket_stop(struct status_socket *status)
 {
-	unlinkat(control->directory_fd, control->name, 0);
-	eventfd_write(control->stop_fd, 1);
-	g_thread_join(control->thread);
+	unlinkat(status->directory_fd, status->name, 0);
+	eventfd_write(status->stop_fd, 1);
+	g_thread_join(status->thread);
 
-	fd_close(&control->listen_fd);
-	fd_close(&control->stop_fd);
-	fd_close(&control->directory_fd);
-	g_free(control->name);
-	g_free(control);
+	fd_close(&status->listen_fd);
+	fd_close(&status->stop_fd);
+	fd_close(&status->directory_fd);
+	g_free(status->name);
+	g_free(status);
 }
 
 static json_t *unanswered(const char *name, const char *reason)
@@ -247,7 +248,7 @@ static json_t *ask(int directory_fd, const char *name)
 	return json_incref(report);
 }
 
-json_t *control_ask_all(const char *cache, GError **error)
+json_t *status_socket_ask_all(const char *cache, GError **error)
 {
 	autofd int directory_fd = open_directory(cache);
 	if (directory_fd < 0 && errno == ENOENT)

@@ -8,19 +8,20 @@
 #include <glib.h>
 #include <jansson.h>
 
-struct control;
+struct status_socket;
 
 /* Returns a new reference. Called from the socket's thread. */
-typedef json_t *control_reporter(void *data);
+typedef json_t *status_socket_reporter(void *data);
 
 /* Starts a thread. Removes the sockets of mounts that have died. */
-struct control *control_start(const char *cache, control_reporter *report,
-			      void *data, GError **error);
-void control_stop(struct control *control);
+struct status_socket *status_socket_start(const char *cache,
+					  status_socket_reporter *report,
+					  void *data, GError **error);
+void status_socket_stop(struct status_socket *status);
 
 /*
  * Asks every mount on the cache for its report, and returns them as an array.
  * A mount that refuses, or is silent for three seconds, is there as
  * {"socket": NAME, "error": MESSAGE}. Changes nothing.
  */
-json_t *control_ask_all(const char *cache, GError **error);
+json_t *status_socket_ask_all(const char *cache, GError **error);

@@ -55,7 +55,7 @@ struct supervisor {
 	int status;   /* how the last one ended */
 	int channel;
 	bool cloned; /* it reads from a descriptor of its own */
-	unsigned incarnation;
+	unsigned restart_count;
 };
 
 /* As a container's first process we inherit orphans, so this takes any. */
@@ -122,17 +122,17 @@ G_GNUC_NORETURN static void become_server(struct supervisor *self,
 	close(self->channel);
 	close(self->signals);
 
-	options.filesystem.incarnation = self->incarnation;
+	options.filesystem.restart_count = self->restart_count;
 	exit(session_run(&options, connection, self->handshake, channel));
 }
 
 static bool spawn_server(struct supervisor *self, GError **error)
 {
 	autofd int theirs = -1;
-	if (!channel_open(&self->channel, &theirs, error))
+	if (!socketpair_open(&self->channel, &theirs, error))
 		return false;
 
-	autofd int clone = connection_clone(self->options->connection);
+	autofd int clone = device_clone(self->options->connection);
 	self->cloned = clone >= 0;
 
 	pid_t pid = fork();
@@ -169,7 +169,7 @@ static bool start_server(struct supervisor *self, GError **error)
 			       "%d seconds",
 			       START_TIME / 1000);
 	}
-	if (started && channel_await(self->channel, error))
+	if (started && socketpair_await(self->channel, error))
 		return true;
 	stop_server(self);
 	return false;
@@ -183,13 +183,12 @@ static bool restart_server(struct supervisor *self, GError **error)
 
 	for (int attempt = 1;; attempt++) {
 		/* Ending the connection is then all that frees its callers. */
-		if (!self->cloned &&
-		    !connection_requeue(self->options->connection))
+		if (!self->cloned && !device_requeue(self->options->connection))
 			return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 				    "that takes /dev/fuse or Linux 6.9");
 
 		g_autoptr(GError) reason = NULL;
-		self->incarnation++;
+		self->restart_count++;
 		if (start_server(self, &reason)) {
 			log_info("serving %s again", self->path);
 			return true;
@@ -209,7 +208,7 @@ static bool is_attached(const struct supervisor *self)
 {
 	return self->device != 0 &&
 	       mountpoint_device(self->path) == self->device &&
-	       !connection_has_ended(self->options->connection);
+	       !device_has_ended(self->options->connection);
 }
 
 /* Returns when it is time to stop. Fails if a crash could not be mended. */
@@ -225,8 +224,8 @@ static bool keep_serving(struct supervisor *self, GError **error)
 					finished ? RETRY_TIME : FOREVER);
 		finished |= (events & EVENT_FINISHED) != 0;
 
-		if (events & EVENT_STOP || (finished && options->enclosure) ||
-		    connection_has_ended(options->connection))
+		if (events & EVENT_STOP || (finished && options->namespaces) ||
+		    device_has_ended(options->connection))
 			return true;
 		if (events & EVENT_EXIT && !restart_server(self, error))
 			return false;
@@ -257,8 +256,8 @@ static void flush(struct supervisor *self)
 
 static bool unmount(struct supervisor *self, GError **error)
 {
-	if (self->options->enclosure) {
-		if (!enclosure_join(self->options->enclosure, error))
+	if (self->options->namespaces) {
+		if (!namespace_join(self->options->namespaces, error))
 			return false;
 		self->device = mountpoint_device(self->path);
 	}

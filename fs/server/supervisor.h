@@ -6,7 +6,7 @@
 
 #include "fs/server/session.h"
 
-struct enclosure;
+struct namespaces;
 struct supervisor;
 
 struct supervisor_options {
@@ -15,8 +15,9 @@ struct supervisor_options {
 	dev_t device; /* of the mount to remove at the end; 0 for none */
 
 	/* For a mount that serves one command; else -1 and NULL. */
-	int command;			   /* a pidfd */
-	const struct enclosure *enclosure; /* NULL if others may be using it */
+	int command; /* a pidfd */
+	const struct namespaces
+		*namespaces; /* NULL if others may be using it */
 };
 
 /*

@@ -25,7 +25,7 @@ static bool adopt(struct workdir *workdir, struct node *parent,
 {
 	struct stat st;
 
-	node->phantom->realized = g_get_monotonic_time();
+	node->projected->copied_up = g_get_monotonic_time();
 	struct node *found =
 		backing_lookup(workdir->backing, parent, name, &st);
 	if (found)
@@ -50,10 +50,10 @@ static void adopt_members(struct workdir *workdir, struct node *directory,
 	}
 }
 
-static bool write_scaffold(const struct node *node, int directory,
-			   const char *name)
+static bool write_projected_parent(const struct node *node, int directory,
+				   const char *name)
 {
-	const struct stat *status = &node->phantom->status;
+	const struct stat *status = &node->projected->status;
 	g_auto(identity_t) identity G_GNUC_UNUSED =
 		identity_assume(status->st_uid, status->st_gid, 0);
 
@@ -64,37 +64,37 @@ static bool write_scaffold(const struct node *node, int directory,
 static bool write_chart(const struct node *node, int directory,
 			const char *name)
 {
-	const struct stat *status = &node->phantom->status;
-	g_auto(content_t) content = phantom_content(node->phantom);
+	const struct stat *status = &node->projected->status;
+	g_auto(content_t) content = projected_file_content(node->projected);
 	if (!content.entry)
 		return refuse(ESTALE);
 
 	g_auto(identity_t) identity G_GNUC_UNUSED =
 		identity_assume(status->st_uid, status->st_gid, 022);
-	g_autofree char *draft =
+	g_autofree char *temp =
 		g_strdup_printf(".chartfs-%08x", g_random_int());
 	g_autoptr(GError) error = NULL;
-	if (chart_write(content.chart, content.entry, directory, draft,
+	if (chart_write(content.chart, content.entry, directory, temp,
 			&error) &&
-	    renameat(directory, draft, directory, name) == 0)
+	    renameat(directory, temp, directory, name) == 0)
 		return true;
 
 	int cause = errno;
 	log_warning("cannot write out %s: %s", name,
 		    error ? error->message : g_strerror(cause));
 	g_autofree char *path =
-		g_build_filename(fd_path(directory).text, draft, NULL);
-	files_remove(path);
+		g_build_filename(fd_path(directory).text, temp, NULL);
+	dirtree_remove(path);
 	return refuse(cause == ENOTEMPTY ? ESTALE : cause);
 }
 
 static bool write_into(struct workdir *workdir, struct node *parent,
 		       const char *name, struct node *node, writer *write)
 {
-	autoloan directory = backing_borrow(workdir->backing, parent);
+	autoborrowed directory = backing_borrow(workdir->backing, parent);
 
 	/* A lookup may find the file before adopt() does. */
-	node->phantom->realized = g_get_monotonic_time();
+	node->projected->copied_up = g_get_monotonic_time();
 	if (directory.fd < 0 || !write(node, directory.fd, name))
 		return false;
 
@@ -104,7 +104,7 @@ static bool write_into(struct workdir *workdir, struct node *parent,
 	return adopt(workdir, parent, name, node);
 }
 
-static bool realize_locked(struct workdir *workdir, struct node *node)
+static bool copy_up_locked(struct workdir *workdir, struct node *node)
 {
 	if (node->real)
 		return true;
@@ -114,18 +114,19 @@ static bool realize_locked(struct workdir *workdir, struct node *node)
 	if (!parent)
 		return refuse(ESTALE);
 
-	bool success = realize_locked(workdir, parent);
-	if (success && node->phantom->kind == PHANTOM_MEMBER) {
+	bool success = copy_up_locked(workdir, parent);
+	if (success && node->projected->kind == PROJECTED_MEMBER) {
 		success = node->real || adopt(workdir, parent, name, node);
-	} else if (success && node->phantom->kind == PHANTOM_CHART) {
-		g_auto(content_t) content = phantom_content(node->phantom);
+	} else if (success && node->projected->kind == PROJECTED_CHART) {
+		g_auto(content_t) content =
+			projected_file_content(node->projected);
 
 		success = write_into(workdir, parent, name, node, write_chart);
 		if (success && content.entry)
 			adopt_members(workdir, node, content.entry);
 	} else if (success) {
-		success =
-			write_into(workdir, parent, name, node, write_scaffold);
+		success = write_into(workdir, parent, name, node,
+				     write_projected_parent);
 	}
 
 	int cause = errno;
@@ -133,19 +134,19 @@ static bool realize_locked(struct workdir *workdir, struct node *node)
 	return success || refuse(cause);
 }
 
-bool realize_chart(struct workdir *workdir, struct node *directory)
+bool copy_up_chart(struct workdir *workdir, struct node *directory)
 {
-	guard(&workdir->realizing);
-	return realize_locked(workdir, directory);
+	guard(&workdir->copy_up_lock);
+	return copy_up_locked(workdir, directory);
 }
 
-bool realize_parent(struct workdir *workdir, struct node *directory)
+bool copy_up_parent(struct workdir *workdir, struct node *directory)
 {
 	if (directory->real)
 		return true;
-	if (phantom_is_in_chart(directory->phantom))
+	if (projected_file_is_in_chart(directory->projected))
 		return refuse(EROFS);
 
-	guard(&workdir->realizing);
-	return realize_locked(workdir, directory);
+	guard(&workdir->copy_up_lock);
+	return copy_up_locked(workdir, directory);
 }

@@ -7,7 +7,7 @@
 #include "fs/workdir/workdir.h"
 
 /* Makes a directory fit to create in. One inside a chart gives EROFS. */
-bool realize_parent(struct workdir *workdir, struct node *directory);
+bool copy_up_parent(struct workdir *workdir, struct node *directory);
 
 /* Writes out the whole chart that a directory is part of, atomically. */
-bool realize_chart(struct workdir *workdir, struct node *directory);
+bool copy_up_chart(struct workdir *workdir, struct node *directory);

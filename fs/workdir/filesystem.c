@@ -27,51 +27,51 @@ static void negotiate(void *data, struct fuse_conn_info *kernel)
 	}
 	kernel->want = (kernel->want | (kernel->capable & wanted)) & ~unwanted;
 	if (workdir->options.exclusive)
-		offload_negotiate(workdir->offload, kernel);
+		kernel_passthrough_negotiate(workdir->passthrough, kernel);
 }
 
 /* With no lock or flush handler, the kernel does the one and skips the other.
  */
 static const struct fuse_lowlevel_ops operations = {
 	.init = negotiate,
-	.lookup = entries_lookup,
-	.forget = entries_forget,
-	.forget_multi = entries_forget_multi,
-	.mknod = entries_mknod,
-	.mkdir = entries_mkdir,
-	.symlink = entries_symlink,
-	.link = entries_link,
-	.unlink = entries_unlink,
-	.rmdir = entries_rmdir,
-	.rename = entries_rename,
-	.getattr = attributes_get,
-	.setattr = attributes_set,
-	.readlink = attributes_readlink,
-	.statfs = attributes_statfs,
-	.getxattr = attributes_getxattr,
-	.listxattr = attributes_listxattr,
-	.setxattr = attributes_setxattr,
-	.removexattr = attributes_removexattr,
-	.open = contents_open,
-	.create = contents_create,
-	.read = contents_read,
-	.write = contents_write,
-	.fsync = contents_fsync,
-	.fallocate = contents_fallocate,
-	.lseek = contents_lseek,
-	.copy_file_range = contents_copy,
-	.release = contents_release,
-	.opendir = directories_open,
-	.readdir = directories_read,
-	.readdirplus = directories_read_plus,
-	.fsyncdir = directories_fsync,
-	.releasedir = directories_release,
+	.lookup = op_lookup,
+	.forget = op_forget,
+	.forget_multi = op_forget_multi,
+	.mknod = op_mknod,
+	.mkdir = op_mkdir,
+	.symlink = op_symlink,
+	.link = op_link,
+	.unlink = op_unlink,
+	.rmdir = op_rmdir,
+	.rename = op_rename,
+	.getattr = op_getattr,
+	.setattr = op_setattr,
+	.readlink = op_readlink,
+	.statfs = op_statfs,
+	.getxattr = op_getxattr,
+	.listxattr = op_listxattr,
+	.setxattr = op_setxattr,
+	.removexattr = op_removexattr,
+	.open = op_open,
+	.create = op_create,
+	.read = op_read,
+	.write = op_write,
+	.fsync = op_fsync,
+	.fallocate = op_fallocate,
+	.lseek = op_lseek,
+	.copy_file_range = op_copy_file_range,
+	.release = op_release,
+	.opendir = op_opendir,
+	.readdir = op_readdir,
+	.readdirplus = op_readdirplus,
+	.fsyncdir = op_fsyncdir,
+	.releasedir = op_releasedir,
 };
 
 static void *create(const struct filesystem_options *options, GError **error)
 {
 	struct backing *backing =
-		backing_new(options->backing_fd, options->incarnation, error);
+		backing_new(options->backing_fd, options->restart_count, error);
 	if (!backing)
 		return NULL;
 
@@ -82,15 +82,15 @@ static void *create(const struct filesystem_options *options, GError **error)
 	workdir->parking = parking_new();
 	workdir->projection =
 		projection_new(&workdir->options, backing, workdir->parking);
-	workdir->offload = offload_new();
-	workdir->files = handles_new(options->incarnation, contents_free);
+	workdir->passthrough = kernel_passthrough_new();
+	workdir->files = handles_new(options->restart_count, open_file_free);
 	workdir->directories =
-		handles_new(options->incarnation, directories_free);
+		handles_new(options->restart_count, open_dir_free);
 	workdir->timeout =
 		options->exclusive ? EXCLUSIVE_TIMEOUT : SHARED_TIMEOUT;
 	workdir->device = nodes_get(workdir->nodes, FUSE_ROOT_ID)->dev;
 	workdir->can_prune = true;
-	g_mutex_init(&workdir->realizing);
+	g_mutex_init(&workdir->copy_up_lock);
 	return workdir;
 }
 
@@ -100,7 +100,7 @@ static void prune(struct workdir *workdir)
 	size_t count = nodes_surplus(workdir->nodes, MAX_NODES, ids, MAX_NODES);
 
 	if (count > 0)
-		workdir->can_prune = connection_prune(
+		workdir->can_prune = device_prune(
 			fuse_session_fd(workdir->session), ids, count);
 }
 
@@ -118,7 +118,7 @@ static void start(void *data, struct fuse_session *session)
 	struct workdir *workdir = data;
 
 	workdir->session = session;
-	workdir->keeper = keeper_start(workdir->parking, keep_house, workdir);
+	workdir->timer = timer_start(workdir->parking, keep_house, workdir);
 	engine_trim(workdir->options.engine);
 }
 
@@ -127,21 +127,21 @@ static void stop(void *data)
 	struct workdir *workdir = data;
 
 	parking_close(workdir->parking);
-	keeper_stop(workdir->keeper);
+	timer_stop(workdir->timer);
 }
 
 static void destroy(void *data)
 {
 	struct workdir *workdir = data;
 
-	g_clear_pointer(&workdir->keeper, keeper_free);
+	g_clear_pointer(&workdir->timer, timer_free);
 	handles_free(workdir->files);
 	handles_free(workdir->directories);
-	offload_free(workdir->offload);
+	kernel_passthrough_free(workdir->passthrough);
 	backing_free(workdir->backing);
 	projection_free(workdir->projection);
 	parking_free(workdir->parking);
-	g_mutex_clear(&workdir->realizing);
+	g_mutex_clear(&workdir->copy_up_lock);
 	g_free(workdir);
 }
 

@@ -21,7 +21,7 @@ struct route {
 	unsigned files;
 };
 
-struct offload {
+struct kernel_passthrough {
 	bool negotiated;
 
 	GMutex lock;	    /* guards the rest */
@@ -29,28 +29,30 @@ struct offload {
 	bool refused;
 };
 
-struct offload *offload_new(void)
+struct kernel_passthrough *kernel_passthrough_new(void)
 {
-	struct offload *offload = g_new0(struct offload, 1);
+	struct kernel_passthrough *passthrough =
+		g_new0(struct kernel_passthrough, 1);
 
-	g_mutex_init(&offload->lock);
-	offload->routes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	return offload;
+	g_mutex_init(&passthrough->lock);
+	passthrough->routes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	return passthrough;
 }
 
-void offload_free(struct offload *offload)
+void kernel_passthrough_free(struct kernel_passthrough *passthrough)
 {
-	g_hash_table_unref(offload->routes);
-	g_mutex_clear(&offload->lock);
-	g_free(offload);
+	g_hash_table_unref(passthrough->routes);
+	g_mutex_clear(&passthrough->lock);
+	g_free(passthrough);
 }
 
 #ifdef HAVE_FUSE_PASSTHROUGH
 
-void offload_negotiate(struct offload *offload, struct fuse_conn_info *kernel)
+void kernel_passthrough_negotiate(struct kernel_passthrough *passthrough,
+				  struct fuse_conn_info *kernel)
 {
-	offload->negotiated = kernel->capable & FUSE_CAP_PASSTHROUGH;
-	if (offload->negotiated)
+	passthrough->negotiated = kernel->capable & FUSE_CAP_PASSTHROUGH;
+	if (passthrough->negotiated)
 		kernel->want |= FUSE_CAP_PASSTHROUGH;
 }
 
@@ -62,8 +64,9 @@ static void divert(struct fuse_file_info *file, int id)
 
 #else
 
-void offload_negotiate(struct offload *offload G_GNUC_UNUSED,
-		       struct fuse_conn_info *kernel G_GNUC_UNUSED)
+void kernel_passthrough_negotiate(struct kernel_passthrough *passthrough
+					  G_GNUC_UNUSED,
+				  struct fuse_conn_info *kernel G_GNUC_UNUSED)
 {
 }
 
@@ -74,45 +77,48 @@ static void divert(struct fuse_file_info *file G_GNUC_UNUSED,
 
 #endif
 
-static int register_locked(struct offload *offload, int connection, int fd)
+static int register_locked(struct kernel_passthrough *passthrough,
+			   int connection, int fd)
 {
 	struct backing_map map = { .fd = fd };
-	int id = offload->refused ? 0 : ioctl(connection, BACKING_OPEN, &map);
+	int id = passthrough->refused ? 0
+				      : ioctl(connection, BACKING_OPEN, &map);
 
-	offload->refused |= id < 0 && errno == EPERM;
+	passthrough->refused |= id < 0 && errno == EPERM;
 	return MAX(id, 0);
 }
 
-void offload_open(struct offload *offload, int connection,
-		  const struct node *node, int fd, struct fuse_file_info *file)
+void kernel_passthrough_open(struct kernel_passthrough *passthrough,
+			     int connection, const struct node *node, int fd,
+			     struct fuse_file_info *file)
 {
 	/* A node that was projected may still have files from then. */
-	if (!offload->negotiated || node->phantom)
+	if (!passthrough->negotiated || node->projected)
 		return;
 
-	guard(&offload->lock);
-	struct route *route = g_hash_table_lookup(offload->routes, node);
+	guard(&passthrough->lock);
+	struct route *route = g_hash_table_lookup(passthrough->routes, node);
 	if (!route) {
 		route = g_new0(struct route, 1);
-		route->id = register_locked(offload, connection, fd);
-		g_hash_table_insert(offload->routes, (void *)node, route);
+		route->id = register_locked(passthrough, connection, fd);
+		g_hash_table_insert(passthrough->routes, (void *)node, route);
 	}
 	route->files++;
 	if (route->id)
 		divert(file, route->id);
 }
 
-void offload_release(struct offload *offload, int connection,
-		     const struct node *node)
+void kernel_passthrough_release(struct kernel_passthrough *passthrough,
+				int connection, const struct node *node)
 {
-	if (!offload->negotiated || node->phantom)
+	if (!passthrough->negotiated || node->projected)
 		return;
 
-	guard(&offload->lock);
-	struct route *route = g_hash_table_lookup(offload->routes, node);
+	guard(&passthrough->lock);
+	struct route *route = g_hash_table_lookup(passthrough->routes, node);
 	if (--route->files > 0)
 		return;
 	if (route->id)
 		ioctl(connection, BACKING_CLOSE, &route->id);
-	g_hash_table_remove(offload->routes, node);
+	g_hash_table_remove(passthrough->routes, node);
 }

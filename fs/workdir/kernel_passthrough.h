@@ -8,16 +8,18 @@
 
 #include <fuse_lowlevel.h>
 
-struct offload;
+struct kernel_passthrough;
 
-struct offload *offload_new(void);
-void offload_free(struct offload *offload);
+struct kernel_passthrough *kernel_passthrough_new(void);
+void kernel_passthrough_free(struct kernel_passthrough *passthrough);
 
 /* Until this is called during INIT, nothing is handed over. */
-void offload_negotiate(struct offload *offload, struct fuse_conn_info *kernel);
+void kernel_passthrough_negotiate(struct kernel_passthrough *passthrough,
+				  struct fuse_conn_info *kernel);
 
 /* Call these for each open file of a real node. May change *file. */
-void offload_open(struct offload *offload, int connection,
-		  const struct node *node, int fd, struct fuse_file_info *file);
-void offload_release(struct offload *offload, int connection,
-		     const struct node *node);
+void kernel_passthrough_open(struct kernel_passthrough *passthrough,
+			     int connection, const struct node *node, int fd,
+			     struct fuse_file_info *file);
+void kernel_passthrough_release(struct kernel_passthrough *passthrough,
+				int connection, const struct node *node);

@@ -26,15 +26,16 @@ static void reply_current(fuse_req_t req, struct node *node, int failure)
 	if (!node->real && failure)
 		fuse_reply_err(req, failure);
 	else if (!node->real)
-		fuse_reply_attr(req, &node->phantom->status, workdir->timeout);
+		fuse_reply_attr(req, &node->projected->status,
+				workdir->timeout);
 	else if (backing_stat(workdir->backing, node, &st))
 		reply_status(req, node, &st);
 	else
 		fuse_reply_err(req, errno);
 }
 
-void attributes_get(fuse_req_t req, fuse_ino_t id,
-		    struct fuse_file_info *file G_GNUC_UNUSED)
+void op_getattr(fuse_req_t req, fuse_ino_t id,
+		struct fuse_file_info *file G_GNUC_UNUSED)
 {
 	struct workdir *workdir = workdir_of(req);
 	struct node *node = workdir_node(req, id);
@@ -42,8 +43,8 @@ void attributes_get(fuse_req_t req, fuse_ino_t id,
 	if (node && node->real)
 		reply_current(req, node, 0);
 	else if (node)
-		projection_settle(workdir->projection, workdir->keeper, req,
-				  node, reply_current);
+		projection_finish_lookup(workdir->projection, workdir->timer,
+					 req, node, reply_current);
 }
 
 static struct timespec time_to_set(struct timespec wanted, int which, int given,
@@ -87,14 +88,14 @@ static bool apply(int path_fd, int open_fd, const struct stat *wanted,
 static bool change(struct workdir *workdir, struct node *node, int open_fd,
 		   struct stat *st, int which)
 {
-	autoloan loan = backing_borrow(workdir->backing, node);
+	autoborrowed borrowed = backing_borrow(workdir->backing, node);
 
-	return loan.fd >= 0 && apply(loan.fd, open_fd, st, which) &&
-	       fstat(loan.fd, st) == 0;
+	return borrowed.fd >= 0 && apply(borrowed.fd, open_fd, st, which) &&
+	       fstat(borrowed.fd, st) == 0;
 }
 
-void attributes_set(fuse_req_t req, fuse_ino_t id, struct stat *wanted,
-		    int which, struct fuse_file_info *file)
+void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int which,
+		struct fuse_file_info *file)
 {
 	struct workdir *workdir = workdir_of(req);
 	struct node *node = workdir_real_node(req, id);
@@ -102,7 +103,7 @@ void attributes_set(fuse_req_t req, fuse_ino_t id, struct stat *wanted,
 		return;
 
 	bool changed =
-		change(workdir, node, contents_fd(req, file), wanted, which);
+		change(workdir, node, open_file_fd(req, file), wanted, which);
 	int cause = errno;
 	projection_note_change(workdir->projection);
 	if (changed)
@@ -114,12 +115,12 @@ void attributes_set(fuse_req_t req, fuse_ino_t id, struct stat *wanted,
 static ssize_t read_target(struct workdir *workdir, struct node *node,
 			   char *buffer, size_t size)
 {
-	autoloan link = backing_borrow(workdir->backing, node);
+	autoborrowed link = backing_borrow(workdir->backing, node);
 
 	return link.fd < 0 ? -1 : readlinkat(link.fd, "", buffer, size);
 }
 
-void attributes_readlink(fuse_req_t req, fuse_ino_t id)
+void op_readlink(fuse_req_t req, fuse_ino_t id)
 {
 	struct node *node = workdir_real_node(req, id);
 	if (!node)
@@ -132,7 +133,7 @@ void attributes_readlink(fuse_req_t req, fuse_ino_t id)
 		fuse_reply_readlink(req, target);
 }
 
-void attributes_statfs(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED)
+void op_statfs(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED)
 {
 	struct statvfs st;
 
@@ -151,22 +152,22 @@ static ssize_t read_xattr(struct workdir *workdir, struct node *node,
 		return name ? -1 : 0;
 	}
 
-	autoloan loan = backing_borrow(workdir->backing, node);
-	if (loan.fd < 0)
+	autoborrowed borrowed = backing_borrow(workdir->backing, node);
+	if (borrowed.fd < 0)
 		return -1;
 	if (!name)
-		return listxattr(fd_path(loan.fd).text, buffer, size);
+		return listxattr(fd_path(borrowed.fd).text, buffer, size);
 
 	/* Any other error would fail the kernel's check of permissions. */
-	ssize_t length = getxattr(fd_path(loan.fd).text, name, buffer, size);
+	ssize_t length =
+		getxattr(fd_path(borrowed.fd).text, name, buffer, size);
 	if (length < 0 && errno == EOPNOTSUPP &&
 	    g_str_has_prefix(name, "system.posix_acl_"))
 		errno = ENODATA;
 	return length;
 }
 
-void attributes_getxattr(fuse_req_t req, fuse_ino_t id, const char *name,
-			 size_t size)
+void op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
 {
 	struct node *node = workdir_node(req, id);
 	if (!node)
@@ -182,9 +183,9 @@ void attributes_getxattr(fuse_req_t req, fuse_ino_t id, const char *name,
 		fuse_reply_buf(req, value, length);
 }
 
-void attributes_listxattr(fuse_req_t req, fuse_ino_t id, size_t size)
+void op_listxattr(fuse_req_t req, fuse_ino_t id, size_t size)
 {
-	attributes_getxattr(req, id, NULL, size);
+	op_getxattr(req, id, NULL, size);
 }
 
 /* Removes the attribute if value is NULL. */
@@ -192,17 +193,17 @@ static bool write_xattr(struct workdir *workdir, struct node *node,
 			const char *name, const char *value, size_t size,
 			int flags)
 {
-	autoloan loan = backing_borrow(workdir->backing, node);
-	if (loan.fd < 0)
+	autoborrowed borrowed = backing_borrow(workdir->backing, node);
+	if (borrowed.fd < 0)
 		return false;
 
-	const struct fd_path path = fd_path(loan.fd);
+	const struct fd_path path = fd_path(borrowed.fd);
 	return (value ? setxattr(path.text, name, value, size, flags)
 		      : removexattr(path.text, name)) == 0;
 }
 
-void attributes_setxattr(fuse_req_t req, fuse_ino_t id, const char *name,
-			 const char *value, size_t size, int flags)
+void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name,
+		 const char *value, size_t size, int flags)
 {
 	struct node *node = workdir_real_node(req, id);
 
@@ -212,7 +213,7 @@ void attributes_setxattr(fuse_req_t req, fuse_ino_t id, const char *name,
 						 value, size, flags));
 }
 
-void attributes_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
+void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 {
-	attributes_setxattr(req, id, name, NULL, 0, 0);
+	op_setxattr(req, id, name, NULL, 0, 0);
 }

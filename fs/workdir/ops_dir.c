@@ -19,7 +19,7 @@ struct open_directory {
 	struct dirent *pending; /* read, but too large for the last answer */
 };
 
-void directories_free(void *data)
+void open_dir_free(void *data)
 {
 	struct open_directory *open = data;
 
@@ -30,14 +30,14 @@ void directories_free(void *data)
 
 static int open_readable(struct workdir *workdir, struct node *node)
 {
-	autoloan loan = backing_borrow(workdir->backing, node);
-	if (loan.fd < 0)
+	autoborrowed borrowed = backing_borrow(workdir->backing, node);
+	if (borrowed.fd < 0)
 		return -1;
 
 	/* Without privilege, "." needs a permission that reading does not. */
-	int fd = openat(loan.fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int fd = openat(borrowed.fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	return fd < 0 && errno == EACCES
-		       ? open(fd_path(loan.fd).text, O_RDONLY | O_CLOEXEC)
+		       ? open(fd_path(borrowed.fd).text, O_RDONLY | O_CLOEXEC)
 		       : fd;
 }
 
@@ -104,11 +104,10 @@ static void reply_opened(fuse_req_t req, struct node *node,
 	open->fixed = entries;
 	file.fh = handles_add(workdir->directories, open);
 	if (fuse_reply_open(req, &file) != 0)
-		directories_free(handles_take(workdir->directories, file.fh));
+		open_dir_free(handles_take(workdir->directories, file.fh));
 }
 
-void directories_open(fuse_req_t req, fuse_ino_t id,
-		      struct fuse_file_info *file)
+void op_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
 	struct node *node = workdir_node(req, id);
 
@@ -224,21 +223,20 @@ static void read_directory(fuse_req_t req, fuse_ino_t id, size_t size,
 			nodes_forget(workdir->nodes, looked_up->pdata[i], 1);
 }
 
-void directories_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
-		      struct fuse_file_info *file)
+void op_readdir(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
+		struct fuse_file_info *file)
 {
 	read_directory(req, id, size, offset, file->fh, false);
 }
 
-void directories_read_plus(fuse_req_t req, fuse_ino_t id, size_t size,
-			   off_t offset, struct fuse_file_info *file)
+void op_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
+		    struct fuse_file_info *file)
 {
 	read_directory(req, id, size, offset, file->fh, true);
 }
 
-void directories_fsync(fuse_req_t req, fuse_ino_t id,
-		       int data_only G_GNUC_UNUSED,
-		       struct fuse_file_info *file G_GNUC_UNUSED)
+void op_fsyncdir(fuse_req_t req, fuse_ino_t id, int data_only G_GNUC_UNUSED,
+		 struct fuse_file_info *file G_GNUC_UNUSED)
 {
 	struct node *node = workdir_node(req, id);
 	if (!node)
@@ -249,13 +247,13 @@ void directories_fsync(fuse_req_t req, fuse_ino_t id,
 	fuse_reply_err(req, !real || (fd >= 0 && fsync(fd) == 0) ? 0 : errno);
 }
 
-void directories_release(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
-			 struct fuse_file_info *file)
+void op_releasedir(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
+		   struct fuse_file_info *file)
 {
 	struct open_directory *open =
 		handles_take(workdir_of(req)->directories, file->fh);
 
 	if (open)
-		directories_free(open);
+		open_dir_free(open);
 	fuse_reply_err(req, 0);
 }

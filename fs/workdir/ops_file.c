@@ -31,7 +31,7 @@ struct open_file {
 	struct content content; /* of a projection, other than a .gitignore */
 };
 
-void contents_free(void *data)
+void open_file_free(void *data)
 {
 	struct open_file *open = data;
 
@@ -47,17 +47,18 @@ static void close_file(struct workdir *workdir, uint64_t handle)
 		return;
 
 	if (open->fd >= 0) {
-		offload_release(workdir->offload,
-				fuse_session_fd(workdir->session), open->node);
+		kernel_passthrough_release(workdir->passthrough,
+					   fuse_session_fd(workdir->session),
+					   open->node);
 		backing_remove_file(workdir->backing, open->node, open->fd);
 	} else if (open->content.entry) {
-		binding_count_readers(open->node->phantom->binding, -1);
+		chart_slot_count_open_files(open->node->projected->slot, -1);
 	}
 	/* Writes through a mapping, or by the kernel itself, go unseen. */
 	if (open->writable)
 		projection_note_change(workdir->projection);
 	nodes_unref(workdir->nodes, open->node);
-	contents_free(open);
+	open_file_free(open);
 }
 
 /* Takes fd, which is -1 for a projection. */
@@ -73,8 +74,9 @@ static struct open_file *add_file(struct workdir *workdir, struct node *node,
 	open->is_direct = file->direct_io;
 	if (fd >= 0) {
 		backing_add_file(workdir->backing, node, fd);
-		offload_open(workdir->offload,
-			     fuse_session_fd(workdir->session), node, fd, file);
+		kernel_passthrough_open(workdir->passthrough,
+					fuse_session_fd(workdir->session), node,
+					fd, file);
 	}
 	file->fh = handles_add(workdir->files, open);
 	return open;
@@ -97,14 +99,14 @@ static void open_projection(fuse_req_t req, struct node *node,
 	}
 
 	struct content content = { 0 };
-	if (node->phantom->binding) {
-		content = phantom_content(node->phantom);
+	if (node->projected->slot) {
+		content = projected_file_content(node->projected);
 		if (!content.entry) {
 			content_clear(&content);
 			fuse_reply_err(req, ESTALE);
 			return;
 		}
-		binding_count_readers(node->phantom->binding, 1);
+		chart_slot_count_open_files(node->projected->slot, 1);
 	}
 	file->keep_cache = true;
 	add_file(workdir_of(req), node, -1, file)->content = content;
@@ -125,7 +127,7 @@ static bool revalidate(struct workdir *workdir, struct node *node,
 	       stamp;
 }
 
-void contents_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
 	struct workdir *workdir = workdir_of(req);
 	struct node *node = workdir_node(req, id);
@@ -155,10 +157,10 @@ static int create_in(fuse_req_t req, struct node *parent, const char *name,
 		     mode_t mode, int flags)
 {
 	struct workdir *workdir = workdir_of(req);
-	if (!realize_parent(workdir, parent))
+	if (!copy_up_parent(workdir, parent))
 		return -1;
 
-	autoloan directory = backing_borrow(workdir->backing, parent);
+	autoborrowed directory = backing_borrow(workdir->backing, parent);
 	if (directory.fd < 0)
 		return -1;
 
@@ -175,8 +177,8 @@ static int create_in(fuse_req_t req, struct node *parent, const char *name,
 	return fd;
 }
 
-void contents_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
-		     mode_t mode, struct fuse_file_info *file)
+void op_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
+	       mode_t mode, struct fuse_file_info *file)
 {
 	struct workdir *workdir = workdir_of(req);
 	struct node *parent = workdir_node(req, parent_id);
@@ -205,7 +207,7 @@ void contents_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	}
 }
 
-int contents_fd(fuse_req_t req, const struct fuse_file_info *file)
+int open_file_fd(fuse_req_t req, const struct fuse_file_info *file)
 {
 	const struct open_file *open =
 		file ? handles_get(workdir_of(req)->files, file->fh) : NULL;
@@ -214,8 +216,8 @@ int contents_fd(fuse_req_t req, const struct fuse_file_info *file)
 	return open ? open->fd : -1;
 }
 
-void contents_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
-		   off_t offset, struct fuse_file_info *file)
+void op_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
+	     off_t offset, struct fuse_file_info *file)
 {
 	const struct open_file *open =
 		handles_get(workdir_of(req)->files, file->fh);
@@ -232,10 +234,10 @@ void contents_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
 		metrics_add(METRIC_SERVED_BYTES,
 			    extent_reply(extent, req, size, offset));
 	} else {
-		size_t length = strlen(PHANTOM_IGNORE_TEXT);
+		size_t length = strlen(PROJECTED_IGNORE_TEXT);
 		size_t skipped = MIN((size_t)offset, length);
 
-		fuse_reply_buf(req, &PHANTOM_IGNORE_TEXT[skipped],
+		fuse_reply_buf(req, &PROJECTED_IGNORE_TEXT[skipped],
 			       MIN(size, length - skipped));
 	}
 }
@@ -266,9 +268,8 @@ static bool drop_set_id(fuse_req_t req, const struct open_file *open)
 	return fchmod(open->fd, st.st_mode & ~dropped) == 0 || errno == EPERM;
 }
 
-void contents_write(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
-		    const char *data, size_t size, off_t offset,
-		    struct fuse_file_info *file)
+void op_write(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, const char *data,
+	      size_t size, off_t offset, struct fuse_file_info *file)
 {
 	const struct iovec source = { (void *)data, size };
 	bool appends = (file->flags & O_APPEND) && !file->writepage;
@@ -282,20 +283,20 @@ void contents_write(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
 				   : -1);
 }
 
-void contents_fsync(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, int data_only,
-		    struct fuse_file_info *file)
+void op_fsync(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, int data_only,
+	      struct fuse_file_info *file)
 {
-	int fd = contents_fd(req, file);
+	int fd = open_file_fd(req, file);
 	bool synced = fd < 0 ? errno == EROFS
 			     : (data_only ? fdatasync(fd) : fsync(fd)) == 0;
 
 	fuse_reply_err(req, synced ? 0 : errno);
 }
 
-void contents_fallocate(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, int mode,
-			off_t offset, off_t length, struct fuse_file_info *file)
+void op_fallocate(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, int mode,
+		  off_t offset, off_t length, struct fuse_file_info *file)
 {
-	int fd = contents_fd(req, file);
+	int fd = open_file_fd(req, file);
 
 	workdir_reply_change(
 		req, fd >= 0 && fallocate(fd, mode, offset, length) == 0);
@@ -310,8 +311,8 @@ static off_t seek_without_holes(off_t size, off_t offset, int whence)
 	return whence == SEEK_DATA ? offset : size;
 }
 
-void contents_lseek(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, off_t offset,
-		    int whence, struct fuse_file_info *file)
+void op_lseek(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, off_t offset,
+	      int whence, struct fuse_file_info *file)
 {
 	const struct open_file *open =
 		handles_get(workdir_of(req)->files, file->fh);
@@ -321,8 +322,8 @@ void contents_lseek(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, off_t offset,
 	if (open && open->fd >= 0)
 		found = lseek(open->fd, offset, whence);
 	else if (open)
-		found = seek_without_holes(open->node->phantom->status.st_size,
-					   offset, whence);
+		found = seek_without_holes(
+			open->node->projected->status.st_size, offset, whence);
 
 	if (found < 0)
 		fuse_reply_err(req, errno);
@@ -330,13 +331,13 @@ void contents_lseek(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, off_t offset,
 		fuse_reply_lseek(req, found);
 }
 
-void contents_copy(fuse_req_t req, fuse_ino_t from_id G_GNUC_UNUSED,
-		   off_t from_offset, struct fuse_file_info *from,
-		   fuse_ino_t to_id G_GNUC_UNUSED, off_t to_offset,
-		   struct fuse_file_info *to, size_t size, int flags)
+void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id G_GNUC_UNUSED,
+			off_t from_offset, struct fuse_file_info *from,
+			fuse_ino_t to_id G_GNUC_UNUSED, off_t to_offset,
+			struct fuse_file_info *to, size_t size, int flags)
 {
-	int source = contents_fd(req, from);
-	int target = contents_fd(req, to);
+	int source = open_file_fd(req, from);
+	int target = open_file_fd(req, to);
 
 	/* The kernel then reads and writes instead. */
 	errno = EXDEV;
@@ -347,8 +348,8 @@ void contents_copy(fuse_req_t req, fuse_ino_t from_id G_GNUC_UNUSED,
 						&to_offset, size, flags));
 }
 
-void contents_release(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
-		      struct fuse_file_info *file)
+void op_release(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
+		struct fuse_file_info *file)
 {
 	close_file(workdir_of(req), file->fh);
 	fuse_reply_err(req, 0);

@@ -28,9 +28,9 @@ static void look_up_projection(fuse_req_t req, struct node *parent,
 {
 	struct workdir *workdir = workdir_of(req);
 	bool settled = true;
-	struct phantom *phantom = projection_lookup(workdir->projection, req,
-						    parent, name, &settled);
-	if (!phantom) {
+	struct projected_file *projected = projection_lookup(
+		workdir->projection, req, parent, name, &settled);
+	if (!projected) {
 		if (errno == ENOENT)
 			reply_missing(req, parent, name);
 		else
@@ -40,18 +40,18 @@ static void look_up_projection(fuse_req_t req, struct node *parent,
 
 	/* Only what lies inside a chart is sure to stay as it is. */
 	struct node *node =
-		nodes_add_phantom(workdir->nodes, parent, name, phantom);
-	bool lasts = node->phantom->kind == PHANTOM_MEMBER && !parent->real;
+		nodes_add_projected(workdir->nodes, parent, name, projected);
+	bool lasts = node->projected->kind == PROJECTED_MEMBER && !parent->real;
 	const struct fuse_entry_param entry = {
 		.ino = node->id,
-		.attr = node->phantom->status,
+		.attr = node->projected->status,
 		.attr_timeout = settled ? workdir->timeout : 0,
 		.entry_timeout = lasts ? workdir->timeout : 0,
 	};
 	workdir_reply_entry(req, node, &entry);
 }
 
-void entries_lookup(fuse_req_t req, fuse_ino_t parent_id, const char *name)
+void op_lookup(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 {
 	struct workdir *workdir = workdir_of(req);
 	struct node *parent = workdir_node(req, parent_id);
@@ -89,14 +89,14 @@ static void forget(struct nodes *nodes, fuse_ino_t id, uint64_t lookups)
 		nodes_forget(nodes, node, lookups);
 }
 
-void entries_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
+void op_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
 {
 	forget(workdir_of(req)->nodes, id, lookups);
 	fuse_reply_none(req);
 }
 
-void entries_forget_multi(fuse_req_t req, size_t count,
-			  struct fuse_forget_data *forgets)
+void op_forget_multi(fuse_req_t req, size_t count,
+		     struct fuse_forget_data *forgets)
 {
 	for (size_t i = 0; i < count; i++)
 		forget(workdir_of(req)->nodes, forgets[i].ino,
@@ -105,7 +105,7 @@ void entries_forget_multi(fuse_req_t req, size_t count,
 }
 
 /* Anything to be given a name, other than a file that is also opened. */
-struct novelty {
+struct new_entry {
 	mode_t mode;
 	dev_t device;
 	const char *target; /* of a symbolic link */
@@ -113,46 +113,46 @@ struct novelty {
 };
 
 static int make_in(int directory, const char *name,
-		   const struct novelty *novelty, const struct fuse_ctx *caller)
+		   const struct new_entry *fresh, const struct fuse_ctx *caller)
 {
-	if (!novelty->mode)
-		return linkat(AT_FDCWD, fd_path(novelty->original).text,
+	if (!fresh->mode)
+		return linkat(AT_FDCWD, fd_path(fresh->original).text,
 			      directory, name, AT_SYMLINK_FOLLOW);
 
 	g_auto(identity_t) identity G_GNUC_UNUSED =
 		identity_assume(caller->uid, caller->gid, caller->umask);
-	if (S_ISDIR(novelty->mode))
-		return mkdirat(directory, name, novelty->mode);
-	if (novelty->target)
-		return symlinkat(novelty->target, directory, name);
-	return mknodat(directory, name, novelty->mode, novelty->device);
+	if (S_ISDIR(fresh->mode))
+		return mkdirat(directory, name, fresh->mode);
+	if (fresh->target)
+		return symlinkat(fresh->target, directory, name);
+	return mknodat(directory, name, fresh->mode, fresh->device);
 }
 
 static struct node *make_node(fuse_req_t req, struct node *parent,
-			      const char *name, const struct novelty *novelty,
+			      const char *name, const struct new_entry *fresh,
 			      struct stat *st)
 {
 	struct workdir *workdir = workdir_of(req);
-	if (!realize_parent(workdir, parent))
+	if (!copy_up_parent(workdir, parent))
 		return NULL;
 
-	autoloan directory = backing_borrow(workdir->backing, parent);
+	autoborrowed directory = backing_borrow(workdir->backing, parent);
 	if (directory.fd < 0 ||
-	    make_in(directory.fd, name, novelty, fuse_req_ctx(req)) < 0)
+	    make_in(directory.fd, name, fresh, fuse_req_ctx(req)) < 0)
 		return NULL;
 	projection_note_change(workdir->projection);
 	return backing_lookup(workdir->backing, parent, name, st);
 }
 
 static void make(fuse_req_t req, fuse_ino_t parent_id, const char *name,
-		 const struct novelty *novelty)
+		 const struct new_entry *fresh)
 {
 	struct node *parent = workdir_node(req, parent_id);
 	if (!parent)
 		return;
 
 	struct stat st;
-	struct node *node = make_node(req, parent, name, novelty, &st);
+	struct node *node = make_node(req, parent, name, fresh, &st);
 	if (!node) {
 		fuse_reply_err(req, errno);
 		return;
@@ -163,28 +163,26 @@ static void make(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	workdir_reply_entry(req, node, &entry);
 }
 
-void entries_mknod(fuse_req_t req, fuse_ino_t parent, const char *name,
-		   mode_t mode, dev_t device)
+void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+	      dev_t device)
 {
 	make(req, parent, name,
-	     &(struct novelty){ .mode = mode, .device = device });
+	     &(struct new_entry){ .mode = mode, .device = device });
 }
 
-void entries_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name,
-		   mode_t mode)
+void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
 {
-	make(req, parent, name, &(struct novelty){ .mode = S_IFDIR | mode });
+	make(req, parent, name, &(struct new_entry){ .mode = S_IFDIR | mode });
 }
 
-void entries_symlink(fuse_req_t req, const char *target, fuse_ino_t parent,
-		     const char *name)
+void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent,
+		const char *name)
 {
 	make(req, parent, name,
-	     &(struct novelty){ .mode = S_IFLNK, .target = target });
+	     &(struct new_entry){ .mode = S_IFLNK, .target = target });
 }
 
-void entries_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent,
-		  const char *name)
+void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 {
 	struct node *node = workdir_node(req, id);
 	if (!node)
@@ -201,7 +199,7 @@ void entries_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent,
 	if (fd < 0)
 		fuse_reply_err(req, errno);
 	else
-		make(req, parent, name, &(struct novelty){ .original = fd });
+		make(req, parent, name, &(struct new_entry){ .original = fd });
 }
 
 /* A reference to the node that name is, if that is a projection; or NULL. */
@@ -235,22 +233,23 @@ static bool unlink_name(struct workdir *workdir, struct node *parent,
 		return false;
 	}
 
-	enum phantom_kind kind = child ? child->phantom->kind : PHANTOM_MEMBER;
+	enum projected_kind kind =
+		child ? child->projected->kind : PROJECTED_MEMBER;
 	if (child)
 		nodes_unref(workdir->nodes, child);
-	if (kind == PHANTOM_MEMBER)
-		return (parent->real || realize_chart(workdir, parent)) &&
+	if (kind == PROJECTED_MEMBER)
+		return (parent->real || copy_up_chart(workdir, parent)) &&
 		       backing_unlink(workdir->backing, parent, name, 0);
 
-	if (kind == PHANTOM_IGNORE)
-		parent->phantom->shows_ignore = false;
+	if (kind == PROJECTED_IGNORE)
+		parent->projected->shows_ignore = false;
 	else
 		projection_note_unlink(workdir->projection, parent, name);
 	nodes_unlink(workdir->nodes, parent, name, NULL);
 	return true;
 }
 
-void entries_unlink(fuse_req_t req, fuse_ino_t parent_id, const char *name)
+void op_unlink(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 {
 	struct node *parent = workdir_node(req, parent_id);
 
@@ -278,7 +277,7 @@ static bool remove_directory(fuse_req_t req, struct node *parent,
 	return empty;
 }
 
-void entries_rmdir(fuse_req_t req, fuse_ino_t parent_id, const char *name)
+void op_rmdir(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 {
 	struct node *parent = workdir_node(req, parent_id);
 	if (!parent)
@@ -291,9 +290,8 @@ void entries_rmdir(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 	workdir_reply_change(req, removed);
 }
 
-void entries_rename(fuse_req_t req, fuse_ino_t parent_id, const char *name,
-		    fuse_ino_t new_parent_id, const char *new_name,
-		    unsigned flags)
+void op_rename(fuse_req_t req, fuse_ino_t parent_id, const char *name,
+	       fuse_ino_t new_parent_id, const char *new_name, unsigned flags)
 {
 	struct workdir *workdir = workdir_of(req);
 	struct node *parent = workdir_node(req, parent_id);
@@ -303,7 +301,8 @@ void entries_rename(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 		return;
 
 	/* EXDEV has mv(1) copy and delete instead, and both of those work. */
-	if (!new_parent->real && phantom_is_in_chart(new_parent->phantom))
+	if (!new_parent->real &&
+	    projected_file_is_in_chart(new_parent->projected))
 		fuse_reply_err(req, EROFS);
 	else if (!parent->real || is_projected(workdir, parent, name) ||
 		 ((flags & RENAME_EXCHANGE) &&
@@ -312,7 +311,7 @@ void entries_rename(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	else
 		workdir_reply_change(
 			req,
-			realize_parent(workdir, new_parent) &&
+			copy_up_parent(workdir, new_parent) &&
 				backing_rename(workdir->backing, parent, name,
 					       new_parent, new_name, flags));
 }

@@ -34,7 +34,7 @@ ino_t workdir_inode(const struct workdir *workdir, dev_t device, ino_t inode)
 	/* The mount is one device, though there may be several beneath it. */
 	if (device != workdir->device)
 		inode ^= device * MIXER << 32;
-	return inode & ~PHANTOM_INODE_BIT;
+	return inode & ~PROJECTED_INODE_BIT;
 }
 
 uint64_t workdir_stamp(const struct stat *st)
@@ -54,12 +54,12 @@ double workdir_show(const struct workdir *workdir, struct node *node,
 {
 	node->attributes_stamp = workdir_stamp(st);
 	st->st_ino = workdir_inode(workdir, st->st_dev, st->st_ino);
-	if (!node->phantom || !S_ISDIR(node->type) ||
-	    g_get_monotonic_time() - node->phantom->realized >
+	if (!node->projected || !S_ISDIR(node->type) ||
+	    g_get_monotonic_time() - node->projected->copied_up >
 		    FORMER_INODE_TIME)
 		return workdir->timeout;
 
-	st->st_ino = node->phantom->status.st_ino;
+	st->st_ino = node->projected->status.st_ino;
 	return 1;
 }
 

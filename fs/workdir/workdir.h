@@ -14,14 +14,14 @@ struct workdir {
 	struct nodes *nodes;
 	struct parking *parking;
 	struct projection *projection;
-	struct keeper *keeper;
-	struct offload *offload;
+	struct timer *timer;
+	struct kernel_passthrough *passthrough;
 	struct handles *files;
 	struct handles *directories;
-	double timeout;	  /* for entries and attributes, in seconds */
-	dev_t device;	  /* of the backing's root */
-	bool can_prune;	  /* the keeper's */
-	GMutex realizing; /* held while a projection is written out */
+	double timeout;	     /* for entries and attributes, in seconds */
+	dev_t device;	     /* of the backing's root */
+	bool can_prune;	     /* the keeper's */
+	GMutex copy_up_lock; /* held while a projection is written out */
 };
 
 static inline struct workdir *workdir_of(fuse_req_t req)

@@ -10,16 +10,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const struct limits limits = LIMITS_DEFAULT;
 	g_autoptr(GBytes) bytes = g_bytes_new(data, size);
-	g_autoptr(chartfile_t) chart =
-		chartfile_parse("c", bytes, &limits, NULL);
-	g_autoptr(chartlock_t) lock =
-		chartlock_parse("l", bytes, &limits, NULL);
+	g_autoptr(chart_yaml_t) chart =
+		chart_yaml_parse("c", bytes, &limits, NULL);
+	g_autoptr(chart_lock_t) lock =
+		chart_lock_parse("l", bytes, &limits, NULL);
 	g_autoptr(helmignore_t) rules = helmignore_parse("i", bytes, NULL);
 
 	if (chart &&
-	    chartfile_add_requirements(chart, "r", bytes, &limits, NULL) &&
-	    chartfile_check(chart, NULL)) {
-		g_autofree char *digest = chartlock_digest(
+	    chart_yaml_add_requirements(chart, "r", bytes, &limits, NULL) &&
+	    chart_yaml_check(chart, NULL)) {
+		g_autofree char *digest = chart_lock_digest(
 			chart, lock && lock->dependencies ? lock : NULL);
 
 		g_assert_true(g_str_has_prefix(digest, "sha256:"));

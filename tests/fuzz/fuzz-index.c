@@ -19,14 +19,15 @@ static size_t feed(void *data, char *buffer, size_t size)
 	return size;
 }
 
-static void visit(const char *name, const struct offers *offers,
+static void visit(const char *name, const struct index_entries *entries,
 		  void *data G_GNUC_UNUSED)
 {
-	g_autoptr(GArray) all = offers_unpack(offers);
+	g_autoptr(GArray) all = index_entries_unpack(entries);
 
 	g_assert_nonnull(name);
 	for (unsigned i = 0; i < all->len; i++)
-		g_assert_nonnull(g_array_index(all, struct offer, i).digest);
+		g_assert_nonnull(
+			g_array_index(all, struct index_entry, i).digest);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -34,9 +35,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	static const struct limits limits = LIMITS_DEFAULT;
 	g_autoptr(GByteArray) rest =
 		g_byte_array_append(g_byte_array_new(), data, size);
-	g_autoptr(events_t) events = events_new(feed, rest, &limits);
+	g_autoptr(yaml_stream_t) events = yaml_stream_new(feed, rest, &limits);
 	g_autoptr(GError) error = NULL;
 
-	g_assert_true(index_read(events, visit, NULL, &error) == !error);
+	g_assert_true(index_yaml_read(events, visit, NULL, &error) == !error);
 	return 0;
 }

@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static void check(const GPtrArray *charts)
 {
 	for (unsigned i = 0; charts && i < charts->len; i++) {
-		const struct inflation *chart = charts->pdata[i];
+		const struct kustomize_chart *chart = charts->pdata[i];
 
 		g_assert_true(chart->name && chart->home);
 	}

@@ -13,20 +13,21 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
 	g_autoptr(GBytes) bytes = g_bytes_new(data, size);
-	g_autoptr(gitref_t) reference = gitref_parse(text, NULL);
+	g_autoptr(git_ref_t) reference = git_ref_parse(text, NULL);
 	g_autoptr(catalog_path_t) path = catalog_path_parse(text);
-	g_autoptr(gitattributes_t) rules = gitattributes_parse(NULL, "", text);
+	g_autoptr(git_attributes_t) rules =
+		git_attributes_parse(NULL, "", text);
 
 	if (reference) {
 		g_autofree char *padded =
 			g_strconcat("/", reference->directory, "/", NULL);
 
-		g_assert_true(gitref_is_revision(reference->revision));
+		g_assert_true(git_ref_is_revision(reference->revision));
 		g_assert_null(strstr(padded, "/../"));
 	}
 	if (path && path->kind != CATALOG_DIRECTORY)
 		g_free(catalog_path_format(path));
-	gitattributes_of(rules, "a/b/c.txt", false);
-	g_free(gitconfig_remote(bytes));
+	git_attributes_of(rules, "a/b/c.txt", false);
+	g_free(git_config_remote(bytes));
 	return 0;
 }

@@ -10,9 +10,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	g_autofree char *text = g_strndup((const char *)data, size);
-	g_auto(challenge_t) challenge = header_challenge(text);
+	g_auto(challenge_t) challenge = headers_challenge(text);
 	g_assert_true(challenge.scheme == CHALLENGE_BEARER || !challenge.realm);
-	g_free(header_next_link(text));
+	g_free(headers_next_link(text));
 
 	g_autoptr(GBytes) bytes = g_bytes_new(data, size);
 	json_auto_t *manifest = json_read_object("manifest", bytes, NULL);

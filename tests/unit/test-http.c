@@ -25,7 +25,7 @@ static void test_challenges(void)
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-		g_auto(challenge_t) read = header_challenge(cases[i].header);
+		g_auto(challenge_t) read = headers_challenge(cases[i].header);
 		g_assert_cmpint(read.scheme, ==, cases[i].scheme);
 		g_assert_cmpstr(read.realm, ==, cases[i].realm);
 		g_assert_cmpstr(read.scope, ==, cases[i].scope);
@@ -44,7 +44,7 @@ static void test_links(void)
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-		g_autofree char *link = header_next_link(cases[i][0]);
+		g_autofree char *link = headers_next_link(cases[i][0]);
 		g_assert_cmpstr(link, ==, cases[i][1]);
 	}
 }

@@ -165,14 +165,14 @@ static void test_join(void)
 	}
 }
 
-struct verdict {
+struct chart_state {
 	const char *first;
 	const char *second;
 	bool holds;
 };
 
 static void check_verdict(bool (*ask)(const char *, const char *),
-			  const struct verdict *verdict)
+			  const struct chart_state *verdict)
 {
 	g_test_message("%s and %s", verdict->first, verdict->second);
 	g_assert_cmpint(ask(verdict->first, verdict->second), ==,
@@ -181,7 +181,7 @@ static void check_verdict(bool (*ask)(const char *, const char *),
 
 static void test_prefix(void)
 {
-	static const struct verdict cases[] = {
+	static const struct chart_state cases[] = {
 		{ "https://H:443/team/a", "https://h/team/", true },
 		{ "https://h/te%61m", "https://h/team", true },
 		{ "https://h/g%2fp", "https://h/g%2Fp", true },
@@ -203,7 +203,7 @@ static void test_prefix(void)
 
 static void test_remotes(void)
 {
-	static const struct verdict cases[] = {
+	static const struct chart_state cases[] = {
 		{ "https://g/team/*", "https://u:p@G/team/a.git", true },
 		{ "https://*.g/a", "https://x.g/a/", true },
 		{ "git@g:team/*", "ssh://git@g/team/a", true },

@@ -139,8 +139,8 @@ static bool read_secret(const char *directory, struct credential *found,
 	return true;
 }
 
-bool argosecrets_find(G_GNUC_UNUSED const struct job *job, const char *path,
-		      const char *url, struct credential *found, GError **error)
+bool argocd_find(G_GNUC_UNUSED const struct job *job, const char *path,
+		 const char *url, struct credential *found, GError **error)
 {
 	struct search search = { .url = url };
 	bool done = search_under(&search, path, error) &&

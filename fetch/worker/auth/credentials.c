@@ -274,12 +274,12 @@ static const struct provider {
 	bool (*find)(const struct job *job, const char *path, const char *url,
 		     struct credential *found, GError **error);
 } providers[] = {
-	{ NAMED(argocd_secrets), NULL, wants_anything, argosecrets_find },
+	{ NAMED(argocd_secrets), NULL, wants_anything, argocd_find },
 	{ NAMED(helm_repositories), own_helm_repositories, wants_repository,
-	  helmrepos_find },
+	  helm_repositories_find },
 	{ NAMED(helm_registry), own_helm_registry, wants_registry,
-	  dockerconfig_find },
-	{ NAMED(docker), own_docker, wants_registry, dockerconfig_find },
+	  docker_config_find },
+	{ NAMED(docker), own_docker, wants_registry, docker_config_find },
 	{ NAMED(netrc), own_netrc, wants_netrc, find_in_netrc },
 };
 
@@ -430,7 +430,7 @@ char **credentials_repositories(const struct job *job)
 		path = own_helm_repositories();
 
 	g_autoptr(GError) error = NULL;
-	char **list = path ? helmrepos_list(job, path, &error) : NULL;
+	char **list = path ? helm_repositories_list(job, path, &error) : NULL;
 	ignore_own_file(error);
 	return list ?: g_new0(char *, 1);
 }

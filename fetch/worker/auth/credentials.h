@@ -44,7 +44,7 @@ void credential_free(struct credential *credential);
 /* Whether it has a password or a token of either kind. */
 bool credential_has_secret(const struct credential *credential);
 
-/* Helm's repositories.yaml as helmrepos_list() gives it; never NULL. */
+/* Helm's repositories.yaml as helm_repositories_list() gives it; never NULL. */
 char **credentials_repositories(const struct job *job);
 
 /* The URL that Helm's repositories.yaml has for name, or NULL. */

@@ -72,8 +72,9 @@ static bool read_entry(json_t *entry, struct credential *found)
 	return true;
 }
 
-bool dockerconfig_find(const struct job *job, const char *path, const char *url,
-		       struct credential *found, GError **error)
+bool docker_config_find(const struct job *job, const char *path,
+			const char *url, struct credential *found,
+			GError **error)
 {
 	g_autoptr(url_t) parts = url_parse(url, error);
 	g_autoptr(GBytes) text = parts ? text_read_bytes(path, error) : NULL;
@@ -91,7 +92,7 @@ bool dockerconfig_find(const struct job *job, const char *path, const char *url,
 	if (!helper)
 		helper = json_member_text(root, "credsStore");
 	if (helper && *helper)
-		dockerhelper_ask(job, path, helper, server, found);
+		docker_helper_ask(job, path, helper, server, found);
 
 	if (credential_has_secret(found) ||
 	    read_entry(member_for(json_member(root, "auths"), server), found))

@@ -7,5 +7,6 @@
  * Fills a blank credential for the registry of an oci:// URL. May run a
  * credential helper, and so block until the job's deadline.
  */
-bool dockerconfig_find(const struct job *job, const char *path, const char *url,
-		       struct credential *found, GError **error);
+bool docker_config_find(const struct job *job, const char *path,
+			const char *url, struct credential *found,
+			GError **error);

@@ -9,5 +9,6 @@
  * reused for a minute, and for longer while the helper fails. A failure is only
  * logged, since the chart may well be public.
  */
-void dockerhelper_ask(const struct job *job, const char *path, const char *name,
-		      const char *server, struct credential *found);
+void docker_helper_ask(const struct job *job, const char *path,
+		       const char *name, const char *server,
+		       struct credential *found);

@@ -6,22 +6,22 @@
 #include "base/url.h"
 #include "fetch/worker/formats/yaml_tree.h"
 
-static const struct value *repositories(const struct document *document)
+static const struct value *repositories(const struct yaml_tree *document)
 {
-	return value_get(document_root(document), "repositories");
+	return value_get(yaml_tree_root(document), "repositories");
 }
 
-static struct document *load(const struct job *job, const char *path,
-			     GError **error)
+static struct yaml_tree *load(const struct job *job, const char *path,
+			      GError **error)
 {
 	g_autoptr(GBytes) text = text_read_bytes(path, error);
-	g_autoptr(document_t) document =
-		text ? document_parse(path, text, &job->config->limits, error)
+	g_autoptr(yaml_tree_t) document =
+		text ? yaml_tree_parse(path, text, &job->config->limits, error)
 		     : NULL;
 	if (!document)
 		return NULL;
 
-	const struct value *root = document_root(document);
+	const struct value *root = yaml_tree_root(document);
 	const struct value *list = repositories(document);
 	if (root->kind == VALUE_SCALAR || root->kind == VALUE_LIST ||
 	    (list && list->kind != VALUE_LIST && list->kind != VALUE_NULL))
@@ -33,7 +33,7 @@ static struct document *load(const struct job *job, const char *path,
 }
 
 /* NULL past the last. */
-static const struct value *entry_at(const struct document *document, size_t i)
+static const struct value *entry_at(const struct yaml_tree *document, size_t i)
 {
 	const struct value *list = repositories(document);
 
@@ -72,10 +72,11 @@ static void read_entry(const struct value *entry, struct login *login)
 		value_is_true(value_get(entry, "pass_credentials_all"));
 }
 
-bool helmrepos_find(const struct job *job, const char *path, const char *url,
-		    struct credential *found, GError **error)
+bool helm_repositories_find(const struct job *job, const char *path,
+			    const char *url, struct credential *found,
+			    GError **error)
 {
-	g_autoptr(document_t) document = load(job, path, error);
+	g_autoptr(yaml_tree_t) document = load(job, path, error);
 	if (!document)
 		return false;
 
@@ -90,9 +91,10 @@ bool helmrepos_find(const struct job *job, const char *path, const char *url,
 	return true;
 }
 
-char **helmrepos_list(const struct job *job, const char *path, GError **error)
+char **helm_repositories_list(const struct job *job, const char *path,
+			      GError **error)
 {
-	g_autoptr(document_t) document = load(job, path, error);
+	g_autoptr(yaml_tree_t) document = load(job, path, error);
 	if (!document)
 		return NULL;
 

@@ -4,8 +4,10 @@
 #include "fetch/worker/auth/credentials.h"
 
 /* Fills a blank credential from the entry that is url's longest prefix. */
-bool helmrepos_find(const struct job *job, const char *path, const char *url,
-		    struct credential *found, GError **error);
+bool helm_repositories_find(const struct job *job, const char *path,
+			    const char *url, struct credential *found,
+			    GError **error);
 
 /* Every entry: a name, its URL, the next name and so on. */
-char **helmrepos_list(const struct job *job, const char *path, GError **error);
+char **helm_repositories_list(const struct job *job, const char *path,
+			      GError **error);

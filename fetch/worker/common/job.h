@@ -22,14 +22,14 @@ struct job {
 	bool offline;	  /* by the config, or for this job alone */
 	bool for_owner;	  /* who asks is the user that chartfs runs as */
 	/* Archives of which the one who asks has a verified copy already. */
-	const struct digest *held;
-	size_t held_count;
+	const struct digest *known;
+	size_t known_count;
 };
 
-static inline bool job_holds(const struct job *job, const struct digest *digest)
+static inline bool job_knows(const struct job *job, const struct digest *digest)
 {
-	for (size_t i = 0; i < job->held_count; i++)
-		if (digest_equal(&job->held[i], digest))
+	for (size_t i = 0; i < job->known_count; i++)
+		if (digest_equal(&job->known[i], digest))
 			return true;
 	return false;
 }

@@ -23,7 +23,7 @@
 
 #define NOTE_MAX_SIZE 65536
 
-struct flight {
+struct single_flight {
 	char *path;
 	int fd; /* -1 if no lock could be had */
 	GError *failure;
@@ -78,11 +78,11 @@ static bool check_note(int fd, GError **error)
 	return fail(error, text[0] - 'a', "%s", text + 1);
 }
 
-struct flight *flight_begin(const struct job *job, const char *key,
-			    GError **error)
+struct single_flight *single_flight_begin(const struct job *job,
+					  const char *key, GError **error)
 {
 	struct digest name = cache_key("flight", key, NULL);
-	g_autofree char *path = cache_entry(job->cache, AREA_LOCKS, &name);
+	g_autofree char *path = cache_key_path(job->cache, AREA_LOCKS, &name);
 	bool waited = false;
 
 	for (;;) {
@@ -99,21 +99,21 @@ struct flight *flight_begin(const struct job *job, const char *key,
 			continue;
 		}
 
-		struct flight *flight = g_new0(struct flight, 1);
+		struct single_flight *flight = g_new0(struct single_flight, 1);
 		flight->path = g_steal_pointer(&path);
 		flight->fd = g_steal_fd(&fd);
 		return flight;
 	}
 }
 
-void flight_fail(struct flight *flight, const GError *error)
+void single_flight_fail(struct single_flight *flight, const GError *error)
 {
 	if (!flight->failure && error && error->domain == CHARTFS_ERROR &&
 	    !error_is(error, CHARTFS_ERROR_TIMEOUT))
 		flight->failure = g_error_copy(error);
 }
 
-void flight_end(struct flight *flight)
+void single_flight_end(struct single_flight *flight)
 {
 	if (!flight)
 		return;

@@ -10,38 +10,38 @@ struct entry {
 	char value[];
 };
 
-struct memo {
+struct ttl_table {
 	GMutex lock; /* guards both tables */
 	GHashTable *entries;
-	GHashTable *claims;
+	GHashTable *decls;
 	GCond released;
 };
 
-struct memo *memo_new(void)
+struct ttl_table *ttl_table_new(void)
 {
-	struct memo *memo = g_new0(struct memo, 1);
+	struct ttl_table *memo = g_new0(struct ttl_table, 1);
 
 	g_mutex_init(&memo->lock);
 	memo->entries =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-	memo->claims =
+	memo->decls =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_cond_init(&memo->released);
 	return memo;
 }
 
-void memo_free(struct memo *memo)
+void ttl_table_free(struct ttl_table *memo)
 {
 	if (!memo)
 		return;
 	g_hash_table_unref(memo->entries);
-	g_hash_table_unref(memo->claims);
+	g_hash_table_unref(memo->decls);
 	g_cond_clear(&memo->released);
 	g_mutex_clear(&memo->lock);
 	g_free(memo);
 }
 
-char *memo_get(struct memo *memo, const char *key)
+char *ttl_table_get(struct ttl_table *memo, const char *key)
 {
 	g_mutex_lock(&memo->lock);
 	const struct entry *entry = g_hash_table_lookup(memo->entries, key);
@@ -52,8 +52,8 @@ char *memo_get(struct memo *memo, const char *key)
 	return value;
 }
 
-void memo_put(struct memo *memo, const char *key, const char *value,
-	      int64_t lifetime)
+void ttl_table_put(struct ttl_table *memo, const char *key, const char *value,
+		   int64_t lifetime)
 {
 	size_t size = strlen(value) + 1;
 	struct entry *entry = g_malloc(sizeof(*entry) + size);
@@ -69,23 +69,23 @@ void memo_put(struct memo *memo, const char *key, const char *value,
 	g_mutex_unlock(&memo->lock);
 }
 
-bool memo_claim(struct memo *memo, const char *key, int64_t deadline)
+bool ttl_table_claim(struct ttl_table *memo, const char *key, int64_t deadline)
 {
 	bool claimed = false;
 
 	g_mutex_lock(&memo->lock);
 	do
-		claimed = g_hash_table_add(memo->claims, g_strdup(key));
+		claimed = g_hash_table_add(memo->decls, g_strdup(key));
 	while (!claimed &&
 	       g_cond_wait_until(&memo->released, &memo->lock, deadline));
 	g_mutex_unlock(&memo->lock);
 	return claimed;
 }
 
-void memo_release(struct memo *memo, const char *key)
+void ttl_table_release(struct ttl_table *memo, const char *key)
 {
 	g_mutex_lock(&memo->lock);
-	g_hash_table_remove(memo->claims, key);
+	g_hash_table_remove(memo->decls, key);
 	g_cond_broadcast(&memo->released);
 	g_mutex_unlock(&memo->lock);
 }

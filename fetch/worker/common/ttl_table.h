@@ -4,19 +4,19 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct memo *memo_new(void);
-void memo_free(struct memo *memo);
+struct ttl_table *ttl_table_new(void);
+void ttl_table_free(struct ttl_table *memo);
 
 /* A copy of the value, or NULL if there is none or its time is up. */
-char *memo_get(struct memo *memo, const char *key);
+char *ttl_table_get(struct ttl_table *memo, const char *key);
 
 /* Copies both strings. lifetime is in microseconds. */
-void memo_put(struct memo *memo, const char *key, const char *value,
-	      int64_t lifetime);
+void ttl_table_put(struct ttl_table *memo, const char *key, const char *value,
+		   int64_t lifetime);
 
 /*
  * Lets one thread at a time work out the value of key. Waits for the others,
  * and returns false at the deadline.
  */
-bool memo_claim(struct memo *memo, const char *key, int64_t deadline);
-void memo_release(struct memo *memo, const char *key);
+bool ttl_table_claim(struct ttl_table *memo, const char *key, int64_t deadline);
+void ttl_table_release(struct ttl_table *memo, const char *key);

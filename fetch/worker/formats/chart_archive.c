@@ -296,8 +296,8 @@ static bool read_metadata(struct chart_contents *contents,
 			    "the archive has no Chart.yaml");
 
 	g_autoptr(GError) cause = NULL;
-	g_autoptr(document_t) document =
-		document_parse("Chart.yaml", bytes, limits, &cause);
+	g_autoptr(yaml_tree_t) document =
+		yaml_tree_parse("Chart.yaml", bytes, limits, &cause);
 	if (!document)
 		return fail(error,
 			    error_is(cause, CHARTFS_ERROR_TOO_LARGE)
@@ -305,7 +305,7 @@ static bool read_metadata(struct chart_contents *contents,
 				    : CHARTFS_ERROR_CORRUPT,
 			    "in the archive, %s", cause->message);
 
-	const struct value *root = document_root(document);
+	const struct value *root = yaml_tree_root(document);
 	const struct value *name = value_get(root, "name");
 	if (!name || name->kind != VALUE_SCALAR || !is_plain_name(name))
 		return fail(error, CHARTFS_ERROR_CORRUPT,

@@ -26,7 +26,7 @@ static void dependency_free(void *data)
 /* As Helm holds it: any space is a blank, and the unprintable is gone. */
 static char *clean_text(const struct value *scalar)
 {
-	g_autofree char *raw = gojson_text(scalar);
+	g_autofree char *raw = go_json_text(scalar);
 	g_autofree char *text = g_utf8_make_valid(raw, -1);
 	GString *clean = g_string_new(NULL);
 
@@ -68,7 +68,7 @@ static bool append_tag(const char *file, GString *json, const struct value *tag,
 		return false;
 
 	g_autofree char *text = value_is_null(tag) ? NULL : clean_text(tag);
-	gojson_append_string(json, text ?: "");
+	go_json_append_string(json, text ?: "");
 	return true;
 }
 
@@ -89,7 +89,7 @@ static bool read_json_list(const char *file, const struct value *map,
 	for (unsigned i = 0; i < list->items->len; i++) {
 		g_string_append_c(json, i ? ',' : '[');
 		if (strcmp(key, "tags") != 0)
-			gojson_append_value(json, list->items->pdata[i]);
+			go_json_append_value(json, list->items->pdata[i]);
 		else if (!append_tag(file, json, list->items->pdata[i], error))
 			return false;
 	}
@@ -148,7 +148,7 @@ static void append_field(GString *json, const char *key, const char *text)
 	if (!text)
 		return;
 	g_string_append_printf(json, ",\"%s\":", key);
-	gojson_append_string(json, text);
+	go_json_append_string(json, text);
 }
 
 static void append_dependencies(GString *json, const GPtrArray *dependencies)
@@ -158,7 +158,7 @@ static void append_dependencies(GString *json, const GPtrArray *dependencies)
 		const struct dependency *next = dependencies->pdata[i];
 
 		g_string_append(json, i ? ",{\"name\":" : "{\"name\":");
-		gojson_append_string(json, next->name ?: "");
+		go_json_append_string(json, next->name ?: "");
 		append_field(json, "version", next->version);
 		append_field(json, "repository", next->repository ?: "");
 		append_field(json, "condition", next->condition);
@@ -176,7 +176,7 @@ static void append_dependencies(GString *json, const GPtrArray *dependencies)
 	g_string_append_c(json, ']');
 }
 
-static char *fingerprint(const struct chartfile *chart,
+static char *fingerprint(const struct chart_yaml *chart,
 			 const struct value *root)
 {
 	static const char *const fields[] = {
@@ -199,12 +199,12 @@ static char *fingerprint(const struct chartfile *chart,
 		g_autofree char *text = value->text ? clean_text(value) : NULL;
 		append_field(json, fields[i], text ?: "");
 		if (!text)
-			gojson_append_value(json, value);
+			go_json_append_value(json, value);
 	}
 	return g_string_free(json, false);
 }
 
-static bool check_identity(const struct chartfile *chart, const char *file,
+static bool check_identity(const struct chart_yaml *chart, const char *file,
 			   const struct value *root, GError **error)
 {
 	const char *key = NULL;
@@ -231,7 +231,7 @@ static bool check_identity(const struct chartfile *chart, const char *file,
 		    file, (value_get(root, key) ?: root)->line, key, problem);
 }
 
-static bool read_metadata(struct chartfile *chart, const char *file,
+static bool read_metadata(struct chart_yaml *chart, const char *file,
 			  const struct value *root, const struct limits *limits,
 			  GError **error)
 {
@@ -255,34 +255,35 @@ static bool read_metadata(struct chartfile *chart, const char *file,
 	return check_identity(chart, file, root, error);
 }
 
-struct chartfile *chartfile_parse(const char *name, GBytes *bytes,
-				  const struct limits *limits, GError **error)
+struct chart_yaml *chart_yaml_parse(const char *name, GBytes *bytes,
+				    const struct limits *limits, GError **error)
 {
-	g_autoptr(document_t) document =
-		document_parse(name, bytes, limits, error);
+	g_autoptr(yaml_tree_t) document =
+		yaml_tree_parse(name, bytes, limits, error);
 	if (!document)
 		return NULL;
 
-	g_autoptr(chartfile_t) chart = g_new0(struct chartfile, 1);
+	g_autoptr(chart_yaml_t) chart = g_new0(struct chart_yaml, 1);
 	chart->dependencies = g_ptr_array_new_with_free_func(dependency_free);
-	if (!read_metadata(chart, name, document_root(document), limits, error))
+	if (!read_metadata(chart, name, yaml_tree_root(document), limits,
+			   error))
 		return NULL;
-	chart->fingerprint = fingerprint(chart, document_root(document));
+	chart->fingerprint = fingerprint(chart, yaml_tree_root(document));
 	return g_steal_pointer(&chart);
 }
 
-bool chartfile_add_requirements(struct chartfile *chart, const char *name,
-				GBytes *bytes, const struct limits *limits,
-				GError **error)
+bool chart_yaml_add_requirements(struct chart_yaml *chart, const char *name,
+				 GBytes *bytes, const struct limits *limits,
+				 GError **error)
 {
-	g_autoptr(document_t) document =
-		document_parse(name, bytes, limits, error);
+	g_autoptr(yaml_tree_t) document =
+		yaml_tree_parse(name, bytes, limits, error);
 
-	return document && read_metadata(chart, name, document_root(document),
+	return document && read_metadata(chart, name, yaml_tree_root(document),
 					 limits, error);
 }
 
-bool chartfile_check(const struct chartfile *chart, GError **error)
+bool chart_yaml_check(const struct chart_yaml *chart, GError **error)
 {
 	static const char allowed[] =
 		G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_-";
@@ -307,7 +308,7 @@ bool chartfile_check(const struct chartfile *chart, GError **error)
 	return true;
 }
 
-void chartfile_free(struct chartfile *chart)
+void chart_yaml_free(struct chart_yaml *chart)
 {
 	if (!chart)
 		return;
@@ -320,16 +321,16 @@ void chartfile_free(struct chartfile *chart)
 	g_free(chart);
 }
 
-struct chartlock *chartlock_parse(const char *name, GBytes *bytes,
-				  const struct limits *limits, GError **error)
+struct chart_lock *chart_lock_parse(const char *name, GBytes *bytes,
+				    const struct limits *limits, GError **error)
 {
-	g_autoptr(document_t) document =
-		document_parse(name, bytes, limits, error);
+	g_autoptr(yaml_tree_t) document =
+		yaml_tree_parse(name, bytes, limits, error);
 	if (!document)
 		return NULL;
 
-	const struct value *root = document_root(document);
-	g_autoptr(chartlock_t) lock = g_new0(struct chartlock, 1);
+	const struct value *root = yaml_tree_root(document);
+	g_autoptr(chart_lock_t) lock = g_new0(struct chart_lock, 1);
 	if (value_is_null(root))
 		return g_steal_pointer(&lock);
 
@@ -343,7 +344,7 @@ struct chartlock *chartlock_parse(const char *name, GBytes *bytes,
 	return g_steal_pointer(&lock);
 }
 
-void chartlock_free(struct chartlock *lock)
+void chart_lock_free(struct chart_lock *lock)
 {
 	if (!lock)
 		return;
@@ -352,8 +353,8 @@ void chartlock_free(struct chartlock *lock)
 	g_free(lock);
 }
 
-char *chartlock_digest(const struct chartfile *chart,
-		       const struct chartlock *lock)
+char *chart_lock_digest(const struct chart_yaml *chart,
+			const struct chart_lock *lock)
 {
 	g_autoptr(GString) json =
 		g_string_new(lock ? "[" : "{\"dependencies\":");

@@ -20,7 +20,7 @@ struct dependency {
 	char *import_values;
 };
 
-struct chartfile {
+struct chart_yaml {
 	char *api_version; /* never NULL, like the next two */
 	char *name;
 	char *version;
@@ -30,7 +30,7 @@ struct chartfile {
 	char *fingerprint;
 };
 
-struct chartlock {
+struct chart_lock {
 	char *digest; /* or NULL */
 	unsigned digest_line;
 	GPtrArray
@@ -38,30 +38,32 @@ struct chartlock {
 };
 
 /* Reads a Chart.yaml. Errors, here and below, start with "name:line: ". */
-struct chartfile *chartfile_parse(const char *name, GBytes *bytes,
-				  const struct limits *limits, GError **error);
+struct chart_yaml *chart_yaml_parse(const char *name, GBytes *bytes,
+				    const struct limits *limits,
+				    GError **error);
 
 /* Reads a requirements.yaml over it, as Helm does for any apiVersion. */
-bool chartfile_add_requirements(struct chartfile *chart, const char *name,
-				GBytes *bytes, const struct limits *limits,
-				GError **error);
+bool chart_yaml_add_requirements(struct chart_yaml *chart, const char *name,
+				 GBytes *bytes, const struct limits *limits,
+				 GError **error);
 
 /* Helm's checks of the dependencies, for when both files have been read. */
-bool chartfile_check(const struct chartfile *chart, GError **error);
-void chartfile_free(struct chartfile *chart);
+bool chart_yaml_check(const struct chart_yaml *chart, GError **error);
+void chart_yaml_free(struct chart_yaml *chart);
 
-struct chartlock *chartlock_parse(const char *name, GBytes *bytes,
-				  const struct limits *limits, GError **error);
-void chartlock_free(struct chartlock *lock);
+struct chart_lock *chart_lock_parse(const char *name, GBytes *bytes,
+				    const struct limits *limits,
+				    GError **error);
+void chart_lock_free(struct chart_lock *lock);
 
 /*
  * What a lock with these entries has for its digest. A repository given by
  * name must have been replaced by its URL. With lock NULL, Helm 2's digest.
  */
-char *chartlock_digest(const struct chartfile *chart,
-		       const struct chartlock *lock);
+char *chart_lock_digest(const struct chart_yaml *chart,
+			const struct chart_lock *lock);
 
-typedef struct chartfile chartfile_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(chartfile_t, chartfile_free)
-typedef struct chartlock chartlock_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(chartlock_t, chartlock_free)
+typedef struct chart_yaml chart_yaml_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(chart_yaml_t, chart_yaml_free)
+typedef struct chart_lock chart_lock_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(chart_lock_t, chart_lock_free)

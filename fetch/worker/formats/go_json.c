@@ -42,7 +42,7 @@ static char *format_number(double number, const struct notation *notation)
 	return g_strdup_printf("%.*se%+d", (int)(mark - text), text, exponent);
 }
 
-char *gojson_text(const struct value *scalar)
+char *go_json_text(const struct value *scalar)
 {
 	switch (value_scalar_type(scalar)) {
 	case SCALAR_BOOL:
@@ -57,7 +57,7 @@ char *gojson_text(const struct value *scalar)
 	return g_strdup(scalar->text);
 }
 
-void gojson_append_string(GString *json, const char *text)
+void go_json_append_string(GString *json, const char *text)
 {
 	static const char special[] = "\"\\\b\f\n\r\t";
 	static const char letters[] = "\"\\bfnrt";
@@ -85,13 +85,13 @@ static void append_scalar(GString *json, const struct value *value)
 	enum scalar_type type = value_scalar_type(value);
 
 	if (type == SCALAR_STRING) {
-		gojson_append_string(json, value->text);
+		go_json_append_string(json, value->text);
 		return;
 	}
 
 	g_autofree char *text =
 		type == SCALAR_BOOL
-			? gojson_text(value)
+			? go_json_text(value)
 			: format_number(value_number(value), &as_json);
 	g_string_append(json, text);
 }
@@ -115,15 +115,15 @@ static void append_map(GString *json, const struct value *map)
 	for (GTreeNode *node = g_tree_node_first(sorted); node;
 	     node = g_tree_node_next(node)) {
 		g_string_append(json, separator);
-		gojson_append_string(json, g_tree_node_key(node));
+		go_json_append_string(json, g_tree_node_key(node));
 		g_string_append_c(json, ':');
-		gojson_append_value(json, g_tree_node_value(node));
+		go_json_append_value(json, g_tree_node_value(node));
 		separator = ",";
 	}
 	g_string_append_c(json, '}');
 }
 
-void gojson_append_value(GString *json, const struct value *value)
+void go_json_append_value(GString *json, const struct value *value)
 {
 	switch (value->kind) {
 	case VALUE_NULL:
@@ -139,7 +139,7 @@ void gojson_append_value(GString *json, const struct value *value)
 		g_string_append_c(json, '[');
 		for (unsigned i = 0; i < value->items->len; i++) {
 			g_string_append(json, i ? "," : "");
-			gojson_append_value(json, value->items->pdata[i]);
+			go_json_append_value(json, value->items->pdata[i]);
 		}
 		g_string_append_c(json, ']');
 		break;

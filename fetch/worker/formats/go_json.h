@@ -7,10 +7,10 @@
 #include "fetch/worker/formats/yaml_tree.h"
 
 /* A scalar as a string field receives it: an unquoted 1.20 is "1.2". */
-char *gojson_text(const struct value *scalar);
+char *go_json_text(const struct value *scalar);
 
 /* Appends text in quotes, escaped as Go's encoding/json does. */
-void gojson_append_string(GString *json, const char *text);
+void go_json_append_string(GString *json, const char *text);
 
 /* Appends any value, compactly and with sorted keys. */
-void gojson_append_value(GString *json, const struct value *value);
+void go_json_append_value(GString *json, const struct value *value);

@@ -18,12 +18,12 @@ struct entry {
 };
 
 struct reader {
-	struct events *events;
+	struct yaml_stream *events;
 	index_visitor *visit;
 	void *data;
 	bool has_api_version;
 	struct entry entry;
-	struct offers *offers; /* of the chart being read */
+	struct index_entries *entries; /* of the chart being read */
 };
 
 /* Gets a map's key, which is valid only until it reads the value. */
@@ -36,25 +36,25 @@ static bool key_is(const char *key, const char *field)
 
 static void skip_value(struct reader *reader)
 {
-	events_skip(reader->events, events_next(reader->events));
+	yaml_stream_skip(reader->events, yaml_stream_next(reader->events));
 }
 
 /* "" unless the value is a scalar. */
 static const char *read_text(struct reader *reader)
 {
-	struct event value = events_next(reader->events);
+	struct event value = yaml_stream_next(reader->events);
 
-	events_skip(reader->events, value);
+	yaml_stream_skip(reader->events, value);
 	return value.text;
 }
 
 /* Enters the next value if it is of kind, and else passes over it. */
 static bool enter(struct reader *reader, enum event_kind kind)
 {
-	struct event value = events_next(reader->events);
+	struct event value = yaml_stream_next(reader->events);
 
 	if (value.kind != kind)
-		events_skip(reader->events, value);
+		yaml_stream_skip(reader->events, value);
 	return value.kind == kind;
 }
 
@@ -62,11 +62,11 @@ static bool enter(struct reader *reader, enum event_kind kind)
 static bool enter_next_map(struct reader *reader, bool *only_maps)
 {
 	for (;;) {
-		struct event item = events_next(reader->events);
+		struct event item = yaml_stream_next(reader->events);
 
 		if (item.kind == EVENT_MAP || item.kind == EVENT_END)
 			return item.kind == EVENT_MAP;
-		events_skip(reader->events, item);
+		yaml_stream_skip(reader->events, item);
 		if (only_maps)
 			*only_maps = false;
 	}
@@ -76,7 +76,7 @@ static void read_fields(struct reader *reader, field_reader *read_field);
 
 static void read_merge(struct reader *reader, field_reader *read_field)
 {
-	struct event value = events_next(reader->events);
+	struct event value = yaml_stream_next(reader->events);
 
 	if (value.kind == EVENT_MAP)
 		read_fields(reader, read_field);
@@ -88,11 +88,11 @@ static void read_merge(struct reader *reader, field_reader *read_field)
 static void read_fields(struct reader *reader, field_reader *read_field)
 {
 	for (;;) {
-		struct event key = events_next(reader->events);
+		struct event key = yaml_stream_next(reader->events);
 		if (key.kind == EVENT_END)
 			return;
 
-		events_skip(reader->events, key);
+		yaml_stream_skip(reader->events, key);
 		if (strcmp(key.text, "<<") == 0)
 			read_merge(reader, read_field);
 		else
@@ -135,10 +135,10 @@ static void read_urls(struct reader *reader)
 	if (!enter(reader, EVENT_LIST))
 		return;
 
-	struct event url = events_next(reader->events);
+	struct event url = yaml_stream_next(reader->events);
 	g_string_assign(reader->entry.url, url.text);
-	for (; url.kind != EVENT_END; url = events_next(reader->events))
-		events_skip(reader->events, url);
+	for (; url.kind != EVENT_END; url = yaml_stream_next(reader->events))
+		yaml_stream_skip(reader->events, url);
 }
 
 static void read_entry_field(struct reader *reader, const char *key)
@@ -180,31 +180,32 @@ static void read_entry(struct reader *reader)
 
 	if (entry->named && entry->sound &&
 	    version_is_valid(entry->version->str))
-		offers_add(reader->offers,
-			   &(struct offer){ entry->version->str,
-					    entry->url->str,
-					    entry->digest->str });
+		index_entries_add(reader->entries,
+				  &(struct index_entry){ entry->version->str,
+							 entry->url->str,
+							 entry->digest->str });
 }
 
 static void read_chart(struct reader *reader, const char *key)
 {
 	g_autofree char *name = g_strdup(key);
-	GString *packed = reader->offers->packed;
+	GString *packed = reader->entries->packed;
 	bool listed = enter(reader, EVENT_LIST);
 
 	g_string_truncate(packed, 0);
 	while (listed && enter_next_map(reader, NULL)) {
 		read_entry(reader);
 		if (packed->len > CHART_MAX_MIB << 20)
-			events_abort(reader->events,
-				     g_error_new(CHARTFS_ERROR,
-						 CHARTFS_ERROR_TOO_LARGE,
-						 "the versions of \"%.80s\" "
-						 "take more than %d MiB",
-						 name, CHART_MAX_MIB));
+			yaml_stream_abort(
+				reader->events,
+				g_error_new(CHARTFS_ERROR,
+					    CHARTFS_ERROR_TOO_LARGE,
+					    "the versions of \"%.80s\" "
+					    "take more than %d MiB",
+					    name, CHART_MAX_MIB));
 	}
-	if (events_check(reader->events, NULL))
-		reader->visit(name, reader->offers, reader->data);
+	if (yaml_stream_check(reader->events, NULL))
+		reader->visit(name, reader->entries, reader->data);
 }
 
 static void read_top_field(struct reader *reader, const char *key)
@@ -217,24 +218,24 @@ static void read_top_field(struct reader *reader, const char *key)
 		read_fields(reader, read_chart);
 }
 
-bool index_read(struct events *events, index_visitor *visit, void *data,
-		GError **error)
+bool index_yaml_read(struct yaml_stream *events, index_visitor *visit,
+		     void *data, GError **error)
 {
 	g_autoptr(GString) version = g_string_new(NULL);
 	g_autoptr(GString) url = g_string_new(NULL);
 	g_autoptr(GString) digest = g_string_new(NULL);
-	g_autoptr(offers_t) offers = offers_new();
+	g_autoptr(index_entries_t) entries = index_entries_new();
 	struct reader reader = {
 		.events = events,
 		.visit = visit,
 		.data = data,
 		.entry = { .version = version, .url = url, .digest = digest },
-		.offers = offers,
+		.entries = entries,
 	};
 
 	if (enter(&reader, EVENT_MAP))
 		read_fields(&reader, read_top_field);
-	return events_check(events, error) &&
+	return yaml_stream_check(events, error) &&
 	       (reader.has_api_version ||
 		fail(error, CHARTFS_ERROR_CORRUPT,
 		     "it has no apiVersion, and so is no Helm index"));

@@ -5,12 +5,12 @@
 #include "index/repo_index.h"
 
 /* offers is borrowed. If a name comes twice, the last time counts. */
-typedef void index_visitor(const char *name, const struct offers *offers,
-			   void *data);
+typedef void index_visitor(const char *name,
+			   const struct index_entries *entries, void *data);
 
 /*
  * Visits each chart with the entries that Helm would keep. Fails with
  * CHARTFS_ERROR_CORRUPT or _TOO_LARGE, possibly after some visits.
  */
-bool index_read(struct events *events, index_visitor *visit, void *data,
-		GError **error);
+bool index_yaml_read(struct yaml_stream *events, index_visitor *visit,
+		     void *data, GError **error);

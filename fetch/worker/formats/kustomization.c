@@ -56,9 +56,9 @@ static const char *const rewriters[] = {
 	NULL,
 };
 
-static void inflation_free(void *data)
+static void kustomize_chart_free(void *data)
 {
-	struct inflation *chart = data;
+	struct kustomize_chart *chart = data;
 
 	g_free(chart->name);
 	g_free(chart->version);
@@ -131,7 +131,7 @@ static bool read_chart(const char *file, const struct value *map,
 	    !check_fields(file, map, form->fields, error))
 		return false;
 
-	struct inflation *chart = g_new0(struct inflation, 1);
+	struct kustomize_chart *chart = g_new0(struct kustomize_chart, 1);
 	g_ptr_array_add(charts, chart);
 	chart->line = map->line;
 	if (!read_string(file, map, form->name, &chart->name, error) ||
@@ -182,9 +182,10 @@ static bool settle_home(const char *file, const struct value *root,
 		return false;
 
 	for (unsigned i = charts->len; value_is_null(globals) && !home && i--;)
-		home = g_strdup(((struct inflation *)charts->pdata[i])->home);
+		home = g_strdup(
+			((struct kustomize_chart *)charts->pdata[i])->home);
 	for (unsigned i = 0; i < charts->len; i++) {
-		struct inflation *chart = charts->pdata[i];
+		struct kustomize_chart *chart = charts->pdata[i];
 
 		g_free(chart->home);
 		chart->home = g_strdup(home ?: DEFAULT_HOME);
@@ -259,17 +260,17 @@ struct kustomization *kustomization_parse(const char *name, GBytes *bytes,
 					  const struct limits *limits,
 					  GError **error)
 {
-	g_autoptr(document_t) document =
-		document_parse(name, bytes, limits, error);
+	g_autoptr(yaml_tree_t) document =
+		yaml_tree_parse(name, bytes, limits, error);
 	if (!document)
 		return NULL;
 
 	g_autoptr(kustomization_t) result = g_new0(struct kustomization, 1);
-	result->charts = g_ptr_array_new_with_free_func(inflation_free);
+	result->charts = g_ptr_array_new_with_free_func(kustomize_chart_free);
 	result->resources = g_ptr_array_new_with_free_func(mention_free);
 	result->components = g_ptr_array_new_with_free_func(mention_free);
 	result->generators = g_ptr_array_new_with_free_func(mention_free);
-	if (!read_root(name, document_root(document), result, error))
+	if (!read_root(name, yaml_tree_root(document), result, error))
 		return NULL;
 	return g_steal_pointer(&result);
 }
@@ -311,7 +312,7 @@ static bool read_configs(const char *file, const struct value *value,
 	if (!read_chart(file, value, &generator_form, charts, error))
 		return false;
 
-	struct inflation *chart = charts->pdata[charts->len - 1];
+	struct kustomize_chart *chart = charts->pdata[charts->len - 1];
 	chart->home = chart->home ?: g_strdup(DEFAULT_HOME);
 	return true;
 }
@@ -320,13 +321,13 @@ GPtrArray *kustomization_parse_generators(const char *name, GBytes *bytes,
 					  const struct limits *limits,
 					  GError **error)
 {
-	g_autoptr(document_t) document =
-		document_parse_stream(name, bytes, limits, error);
+	g_autoptr(yaml_tree_t) document =
+		yaml_tree_parse_stream(name, bytes, limits, error);
 	g_autoptr(GPtrArray) charts =
-		g_ptr_array_new_with_free_func(inflation_free);
+		g_ptr_array_new_with_free_func(kustomize_chart_free);
 
 	if (!document ||
-	    !read_configs(name, document_root(document), charts, error))
+	    !read_configs(name, yaml_tree_root(document), charts, error))
 		return NULL;
 	return g_steal_pointer(&charts);
 }
@@ -337,7 +338,7 @@ bool kustomization_is_inline(const char *text, const struct limits *limits)
 		return true;
 
 	g_autoptr(GBytes) bytes = g_bytes_new_static(text, strlen(text));
-	g_autoptr(document_t) document =
-		document_parse("", bytes, limits, NULL);
-	return document && value_get(document_root(document), "kind");
+	g_autoptr(yaml_tree_t) document =
+		yaml_tree_parse("", bytes, limits, NULL);
+	return document && value_get(yaml_tree_root(document), "kind");
 }

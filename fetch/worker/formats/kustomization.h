@@ -10,7 +10,7 @@
 extern const char *const kustomization_names[];
 
 /* One chart to inflate. Its strings are NULL when empty or not given. */
-struct inflation {
+struct kustomize_chart {
 	unsigned line;
 	char *name; /* never NULL */
 	char *version;
@@ -26,7 +26,7 @@ struct mention {
 };
 
 struct kustomization {
-	GPtrArray *charts;     /* struct inflation * */
+	GPtrArray *charts;     /* struct kustomize_chart * */
 	GPtrArray *resources;  /* struct mention *, with the older "bases" */
 	GPtrArray *components; /* likewise */
 	GPtrArray *generators; /* likewise: paths, or configs written inline */
@@ -40,7 +40,7 @@ struct kustomization *kustomization_parse(const char *name, GBytes *bytes,
 					  GError **error);
 void kustomization_free(struct kustomization *kustomization);
 
-/* The charts (struct inflation *) among a stream of generator configs. */
+/* The charts (struct kustomize_chart *) among a stream of generator configs. */
 GPtrArray *kustomization_parse_generators(const char *name, GBytes *bytes,
 					  const struct limits *limits,
 					  GError **error);

@@ -17,14 +17,14 @@ struct anchor {
 	unsigned end;
 };
 
-struct events {
+struct yaml_stream {
 	const struct limits *limits;
 	yaml_parser_t parser;
 	yaml_event_t current;
 	unsigned depth;
 	GError *error;
 
-	events_input *input;
+	yaml_stream_input *input;
 	void *data;
 	struct json_text json;
 	GString *pending; /* read and not yet parsed, from offset on */
@@ -43,7 +43,7 @@ struct events {
 
 static const struct event the_end = { EVENT_END, "" };
 
-void events_abort(struct events *events, GError *error)
+void yaml_stream_abort(struct yaml_stream *events, GError *error)
 {
 	if (events->error)
 		g_error_free(error);
@@ -51,7 +51,7 @@ void events_abort(struct events *events, GError *error)
 		events->error = error;
 }
 
-static bool within(struct events *events, uint64_t amount, uint64_t limit,
+static bool within(struct yaml_stream *events, uint64_t amount, uint64_t limit,
 		   const char *what, const char *key)
 {
 	if (amount > limit && !events->error)
@@ -61,14 +61,15 @@ static bool within(struct events *events, uint64_t amount, uint64_t limit,
 	return amount <= limit;
 }
 
-static void malformed(struct events *events, size_t line, const char *problem)
+static void malformed(struct yaml_stream *events, size_t line,
+		      const char *problem)
 {
 	if (!events->error)
 		error_set(&events->error, CHARTFS_ERROR_CORRUPT, "line %zu: %s",
 			  line + 1, problem);
 }
 
-static void refill(struct events *events)
+static void refill(struct yaml_stream *events)
 {
 	char buffer[INPUT_SIZE];
 	size_t size;
@@ -84,7 +85,7 @@ static void refill(struct events *events)
 static int feed_parser(void *data, unsigned char *buffer, size_t size,
 		       size_t *given)
 {
-	struct events *events = data;
+	struct yaml_stream *events = data;
 
 	if (events->offset == events->pending->len)
 		refill(events);
@@ -100,10 +101,10 @@ static int feed_parser(void *data, unsigned char *buffer, size_t size,
 	return fits;
 }
 
-struct events *events_new(events_input *input, void *data,
-			  const struct limits *limits)
+struct yaml_stream *yaml_stream_new(yaml_stream_input *input, void *data,
+				    const struct limits *limits)
 {
-	struct events *events = g_new0(struct events, 1);
+	struct yaml_stream *events = g_new0(struct yaml_stream, 1);
 
 	events->limits = limits;
 	events->input = input;
@@ -120,7 +121,7 @@ struct events *events_new(events_input *input, void *data,
 	return events;
 }
 
-void events_free(struct events *events)
+void yaml_stream_free(struct yaml_stream *events)
 {
 	if (!events)
 		return;
@@ -135,7 +136,7 @@ void events_free(struct events *events)
 	g_free(events);
 }
 
-static const char *keep_text(struct events *events, const char *text)
+static const char *keep_text(struct yaml_stream *events, const char *text)
 {
 	events->text_size += strlen(text) + 1;
 	within(events, events->text_size, events->limits->manifest_size,
@@ -143,7 +144,7 @@ static const char *keep_text(struct events *events, const char *text)
 	return g_string_chunk_insert(events->texts, text);
 }
 
-static void begin_anchor(struct events *events, const yaml_char_t *name)
+static void begin_anchor(struct yaml_stream *events, const yaml_char_t *name)
 {
 	if (!name)
 		return;
@@ -154,7 +155,7 @@ static void begin_anchor(struct events *events, const yaml_char_t *name)
 	g_array_append_val(events->recording, anchor);
 }
 
-static void record(struct events *events, struct event event)
+static void record(struct yaml_stream *events, struct event event)
 {
 	event.text = keep_text(events, event.text);
 	g_array_append_val(events->tape, event);
@@ -173,7 +174,7 @@ static void record(struct events *events, struct event event)
 }
 
 /* A long index may have aliases in proportion to its length. */
-static struct event replay(struct events *events)
+static struct event replay(struct yaml_stream *events)
 {
 	events->replayed++;
 	within(events, events->replayed - MIN(events->replayed, events->parsed),
@@ -182,7 +183,7 @@ static struct event replay(struct events *events)
 			     events->replay.start++);
 }
 
-static struct event follow_alias(struct events *events)
+static struct event follow_alias(struct yaml_stream *events)
 {
 	const struct anchor *anchor = g_hash_table_lookup(
 		events->anchors, events->current.data.alias.anchor);
@@ -213,7 +214,7 @@ static struct event read_scalar(const yaml_event_t *parsed)
 	return (struct event){ EVENT_SCALAR, text };
 }
 
-static struct event parse(struct events *events)
+static struct event parse(struct yaml_stream *events)
 {
 	yaml_event_t *current = &events->current;
 
@@ -246,7 +247,7 @@ static struct event parse(struct events *events)
 	}
 }
 
-struct event events_next(struct events *events)
+struct event yaml_stream_next(struct yaml_stream *events)
 {
 	if (events->error)
 		return the_end;
@@ -265,17 +266,17 @@ struct event events_next(struct events *events)
 	return events->error ? the_end : event;
 }
 
-void events_skip(struct events *events, struct event first)
+void yaml_stream_skip(struct yaml_stream *events, struct event first)
 {
 	unsigned depth = events->depth;
 
 	if (first.kind != EVENT_MAP && first.kind != EVENT_LIST)
 		return;
 	while (events->depth >= depth && !events->error)
-		events_next(events);
+		yaml_stream_next(events);
 }
 
-bool events_check(const struct events *events, GError **error)
+bool yaml_stream_check(const struct yaml_stream *events, GError **error)
 {
 	if (events->error)
 		g_propagate_error(error, g_error_copy(events->error));

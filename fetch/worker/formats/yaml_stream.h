@@ -23,23 +23,23 @@ struct event {
 };
 
 /* Fills buffer with at least one byte, or returns 0 at the end. May block. */
-typedef size_t events_input(void *data, char *buffer, size_t size);
+typedef size_t yaml_stream_input(void *data, char *buffer, size_t size);
 
-struct events *events_new(events_input *input, void *data,
-			  const struct limits *limits);
-void events_free(struct events *events);
+struct yaml_stream *yaml_stream_new(yaml_stream_input *input, void *data,
+				    const struct limits *limits);
+void yaml_stream_free(struct yaml_stream *events);
 
 /* The next event of the first document. */
-struct event events_next(struct events *events);
+struct event yaml_stream_next(struct yaml_stream *events);
 
 /* Passes over the rest of the value that begins with first. */
-void events_skip(struct events *events, struct event first);
+void yaml_stream_skip(struct yaml_stream *events, struct event first);
 
 /* Ends the stream with an error, which this takes, unless it has one. */
-void events_abort(struct events *events, GError *error);
+void yaml_stream_abort(struct yaml_stream *events, GError *error);
 
 /* Sets CHARTFS_ERROR_CORRUPT or _TOO_LARGE if the stream has failed. */
-bool events_check(const struct events *events, GError **error);
+bool yaml_stream_check(const struct yaml_stream *events, GError **error);
 
-typedef struct events events_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(events_t, events_free)
+typedef struct yaml_stream yaml_stream_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(yaml_stream_t, yaml_stream_free)

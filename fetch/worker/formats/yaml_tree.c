@@ -10,7 +10,7 @@
 /* A long scalar counts as one more node for each so many bytes. */
 #define BYTES_PER_NODE 64
 
-struct document {
+struct yaml_tree {
 	GPtrArray *nodes; /* owns every node; aliases share them */
 	const struct value *root;
 };
@@ -31,7 +31,7 @@ struct reader {
 	/* Trees, because a hash table's keys could be made to collide. */
 	GTree *anchors;
 	uint64_t count;
-	struct document *document;
+	struct yaml_tree *document;
 };
 
 static void node_free(void *data)
@@ -330,9 +330,9 @@ static const struct value *read_documents(struct reader *reader, bool all,
 	return NULL;
 }
 
-static struct document *parse(const char *name, GBytes *bytes,
-			      const struct limits *limits, bool all,
-			      GError **error)
+static struct yaml_tree *parse(const char *name, GBytes *bytes,
+			       const struct limits *limits, bool all,
+			       GError **error)
 {
 	size_t size;
 	const yaml_char_t *data = g_bytes_get_data(bytes, &size);
@@ -342,7 +342,7 @@ static struct document *parse(const char *name, GBytes *bytes,
 				 " bytes)",
 				 name, limits->manifest_size);
 
-	g_autoptr(document_t) document = g_new0(struct document, 1);
+	g_autoptr(yaml_tree_t) document = g_new0(struct yaml_tree, 1);
 	g_autoptr(GTree) anchors =
 		g_tree_new_full(compare_names, NULL, g_free, NULL);
 	struct reader reader = {
@@ -365,25 +365,25 @@ static struct document *parse(const char *name, GBytes *bytes,
 	return document->root ? g_steal_pointer(&document) : NULL;
 }
 
-struct document *document_parse(const char *name, GBytes *bytes,
-				const struct limits *limits, GError **error)
+struct yaml_tree *yaml_tree_parse(const char *name, GBytes *bytes,
+				  const struct limits *limits, GError **error)
 {
 	return parse(name, bytes, limits, false, error);
 }
 
-struct document *document_parse_stream(const char *name, GBytes *bytes,
-				       const struct limits *limits,
-				       GError **error)
+struct yaml_tree *yaml_tree_parse_stream(const char *name, GBytes *bytes,
+					 const struct limits *limits,
+					 GError **error)
 {
 	return parse(name, bytes, limits, true, error);
 }
 
-const struct value *document_root(const struct document *document)
+const struct value *yaml_tree_root(const struct yaml_tree *document)
 {
 	return document->root;
 }
 
-void document_free(struct document *document)
+void yaml_tree_free(struct yaml_tree *document)
 {
 	if (!document)
 		return;

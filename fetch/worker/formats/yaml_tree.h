@@ -37,26 +37,26 @@ struct value {
 /* A NULL-terminated list of strings. */
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
-struct document;
+struct yaml_tree;
 
 /*
  * Reads the first document. As in Helm's and kustomize's own files, a merge
  * key overrides the keys before it. Errors start with "name:line: ".
  */
-struct document *document_parse(const char *name, GBytes *bytes,
-				const struct limits *limits, GError **error);
+struct yaml_tree *yaml_tree_parse(const char *name, GBytes *bytes,
+				  const struct limits *limits, GError **error);
 
 /*
  * Reads every document, into a root that is a list. As in the resources that
  * kustomize loads, a merge key overrides nothing.
  */
-struct document *document_parse_stream(const char *name, GBytes *bytes,
-				       const struct limits *limits,
-				       GError **error);
+struct yaml_tree *yaml_tree_parse_stream(const char *name, GBytes *bytes,
+					 const struct limits *limits,
+					 GError **error);
 
 /* Never NULL: the root of an empty file is of VALUE_NULL. */
-const struct value *document_root(const struct document *document);
-void document_free(struct document *document);
+const struct value *yaml_tree_root(const struct yaml_tree *document);
+void yaml_tree_free(struct yaml_tree *document);
 
 /* Ignores case, as Go's decoders do. NULL if map is NULL or lacks the key. */
 const struct value *value_get(const struct value *map, const char *key);
@@ -87,5 +87,5 @@ bool value_is_true(const struct value *value);
 /* Of a scalar that is an integer or a float. */
 double value_number(const struct value *value);
 
-typedef struct document document_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(document_t, document_free)
+typedef struct yaml_tree yaml_tree_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(yaml_tree_t, yaml_tree_free)

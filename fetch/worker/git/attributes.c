@@ -47,8 +47,8 @@ struct rule {
 	enum state states[ATTRIBUTE_COUNT];
 };
 
-struct gitattributes {
-	const struct gitattributes *outer;
+struct git_attributes {
+	const struct git_attributes *outer;
 	unsigned depth; /* of the directory */
 	GArray *rules;
 };
@@ -114,11 +114,11 @@ static void add_rule(GArray *rules, const char *line)
 	g_array_append_val(rules, rule);
 }
 
-struct gitattributes *gitattributes_parse(const struct gitattributes *outer,
-					  const char *directory,
-					  const char *text)
+struct git_attributes *git_attributes_parse(const struct git_attributes *outer,
+					    const char *directory,
+					    const char *text)
 {
-	struct gitattributes *self = g_new(struct gitattributes, 1);
+	struct git_attributes *self = g_new(struct git_attributes, 1);
 	g_auto(GStrv) parts = g_strsplit(directory, "/", -1);
 
 	self->outer = outer;
@@ -133,7 +133,7 @@ struct gitattributes *gitattributes_parse(const struct gitattributes *outer,
 	return self;
 }
 
-void gitattributes_free(struct gitattributes *rules)
+void git_attributes_free(struct git_attributes *rules)
 {
 	if (!rules)
 		return;
@@ -164,8 +164,8 @@ static bool matches(char **pattern, char **names)
 	return !*pattern;
 }
 
-struct attributes gitattributes_of(const struct gitattributes *rules,
-				   const char *path, bool is_directory)
+struct attributes git_attributes_of(const struct git_attributes *rules,
+				    const char *path, bool is_directory)
 {
 	enum state states[ATTRIBUTE_COUNT] = { UNMENTIONED };
 	g_auto(GStrv) names = rules ? g_strsplit(path, "/", -1) : NULL;
@@ -212,7 +212,7 @@ static bool is_plain_text(const char *data, size_t size)
 	return control <= printable / 128;
 }
 
-GBytes *gitattributes_convert(GBytes *content, enum line_ends line_ends)
+GBytes *git_attributes_convert(GBytes *content, enum line_ends line_ends)
 {
 	size_t size = 0;
 	const char *data = g_bytes_get_data(content, &size);

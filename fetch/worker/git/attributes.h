@@ -17,23 +17,23 @@ struct attributes {
 };
 
 /* The rules of one directory, on top of those of the directories above it. */
-struct gitattributes;
+struct git_attributes;
 
 /*
  * Never fails: as in git, lines that make no sense are passed over. directory
  * is "" for the root. outer may be NULL, and must outlast the result.
  */
-struct gitattributes *gitattributes_parse(const struct gitattributes *outer,
-					  const char *directory,
-					  const char *text);
-void gitattributes_free(struct gitattributes *rules);
+struct git_attributes *git_attributes_parse(const struct git_attributes *outer,
+					    const char *directory,
+					    const char *text);
+void git_attributes_free(struct git_attributes *rules);
 
 /* path is from the root, and below the rules' directory. rules may be NULL. */
-struct attributes gitattributes_of(const struct gitattributes *rules,
-				   const char *path, bool is_directory);
+struct attributes git_attributes_of(const struct git_attributes *rules,
+				    const char *path, bool is_directory);
 
 /* A new reference to content, or a converted copy. */
-GBytes *gitattributes_convert(GBytes *content, enum line_ends line_ends);
+GBytes *git_attributes_convert(GBytes *content, enum line_ends line_ends);
 
-typedef struct gitattributes gitattributes_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(gitattributes_t, gitattributes_free)
+typedef struct git_attributes git_attributes_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_attributes_t, git_attributes_free)

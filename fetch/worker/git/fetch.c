@@ -36,14 +36,14 @@ static bool fetch_failed(struct fetch *fetch, int status, GError **error)
 	}
 	if (status == GIT_ENOTFOUND ||
 	    (cause && g_str_has_prefix(cause->message, "remote error")))
-		return gitlib_fail(error, CHARTFS_ERROR_NOT_FOUND,
-				   "no such repository");
+		return libgit2_fail(error, CHARTFS_ERROR_NOT_FOUND,
+				    "no such repository");
 	if (cause && (cause->klass == GIT_ERROR_OS ||
 		      cause->klass == GIT_ERROR_FILESYSTEM))
-		return gitlib_fail(error, CHARTFS_ERROR_IO,
-				   "cannot store the repository");
-	return gitlib_fail(error, CHARTFS_ERROR_UNAVAILABLE,
-			   "the fetch failed");
+		return libgit2_fail(error, CHARTFS_ERROR_IO,
+				    "cannot store the repository");
+	return libgit2_fail(error, CHARTFS_ERROR_UNAVAILABLE,
+			    "the fetch failed");
 }
 
 static bool open_repository(struct fetch *fetch, const char *path,
@@ -53,13 +53,14 @@ static bool open_repository(struct fetch *fetch, const char *path,
 	if (access(refs, F_OK) == 0)
 		return git_repository_open_bare(&fetch->repository, path) ==
 			       0 ||
-		       gitlib_fail(error, CHARTFS_ERROR_CORRUPT,
-				   "the mirror is damaged");
+		       libgit2_fail(error, CHARTFS_ERROR_CORRUPT,
+				    "the mirror is damaged");
 
 	/* Whatever is there was left by a first fetch that did not finish. */
-	files_remove(path);
+	dirtree_remove(path);
 	return git_repository_init(&fetch->repository, path, true) == 0 ||
-	       gitlib_fail(error, CHARTFS_ERROR_IO, "cannot create the mirror");
+	       libgit2_fail(error, CHARTFS_ERROR_IO,
+			    "cannot create the mirror");
 }
 
 static bool connect_remote(struct fetch *fetch, GError **error)
@@ -103,7 +104,7 @@ static bool is_wanted(struct fetch *fetch, const char *name,
 
 	if (g_str_equal(name, "HEAD"))
 		return true;
-	if (!g_str_has_prefix(name, "refs/") || !gitref_is_revision(name))
+	if (!g_str_has_prefix(name, "refs/") || !git_ref_is_revision(name))
 		return false;
 	return is_usual(name) || g_strv_contains(revisions, name) ||
 	       g_strv_contains(revisions, name + strlen("refs/")) ||
@@ -116,17 +117,17 @@ static bool publish(struct fetch *fetch, const char *name, const char *text,
 	g_autofree char *path = g_build_filename(
 		git_repository_path(fetch->repository), name, NULL);
 
-	return draft_put(fetch->link.job->cache, path, text, strlen(text),
-			 error);
+	return temp_file_put(fetch->link.job->cache, path, text, strlen(text),
+			     error);
 }
 
 static char *describe_head(const git_remote_head *head)
 {
 	const char *target = head->symref_target;
 
-	if (target && is_usual(target) && gitref_is_revision(target))
+	if (target && is_usual(target) && git_ref_is_revision(target))
 		return g_strdup_printf("ref: %s\n", target);
-	return g_strdup_printf("%s\n", gitlib_hex(&head->oid).text);
+	return g_strdup_printf("%s\n", libgit2_hex(&head->oid).text);
 }
 
 /* Replacing all refs follows force pushes, deletions and renames alike. */
@@ -137,13 +138,13 @@ static bool publish_refs(struct fetch *fetch, GPtrArray *wanted, GError **error)
 
 	for (unsigned i = 0; i < wanted->len; i++) {
 		const git_remote_head *ref = wanted->pdata[i];
-		if (!gitlib_has(fetch->repository, &ref->oid))
+		if (!libgit2_has(fetch->repository, &ref->oid))
 			return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 				    "the server did not send %.200s",
 				    ref->name);
 		if (!g_str_equal(ref->name, "HEAD"))
 			g_string_append_printf(refs, "%s %s\n",
-					       gitlib_hex(&ref->oid).text,
+					       libgit2_hex(&ref->oid).text,
 					       ref->name);
 		else if (!head)
 			head = describe_head(ref);
@@ -186,9 +187,9 @@ static bool fetch_commits(struct fetch *fetch, const char *const *revisions,
 
 	for (; *revisions; revisions++) {
 		git_oid id;
-		if (gitref_is_commit_id(*revisions) &&
+		if (git_ref_is_commit_id(*revisions) &&
 		    git_oid_fromstr(&id, *revisions) == 0 &&
-		    !gitlib_has(fetch->repository, &id))
+		    !libgit2_has(fetch->repository, &id))
 			g_ptr_array_add(specs, (void *)*revisions);
 	}
 	if (specs->len == 0)

@@ -19,14 +19,14 @@ static void init_once(void)
 	git_libgit2_opts(GIT_OPT_ENABLE_FSYNC_GITDIR, 1);
 }
 
-void gitlib_init(void)
+void libgit2_init(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, init_once);
 }
 
-bool gitlib_fail(GError **error, enum error_code code, const char *what)
+bool libgit2_fail(GError **error, enum error_code code, const char *what)
 {
 	const git_error *cause = git_error_last();
 	g_autofree char *message =
@@ -35,15 +35,15 @@ bool gitlib_fail(GError **error, enum error_code code, const char *what)
 	return fail(error, code, "%s: %.400s", what, g_strchomp(message));
 }
 
-struct gitlib_hex gitlib_hex(const git_oid *id)
+struct libgit2_hex libgit2_hex(const git_oid *id)
 {
-	struct gitlib_hex hex;
+	struct libgit2_hex hex;
 
 	git_oid_tostr(hex.text, sizeof(hex.text), id);
 	return hex;
 }
 
-bool gitlib_has(git_repository *repository, const git_oid *id)
+bool libgit2_has(git_repository *repository, const git_oid *id)
 {
 	g_autoptr(git_odb) objects = NULL;
 

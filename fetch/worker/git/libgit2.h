@@ -3,23 +3,25 @@
 
 #include "base/error.h"
 
+/* Leaves out old aliases, of which git_ref_t clashes with base/git_ref.h. */
+#define GIT_DEPRECATE_HARD
 #include <git2.h>
 
 /* Call before anything else of libgit2's. Safe from any thread. */
-void gitlib_init(void);
+void libgit2_init(void);
 
 /* Sets *error to libgit2's last message, after what. Returns false. */
-bool gitlib_fail(GError **error, enum error_code code, const char *what);
+bool libgit2_fail(GError **error, enum error_code code, const char *what);
 
-/* An object's name, by value: use as gitlib_hex(id).text. */
-struct gitlib_hex {
+/* An object's name, by value: use as libgit2_hex(id).text. */
+struct libgit2_hex {
 	char text[GIT_OID_HEXSZ + 1];
 };
 
-struct gitlib_hex gitlib_hex(const git_oid *id);
+struct libgit2_hex libgit2_hex(const git_oid *id);
 
 /* Whether repository has this object. */
-bool gitlib_has(git_repository *repository, const git_oid *id);
+bool libgit2_has(git_repository *repository, const git_oid *id);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_blob, git_blob_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_commit, git_commit_free)

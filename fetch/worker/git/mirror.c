@@ -34,7 +34,7 @@ static int64_t modified(const struct mirror_dir *dir, const char *name)
 	g_autofree char *path = g_build_filename(dir->path, name, NULL);
 	struct stat status;
 
-	return stat(path, &status) == 0 ? files_modified(&status) : -1;
+	return stat(path, &status) == 0 ? dirtree_modified(&status) : -1;
 }
 
 bool git_mirror_is_filled(const struct mirror_dir *dir)
@@ -53,9 +53,9 @@ void git_mirror_expire(const struct mirror_dir *dir)
 static bool find_id(git_repository *repository, const char *revision,
 		    git_oid *id)
 {
-	if (gitref_is_commit_id(revision))
+	if (git_ref_is_commit_id(revision))
 		return git_oid_fromstr(id, revision) == 0 &&
-		       gitlib_has(repository, id);
+		       libgit2_has(repository, id);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(namespaces); i++) {
 		g_autofree char *name =
@@ -100,8 +100,8 @@ git_commit *git_mirror_resolve(struct git_mirror *mirror, const char *revision,
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
 				 "\"%.200s\" is not a commit", revision);
 	if (status != 0)
-		gitlib_fail(error, CHARTFS_ERROR_CORRUPT,
-			    "the mirror is damaged");
+		libgit2_fail(error, CHARTFS_ERROR_CORRUPT,
+			     "the mirror is damaged");
 	return (git_commit *)commit;
 }
 
@@ -144,21 +144,21 @@ static bool reopen(struct git_mirror *mirror)
 }
 
 /* Whether the mirror has what is wished for, however old. */
-static bool holds(struct git_mirror *mirror, const struct git_wish *wish,
+static bool holds(struct git_mirror *mirror, const struct git_needs *needs,
 		  GError **error)
 {
 	if (!reopen(mirror))
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "the mirror cannot be read");
 
-	for (const char *const *name = wish->revisions; *name; name++) {
+	for (const char *const *name = needs->revisions; *name; name++) {
 		git_oid id;
 		if (find_id(mirror->repository, *name, &id))
 			continue;
 
 		g_auto(GStrv) children =
-			wish->prefixes ? git_mirror_children(mirror, *name)
-				       : NULL;
+			needs->prefixes ? git_mirror_children(mirror, *name)
+					: NULL;
 		if (!children || !*children)
 			return no_such_revision(*name, error);
 	}
@@ -166,20 +166,21 @@ static bool holds(struct git_mirror *mirror, const struct git_wish *wish,
 }
 
 static bool is_fresh(const struct job *job, const struct git_mirror *mirror,
-		     const struct git_wish *wish)
+		     const struct git_needs *needs)
 {
-	bool moves = wish->current;
+	bool moves = needs->current;
 
-	for (const char *const *name = wish->revisions; *name; name++)
-		moves = moves || !gitref_is_commit_id(*name);
+	for (const char *const *name = needs->revisions; *name; name++)
+		moves = moves || !git_ref_is_commit_id(*name);
 	return !moves || cache_is_fresh(modified(mirror->dir, GIT_FETCH_REFS),
 					job->config->index_ttl);
 }
 
 /* Tries each route, until one has all that is wished for. */
-static bool fetch_routes(const struct job *job, const struct git_source *source,
-			 struct git_mirror *mirror, const struct git_wish *wish,
-			 GError **error)
+static bool fetch_routes(const struct job *job,
+			 const struct git_upstream *source,
+			 struct git_mirror *mirror,
+			 const struct git_needs *needs, GError **error)
 {
 	const char *path = mirror->dir->path;
 	unsigned last = source->routes->len - 1;
@@ -191,14 +192,14 @@ static bool fetch_routes(const struct job *job, const struct git_source *source,
 		/* A stalled mirror must leave time for the origin. */
 		struct job share = *job;
 		share.deadline -= (job->deadline - g_get_monotonic_time()) / 2;
-		if (git_fetch_into(&share, route, path, wish->revisions,
+		if (git_fetch_into(&share, route, path, needs->revisions,
 				   &failure) &&
-		    holds(mirror, wish, &failure))
+		    holds(mirror, needs, &failure))
 			return true;
 		log_info("mirror %s: %s", route->location, failure->message);
 	}
 	return git_fetch_into(job, source->routes->pdata[last], path,
-			      wish->revisions, error);
+			      needs->revisions, error);
 }
 
 static void note_failure(const struct git_mirror *mirror, int64_t started,
@@ -214,35 +215,36 @@ static void note_failure(const struct git_mirror *mirror, int64_t started,
 		g_file_set_contents(path, "", 0, NULL);
 }
 
-static struct flight *begin_flight(const struct job *job,
-				   const struct git_mirror *mirror,
-				   GError **error)
+static struct single_flight *begin_flight(const struct job *job,
+					  const struct git_mirror *mirror,
+					  GError **error)
 {
-	return flight_begin(job, digest_hex(&mirror->dir->key).text, error);
+	return single_flight_begin(job, digest_hex(&mirror->dir->key).text,
+				   error);
 }
 
 /* seen is when the refs had last been fetched as the caller looked at them. */
-static bool update(const struct job *job, const struct git_source *source,
-		   struct git_mirror *mirror, const struct git_wish *wish,
+static bool update(const struct job *job, const struct git_upstream *source,
+		   struct git_mirror *mirror, const struct git_needs *needs,
 		   int64_t seen, GError **error)
 {
-	g_autoptr(flight_t) flight = begin_flight(job, mirror, error);
+	g_autoptr(single_flight_t) flight = begin_flight(job, mirror, error);
 	if (!flight)
 		return false;
 	if (modified(mirror->dir, GIT_FETCH_REFS) > seen &&
-	    holds(mirror, wish, NULL))
+	    holds(mirror, needs, NULL))
 		return true;
 
 	int64_t started = g_get_monotonic_time();
 	g_autoptr(GError) failure = NULL;
 	mirror->fetched = true;
-	if (fetch_routes(job, source, mirror, wish, &failure)) {
+	if (fetch_routes(job, source, mirror, needs, &failure)) {
 		log_info("fetched %s", mirror->dir->url);
 		return true;
 	}
 
 	note_failure(mirror, started, failure);
-	flight_fail(flight, failure);
+	single_flight_fail(flight, failure);
 	g_propagate_error(error, g_steal_pointer(&failure));
 	return false;
 }
@@ -254,15 +256,15 @@ static bool serve_stale(struct git_mirror *mirror)
 	return true;
 }
 
-static bool fulfil(const struct job *job, const struct git_source *source,
-		   struct git_mirror *mirror, const struct git_wish *wish,
+static bool fulfil(const struct job *job, const struct git_upstream *source,
+		   struct git_mirror *mirror, const struct git_needs *needs,
 		   GError **error)
 {
 	int64_t seen = modified(mirror->dir, GIT_FETCH_REFS);
 	int64_t failed = modified(mirror->dir, FAILURE_FILE);
-	bool usable = holds(mirror, wish, NULL);
+	bool usable = holds(mirror, needs, NULL);
 
-	if (usable && (job->offline || is_fresh(job, mirror, wish)))
+	if (usable && (job->offline || is_fresh(job, mirror, needs)))
 		return true;
 	if (job->offline)
 		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
@@ -270,7 +272,8 @@ static bool fulfil(const struct job *job, const struct git_source *source,
 			    "offline");
 	if (usable && failed > seen && cache_is_fresh(failed, FAILURE_TTL))
 		return serve_stale(mirror);
-	if (seen < 0 && wish->impatient && cache_is_fresh(failed, TOO_SLOW_TTL))
+	if (seen < 0 && needs->impatient &&
+	    cache_is_fresh(failed, TOO_SLOW_TTL))
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "mirroring it lately took too long");
 
@@ -278,15 +281,15 @@ static bool fulfil(const struct job *job, const struct git_source *source,
 	g_autoptr(GError) failure = NULL;
 	hurried.deadline -= MIN(STALE_RESERVE,
 				(job->deadline - g_get_monotonic_time()) / 4);
-	if (update(&hurried, source, mirror, wish, seen, &failure)) {
+	if (update(&hurried, source, mirror, needs, seen, &failure)) {
 		if (mirror->fetched)
-			cache_trim(job->cache, job->config->max_size, NULL);
-		return holds(mirror, wish, error);
+			quota_trim(job->cache, job->config->max_size, NULL);
+		return holds(mirror, needs, error);
 	}
 
 	/* A refusal is no outage: it is how access is withdrawn. */
 	if (error_is(failure, CHARTFS_ERROR_DENIED) ||
-	    !holds(mirror, wish, NULL)) {
+	    !holds(mirror, needs, NULL)) {
 		g_propagate_error(error, g_steal_pointer(&failure));
 		return false;
 	}
@@ -299,7 +302,7 @@ static bool fulfil(const struct job *job, const struct git_source *source,
 static bool discard_damaged(const struct job *job, struct git_mirror *mirror)
 {
 	int64_t seen = modified(mirror->dir, GIT_FETCH_REFS);
-	g_autoptr(flight_t) flight = begin_flight(job, mirror, NULL);
+	g_autoptr(single_flight_t) flight = begin_flight(job, mirror, NULL);
 	g_autoptr(GError) damage = NULL;
 	if (!flight)
 		return false;
@@ -324,19 +327,19 @@ static void close_mirror(const struct job *job, struct git_mirror *mirror)
 	    modified(mirror->dir, FAILURE_FILE) < 0 &&
 	    flock(mirror->dir->lease, LOCK_EX | LOCK_NB) == 0 &&
 	    !git_mirror_is_filled(mirror->dir))
-		files_discard(job->cache, directory, NULL);
+		entries_discard(job->cache, directory, NULL);
 	mirror_dir_close(mirror->dir);
 }
 
 bool git_mirror_read(const struct job *job, const struct git_access *access,
-		     const struct git_wish *wish, git_mirror_reader *read,
+		     const struct git_needs *needs, git_mirror_reader *read,
 		     void *data, GError **error)
 {
-	g_autoptr(git_source_t) source = git_source_new(job, access, error);
+	g_autoptr(git_upstream_t) source = git_upstream_new(job, access, error);
 	if (!source)
 		return false;
 
-	gitlib_init();
+	libgit2_init();
 	struct git_mirror mirror = {
 		.dir = mirror_dir_open(job->cache, source->url, source->scope,
 				       true, error),
@@ -345,12 +348,12 @@ bool git_mirror_read(const struct job *job, const struct git_access *access,
 		return false;
 
 	g_autoptr(GError) failure = NULL;
-	bool done = fulfil(job, source, &mirror, wish, &failure) &&
+	bool done = fulfil(job, source, &mirror, needs, &failure) &&
 		    read(&mirror, data, &failure);
 	if (error_is(failure, CHARTFS_ERROR_CORRUPT) &&
 	    discard_damaged(job, &mirror)) {
 		g_clear_error(&failure);
-		done = fulfil(job, source, &mirror, wish, &failure) &&
+		done = fulfil(job, source, &mirror, needs, &failure) &&
 		       read(&mirror, data, &failure);
 	}
 

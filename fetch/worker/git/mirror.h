@@ -9,7 +9,7 @@
 #include "index/mirror_dir.h"
 
 /* What a mirror must hold to be of use. */
-struct git_wish {
+struct git_needs {
 	const char *const *revisions; /* NULL-terminated */
 	bool current;	/* refs within index-ttl, even if none is named */
 	bool prefixes;	/* "feature" will do if there is a "feature/x" */
@@ -34,7 +34,7 @@ typedef bool git_mirror_reader(struct git_mirror *mirror, void *data,
  * deadline at most.
  */
 bool git_mirror_read(const struct job *job, const struct git_access *access,
-		     const struct git_wish *wish, git_mirror_reader *read,
+		     const struct git_needs *needs, git_mirror_reader *read,
 		     void *data, GError **error);
 
 /*

@@ -20,10 +20,10 @@ static void route_free(void *data)
 	g_free(route);
 }
 
-char *git_source_server_path(const char *remote, const struct url *url)
+char *git_ref_server_path(const char *remote, const struct url *url)
 {
 	/* "host:path" is relative to the account's home; a URL cannot be. */
-	if (gitref_is_scp_like(remote))
+	if (git_ref_is_scp_like(remote))
 		return g_strdup(strchr(remote, ':') + 1);
 
 	const char *path = url->path + g_str_has_prefix(url->path, "/~");
@@ -39,7 +39,7 @@ static void replace(char **field, const char *value)
 	*field = g_strdup(value);
 }
 
-static bool add_route(struct git_source *source, const struct job *job,
+static bool add_route(struct git_upstream *source, const struct job *job,
 		      const struct git_access *access, GError **error)
 {
 	static const char *const schemes[] = { "https", "http", "ssh",
@@ -57,7 +57,7 @@ static bool add_route(struct git_source *source, const struct job *job,
 			    "ssh, git or file, and has no query");
 
 	route->location = url_identity(text, error);
-	route->path = git_source_server_path(access->remote, route->url);
+	route->path = git_ref_server_path(access->remote, route->url);
 	if (*route->path == '-')
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "a git repository's path cannot start with \"-\"");
@@ -87,12 +87,12 @@ static void append_secrets(GString *secrets, const struct git_route *route)
 			       *route->path == '/' ? "" : " in the home");
 }
 
-struct git_source *git_source_new(const struct job *job,
-				  const struct git_access *access,
-				  GError **error)
+struct git_upstream *git_upstream_new(const struct job *job,
+				      const struct git_access *access,
+				      GError **error)
 {
 	g_autofree char *text = url_from_git_remote(access->remote);
-	g_autoptr(git_source_t) source = g_new0(struct git_source, 1);
+	g_autoptr(git_upstream_t) source = g_new0(struct git_upstream, 1);
 
 	source->routes = g_ptr_array_new_with_free_func(route_free);
 	source->url = url_identity(text, error);
@@ -123,7 +123,7 @@ struct git_source *git_source_new(const struct job *job,
 	return g_steal_pointer(&source);
 }
 
-void git_source_free(struct git_source *source)
+void git_upstream_free(struct git_upstream *source)
 {
 	if (!source)
 		return;

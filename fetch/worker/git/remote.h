@@ -24,20 +24,20 @@ struct git_route {
 	struct credential *credential;
 };
 
-struct git_source {
+struct git_upstream {
 	char *url;	   /* as url_identity() spells it */
 	char *scope;	   /* covers every secret of every route */
 	GPtrArray *routes; /* struct git_route *, to be tried in order */
 };
 
 /* Applies the allow list and finds credentials. Makes no request. */
-struct git_source *git_source_new(const struct job *job,
-				  const struct git_access *access,
-				  GError **error);
-void git_source_free(struct git_source *source);
+struct git_upstream *git_upstream_new(const struct job *job,
+				      const struct git_access *access,
+				      GError **error);
+void git_upstream_free(struct git_upstream *source);
 
 /* The path of the repository that an SSH or git:// server is asked for. */
-char *git_source_server_path(const char *remote, const struct url *url);
+char *git_ref_server_path(const char *remote, const struct url *url);
 
-typedef struct git_source git_source_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_source_t, git_source_free)
+typedef struct git_upstream git_upstream_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_upstream_t, git_upstream_free)

@@ -18,7 +18,7 @@
 #define AGENT_SECONDS 2
 
 struct connection {
-	struct git_channel channel;
+	struct git_stream channel;
 	ssh_session session;
 	ssh_channel command;
 	int64_t deadline;
@@ -82,14 +82,14 @@ static void append_agent_keys(GString *identity)
 {
 	const char *path = g_getenv("SSH_AUTH_SOCK");
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	struct timeval patience = { .tv_sec = AGENT_SECONDS };
+	struct timeval timeout = { .tv_sec = AGENT_SECONDS };
 	autofd int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	uint32_t size = 0;
 
 	g_strlcpy(address.sun_path, path ? path : "", sizeof(address.sun_path));
 	if (!path || fd < 0 ||
-	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience,
-		       sizeof(patience)) != 0 ||
+	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout,
+		       sizeof(timeout)) != 0 ||
 	    connect(fd, (struct sockaddr *)&address, sizeof(address)) != 0 ||
 	    send(fd, AGENT_LIST_KEYS, sizeof(AGENT_LIST_KEYS) - 1,
 		 MSG_NOSIGNAL) < 0 ||
@@ -143,13 +143,13 @@ char *git_ssh_identity(const struct git_route *route)
 /* libssh's timeout starts again with each call. */
 static bool arm(const struct connection *connection, GError **error)
 {
-	long left = git_channel_milliseconds(connection->deadline);
+	long left = git_stream_milliseconds(connection->deadline);
 
 	ssh_options_set(connection->session, SSH_OPTIONS_TIMEOUT,
 			&(long){ left / 1000 });
 	ssh_options_set(connection->session, SSH_OPTIONS_TIMEOUT_USEC,
 			&(long){ left % 1000 * 1000 });
-	return left > 0 || git_channel_timeout(error);
+	return left > 0 || git_stream_timeout(error);
 }
 
 static bool connection_failed(const struct connection *connection,
@@ -268,15 +268,15 @@ static void explain_silence(struct connection *connection, GError **error)
 {
 	char said[300] = "";
 
-	ssh_channel_read_timeout(
-		connection->command, said, sizeof(said) - 1, true,
-		git_channel_milliseconds(connection->deadline));
+	ssh_channel_read_timeout(connection->command, said, sizeof(said) - 1,
+				 true,
+				 git_stream_milliseconds(connection->deadline));
 	error_set(error, CHARTFS_ERROR_NOT_FOUND,
 		  "the server has no such repository for this key: %s",
 		  g_strstrip(g_strdelimit(said, "\r\n", ' ')));
 }
 
-static ssize_t connection_read(struct git_channel *channel, void *buffer,
+static ssize_t connection_read(struct git_stream *channel, void *buffer,
 			       size_t size, GError **error)
 {
 	struct connection *connection = (struct connection *)channel;
@@ -284,7 +284,7 @@ static ssize_t connection_read(struct git_channel *channel, void *buffer,
 	while (arm(connection, error)) {
 		int count = ssh_channel_read_timeout(
 			connection->command, buffer, MIN(size, G_MAXINT), false,
-			git_channel_milliseconds(connection->deadline));
+			git_stream_milliseconds(connection->deadline));
 		if (count > 0) {
 			connection->heard = true;
 			return count;
@@ -306,7 +306,7 @@ static ssize_t connection_read(struct git_channel *channel, void *buffer,
 	return -1;
 }
 
-static bool connection_write(struct git_channel *channel, const void *data,
+static bool connection_write(struct git_stream *channel, const void *data,
 			     size_t size, GError **error)
 {
 	struct connection *connection = (struct connection *)channel;
@@ -317,7 +317,7 @@ static bool connection_write(struct git_channel *channel, const void *data,
 		connection_failed(connection, error));
 }
 
-static void connection_close(struct git_channel *channel)
+static void connection_close(struct git_stream *channel)
 {
 	struct connection *connection = (struct connection *)channel;
 
@@ -327,8 +327,8 @@ static void connection_close(struct git_channel *channel)
 	g_free(connection);
 }
 
-struct git_channel *git_ssh_open(const struct git_route *route,
-				 int64_t deadline, GError **error)
+struct git_stream *git_ssh_open(const struct git_route *route, int64_t deadline,
+				GError **error)
 {
 	struct connection *connection = g_new(struct connection, 1);
 	ssh_session session = session_new(route);

@@ -11,8 +11,8 @@
  * Checks the host's key, logs in and starts git-upload-pack. An unknown host
  * and a rejected key are CHARTFS_ERROR_DENIED. Blocks until deadline at most.
  */
-struct git_channel *git_ssh_open(const struct git_route *route,
-				 int64_t deadline, GError **error);
+struct git_stream *git_ssh_open(const struct git_route *route, int64_t deadline,
+				GError **error);
 
 /* Text that differs whenever the account or the keys on offer do. Secret. */
 char *git_ssh_identity(const struct git_route *route);

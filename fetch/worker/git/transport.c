@@ -27,7 +27,7 @@ struct stream {
 	git_smart_subtransport_stream base;
 	struct transport *transport;
 	GByteArray *request;
-	struct git_channel *channel; /* NULL until first read */
+	struct git_stream *channel; /* NULL until first read */
 };
 
 static bool is_http(const struct git_link *link)
@@ -77,7 +77,7 @@ static bool accept_advertisement(struct transport *transport,
 	return true;
 }
 
-static struct git_channel *exchange(struct stream *stream, GError **error)
+static struct git_stream *exchange(struct stream *stream, GError **error)
 {
 	static const char *const headers[] = {
 		"Content-Type: " MEDIA_TYPE "-request",
@@ -115,10 +115,10 @@ static struct git_channel *exchange(struct stream *stream, GError **error)
 		return NULL;
 
 	lseek(spool, 0, SEEK_SET);
-	return git_channel_new(g_steal_fd(&spool), job->deadline);
+	return git_stream_new(g_steal_fd(&spool), job->deadline);
 }
 
-static struct git_channel *dial(const struct git_link *link, GError **error)
+static struct git_stream *dial(const struct git_link *link, GError **error)
 {
 	const struct git_route *route = link->route;
 	int64_t deadline = link->job->deadline;
@@ -127,9 +127,9 @@ static struct git_channel *dial(const struct git_link *link, GError **error)
 	if (g_str_equal(route->url->scheme, "ssh"))
 		return git_ssh_open(route, deadline, error);
 
-	int fd = git_channel_dial(route->url, SERVICE, route->path, 0, deadline,
-				  error);
-	return fd < 0 ? NULL : git_channel_new(fd, deadline);
+	int fd = git_stream_dial(route->url, SERVICE, route->path, 0, deadline,
+				 error);
+	return fd < 0 ? NULL : git_stream_new(fd, deadline);
 }
 
 static int stream_read(git_smart_subtransport_stream *base, char *buffer,
@@ -261,7 +261,7 @@ static int check_progress(const git_indexer_progress *progress, void *data)
 		error_set(&error, CHARTFS_ERROR_TOO_LARGE,
 			  "the repository is larger than max-size");
 	else if (g_get_monotonic_time() >= link->job->deadline)
-		git_channel_timeout(&error);
+		git_stream_timeout(&error);
 	return error ? link_failed(link, error) : 0;
 }
 

@@ -26,8 +26,8 @@ struct walk {
 
 static bool damaged(GError **error)
 {
-	return gitlib_fail(error, CHARTFS_ERROR_CORRUPT,
-			   "the mirror is damaged");
+	return libgit2_fail(error, CHARTFS_ERROR_CORRUPT,
+			    "the mirror is damaged");
 }
 
 static bool stored_size(git_repository *repository, const git_oid *id,
@@ -73,7 +73,7 @@ static GBytes *read_converted(git_repository *repository,
 
 	g_autoptr(GBytes) stored =
 		g_bytes_new(git_blob_rawcontent(blob), git_blob_rawsize(blob));
-	return gitattributes_convert(stored, file->line_ends);
+	return git_attributes_convert(stored, file->line_ends);
 }
 
 GBytes *git_file_read(git_repository *repository, const struct git_file *file,
@@ -173,8 +173,8 @@ static struct git_file *add_file(struct walk *walk,
 
 /* Sets *own, unless the directory has no rules of its own. */
 static bool read_rules(git_tree *tree, const char *directory,
-		       const struct gitattributes *outer,
-		       struct gitattributes **own, GError **error)
+		       const struct git_attributes *outer,
+		       struct git_attributes **own, GError **error)
 {
 	const git_tree_entry *entry =
 		git_tree_entry_byname(tree, ".gitattributes");
@@ -186,21 +186,21 @@ static bool read_rules(git_tree *tree, const char *directory,
 	g_autofree char *text = read_text(git_tree_owner(tree), &file,
 					  MAX_ATTRIBUTES_SIZE, error);
 	if (text)
-		*own = gitattributes_parse(outer, directory, text);
+		*own = git_attributes_parse(outer, directory, text);
 	return text != NULL;
 }
 
 static bool add_directory(struct walk *walk, struct git_file *directory,
-			  const struct gitattributes *outer, GError **error)
+			  const struct git_attributes *outer, GError **error)
 {
 	g_autoptr(git_tree) tree = NULL;
-	g_autoptr(gitattributes_t) own = NULL;
+	g_autoptr(git_attributes_t) own = NULL;
 	if (git_tree_lookup(&tree, walk->files->repository, &directory->id))
 		return damaged(error);
 	if (!read_rules(tree, directory->path, outer, &own, error))
 		return false;
 
-	const struct gitattributes *rules = own ? own : outer;
+	const struct git_attributes *rules = own ? own : outer;
 	directory->children = g_ptr_array_new();
 	walk->depth++;
 	for (size_t i = 0; i < git_tree_entrycount(tree); i++) {
@@ -211,7 +211,7 @@ static bool add_directory(struct walk *walk, struct git_file *directory,
 			return false;
 
 		bool is_tree = file->mode == GIT_FILEMODE_TREE;
-		struct attributes attributes = gitattributes_of(
+		struct attributes attributes = git_attributes_of(
 			rules, file->path,
 			is_tree || file->mode == GIT_FILEMODE_COMMIT);
 		file->exported =

@@ -21,7 +21,7 @@
 
 /* The state of one call to curl_easy_perform(). */
 struct transfer {
-	struct exchange *exchange;
+	struct http_attempt *attempt;
 	CURL *curl;
 	char *ca;
 	char *cert;
@@ -54,7 +54,7 @@ static void transfer_clear(struct transfer *transfer)
 typedef struct transfer transfer_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(transfer_t, transfer_clear)
 
-struct pool *exchange_pool_new(void)
+struct pool *http_attempt_pool_new(void)
 {
 	curl_global_init(CURL_GLOBAL_DEFAULT);
 	return pool_new(curl_easy_cleanup);
@@ -113,7 +113,7 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *data)
 static bool accept_body(struct transfer *transfer, const char *bytes,
 			size_t size)
 {
-	const struct http_request *request = transfer->exchange->request;
+	const struct http_request *request = transfer->attempt->request;
 	const struct http_sink *sink = request->sink;
 	uint64_t limit =
 		sink ? request->max_size : MIN(request->max_size, G_MAXINT);
@@ -177,8 +177,8 @@ static bool read_pem(const char *path, char **text, GError **error)
 static bool load_tls(struct transfer *transfer, struct digest *identity,
 		     GError **error)
 {
-	const struct tls_options *tls = &transfer->exchange->tls;
-	if (g_str_equal(transfer->exchange->url->scheme, "https") &&
+	const struct tls_options *tls = &transfer->attempt->tls;
+	if (g_str_equal(transfer->attempt->url->scheme, "https") &&
 	    !(read_pem(tls->ca_file, &transfer->ca, error) &&
 	      read_pem(tls->cert_file, &transfer->cert, error) &&
 	      read_pem(tls->key_file, &transfer->key, error)))
@@ -198,7 +198,7 @@ static bool load_proxy(struct transfer *transfer, GError **error)
 {
 	static const char *const schemes[] = { "http", "https", "socks5",
 					       "socks5h", NULL };
-	transfer->proxy = proxy_for(transfer->exchange->url);
+	transfer->proxy = proxy_for(transfer->attempt->url);
 	if (!transfer->proxy)
 		return true;
 
@@ -219,7 +219,7 @@ static void set_blob(CURL *curl, CURLoption option, char *text)
 
 static void set_tls(const struct transfer *transfer)
 {
-	const struct tls_options *tls = &transfer->exchange->tls;
+	const struct tls_options *tls = &transfer->attempt->tls;
 	CURL *curl = transfer->curl;
 
 	/* Go reads these two; libcurl leaves them to the curl command. */
@@ -276,16 +276,16 @@ static void add_header(struct transfer *transfer, const char *line)
 
 static void set_headers(struct transfer *transfer)
 {
-	const struct exchange *exchange = transfer->exchange;
+	const struct http_attempt *attempt = transfer->attempt;
 
 	add_header(transfer, "User-Agent: chartfs/" PACKAGE_VERSION);
 	add_header(transfer, "Expect:");
-	for (const char *const *line = exchange->request->headers;
-	     line && *line; line++)
+	for (const char *const *line = attempt->request->headers; line && *line;
+	     line++)
 		add_header(transfer, *line);
-	if (exchange->authorization) {
+	if (attempt->authorization) {
 		g_autofree char *line = g_strconcat(
-			"Authorization: ", exchange->authorization, NULL);
+			"Authorization: ", attempt->authorization, NULL);
 		add_header(transfer, line);
 	}
 	curl_easy_setopt(transfer->curl, CURLOPT_HTTPHEADER,
@@ -294,8 +294,8 @@ static void set_headers(struct transfer *transfer)
 
 static void set_request(const struct transfer *transfer)
 {
-	const struct http_request *request = transfer->exchange->request;
-	g_autofree char *url = url_format(transfer->exchange->url);
+	const struct http_request *request = transfer->attempt->request;
+	g_autofree char *url = url_format(transfer->attempt->url);
 	CURL *curl = transfer->curl;
 
 	curl_easy_setopt(curl, CURLOPT_URL, url);
@@ -331,7 +331,7 @@ static void set_callbacks(struct transfer *transfer)
 	curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
 }
 
-static enum outlook outlook_after(CURLcode code)
+static enum retry_class retry_class_after(CURLcode code)
 {
 	switch (code) {
 	case CURLE_COULDNT_RESOLVE_HOST:
@@ -339,7 +339,7 @@ static enum outlook outlook_after(CURLcode code)
 	case CURLE_COULDNT_CONNECT:
 	case CURLE_SSL_CONNECT_ERROR:
 	case CURLE_OPERATION_TIMEDOUT:
-		return OUTLOOK_UNREACHABLE;
+		return RETRY_UNREACHABLE;
 	case CURLE_ABORTED_BY_CALLBACK:
 	case CURLE_GOT_NOTHING:
 	case CURLE_HTTP2:
@@ -347,11 +347,11 @@ static enum outlook outlook_after(CURLcode code)
 	case CURLE_PARTIAL_FILE:
 	case CURLE_RECV_ERROR:
 	case CURLE_SEND_ERROR:
-		return OUTLOOK_CUT;
+		return RETRY_CUT;
 	case CURLE_BAD_CONTENT_ENCODING:
-		return OUTLOOK_UNDECODABLE;
+		return RETRY_UNDECODABLE;
 	default:
-		return OUTLOOK_HOPELESS;
+		return RETRY_HOPELESS;
 	}
 }
 
@@ -371,7 +371,7 @@ static bool fail_transfer(struct transfer *transfer, CURLcode code,
 		*transfer->reason ? transfer->reason : curl_easy_strerror(code);
 	if (code == CURLE_ABORTED_BY_CALLBACK)
 		reason = "the download stalled";
-	transfer->exchange->outlook = outlook_after(code);
+	transfer->attempt->retry_class = retry_class_after(code);
 	return fail(error, CHARTFS_ERROR_UNAVAILABLE, "%s%s%s", reason,
 		    transfer->proxy ? " (through a proxy)" : "",
 		    code == CURLE_PEER_FAILED_VERIFICATION
@@ -382,7 +382,7 @@ static bool fail_transfer(struct transfer *transfer, CURLcode code,
 static struct http_response *perform(struct transfer *transfer,
 				     int64_t deadline, GError **error)
 {
-	const struct http_request *request = transfer->exchange->request;
+	const struct http_request *request = transfer->attempt->request;
 
 	set_connection(transfer, deadline);
 	set_tls(transfer);
@@ -403,7 +403,7 @@ static struct http_response *perform(struct transfer *transfer,
 
 	struct http_response *response = g_new0(struct http_response, 1);
 	response->status = transfer_status(transfer);
-	response->url = url_format(transfer->exchange->url);
+	response->url = url_format(transfer->attempt->url);
 	response->headers = g_hash_table_ref(transfer->headers);
 	if (!request->sink || !is_success(transfer))
 		response->body = g_byte_array_free_to_bytes(
@@ -411,18 +411,19 @@ static struct http_response *perform(struct transfer *transfer,
 	return response;
 }
 
-struct http_response *exchange_run(const struct job *job, struct pool *pool,
-				   struct exchange *exchange, GError **error)
+struct http_response *http_attempt_run(const struct job *job, struct pool *pool,
+				       struct http_attempt *attempt,
+				       GError **error)
 {
 	g_auto(transfer_t) transfer = {
-		.exchange = exchange,
+		.attempt = attempt,
 		.headers = g_hash_table_new_full(g_str_hash, g_str_equal,
 						 g_free, g_free),
 		.body = g_byte_array_new(),
 	};
 	struct digest identity;
 
-	exchange->outlook = OUTLOOK_HOPELESS;
+	attempt->retry_class = RETRY_HOPELESS;
 	if (g_get_monotonic_time() >= job->deadline)
 		return fail_null(error, CHARTFS_ERROR_TIMEOUT,
 				 "the deadline has passed");
@@ -430,8 +431,8 @@ struct http_response *exchange_run(const struct job *job, struct pool *pool,
 	    !load_proxy(&transfer, error))
 		return NULL;
 
-	g_autofree char *host = g_strdup_printf("%s:%u", exchange->url->host,
-						url_port(exchange->url));
+	g_autofree char *host = g_strdup_printf("%s:%u", attempt->url->host,
+						url_port(attempt->url));
 	struct slot *slot =
 		pool_take(pool, host, &identity,
 			  job->config->connections_per_host, job->deadline);

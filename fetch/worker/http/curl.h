@@ -18,28 +18,29 @@ struct tls_options {
 };
 
 /* What, after a failure, another attempt can hope for. */
-enum outlook {
-	OUTLOOK_HOPELESS,
-	OUTLOOK_UNREACHABLE, /* no connection was made */
-	OUTLOOK_CUT,	     /* the connection broke or stalled */
-	OUTLOOK_UNDECODABLE, /* it may work without decoding */
+enum retry_class {
+	RETRY_HOPELESS,
+	RETRY_UNREACHABLE, /* no connection was made */
+	RETRY_CUT,	   /* the connection broke or stalled */
+	RETRY_UNDECODABLE, /* it may work without decoding */
 };
 
-struct exchange {
+struct http_attempt {
 	/* Gives all but the URL and the authorization. */
 	const struct http_request *request;
 	const struct url *url;
 	const char *authorization; /* may be NULL */
 	struct tls_options tls;
-	enum outlook outlook; /* set on failure */
+	enum retry_class retry_class; /* set on failure */
 };
 
-/* A pool for exchange_run(). Call this before starting threads. */
-struct pool *exchange_pool_new(void);
+/* A pool for http_attempt_run(). Call this before starting threads. */
+struct pool *http_attempt_pool_new(void);
 
 /*
  * Blocks, at most until the deadline. Only a body with a 2xx status goes to the
  * sink; of any other, the response holds the start. Errors do not name the URL.
  */
-struct http_response *exchange_run(const struct job *job, struct pool *pool,
-				   struct exchange *exchange, GError **error);
+struct http_response *http_attempt_run(const struct job *job, struct pool *pool,
+				       struct http_attempt *attempt,
+				       GError **error);

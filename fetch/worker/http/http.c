@@ -16,15 +16,15 @@
 
 struct http {
 	struct pool *pool;
-	struct memo *memo;
+	struct ttl_table *memo;
 };
 
 struct http *http_new(void)
 {
 	struct http *http = g_new0(struct http, 1);
 
-	http->pool = exchange_pool_new();
-	http->memo = memo_new();
+	http->pool = http_attempt_pool_new();
+	http->memo = ttl_table_new();
 	return http;
 }
 
@@ -33,11 +33,11 @@ void http_free(struct http *http)
 	if (!http)
 		return;
 	pool_free(http->pool);
-	memo_free(http->memo);
+	ttl_table_free(http->memo);
 	g_free(http);
 }
 
-struct memo *http_memo(struct http *http)
+struct ttl_table *http_memo(struct http *http)
 {
 	return http->memo;
 }
@@ -216,18 +216,18 @@ static bool is_transient(long status)
 }
 
 /* How long to wait after an attempt that gave response, or NO_RETRY. */
-static int64_t retry_delay(const struct exchange *exchange,
+static int64_t retry_delay(const struct http_attempt *attempt,
 			   const struct http_response *response,
 			   unsigned retries)
 {
 	unsigned allowed = 0;
 	if (response ? is_transient(response->status)
-		     : exchange->outlook == OUTLOOK_CUT)
+		     : attempt->retry_class == RETRY_CUT)
 		allowed = MAX_RETRIES;
 	/* A host that is down stays down for longer than a build can wait. */
-	else if (!response && exchange->outlook == OUTLOOK_UNREACHABLE)
+	else if (!response && attempt->retry_class == RETRY_UNREACHABLE)
 		allowed = 1;
-	if (retries >= allowed || exchange->request->optional)
+	if (retries >= allowed || attempt->request->optional)
 		return NO_RETRY;
 
 	/* Jitter keeps replicas that failed together from retrying together. */
@@ -242,15 +242,15 @@ static bool reset_sink(const struct http_sink *sink, GError **error)
 }
 
 static struct http_response *run_with_retries(const struct job *job,
-					      struct exchange *exchange,
+					      struct http_attempt *attempt,
 					      GError **error)
 {
 	for (unsigned retries = 0;; retries++) {
 		g_autoptr(GError) cause = NULL;
 		g_autoptr(http_response_t) response =
-			exchange_run(job, job->http->pool, exchange, &cause);
+			http_attempt_run(job, job->http->pool, attempt, &cause);
 
-		int64_t delay = retry_delay(exchange, response, retries);
+		int64_t delay = retry_delay(attempt, response, retries);
 		if (delay == NO_RETRY ||
 		    g_get_monotonic_time() + delay >= job->deadline) {
 			if (cause)
@@ -259,11 +259,11 @@ static struct http_response *run_with_retries(const struct job *job,
 			return g_steal_pointer(&response);
 		}
 
-		log_debug("asking %s again in %d ms", exchange->url->host,
+		log_debug("asking %s again in %d ms", attempt->url->host,
 			  (int)(delay / G_TIME_SPAN_MILLISECOND));
 		metrics_add(METRIC_RETRIES, 1);
 		g_usleep(delay);
-		if (!reset_sink(exchange->request->sink, error))
+		if (!reset_sink(attempt->request->sink, error))
 			return NULL;
 	}
 }
@@ -274,22 +274,21 @@ static struct http_response *visit(const struct job *job,
 				   const struct url *url, GError **error)
 {
 	g_autofree char *authorization = choose_authorization(request, url);
-	struct exchange exchange = {
+	struct http_attempt attempt = {
 		.request = request,
 		.url = url,
 		.authorization = authorization,
 		.tls = choose_tls(job->config, request, url),
 	};
-	struct http_response *response =
-		run_with_retries(job, &exchange, error);
-	if (response || exchange.outlook != OUTLOOK_UNDECODABLE)
+	struct http_response *response = run_with_retries(job, &attempt, error);
+	if (response || attempt.retry_class != RETRY_UNDECODABLE)
 		return response;
 
 	/* Helm ignores Content-Encoding, so wrong labels go unnoticed. */
 	g_clear_error(error);
 	request->decode = false;
 	return reset_sink(request->sink, error)
-		       ? run_with_retries(job, &exchange, error)
+		       ? run_with_retries(job, &attempt, error)
 		       : NULL;
 }
 

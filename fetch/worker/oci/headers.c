@@ -52,7 +52,7 @@ static char **parameter(struct challenge *challenge, const char *name)
 	return is_word(name, "scope") ? &challenge->scope : NULL;
 }
 
-struct challenge header_challenge(const char *value)
+struct challenge headers_challenge(const char *value)
 {
 	struct challenge challenge = { 0 };
 	const char *cursor = value ? value : "";
@@ -99,7 +99,7 @@ static bool read_relation(const char **cursor)
 	return next;
 }
 
-char *header_next_link(const char *value)
+char *headers_next_link(const char *value)
 {
 	for (const char *cursor = value ? strchr(value, '<') : NULL; cursor;
 	     cursor = strchr(cursor, '<')) {

@@ -18,11 +18,11 @@ struct challenge {
 };
 
 /* Reads WWW-Authenticate, which may be NULL. Prefers Bearer to Basic. */
-struct challenge header_challenge(const char *value);
+struct challenge headers_challenge(const char *value);
 void challenge_clear(struct challenge *challenge);
 
 /* The target of rel="next" in a Link header, which may be NULL; or NULL. */
-char *header_next_link(const char *value);
+char *headers_next_link(const char *value);
 
 typedef struct challenge challenge_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(challenge_t, challenge_clear)

@@ -43,7 +43,7 @@ static bool read_tag_page(const struct registry *registry, char **url,
 	add_versions(versions, json_member(page, "tags"));
 
 	g_autofree char *link =
-		header_next_link(http_response_header(response, "Link"));
+		headers_next_link(http_response_header(response, "Link"));
 	g_free(*url);
 	*url = link ? url_join(response->url, link, NULL) : NULL;
 	/* Half a list would quietly select the wrong version. */

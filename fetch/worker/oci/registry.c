@@ -220,7 +220,7 @@ static bool answer_challenge(const struct registry *registry,
 			     const struct http_response *response,
 			     struct pass *pass, GError **error)
 {
-	g_auto(challenge_t) challenge = header_challenge(
+	g_auto(challenge_t) challenge = headers_challenge(
 		http_response_header(response, "WWW-Authenticate"));
 
 	if (challenge.scheme == CHALLENGE_BEARER)
@@ -236,22 +236,23 @@ static bool renew(const struct registry *registry, const char *key,
 		  const struct http_response *refusal, char **authorization,
 		  GError **error)
 {
-	struct memo *memo = http_memo(registry->job->http);
-	if (!memo_claim(memo, key, registry->job->deadline))
+	struct ttl_table *memo = http_memo(registry->job->http);
+	if (!ttl_table_claim(memo, key, registry->job->deadline))
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "no token came by the deadline");
 
 	/* Another thread may have done the work while this one waited. */
-	struct pass pass = { .authorization = memo_get(memo, key) };
+	struct pass pass = { .authorization = ttl_table_get(memo, key) };
 	bool done = true;
 	if (!pass.authorization ||
 	    g_strcmp0(pass.authorization, *authorization) == 0) {
 		g_clear_pointer(&pass.authorization, g_free);
 		done = answer_challenge(registry, refusal, &pass, error);
 		if (pass.authorization)
-			memo_put(memo, key, pass.authorization, pass.lifetime);
+			ttl_table_put(memo, key, pass.authorization,
+				      pass.lifetime);
 	}
-	memo_release(memo, key);
+	ttl_table_release(memo, key);
 
 	g_free(*authorization);
 	*authorization = pass.authorization;
@@ -272,7 +273,7 @@ struct http_response *registry_send(const struct registry *registry,
 	g_autofree char *authorization =
 		credential->token
 			? g_strconcat("Bearer ", credential->token, NULL)
-			: memo_get(http_memo(registry->job->http), key);
+			: ttl_table_get(http_memo(registry->job->http), key);
 	g_autoptr(http_response_t) response =
 		send_as(registry, request, authorization, error);
 

@@ -66,11 +66,11 @@ static char *rest_marker(const struct job *job)
 static bool is_resting(const struct job *job)
 {
 	g_autofree char *marker = rest_marker(job);
-	g_autofree char *noted = memo_get(http_memo(job->http), marker);
+	g_autofree char *noted = ttl_table_get(http_memo(job->http), marker);
 	struct stat status;
 
 	return noted || (stat(marker, &status) == 0 &&
-			 cache_is_fresh(files_modified(&status), REST_TIME));
+			 cache_is_fresh(dirtree_modified(&status), REST_TIME));
 }
 
 static void report(const struct job *job, const GError *error)
@@ -85,7 +85,7 @@ static void report(const struct job *job, const GError *error)
 
 	/* The memo serves when the cache cannot be written. */
 	g_autofree char *marker = rest_marker(job);
-	memo_put(http_memo(job->http), marker, "", REST_TIME);
+	ttl_table_put(http_memo(job->http), marker, "", REST_TIME);
 	autofd int fd =
 		open(marker, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
 	if (fd >= 0)
@@ -206,8 +206,8 @@ static json_t *get_manifest(const struct registry *registry,
 	return g_steal_pointer(&manifest);
 }
 
-GBytes *shared_get(const struct job *job, const struct shared_key *key,
-		   char **file_name)
+GBytes *shared_registry_get(const struct job *job, const struct shared_key *key,
+			    char **file_name)
 {
 	g_auto(visit_t) visit = { 0 };
 	g_autoptr(GError) error = NULL;
@@ -245,8 +245,8 @@ static GBytes *make_config(const struct job *job, GBytes *archive,
 	const struct limits *limits = &job->config->limits;
 	g_autoptr(chart_contents_t) chart =
 		chart_unpack(archive, limits, error);
-	g_autoptr(document_t) document =
-		chart ? document_parse(
+	g_autoptr(yaml_tree_t) document =
+		chart ? yaml_tree_parse(
 				"Chart.yaml",
 				g_tree_lookup(chart->files, "Chart.yaml"),
 				limits, error)
@@ -256,9 +256,10 @@ static GBytes *make_config(const struct job *job, GBytes *archive,
 
 	json_auto_t *config = json_object();
 	for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
-		json_object_set_new(config, keys[i],
-				    json_string(value_get_text(
-					    document_root(document), keys[i])));
+		json_object_set_new(
+			config, keys[i],
+			json_string(value_get_text(yaml_tree_root(document),
+						   keys[i])));
 	return json_write(config);
 }
 
@@ -283,8 +284,8 @@ static bool publish(const struct registry *registry, struct visit *visit,
 			    error);
 }
 
-void shared_put(const struct job *job, const struct shared_key *key,
-		const char *file_name, GBytes *archive)
+void shared_registry_put(const struct job *job, const struct shared_key *key,
+			 const char *file_name, GBytes *archive)
 {
 	g_auto(visit_t) visit = { 0 };
 	g_autoptr(GError) error = NULL;

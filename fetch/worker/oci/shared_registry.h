@@ -21,9 +21,9 @@ struct shared_key {
  * The verified archive, or NULL. Sets *file_name to the name that the origin
  * gave it. Blocks, briefly.
  */
-GBytes *shared_get(const struct job *job, const struct shared_key *key,
-		   char **file_name);
+GBytes *shared_registry_get(const struct job *job, const struct shared_key *key,
+			    char **file_name);
 
 /* Passes over private charts unless their source opts in. Blocks, briefly. */
-void shared_put(const struct job *job, const struct shared_key *key,
-		const char *file_name, GBytes *archive);
+void shared_registry_put(const struct job *job, const struct shared_key *key,
+			 const char *file_name, GBytes *archive);

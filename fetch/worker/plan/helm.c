@@ -16,7 +16,7 @@
 
 struct planning {
 	struct plan *plan;
-	const struct localchart *local;
+	const struct local_chart *local;
 	const struct job *job;
 };
 
@@ -43,19 +43,19 @@ static bool check_outermost(struct snapshot *snapshot, const char *directory,
 }
 
 /* Adds a claim for each dependency. Fails if none has a repository. */
-static bool declare(struct plan *plan, const struct chartfile *chart,
+static bool declare(struct plan *plan, const struct chart_yaml *chart,
 		    GError **error)
 {
 	bool any = false;
 
 	for (unsigned i = 0; i < chart->dependencies->len; i++) {
 		const struct dependency *next = chart->dependencies->pdata[i];
-		struct claim *claim = plan_add_claim(plan, chart->file,
-						     next->line, next->name);
+		struct chart_decl *decl = plan_add_decl(plan, chart->file,
+							next->line, next->name);
 
-		claim->version = g_strdup(next->version);
+		decl->version = g_strdup(next->version);
 		if (next->repository) {
-			claim->repository = url_redact(next->repository);
+			decl->repository = url_redact(next->repository);
 			any = true;
 		}
 	}
@@ -74,8 +74,8 @@ static const char *repository_name(const char *repository)
 	return NULL;
 }
 
-bool umbrella_resolve_names(const struct job *job, struct chartfile *chart,
-			    bool *any, GError **error)
+bool plan_helm_resolve_names(const struct job *job, struct chart_yaml *chart,
+			     bool *any, GError **error)
 {
 	for (unsigned i = 0; i < chart->dependencies->len; i++) {
 		struct dependency *next = chart->dependencies->pdata[i];
@@ -97,11 +97,11 @@ bool umbrella_resolve_names(const struct job *job, struct chartfile *chart,
 	return true;
 }
 
-static bool check_lock(const struct localchart *local, GError **error)
+static bool check_lock(const struct local_chart *local, GError **error)
 {
-	const struct chartfile *chart = local->chart;
-	const struct chartlock *lock = local->lock;
-	g_autofree char *digest = chartlock_digest(chart, lock);
+	const struct chart_yaml *chart = local->chart;
+	const struct chart_lock *lock = local->lock;
+	g_autofree char *digest = chart_lock_digest(chart, lock);
 
 	if (lock->dependencies->len == chart->dependencies->len &&
 	    g_strcmp0(lock->digest, digest) == 0)
@@ -113,10 +113,10 @@ static bool check_lock(const struct localchart *local, GError **error)
 }
 
 /* Helm 2 hashed the declarations alone, with their repositories' names. */
-static bool has_helm2_lock(const struct localchart *local)
+static bool has_helm2_lock(const struct local_chart *local)
 {
-	const struct chartfile *chart = local->chart;
-	g_autofree char *digest = chartlock_digest(chart, NULL);
+	const struct chart_yaml *chart = local->chart;
+	g_autofree char *digest = chart_lock_digest(chart, NULL);
 
 	return strcmp(chart->api_version, "v1") == 0 &&
 	       local->lock->dependencies->len == chart->dependencies->len &&
@@ -132,9 +132,9 @@ static bool check_constraint(const struct dependency *wanted, GError **error)
 }
 
 /* The chart at path, which must be of a version that wanted allows. */
-static struct localchart *open_wanted(const struct localchart *parent,
-				      const struct dependency *wanted,
-				      const char *path, GError **error)
+static struct local_chart *open_wanted(const struct local_chart *parent,
+				       const struct dependency *wanted,
+				       const char *path, GError **error)
 {
 	g_autofree char *directory =
 		snapshot_join(parent->snapshot, parent->directory, path);
@@ -142,7 +142,7 @@ static struct localchart *open_wanted(const struct localchart *parent,
 		return fail_null(error, CHARTFS_ERROR_DENIED,
 				 "%.200s is outside the work tree", path);
 
-	g_autoptr(localchart_t) local = localchart_open(
+	g_autoptr(local_chart_t) local = local_chart_open(
 		parent->snapshot, directory, parent->limits, error);
 	if (!local || !check_constraint(wanted, error))
 		return NULL;
@@ -154,11 +154,11 @@ static struct localchart *open_wanted(const struct localchart *parent,
 	return g_steal_pointer(&local);
 }
 
-static bool check_in_place(const struct localchart *parent,
+static bool check_in_place(const struct local_chart *parent,
 			   const struct dependency *wanted, GError **error)
 {
 	g_autofree char *path = path_child("charts", wanted->name);
-	g_autoptr(localchart_t) local =
+	g_autoptr(local_chart_t) local =
 		open_wanted(parent, wanted, path, error);
 
 	if (!local)
@@ -168,9 +168,9 @@ static bool check_in_place(const struct localchart *parent,
 }
 
 /* Helm rewrites what it packages, and in these cases changes its meaning. */
-static bool check_packable(const struct localchart *local, GError **error)
+static bool check_packable(const struct local_chart *local, GError **error)
 {
-	const struct chartfile *chart = local->chart;
+	const struct chart_yaml *chart = local->chart;
 	const GPtrArray *dependencies = chart->dependencies;
 
 	if (strcmp(chart->api_version, "v1") == 0 && dependencies->len &&
@@ -196,31 +196,31 @@ static bool check_packable(const struct localchart *local, GError **error)
 	return true;
 }
 
-static bool package(const struct localchart *parent, struct claim *claim,
+static bool package(const struct local_chart *parent, struct chart_decl *decl,
 		    const struct dependency *wanted, GError **error)
 {
-	g_autoptr(localchart_t) local =
+	g_autoptr(local_chart_t) local =
 		open_wanted(parent, wanted,
 			    wanted->repository + strlen(FILE_SCHEME), error);
 	if (!local || !check_packable(local, error))
 		return false;
 
-	g_autoptr(GTree) files = localchart_files(local, error);
+	g_autoptr(GTree) files = local_chart_files(local, error);
 	if (!files || !snapshot_is_whole(parent->snapshot))
 		return files != NULL;
 
-	const struct chartfile *chart = local->chart;
+	const struct chart_yaml *chart = local->chart;
 	g_autofree char *file =
 		g_strconcat(chart->name, "-", chart->version, ".tgz", NULL);
 	g_autoptr(GBytes) archive = chart_pack(chart->name, files, error);
 	if (archive)
-		claim->packaged = chart_new_packed(chart->name, chart->version,
-						   file, archive, error);
-	return claim->packaged != NULL;
+		decl->packaged = chart_new_packed(chart->name, chart->version,
+						  file, archive, error);
+	return decl->packaged != NULL;
 }
 
 /* Helm keeps one repository for each name, and resolves ranges in that. */
-static bool check_one_source(const struct chartfile *chart,
+static bool check_one_source(const struct chart_yaml *chart,
 			     const struct dependency *wanted, GError **error)
 {
 	for (unsigned i = 0; i < chart->dependencies->len; i++) {
@@ -238,7 +238,7 @@ static bool check_one_source(const struct chartfile *chart,
 	return true;
 }
 
-static bool ask(const struct localchart *local, struct claim *claim,
+static bool ask(const struct local_chart *local, struct chart_decl *decl,
 		const struct dependency *wanted, GError **error)
 {
 	const char *url = wanted->repository;
@@ -258,49 +258,49 @@ static bool ask(const struct localchart *local, struct claim *claim,
 	    !check_one_source(local->chart, wanted, error))
 		return false;
 
-	claim->request =
+	decl->request =
 		request_new(url, wanted->name, wanted->version,
 			    local->lock ? SELECT_LOCKED : SELECT_DEPENDENCY);
 	return true;
 }
 
-static bool provide(const struct planning *planning, struct claim *claim,
+static bool provide(const struct planning *planning, struct chart_decl *decl,
 		    const struct dependency *wanted, GError **error)
 {
-	const struct localchart *local = planning->local;
+	const struct local_chart *local = planning->local;
 
 	if (g_get_monotonic_time() > planning->job->deadline)
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "packaging the dependencies takes too long");
-	if (g_strcmp0(wanted->name, claim->name) != 0)
+	if (g_strcmp0(wanted->name, decl->name) != 0)
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "%s has another chart in the place of %s",
-			    local->lock_file, claim->name);
+			    local->lock_file, decl->name);
 	if (!plan_is_file_name(wanted->name))
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "\"%.80s\" is not a chart name", wanted->name);
 	if (!wanted->repository)
 		return check_in_place(local, wanted, error);
 	if (g_str_has_prefix(wanted->repository, FILE_SCHEME))
-		return package(local, claim, wanted, error);
-	return ask(local, claim, wanted, error);
+		return package(local, decl, wanted, error);
+	return ask(local, decl, wanted, error);
 }
 
 /* Goes on past a fault, so that one round asks for every chart's files. */
 static bool provide_all(const struct planning *planning, GError **error)
 {
-	const struct localchart *local = planning->local;
+	const struct local_chart *local = planning->local;
 	const GPtrArray *wanted = local->lock ? local->lock->dependencies
 					      : local->chart->dependencies;
 	g_autoptr(GError) first = NULL;
 
 	for (unsigned i = 0; i < wanted->len; i++) {
-		struct claim *claim = planning->plan->claims->pdata[i];
+		struct chart_decl *decl = planning->plan->decls->pdata[i];
 		g_autoptr(GError) fault = NULL;
 
-		if (provide(planning, claim, wanted->pdata[i], &fault) || first)
+		if (provide(planning, decl, wanted->pdata[i], &fault) || first)
 			continue;
-		g_prefix_error(&fault, "%s:%u: ", claim->file, claim->line);
+		g_prefix_error(&fault, "%s:%u: ", decl->file, decl->line);
 		first = g_steal_pointer(&fault);
 	}
 
@@ -316,20 +316,22 @@ static void declare_stray(struct plan *plan, struct snapshot *snapshot,
 {
 	static const char text[] = "{name: stray, version: 0.0.0}";
 	g_autoptr(GBytes) stub = g_bytes_new_static(text, strlen(text));
-	g_autoptr(chartfile_t) chart = chartfile_parse("", stub, limits, NULL);
+	g_autoptr(chart_yaml_t) chart =
+		chart_yaml_parse("", stub, limits, NULL);
 	g_autofree char *path =
 		path_child(plan->directory, "requirements.yaml");
-	const struct fact *fact = snapshot_ask(snapshot, ASK_MANIFEST, path);
+	const struct file_result *result =
+		snapshot_ask(snapshot, ASK_MANIFEST, path);
 
-	if (chart && fact->type == FILE_REGULAR &&
-	    chartfile_add_requirements(chart, path, fact->bytes, limits,
-				       NULL) &&
-	    chartfile_check(chart, NULL))
+	if (chart && result->type == FILE_REGULAR &&
+	    chart_yaml_add_requirements(chart, path, result->bytes, limits,
+					NULL) &&
+	    chart_yaml_check(chart, NULL))
 		declare(plan, chart, NULL);
 }
 
-bool umbrella_plan(struct plan *plan, struct snapshot *snapshot,
-		   const struct job *job, GError **error)
+bool plan_helm(struct plan *plan, struct snapshot *snapshot,
+	       const struct job *job, GError **error)
 {
 	g_autofree char *file = path_child(plan->directory, "Chart.yaml");
 	if (snapshot_ask(snapshot, ASK_MANIFEST, file)->type == FILE_MISSING) {
@@ -340,23 +342,23 @@ bool umbrella_plan(struct plan *plan, struct snapshot *snapshot,
 	if (!check_outermost(snapshot, plan->directory, error))
 		return false;
 
-	g_autoptr(localchart_t) local = localchart_open(
+	g_autoptr(local_chart_t) local = local_chart_open(
 		snapshot, plan->directory, &job->config->limits, error);
 	if (!local || !declare(plan, local->chart, error))
 		return false;
 
 	const struct planning planning = { plan, local, job };
 	plan->locked = local->lock;
-	bool vouched = !local->lock || has_helm2_lock(local);
+	bool digest_verified = !local->lock || has_helm2_lock(local);
 	bool named = false;
 	bool resolved =
-		umbrella_resolve_names(job, local->chart, &named, error);
+		plan_helm_resolve_names(job, local->chart, &named, error);
 	plan->expires = named;
-	if (!resolved || (!vouched && !check_lock(local, error)) ||
+	if (!resolved || (!digest_verified && !check_lock(local, error)) ||
 	    !provide_all(&planning, error) ||
-	    !copies_read(plan, local, job, error))
+	    !vendored_read(plan, local, job, error))
 		return false;
 
 	plan->complete = true;
-	return copies_check(plan, error);
+	return vendored_check(plan, error);
 }

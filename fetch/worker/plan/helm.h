@@ -10,12 +10,12 @@
  * Adds the claims and copies of the chart in the plan's directory. An error is
  * the plan's refusal: CHARTFS_ERROR_NOT_FOUND if no manifest is at fault.
  */
-bool umbrella_plan(struct plan *plan, struct snapshot *snapshot,
-		   const struct job *job, GError **error);
+bool plan_helm(struct plan *plan, struct snapshot *snapshot,
+	       const struct job *job, GError **error);
 
 /*
  * Replaces each "@name" and "alias:name" by its URL, as Helm does first of all.
  * Sets *any, unless that is NULL, if there is one.
  */
-bool umbrella_resolve_names(const struct job *job, struct chartfile *chart,
-			    bool *any, GError **error);
+bool plan_helm_resolve_names(const struct job *job, struct chart_yaml *chart,
+			     bool *any, GError **error);

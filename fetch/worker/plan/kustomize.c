@@ -33,21 +33,22 @@ static struct kustomization *load(const struct planning *planning,
 				  const char *directory, char **file,
 				  GError **error)
 {
-	const struct fact *found = NULL;
+	const struct file_result *found = NULL;
 
 	for (const char *const *name = kustomization_names; *name; name++) {
 		g_autofree char *path = path_child(directory, *name);
-		const struct fact *fact =
+		const struct file_result *result =
 			snapshot_ask(planning->snapshot, ASK_MANIFEST, path);
 
-		if (fact->type == FILE_MISSING || fact->type == FILE_DIRECTORY)
+		if (result->type == FILE_MISSING ||
+		    result->type == FILE_DIRECTORY)
 			continue;
 		if (found)
 			return fail_null(
 				error, CHARTFS_ERROR_INVALID,
 				"%s and %s: kustomize allows only one of them",
 				*file, *name);
-		found = fact;
+		found = result;
 		*file = g_steal_pointer(&path);
 	}
 
@@ -55,7 +56,7 @@ static struct kustomization *load(const struct planning *planning,
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
 				 "%s has no kustomization",
 				 *directory ? directory : ".");
-	if (!fact_expect(found, FILE_REGULAR, *file, error))
+	if (!file_result_expect(found, FILE_REGULAR, *file, error))
 		return NULL;
 	return kustomization_parse(*file, found->bytes, planning->limits,
 				   error);
@@ -78,32 +79,32 @@ static char *resolve_home(const struct planning *planning, const char *home,
 				 "chartHome %.200s is outside the work tree",
 				 home);
 
-	const struct fact *fact =
+	const struct file_result *result =
 		snapshot_ask(planning->snapshot, ASK_TYPE, path);
-	if (fact->type != FILE_MISSING &&
-	    !fact_expect(fact, FILE_DIRECTORY, path, error)) {
+	if (result->type != FILE_MISSING &&
+	    !file_result_expect(result, FILE_DIRECTORY, path, error)) {
 		g_prefix_error(error, "chartHome ");
 		return NULL;
 	}
-	if (is_in_git_dir(fact->path))
+	if (is_in_git_dir(result->path))
 		return fail_null(error, CHARTFS_ERROR_DENIED,
 				 "chartHome %.200s is inside .git", home);
-	return g_strdup(fact->path);
+	return g_strdup(result->path);
 }
 
-static bool place(const struct planning *planning, struct claim *claim,
-		  const struct inflation *chart, GError **error)
+static bool place(const struct planning *planning, struct chart_decl *decl,
+		  const struct kustomize_chart *chart, GError **error)
 {
-	claim->home = resolve_home(planning, chart->home, error);
-	if (!claim->home)
+	decl->home = resolve_home(planning, chart->home, error);
+	if (!decl->home)
 		return false;
 
 	/* A local chart's name is any path, and only keeps others off it. */
 	if (!chart->repository) {
 		g_autofree char *name = g_strconcat("./", chart->name, NULL);
 
-		claim->path =
-			snapshot_join(planning->snapshot, claim->home, name);
+		decl->path =
+			snapshot_join(planning->snapshot, decl->home, name);
 		return true;
 	}
 
@@ -112,24 +113,24 @@ static bool place(const struct planning *planning, struct claim *claim,
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "\"%.80s\" is not a chart name", chart->name);
 	if (!chart->version) {
-		claim->path = path_child(claim->home, chart->name);
+		decl->path = path_child(decl->home, chart->name);
 		return true;
 	}
 
 	g_autofree char *folder =
 		g_strconcat(chart->name, "-", chart->version, NULL);
-	claim->alias = path_child(claim->home, chart->name);
+	decl->alias = path_child(decl->home, chart->name);
 	if (!plan_is_file_name(folder))
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "version \"%.80s\" cannot be part of a file name",
 			    chart->version);
 
-	g_autofree char *parent = path_child(claim->home, folder);
-	claim->path = path_child(parent, chart->name);
+	g_autofree char *parent = path_child(decl->home, folder);
+	decl->path = path_child(parent, chart->name);
 	return true;
 }
 
-static bool ask(struct claim *claim, const struct inflation *chart,
+static bool ask(struct chart_decl *decl, const struct kustomize_chart *chart,
 		GError **error)
 {
 	if (!chart->repository)
@@ -138,9 +139,9 @@ static bool ask(struct claim *claim, const struct inflation *chart,
 	    (chart->version && !constraint_check(chart->version, error)))
 		return false;
 
-	claim->request = request_new(chart->repository, chart->name,
-				     chart->version, SELECT_PULL);
-	claim->request->devel = chart->devel && !chart->version;
+	decl->request = request_new(chart->repository, chart->name,
+				    chart->version, SELECT_PULL);
+	decl->request->devel = chart->devel && !chart->version;
 	return true;
 }
 
@@ -150,28 +151,28 @@ static bool add_charts(struct planning *planning, const GPtrArray *charts,
 	struct plan *plan = planning->plan;
 
 	for (unsigned i = 0; i < charts->len; i++) {
-		const struct inflation *chart = charts->pdata[i];
+		const struct kustomize_chart *chart = charts->pdata[i];
 		unsigned line = source->line ?: chart->line;
 		uint64_t limit = planning->limits->charts_per_manifest;
-		if (plan->claims->len >= limit)
+		if (plan->decls->len >= limit)
 			return fail(error, CHARTFS_ERROR_TOO_LARGE,
 				    "%s:%u: more charts than "
 				    "charts-per-manifest (%" PRIu64 ")",
 				    source->file, line, limit);
 
-		struct claim *claim =
-			plan_add_claim(plan, source->file, line, chart->name);
+		struct chart_decl *decl =
+			plan_add_decl(plan, source->file, line, chart->name);
 		g_autoptr(GError) refusal = NULL;
-		claim->repository = chart->repository
-					    ? url_redact(chart->repository)
-					    : NULL;
-		claim->version = g_strdup(chart->version);
-		if (place(planning, claim, chart, &refusal) && !source->doubt)
-			ask(claim, chart, &refusal);
+		decl->repository = chart->repository
+					   ? url_redact(chart->repository)
+					   : NULL;
+		decl->version = g_strdup(chart->version);
+		if (place(planning, decl, chart, &refusal) && !source->doubt)
+			ask(decl, chart, &refusal);
 		if (chart->repository && (refusal || source->doubt)) {
-			claim->refusal = g_strdup(refusal ? refusal->message
-							  : source->doubt);
-			claim->invalid =
+			decl->refusal = g_strdup(refusal ? refusal->message
+							 : source->doubt);
+			decl->invalid =
 				refusal &&
 				!error_is(refusal, CHARTFS_ERROR_NOT_FOUND);
 		}
@@ -242,21 +243,21 @@ static bool add_path(struct planning *planning, const char *directory,
 
 	g_autofree char *path =
 		snapshot_join(planning->snapshot, directory, mention->text);
-	const struct fact *fact =
+	const struct file_result *result =
 		path ? snapshot_ask(planning->snapshot, ASK_MANIFEST, path)
 		     : NULL;
-	if (!fact || fact->type == FILE_REFUSED ||
-	    (fact->type == FILE_MISSING && is_remote(mention->text))) {
+	if (!result || result->type == FILE_REFUSED ||
+	    (result->type == FILE_MISSING && is_remote(mention->text))) {
 		planning->partial = true;
 		return true;
 	}
 
 	const struct source source = { path, .doubt = from->doubt };
 	g_autoptr(GError) cause = NULL;
-	if (fact->type == FILE_DIRECTORY
-		    ? add_directory(planning, fact->path, from, &cause)
-		    : fact_expect(fact, FILE_REGULAR, path, &cause) &&
-			      add_configs(planning, fact->bytes, &source,
+	if (result->type == FILE_DIRECTORY
+		    ? add_directory(planning, result->path, from, &cause)
+		    : file_result_expect(result, FILE_REGULAR, path, &cause) &&
+			      add_configs(planning, result->bytes, &source,
 					  &cause))
 		return true;
 
@@ -300,7 +301,7 @@ static void add_bases(const struct planning *planning, GStrvBuilder *bases,
 	}
 }
 
-bool inflation_plan(struct plan *plan, struct snapshot *snapshot,
+bool plan_kustomize(struct plan *plan, struct snapshot *snapshot,
 		    const struct limits *limits, GError **error)
 {
 	struct planning planning = { plan, snapshot, .limits = limits };
@@ -317,10 +318,10 @@ bool inflation_plan(struct plan *plan, struct snapshot *snapshot,
 			return false;
 
 	/* A chart that we cannot see may have an alias for its own path. */
-	for (unsigned i = 0; planning.partial && i < plan->claims->len; i++) {
-		struct claim *claim = plan->claims->pdata[i];
+	for (unsigned i = 0; planning.partial && i < plan->decls->len; i++) {
+		struct chart_decl *decl = plan->decls->pdata[i];
 
-		g_clear_pointer(&claim->alias, g_free);
+		g_clear_pointer(&decl->alias, g_free);
 	}
 
 	g_autoptr(GStrvBuilder) bases = g_strv_builder_new();

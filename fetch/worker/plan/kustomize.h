@@ -9,5 +9,5 @@
  * bases are not yet resolved, and may name files. An error is the plan's
  * refusal: CHARTFS_ERROR_NOT_FOUND if there is no kustomization.
  */
-bool inflation_plan(struct plan *plan, struct snapshot *snapshot,
+bool plan_kustomize(struct plan *plan, struct snapshot *snapshot,
 		    const struct limits *limits, GError **error);

@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-const char *const localchart_manifests[] = {
+const char *const local_chart_manifests[] = {
 	".helmignore", "Chart.yaml",	    "requirements.yaml",
 	"Chart.lock",  "requirements.lock", NULL,
 };
@@ -27,21 +27,21 @@ typedef struct manifest manifest_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(manifest_t, manifest_clear)
 
 /* .helmignore can hide even a lock file from Helm. */
-static bool find(const struct localchart *local, const char *name,
+static bool find(const struct local_chart *local, const char *name,
 		 struct manifest *out, GError **error)
 {
 	out->path = path_child(local->directory, name);
 
-	const struct fact *fact =
+	const struct file_result *result =
 		snapshot_ask(local->snapshot, ASK_MANIFEST, out->path);
-	if (fact->type == FILE_MISSING ||
+	if (result->type == FILE_MISSING ||
 	    (local->rules && helmignore_ignores(local->rules, name, false)))
 		return true;
-	out->bytes = fact->bytes;
-	return fact_expect(fact, FILE_REGULAR, out->path, error);
+	out->bytes = result->bytes;
+	return file_result_expect(result, FILE_REGULAR, out->path, error);
 }
 
-static bool read_rules(struct localchart *local, GError **error)
+static bool read_rules(struct local_chart *local, GError **error)
 {
 	g_auto(manifest_t) file = { 0 };
 
@@ -50,7 +50,7 @@ static bool read_rules(struct localchart *local, GError **error)
 	return local->rules != NULL;
 }
 
-static bool read_chart(struct localchart *local, GError **error)
+static bool read_chart(struct local_chart *local, GError **error)
 {
 	g_auto(manifest_t) file = { 0 };
 	g_auto(manifest_t) requirements = { 0 };
@@ -64,17 +64,17 @@ static bool read_chart(struct localchart *local, GError **error)
 			    file.path);
 
 	local->chart =
-		chartfile_parse(file.path, file.bytes, local->limits, error);
+		chart_yaml_parse(file.path, file.bytes, local->limits, error);
 	return local->chart &&
 	       (!requirements.bytes ||
-		chartfile_add_requirements(local->chart, requirements.path,
-					   requirements.bytes, local->limits,
-					   error)) &&
-	       chartfile_check(local->chart, error);
+		chart_yaml_add_requirements(local->chart, requirements.path,
+					    requirements.bytes, local->limits,
+					    error)) &&
+	       chart_yaml_check(local->chart, error);
 }
 
 /* Replaces any lock that was read before. */
-static bool read_lock(struct localchart *local, const char *name,
+static bool read_lock(struct local_chart *local, const char *name,
 		      GError **error)
 {
 	g_auto(manifest_t) file = { 0 };
@@ -84,30 +84,31 @@ static bool read_lock(struct localchart *local, const char *name,
 	if (!file.bytes)
 		return true;
 
-	chartlock_free(local->lock);
+	chart_lock_free(local->lock);
 	local->lock =
-		chartlock_parse(file.path, file.bytes, local->limits, error);
+		chart_lock_parse(file.path, file.bytes, local->limits, error);
 	if (!local->lock)
 		return false;
 	if (!local->lock->dependencies)
-		g_clear_pointer(&local->lock, chartlock_free);
+		g_clear_pointer(&local->lock, chart_lock_free);
 	g_free(local->lock_file);
 	local->lock_file = g_steal_pointer(&file.path);
 	return true;
 }
 
-struct localchart *localchart_open(struct snapshot *snapshot,
-				   const char *directory,
-				   const struct limits *limits, GError **error)
+struct local_chart *local_chart_open(struct snapshot *snapshot,
+				     const char *directory,
+				     const struct limits *limits,
+				     GError **error)
 {
-	g_autoptr(localchart_t) local = g_new0(struct localchart, 1);
+	g_autoptr(local_chart_t) local = g_new0(struct local_chart, 1);
 
 	local->snapshot = snapshot;
 	local->limits = limits;
 	local->directory = g_strdup(directory);
 
 	/* All in one round, though the first missing one ends it. */
-	for (const char *const *name = localchart_manifests; *name; name++) {
+	for (const char *const *name = local_chart_manifests; *name; name++) {
 		g_autofree char *path = path_child(directory, *name);
 
 		snapshot_ask(snapshot, ASK_MANIFEST, path);
@@ -119,20 +120,20 @@ struct localchart *localchart_open(struct snapshot *snapshot,
 	return g_steal_pointer(&local);
 }
 
-void localchart_free(struct localchart *local)
+void local_chart_free(struct local_chart *local)
 {
 	if (!local)
 		return;
 	g_free(local->directory);
 	helmignore_free(local->rules);
-	chartfile_free(local->chart);
-	chartlock_free(local->lock);
+	chart_yaml_free(local->chart);
+	chart_lock_free(local->lock);
 	g_free(local->lock_file);
 	g_free(local);
 }
 
 struct gathering {
-	const struct localchart *local;
+	const struct local_chart *local;
 	GTree *files;
 	uint64_t count; /* of files and directories */
 	uint64_t size;
@@ -149,16 +150,16 @@ static bool past_limit(const struct gathering *gathering, const char *key,
 static bool gather_file(struct gathering *gathering, const char *path,
 			const char *name, GError **error)
 {
-	const struct localchart *local = gathering->local;
-	const struct fact *fact =
+	const struct local_chart *local = gathering->local;
+	const struct file_result *result =
 		snapshot_ask(local->snapshot, ASK_CONTENT, path);
-	if (fact->type == FILE_MISSING && !snapshot_is_whole(local->snapshot))
+	if (result->type == FILE_MISSING && !snapshot_is_whole(local->snapshot))
 		return true;
-	if (!fact_expect(fact, FILE_REGULAR, path, error))
+	if (!file_result_expect(result, FILE_REGULAR, path, error))
 		return false;
 
 	size_t size;
-	const char *data = g_bytes_get_data(fact->bytes, &size);
+	const char *data = g_bytes_get_data(result->bytes, &size);
 	size_t mark = text_bom_size(data, size);
 
 	gathering->size += size;
@@ -166,7 +167,7 @@ static bool gather_file(struct gathering *gathering, const char *path,
 		return past_limit(gathering, "unpacked-size",
 				  local->limits->unpacked_size, error);
 	g_tree_insert(gathering->files, g_strdup(name),
-		      g_bytes_new_from_bytes(fact->bytes, mark, size - mark));
+		      g_bytes_new_from_bytes(result->bytes, mark, size - mark));
 	return true;
 }
 
@@ -178,7 +179,7 @@ static bool gather_entry(struct gathering *gathering, const char *path,
 			 const char *name, enum file_type type, uint64_t depth,
 			 GError **error)
 {
-	const struct localchart *local = gathering->local;
+	const struct local_chart *local = gathering->local;
 
 	if (type == FILE_LINK) {
 		type = snapshot_ask(local->snapshot, ASK_TYPE, path)->type;
@@ -198,21 +199,21 @@ static bool gather_entry(struct gathering *gathering, const char *path,
 static bool gather(struct gathering *gathering, const char *directory,
 		   const char *prefix, uint64_t depth, GError **error)
 {
-	const struct localchart *local = gathering->local;
+	const struct local_chart *local = gathering->local;
 	if (depth >= local->limits->path_depth)
 		return past_limit(gathering, "path-depth",
 				  local->limits->path_depth, error);
 
-	const struct fact *fact =
+	const struct file_result *result =
 		snapshot_ask(local->snapshot, ASK_ENTRIES, directory);
-	if (fact->type == FILE_MISSING && !snapshot_is_whole(local->snapshot))
+	if (result->type == FILE_MISSING && !snapshot_is_whole(local->snapshot))
 		return true;
-	if (!fact_expect(fact, FILE_DIRECTORY, directory, error))
+	if (!file_result_expect(result, FILE_DIRECTORY, directory, error))
 		return false;
 
 	for (const char *entry = NULL;
-	     (entry = fact_next_entry(fact, entry));) {
-		g_autofree char *path = path_child(fact->path, entry + 1);
+	     (entry = file_result_next_entry(result, entry));) {
+		g_autofree char *path = path_child(result->path, entry + 1);
 		g_autofree char *name = path_child(prefix, entry + 1);
 
 		if (!gather_entry(gathering, path, name, *entry, depth, error))
@@ -222,7 +223,7 @@ static bool gather(struct gathering *gathering, const char *directory,
 }
 /* NOLINTEND(misc-no-recursion) */
 
-GTree *localchart_files(const struct localchart *local, GError **error)
+GTree *local_chart_files(const struct local_chart *local, GError **error)
 {
 	g_autoptr(GTree) files = chart_files_new();
 	struct gathering gathering = { local, .files = files };

@@ -8,29 +8,30 @@
 #include "fetch/worker/formats/chart_yaml.h"
 #include "fetch/worker/formats/helmignore.h"
 
-/* The files that localchart_open() asks for; NULL-terminated. */
-extern const char *const localchart_manifests[];
+/* The files that local_chart_open() asks for; NULL-terminated. */
+extern const char *const local_chart_manifests[];
 
-struct localchart {
+struct local_chart {
 	struct snapshot *snapshot;   /* borrowed */
 	const struct limits *limits; /* borrowed */
 	char *directory;
 	struct helmignore *rules;
-	struct chartfile *chart;
-	struct chartlock *lock; /* NULL if there is none */
+	struct chart_yaml *chart;
+	struct chart_lock *lock; /* NULL if there is none */
 	char *lock_file;
 };
 
-struct localchart *localchart_open(struct snapshot *snapshot,
-				   const char *directory,
-				   const struct limits *limits, GError **error);
-void localchart_free(struct localchart *local);
+struct local_chart *local_chart_open(struct snapshot *snapshot,
+				     const char *directory,
+				     const struct limits *limits,
+				     GError **error);
+void local_chart_free(struct local_chart *local);
 
 /*
  * The files that Helm would package, for chart_pack(), in the order in which
  * it would. Links are followed.
  */
-GTree *localchart_files(const struct localchart *local, GError **error);
+GTree *local_chart_files(const struct local_chart *local, GError **error);
 
-typedef struct localchart localchart_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(localchart_t, localchart_free)
+typedef struct local_chart local_chart_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(local_chart_t, local_chart_free)

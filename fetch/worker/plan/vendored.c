@@ -7,15 +7,15 @@
 #include <inttypes.h>
 #include <string.h>
 
-static bool is_fetched(const struct claim *claim)
+static bool is_fetched(const struct chart_decl *decl)
 {
-	return claim->request || claim->packaged;
+	return decl->request || decl->packaged;
 }
 
 static char *fingerprint(GBytes *chart_yaml, const struct limits *limits)
 {
-	g_autoptr(chartfile_t) chart =
-		chartfile_parse("", chart_yaml, limits, NULL);
+	g_autoptr(chart_yaml_t) chart =
+		chart_yaml_parse("", chart_yaml, limits, NULL);
 
 	return chart ? g_strdup(chart->fingerprint) : NULL;
 }
@@ -59,78 +59,81 @@ static bool same_package(const struct chart *packaged,
 }
 
 /* Helm deletes every archive but those it writes or has no repository for. */
-static void judge_archive(const struct plan *plan, struct copy *copy,
+static void judge_archive(const struct plan *plan,
+			  struct vendored_chart *vendored,
 			  const struct chart_contents *contents,
 			  const struct limits *limits)
 {
-	for (unsigned i = 0; i < plan->claims->len; i++) {
-		const struct claim *claim = plan->claims->pdata[i];
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
 
-		if (!is_fetched(claim))
-			copy->current |= strcmp(copy->name, claim->name) == 0;
-		else if (!copy_stands_for(copy, claim))
+		if (!is_fetched(decl))
+			vendored->current |=
+				strcmp(vendored->name, decl->name) == 0;
+		else if (!vendored_chart_stands_for(vendored, decl))
 			continue;
-		else if (claim->request)
-			copy->current = copy->downloaded = true;
-		else if (strcmp(copy->file, claim->packaged->archive.name) == 0)
-			copy->current |=
-				same_package(claim->packaged, contents, limits);
+		else if (decl->request)
+			vendored->current = vendored->downloaded = true;
+		else if (strcmp(vendored->file, decl->packaged->archive.name) ==
+			 0)
+			vendored->current |=
+				same_package(decl->packaged, contents, limits);
 	}
 }
 
-static bool read_archive(struct plan *plan, const struct localchart *local,
+static bool read_archive(struct plan *plan, const struct local_chart *local,
 			 const char *path, const char *file, GError **error)
 {
-	const struct fact *fact =
+	const struct file_result *result =
 		snapshot_ask(local->snapshot, ASK_CONTENT, path);
 	if (!snapshot_is_whole(local->snapshot))
 		return true;
-	if (!fact_expect(fact, FILE_REGULAR, path, error))
+	if (!file_result_expect(result, FILE_REGULAR, path, error))
 		return false;
 
 	g_autoptr(chart_contents_t) contents =
-		chart_unpack(fact->bytes, local->limits, error);
+		chart_unpack(result->bytes, local->limits, error);
 	if (!contents) {
 		g_prefix_error(error, "%s: ", path);
 		return false;
 	}
 
-	struct copy *copy = plan_add_copy(plan, file);
-	copy->name = g_strdup(contents->name);
-	copy->version = g_strdup(contents->version);
-	copy->digest = digest_of_bytes(fact->bytes);
-	judge_archive(plan, copy, contents, local->limits);
+	struct vendored_chart *vendored = plan_add_vendored(plan, file);
+	vendored->name = g_strdup(contents->name);
+	vendored->version = g_strdup(contents->version);
+	vendored->digest = digest_of_bytes(result->bytes);
+	judge_archive(plan, vendored, contents, local->limits);
 	return true;
 }
 
-static bool read_unpacked(struct plan *plan, const struct localchart *local,
+static bool read_unpacked(struct plan *plan, const struct local_chart *local,
 			  const char *path, const char *file, GError **error)
 {
 	g_autofree char *name = path_child(path, "Chart.yaml");
-	const struct fact *fact =
+	const struct file_result *result =
 		snapshot_ask(local->snapshot, ASK_MANIFEST, name);
-	const struct fact *entries =
+	const struct file_result *entries =
 		snapshot_ask(local->snapshot, ASK_ENTRIES, path);
 	if (!snapshot_is_whole(local->snapshot) ||
 	    (entries->type == FILE_DIRECTORY &&
-	     !fact_next_entry(entries, NULL)))
+	     !file_result_next_entry(entries, NULL)))
 		return true;
-	if (!fact_expect(fact, FILE_REGULAR, name, error))
+	if (!file_result_expect(result, FILE_REGULAR, name, error))
 		return false;
 
-	g_autoptr(chartfile_t) chart =
-		chartfile_parse(name, fact->bytes, local->limits, error);
+	g_autoptr(chart_yaml_t) chart =
+		chart_yaml_parse(name, result->bytes, local->limits, error);
 	if (!chart)
 		return false;
 
-	struct copy *copy = plan_add_copy(plan, file);
-	copy->name = g_strdup(chart->name);
-	copy->version = g_strdup(chart->version);
-	copy->unpacked = copy->current = true;
+	struct vendored_chart *vendored = plan_add_vendored(plan, file);
+	vendored->name = g_strdup(chart->name);
+	vendored->version = g_strdup(chart->version);
+	vendored->unpacked = vendored->current = true;
 	return true;
 }
 
-static bool read_entry(struct plan *plan, const struct localchart *local,
+static bool read_entry(struct plan *plan, const struct local_chart *local,
 		       const char *entry, GError **error)
 {
 	const char *file = entry + 1;
@@ -153,13 +156,13 @@ static bool read_entry(struct plan *plan, const struct localchart *local,
 		    "%s is not a chart that Helm can load", path);
 }
 
-static bool check_place(const struct localchart *local, const char *path,
-			const struct fact *fact, GError **error)
+static bool check_place(const struct local_chart *local, const char *path,
+			const struct file_result *result, GError **error)
 {
-	if (fact->type != FILE_MISSING &&
-	    !fact_expect(fact, FILE_DIRECTORY, path, error))
+	if (result->type != FILE_MISSING &&
+	    !file_result_expect(result, FILE_DIRECTORY, path, error))
 		return false;
-	if (strcmp(fact->path, path) != 0)
+	if (strcmp(result->path, path) != 0)
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "%s is a symbolic link", path);
 	if (helmignore_ignores(local->rules, "charts", true))
@@ -168,21 +171,21 @@ static bool check_place(const struct localchart *local, const char *path,
 	return true;
 }
 
-bool copies_read(struct plan *plan, const struct localchart *local,
-		 const struct job *job, GError **error)
+bool vendored_read(struct plan *plan, const struct local_chart *local,
+		   const struct job *job, GError **error)
 {
 	g_autofree char *path = path_child(local->directory, "charts");
-	const struct fact *fact =
+	const struct file_result *result =
 		snapshot_ask(local->snapshot, ASK_ENTRIES, path);
 	uint64_t limit = local->limits->charts_per_manifest;
-	if (!check_place(local, path, fact, error))
+	if (!check_place(local, path, result, error))
 		return false;
 
 	for (const char *entry = NULL;
-	     (entry = fact_next_entry(fact, entry));) {
+	     (entry = file_result_next_entry(result, entry));) {
 		if (!read_entry(plan, local, entry, error))
 			return false;
-		if (plan->copies->len > limit)
+		if (plan->vendored_charts->len > limit)
 			return fail(error, CHARTFS_ERROR_TOO_LARGE,
 				    "%s holds more charts than "
 				    "charts-per-manifest (%" PRIu64 ")",
@@ -195,38 +198,40 @@ bool copies_read(struct plan *plan, const struct localchart *local,
 }
 
 /* Whether Helm would add an archive of the same chart as an unpacked copy. */
-static bool is_doubled(const struct plan *plan, const struct copy *copy)
+static bool is_doubled(const struct plan *plan,
+		       const struct vendored_chart *vendored)
 {
-	for (unsigned i = 0; copy->unpacked && i < plan->claims->len; i++) {
-		const struct claim *claim = plan->claims->pdata[i];
+	for (unsigned i = 0; vendored->unpacked && i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
 
-		if (is_fetched(claim) && strcmp(claim->name, copy->name) == 0)
+		if (is_fetched(decl) && strcmp(decl->name, vendored->name) == 0)
 			return true;
 	}
 	return false;
 }
 
-bool copies_check(const struct plan *plan, GError **error)
+bool vendored_check(const struct plan *plan, GError **error)
 {
 	g_autofree char *path = path_child(plan->directory, "charts");
-	const struct copy *doubled = NULL;
+	const struct vendored_chart *doubled = NULL;
 	bool missing = false;
 
-	for (unsigned i = 0; i < plan->copies->len; i++) {
-		const struct copy *copy = plan->copies->pdata[i];
+	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
+		const struct vendored_chart *vendored =
+			plan->vendored_charts->pdata[i];
 
-		if (!copy->current)
+		if (!vendored->current)
 			return fail(error, CHARTFS_ERROR_NOT_FOUND,
 				    "%s/%s is stale: \"helm dependency build\" "
 				    "would replace or delete it",
-				    path, copy->file);
-		if (is_doubled(plan, copy))
-			doubled = copy;
+				    path, vendored->file);
+		if (is_doubled(plan, vendored))
+			doubled = vendored;
 	}
-	for (unsigned i = 0; i < plan->claims->len; i++) {
-		const struct claim *claim = plan->claims->pdata[i];
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
 
-		missing |= is_fetched(claim) && !plan_find_copy(plan, claim);
+		missing |= is_fetched(decl) && !plan_find_vendored(plan, decl);
 	}
 
 	if (!missing)

@@ -9,11 +9,11 @@
  * Adds them to a plan that has its claims. Fails if charts/ is no place for
  * archives, or holds what Helm cannot load.
  */
-bool copies_read(struct plan *plan, const struct localchart *local,
-		 const struct job *job, GError **error);
+bool vendored_read(struct plan *plan, const struct local_chart *local,
+		   const struct job *job, GError **error);
 
 /*
  * Sets CHARTFS_ERROR_NOT_FOUND unless adding archives to the copies can give
  * what "helm dependency build" would leave, and some archive is missing.
  */
-bool copies_check(const struct plan *plan, GError **error);
+bool vendored_check(const struct plan *plan, GError **error);

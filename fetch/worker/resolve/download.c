@@ -13,18 +13,19 @@
 /* As Helm 3.19 and 4 send it. */
 #define ACCEPT_ARCHIVE "Accept: application/gzip,application/octet-stream"
 
-static struct download *download_new(const struct lookup *lookup,
-				     const char *version, const char *stamp)
+static struct download *download_new(const struct query *query,
+				     const char *version,
+				     const char *advertised_digest)
 {
 	const struct record record = {
-		.source = (char *)lookup->source->key.text,
-		.name = lookup->request->name,
+		.source = (char *)query->source->key.text,
+		.name = query->request->name,
 		.version = (char *)version,
-		.url = lookup->source->shown,
-		.stamp = (char *)stamp,
-		.gate = "",
-		.gate_scope = "",
-		.is_private = lookup->source->is_private,
+		.url = query->source->shown,
+		.advertised_digest = (char *)advertised_digest,
+		.second_url = "",
+		.second_scope = "",
+		.is_private = query->source->is_private,
 		.confirmed = g_get_real_time(),
 	};
 	struct download *download = g_new0(struct download, 1);
@@ -50,13 +51,14 @@ static void replace_text(char **field, char *text)
 }
 
 /* Has every later request show the credential that opened url for this one. */
-static void set_gate(const struct lookup *lookup, struct record *record,
-		     const char *url, const struct credential *credential)
+static void set_second_credential(const struct query *query,
+				  struct record *record, const char *url,
+				  const struct credential *credential)
 {
-	if (credential == lookup->source->credential || !*credential->scope)
+	if (credential == query->source->credential || !*credential->scope)
 		return;
-	replace_text(&record->gate, url_redact(url));
-	replace_text(&record->gate_scope, g_strdup(credential->scope));
+	replace_text(&record->second_url, url_redact(url));
+	replace_text(&record->second_scope, g_strdup(credential->scope));
 	record->is_private = true;
 }
 
@@ -114,7 +116,7 @@ static bool pull_tag(struct download *download, const struct job *job,
 	if (known && !oci_check_tag(job, via->address, record->version,
 				    via->credential, &manifest, error))
 		return false;
-	if (known && is_same_digest(known->stamp, &manifest)) {
+	if (known && is_same_digest(known->advertised_digest, &manifest)) {
 		record->file_name = g_strdup(known->file_name);
 		record->digest = known->digest;
 	} else if (!pull(download, job, via->address, record->version,
@@ -122,8 +124,9 @@ static bool pull_tag(struct download *download, const struct job *job,
 		return false;
 	}
 
-	replace_text(&record->stamp, g_strdup(digest_hex(&manifest).text));
-	record->vouched = true;
+	replace_text(&record->advertised_digest,
+		     g_strdup(digest_hex(&manifest).text));
+	record->digest_verified = true;
 	return true;
 }
 
@@ -180,7 +183,7 @@ static bool get_url(struct download *download, const struct job *job,
  * whose secret the HTTP layer keeps from other hosts.
  */
 static const struct credential *
-choose_credential(const struct lookup *lookup, const struct source *via,
+choose_credential(const struct query *query, const struct source *via,
 		  const char *url, struct credential **own, GError **error)
 {
 	bool is_oci = url_kind(url) == URL_OCI;
@@ -188,7 +191,7 @@ choose_credential(const struct lookup *lookup, const struct source *via,
 	if (!is_oci && url_same_origin(url, via->url) && !strchr(url, '@'))
 		return via->credential;
 
-	*own = lookup_credential(lookup, url, error);
+	*own = query_credential(query, url, error);
 	if (!*own || is_oci || *(*own)->scope || (*own)->login.ca_file ||
 	    (*own)->login.insecure)
 		return *own;
@@ -202,46 +205,47 @@ static bool has_userinfo(const char *url)
 	return parts && parts->user;
 }
 
-static bool fetch_url(struct download *download, const struct lookup *lookup,
+static bool fetch_url(struct download *download, const struct query *query,
 		      const struct source *via, const char *url,
 		      const struct record *known, GError **error)
 {
 	g_autoptr(credential_t) own = NULL;
 	const struct credential *credential =
-		choose_credential(lookup, via, url, &own, error);
+		choose_credential(query, via, url, &own, error);
 	if (!credential)
 		return false;
 
 	bool fetched = url_kind(url) == URL_OCI
-			       ? pull_url(download, &lookup->job, url,
+			       ? pull_url(download, &query->job, url,
 					  credential, known, error)
-			       : get_url(download, &lookup->job, url,
-					 credential, error);
+			       : get_url(download, &query->job, url, credential,
+					 error);
 
 	/* A password in the index is known to all who may read the index. */
 	if (fetched && credential == own && !has_userinfo(url))
-		set_gate(lookup, download->record, url, own);
+		set_second_credential(query, download->record, url, own);
 	return fetched;
 }
 
 /* An absolute URL may lead where other mirror rules apply. */
-static bool fetch_entry(struct download *download, const struct lookup *lookup,
-			const struct source *via, const struct offer *offer,
+static bool fetch_entry(struct download *download, const struct query *query,
+			const struct source *via,
+			const struct index_entry *entry,
 			const struct record *known, GError **error)
 {
-	if (!*offer->url)
+	if (!*entry->url)
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "the index of %s has no URL for %s %s", via->shown,
-			    lookup->request->name, offer->version);
+			    query->request->name, entry->version);
 
-	g_autofree char *url = url_resolve(via->url, offer->url, error);
+	g_autofree char *url = url_resolve(via->url, entry->url, error);
 	if (!url)
 		return false;
 
-	g_auto(GStrv) mirrors = config_mirrors(lookup->job.config, url);
-	bool absolute = url_kind(offer->url) != URL_UNSUPPORTED;
+	g_auto(GStrv) mirrors = config_mirrors(query->job.config, url);
+	bool absolute = url_kind(entry->url) != URL_UNSUPPORTED;
 	for (char **mirror = mirrors; absolute && mirror[1]; mirror++) {
-		struct lookup attempt = lookup_share_time(lookup, mirror);
+		struct query attempt = query_share_time(query, mirror);
 		g_autoptr(GError) cause = NULL;
 
 		if (fetch_url(download, &attempt, via, *mirror, known, &cause))
@@ -251,39 +255,40 @@ static bool fetch_entry(struct download *download, const struct lookup *lookup,
 		g_clear_pointer(&download->record->file_name, g_free);
 		g_clear_pointer(&download->from, g_free);
 	}
-	return fetch_url(download, lookup, via, url, known, error);
+	return fetch_url(download, query, via, url, known, error);
 }
 
 /* Helm never compares, and so real indexes are often wrong. */
-static bool check_digest(const struct lookup *lookup, struct download *download,
+static bool check_digest(const struct query *query, struct download *download,
 			 GError **error)
 {
 	struct record *record = download->record;
 
-	record->vouched = is_same_digest(record->stamp, &record->digest);
-	if (record->vouched)
+	record->digest_verified =
+		is_same_digest(record->advertised_digest, &record->digest);
+	if (record->digest_verified)
 		return true;
 
 	g_autofree char *problem =
-		*record->stamp
+		*record->advertised_digest
 			? g_strdup_printf(
 				  "%s has the digest %s, but the index of %s "
 				  "gives %.80s",
 				  download->from,
 				  digest_hex(&record->digest).text, record->url,
-				  record->stamp)
+				  record->advertised_digest)
 			: g_strdup_printf(
 				  "the index of %s gives no digest for %s %s",
 				  record->url, record->name, record->version);
 	metrics_add(METRIC_DIGEST_MISMATCHES, 1);
-	if (lookup->source->settings->enforce_digest)
+	if (query->source->settings->enforce_digest)
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "%s (digest = enforce)", problem);
 	log_warning("%s", problem);
 	return true;
 }
 
-static bool check_archive(const struct lookup *lookup,
+static bool check_archive(const struct query *query,
 			  const struct download *download, GError **error)
 {
 	if (!path_is_name(download->record->file_name))
@@ -291,55 +296,57 @@ static bool check_archive(const struct lookup *lookup,
 			    "%s does not end in a file name", download->from);
 
 	g_autoptr(chart_contents_t) contents = chart_unpack(
-		download->archive, &lookup->job.config->limits, error);
+		download->archive, &query->job.config->limits, error);
 	if (!contents)
 		g_prefix_error(error, "%s: ", download->from);
 	return contents != NULL;
 }
 
-struct download *download_offer(const struct lookup *lookup,
+struct download *download_entry(const struct query *query,
 				const struct source *via,
-				const struct offer *offer,
+				const struct index_entry *entry,
 				const struct record *known, GError **error)
 {
 	g_autoptr(download_t) download =
-		download_new(lookup, offer->version, offer->digest);
+		download_new(query, entry->version, entry->digest);
 	bool is_oci = via->kind == URL_OCI;
 
-	set_gate(lookup, download->record, via->address, via->credential);
-	if (is_oci ? !pull_tag(download, &lookup->job, via, known, error)
-		   : !fetch_entry(download, lookup, via, offer, known, error))
+	set_second_credential(query, download->record, via->address,
+			      via->credential);
+	if (is_oci ? !pull_tag(download, &query->job, via, known, error)
+		   : !fetch_entry(download, query, via, entry, known, error))
 		return NULL;
-	if (download->archive && !check_archive(lookup, download, error))
+	if (download->archive && !check_archive(query, download, error))
 		return NULL;
-	if (!is_oci && !check_digest(lookup, download, error))
+	if (!is_oci && !check_digest(query, download, error))
 		return NULL;
 	return g_steal_pointer(&download);
 }
 
-struct download *download_shared(const struct lookup *lookup,
-				 const char *version, const char *digest)
+struct download *download_shared(const struct query *query, const char *version,
+				 const char *digest)
 {
-	const struct config *config = lookup->job.config;
-	if (!config->shared || lookup_is_digest(lookup) ||
-	    (!*digest && lookup->source->settings->enforce_digest))
+	const struct config *config = query->job.config;
+	if (!config->shared || query_is_digest(query) ||
+	    (!*digest && query->source->settings->enforce_digest))
 		return NULL;
 
-	const struct shared_key key = lookup_shared_key(lookup, version);
-	g_autoptr(download_t) download = download_new(lookup, version, digest);
+	const struct shared_key key = query_shared_key(query, version);
+	g_autoptr(download_t) download = download_new(query, version, digest);
 	struct record *record = download->record;
-	download->archive = shared_get(&lookup->job, &key, &record->file_name);
+	download->archive =
+		shared_registry_get(&query->job, &key, &record->file_name);
 	if (!download->archive)
 		return NULL;
 
 	download->from = url_redact(config->shared);
 	record->digest = digest_of_bytes(download->archive);
-	record->vouched = is_same_digest(digest, &record->digest);
-	if (*digest && !record->vouched)
+	record->digest_verified = is_same_digest(digest, &record->digest);
+	if (*digest && !record->digest_verified)
 		return NULL;
 
 	g_autoptr(GError) error = NULL;
-	if (check_archive(lookup, download, &error))
+	if (check_archive(query, download, &error))
 		return g_steal_pointer(&download);
 	log_warning("%s", error->message);
 	return NULL;

@@ -16,17 +16,17 @@ struct download {
  * archive is checked against the index's digest as the source's settings say,
  * and is known to unpack. Blocks.
  */
-struct download *download_offer(const struct lookup *lookup,
+struct download *download_entry(const struct query *query,
 				const struct source *via,
-				const struct offer *offer,
+				const struct index_entry *entry,
 				const struct record *known, GError **error);
 
 /*
  * The shared registry's copy of a version, or NULL. It must have the digest
  * that the index gives, unless that is "". Blocks, briefly.
  */
-struct download *download_shared(const struct lookup *lookup,
-				 const char *version, const char *digest);
+struct download *download_shared(const struct query *query, const char *version,
+				 const char *digest);
 void download_free(struct download *download);
 
 typedef struct download download_t;

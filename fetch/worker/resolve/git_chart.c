@@ -13,7 +13,7 @@
 
 struct search {
 	struct git_packager packager;
-	const struct gitref *reference;
+	const struct git_ref *reference;
 	struct git_chart *out;
 
 	/* The versions of the wanted chart, and the path or URL of each. */
@@ -22,7 +22,7 @@ struct search {
 	char *elsewhere; /* a git+ URL at which an index says the archive is */
 };
 
-static void offer(struct search *search, const char *version, const char *place)
+static void entry(struct search *search, const char *version, const char *place)
 {
 	g_ptr_array_add(search->versions, g_strdup(version));
 	g_ptr_array_add(search->places, g_strdup(place));
@@ -81,18 +81,19 @@ static size_t feed(void *data, char *buffer, size_t size)
 	return size;
 }
 
-static void visit_entry(const char *name, const struct offers *offers,
+static void visit_entry(const char *name, const struct index_entries *entries,
 			void *data)
 {
 	struct search *search = data;
 	if (strcmp(name, search->packager.request->name) != 0)
 		return;
 
-	g_autoptr(GArray) all = offers_unpack(offers);
+	g_autoptr(GArray) all = index_entries_unpack(entries);
 	for (unsigned i = 0; i < all->len; i++) {
-		const struct offer *next = &g_array_index(all, struct offer, i);
+		const struct index_entry *next =
+			&g_array_index(all, struct index_entry, i);
 
-		offer(search, next->version, next->url);
+		entry(search, next->version, next->url);
 	}
 }
 
@@ -109,8 +110,8 @@ static bool search_index(struct search *search, const struct git_file *index,
 
 	struct unread rest = { 0 };
 	rest.start = g_bytes_get_data(text, &rest.size);
-	g_autoptr(events_t) events = events_new(feed, &rest, limits);
-	const char *url = index_read(events, visit_entry, search, error)
+	g_autoptr(yaml_stream_t) events = yaml_stream_new(feed, &rest, limits);
+	const char *url = index_yaml_read(events, visit_entry, search, error)
 				  ? choose(search, error)
 				  : NULL;
 	if (!url)
@@ -134,11 +135,11 @@ static bool consider(struct search *search, const struct git_file *directory,
 		     GError **error)
 {
 	g_autoptr(GError) fault = NULL;
-	g_autoptr(chartfile_t) chart = git_package_describe(
+	g_autoptr(chart_yaml_t) chart = git_package_describe(
 		&search->packager, directory->path, &fault);
 
 	if (chart && g_str_equal(chart->name, search->packager.request->name))
-		offer(search, chart->version, directory->path);
+		entry(search, chart->version, directory->path);
 	if (chart || error_is(fault, CHARTFS_ERROR_NOT_FOUND))
 		return true;
 	g_propagate_error(error, g_steal_pointer(&fault));
@@ -216,7 +217,7 @@ static bool visit(const struct job *job, const struct request *request,
 		  const char *url, struct git_chart *out, char **elsewhere,
 		  GError **error)
 {
-	g_autoptr(gitref_t) reference = gitref_parse(url, error);
+	g_autoptr(git_ref_t) reference = git_ref_parse(url, error);
 	if (!reference)
 		return false;
 
@@ -229,11 +230,11 @@ static bool visit(const struct job *job, const struct request *request,
 				   : &anonymous,
 	};
 	const char *const revisions[] = { reference->revision, NULL };
-	const struct git_wish wish = { .revisions = revisions };
+	const struct git_needs needs = { .revisions = revisions };
 	struct search search = { { job, NULL, request },
 				 reference,
 				 .out = out };
-	bool found = git_mirror_read(job, &access, &wish, read_mirror, &search,
+	bool found = git_mirror_read(job, &access, &needs, read_mirror, &search,
 				     error);
 
 	*elsewhere = search.elsewhere;

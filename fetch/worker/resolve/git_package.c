@@ -43,8 +43,8 @@ static bool read_manifest(const struct git_packager *packager, const char *path,
 	return *out != NULL;
 }
 
-struct chartfile *git_package_describe(const struct git_packager *packager,
-				       const char *directory, GError **error)
+struct chart_yaml *git_package_describe(const struct git_packager *packager,
+					const char *directory, GError **error)
 {
 	const struct limits *limits = &packager->job->config->limits;
 	g_autofree char *name = path_child(directory, "Chart.yaml");
@@ -59,13 +59,13 @@ struct chartfile *git_package_describe(const struct git_packager *packager,
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
 				 "%.200s does not exist", name);
 
-	g_autoptr(chartfile_t) chart =
-		chartfile_parse(name, bytes, limits, error);
+	g_autoptr(chart_yaml_t) chart =
+		chart_yaml_parse(name, bytes, limits, error);
 	if (!chart ||
 	    (requirements &&
-	     !chartfile_add_requirements(chart, other, requirements, limits,
-					 error)) ||
-	    !chartfile_check(chart, error))
+	     !chart_yaml_add_requirements(chart, other, requirements, limits,
+					  error)) ||
+	    !chart_yaml_check(chart, error))
 		return NULL;
 	return g_steal_pointer(&chart);
 }
@@ -132,7 +132,7 @@ static bool is_subchart_archive(const char *name)
 
 /* Helm deletes every archive but those it has no repository for. */
 static bool is_kept(const struct package *package,
-		    const struct chartfile *chart, GBytes *archive)
+		    const struct chart_yaml *chart, GBytes *archive)
 {
 	g_autoptr(chart_contents_t) contents =
 		chart_unpack(archive, package->limits, NULL);
@@ -148,7 +148,7 @@ static bool is_kept(const struct package *package,
 }
 
 static void drop_archives(struct package *package,
-			  const struct chartfile *chart)
+			  const struct chart_yaml *chart)
 {
 	g_autoptr(GPtrArray) outdated = g_ptr_array_new();
 
@@ -171,7 +171,7 @@ static GBytes *get_local(const struct package *package,
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "%.200s is outside the repository", path);
 
-	g_autoptr(chartfile_t) chart =
+	g_autoptr(chart_yaml_t) chart =
 		git_package_describe(package->packager, directory, error);
 	if (!chart)
 		return NULL;
@@ -199,7 +199,7 @@ static GBytes *get_remote(const struct package *package,
 		request_new(wanted->repository, wanted->name, wanted->version,
 			    SELECT_DEPENDENCY);
 	request->remote = g_strdup(package->packager->request->remote);
-	job.held_count = 0;
+	job.known_count = 0;
 
 	nesting++;
 	g_autoptr(resolution_t) resolution =
@@ -235,11 +235,12 @@ static bool add_dependency(struct package *package,
 }
 
 static bool update_dependencies(struct package *package,
-				struct chartfile *chart, GError **error)
+				struct chart_yaml *chart, GError **error)
 {
 	if (chart->dependencies->len == 0)
 		return true;
-	if (!umbrella_resolve_names(package->packager->job, chart, NULL, error))
+	if (!plan_helm_resolve_names(package->packager->job, chart, NULL,
+				     error))
 		return false;
 
 	drop_archives(package, chart);
@@ -260,7 +261,7 @@ GBytes *git_package(const struct git_packager *packager, const char *directory,
 {
 	g_autofree char *path = path_child(directory, ".helmignore");
 	g_autoptr(GBytes) text = NULL;
-	g_autoptr(chartfile_t) chart =
+	g_autoptr(chart_yaml_t) chart =
 		git_package_describe(packager, directory, error);
 	if (!chart || !read_manifest(packager, path, &text, error))
 		return NULL;

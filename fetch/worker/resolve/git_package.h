@@ -14,8 +14,8 @@ struct git_packager {
 };
 
 /* The manifests of the chart in directory. Sets CHARTFS_ERROR_NOT_FOUND. */
-struct chartfile *git_package_describe(const struct git_packager *packager,
-				       const char *directory, GError **error);
+struct chart_yaml *git_package_describe(const struct git_packager *packager,
+					const char *directory, GError **error);
 
 /*
  * What "helm package" gives, with links followed; with update, after "helm

@@ -13,45 +13,49 @@ static struct digest index_key(const struct source *source, const char *name)
 			 source->kind == URL_OCI ? name : "", NULL);
 }
 
-struct offers *repository_cached(const struct job *job,
-				 const struct source *source, const char *name)
+struct index_entries *index_cached(const struct job *job,
+				   const struct source *source,
+				   const char *name)
 {
 	struct digest key = index_key(source, name);
 
-	return offers_load(job->cache, &key, name);
+	return repo_index_load(job->cache, &key, name);
 }
 
-static void publish(struct offers_writer *writer, const struct source *source,
-		    const char *name, struct offers *offers)
+static void publish(struct repo_index_writer *writer,
+		    const struct source *source, const char *name,
+		    struct index_entries *entries)
 {
 	struct digest key = index_key(source, name);
 	g_autofree char *shown = url_redact(source->address);
 	g_autoptr(GError) error = NULL;
 
-	offers->checked = g_get_real_time();
-	offers->downloaded = true;
-	if (!offers_writer_publish(writer, &key, shown, offers, &error))
+	entries->checked = g_get_real_time();
+	entries->downloaded = true;
+	if (!repo_index_writer_publish(writer, &key, shown, entries, &error))
 		log_warning("cannot cache the index of %s: %s", shown,
 			    error->message);
 }
 
-static struct offers *list_tags(const struct job *job,
-				const struct source *source, const char *name,
-				GError **error)
+static struct index_entries *list_tags(const struct job *job,
+				       const struct source *source,
+				       const char *name, GError **error)
 {
 	g_auto(GStrv) versions = oci_list_versions(job, source->address,
 						   source->credential, error);
 	if (!versions)
 		return NULL;
 
-	struct offers *offers = offers_new();
+	struct index_entries *entries = index_entries_new();
 	for (char **version = versions; *version; version++)
-		offers_add(offers, &(struct offer){ *version, "", "" });
+		index_entries_add(entries,
+				  &(struct index_entry){ *version, "", "" });
 
-	g_autoptr(offers_writer_t) writer = offers_writer_new(job->cache);
-	offers_writer_add(writer, name, offers);
-	publish(writer, source, name, offers);
-	return offers;
+	g_autoptr(repo_index_writer_t) writer =
+		repo_index_writer_new(job->cache);
+	repo_index_writer_add(writer, name, entries);
+	publish(writer, source, name, entries);
+	return entries;
 }
 
 /* A validator goes back into a header, so it must be plain text. */
@@ -66,17 +70,17 @@ static char *validator(const struct http_response *response, const char *name)
 }
 
 /* Last-Modified counts whole seconds, and the index may change within one. */
-static void take_validators(struct offers *offers,
+static void take_validators(struct index_entries *entries,
 			    const struct http_response *response)
 {
-	offers->etag = validator(response, "ETag");
-	offers->last_modified = validator(response, "Last-Modified");
-	if (g_strcmp0(offers->last_modified,
+	entries->etag = validator(response, "ETag");
+	entries->last_modified = validator(response, "Last-Modified");
+	if (g_strcmp0(entries->last_modified,
 		      http_response_header(response, "Date")) == 0)
-		g_clear_pointer(&offers->last_modified, g_free);
+		g_clear_pointer(&entries->last_modified, g_free);
 }
 
-static char *condition(const struct offers *cached)
+static char *condition(const struct index_entries *cached)
 {
 	if (cached && cached->etag)
 		return g_strconcat("If-None-Match: ", cached->etag, NULL);
@@ -87,10 +91,9 @@ static char *condition(const struct offers *cached)
 }
 
 /* Takes *cached if the origin confirms it. */
-static struct offers *download_index(const struct job *job,
-				     const struct source *source,
-				     const char *name, struct offers **cached,
-				     GError **error)
+static struct index_entries *
+download_index(const struct job *job, const struct source *source,
+	       const char *name, struct index_entries **cached, GError **error)
 {
 	g_autofree char *url = url_resolve(source->url, "index.yaml", error);
 	if (!url)
@@ -116,73 +119,76 @@ static struct offers *download_index(const struct job *job,
 	if (response->status == HTTP_NOT_MODIFIED && header) {
 		struct digest key = index_key(source, name);
 		(*cached)->checked = g_get_real_time();
-		offers_confirm(job->cache, &key, (*cached)->checked);
+		repo_index_confirm(job->cache, &key, (*cached)->checked);
 		return g_steal_pointer(cached);
 	}
 
-	struct offers_writer *writer;
-	struct offers *offers = index_stream_finish(stream, &writer, error);
-	if (!offers) {
+	struct repo_index_writer *writer;
+	struct index_entries *entries =
+		index_stream_finish(stream, &writer, error);
+	if (!entries) {
 		g_prefix_error(error, "%s: ", source->shown);
 		return NULL;
 	}
-	take_validators(offers, response);
-	publish(writer, source, name, offers);
-	return offers;
+	take_validators(entries, response);
+	publish(writer, source, name, entries);
+	return entries;
 }
 
-static struct offers *refresh(const struct job *job,
-			      const struct source *source, const char *name,
-			      struct offers **cached, GError **error)
+static struct index_entries *
+refresh(const struct job *job, const struct source *source, const char *name,
+	struct index_entries **cached, GError **error)
 {
 	int64_t start = g_get_monotonic_time();
-	struct offers *offers =
+	struct index_entries *entries =
 		source->kind == URL_OCI
 			? list_tags(job, source, name, error)
 			: download_index(job, source, name, cached, error);
-	if (!offers)
+	if (!entries)
 		return NULL;
 
 	g_autofree char *shown = url_redact(source->address);
-	log_write(offers->downloaded ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
+	log_write(entries->downloaded ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
 		  "%s the %s of %s in %" G_GINT64_FORMAT " ms",
-		  offers->downloaded ? "fetched" : "confirmed",
+		  entries->downloaded ? "fetched" : "confirmed",
 		  source->kind == URL_OCI ? "tags" : "index", shown,
 		  (g_get_monotonic_time() - start) / G_TIME_SPAN_MILLISECOND);
-	return offers;
+	return entries;
 }
 
-static bool is_recent(const struct offers *offers, int64_t not_before)
+static bool is_recent(const struct index_entries *entries, int64_t not_before)
 {
-	return offers && offers->checked >= not_before &&
-	       offers->checked <= g_get_real_time();
+	return entries && entries->checked >= not_before &&
+	       entries->checked <= g_get_real_time();
 }
 
-struct offers *repository_offers(const struct job *job,
-				 const struct source *source, const char *name,
-				 int64_t not_before, GError **error)
+struct index_entries *index_refresh(const struct job *job,
+				    const struct source *source,
+				    const char *name, int64_t not_before,
+				    GError **error)
 {
-	g_autoptr(offers_t) cached = repository_cached(job, source, name);
+	g_autoptr(index_entries_t) cached = index_cached(job, source, name);
 	if (is_recent(cached, not_before))
 		return g_steal_pointer(&cached);
 
 	struct digest key = index_key(source, name);
-	g_autoptr(flight_t) flight =
-		flight_begin(job, digest_hex(&key).text, error);
+	g_autoptr(single_flight_t) flight =
+		single_flight_begin(job, digest_hex(&key).text, error);
 	if (!flight)
 		return NULL;
 
-	g_clear_pointer(&cached, offers_free);
-	if (not_before != REPOSITORY_ANEW)
-		cached = repository_cached(job, source, name);
+	g_clear_pointer(&cached, index_entries_free);
+	if (not_before != INDEX_ANEW)
+		cached = index_cached(job, source, name);
 	if (is_recent(cached, not_before))
 		return g_steal_pointer(&cached);
 
 	GError *cause = NULL;
-	struct offers *offers = refresh(job, source, name, &cached, &cause);
-	if (!offers) {
-		flight_fail(flight, cause);
+	struct index_entries *entries =
+		refresh(job, source, name, &cached, &cause);
+	if (!entries) {
+		single_flight_fail(flight, cause);
 		g_propagate_error(error, cause);
 	}
-	return offers;
+	return entries;
 }

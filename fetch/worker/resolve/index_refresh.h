@@ -4,17 +4,19 @@
 #include "fetch/worker/resolve/source.h"
 #include "index/repo_index.h"
 
-/* For repository_offers(): download the index, whatever the cache holds. */
-#define REPOSITORY_ANEW INT64_MAX
+/* For index_refresh(): download the index, whatever the cache holds. */
+#define INDEX_ANEW INT64_MAX
 
 /* The offers of a chart as the cache has them, however old; or NULL. */
-struct offers *repository_cached(const struct job *job,
-				 const struct source *source, const char *name);
+struct index_entries *index_cached(const struct job *job,
+				   const struct source *source,
+				   const char *name);
 
 /*
  * The offers of a chart, as the source gave them no earlier than a
  * g_get_real_time(). Asks under single flight and conditionally. Blocks.
  */
-struct offers *repository_offers(const struct job *job,
-				 const struct source *source, const char *name,
-				 int64_t not_before, GError **error);
+struct index_entries *index_refresh(const struct job *job,
+				    const struct source *source,
+				    const char *name, int64_t not_before,
+				    GError **error);

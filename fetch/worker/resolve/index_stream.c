@@ -20,8 +20,8 @@ struct index_stream {
 
 	/* The parser's own, until it is joined. */
 	int output;
-	struct offers_writer *writer;
-	struct offers *wanted;
+	struct repo_index_writer *writer;
+	struct index_entries *wanted;
 	GError *error;
 };
 
@@ -38,34 +38,36 @@ struct index_stream *index_stream_new(const struct job *job, const char *name,
 	return stream;
 }
 
-static struct offers *without_secrets(const struct offers *offers)
+static struct index_entries *
+without_secrets(const struct index_entries *entries)
 {
-	g_autoptr(GArray) all = offers_unpack(offers);
-	struct offers *safe = offers_new();
+	g_autoptr(GArray) all = index_entries_unpack(entries);
+	struct index_entries *safe = index_entries_new();
 
 	for (unsigned i = 0; i < all->len; i++) {
-		struct offer offer = g_array_index(all, struct offer, i);
+		struct index_entry entry =
+			g_array_index(all, struct index_entry, i);
 
-		if (strpbrk(offer.url, "?@"))
-			offer.url = OFFER_URL_WITHHELD;
-		offers_add(safe, &offer);
+		if (strpbrk(entry.url, "?@"))
+			entry.url = INDEX_URL_WITHHELD;
+		index_entries_add(safe, &entry);
 	}
 	return safe;
 }
 
-static void take_chart(const char *name, const struct offers *offers,
+static void take_chart(const char *name, const struct index_entries *entries,
 		       void *data)
 {
 	struct index_stream *stream = data;
-	g_autoptr(offers_t) safe =
-		stream->withhold ? without_secrets(offers) : NULL;
+	g_autoptr(index_entries_t) safe =
+		stream->withhold ? without_secrets(entries) : NULL;
 
-	offers_writer_add(stream->writer, name, safe ? safe : offers);
+	repo_index_writer_add(stream->writer, name, safe ? safe : entries);
 	if (strcmp(name, stream->name) != 0)
 		return;
 	g_string_truncate(stream->wanted->packed, 0);
-	g_string_append_len(stream->wanted->packed, offers->packed->str,
-			    (ssize_t)offers->packed->len);
+	g_string_append_len(stream->wanted->packed, entries->packed->str,
+			    (ssize_t)entries->packed->len);
 }
 
 static size_t receive(void *data, char *buffer, size_t size)
@@ -79,10 +81,10 @@ static size_t receive(void *data, char *buffer, size_t size)
 static void *parse(void *data)
 {
 	struct index_stream *stream = data;
-	g_autoptr(events_t) events =
-		events_new(receive, stream, &stream->job->config->limits);
+	g_autoptr(yaml_stream_t) events =
+		yaml_stream_new(receive, stream, &stream->job->config->limits);
 
-	if (!index_read(events, take_chart, stream, &stream->error))
+	if (!index_yaml_read(events, take_chart, stream, &stream->error))
 		g_prefix_error(&stream->error, "cannot read the index: ");
 	fd_close(&stream->output);
 	return NULL;
@@ -97,8 +99,8 @@ static bool start(struct index_stream *stream, GError **error)
 		return fail_errno(error, "cannot start the index parser");
 	stream->input = ends[0];
 	stream->output = ends[1];
-	stream->writer = offers_writer_new(stream->job->cache);
-	stream->wanted = offers_new();
+	stream->writer = repo_index_writer_new(stream->job->cache);
+	stream->wanted = index_entries_new();
 
 	errno = pthread_create(&stream->parser, NULL, parse, stream);
 	if (errno == 0)
@@ -125,8 +127,8 @@ static bool sink_reset(void *data, GError **error G_GNUC_UNUSED)
 	struct index_stream *stream = data;
 
 	stop(stream, NULL);
-	g_clear_pointer(&stream->writer, offers_writer_free);
-	g_clear_pointer(&stream->wanted, offers_free);
+	g_clear_pointer(&stream->writer, repo_index_writer_free);
+	g_clear_pointer(&stream->wanted, index_entries_free);
 	g_clear_error(&stream->error);
 	return true;
 }
@@ -156,9 +158,9 @@ struct http_sink index_stream_sink(struct index_stream *stream)
 	return (struct http_sink){ sink_write, sink_reset, stream };
 }
 
-struct offers *index_stream_finish(struct index_stream *stream,
-				   struct offers_writer **writer,
-				   GError **error)
+struct index_entries *index_stream_finish(struct index_stream *stream,
+					  struct repo_index_writer **writer,
+					  GError **error)
 {
 	if (!stream->writer)
 		return fail_null(error, CHARTFS_ERROR_CORRUPT,

@@ -24,9 +24,9 @@ struct http_sink index_stream_sink(struct index_stream *stream);
  * Waits for the parser, after the last byte. Returns the offers of name, and
  * sets *writer, which the stream owns, for the caller to publish.
  */
-struct offers *index_stream_finish(struct index_stream *stream,
-				   struct offers_writer **writer,
-				   GError **error);
+struct index_entries *index_stream_finish(struct index_stream *stream,
+					  struct repo_index_writer **writer,
+					  GError **error);
 
 typedef struct index_stream index_stream_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(index_stream_t, index_stream_free)

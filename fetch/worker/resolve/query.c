@@ -41,16 +41,16 @@ static bool move_reference(struct request *request, GError **error)
 	return true;
 }
 
-bool lookup_is_digest(const struct lookup *lookup)
+bool query_is_digest(const struct query *query)
 {
-	return url_kind(lookup->request->repository) == URL_OCI &&
-	       lookup->request->version &&
-	       strstr(lookup->request->version, "sha256:");
+	return url_kind(query->request->repository) == URL_OCI &&
+	       query->request->version &&
+	       strstr(query->request->version, "sha256:");
 }
 
-static bool read_wish(struct lookup *lookup, GError **error)
+static bool read_spec(struct query *query, GError **error)
 {
-	struct request *request = lookup->request;
+	struct request *request = query->request;
 	bool is_oci = url_kind(request->repository) == URL_OCI;
 
 	if (!request->name || !*request->name)
@@ -65,132 +65,132 @@ static bool read_wish(struct lookup *lookup, GError **error)
 
 	/* To a registry, whatever looks like one version is a literal tag. */
 	const char *version = request->version;
-	lookup->pinned = is_oci ? tagged || lookup_is_digest(lookup) ||
-					  version_is_valid(version)
-				: version_is_pinned(version);
-	lookup->wish = g_strjoin(" ",
-				 request->devel && !version
-					 ? "devel"
-					 : rule_names[request->selection],
-				 version, NULL);
-	lookup->label = g_strjoin(" ", request->name, version, NULL);
-	return lookup->pinned || !version || constraint_check(version, error);
+	query->pinned = is_oci ? tagged || query_is_digest(query) ||
+					 version_is_valid(version)
+			       : version_is_pinned(version);
+	query->spec = g_strjoin(" ",
+				request->devel && !version
+					? "devel"
+					: rule_names[request->selection],
+				version, NULL);
+	query->label = g_strjoin(" ", request->name, version, NULL);
+	return query->pinned || !version || constraint_check(version, error);
 }
 
-struct lookup *lookup_new(const struct job *job, const struct request *request,
-			  GError **error)
+struct query *query_new(const struct job *job, const struct request *request,
+			GError **error)
 {
-	g_autoptr(lookup_t) lookup = g_new0(struct lookup, 1);
+	g_autoptr(query_t) query = g_new0(struct query, 1);
 
-	lookup->job = *job;
-	lookup->request = request_copy(request);
-	lookup->started = g_get_real_time();
-	lookup->not_before = lookup->started - job->config->index_ttl;
-	if (!read_wish(lookup, error))
+	query->job = *job;
+	query->request = request_copy(request);
+	query->started = g_get_real_time();
+	query->not_before = query->started - job->config->index_ttl;
+	if (!read_spec(query, error))
 		return NULL;
 
-	lookup->source = source_open(job, request->repository,
-				     lookup->request->name, request, error);
-	return lookup->source ? g_steal_pointer(&lookup) : NULL;
+	query->source = source_open(job, request->repository,
+				    query->request->name, request, error);
+	return query->source ? g_steal_pointer(&query) : NULL;
 }
 
-void lookup_free(struct lookup *lookup)
+void query_free(struct query *query)
 {
-	if (!lookup)
+	if (!query)
 		return;
-	request_free(lookup->request);
-	source_free(lookup->source);
-	g_free(lookup->wish);
-	g_free(lookup->label);
-	g_free(lookup);
+	request_free(query->request);
+	source_free(query->source);
+	g_free(query->spec);
+	g_free(query->label);
+	g_free(query);
 }
 
-bool lookup_is_met_by(const struct lookup *lookup, const char *version)
+bool query_is_met_by(const struct query *query, const char *version)
 {
 	const char *build =
-		lookup->pinned ? strchr(lookup->request->version, '+') : NULL;
+		query->pinned ? strchr(query->request->version, '+') : NULL;
 
 	return !build || g_str_has_suffix(version, build);
 }
 
-struct lookup lookup_share_time(const struct lookup *lookup, char **urls)
+struct query query_share_time(const struct query *query, char **urls)
 {
-	struct lookup attempt = *lookup;
+	struct query attempt = *query;
 	int64_t now = g_get_monotonic_time();
 
 	attempt.job.deadline =
-		now + (lookup->job.deadline - now) / g_strv_length(urls);
+		now + (query->job.deadline - now) / g_strv_length(urls);
 	return attempt;
 }
 
-struct shared_key lookup_shared_key(const struct lookup *lookup,
-				    const char *version)
+struct shared_key query_shared_key(const struct query *query,
+				   const char *version)
 {
 	return (struct shared_key){
-		.repository = lookup->source->url,
-		.name = lookup->request->name,
+		.repository = query->source->url,
+		.name = query->request->name,
 		.version = version,
-		.credential = lookup->source->credential,
+		.credential = query->source->credential,
 	};
 }
 
-struct credential *lookup_credential(const struct lookup *lookup,
-				     const char *url, GError **error)
+struct credential *query_credential(const struct query *query, const char *url,
+				    GError **error)
 {
-	const struct request stranger = { .remote = lookup->request->remote };
+	const struct request stranger = { .remote = query->request->remote };
 
-	return credentials_find(&lookup->job, url, &stranger, error);
+	return credentials_find(&query->job, url, &stranger, error);
 }
 
-bool lookup_may_serve(const struct lookup *lookup, const struct record *record)
+bool query_may_serve(const struct query *query, const struct record *record)
 {
-	if (!record ||
-	    (lookup->source->settings->enforce_digest && !record->vouched))
+	if (!record || (query->source->settings->enforce_digest &&
+			!record->digest_verified))
 		return false;
-	if (!*record->gate)
+	if (!*record->second_url)
 		return true;
 
 	g_autoptr(credential_t) credential =
-		lookup_credential(lookup, record->gate, NULL);
-	return credential && strcmp(credential->scope, record->gate_scope) == 0;
+		query_credential(query, record->second_url, NULL);
+	return credential &&
+	       strcmp(credential->scope, record->second_scope) == 0;
 }
 
-struct record *lookup_recall(const struct lookup *lookup, struct choice *choice)
+struct record *query_recall(const struct query *query,
+			    struct cached_selection *selection)
 {
-	*choice = (struct choice){ .wish = lookup->wish };
+	*selection = (struct cached_selection){ .spec = query->spec };
 
 	g_autoptr(record_t) record =
-		catalog_recall(lookup->job.cache, lookup->source->key.text,
-			       lookup->request->name, choice);
-	return lookup_may_serve(lookup, record) ? g_steal_pointer(&record)
-						: NULL;
+		chart_db_recall(query->job.cache, query->source->key.text,
+				query->request->name, selection);
+	return query_may_serve(query, record) ? g_steal_pointer(&record) : NULL;
 }
 
-struct record *lookup_find(const struct lookup *lookup, const char *version)
+struct record *query_find(const struct query *query, const char *version)
 {
 	g_autoptr(record_t) record =
-		catalog_find(lookup->job.cache, lookup->source->key.text,
-			     lookup->request->name, version);
+		chart_db_find(query->job.cache, query->source->key.text,
+			      query->request->name, version);
 
-	return lookup_may_serve(lookup, record) ? g_steal_pointer(&record)
-						: NULL;
+	return query_may_serve(query, record) ? g_steal_pointer(&record) : NULL;
 }
 
-struct resolution *lookup_serve(const struct lookup *lookup,
-				const struct record *record,
-				enum provenance provenance)
+struct resolution *query_serve(const struct query *query,
+			       const struct record *record,
+			       enum provenance provenance)
 {
-	const struct job *job = &lookup->job;
+	const struct job *job = &query->job;
 	g_autoptr(resolution_t) resolution = resolution_new(record, provenance);
 
-	if (job_holds(job, &record->digest)) {
-		resolution->lease = store_lease(job->cache, &record->digest);
+	if (job_knows(job, &record->digest)) {
+		resolution->lease = blobs_lease(job->cache, &record->digest);
 		return resolution->lease < 0 ? NULL
 					     : g_steal_pointer(&resolution);
 	}
 
 	g_autoptr(GError) error = NULL;
-	resolution->archive = store_get(job->cache, &record->digest,
+	resolution->archive = blobs_get(job->cache, &record->digest,
 					&resolution->lease, &error);
 	if (resolution->archive)
 		return g_steal_pointer(&resolution);
@@ -200,14 +200,14 @@ struct resolution *lookup_serve(const struct lookup *lookup,
 	return NULL;
 }
 
-void lookup_remember(const struct lookup *lookup, const struct record *record,
-		     int64_t checked)
+void query_remember(const struct query *query, const struct record *record,
+		    int64_t checked)
 {
-	const struct choice choice = { .wish = lookup->wish,
-				       .checked = checked };
+	const struct cached_selection selection = { .spec = query->spec,
+						    .checked = checked };
 	g_autoptr(GError) error = NULL;
 
-	if (!catalog_put(lookup->job.cache, record, &choice, &error))
+	if (!chart_db_put(query->job.cache, record, &selection, &error))
 		log_warning("cannot catalog %s %s: %s", record->name,
 			    record->version, error->message);
 }
@@ -219,9 +219,10 @@ struct resolution *resolution_new(const struct record *record,
 
 	resolution->selected = g_strdup(record->version);
 	resolution->file_name = g_strdup(record->file_name);
-	if (record->url && url_kind(record->url) == URL_OCI && *record->stamp)
+	if (record->url && url_kind(record->url) == URL_OCI &&
+	    *record->advertised_digest)
 		resolution->manifest =
-			g_strconcat("sha256:", record->stamp, NULL);
+			g_strconcat("sha256:", record->advertised_digest, NULL);
 	resolution->digest = record->digest;
 	resolution->lease = -1;
 	resolution->provenance = provenance;

@@ -9,87 +9,90 @@
 #include "fetch/worker/resolve/upstream.h"
 
 /* How long a build waits for an origin when the cache could stand in. */
-#define PATIENCE (5 * G_TIME_SPAN_SECOND)
+#define TIMEOUT (5 * G_TIME_SPAN_SECOND)
 
 /* Whether the origin was asked lately enough. */
-static bool is_fresh(const struct lookup *lookup, const struct choice *choice)
+static bool is_fresh(const struct query *query,
+		     const struct cached_selection *selection)
 {
-	const struct config *config = lookup->job.config;
+	const struct config *config = query->job.config;
 
-	if (lookup->pinned)
-		return lookup_is_digest(lookup) ||
-		       cache_is_fresh(choice->checked, config->pinned_ttl);
-	return choice->checked >= lookup->not_before &&
-	       choice->checked <= g_get_real_time();
+	if (query->pinned)
+		return query_is_digest(query) ||
+		       cache_is_fresh(selection->checked, config->pinned_ttl);
+	return selection->checked >= query->not_before &&
+	       selection->checked <= g_get_real_time();
 }
 
-static struct resolution *serve_choice(const struct lookup *lookup,
-				       const struct record *record,
-				       const struct choice *choice)
+static struct resolution *
+serve_selection(const struct query *query, const struct record *record,
+		const struct cached_selection *selection)
 {
-	bool online = !lookup->job.offline;
-	bool due = online && !is_fresh(lookup, choice);
-	if (due && !lookup->pinned)
+	bool online = !query->job.offline;
+	bool due = online && !is_fresh(query, selection);
+	if (due && !query->pinned)
 		return NULL;
 
-	struct resolution *resolution = lookup_serve(
-		lookup, record,
-		choice->stale && online ? FROM_STALE_CACHE : FROM_CACHE);
+	struct resolution *resolution = query_serve(
+		query, record,
+		selection->stale && online ? FROM_STALE_CACHE : FROM_CACHE);
 	if (resolution && due)
-		resolution->chores |= CHORE_RECHECK;
+		resolution->follow_ups |= FOLLOW_UP_RECHECK;
 	return resolution;
 }
 
 /* The warm path: one read of the catalog, and no write. */
-static struct resolution *recall(const struct lookup *lookup)
+static struct resolution *recall(const struct query *query)
 {
-	struct choice choice;
-	g_autoptr(record_t) record = lookup_recall(lookup, &choice);
+	struct cached_selection selection;
+	g_autoptr(record_t) record = query_recall(query, &selection);
 
-	return record ? serve_choice(lookup, record, &choice) : NULL;
+	return record ? serve_selection(query, record, &selection) : NULL;
 }
 
 /* What a wish that is new to the cache would come to, by what it knows. */
-static struct record *guess(const struct lookup *lookup)
+static struct record *guess(const struct query *query)
 {
-	g_autofree char *version = origin_guess(lookup);
+	g_autofree char *version = upstream_guess(query);
 
 	if (version)
-		return lookup_find(lookup, version);
-	return lookup->pinned ? lookup_find(lookup, lookup->request->version)
-			      : NULL;
+		return query_find(query, version);
+	return query->pinned ? query_find(query, query->request->version)
+			     : NULL;
 }
 
 /* A cached version, under another rule or spelling, needs no request. */
-static struct resolution *adopt(const struct lookup *lookup)
+static struct resolution *adopt(const struct query *query)
 {
-	g_autoptr(record_t) record = lookup->pinned ? guess(lookup) : NULL;
+	g_autoptr(record_t) record = query->pinned ? guess(query) : NULL;
 	if (!record)
 		return NULL;
 
-	const struct choice choice = { lookup->wish, record->confirmed, false };
-	struct resolution *resolution = serve_choice(lookup, record, &choice);
+	const struct cached_selection selection = { query->spec,
+						    record->confirmed, false };
+	struct resolution *resolution =
+		serve_selection(query, record, &selection);
 	if (resolution)
-		catalog_put_choice(lookup->job.cache, record, &choice);
+		chart_db_put_selection(query->job.cache, record, &selection);
 	return resolution;
 }
 
 /* Another spelling of a pinned version, which no index lists any more. */
-static struct record *find_equal(const struct lookup *lookup)
+static struct record *find_equal(const struct query *query)
 {
-	if (!lookup->pinned || lookup->source->kind == URL_OCI)
+	if (!query->pinned || query->source->kind == URL_OCI)
 		return NULL;
 
 	g_autoptr(GPtrArray) records =
-		catalog_versions(lookup->job.cache, lookup->source->key.text,
-				 lookup->request->name);
+		chart_db_versions(query->job.cache, query->source->key.text,
+				  query->request->name);
 	for (unsigned i = 0; i < records->len; i++) {
 		const struct record *record = records->pdata[i];
 
-		if (version_compare(record->version,
-				    lookup->request->version) == 0 &&
-		    lookup_is_met_by(lookup, record->version))
-			return lookup_find(lookup, record->version);
+		if (version_compare(record->version, query->request->version) ==
+			    0 &&
+		    query_is_met_by(query, record->version))
+			return query_find(query, record->version);
 	}
 	return NULL;
 }
@@ -98,14 +101,14 @@ static struct record *find_equal(const struct lookup *lookup)
  * What stands in for a failed origin. For a range that is never just any
  * cached version that fits, which could silently be a downgrade.
  */
-static struct record *find_reserve(const struct lookup *lookup)
+static struct record *find_fallback(const struct query *query)
 {
-	struct choice choice;
-	struct record *record = lookup_recall(lookup, &choice);
+	struct cached_selection selection;
+	struct record *record = query_recall(query, &selection);
 
 	if (!record)
-		record = guess(lookup);
-	return record ? record : find_equal(lookup);
+		record = guess(query);
+	return record ? record : find_equal(query);
 }
 
 /* Past one of our own limits or on a local fault, helm would do better. */
@@ -117,64 +120,66 @@ static bool is_outage(const GError *error)
 }
 
 /* Leaves the origin alone for the wish's time to live. */
-static void note_outage(const struct lookup *lookup,
-			const struct record *record, const GError *cause)
+static void note_outage(const struct query *query, const struct record *record,
+			const GError *cause)
 {
-	const struct choice choice = { lookup->wish, g_get_real_time(), true };
+	const struct cached_selection selection = { query->spec,
+						    g_get_real_time(), true };
 
 	log_warning("serving %s %s from the cache: %s", record->name,
 		    record->version, cause->message);
-	catalog_put_choice(lookup->job.cache, record, &choice);
+	chart_db_put_selection(query->job.cache, record, &selection);
 }
 
-static struct flight *begin_flight(const struct lookup *lookup, GError **error)
+static struct single_flight *begin_flight(const struct query *query,
+					  GError **error)
 {
 	g_autofree char *key =
-		g_strjoin("\n", "wish", lookup->source->key.text,
-			  lookup->request->name, lookup->wish, NULL);
+		g_strjoin("\n", "wish", query->source->key.text,
+			  query->request->name, query->spec, NULL);
 
-	return flight_begin(&lookup->job, key, error);
+	return single_flight_begin(&query->job, key, error);
 }
 
-static struct resolution *consult(const struct lookup *lookup, GError **error)
+static struct resolution *consult(const struct query *query, GError **error)
 {
-	g_autoptr(flight_t) flight = begin_flight(lookup, error);
+	g_autoptr(single_flight_t) flight = begin_flight(query, error);
 	if (!flight)
 		return NULL;
 
 	GError *cause = NULL;
 	struct resolution *resolution =
-		lookup->rechecking ? NULL : recall(lookup);
+		query->rechecking ? NULL : recall(query);
 	if (!resolution)
-		resolution = origin_resolve(lookup, &cause);
+		resolution = upstream_resolve(query, &cause);
 	if (!resolution) {
-		flight_fail(flight, cause);
+		single_flight_fail(flight, cause);
 		g_propagate_error(error, cause);
 	}
 	return resolution;
 }
 
-static struct resolution *resolve_miss(const struct lookup *lookup,
+static struct resolution *resolve_miss(const struct query *query,
 				       GError **error)
 {
-	const struct job *job = &lookup->job;
-	g_autoptr(record_t) record = find_reserve(lookup);
-	g_autoptr(resolution_t) reserve =
-		record ? lookup_serve(lookup, record, FROM_CACHE) : NULL;
+	const struct job *job = &query->job;
+	g_autoptr(record_t) record = find_fallback(query);
+	g_autoptr(resolution_t) fallback =
+		record ? query_serve(query, record, FROM_CACHE) : NULL;
 
-	if (job->offline && !reserve)
+	if (job->offline && !fallback)
 		return fail_null(error, CHARTFS_ERROR_UNAVAILABLE,
 				 "%s of %s is not cached, and chartfs is "
 				 "offline",
-				 lookup->label, lookup->source->shown);
+				 query->label, query->source->shown);
 	if (job->offline)
-		return g_steal_pointer(&reserve);
-	if (!reserve)
-		return consult(lookup, error);
+		return g_steal_pointer(&fallback);
+	if (!fallback)
+		return consult(query, error);
 
-	struct lookup hasty = *lookup;
+	struct query hasty = *query;
 	int64_t now = g_get_monotonic_time();
-	hasty.job.deadline = now + MIN(PATIENCE, (job->deadline - now) / 2);
+	hasty.job.deadline = now + MIN(TIMEOUT, (job->deadline - now) / 2);
 
 	g_autoptr(GError) cause = NULL;
 	struct resolution *resolution = consult(&hasty, &cause);
@@ -185,25 +190,25 @@ static struct resolution *resolve_miss(const struct lookup *lookup,
 		return NULL;
 	}
 
-	note_outage(lookup, record, cause);
-	reserve->provenance = FROM_STALE_CACHE;
+	note_outage(query, record, cause);
+	fallback->provenance = FROM_STALE_CACHE;
 	if (error_is(cause, CHARTFS_ERROR_TIMEOUT))
-		reserve->chores |= CHORE_RETRY;
-	return g_steal_pointer(&reserve);
+		fallback->follow_ups |= FOLLOW_UP_RETRY;
+	return g_steal_pointer(&fallback);
 }
 
 static struct resolution *resolve_published(const struct job *job,
 					    const struct request *request,
 					    GError **error)
 {
-	g_autoptr(lookup_t) lookup = lookup_new(job, request, error);
-	if (!lookup)
+	g_autoptr(query_t) query = query_new(job, request, error);
+	if (!query)
 		return NULL;
 
-	struct resolution *resolution = recall(lookup);
+	struct resolution *resolution = recall(query);
 	if (!resolution)
-		resolution = adopt(lookup);
-	return resolution ? resolution : resolve_miss(lookup, error);
+		resolution = adopt(query);
+	return resolution ? resolution : resolve_miss(query, error);
 }
 
 /* The mirror is what is cached: refs move, and the git code follows them. */
@@ -249,66 +254,66 @@ struct resolution *resolve_chart(const struct job *job,
  * Moving the time on first makes one process the only one to recheck, and
  * keeps a failing origin from being asked by every build.
  */
-static bool claim_recheck(const struct lookup *lookup,
-			  const struct record *record, struct choice choice)
+static bool claim_recheck(const struct query *query,
+			  const struct record *record,
+			  struct cached_selection selection)
 {
-	int64_t since = choice.checked;
+	int64_t since = selection.checked;
 
-	if (is_fresh(lookup, &choice))
+	if (is_fresh(query, &selection))
 		return false;
-	choice.checked = g_get_real_time();
-	return catalog_renew(lookup->job.cache, record, &choice, since);
+	selection.checked = g_get_real_time();
+	return chart_db_renew(query->job.cache, record, &selection, since);
 }
 
-static struct resolution *ask_again(struct lookup *lookup, bool claim)
+static struct resolution *ask_again(struct query *query, bool decl)
 {
-	struct choice choice;
-	g_autoptr(record_t) record = lookup_recall(lookup, &choice);
-	if (!record || (claim && !claim_recheck(lookup, record, choice)))
+	struct cached_selection selection;
+	g_autoptr(record_t) record = query_recall(query, &selection);
+	if (!record || (decl && !claim_recheck(query, record, selection)))
 		return NULL;
 
-	lookup->rechecking = true;
-	lookup->not_before =
-		MAX(lookup->not_before,
-		    lookup->started - lookup->job.config->pinned_ttl);
+	query->rechecking = true;
+	query->not_before = MAX(query->not_before,
+				query->started - query->job.config->pinned_ttl);
 
 	g_autoptr(GError) cause = NULL;
-	struct resolution *resolution = consult(lookup, &cause);
+	struct resolution *resolution = consult(query, &cause);
 	if (!resolution)
-		note_outage(lookup, record, cause);
+		note_outage(query, record, cause);
 	return resolution;
 }
 
-static void tidy_up(const struct lookup *lookup,
+static void tidy_up(const struct query *query,
 		    const struct resolution *resolution)
 {
-	const struct job *job = &lookup->job;
+	const struct job *job = &query->job;
 	g_autoptr(GError) error = NULL;
 
-	if (resolution->chores & CHORE_SHARE) {
+	if (resolution->follow_ups & FOLLOW_UP_SHARE) {
 		const struct shared_key key =
-			lookup_shared_key(lookup, resolution->selected);
-		shared_put(job, &key, resolution->file_name,
-			   resolution->archive);
+			query_shared_key(query, resolution->selected);
+		shared_registry_put(job, &key, resolution->file_name,
+				    resolution->archive);
 	}
-	if ((resolution->chores & CHORE_TRIM) &&
-	    !cache_trim(job->cache, job->config->max_size, &error))
+	if ((resolution->follow_ups & FOLLOW_UP_TRIM) &&
+	    !quota_trim(job->cache, job->config->max_size, &error))
 		log_warning("%s", error->message);
 }
 
 void resolve_follow_up(const struct job *job, const struct request *request,
 		       const struct resolution *resolution)
 {
-	g_autoptr(lookup_t) lookup = lookup_new(job, request, NULL);
-	if (!lookup)
+	g_autoptr(query_t) query = query_new(job, request, NULL);
+	if (!query)
 		return;
 
-	tidy_up(lookup, resolution);
-	if (!(resolution->chores & (CHORE_RECHECK | CHORE_RETRY)))
+	tidy_up(query, resolution);
+	if (!(resolution->follow_ups & (FOLLOW_UP_RECHECK | FOLLOW_UP_RETRY)))
 		return;
 
 	g_autoptr(resolution_t) later =
-		ask_again(lookup, !(resolution->chores & CHORE_RETRY));
+		ask_again(query, !(resolution->follow_ups & FOLLOW_UP_RETRY));
 	if (later)
-		tidy_up(lookup, later);
+		tidy_up(query, later);
 }

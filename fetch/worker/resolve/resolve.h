@@ -15,11 +15,11 @@ enum provenance {
 };
 
 /* What resolve_follow_up() has to do. */
-enum chore {
-	CHORE_RECHECK = 1 << 0, /* pinned-ttl has passed */
-	CHORE_RETRY = 1 << 1,	/* the origin was too slow to wait for */
-	CHORE_SHARE = 1 << 2,
-	CHORE_TRIM = 1 << 3,
+enum follow_up {
+	FOLLOW_UP_RECHECK = 1 << 0, /* pinned-ttl has passed */
+	FOLLOW_UP_RETRY = 1 << 1,   /* the origin was too slow to wait for */
+	FOLLOW_UP_SHARE = 1 << 2,
+	FOLLOW_UP_TRIM = 1 << 3,
 };
 
 struct resolution {
@@ -30,7 +30,7 @@ struct resolution {
 	GBytes *archive; /* verified, and known to unpack; NULL if held */
 	int lease;	 /* a shared flock() on it holds off eviction; or -1 */
 	enum provenance provenance;
-	unsigned chores;
+	unsigned follow_ups;
 };
 
 /*

@@ -14,31 +14,31 @@
 /* An offer that was chosen, and where and when it was made. */
 struct candidate {
 	const struct source *via;
-	struct offer offer;
+	struct index_entry entry;
 	int64_t checked;
 };
 
-static bool choose(const struct lookup *lookup, const struct source *via,
-		   const struct offers *offers, struct offer *chosen,
-		   GError **error)
+static bool choose(const struct query *query, const struct source *via,
+		   const struct index_entries *entries,
+		   struct index_entry *chosen, GError **error)
 {
-	g_autoptr(GArray) all = offers_unpack(offers);
+	g_autoptr(GArray) all = index_entries_unpack(entries);
 	if (all->len == 0)
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "%s has no chart \"%s\"", via->shown,
-			    lookup->request->name);
+			    query->request->name);
 
 	g_autofree const char **versions = g_new(const char *, all->len);
 	for (unsigned i = 0; i < all->len; i++)
-		versions[i] = g_array_index(all, struct offer, i).version;
+		versions[i] = g_array_index(all, struct index_entry, i).version;
 
 	int position =
-		version_select(lookup->request, versions, all->len, error);
+		version_select(query->request, versions, all->len, error);
 	if (position < 0) {
 		g_prefix_error(error, "%s: ", via->shown);
 		return false;
 	}
-	*chosen = g_array_index(all, struct offer, position);
+	*chosen = g_array_index(all, struct index_entry, position);
 	return true;
 }
 
@@ -55,7 +55,7 @@ static void log_download(const struct download *download, int64_t start)
 
 /* A cache that is full or read-only costs the next build a download, no more.
  */
-static struct resolution *admit(const struct lookup *lookup,
+static struct resolution *admit(const struct query *query,
 				const struct download *download,
 				enum provenance provenance, int64_t checked)
 {
@@ -64,83 +64,82 @@ static struct resolution *admit(const struct lookup *lookup,
 	g_autoptr(GError) error = NULL;
 
 	resolution->archive = g_bytes_ref(download->archive);
-	resolution->chores = CHORE_TRIM;
-	if (provenance == FROM_ORIGIN && lookup->job.config->shared &&
-	    !*record->gate && !lookup_is_digest(lookup))
-		resolution->chores |= CHORE_SHARE;
+	resolution->follow_ups = FOLLOW_UP_TRIM;
+	if (provenance == FROM_ORIGIN && query->job.config->shared &&
+	    !*record->second_url && !query_is_digest(query))
+		resolution->follow_ups |= FOLLOW_UP_SHARE;
 
-	if (store_put(lookup->job.cache, download->archive, &resolution->lease,
+	if (blobs_put(query->job.cache, download->archive, &resolution->lease,
 		      &error))
-		lookup_remember(lookup, record, checked);
+		query_remember(query, record, checked);
 	else
 		log_warning("cannot cache %s %s: %s", record->name,
 			    record->version, error->message);
 	return resolution;
 }
 
-static struct resolution *ask_shared(const struct lookup *lookup,
+static struct resolution *ask_shared(const struct query *query,
 				     const char *version, const char *digest,
 				     int64_t checked)
 {
 	int64_t start = g_get_monotonic_time();
 	g_autoptr(download_t) download =
-		download_shared(lookup, version, digest);
+		download_shared(query, version, digest);
 
 	if (!download)
 		return NULL;
 	log_download(download, start);
-	return admit(lookup, download, FROM_SHARED, checked);
+	return admit(query, download, FROM_SHARED, checked);
 }
 
 /* Whether a cached archive can be served without asking about it again. */
-static bool is_current(const struct lookup *lookup, const struct record *known,
-		       const struct offer *offer)
+static bool is_current(const struct query *query, const struct record *known,
+		       const struct index_entry *entry)
 {
 	struct digest offered;
 
-	if (digest_parse(offer->digest, &offered, NULL) &&
+	if (digest_parse(entry->digest, &offered, NULL) &&
 	    digest_equal(&offered, &known->digest))
 		return true;
-	if (*offer->digest && strcmp(offer->digest, known->stamp) != 0)
+	if (*entry->digest &&
+	    strcmp(entry->digest, known->advertised_digest) != 0)
 		return false;
 
 	/* The digest is missing or was wrong before, and tells nothing. */
-	if (*offer->digest && lookup->source->settings->keep_republished)
+	if (*entry->digest && query->source->settings->keep_republished)
 		return true;
-	return !lookup->rechecking &&
-	       cache_is_fresh(known->confirmed, lookup->job.config->pinned_ttl);
+	return !query->rechecking &&
+	       cache_is_fresh(known->confirmed, query->job.config->pinned_ttl);
 }
 
-static struct download *download_candidate(const struct lookup *lookup,
+static struct download *download_candidate(const struct query *query,
 					   const struct candidate *candidate,
 					   const struct record *known,
 					   GError **error)
 {
 	const struct source *via = candidate->via;
-	if (strcmp(candidate->offer.url, OFFER_URL_WITHHELD) != 0)
-		return download_offer(lookup, via, &candidate->offer, known,
+	if (strcmp(candidate->entry.url, INDEX_URL_WITHHELD) != 0)
+		return download_entry(query, via, &candidate->entry, known,
 				      error);
 
-	g_autoptr(offers_t) offers =
-		repository_offers(&lookup->job, via, lookup->request->name,
-				  REPOSITORY_ANEW, error);
-	struct offer offer;
-	if (!offers || !choose(lookup, via, offers, &offer, error))
+	g_autoptr(index_entries_t) entries = index_refresh(
+		&query->job, via, query->request->name, INDEX_ANEW, error);
+	struct index_entry entry;
+	if (!entries || !choose(query, via, entries, &entry, error))
 		return NULL;
-	return download_offer(lookup, via, &offer, known, error);
+	return download_entry(query, via, &entry, known, error);
 }
 
 /* Returns whether to go on serving the archive that was known. */
-static bool judge_change(const struct lookup *lookup,
-			 const struct record *known, bool still_cached,
-			 const struct record *found)
+static bool judge_change(const struct query *query, const struct record *known,
+			 bool still_cached, const struct record *found)
 {
 	if (!known || strcmp(known->version, found->version) != 0)
 		return false;
 	if (digest_equal(&known->digest, &found->digest))
 		return still_cached;
 
-	bool keep = still_cached && lookup->source->settings->keep_republished;
+	bool keep = still_cached && query->source->settings->keep_republished;
 	metrics_add(METRIC_REPUBLISHED, 1);
 	log_warning("%s republished %s %s: its digest was %s and is now %s; %s",
 		    known->url, known->name, known->version,
@@ -150,186 +149,186 @@ static bool judge_change(const struct lookup *lookup,
 	return keep;
 }
 
-static struct resolution *obtain_locked(const struct lookup *lookup,
+static struct resolution *obtain_locked(const struct query *query,
 					const struct candidate *candidate,
 					GError **error)
 {
-	const struct offer *offer = &candidate->offer;
-	g_autoptr(record_t) known = lookup_find(lookup, offer->version);
+	const struct index_entry *entry = &candidate->entry;
+	g_autoptr(record_t) known = query_find(query, entry->version);
 	g_autoptr(resolution_t) cached =
-		known ? lookup_serve(lookup, known, FROM_CACHE) : NULL;
+		known ? query_serve(query, known, FROM_CACHE) : NULL;
 
-	if (cached && is_current(lookup, known, offer)) {
-		lookup_remember(lookup, known, candidate->checked);
+	if (cached && is_current(query, known, entry)) {
+		query_remember(query, known, candidate->checked);
 		return g_steal_pointer(&cached);
 	}
 
 	/* A pinned version has been looked for there already. */
-	bool asked = lookup->pinned &&
-		     strcmp(offer->version, lookup->request->version) == 0 &&
-		     !lookup->source->settings->enforce_digest;
+	bool asked = query->pinned &&
+		     strcmp(entry->version, query->request->version) == 0 &&
+		     !query->source->settings->enforce_digest;
 	struct resolution *shared =
 		cached || asked ? NULL
-				: ask_shared(lookup, offer->version,
-					     offer->digest, candidate->checked);
+				: ask_shared(query, entry->version,
+					     entry->digest, candidate->checked);
 	if (shared)
 		return shared;
 
 	int64_t start = g_get_monotonic_time();
 	g_autoptr(download_t) download = download_candidate(
-		lookup, candidate, cached ? known : NULL, error);
+		query, candidate, cached ? known : NULL, error);
 	if (!download)
 		return NULL;
 	if (download->archive)
 		log_download(download, start);
-	if (!judge_change(lookup, known, cached != NULL, download->record))
-		return admit(lookup, download, FROM_ORIGIN, candidate->checked);
+	if (!judge_change(query, known, cached != NULL, download->record))
+		return admit(query, download, FROM_ORIGIN, candidate->checked);
 
 	g_assert(known);
 	struct record kept = *known;
-	kept.stamp = download->record->stamp;
+	kept.advertised_digest = download->record->advertised_digest;
 	kept.confirmed = download->record->confirmed;
-	lookup_remember(lookup, &kept, candidate->checked);
+	query_remember(query, &kept, candidate->checked);
 	return g_steal_pointer(&cached);
 }
 
 /* Different wishes that come to one version share its download. */
-static struct resolution *obtain(const struct lookup *lookup,
+static struct resolution *obtain(const struct query *query,
 				 const struct candidate *candidate,
 				 GError **error)
 {
-	g_autofree char *key = g_strjoin(
-		"\n", "version", lookup->source->key.text,
-		lookup->request->name, candidate->offer.version, NULL);
-	g_autoptr(flight_t) flight = flight_begin(&lookup->job, key, error);
+	g_autofree char *key =
+		g_strjoin("\n", "version", query->source->key.text,
+			  query->request->name, candidate->entry.version, NULL);
+	g_autoptr(single_flight_t) flight =
+		single_flight_begin(&query->job, key, error);
 
-	return flight ? obtain_locked(lookup, candidate, error) : NULL;
+	return flight ? obtain_locked(query, candidate, error) : NULL;
 }
 
 /* Sets *outdated if a newer index might give another result. */
-static struct resolution *ask_index(const struct lookup *lookup,
+static struct resolution *ask_index(const struct query *query,
 				    const struct source *via,
 				    int64_t not_before, bool *outdated,
 				    GError **error)
 {
-	g_autoptr(offers_t) offers = repository_offers(
-		&lookup->job, via, lookup->request->name, not_before, error);
-	if (!offers)
+	g_autoptr(index_entries_t) entries = index_refresh(
+		&query->job, via, query->request->name, not_before, error);
+	if (!entries)
 		return NULL;
 
-	struct candidate candidate = { .via = via, .checked = offers->checked };
-	*outdated = offers->checked < lookup->started &&
-		    not_before < lookup->started;
-	if (!choose(lookup, via, offers, &candidate.offer, error))
+	struct candidate candidate = { .via = via,
+				       .checked = entries->checked };
+	*outdated = entries->checked < query->started &&
+		    not_before < query->started;
+	if (!choose(query, via, entries, &candidate.entry, error))
 		return NULL;
-	if (*outdated && !lookup_is_met_by(lookup, candidate.offer.version))
+	if (*outdated && !query_is_met_by(query, candidate.entry.version))
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND, "%s has no %s",
-				 via->shown, lookup->label);
+				 via->shown, query->label);
 
-	struct resolution *resolution = obtain(lookup, &candidate, error);
-	if (resolution && offers->downloaded)
-		resolution->chores |= CHORE_TRIM;
+	struct resolution *resolution = obtain(query, &candidate, error);
+	if (resolution && entries->downloaded)
+		resolution->follow_ups |= FOLLOW_UP_TRIM;
 	return resolution;
 }
 
-static bool is_literal_tag(const struct lookup *lookup,
-			   const struct source *via)
+static bool is_literal_tag(const struct query *query, const struct source *via)
 {
-	return via->kind == URL_OCI && lookup->pinned;
+	return via->kind == URL_OCI && query->pinned;
 }
 
-static struct resolution *ask(const struct lookup *lookup,
+static struct resolution *ask(const struct query *query,
 			      const struct source *via, GError **error)
 {
-	if (is_literal_tag(lookup, via)) {
+	if (is_literal_tag(query, via)) {
 		const struct candidate tag = {
 			.via = via,
-			.offer = { lookup->request->version, "", "" },
-			.checked = lookup->started,
+			.entry = { query->request->version, "", "" },
+			.checked = query->started,
 		};
-		return obtain(lookup, &tag, error);
+		return obtain(query, &tag, error);
 	}
 
 	/* A release may have come, or moved, since a fresh index was read. */
 	g_autoptr(GError) cause = NULL;
 	bool outdated = false;
 	struct resolution *resolution =
-		ask_index(lookup, via, lookup->not_before, &outdated, &cause);
+		ask_index(query, via, query->not_before, &outdated, &cause);
 	if (outdated && (error_is(cause, CHARTFS_ERROR_NOT_FOUND) ||
 			 error_is(cause, CHARTFS_ERROR_DENIED) ||
 			 error_is(cause, CHARTFS_ERROR_CORRUPT)))
-		return ask_index(lookup, via, lookup->started, &outdated,
-				 error);
+		return ask_index(query, via, query->started, &outdated, error);
 	if (!resolution)
 		g_propagate_error(error, g_steal_pointer(&cause));
 	return resolution;
 }
 
 /* Mirror rules name an OCI chart in full; a source lacks the chart's name. */
-static struct source *open_mirror(const struct lookup *lookup, const char *url,
+static struct source *open_mirror(const struct query *query, const char *url,
 				  GError **error)
 {
-	const struct request stranger = { .remote = lookup->request->remote };
-	const char *name = lookup->request->name;
+	const struct request stranger = { .remote = query->request->remote };
+	const char *name = query->request->name;
 	g_autofree char *repository = g_strdup(url);
 
-	if (lookup->source->kind == URL_OCI) {
+	if (query->source->kind == URL_OCI) {
 		char *slash = strrchr(repository, '/');
 		*slash = '\0';
 		name = slash + 1;
 	}
-	return source_open(&lookup->job, repository, name, &stranger, error);
+	return source_open(&query->job, repository, name, &stranger, error);
 }
 
-static char **list_mirrors(const struct lookup *lookup)
+static char **list_mirrors(const struct query *query)
 {
-	return config_mirrors(lookup->job.config, lookup->source->address);
+	return config_mirrors(query->job.config, query->source->address);
 }
 
-struct resolution *origin_resolve(const struct lookup *lookup, GError **error)
+struct resolution *upstream_resolve(const struct query *query, GError **error)
 {
 	struct resolution *resolution = NULL;
 
-	if (lookup->pinned && !lookup->rechecking)
-		resolution = ask_shared(lookup, lookup->request->version, "",
-					lookup->started);
+	if (query->pinned && !query->rechecking)
+		resolution = ask_shared(query, query->request->version, "",
+					query->started);
 
-	g_auto(GStrv) urls = list_mirrors(lookup);
+	g_auto(GStrv) urls = list_mirrors(query);
 	for (char **url = urls; !resolution && url[1]; url++) {
-		struct lookup attempt = lookup_share_time(lookup, url);
+		struct query attempt = query_share_time(query, url);
 		g_autoptr(GError) cause = NULL;
-		g_autoptr(source_t) mirror = open_mirror(lookup, *url, &cause);
+		g_autoptr(source_t) mirror = open_mirror(query, *url, &cause);
 
 		resolution = mirror ? ask(&attempt, mirror, &cause) : NULL;
 		if (!resolution)
 			log_warning("passing over a mirror: %s",
 				    cause->message);
 	}
-	return resolution ? resolution : ask(lookup, lookup->source, error);
+	return resolution ? resolution : ask(query, query->source, error);
 }
 
-static char *guess_from(const struct lookup *lookup, const struct source *via)
+static char *guess_from(const struct query *query, const struct source *via)
 {
-	if (!via || is_literal_tag(lookup, via))
+	if (!via || is_literal_tag(query, via))
 		return NULL;
 
-	g_autoptr(offers_t) offers =
-		repository_cached(&lookup->job, via, lookup->request->name);
-	struct offer offer;
-	if (!offers || !choose(lookup, via, offers, &offer, NULL) ||
-	    !lookup_is_met_by(lookup, offer.version))
+	g_autoptr(index_entries_t) entries =
+		index_cached(&query->job, via, query->request->name);
+	struct index_entry entry;
+	if (!entries || !choose(query, via, entries, &entry, NULL) ||
+	    !query_is_met_by(query, entry.version))
 		return NULL;
-	return g_strdup(offer.version);
+	return g_strdup(entry.version);
 }
 
-char *origin_guess(const struct lookup *lookup)
+char *upstream_guess(const struct query *query)
 {
-	g_auto(GStrv) urls = list_mirrors(lookup);
+	g_auto(GStrv) urls = list_mirrors(query);
 	char *version = NULL;
 
 	for (char **url = urls; !version && url[1]; url++) {
-		g_autoptr(source_t) mirror = open_mirror(lookup, *url, NULL);
-		version = guess_from(lookup, mirror);
+		g_autoptr(source_t) mirror = open_mirror(query, *url, NULL);
+		version = guess_from(query, mirror);
 	}
-	return version ? version : guess_from(lookup, lookup->source);
+	return version ? version : guess_from(query, query->source);
 }

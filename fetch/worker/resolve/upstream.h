@@ -7,7 +7,7 @@
  * Chooses a version, downloads it unless the cached copy is still right, and
  * records both. Succeeds even if the cache cannot be written. Blocks.
  */
-struct resolution *origin_resolve(const struct lookup *lookup, GError **error);
+struct resolution *upstream_resolve(const struct query *query, GError **error);
 
 /* The version that cached indexes of any age choose, or NULL. No request. */
-char *origin_guess(const struct lookup *lookup);
+char *upstream_guess(const struct query *query);
