@@ -157,10 +157,13 @@ check-e2e: all
 		"$${PYTHON:-/usr/bin/python3}" -m pytest -q $(PYTEST_ARGS) \
 		$(srcdir)/tests/e2e
 
-check-local: check-corpus check-e2e
+check-layers: all
+	$(AM_V_at)$(srcdir)/scripts/check-layers .
+
+check-local: check-layers check-corpus check-e2e
 
 print-cppflags:
 	@cd $(srcdir) && echo -std=gnu11 $(libfs_a_CPPFLAGS) | sed \
 		's|-iquote [^ ]* -include [^ ]*|-iquote . -include $(abs_builddir)/config.h|'
 
-.PHONY: fuzzers check-corpus check-e2e print-cppflags
+.PHONY: fuzzers check-layers check-corpus check-e2e print-cppflags

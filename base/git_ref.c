@@ -129,3 +129,14 @@ void git_ref_free(struct git_ref *reference)
 	g_free(reference->revision);
 	g_free(reference);
 }
+
+char *git_ref_server_path(const char *remote, const struct url *url)
+{
+	/* "host:path" is relative to the account's home; a URL cannot be. */
+	if (git_ref_is_scp_like(remote))
+		return g_strdup(strchr(remote, ':') + 1);
+
+	const char *path = url->path + g_str_has_prefix(url->path, "/~");
+	char *decoded = g_uri_unescape_string(path, NULL);
+	return decoded ? decoded : g_strdup(path);
+}

@@ -1,6 +1,8 @@
 /* Names of things in git: repositories, revisions and helm-git references. */
 #pragma once
 
+#include "base/url.h"
+
 #include <glib.h>
 #include <stdbool.h>
 
@@ -27,6 +29,9 @@ bool git_ref_is_commit_id(const char *text);
 
 /* Whether remote is in git's short form for SSH, "[user@]host:path". */
 bool git_ref_is_scp_like(const char *remote);
+
+/* The path of the repository that an SSH or git:// server is asked for. */
+char *git_ref_server_path(const char *remote, const struct url *url);
 
 typedef struct git_ref git_ref_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_ref_t, git_ref_free)

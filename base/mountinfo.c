@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/path.h"
-#include "fs/mount/realpath.h"
 
 #include <fcntl.h>
 #include <stdint.h>

@@ -76,3 +76,13 @@ bool path_is_name(const char *name)
 	       !strchr(name, '/') && strcmp(name, ".") != 0 &&
 	       strcmp(name, "..") != 0;
 }
+
+char *path_in_tree(const char *root, const char *directory, const char *path)
+{
+	g_autofree char *base = g_build_filename(root, directory, NULL);
+	g_autofree char *joined = g_canonicalize_filename(path, base);
+
+	/* GLib keeps two leading slashes, and Go does not. */
+	return g_strdup(
+		path_below(root, joined + g_str_has_prefix(joined, "//")));
+}

@@ -29,3 +29,10 @@ char *path_absolute(const char *path);
 
 /* Whether name is one path component, and neither "." nor "..". */
 bool path_is_name(const char *name);
+
+/*
+ * path, which is absolute or relative to directory, as a path in the tree at
+ * root; or NULL if it lies outside. Works on the text alone, as Go's
+ * filepath.Join() does for Helm and kustomize.
+ */
+char *path_in_tree(const char *root, const char *directory, const char *path);

@@ -4,6 +4,9 @@
 #include <glib.h>
 #include <stdbool.h>
 
+/* A NULL-terminated list of strings. */
+#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
 /*
  * A copy with no byte order mark and LF line ends; UTF-16 becomes UTF-8.
  * Returns NULL if the bytes hold a NUL character, and so are not text.

@@ -71,11 +71,5 @@ bool cache_is_fresh(int64_t since, int64_t ttl);
 /* A nameless file in the cache, or in memory if that fails; else -1. */
 int cache_open_scratch(struct cache *cache);
 
-/*
- * Evicts what was used least recently and is not in use, down to max_size; or
- * leaves that to another thread that is about to. A process has one cache.
- */
-bool quota_trim(struct cache *cache, uint64_t max_size, GError **error);
-
 typedef struct cache cache_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(cache_t, cache_close)

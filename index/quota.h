@@ -45,3 +45,9 @@ GArray *quota_evict(const struct cache *cache, const GArray *items,
 
 /* Deletes what killed processes left. Returns its size. */
 uint64_t quota_sweep(const struct cache *cache, bool dry_run);
+
+/*
+ * Evicts what was used least recently and is not in use, down to max_size; or
+ * leaves that to another thread that is about to. A process has one cache.
+ */
+bool quota_trim(struct cache *cache, uint64_t max_size, GError **error);

@@ -2,9 +2,10 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/git_ref.h"
 #include "base/git_stream.h"
+#include "base/text.h"
 #include "cli/git/user_config.h"
-#include "fetch/worker/formats/yaml_tree.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>

@@ -1,7 +1,7 @@
 #include "cli/git/spawn.h"
 
 #include "base/fd.h"
-#include "fetch/worker/formats/yaml_tree.h"
+#include "base/text.h"
 
 #include <string.h>
 #include <sys/mman.h>

@@ -1,8 +1,8 @@
 #include "cli/git/user_config.h"
 
 #include "base/text.h"
+#include "base/url.h"
 #include "cli/git/spawn.h"
-#include "fetch/worker/formats/yaml_tree.h"
 
 #include <string.h>
 

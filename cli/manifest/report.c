@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "cli/common/table.h"
 
 #include <stdio.h>
@@ -42,7 +43,7 @@ static void print_state(const struct chart_state *state, const char *here)
 {
 	const struct chart_decl *decl = state->decl;
 	g_autofree char *file = file_of(state);
-	g_autofree char *near = worktree_join(here, "", file);
+	g_autofree char *near = path_in_tree(here, "", file);
 	g_autofree char *place =
 		near && *near ? g_strdup(near) : g_strdup(file);
 	g_autofree char *heading =

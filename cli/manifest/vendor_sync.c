@@ -47,7 +47,7 @@ static char *way_between(const char *from, const char *to)
 		g_string_append(way, "../");
 	}
 
-	g_autofree char *rest = worktree_join(common, "", to);
+	g_autofree char *rest = path_in_tree(common, "", to);
 	return g_strdelimit(g_strconcat(way->str, *rest ? rest : ".", NULL),
 			    "\n\r", '?');
 }

@@ -4,6 +4,7 @@
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/mount/log_options.h"
+#include "fs/catalog/filesystem.h"
 #include "fs/fuse/device.h"
 #include "fs/mount/health.h"
 #include "fs/mount/mountpoint.h"
@@ -12,6 +13,7 @@
 #include "fs/server/daemonize.h"
 #include "fs/server/signals.h"
 #include "fs/server/supervisor.h"
+#include "fs/workdir/filesystem.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -18,6 +18,7 @@
 #include "fs/server/daemonize.h"
 #include "fs/server/signals.h"
 #include "fs/server/supervisor.h"
+#include "fs/workdir/filesystem.h"
 
 #include <errno.h>
 #include <linux/magic.h>

@@ -7,8 +7,8 @@
 
 #include "base/config.h"
 #include "base/request.h"
+#include "fetch/protocol/calls.h"
 #include "fetch/protocol/chart.h"
-#include "fetch/worker/resolve/resolve.h"
 
 #include <glib.h>
 
@@ -64,19 +64,6 @@ struct chart *engine_fetch_sync(struct engine *engine,
 
 /* Asks the worker to bring the cache within its quota. Never blocks. */
 void engine_trim(struct engine *engine);
-
-/* The worker's other services. Each defines its own arguments and reply. */
-enum engine_call {
-	CALL_PLAN,	   /* serve_plan(); given five seconds */
-	CALL_GIT,	   /* serve_git(); given the deadline */
-	CALL_LISTING,	   /* serve_listing(); given five seconds */
-	CALL_REPOSITORIES, /* serve_helm_repositories(); likewise */
-	CALL_LOCK,	   /* serve_helm_lock(); likewise */
-};
-
-/* The worker's side of a call. It may set *fd, to pass one descriptor. */
-typedef GVariant *call_handler(const struct job *job, GVariant *arguments,
-			       int *fd, GError **error);
 
 /* reply and error are borrowed; fd, unless it is -1, is the callee's. */
 typedef void call_callback(GVariant *reply, int fd, const GError *error,

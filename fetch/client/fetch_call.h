@@ -6,21 +6,14 @@
  */
 #pragma once
 
+#include "base/request.h"
+#include "fetch/protocol/calls.h"
 #include "fetch/protocol/chart.h"
 #include "fetch/protocol/message.h"
-#include "fetch/worker/resolve/resolve.h"
 
 /* The engine's side: a floating body. held has struct chart *. */
 GVariant *fetch_call_request(const struct request *request,
 			     const GPtrArray *known);
-
-/*
- * The worker's side. Resolves the order and fills in reply's body and
- * descriptors. Returns the resolution, and sets *request in any case.
- */
-struct resolution *serve_fetch(const struct job *job, GVariant *order,
-			       struct request **request, struct message *reply,
-			       GError **error);
 
 /*
  * The engine's side again, with the same request and held. Checks all that the

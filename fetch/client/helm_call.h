@@ -17,9 +17,3 @@ char **helm_call_list_repositories(struct engine *engine, GError **error);
 char *helm_call_compose_lock(struct engine *engine, GBytes *chart_yaml,
 			     GBytes *requirements, const char *const *versions,
 			     const char **file_name, GError **error);
-
-/* These answer CALL_REPOSITORIES and CALL_LOCK. */
-GVariant *serve_helm_repositories(const struct job *job, GVariant *arguments,
-				  int *fd, GError **error);
-GVariant *serve_helm_lock(const struct job *job, GVariant *arguments, int *fd,
-			  GError **error);

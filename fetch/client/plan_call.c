@@ -3,13 +3,9 @@
 #include "base/config.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/git_config.h"
+#include "base/manifest_names.h"
 #include "base/path.h"
-#include "fetch/protocol/snapshot.h"
-#include "fetch/worker/formats/kustomization.h"
-#include "fetch/worker/plan/helm.h"
-#include "fetch/worker/plan/kustomize.h"
-#include "fetch/worker/plan/local_chart.h"
+#include "fetch/client/snapshot_read.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -21,147 +17,13 @@
 /* Rounds beyond those that the depth of a file:// chart accounts for. */
 #define SPARE_ROUNDS 64
 
-#define CALL_TYPE "(ubay" SNAPSHOT_TYPE ")"
-#define DECL_TYPE "(ayuaymaymaymvmvmaybmaymaymay)"
-#define DECL_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^ay)"
-#define PACKAGE_TYPE "(ayayayay)"
-#define VENDORED_TYPE "(ayayaybaybb)"
-#define VENDORED_FORMAT "(^ay^ay^ayb^aybb)"
-#define PLAN_TYPE "(maybbbbaaya" DECL_TYPE "a" VENDORED_TYPE ")"
-#define PLAN_FORMAT "(m^aybbbb^aaya" DECL_TYPE "a" VENDORED_TYPE ")"
-
-/* The worker's side. */
-
-static GVariant *package_to_variant(const struct chart *chart)
-{
-	g_autoptr(GMappedFile) file =
-		g_mapped_file_new_from_fd(chart->fd, false, NULL);
-	if (!file)
-		return NULL;
-
-	const char *start =
-		g_mapped_file_get_contents(file) + chart->archive.offset;
-	return g_variant_new("(^ay^ay^ay@ay)", chart->name, chart->version,
-			     chart->archive.name,
-			     g_variant_new_fixed_array(G_VARIANT_TYPE_BYTE,
-						       start,
-						       chart->archive.size, 1));
-}
-
-static GVariant *plan_to_variant(const struct plan *plan, GError **error)
-{
-	g_autoptr(GVariantBuilder) decls =
-		g_variant_builder_new(G_VARIANT_TYPE("a" DECL_TYPE));
-	g_autoptr(GVariantBuilder) vendored_charts =
-		g_variant_builder_new(G_VARIANT_TYPE("a" VENDORED_TYPE));
-
-	for (unsigned i = 0; i < plan->decls->len; i++) {
-		const struct chart_decl *decl = plan->decls->pdata[i];
-		GVariant *package = NULL;
-
-		if (decl->packaged &&
-		    !(package = package_to_variant(decl->packaged)))
-			return fail_errno_null(error, "cannot hand over %s",
-					       decl->name);
-		g_variant_builder_add(
-			decls, DECL_FORMAT, decl->file, decl->line, decl->name,
-			decl->repository, decl->version,
-			decl->request ? request_to_variant(decl->request)
-				      : NULL,
-			package, decl->refusal, decl->invalid, decl->home,
-			decl->path, decl->alias);
-	}
-	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
-		const struct vendored_chart *vendored =
-			plan->vendored_charts->pdata[i];
-
-		g_variant_builder_add(vendored_charts, VENDORED_FORMAT,
-				      vendored->file, vendored->name,
-				      vendored->version, vendored->unpacked,
-				      digest_hex(&vendored->digest).text,
-				      vendored->current, vendored->downloaded);
-	}
-	return g_variant_new(PLAN_FORMAT, plan->refusal, plan->invalid,
-			     plan->locked, plan->complete, plan->expires != 0,
-			     plan->bases, decls, vendored_charts);
-}
-
-static void set_remote(struct plan *plan, struct snapshot *snapshot)
-{
-	const struct file_result *config = NULL;
-	g_autofree char *remote = NULL;
-
-	for (unsigned i = 0; i < plan->decls->len; i++) {
-		const struct chart_decl *decl = plan->decls->pdata[i];
-
-		if (!decl->request)
-			continue;
-		if (!config) {
-			config = snapshot_ask(snapshot, ASK_GIT_CONFIG, "");
-			if (config->type == FILE_REGULAR)
-				remote = git_config_remote(config->bytes);
-		}
-		decl->request->remote = g_strdup(remote);
-	}
-}
-
-static void refuse(struct plan *plan, const GError *error)
-{
-	plan->refusal = g_strdup(error->message);
-	plan->invalid = !error_is(error, CHARTFS_ERROR_NOT_FOUND);
-	plan->expires |= error_is(error, CHARTFS_ERROR_TOO_LARGE) ||
-			 error_is(error, CHARTFS_ERROR_TIMEOUT) ||
-			 error_is(error, CHARTFS_ERROR_IO);
-
-	/* Claims are served one by one, and an invalid file declares none. */
-	if (plan->kind == PLAN_KUSTOMIZE)
-		g_ptr_array_set_size(plan->decls, 0);
-	for (unsigned i = 0; i < plan->decls->len && !plan->complete; i++) {
-		struct chart_decl *decl = plan->decls->pdata[i];
-
-		g_clear_pointer(&decl->request, request_free);
-		g_clear_pointer(&decl->packaged, chart_unref);
-	}
-}
-
-GVariant *serve_plan(const struct job *job, GVariant *arguments,
-		     G_GNUC_UNUSED int *fd, GError **error)
-{
-	if (!g_variant_is_of_type(arguments, G_VARIANT_TYPE(CALL_TYPE)))
-		return fail_null(error, CHARTFS_ERROR_INVALID,
-				 "malformed call for a plan");
-
-	unsigned kind;
-	gboolean for_owner;
-	const char *directory;
-	g_autoptr(GVariant) results = NULL;
-	g_variant_get(arguments, "(ub^&ay@" SNAPSHOT_TYPE ")", &kind,
-		      &for_owner, &directory, &results);
-
-	struct job own = *job;
-	own.for_owner = for_owner;
-
-	g_autoptr(snapshot_t) snapshot = snapshot_from_variant(results);
-	g_autoptr(plan_t) plan = plan_new(kind, directory);
-	g_autoptr(GError) refusal = NULL;
-	if (kind == PLAN_HELM ? !plan_helm(plan, snapshot, &own, &refusal)
-			      : !plan_kustomize(plan, snapshot,
-						&job->config->limits, &refusal))
-		refuse(plan, refusal);
-	set_remote(plan, snapshot);
-
-	return snapshot_is_whole(snapshot) ? plan_to_variant(plan, error)
-					   : snapshot_queries(snapshot);
-}
-
-/* The parent's side, which does not take the worker's word for paths. */
-
+/* The worker reads untrusted input, so the paths it sends are checked. */
 static bool is_tree_path(const char *path)
 {
 	if (!path)
 		return true;
 
-	g_autofree char *clean = worktree_join("/", "", path);
+	g_autofree char *clean = path_in_tree("/", "", path);
 	return g_strcmp0(clean, path) == 0;
 }
 
@@ -278,9 +140,8 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 /* What the worker is sure to ask first. */
 static void take_manifests(const struct plan *plan, const struct worktree *tree)
 {
-	const char *const *name = plan->kind == PLAN_HELM
-					  ? local_chart_manifests
-					  : kustomization_names;
+	const char *const *name = plan->kind == PLAN_HELM ? helm_manifest_names
+							  : kustomization_names;
 
 	for (; *name; name++) {
 		g_autofree char *path = path_child(plan->directory, *name);
@@ -289,23 +150,23 @@ static void take_manifests(const struct plan *plan, const struct worktree *tree)
 	}
 }
 
-struct plan *planner_converse(const struct planner_peer *peer,
-			      const struct worktree *tree,
-			      const char *directory, enum plan_kind kind,
-			      GError **error)
+struct plan *plan_call(struct engine *engine, const struct worktree *tree,
+		       const char *directory, enum plan_kind kind,
+		       GError **error)
 {
+	g_autoptr(config_t) config = engine_config(engine);
 	g_autoptr(plan_t) plan = plan_new(kind, directory);
-	uint64_t rounds = 2 * peer->limits->path_depth + SPARE_ROUNDS;
+	uint64_t rounds = 2 * config->limits.path_depth + SPARE_ROUNDS;
 
-	plan->snapshot = snapshot_new(tree->path, peer->limits);
+	plan->snapshot = snapshot_new(tree->path, &config->limits);
 	take_manifests(plan, tree);
 	while (rounds--) {
 		g_autoptr(GVariant) arguments = g_variant_ref_sink(
 			g_variant_new("(ub^ay@" SNAPSHOT_TYPE ")", kind,
 				      tree->uid == geteuid(), directory,
 				      snapshot_to_variant(plan->snapshot)));
-		g_autoptr(GVariant) reply =
-			peer->call(peer->data, arguments, error);
+		g_autoptr(GVariant) reply = engine_call_sync(
+			engine, CALL_PLAN, arguments, NULL, error);
 
 		if (!reply)
 			return NULL;
@@ -322,18 +183,9 @@ struct plan *planner_converse(const struct planner_peer *peer,
 			 "the worker reached no plan for %s", directory);
 }
 
-static GVariant *call_worker(void *engine, GVariant *arguments, GError **error)
+bool plan_is_current(const struct plan *plan, const struct worktree *tree)
 {
-	return engine_call_sync(engine, CALL_PLAN, arguments, NULL, error);
-}
-
-struct plan *plan_call(struct engine *engine, const struct worktree *tree,
-		       const char *directory, enum plan_kind kind,
-		       GError **error)
-{
-	g_autoptr(config_t) config = engine_config(engine);
-	const struct planner_peer peer = { call_worker, engine,
-					   &config->limits };
-
-	return planner_converse(&peer, tree, directory, kind, error);
+	if (plan->expires && g_get_monotonic_time() > plan->expires)
+		return false;
+	return snapshot_is_current(plan->snapshot, tree);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fetch/client/engine.h"
+#include "fetch/client/worktree.h"
 #include "fetch/protocol/plan.h"
 
 /*
@@ -13,19 +14,8 @@ struct plan *plan_call(struct engine *engine, const struct worktree *tree,
 		       const char *directory, enum plan_kind kind,
 		       GError **error);
 
-/* Whatever gets arguments to serve_plan(), and returns a full reference. */
-struct planner_peer {
-	GVariant *(*call)(void *data, GVariant *arguments, GError **error);
-	void *data;
-	const struct limits *limits;
-};
-
-/* plan_call() with any peer, such as one in the same process. */
-struct plan *planner_converse(const struct planner_peer *peer,
-			      const struct worktree *tree,
-			      const char *directory, enum plan_kind kind,
-			      GError **error);
-
-/* The worker's side: answers CALL_PLAN. */
-GVariant *serve_plan(const struct job *job, GVariant *arguments, int *fd,
-		     GError **error);
+/*
+ * Whether every file that the plan was made from is still the same. Cheap
+ * enough for each lookup: mostly a stat per file, and no parsing.
+ */
+bool plan_is_current(const struct plan *plan, const struct worktree *tree);

@@ -2,10 +2,10 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/manifest_names.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "fetch/client/plan_call.h"
-#include "fetch/worker/formats/kustomization.h"
-#include "fetch/worker/plan/local_chart.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -102,7 +102,7 @@ struct worktree *scan_open_tree(const char *directory, char **relative,
 		return fail_errno_null(error, "cannot read %s", root);
 
 	struct worktree *tree = g_new0(struct worktree, 1);
-	*relative = worktree_join(root, "", path);
+	*relative = path_in_tree(root, "", path);
 	tree->fd = fd;
 	tree->path = g_steal_pointer(&root);
 	tree->backing_fd = -1;
@@ -238,7 +238,7 @@ static bool is_pulled_chart(const struct scan *scan, const char *path)
 		const struct scanned_dir *dir = scan->dirs->pdata[i];
 		const GPtrArray *decls = dir->plan->decls;
 		g_autofree char *inside =
-			decls->len ? worktree_join(dir->tree->path, "", path)
+			decls->len ? path_in_tree(dir->tree->path, "", path)
 				   : NULL;
 
 		for (unsigned k = 0; inside && k < decls->len; k++) {
@@ -305,7 +305,7 @@ static bool search_operand(struct search *search, const char *operand,
 		return search_below(search, path, false, error);
 	if (g_strv_contains(kustomization_names, name))
 		return add_dir(search, path, PLAN_KUSTOMIZE, error);
-	if (g_strv_contains(local_chart_manifests, name))
+	if (g_strv_contains(helm_manifest_names, name))
 		return add_dir(search, path, PLAN_HELM, error);
 	return fail(error, CHARTFS_ERROR_INVALID,
 		    "%s is not a directory, a kustomization or a Chart.yaml",

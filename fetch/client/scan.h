@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fetch/client/engine.h"
+#include "fetch/client/worktree.h"
 #include "fetch/protocol/plan.h"
 
 /*

@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "fetch/protocol/calls.h"
 #include "fetch/protocol/message.h"
-#include "fetch/worker/main.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -24,16 +24,6 @@ struct walk {
 	unsigned links;
 };
 
-char *worktree_join(const char *root, const char *directory, const char *path)
-{
-	g_autofree char *base = g_build_filename(root, directory, NULL);
-	g_autofree char *joined = g_canonicalize_filename(path, base);
-
-	/* GLib keeps two leading slashes, and Go does not. */
-	return g_strdup(
-		path_below(root, joined + g_str_has_prefix(joined, "//")));
-}
-
 bool worktree_is_projected(const struct worktree *tree, ino_t inode)
 {
 	return tree->shows_projections && (uint64_t)inode >> 63;
@@ -144,7 +134,7 @@ int worktree_open(const struct worktree *tree, const char *path,
 	if (errno == ENOENT) {
 		g_autofree char *whole = path_child(done->str, rest->str);
 
-		*resolved = worktree_join(tree->path, "", whole);
+		*resolved = path_in_tree(tree->path, "", whole);
 		errno = *resolved ? ENOENT : EXDEV;
 	}
 	return -1;

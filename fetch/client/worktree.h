@@ -43,13 +43,6 @@ int worktree_open(const struct worktree *tree, const char *path,
 /* Whether an inode number, as stat or readdir gave it, is a projection's. */
 bool worktree_is_projected(const struct worktree *tree, ino_t inode);
 
-/*
- * path, which is absolute or relative to directory, as a path in the tree at
- * root; or NULL if it lies outside. Works on the text alone, as Go's
- * filepath.Join() does for Helm and kustomize.
- */
-char *worktree_join(const char *root, const char *directory, const char *path);
-
 /* The credentials that a thread had before worktree_visit(). */
 struct visit {
 	bool switched;

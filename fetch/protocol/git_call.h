@@ -1,9 +1,18 @@
 /* What can be asked of the repository cache through the engine's CALL_GIT. */
 #pragma once
 
-#include "fetch/worker/git/remote.h"
+#include "base/request.h"
 
 #include <glib.h>
+#include <stdint.h>
+
+/* What a caller asks for, and what it brings. All but remote may be NULL. */
+struct git_access {
+	const char *remote;	       /* a URL, or "[user@]host:path" */
+	const struct request *request; /* only its login and remote count */
+	const char *ssh_key;	       /* the private key itself */
+	const char *known_hosts;       /* a path */
+};
 
 /* Each with the type of its reply. Names and paths are byte strings. */
 enum git_operation {
@@ -56,14 +65,7 @@ struct git_call {
 	unsigned line_ends; /* of the file */
 };
 
+#define GIT_CALL_TYPE "(uaymvayayaaybxayayu)"
+
 /* Returns a floating value, which holds the call's secrets. */
 GVariant *git_call_to_variant(const struct git_call *call);
-
-/* Gets a call that lasts until it returns. */
-typedef GVariant *git_call_handler(const struct job *job,
-				   const struct git_call *call, int *fd,
-				   GError **error);
-
-/* Passes the call that value holds to handler. */
-GVariant *git_call_dispatch(GVariant *value, git_call_handler *handler,
-			    const struct job *job, int *fd, GError **error);

@@ -117,13 +117,6 @@ void plan_unref(struct plan *plan)
 		g_atomic_rc_box_release_full(plan, plan_clear);
 }
 
-bool plan_is_current(const struct plan *plan, const struct worktree *tree)
-{
-	if (plan->expires && g_get_monotonic_time() > plan->expires)
-		return false;
-	return snapshot_is_current(plan->snapshot, tree);
-}
-
 static char *userinfo_of(const char *url)
 {
 	const char *start = strstr(url, "://");

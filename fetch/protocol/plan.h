@@ -6,7 +6,6 @@
 #pragma once
 
 #include "base/request.h"
-#include "fetch/client/worktree.h"
 #include "fetch/protocol/chart.h"
 
 #include <glib.h>
@@ -102,12 +101,6 @@ bool plan_same_repository(const char *a, const char *b);
 
 struct plan *plan_ref(struct plan *plan);
 void plan_unref(struct plan *plan);
-
-/*
- * Whether every file that the plan was made from is still the same. Cheap
- * enough for each lookup: mostly a stat per file, and no parsing.
- */
-bool plan_is_current(const struct plan *plan, const struct worktree *tree);
 
 /*
  * Of kustomize claims from any number of manifests, the one to serve at path.

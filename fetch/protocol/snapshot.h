@@ -8,9 +8,9 @@
 #pragma once
 
 #include "base/limits.h"
-#include "fetch/client/worktree.h"
 
 #include <glib.h>
+#include <stdbool.h>
 
 enum file_query {
 	ASK_TYPE,	/* what is at the path, and where links lead */
@@ -51,23 +51,11 @@ void snapshot_free(struct snapshot *snapshot);
 
 struct snapshot *snapshot_new(const char *root, const struct limits *limits);
 
-/* Looks one answer up. What goes wrong becomes the answer. */
-void snapshot_take(struct snapshot *snapshot, const struct worktree *tree,
-		   enum file_query query, const char *path);
-
-/* Answers the worker's questions. False if there was no new one. */
-bool snapshot_take_all(struct snapshot *snapshot, const struct worktree *tree,
-		       GVariant *queries);
-
 /* Returns a floating value. */
 GVariant *snapshot_to_variant(const struct snapshot *snapshot);
 
 /* Drops the bytes. Only snapshot_is_current() may follow. */
 void snapshot_seal(struct snapshot *snapshot);
-
-/* Whether every answer would still be the same. Safe from any thread. */
-bool snapshot_is_current(struct snapshot *snapshot,
-			 const struct worktree *tree);
 
 /* The worker's side. */
 
@@ -83,7 +71,7 @@ bool snapshot_is_whole(const struct snapshot *snapshot);
 /* Those that had none, as a floating value. */
 GVariant *snapshot_queries(const struct snapshot *snapshot);
 
-/* worktree_join() for the snapshot's tree. */
+/* path_in_tree() for the snapshot's tree. */
 char *snapshot_join(const struct snapshot *snapshot, const char *directory,
 		    const char *path);
 

@@ -4,17 +4,14 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/metrics.h"
-#include "fetch/client/engine.h"
-#include "fetch/client/fetch_call.h"
-#include "fetch/client/helm_call.h"
-#include "fetch/client/plan_call.h"
 #include "fetch/protocol/message.h"
 #include "fetch/worker/auth/credentials.h"
+#include "fetch/worker/common/ttl_table.h"
 #include "fetch/worker/http/http.h"
 #include "fetch/worker/sandbox.h"
-#include "fetch/worker/serve_git.h"
-#include "fetch/worker/serve_listing.h"
+#include "fetch/worker/serve.h"
 #include "index/cache.h"
+#include "index/quota.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -239,6 +236,7 @@ static bool set_up(struct job *job, const char *cache, bool ambient,
 
 	job->credentials = credentials_new(ambient, cache_salt(job->cache));
 	job->http = http_new();
+	job->remembered = ttl_table_new();
 	return true;
 }
 

@@ -1,4 +1,4 @@
-#include "fetch/worker/serve_git.h"
+#include "fetch/worker/serve.h"
 
 #include "base/fd.h"
 #include "base/git_ref.h"
@@ -278,8 +278,34 @@ static GVariant *serve(const struct job *job, const struct git_call *call,
 	return fail_null(error, CHARTFS_ERROR_INVALID, "the call is unknown");
 }
 
+static const char *or_null(const char *text)
+{
+	return *text ? text : NULL;
+}
+
 GVariant *serve_git(const struct job *job, GVariant *arguments, int *fd,
 		    GError **error)
 {
-	return git_call_dispatch(arguments, serve, job, fd, error);
+	if (!g_variant_is_of_type(arguments, G_VARIANT_TYPE(GIT_CALL_TYPE)))
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "the call is malformed");
+
+	struct git_call call = { 0 };
+	g_autoptr(GVariant) packed_request = NULL;
+	g_autofree const char **revisions = NULL;
+	gboolean current = false;
+	g_variant_get(arguments, "(u^&aymv^&ay^&ay^a&aybx^&ay^&ayu)",
+		      &call.operation, &call.access.remote, &packed_request,
+		      &call.access.ssh_key, &call.access.known_hosts,
+		      &revisions, &current, &call.timeout, &call.object,
+		      &call.path, &call.line_ends);
+
+	g_autoptr(request_t) request =
+		packed_request ? request_from_variant(packed_request) : NULL;
+	call.access.request = request;
+	call.access.ssh_key = or_null(call.access.ssh_key);
+	call.access.known_hosts = or_null(call.access.known_hosts);
+	call.revisions = revisions;
+	call.current = current;
+	return serve(job, &call, fd, error);
 }

@@ -1,4 +1,4 @@
-#include "fetch/worker/serve_listing.h"
+#include "fetch/worker/serve.h"
 
 #include "fetch/worker/resolve/query.h"
 #include "index/quota.h"

@@ -1,6 +1,7 @@
-/* The read-only filesystem in which a path names a chart or a revision. */
-#include "fs/fuse/filesystem.h"
+#include "fs/catalog/filesystem.h"
+
 #include "base/path.h"
+#include "fs/fuse/filesystem.h"
 
 #include "base/fd.h"
 #include "base/log.h"
@@ -12,7 +13,6 @@
 #include "fs/fuse/extent.h"
 #include "fs/fuse/handles.h"
 #include "fs/fuse/timer.h"
-#include "fs/projection/worktree_root.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -451,6 +451,7 @@ static unsigned parked(void *data)
 }
 
 const struct filesystem_type catalog_filesystem = {
+	.name = "catalog",
 	.operations = &operations,
 	.create = create,
 	.start = start,

@@ -3,9 +3,7 @@
 #include "base/error.h"
 #include "base/path.h"
 #include "fetch/protocol/git_call.h"
-#include "fetch/worker/serve_listing.h"
 #include "fs/catalog/path.h"
-#include "fs/inode/projected_file.h"
 
 #include <string.h>
 

@@ -3,7 +3,6 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "fetch/protocol/git_call.h"
-#include "fs/projection/worktree_root.h"
 
 #include <time.h>
 

@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 
 #define DOTS 2
+#define FNV_PRIME UINT64_C(0x100000001b3)
+#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
 
 struct entry {
 	const char *name;
@@ -87,4 +89,13 @@ void dirents_reply(const struct dirents *dirents, fuse_req_t req, size_t size,
 		used += needed;
 	}
 	fuse_reply_buf(req, buffer, used);
+}
+
+ino_t projected_inode(uint64_t parent, const char *name, uint64_t generation)
+{
+	uint64_t hash = (parent * GOLDEN_RATIO + generation) * GOLDEN_RATIO;
+
+	for (; *name; name++)
+		hash = (hash ^ (uint8_t)*name) * FNV_PRIME;
+	return hash | PROJECTED_INODE_BIT;
 }

@@ -23,6 +23,7 @@ struct filesystem_options {
 
 /* A filesystem's requests have the result of create() as their user data. */
 struct filesystem_type {
+	const char *name; /* as "chartfs status" shows it */
 	const struct fuse_lowlevel_ops *operations;
 	void *(*create)(const struct filesystem_options *options,
 			GError **error);
@@ -38,6 +39,3 @@ struct filesystem_type {
 	/* Requests that wait for a fetch. Takes no lock. */
 	unsigned (*parked)(void *filesystem);
 };
-
-extern const struct filesystem_type workdir_filesystem;
-extern const struct filesystem_type catalog_filesystem;

@@ -1,22 +1,11 @@
 #include "fs/inode/projected_file.h"
 
 #include "base/path.h"
+#include "fs/fuse/dirents.h"
 
 #include <errno.h>
 #include <string.h>
 #include <time.h>
-
-#define FNV_PRIME UINT64_C(0x100000001b3)
-#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
-
-ino_t projected_inode(uint64_t parent, const char *name, uint64_t generation)
-{
-	uint64_t hash = (parent * GOLDEN_RATIO + generation) * GOLDEN_RATIO;
-
-	for (; *name; name++)
-		hash = (hash ^ (uint8_t)*name) * FNV_PRIME;
-	return hash | PROJECTED_INODE_BIT;
-}
 
 static struct projected_file *
 projected_file_new(enum projected_kind kind, const struct place *place,

@@ -6,9 +6,6 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
-/* Set in the inode number of every projection, and of no real file. */
-#define PROJECTED_INODE_BIT (UINT64_C(1) << 63)
-
 #define PROJECTED_IGNORE_NAME ".gitignore"
 #define PROJECTED_IGNORE_TEXT "*\n"
 
@@ -67,9 +64,6 @@ bool projected_file_equal(const struct projected_file *a,
 
 /* Whether it is an unpacked chart, or part of one. */
 bool projected_file_is_in_chart(const struct projected_file *projected);
-
-/* The inode number of a projected name, with the content's edition or 0. */
-ino_t projected_inode(uint64_t parent, const char *name, uint64_t generation);
 
 /* For a phantom with a binding. entry is NULL if the content has gone. */
 struct content projected_file_content(const struct projected_file *projected);

@@ -2,6 +2,7 @@
 
 #include "base/guard.h"
 #include "base/path.h"
+#include "fetch/client/snapshot_read.h"
 #include "fetch/protocol/snapshot.h"
 #include "fs/projection/local_subcharts.h"
 

@@ -41,8 +41,8 @@ static void add_named(GPtrArray *parts, const struct worktree_root *top,
 		return;
 
 	g_autofree char *path =
-		worktree_join(top->tree.path, top->directory,
-			      decl->repository + strlen(LOCAL_SCHEME));
+		path_in_tree(top->tree.path, top->directory,
+			     decl->repository + strlen(LOCAL_SCHEME));
 	if (path)
 		add(parts, top, path);
 }

@@ -1,7 +1,7 @@
 #include "fs/projection/worktree_root.h"
 
+#include "base/dirtree.h"
 #include "base/fd.h"
-#include "index/entries.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -152,8 +152,7 @@ static json_t *report_status(void *data)
 	json_t *report = json_object();
 
 	set_text(report, "path", monitor->mount_path);
-	set_text(report, "kind",
-		 monitor->type == &catalog_filesystem ? "catalog" : "workdir");
+	set_text(report, "kind", monitor->type->name);
 	set_text(report, "version", PACKAGE_VERSION);
 	set_number(report, "pid", getpid());
 	set_seconds_since(report, "uptime_seconds", monitor->started);

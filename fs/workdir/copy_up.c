@@ -1,10 +1,10 @@
 #include "fs/workdir/copy_up.h"
 
+#include "base/dirtree.h"
 #include "base/fd.h"
 #include "base/guard.h"
 #include "base/log.h"
 #include "fs/workdir/create_as.h"
-#include "index/entries.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,5 @@
-/* The filesystem that covers a work directory, from its start to its end. */
+#include "fs/workdir/filesystem.h"
+
 #include "fs/fuse/filesystem.h"
 
 #include "fs/fuse/device.h"
@@ -151,6 +152,7 @@ static unsigned parked(void *data)
 }
 
 const struct filesystem_type workdir_filesystem = {
+	.name = "workdir",
 	.operations = &operations,
 	.create = create,
 	.start = start,

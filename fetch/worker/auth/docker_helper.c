@@ -5,7 +5,6 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "fetch/worker/common/ttl_table.h"
-#include "fetch/worker/http/http.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -113,7 +112,7 @@ static char *run(const char *name, const char *server, int64_t deadline,
 			 "it gave no credentials; run it by hand to see why");
 }
 
-static char *refresh(struct ttl_table *memo, const char *key, const char *name,
+static char *refresh(struct ttl_table *table, const char *key, const char *name,
 		     const char *server, int64_t deadline)
 {
 	g_autofree char *last_key = g_strconcat("last ", key, NULL);
@@ -121,13 +120,13 @@ static char *refresh(struct ttl_table *memo, const char *key, const char *name,
 	char *answer = run(name, server, deadline, &error);
 
 	if (answer) {
-		ttl_table_put(memo, last_key, answer, LAST_RESORT_LIFETIME);
+		ttl_table_put(table, last_key, answer, LAST_RESORT_LIFETIME);
 	} else {
 		log_warning("docker-credential-%s failed for %s: %s", name,
 			    server, error->message);
-		answer = ttl_table_get(memo, last_key);
+		answer = ttl_table_get(table, last_key);
 	}
-	ttl_table_put(memo, key, answer ? answer : NO_CREDENTIALS,
+	ttl_table_put(table, key, answer ? answer : NO_CREDENTIALS,
 		      error ? FAILURE_LIFETIME : ANSWER_LIFETIME);
 	return answer;
 }
@@ -153,19 +152,19 @@ void docker_helper_ask(const struct job *job, const char *path,
 		       const char *name, const char *server,
 		       struct credential *found)
 {
-	struct ttl_table *memo = http_memo(job->http);
+	struct ttl_table *table = job->remembered;
 	g_autofree char *key = g_strdup_printf("helper %s %s %u %s", name,
 					       server, geteuid(), path);
 
 	/* Half the time is kept for fetching without it. */
 	int64_t now = g_get_monotonic_time();
 	int64_t deadline = now + MIN(HELPER_TIMEOUT, (job->deadline - now) / 2);
-	if (!ttl_table_claim(memo, key, job->deadline))
+	if (!ttl_table_claim(table, key, job->deadline))
 		return;
-	g_autofree char *answer = ttl_table_get(memo, key);
+	g_autofree char *answer = ttl_table_get(table, key);
 	if (!answer)
-		answer = refresh(memo, key, name, server, deadline);
-	ttl_table_release(memo, key);
+		answer = refresh(table, key, name, server, deadline);
+	ttl_table_release(table, key);
 
 	json_auto_t *object = answer ? parse_answer(answer) : NULL;
 	const char *username = json_member_text(object, "Username");

@@ -11,6 +11,7 @@ struct cache;
 struct config;
 struct credentials;
 struct http;
+struct ttl_table;
 
 /* The pointers are borrowed, and shared with other jobs. */
 struct job {
@@ -18,9 +19,10 @@ struct job {
 	struct cache *cache;
 	struct credentials *credentials;
 	struct http *http;
-	int64_t deadline; /* by g_get_monotonic_time() */
-	bool offline;	  /* by the config, or for this job alone */
-	bool for_owner;	  /* who asks is the user that chartfs runs as */
+	struct ttl_table *remembered; /* tokens, and the like */
+	int64_t deadline;	      /* by g_get_monotonic_time() */
+	bool offline;		      /* by the config, or for this job alone */
+	bool for_owner; /* who asks is the user that chartfs runs as */
 	/* Archives of which the one who asks has a verified copy already. */
 	const struct digest *known;
 	size_t known_count;

@@ -19,40 +19,40 @@ struct ttl_table {
 
 struct ttl_table *ttl_table_new(void)
 {
-	struct ttl_table *memo = g_new0(struct ttl_table, 1);
+	struct ttl_table *table = g_new0(struct ttl_table, 1);
 
-	g_mutex_init(&memo->lock);
-	memo->entries =
+	g_mutex_init(&table->lock);
+	table->entries =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-	memo->decls =
+	table->decls =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	g_cond_init(&memo->released);
-	return memo;
+	g_cond_init(&table->released);
+	return table;
 }
 
-void ttl_table_free(struct ttl_table *memo)
+void ttl_table_free(struct ttl_table *table)
 {
-	if (!memo)
+	if (!table)
 		return;
-	g_hash_table_unref(memo->entries);
-	g_hash_table_unref(memo->decls);
-	g_cond_clear(&memo->released);
-	g_mutex_clear(&memo->lock);
-	g_free(memo);
+	g_hash_table_unref(table->entries);
+	g_hash_table_unref(table->decls);
+	g_cond_clear(&table->released);
+	g_mutex_clear(&table->lock);
+	g_free(table);
 }
 
-char *ttl_table_get(struct ttl_table *memo, const char *key)
+char *ttl_table_get(struct ttl_table *table, const char *key)
 {
-	g_mutex_lock(&memo->lock);
-	const struct entry *entry = g_hash_table_lookup(memo->entries, key);
+	g_mutex_lock(&table->lock);
+	const struct entry *entry = g_hash_table_lookup(table->entries, key);
 	char *value = entry && entry->expires > g_get_monotonic_time()
 			      ? g_strdup(entry->value)
 			      : NULL;
-	g_mutex_unlock(&memo->lock);
+	g_mutex_unlock(&table->lock);
 	return value;
 }
 
-void ttl_table_put(struct ttl_table *memo, const char *key, const char *value,
+void ttl_table_put(struct ttl_table *table, const char *key, const char *value,
 		   int64_t lifetime)
 {
 	size_t size = strlen(value) + 1;
@@ -61,31 +61,31 @@ void ttl_table_put(struct ttl_table *memo, const char *key, const char *value,
 	entry->expires = g_get_monotonic_time() + lifetime;
 	memcpy(entry->value, value, size);
 
-	g_mutex_lock(&memo->lock);
+	g_mutex_lock(&table->lock);
 	/* Every value can be had again, so nothing cleverer is called for. */
-	if (g_hash_table_size(memo->entries) >= MAX_ENTRIES)
-		g_hash_table_remove_all(memo->entries);
-	g_hash_table_replace(memo->entries, g_strdup(key), entry);
-	g_mutex_unlock(&memo->lock);
+	if (g_hash_table_size(table->entries) >= MAX_ENTRIES)
+		g_hash_table_remove_all(table->entries);
+	g_hash_table_replace(table->entries, g_strdup(key), entry);
+	g_mutex_unlock(&table->lock);
 }
 
-bool ttl_table_claim(struct ttl_table *memo, const char *key, int64_t deadline)
+bool ttl_table_claim(struct ttl_table *table, const char *key, int64_t deadline)
 {
 	bool claimed = false;
 
-	g_mutex_lock(&memo->lock);
+	g_mutex_lock(&table->lock);
 	do
-		claimed = g_hash_table_add(memo->decls, g_strdup(key));
+		claimed = g_hash_table_add(table->decls, g_strdup(key));
 	while (!claimed &&
-	       g_cond_wait_until(&memo->released, &memo->lock, deadline));
-	g_mutex_unlock(&memo->lock);
+	       g_cond_wait_until(&table->released, &table->lock, deadline));
+	g_mutex_unlock(&table->lock);
 	return claimed;
 }
 
-void ttl_table_release(struct ttl_table *memo, const char *key)
+void ttl_table_release(struct ttl_table *table, const char *key)
 {
-	g_mutex_lock(&memo->lock);
-	g_hash_table_remove(memo->decls, key);
-	g_cond_broadcast(&memo->released);
-	g_mutex_unlock(&memo->lock);
+	g_mutex_lock(&table->lock);
+	g_hash_table_remove(table->decls, key);
+	g_cond_broadcast(&table->released);
+	g_mutex_unlock(&table->lock);
 }

@@ -5,18 +5,19 @@
 #include <stdint.h>
 
 struct ttl_table *ttl_table_new(void);
-void ttl_table_free(struct ttl_table *memo);
+void ttl_table_free(struct ttl_table *table);
 
 /* A copy of the value, or NULL if there is none or its time is up. */
-char *ttl_table_get(struct ttl_table *memo, const char *key);
+char *ttl_table_get(struct ttl_table *table, const char *key);
 
 /* Copies both strings. lifetime is in microseconds. */
-void ttl_table_put(struct ttl_table *memo, const char *key, const char *value,
+void ttl_table_put(struct ttl_table *table, const char *key, const char *value,
 		   int64_t lifetime);
 
 /*
  * Lets one thread at a time work out the value of key. Waits for the others,
  * and returns false at the deadline.
  */
-bool ttl_table_claim(struct ttl_table *memo, const char *key, int64_t deadline);
-void ttl_table_release(struct ttl_table *memo, const char *key);
+bool ttl_table_claim(struct ttl_table *table, const char *key,
+		     int64_t deadline);
+void ttl_table_release(struct ttl_table *table, const char *key);

@@ -7,10 +7,6 @@
 
 #define DEFAULT_HOME "charts"
 
-const char *const kustomization_names[] = { "kustomization.yaml",
-					    "kustomization.yml",
-					    "Kustomization", NULL };
-
 /* How one of the ways to declare a chart spells its fields. */
 struct form {
 	const char *name;

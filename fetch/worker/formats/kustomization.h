@@ -6,9 +6,6 @@
 #include <glib.h>
 #include <stdbool.h>
 
-/* NULL-terminated. A directory may hold only one of them. */
-extern const char *const kustomization_names[];
-
 /* One chart to inflate. Its strings are NULL when empty or not given. */
 struct kustomize_chart {
 	unsigned line;

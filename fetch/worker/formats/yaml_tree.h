@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/limits.h"
+#include "base/text.h"
 
 #include <glib.h>
 #include <stdbool.h>
@@ -33,9 +34,6 @@ struct value {
 	GPtrArray *keys;  /* of a map: char * */
 	GPtrArray *items; /* of a list or map: struct value * */
 };
-
-/* A NULL-terminated list of strings. */
-#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 struct yaml_tree;
 

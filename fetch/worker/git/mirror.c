@@ -8,6 +8,7 @@
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/git/fetch.h"
 #include "index/entries.h"
+#include "index/quota.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -20,17 +20,6 @@ static void route_free(void *data)
 	g_free(route);
 }
 
-char *git_ref_server_path(const char *remote, const struct url *url)
-{
-	/* "host:path" is relative to the account's home; a URL cannot be. */
-	if (git_ref_is_scp_like(remote))
-		return g_strdup(strchr(remote, ':') + 1);
-
-	const char *path = url->path + g_str_has_prefix(url->path, "/~");
-	char *decoded = g_uri_unescape_string(path, NULL);
-	return decoded ? decoded : g_strdup(path);
-}
-
 static void replace(char **field, const char *value)
 {
 	if (!value)

@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/metrics.h"
-#include "fetch/worker/common/ttl_table.h"
 #include "fetch/worker/http/curl.h"
 
 #include <curl/curl.h>
@@ -16,7 +15,6 @@
 
 struct http {
 	struct pool *pool;
-	struct ttl_table *memo;
 };
 
 struct http *http_new(void)
@@ -24,7 +22,6 @@ struct http *http_new(void)
 	struct http *http = g_new0(struct http, 1);
 
 	http->pool = http_attempt_pool_new();
-	http->memo = ttl_table_new();
 	return http;
 }
 
@@ -33,13 +30,7 @@ void http_free(struct http *http)
 	if (!http)
 		return;
 	pool_free(http->pool);
-	ttl_table_free(http->memo);
 	g_free(http);
-}
-
-struct ttl_table *http_memo(struct http *http)
-{
-	return http->memo;
 }
 
 const char *http_response_header(const struct http_response *response,

@@ -65,9 +65,6 @@ struct http_response {
 struct http *http_new(void);
 void http_free(struct http *http);
 
-/* What lasts as long as the connections do, such as a registry's tokens. */
-struct ttl_table *http_memo(struct http *http);
-
 /*
  * Blocks. Any final status but 200 and 304 is an error that names the URL.
  * A failing origin is retried for about two seconds, or for as long as its

@@ -236,23 +236,23 @@ static bool renew(const struct registry *registry, const char *key,
 		  const struct http_response *refusal, char **authorization,
 		  GError **error)
 {
-	struct ttl_table *memo = http_memo(registry->job->http);
-	if (!ttl_table_claim(memo, key, registry->job->deadline))
+	struct ttl_table *table = registry->job->remembered;
+	if (!ttl_table_claim(table, key, registry->job->deadline))
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "no token came by the deadline");
 
 	/* Another thread may have done the work while this one waited. */
-	struct pass pass = { .authorization = ttl_table_get(memo, key) };
+	struct pass pass = { .authorization = ttl_table_get(table, key) };
 	bool done = true;
 	if (!pass.authorization ||
 	    g_strcmp0(pass.authorization, *authorization) == 0) {
 		g_clear_pointer(&pass.authorization, g_free);
 		done = answer_challenge(registry, refusal, &pass, error);
 		if (pass.authorization)
-			ttl_table_put(memo, key, pass.authorization,
+			ttl_table_put(table, key, pass.authorization,
 				      pass.lifetime);
 	}
-	ttl_table_release(memo, key);
+	ttl_table_release(table, key);
 
 	g_free(*authorization);
 	*authorization = pass.authorization;
@@ -273,7 +273,7 @@ struct http_response *registry_send(const struct registry *registry,
 	g_autofree char *authorization =
 		credential->token
 			? g_strconcat("Bearer ", credential->token, NULL)
-			: ttl_table_get(http_memo(registry->job->http), key);
+			: ttl_table_get(registry->job->remembered, key);
 	g_autoptr(http_response_t) response =
 		send_as(registry, request, authorization, error);
 

@@ -66,7 +66,7 @@ static char *rest_marker(const struct job *job)
 static bool is_resting(const struct job *job)
 {
 	g_autofree char *marker = rest_marker(job);
-	g_autofree char *noted = ttl_table_get(http_memo(job->http), marker);
+	g_autofree char *noted = ttl_table_get(job->remembered, marker);
 	struct stat status;
 
 	return noted || (stat(marker, &status) == 0 &&
@@ -83,9 +83,9 @@ static void report(const struct job *job, const GError *error)
 	log_warning("shared registry: %s; leaving it alone for %d s",
 		    error->message, (int)(REST_TIME / G_TIME_SPAN_SECOND));
 
-	/* The memo serves when the cache cannot be written. */
+	/* The table serves when the cache cannot be written. */
 	g_autofree char *marker = rest_marker(job);
-	ttl_table_put(http_memo(job->http), marker, "", REST_TIME);
+	ttl_table_put(job->remembered, marker, "", REST_TIME);
 	autofd int fd =
 		open(marker, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
 	if (fd >= 0)

@@ -1,6 +1,7 @@
 #include "fetch/worker/plan/kustomize.h"
 
 #include "base/error.h"
+#include "base/manifest_names.h"
 #include "base/path.h"
 #include "base/url.h"
 #include "base/version.h"

@@ -1,17 +1,13 @@
 #include "fetch/worker/plan/local_chart.h"
 
 #include "base/error.h"
+#include "base/manifest_names.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "fetch/worker/formats/chart_archive.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-const char *const local_chart_manifests[] = {
-	".helmignore", "Chart.yaml",	    "requirements.yaml",
-	"Chart.lock",  "requirements.lock", NULL,
-};
 
 struct manifest {
 	char *path;
@@ -108,7 +104,7 @@ struct local_chart *local_chart_open(struct snapshot *snapshot,
 	local->directory = g_strdup(directory);
 
 	/* All in one round, though the first missing one ends it. */
-	for (const char *const *name = local_chart_manifests; *name; name++) {
+	for (const char *const *name = helm_manifest_names; *name; name++) {
 		g_autofree char *path = path_child(directory, *name);
 
 		snapshot_ask(snapshot, ASK_MANIFEST, path);

@@ -8,9 +8,6 @@
 #include "fetch/worker/formats/chart_yaml.h"
 #include "fetch/worker/formats/helmignore.h"
 
-/* The files that local_chart_open() asks for; NULL-terminated. */
-extern const char *const local_chart_manifests[];
-
 struct local_chart {
 	struct snapshot *snapshot;   /* borrowed */
 	const struct limits *limits; /* borrowed */

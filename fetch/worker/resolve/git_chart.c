@@ -4,7 +4,6 @@
 #include "base/git_ref.h"
 #include "base/path.h"
 #include "base/version.h"
-#include "fetch/client/worktree.h"
 #include "fetch/worker/formats/index_yaml.h"
 #include "fetch/worker/git/mirror.h"
 #include "fetch/worker/resolve/git_package.h"

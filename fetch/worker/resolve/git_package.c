@@ -4,7 +4,6 @@
 #include "base/git_ref.h"
 #include "base/path.h"
 #include "base/version.h"
-#include "fetch/client/worktree.h"
 #include "fetch/worker/formats/chart_archive.h"
 #include "fetch/worker/formats/helmignore.h"
 #include "fetch/worker/plan/helm.h"

@@ -7,6 +7,7 @@
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/resolve/git_chart.h"
 #include "fetch/worker/resolve/upstream.h"
+#include "index/quota.h"
 
 /* How long a build waits for an origin when the cache could stand in. */
 #define TIMEOUT (5 * G_TIME_SPAN_SECOND)

@@ -3,16 +3,10 @@
 
 #include "base/digest.h"
 #include "base/request.h"
+#include "fetch/protocol/calls.h"
 #include "fetch/worker/common/job.h"
 
 #include <glib.h>
-
-enum provenance {
-	FROM_CACHE,
-	FROM_ORIGIN, /* or a mirror of it */
-	FROM_SHARED,
-	FROM_STALE_CACHE, /* the origin failed or dropped it */
-};
 
 /* What resolve_follow_up() has to do. */
 enum follow_up {

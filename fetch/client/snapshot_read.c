@@ -1,0 +1,265 @@
+#include "fetch/client/snapshot_read.h"
+
+#include "base/fd.h"
+#include "fetch/protocol/snapshot_private.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+/*
+ * A file can change again without its times changing, until the filesystem's
+ * clock moves on. The coarsest such clock ticks every two seconds.
+ */
+#define SETTLE_SECONDS 3
+
+static enum file_type type_of(mode_t mode)
+{
+	if (S_ISREG(mode))
+		return FILE_REGULAR;
+	if (S_ISDIR(mode))
+		return FILE_DIRECTORY;
+	return S_ISLNK(mode) ? FILE_LINK : FILE_SPECIAL;
+}
+
+static void refuse(struct file_result *result, int code)
+{
+	result->type = FILE_REFUSED;
+	result->problem = g_strdup(code == EXDEV ? "leads outside the work tree"
+						 : g_strerror(code));
+	g_clear_pointer(&result->path, g_free);
+}
+
+/* Fills in all but the bytes. Returns a descriptor (O_PATH), or -1. */
+static int locate(struct snapshot_entry *entry, const struct worktree *tree,
+		  const struct visit *visit)
+{
+	struct file_result *result = &entry->result;
+	autofd int fd = -1;
+
+	if (visit->refused) {
+		errno = EPERM;
+	} else if (entry->query == ASK_GIT_CONFIG) {
+		fd = worktree_open_git_config(tree);
+		errno = ENOENT;
+	} else {
+		fd = worktree_open(tree, entry->asked, &result->path);
+	}
+
+	if (fd >= 0 && fstat(fd, &entry->st) == 0)
+		result->type = type_of(entry->st.st_mode);
+	else if (errno == ENOENT)
+		result->type = FILE_MISSING;
+	else
+		refuse(result, errno);
+	return g_steal_fd(&fd);
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a + 1, *(char *const *)b + 1);
+}
+
+static char *describe_entry(DIR *directory, const struct dirent *entry)
+{
+	struct stat st = { .st_mode = DTTOIF(entry->d_type) };
+
+	if (entry->d_type == DT_UNKNOWN)
+		fstatat(dirfd(directory), entry->d_name, &st,
+			AT_SYMLINK_NOFOLLOW);
+	return g_strdup_printf("%c%s", type_of(st.st_mode), entry->d_name);
+}
+
+/* Fails like fd_read_all(); limit counts entries. */
+static GBytes *read_entries(const struct worktree *tree, int fd, uint64_t limit)
+{
+	DIR *directory = opendir(fd_path(fd).text);
+	if (!directory)
+		return NULL;
+
+	g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
+	const struct dirent *entry;
+	while (errno = 0, entries->len <= limit && (entry = readdir(directory)))
+		if (strcmp(entry->d_name, ".") != 0 &&
+		    strcmp(entry->d_name, "..") != 0 &&
+		    !worktree_is_projected(tree, entry->d_ino))
+			g_ptr_array_add(entries,
+					describe_entry(directory, entry));
+
+	int code = entries->len > limit ? EFBIG : errno;
+	closedir(directory);
+	errno = code;
+	if (code)
+		return NULL;
+
+	GString *text = g_string_new(NULL);
+	g_ptr_array_sort(entries, compare_entries);
+	for (unsigned i = 0; i < entries->len; i++)
+		g_string_append_c(g_string_append(text, entries->pdata[i]), 0);
+	return g_string_free_to_bytes(text);
+}
+
+static GBytes *read_bytes(const struct snapshot_entry *entry,
+			  const struct worktree *tree, int located)
+{
+	if (entry->query == ASK_ENTRIES)
+		return read_entries(tree, located, entry->limit);
+	if ((uint64_t)entry->st.st_size > entry->limit) {
+		errno = EFBIG;
+		return NULL;
+	}
+
+	autofd int fd =
+		open(fd_path(located).text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	return fd < 0 ? NULL : fd_read_all(fd, entry->limit);
+}
+
+/* Returns the name of the limit. */
+static const char *choose_limit(const struct snapshot *snapshot,
+				struct snapshot_entry *entry)
+{
+	const struct limits *limits = &snapshot->limits;
+	bool manifest = entry->query != ASK_CONTENT;
+	uint64_t left = limits->unpacked_size -
+			MIN(snapshot->size, limits->unpacked_size);
+
+	if (entry->query == ASK_ENTRIES) {
+		entry->limit = limits->file_count;
+		return "file-count";
+	}
+	entry->limit = manifest ? limits->manifest_size : limits->archive_size;
+	if (entry->limit <= left)
+		return manifest ? "manifest-size" : "archive-size";
+	entry->limit = left;
+	return "unpacked-size";
+}
+
+/* To be asked before the read that it vouches for. */
+static bool is_settled(const struct stat *st)
+{
+	time_t now = g_get_real_time() / G_USEC_PER_SEC;
+
+	return st->st_ctim.tv_sec + SETTLE_SECONDS <= now;
+}
+
+static void fill(struct snapshot *snapshot, struct snapshot_entry *entry,
+		 const struct worktree *tree, const struct visit *visit)
+{
+	struct file_result *result = &entry->result;
+	autofd int fd = locate(entry, tree, visit);
+	enum file_type readable =
+		entry->query == ASK_ENTRIES ? FILE_DIRECTORY : FILE_REGULAR;
+	if (entry->query == ASK_TYPE || result->type != readable)
+		return;
+
+	const char *limit = choose_limit(snapshot, entry);
+	entry->was_read = true;
+	entry->settled = is_settled(&entry->st);
+	result->bytes = read_bytes(entry, tree, fd);
+	if (result->bytes) {
+		entry->digest = digest_of_bytes(result->bytes);
+		snapshot->size += g_bytes_get_size(result->bytes);
+	} else if (errno == EFBIG) {
+		result->type = FILE_TOO_LARGE;
+		result->problem = g_strdup_printf("passes the limit %s", limit);
+	} else {
+		/* It may have been a passing fault, so it is tried again. */
+		entry->settled = false;
+		refuse(result, errno);
+	}
+}
+
+void snapshot_take(struct snapshot *snapshot, const struct worktree *tree,
+		   enum file_query query, const char *path)
+{
+	g_auto(visit_t) visit = worktree_visit(tree);
+
+	fill(snapshot, snapshot_add(snapshot, query, path), tree, &visit);
+}
+
+bool snapshot_take_all(struct snapshot *snapshot, const struct worktree *tree,
+		       GVariant *queries)
+{
+	g_auto(visit_t) visit = worktree_visit(tree);
+	bool progress = false;
+	GVariantIter iterator;
+	unsigned query;
+	const char *path;
+
+	g_variant_iter_init(&iterator, queries);
+	while (g_variant_iter_next(&iterator, "(u^&ay)", &query, &path)) {
+		if (query >= ASK_COUNT || snapshot_find(snapshot, query, path))
+			continue;
+		fill(snapshot, snapshot_add(snapshot, query, path), tree,
+		     &visit);
+		progress = true;
+	}
+	return progress;
+}
+
+static bool same_stamp(const struct stat *a, const struct stat *b)
+{
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino &&
+	       a->st_size == b->st_size &&
+	       a->st_mtim.tv_sec == b->st_mtim.tv_sec &&
+	       a->st_mtim.tv_nsec == b->st_mtim.tv_nsec &&
+	       a->st_ctim.tv_sec == b->st_ctim.tv_sec &&
+	       a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
+}
+
+/* Whether a second read, of now, comes out as that of entry did. */
+static bool reads_the_same(const struct snapshot_entry *entry,
+			   struct snapshot_entry *now,
+			   const struct worktree *tree, int fd)
+{
+	now->limit = entry->limit;
+
+	g_autoptr(GBytes) bytes = read_bytes(now, tree, fd);
+	if (!bytes)
+		return entry->result.type ==
+		       (errno == EFBIG ? FILE_TOO_LARGE : FILE_REFUSED);
+
+	struct digest digest = digest_of_bytes(bytes);
+	return digest_equal(&digest, &entry->digest);
+}
+
+static bool still_holds(struct snapshot_entry *entry,
+			struct snapshot_entry *now, const struct worktree *tree,
+			const struct visit *visit)
+{
+	const struct file_result *result = &entry->result;
+	autofd int fd = locate(now, tree, visit);
+
+	if (result->path && g_strcmp0(now->result.path, result->path) != 0)
+		return false;
+	if (!entry->was_read)
+		return now->result.type == result->type;
+	if (fd < 0 || !same_stamp(&now->st, &entry->st))
+		return false;
+	if (g_atomic_int_get(&entry->settled))
+		return true;
+
+	bool settled = is_settled(&now->st) && result->type != FILE_REFUSED;
+	if (!reads_the_same(entry, now, tree, fd))
+		return false;
+	g_atomic_int_set(&entry->settled, settled);
+	return true;
+}
+
+bool snapshot_is_current(struct snapshot *snapshot, const struct worktree *tree)
+{
+	g_auto(visit_t) visit = worktree_visit(tree);
+	bool current = strcmp(snapshot->root, tree->path) == 0;
+
+	for (GTreeNode *node = g_tree_node_first(snapshot->entries);
+	     node && current; node = g_tree_node_next(node)) {
+		struct snapshot_entry *entry = g_tree_node_key(node);
+		struct snapshot_entry now = { entry->query,
+					      .asked = g_strdup(entry->asked) };
+
+		current = still_holds(entry, &now, tree, &visit);
+		snapshot_entry_clear(&now);
+	}
+	return current;
+}

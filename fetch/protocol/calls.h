@@ -1,0 +1,83 @@
+/*
+ * What the engine can ask of its worker, and the GVariant type of each
+ * question and answer. A _FORMAT is a _TYPE as g_variant_new() and
+ * g_variant_get() spell it.
+ */
+#pragma once
+
+#include "base/digest.h"
+#include "fetch/protocol/snapshot.h"
+
+#include <glib.h>
+
+/* The engine runs this program again under this name. */
+#define WORKER_NAME "chartfs-worker"
+
+/* Where a fetched chart came from. */
+enum provenance {
+	FROM_CACHE,
+	FROM_ORIGIN, /* or a mirror of it */
+	FROM_SHARED,
+	FROM_STALE_CACHE, /* the origin failed or dropped it */
+};
+
+/*
+ * A chart id: the archive's digest, its file name and the selected version.
+ * Charts with equal ids are interchangeable.
+ */
+#define CHART_ID_TYPE "(sayay)"
+#define CHART_ID_FORMAT "(s^ay^ay)"
+
+/* Returns a full reference. */
+GVariant *chart_id_new(const struct digest *digest, const char *file_name,
+		       const char *selected);
+
+/* A MESSAGE_FETCH: the request, and the ids of the charts the engine has. */
+#define FETCH_REQUEST_TYPE "(va" CHART_ID_TYPE ")"
+
+/* Name, version, OCI manifest, archive size, and each file's path and size. */
+#define CONTENTS_TYPE "(ayayayta(ayt))"
+#define CONTENTS_FORMAT "(^ay^ay^ayta(ayt))"
+
+/* The provenance and the id; the contents too, unless the engine has them. */
+#define FETCH_REPLY_TYPE "(u" CHART_ID_TYPE "m" CONTENTS_TYPE ")"
+#define FETCH_REPLY_FORMAT "(u@" CHART_ID_TYPE "m@" CONTENTS_TYPE ")"
+
+/* The descriptors that come with that reply. */
+enum {
+	FD_CONTENT, /* the archive, followed by each unpacked file */
+	FD_LEASE,
+};
+
+/* A MESSAGE_CALL. Only CALL_GIT may use the network. */
+enum engine_call {
+	CALL_PLAN,
+	CALL_GIT, /* see git_call.h */
+	CALL_LISTING,
+	CALL_REPOSITORIES,
+	CALL_LOCK,
+};
+
+/*
+ * CALL_PLAN takes the kind of plan, whether the caller is the user that chartfs
+ * runs as, the directory and a snapshot. The reply is a PLAN_TYPE, or a
+ * QUERIES_TYPE if the snapshot lacks files.
+ */
+#define PLAN_CALL_TYPE "(ubay" SNAPSHOT_TYPE ")"
+#define DECL_TYPE "(ayuaymaymaymvmvmaybmaymaymay)"
+#define DECL_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^ay)"
+#define PACKAGE_TYPE "(ayayayay)"
+#define VENDORED_TYPE "(ayayaybaybb)"
+#define VENDORED_FORMAT "(^ay^ay^ayb^aybb)"
+#define PLAN_TYPE "(maybbbbaaya" DECL_TYPE "a" VENDORED_TYPE ")"
+#define PLAN_FORMAT "(m^aybbbb^aaya" DECL_TYPE "a" VENDORED_TYPE ")"
+
+/*
+ * The reply to CALL_LISTING: the cached charts, sorted, as source URL, name,
+ * version and file name. The URL is spelled as by url_identity(), and never
+ * includes the chart's name.
+ */
+#define LISTING_TYPE "(a(ssss))"
+
+/* CALL_LOCK takes Chart.yaml, any requirements.yaml, and the versions. */
+#define LOCK_CALL_FORMAT "(@aym@ay^aay)"

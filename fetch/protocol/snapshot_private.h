@@ -1,0 +1,42 @@
+/* The inside of a snapshot, for snapshot.c and client/snapshot_read.c. */
+#pragma once
+
+#include "base/digest.h"
+#include "fetch/protocol/snapshot.h"
+
+#include <sys/stat.h>
+
+struct snapshot_entry {
+	enum file_query query;
+	char *asked;
+	struct file_result result;
+
+	/* The parent's. */
+	struct stat st;
+	bool was_read;
+	uint64_t limit;	      /* that the read was under */
+	struct digest digest; /* of what was read */
+	int settled;	      /* atomic: any change since would show in st */
+};
+
+struct snapshot {
+	char *root;
+	GTree *entries; /* a set of struct snapshot_entry * */
+
+	/* The parent's. */
+	struct limits limits;
+	uint64_t size;
+
+	/* The worker's: entries that stand in for answers. */
+	GPtrArray *lacking;
+};
+
+void snapshot_entry_clear(struct snapshot_entry *entry);
+
+/* NULL if that query has not been asked. */
+struct snapshot_entry *snapshot_find(const struct snapshot *snapshot,
+				     enum file_query query, const char *path);
+
+/* An empty entry, in place of any earlier one. */
+struct snapshot_entry *snapshot_add(struct snapshot *snapshot,
+				    enum file_query query, const char *path);

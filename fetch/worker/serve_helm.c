@@ -1,0 +1,151 @@
+#include "fetch/worker/serve.h"
+
+#include "base/config.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "fetch/worker/auth/credentials.h"
+#include "fetch/worker/plan/helm.h"
+
+#include <string.h>
+
+GVariant *serve_helm_repositories(const struct job *job, GVariant *arguments,
+				  int *fd, GError **error)
+{
+	(void)arguments;
+	(void)fd;
+	(void)error;
+
+	g_auto(GStrv) list = credentials_repositories(job);
+	GVariantBuilder pairs;
+	g_variant_builder_init(&pairs, G_VARIANT_TYPE("a(ayay)"));
+	for (char **pair = list; *pair; pair += 2)
+		g_variant_builder_add(&pairs, "(^ay^ay)", pair[0], pair[1]);
+	return g_variant_builder_end(&pairs);
+}
+
+/* Whether YAML would read text, left bare, as anything but a string. */
+static bool looks_typed(const char *text)
+{
+	static const char *const words[] = { "",     "~",    "null",  "y",
+					     "yes",  "n",    "no",    "on",
+					     "off",  "true", "false", ".inf",
+					     ".nan", NULL };
+	g_autofree char *lower = g_ascii_strdown(text, -1);
+	char *end = NULL;
+
+	g_ascii_strtod(text, &end);
+	return !*end || g_strv_contains(words, lower);
+}
+
+/* Quotes where and how Helm does, for all that names, URLs and ranges hold. */
+static void append_scalar(GString *out, const char *text)
+{
+	if (looks_typed(text)) {
+		g_string_append_printf(out, "\"%s\"", text);
+	} else if (strchr("!\"#%&'*,-:>?@[]`{|} ", text[0]) ||
+		   g_str_has_suffix(text, ":") || g_str_has_suffix(text, " ") ||
+		   strstr(text, ": ") || strstr(text, " #")) {
+		g_autoptr(GString) quoted = g_string_new(text);
+		g_string_replace(quoted, "'", "''", 0);
+		g_string_append_printf(out, "'%s'", quoted->str);
+	} else {
+		g_string_append(out, text);
+	}
+}
+
+static bool append_field(GString *out, const char *key, const char *value,
+			 GError **error)
+{
+	if (value && text_has_control(value))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "a dependency holds a control character");
+	g_string_append(out, key);
+	append_scalar(out, value ? value : "");
+	g_string_append_c(out, '\n');
+	return true;
+}
+
+static char *format_lock(const struct chart_yaml *chart,
+			 const struct chart_lock *lock, GError **error)
+{
+	g_autoptr(GString) out = g_string_new("dependencies:\n");
+
+	for (unsigned i = 0; i < lock->dependencies->len; i++) {
+		const struct dependency *entry = lock->dependencies->pdata[i];
+		if (!append_field(out, "- name: ", entry->name, error) ||
+		    !append_field(out, "  repository: ", entry->repository,
+				  error) ||
+		    !append_field(out, "  version: ", entry->version, error))
+			return NULL;
+	}
+
+	g_autofree char *digest = chart_lock_digest(chart, lock);
+	g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+	g_autofree char *generated = g_date_time_format_iso8601(now);
+	g_string_append_printf(out, "digest: %s\ngenerated: \"%s\"\n", digest,
+			       generated);
+	return g_string_free(g_steal_pointer(&out), false);
+}
+
+static char *lock_chart(const struct job *job, struct chart_yaml *chart,
+			char **versions, GError **error)
+{
+	unsigned count = chart->dependencies->len;
+	if (g_strv_length(versions) != count)
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "%s has changed meanwhile", chart->file);
+
+	if (!plan_helm_resolve_names(job, chart, NULL, error))
+		return NULL;
+
+	g_autofree struct dependency *entries =
+		g_new0(struct dependency, count);
+	g_autoptr(GPtrArray) locked = g_ptr_array_new();
+	for (unsigned i = 0; i < count; i++) {
+		struct dependency *declared = chart->dependencies->pdata[i];
+		entries[i].name = declared->name;
+		entries[i].repository = declared->repository;
+		entries[i].version = versions[i];
+		g_ptr_array_add(locked, &entries[i]);
+	}
+	return format_lock(
+		chart, &(struct chart_lock){ .dependencies = locked }, error);
+}
+
+static struct chart_yaml *read_chart(const struct limits *limits,
+				     GVariant *chart_yaml,
+				     GVariant *requirements, GError **error)
+{
+	g_autoptr(GBytes) bytes = g_variant_get_data_as_bytes(chart_yaml);
+	g_autoptr(chart_yaml_t) chart =
+		chart_yaml_parse("Chart.yaml", bytes, limits, error);
+	if (!chart || !requirements)
+		return g_steal_pointer(&chart);
+
+	g_autoptr(GBytes) more = g_variant_get_data_as_bytes(requirements);
+	if (!chart_yaml_add_requirements(chart, "requirements.yaml", more,
+					 limits, error))
+		return NULL;
+	return g_steal_pointer(&chart);
+}
+
+GVariant *serve_helm_lock(const struct job *job, GVariant *arguments, int *fd,
+			  GError **error)
+{
+	(void)fd;
+
+	g_autoptr(GVariant) chart_yaml = NULL;
+	g_autoptr(GVariant) requirements = NULL;
+	g_auto(GStrv) versions = NULL;
+	g_variant_get(arguments, LOCK_CALL_FORMAT, &chart_yaml, &requirements,
+		      &versions);
+
+	g_autoptr(chart_yaml_t) chart = read_chart(
+		&job->config->limits, chart_yaml, requirements, error);
+	g_autofree char *text =
+		chart ? lock_chart(job, chart, versions, error) : NULL;
+	if (!text)
+		return NULL;
+	return g_variant_new("(b^ay)", strcmp(chart->api_version, "v1") == 0,
+			     text);
+}

@@ -1,0 +1,129 @@
+#include "fetch/worker/serve.h"
+
+#include "base/config.h"
+#include "base/error.h"
+#include "base/git_config.h"
+#include "fetch/worker/plan/helm.h"
+#include "fetch/worker/plan/kustomize.h"
+
+static GVariant *package_to_variant(const struct chart *chart)
+{
+	g_autoptr(GMappedFile) file =
+		g_mapped_file_new_from_fd(chart->fd, false, NULL);
+	if (!file)
+		return NULL;
+
+	const char *start =
+		g_mapped_file_get_contents(file) + chart->archive.offset;
+	return g_variant_new("(^ay^ay^ay@ay)", chart->name, chart->version,
+			     chart->archive.name,
+			     g_variant_new_fixed_array(G_VARIANT_TYPE_BYTE,
+						       start,
+						       chart->archive.size, 1));
+}
+
+static GVariant *plan_to_variant(const struct plan *plan, GError **error)
+{
+	g_autoptr(GVariantBuilder) decls =
+		g_variant_builder_new(G_VARIANT_TYPE("a" DECL_TYPE));
+	g_autoptr(GVariantBuilder) vendored_charts =
+		g_variant_builder_new(G_VARIANT_TYPE("a" VENDORED_TYPE));
+
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+		GVariant *package = NULL;
+
+		if (decl->packaged &&
+		    !(package = package_to_variant(decl->packaged)))
+			return fail_errno_null(error, "cannot hand over %s",
+					       decl->name);
+		g_variant_builder_add(
+			decls, DECL_FORMAT, decl->file, decl->line, decl->name,
+			decl->repository, decl->version,
+			decl->request ? request_to_variant(decl->request)
+				      : NULL,
+			package, decl->refusal, decl->invalid, decl->home,
+			decl->path, decl->alias);
+	}
+	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
+		const struct vendored_chart *vendored =
+			plan->vendored_charts->pdata[i];
+
+		g_variant_builder_add(vendored_charts, VENDORED_FORMAT,
+				      vendored->file, vendored->name,
+				      vendored->version, vendored->unpacked,
+				      digest_hex(&vendored->digest).text,
+				      vendored->current, vendored->downloaded);
+	}
+	return g_variant_new(PLAN_FORMAT, plan->refusal, plan->invalid,
+			     plan->locked, plan->complete, plan->expires != 0,
+			     plan->bases, decls, vendored_charts);
+}
+
+static void set_remote(struct plan *plan, struct snapshot *snapshot)
+{
+	const struct file_result *config = NULL;
+	g_autofree char *remote = NULL;
+
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+
+		if (!decl->request)
+			continue;
+		if (!config) {
+			config = snapshot_ask(snapshot, ASK_GIT_CONFIG, "");
+			if (config->type == FILE_REGULAR)
+				remote = git_config_remote(config->bytes);
+		}
+		decl->request->remote = g_strdup(remote);
+	}
+}
+
+static void refuse(struct plan *plan, const GError *error)
+{
+	plan->refusal = g_strdup(error->message);
+	plan->invalid = !error_is(error, CHARTFS_ERROR_NOT_FOUND);
+	plan->expires |= error_is(error, CHARTFS_ERROR_TOO_LARGE) ||
+			 error_is(error, CHARTFS_ERROR_TIMEOUT) ||
+			 error_is(error, CHARTFS_ERROR_IO);
+
+	/* Claims are served one by one, and an invalid file declares none. */
+	if (plan->kind == PLAN_KUSTOMIZE)
+		g_ptr_array_set_size(plan->decls, 0);
+	for (unsigned i = 0; i < plan->decls->len && !plan->complete; i++) {
+		struct chart_decl *decl = plan->decls->pdata[i];
+
+		g_clear_pointer(&decl->request, request_free);
+		g_clear_pointer(&decl->packaged, chart_unref);
+	}
+}
+
+GVariant *serve_plan(const struct job *job, GVariant *arguments,
+		     G_GNUC_UNUSED int *fd, GError **error)
+{
+	if (!g_variant_is_of_type(arguments, G_VARIANT_TYPE(PLAN_CALL_TYPE)))
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "malformed call for a plan");
+
+	unsigned kind;
+	gboolean for_owner;
+	const char *directory;
+	g_autoptr(GVariant) results = NULL;
+	g_variant_get(arguments, "(ub^&ay@" SNAPSHOT_TYPE ")", &kind,
+		      &for_owner, &directory, &results);
+
+	struct job own = *job;
+	own.for_owner = for_owner;
+
+	g_autoptr(snapshot_t) snapshot = snapshot_from_variant(results);
+	g_autoptr(plan_t) plan = plan_new(kind, directory);
+	g_autoptr(GError) refusal = NULL;
+	if (kind == PLAN_HELM ? !plan_helm(plan, snapshot, &own, &refusal)
+			      : !plan_kustomize(plan, snapshot,
+						&job->config->limits, &refusal))
+		refuse(plan, refusal);
+	set_remote(plan, snapshot);
+
+	return snapshot_is_whole(snapshot) ? plan_to_variant(plan, error)
+					   : snapshot_queries(snapshot);
+}
