@@ -1,4 +1,5 @@
-AM_CPPFLAGS = -iquote $(top_srcdir) -include $(top_builddir)/config.h $(DEPS_CFLAGS) \
+AM_CPPFLAGS = -iquote $(top_srcdir) -include $(top_builddir)/config.h \
+	$(DEPS_CFLAGS) $(FUSE_CFLAGS) -DFUSE_USE_VERSION=314 \
 	-DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_74 \
 	-DGLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_74
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wformat=2 \
@@ -20,8 +21,6 @@ include fetch/worker/sources.am
 include fetch/protocol/sources.am
 include index/sources.am
 include base/sources.am
-
-libfs_a_CPPFLAGS = $(AM_CPPFLAGS) $(FUSE_CFLAGS) -DFUSE_USE_VERSION=314
 
 bin_PROGRAMS = chartfs
 chartfs_SOURCES = cli/main.c
@@ -116,13 +115,7 @@ EXTRA_DIST += \
 	debian/source/format \
 	tests/data
 
-check_PROGRAMS = \
-	tests/unit/test-config \
-	tests/unit/test-credentials \
-	tests/unit/test-http \
-	tests/unit/test-metrics \
-	tests/unit/test-url \
-	tests/unit/test-version
+include tests/unit/sources.am
 
 TESTS = $(check_PROGRAMS)
 EXTRA_DIST += .clang-format .clang-tidy .flake8 scripts \
@@ -163,7 +156,7 @@ check-layers: all
 check-local: check-layers check-corpus check-e2e
 
 print-cppflags:
-	@cd $(srcdir) && echo -std=gnu11 $(libfs_a_CPPFLAGS) | sed \
+	@cd $(srcdir) && echo -std=gnu11 $(AM_CPPFLAGS) | sed \
 		's|-iquote [^ ]* -include [^ ]*|-iquote . -include $(abs_builddir)/config.h|'
 
 .PHONY: fuzzers check-layers check-corpus check-e2e print-cppflags

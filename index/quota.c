@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/timing.h"
 #include "index/chart_db.h"
 #include "index/entries.h"
 #include "index/mirror_dir.h"
@@ -41,7 +42,7 @@ bool item_find(const struct cache *cache, enum cache_area area,
 
 	/* After the clock was set back, this could outlast all that is used. */
 	item->used = dirtree_modified(&status);
-	if (item->used > g_get_real_time() + G_TIME_SPAN_MINUTE)
+	if (item->used > g_get_real_time() + CLOCK_SKEW)
 		item->used = 0;
 	return true;
 }

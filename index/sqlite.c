@@ -1,15 +1,12 @@
 #include "index/sqlite.h"
 
 #include "base/error.h"
+#include "base/timing.h"
 
 #include <errno.h>
 #include <sqlite3.h>
 #include <string.h>
 #include <sys/stat.h>
-
-/* Writers hold the lock for one small commit. */
-#define BUSY_PAUSE G_TIME_SPAN_MILLISECOND
-#define BUSY_PAUSES 5000
 
 struct database {
 	char *path;
@@ -52,8 +49,8 @@ static bool note(struct database *database, int result)
 /* SQLite's own handler soon sleeps for 100 ms at a time. */
 static int wait_while_busy(void *data G_GNUC_UNUSED, int attempts)
 {
-	g_usleep(BUSY_PAUSE);
-	return attempts < BUSY_PAUSES;
+	g_usleep(DATABASE_POLL);
+	return attempts < DATABASE_POLLS;
 }
 
 struct database *database_open(const char *path, enum database_mode mode)

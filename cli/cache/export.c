@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/timing.h"
 #include "base/url.h"
 #include "cli/common/commands.h"
 #include "cli/common/table.h"
@@ -16,9 +17,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* A file's times are coarser than the clock. */
-#define CLOCK_SLACK (20 * G_TIME_SPAN_MILLISECOND)
 
 struct choosing {
 	struct cache *cache;
@@ -183,7 +181,7 @@ int command_export(int argc, char **argv)
 	if (!check_replaceable(file, &error))
 		return command_failed(error);
 
-	struct choosing self = { .since = g_get_real_time() - CLOCK_SLACK,
+	struct choosing self = { .since = g_get_real_time() - FILE_TIME_LAG,
 				 .with_private = with_private };
 	g_autoptr(chart_states_t) states =
 		options.operands[1]

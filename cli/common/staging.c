@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "base/timing.h"
 #include "fetch/client/scan.h"
 #include "index/entries.h"
 
@@ -13,13 +14,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define ABANDONED_AFTER G_TIME_SPAN_HOUR
 #define MAX_ATTEMPTS 20
 
 static void sweep(const struct staging *staging)
 {
 	g_autoptr(GDir) listing = g_dir_open(staging->directory, 0, NULL);
-	int64_t long_ago = g_get_real_time() - ABANDONED_AFTER;
+	int64_t long_ago = g_get_real_time() - STAGING_LIFETIME;
 	const char *name;
 
 	while (listing && (name = g_dir_read_name(listing))) {

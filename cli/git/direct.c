@@ -5,14 +5,13 @@
 #include "base/git_ref.h"
 #include "base/git_stream.h"
 #include "base/text.h"
+#include "base/timing.h"
 #include "cli/git/user_config.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#define DIAL_TIME (30 * G_TIME_SPAN_SECOND)
 
 static struct git_direct *spawn(const char *const *argv, char **environment,
 				GError **error)
@@ -39,7 +38,8 @@ static struct git_direct *dial(const struct url *url, const char *service,
 			       const char *path, int version, GError **error)
 {
 	int fd = git_stream_dial(url, service, path, version,
-				 g_get_monotonic_time() + DIAL_TIME, error);
+				 g_get_monotonic_time() + GIT_DIAL_TIMEOUT,
+				 error);
 	if (fd < 0)
 		return NULL;
 

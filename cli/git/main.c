@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/git_ref.h"
 #include "base/log.h"
+#include "base/timing.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/git/direct.h"
@@ -19,9 +20,6 @@
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
-
-/* kustomize gives each git command 27 s, and the origin needs some of that. */
-#define TIMEOUT (20 * G_TIME_SPAN_SECOND)
 
 #define STATELESS_FETCH "stateless-connect git-upload-pack"
 #define CONNECT "connect "
@@ -44,7 +42,7 @@ static GVariant *ask(struct remote *self, struct git_call call,
 		     const char *type, int *fd, GError **error)
 {
 	call.access = git_user_access(self->user);
-	call.timeout = TIMEOUT;
+	call.timeout = GIT_HELPER_TIMEOUT;
 	return engine_ask(self->engine, CALL_GIT, git_call_to_variant(&call),
 			  type, fd, error);
 }

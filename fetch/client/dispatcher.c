@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/timing.h"
 #include "fetch/client/worker_process.h"
 
 #include <errno.h>
@@ -15,15 +16,6 @@
 
 #define MAX_CRASHES 2 /* of workers that one task was with */
 #define MAX_SENDINGS 5
-
-/*
- * A worker that misses a deadline is pinged, and replaced if it stays silent.
- * If only the one task is stuck, the others get longer to finish first.
- */
-#define PING_TIMEOUT G_TIME_SPAN_SECOND
-#define STUCK_TIMEOUT (30 * G_TIME_SPAN_SECOND)
-
-#define FOLLOW_UP_TIMEOUT_MS 3000
 
 struct task {
 	struct message message;
@@ -96,7 +88,7 @@ static struct task *task_new(enum message_kind kind, int64_t timeout)
 
 	/* Leaves time to name the cause, or to fall back on a stale copy. */
 	task->message.deadline =
-		task->deadline - MIN(timeout / 8, G_TIME_SPAN_SECOND);
+		task->deadline - MIN(timeout / 8, ANSWER_MARGIN);
 	return task;
 }
 
@@ -297,7 +289,7 @@ static int64_t wait_deadline(const struct dispatcher *dispatcher)
 		return silent;
 
 	bool unread = dispatcher->socket_full;
-	return MIN(silent, overdue + (needed && !unread ? STUCK_TIMEOUT
+	return MIN(silent, overdue + (needed && !unread ? STUCK_TASK_TIMEOUT
 							: PING_TIMEOUT));
 }
 

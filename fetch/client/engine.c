@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/timing.h"
 #include "base/url.h"
 #include "fetch/client/dispatcher.h"
 #include "fetch/client/fetch_call.h"
@@ -14,11 +15,7 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-/* For what needs no network. */
-#define LOCAL_TIMEOUT (5 * G_TIME_SPAN_SECOND)
-
 #define MAX_FAILURES 32
-#define FAILURE_LIFETIME (15 * G_TIME_SPAN_MINUTE)
 
 struct engine {
 	char *cache;
@@ -96,7 +93,7 @@ pending_describe_locked(const struct engine_fetch *pending)
 GPtrArray *engine_activity(struct engine *engine)
 {
 	GPtrArray *all = g_ptr_array_new_with_free_func(activity_free);
-	int64_t recent = g_get_real_time() - FAILURE_LIFETIME;
+	int64_t recent = g_get_real_time() - RECENT_FAILURE_LIFETIME;
 	GHashTableIter fetches;
 	void *pending;
 
@@ -315,8 +312,8 @@ static void finish_trim(struct message *reply, const GError *error, void *data)
 
 void engine_trim(struct engine *engine)
 {
-	dispatcher_submit(engine->dispatcher, MESSAGE_TRIM, NULL, LOCAL_TIMEOUT,
-			  finish_trim, NULL);
+	dispatcher_submit(engine->dispatcher, MESSAGE_TRIM, NULL,
+			  LOCAL_CALL_TIMEOUT, finish_trim, NULL);
 }
 
 static void finish_call(struct message *reply, const GError *error, void *data)
@@ -343,7 +340,8 @@ void engine_call(struct engine *engine, enum engine_call call,
 
 	dispatcher_submit(engine->dispatcher, MESSAGE_CALL,
 			  g_variant_new(CALL_TYPE, call, arguments),
-			  call == CALL_GIT ? config->deadline : LOCAL_TIMEOUT,
+			  call == CALL_GIT ? config->deadline
+					   : LOCAL_CALL_TIMEOUT,
 			  finish_call, g_memdup2(&caller, sizeof(caller)));
 }
 

@@ -5,14 +5,12 @@
 #include "base/fd.h"
 #include "base/manifest_names.h"
 #include "base/path.h"
+#include "base/timing.h"
 #include "fetch/client/snapshot_read.h"
 
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* How long a plan lasts that rests on a config or on Helm's repositories. */
-#define UNWATCHED_LIFETIME (2 * G_TIME_SPAN_SECOND)
 
 /* Rounds beyond those that the depth of a file:// chart accounts for. */
 #define SPARE_ROUNDS 64
@@ -130,7 +128,8 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 	plan->locked = locked;
 	plan->complete = complete;
 	if (unwatched)
-		plan->expires = g_get_monotonic_time() + UNWATCHED_LIFETIME;
+		plan->expires =
+			g_get_monotonic_time() + UNWATCHED_PLAN_LIFETIME;
 	resolve_bases(plan, tree, bases);
 	snapshot_seal(plan->snapshot);
 	return read_each(plan, decls, read_decl, error) &&

@@ -1,18 +1,13 @@
 #include "fetch/client/snapshot_read.h"
 
 #include "base/fd.h"
+#include "base/timing.h"
 #include "fetch/protocol/snapshot_private.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-
-/*
- * A file can change again without its times changing, until the filesystem's
- * clock moves on. The coarsest such clock ticks every two seconds.
- */
-#define SETTLE_SECONDS 3
 
 static enum file_type type_of(mode_t mode)
 {
@@ -140,7 +135,7 @@ static bool is_settled(const struct stat *st)
 {
 	time_t now = g_get_real_time() / G_USEC_PER_SEC;
 
-	return st->st_ctim.tv_sec + SETTLE_SECONDS <= now;
+	return st->st_ctim.tv_sec + FILE_SETTLED_S <= now;
 }
 
 static void fill(struct snapshot *snapshot, struct snapshot_entry *entry,

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/timing.h"
 #include "fetch/protocol/calls.h"
 #include "fetch/protocol/message.h"
 
@@ -14,9 +15,6 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-/* A killed process takes longer only if it is stuck inside the kernel. */
-#define KILL_TIMEOUT_MS 1000
 
 static const char *const path_variables[] = {
 	"DOCKER_CONFIG",

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/timing.h"
 #include "fetch/protocol/message.h"
 #include "fetch/worker/auth/credentials.h"
 #include "fetch/worker/common/ttl_table.h"
@@ -21,9 +22,6 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
-
-/* Bounds the wait of a worker whose engine is not there to kill it. */
-#define FOLLOW_UP_TIMEOUT_S 10
 
 struct worker {
 	/* What each task starts from; only the main thread uses it. */
@@ -312,7 +310,7 @@ static bool await_follow_ups(struct worker *worker)
 {
 	struct timespec end;
 	clock_gettime(CLOCK_MONOTONIC, &end);
-	end.tv_sec += FOLLOW_UP_TIMEOUT_S;
+	end.tv_sec += ORPHAN_FOLLOW_UP_TIMEOUT_S;
 
 	int waited = 0;
 	pthread_mutex_lock(&worker->lock);

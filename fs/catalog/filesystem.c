@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/timing.h"
 #include "fetch/protocol/git_call.h"
 #include "fs/catalog/node.h"
 #include "fs/catalog/readdir.h"
@@ -18,9 +19,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
-
-/* For all but the name of a chart or revision, which is never cached. */
-#define TIMEOUT 86400.0
 
 struct catalog {
 	struct engine *engine;
@@ -111,8 +109,9 @@ static void reply_entry(fuse_req_t req, const struct view *view)
 	const struct fuse_entry_param entry = {
 		.ino = view->node->id,
 		.attr = status_of(req, view),
-		.attr_timeout = provisional ? 0 : TIMEOUT,
-		.entry_timeout = is_top(view->node) ? 0 : TIMEOUT,
+		.attr_timeout = provisional ? 0 : CATALOG_KERNEL_CACHE_S,
+		.entry_timeout =
+			is_top(view->node) ? 0 : CATALOG_KERNEL_CACHE_S,
 	};
 
 	if (fuse_reply_entry(req, &entry) != 0)
@@ -146,7 +145,9 @@ static void look_up_item(fuse_req_t req, struct view *view, const char *path,
 {
 	const struct catalog_node *parent = view->node;
 	g_autofree char *inner = path_child(parent->inner, name);
-	const struct fuse_entry_param nothing = { .entry_timeout = TIMEOUT };
+	const struct fuse_entry_param nothing = {
+		.entry_timeout = CATALOG_KERNEL_CACHE_S
+	};
 
 	view->item = file_tree_find(view->tree, inner);
 	if (!view->item) {
@@ -195,7 +196,7 @@ static void reply_status(fuse_req_t req, void *node)
 	if (view.node) {
 		const struct stat st = status_of(req, &view);
 
-		fuse_reply_attr(req, &st, TIMEOUT);
+		fuse_reply_attr(req, &st, CATALOG_KERNEL_CACHE_S);
 	}
 }
 

@@ -4,13 +4,11 @@
 #include "base/guard.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/timing.h"
 #include "fetch/protocol/git_call.h"
 #include "fs/fuse/readers.h"
 
 #include <errno.h>
-
-/* Spares the origin the several looks that one command takes. */
-#define FAILURE_TIME G_TIME_SPAN_SECOND
 
 struct catalog_slots {
 	struct engine *engine;
@@ -88,7 +86,7 @@ static bool is_spent(const struct catalog_slot *slot)
 {
 	return !slot->fetching &&
 	       g_get_monotonic_time() - slot->touched >
-		       (slot->failure ? FAILURE_TIME : READER_TIMEOUT);
+		       (slot->failure ? CATALOG_BACKOFF : READER_TIMEOUT);
 }
 
 struct catalog_slot *catalog_slots_get(struct catalog_slots *slots,

@@ -1,6 +1,7 @@
 #include "fs/fuse/caller.h"
 
 #include "base/fd.h"
+#include "base/timing.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,8 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Short, since exec() changes a process's name. */
-#define MEMORY_TIME (100 * G_TIME_SPAN_MILLISECOND)
 #define MEMORY_SIZE 16
 
 struct caller_cache {
@@ -80,7 +79,8 @@ struct caller caller_of(fuse_req_t req)
 
 	struct caller_cache *last = &memory[context->pid % MEMORY_SIZE];
 	int64_t now = g_get_monotonic_time();
-	if (last->thread != context->pid || now - last->time > MEMORY_TIME)
+	if (last->thread != context->pid ||
+	    now - last->time > CALLER_CACHE_LIFETIME)
 		*last = look_up(context->pid, now);
 	caller.process = last->process;
 	caller.role = last->role;

@@ -5,11 +5,11 @@
  */
 #pragma once
 
+#include "base/timing.h"
+
 #include <glib.h>
 #include <stdbool.h>
 #include <sys/types.h>
-
-#define READER_TIMEOUT (120 * G_TIME_SPAN_SECOND)
 
 /* Empty when zeroed. */
 struct readers {

@@ -1,9 +1,7 @@
 #include "fs/fuse/timer.h"
 
 #include "base/guard.h"
-
-#define CHORE_INTERVAL G_TIME_SPAN_SECOND
-#define DEFERRAL (10 * G_TIME_SPAN_MILLISECOND)
+#include "base/timing.h"
 
 struct timer {
 	struct parking *parking;
@@ -42,7 +40,7 @@ static enum reason wait_for_work(struct timer *timer, int64_t next_chore)
 static void *run(void *data)
 {
 	struct timer *timer = data;
-	int64_t next_chore = g_get_monotonic_time() + CHORE_INTERVAL;
+	int64_t next_chore = g_get_monotonic_time() + SWEEP_INTERVAL;
 
 	for (;;) {
 		switch (wait_for_work(timer, next_chore)) {
@@ -50,7 +48,7 @@ static void *run(void *data)
 			return NULL;
 		case REASON_CHORE:
 			timer->chore(timer->data);
-			next_chore = g_get_monotonic_time() + CHORE_INTERVAL;
+			next_chore = g_get_monotonic_time() + SWEEP_INTERVAL;
 			break;
 		case REASON_DEFERRED:
 			g_usleep(DEFERRAL);

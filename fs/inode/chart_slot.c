@@ -4,20 +4,10 @@
 #include "base/guard.h"
 #include "base/metrics.h"
 #include "base/path.h"
+#include "base/timing.h"
 #include "fs/inode/pending_fetch.h"
 
 #include <string.h>
-
-/*
- * After a slow failure the tool's own pull will be slow too, and a chart that
- * appeared in the middle of it would make it fail. Helm gives up after 120 s.
- */
-#define SHORT_HOLD (4 * G_TIME_SPAN_SECOND)
-#define LONG_HOLD (130 * G_TIME_SPAN_SECOND)
-#define SLOW_FAILURE (10 * G_TIME_SPAN_SECOND)
-
-/* How long a caller that cannot be watched keeps eviction away. */
-#define BUSY_TIME (3 * G_TIME_SPAN_SECOND)
 
 struct chart_slots {
 	struct engine *engine;
@@ -165,7 +155,8 @@ void chart_slots_clear_backoff(struct chart_slots *slots, const char *path)
 static bool is_busy(const struct chart_slot *slot, int64_t now)
 {
 	return slot->readers > 0 || readers_any_known(&slot->leases) ||
-	       (readers_any(&slot->leases) && now - slot->touched < BUSY_TIME);
+	       (readers_any(&slot->leases) &&
+		now - slot->touched < UNKNOWN_READER_IN_USE);
 }
 
 static bool is_spent(const struct chart_slot *slot, int64_t now)
@@ -268,10 +259,10 @@ static bool same_content(const GPtrArray *a, const GPtrArray *b)
 static void hold(struct chart_slot *slot, const GError *error, int64_t now)
 {
 	bool slow = error_is(error, CHARTFS_ERROR_TIMEOUT) ||
-		    now - slot->started > SLOW_FAILURE;
+		    now - slot->started > SLOW_FETCH_FAILURE;
 
 	slot->failed = true;
-	slot->held_until = now + (slow ? LONG_HOLD : SHORT_HOLD);
+	slot->held_until = now + (slow ? LONG_BACKOFF : SHORT_BACKOFF);
 	metrics_add(METRIC_FALLBACKS, 1);
 }
 

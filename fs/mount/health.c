@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/timing.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,7 +19,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define TIMEOUT_SECONDS 3
 #define NOT_FUSE EMEDIUMTYPE
 
 struct health {
@@ -120,7 +120,7 @@ static bool judge(const char *path, int verdict, GError **error)
 	case ETIMEDOUT:
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "%s did not answer within %d seconds", path,
-			    TIMEOUT_SECONDS);
+			    HEALTH_TIMEOUT_S);
 	case NOT_FUSE:
 		return fail(error, CHARTFS_ERROR_NOT_FOUND, "%s is not mounted",
 			    path);
@@ -140,7 +140,7 @@ static bool judge(const char *path, int verdict, GError **error)
 bool health_check(struct health *health, GError **error)
 {
 	int64_t deadline =
-		g_get_monotonic_time() + TIMEOUT_SECONDS * G_TIME_SPAN_SECOND;
+		g_get_monotonic_time() + HEALTH_TIMEOUT_S * G_TIME_SPAN_SECOND;
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&health->lock);
 
 	/* A late verdict is about the past, and only makes way for a probe. */

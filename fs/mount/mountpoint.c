@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/mountinfo.h"
+#include "base/timing.h"
 #include "fs/fuse/device.h"
 #include "fs/mount/fusermount.h"
 #include "fs/mount/health.h"
@@ -16,9 +17,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define TIMEOUT (5 * G_TIME_SPAN_SECOND)
-#define RETRY_INTERVAL (5 * G_TIME_SPAN_MILLISECOND)
-
 /* MOVE_MOUNT_BENEATH, which is newer than the headers that we build with. */
 #define MOUNT_BENEATH 0x200
 
@@ -29,10 +27,10 @@ static int open_directory(const char *path)
 
 static void wait_while(bool (*condition)(int fd), int fd)
 {
-	int64_t deadline = g_get_monotonic_time() + TIMEOUT;
+	int64_t deadline = g_get_monotonic_time() + MOUNTPOINT_TIMEOUT;
 
 	while (fd >= 0 && condition(fd) && g_get_monotonic_time() < deadline)
-		g_usleep(RETRY_INTERVAL);
+		g_usleep(MOUNTPOINT_POLL);
 }
 
 static bool cannot_lock(int fd)

@@ -2,13 +2,12 @@
 
 #include "base/guard.h"
 #include "base/path.h"
+#include "base/timing.h"
 #include "fetch/client/snapshot_read.h"
 #include "fetch/protocol/snapshot.h"
 #include "fs/projection/local_subcharts.h"
 
 #include <string.h>
-
-#define PROBE_TIME (5 * G_TIME_SPAN_SECOND)
 
 /* How far one process has got in loading one chart. */
 struct helm_load {
@@ -133,7 +132,7 @@ void helm_projection_cancel_probe(struct helm_projection *helm,
 static bool is_probing(const struct helm_load *load)
 {
 	return load->probed &&
-	       g_get_monotonic_time() - load->probed < PROBE_TIME;
+	       g_get_monotonic_time() - load->probed < HELM_PROBE_LIFETIME;
 }
 
 static bool is_subchart(const struct helm_load *load)

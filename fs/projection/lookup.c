@@ -3,20 +3,11 @@
 #include "base/path.h"
 #include "fs/projection/private.h"
 
+#include "base/timing.h"
 #include "fs/projection/worktree_root.h"
 
 #include <errno.h>
 #include <string.h>
-
-/*
- * git has to find the work tree as it really is, or it cannot check out a
- * commit that vendors a chart. Where it cannot be known by name, it is known by
- * its index.lock: whoever comes while that is young waits, since it may be git
- * itself or only its neighbour, and after that sees no projection. A lock that
- * a crash left behind stops counting in the end.
- */
-#define LOCK_TIMEOUT (500 * G_TIME_SPAN_MILLISECOND)
-#define LOCK_LIFETIME (10 * G_TIME_SPAN_MINUTE)
 
 enum gate {
 	GATE_OPEN,
@@ -35,9 +26,9 @@ static enum gate gate_at(struct projection *self, const struct caller *caller,
 	g_auto(worktree_root_t) top =
 		worktree_root_open(self->mount, caller, directory);
 	int64_t age = worktree_root_lock_age(&top);
-	if (age < 0 || age > LOCK_LIFETIME)
+	if (age < 0 || age > INDEX_LOCK_LIFETIME)
 		return GATE_OPEN;
-	if (age < LOCK_TIMEOUT)
+	if (age < INDEX_LOCK_WAIT)
 		return GATE_WAIT;
 
 	/* The caller may now run helm to pull the chart, which must not find

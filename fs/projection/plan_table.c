@@ -3,21 +3,12 @@
 #include "base/guard.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/timing.h"
 #include "fetch/client/plan_call.h"
 #include "fs/projection/worktree_root.h"
 
 #include <stdatomic.h>
 #include <string.h>
-
-/*
- * Each file of a chart costs its reader several lookups. They share one check
- * of the manifests for this long, unless the mount sees a change meanwhile.
- */
-#define TRUST_TIME (100 * G_TIME_SPAN_MILLISECOND)
-
-#define RETRY_TIME (5 * G_TIME_SPAN_SECOND)
-#define BUILD_TIME (30 * G_TIME_SPAN_SECOND)
-#define IDLE_TIME (5 * G_TIME_SPAN_MINUTE)
 
 struct manifest_dir {
 	enum plan_kind kind;
@@ -228,7 +219,7 @@ static struct current_plan *make_plan(struct plan_table *plans,
 	if (!plan) {
 		log_warning("cannot read the manifests in /%s: %s",
 			    dir->directory, error->message);
-		dir->retry = g_get_monotonic_time() + RETRY_TIME;
+		dir->retry = g_get_monotonic_time() + PLAN_RETRY_DELAY;
 		return NULL;
 	}
 	log_refusals(dir, plan);
@@ -252,7 +243,7 @@ static struct current_plan *refresh(struct plan_table *plans,
 	bool usable = dir->current && dir->checked_for.uid == caller->uid &&
 		      dir->checked_for.gid == caller->gid;
 	if (!usable || dir->checked_epoch < epoch ||
-	    now - dir->checked > TRUST_TIME) {
+	    now - dir->checked > PLAN_CHECK_INTERVAL) {
 		g_auto(worktree_root_t) top = worktree_root_open(
 			plans->mount, caller, dir->directory);
 
@@ -395,7 +386,7 @@ GPtrArray *plan_table_overlays(struct plan_table *plans,
 			       const struct caller *caller, const char *base)
 {
 	GPtrArray *found = g_ptr_array_new_with_free_func(g_free);
-	int64_t recent = g_get_monotonic_time() - BUILD_TIME;
+	int64_t recent = g_get_monotonic_time() - BUILD_DURATION;
 	GHashTableIter all;
 	void *value;
 
@@ -443,7 +434,8 @@ static gboolean drop_if_idle_locked(void *key G_GNUC_UNUSED, void *value,
 {
 	struct manifest_dir *dir = value;
 	/* Forgetting a deletion would bring the directory back. */
-	int64_t limit = dir->removed->len ? G_TIME_SPAN_DAY : IDLE_TIME;
+	int64_t limit =
+		dir->removed->len ? REMOVAL_LIFETIME : PLAN_IDLE_LIFETIME;
 
 	if (g_get_monotonic_time() - dir->used < limit)
 		return false;

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/metrics.h"
+#include "base/timing.h"
 #include "fs/fuse/device.h"
 
 #include <errno.h>
@@ -26,9 +27,6 @@
 
 #define THREADS 16
 
-/* Times are in microseconds. */
-#define SPIN_TIME 100
-#define TICK 1000
 #define IDLE_TICKS 20
 
 /* After polling in vain, up to this many requests are slept for instead. */
@@ -115,7 +113,7 @@ static bool spin(struct loop *loop, struct buffer *buffer)
 		return false;
 	}
 
-	int64_t deadline = g_get_monotonic_time() + SPIN_TIME;
+	int64_t deadline = g_get_monotonic_time() + REQUEST_SPIN;
 	do {
 		if (receive(loop, buffer)) {
 			loop->spin_penalty /= 2;
@@ -220,7 +218,7 @@ static void watch(struct loop *loop)
 
 	while (!loop->ended) {
 		unsigned seen = loop->served;
-		g_usleep(TICK);
+		g_usleep(LOOP_WATCH_INTERVAL);
 
 		bool moved = loop->served != seen;
 		if (!loop->has_reader && (!moved || has_queue(loop)))

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/timing.h"
 
 #include <errno.h>
 #include <microhttpd.h>
@@ -13,7 +14,6 @@
 #define MAX_CONNECTIONS 128U
 /* So that one client cannot crowd out the kubelet's probes. */
 #define MAX_CONNECTIONS_PER_CLIENT 16U
-#define IDLE_SECONDS 10U
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 #define PROMETHEUS_TEXT "text/plain; version=0.0.4; charset=utf-8"
@@ -192,7 +192,8 @@ struct metrics_http *metrics_http_start(const char *address,
 		0, NULL, NULL, handle, &server->pages, MHD_OPTION_LISTEN_SOCKET,
 		fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
 		MHD_OPTION_PER_IP_CONNECTION_LIMIT, MAX_CONNECTIONS_PER_CLIENT,
-		MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
+		MHD_OPTION_CONNECTION_TIMEOUT, METRICS_IDLE_TIMEOUT_S,
+		MHD_OPTION_END);
 	if (!server->daemon)
 		return fail_errno_null(error, "cannot serve HTTP on %s",
 				       address);

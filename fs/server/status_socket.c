@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/json.h"
+#include "base/timing.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -18,7 +19,6 @@
 
 #define DIRECTORY "mounts"
 #define SUFFIX ".sock"
-#define TIMEOUT_SECONDS 3
 #define MAX_REPORT_SIZE (16 << 20)
 
 struct status_socket {
@@ -43,7 +43,7 @@ static struct sockaddr_un address_of(int directory_fd, const char *name)
 
 static void limit_waits(int fd)
 {
-	const struct timeval timeout = { .tv_sec = TIMEOUT_SECONDS };
+	const struct timeval timeout = { .tv_sec = STATUS_TIMEOUT_S };
 
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
@@ -143,7 +143,7 @@ static void *serve(void *data)
 		if (fd >= 0)
 			answer(status, fd);
 		else /* Out of descriptors, this would otherwise spin. */
-			g_usleep(G_USEC_PER_SEC / 10);
+			g_usleep(ACCEPT_RETRY_DELAY);
 	}
 	return NULL;
 }

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/timing.h"
 #include "fetch/client/worker_process.h"
 #include "fs/fuse/device.h"
 #include "fs/mount/mountpoint.h"
@@ -24,11 +25,6 @@
 
 /* Times are in milliseconds. */
 #define FOREVER (-1)
-#define START_TIME 60000
-#define FLUSH_TIME 3000
-#define DRAIN_TIME 2000 /* for those still inside a detached mount */
-#define STOP_TIME 10000
-#define RETRY_TIME 250
 
 /* Callers wait while a restart is tried, so there must be an end to it. */
 #define RESTART_ATTEMPTS 20
@@ -149,25 +145,25 @@ static bool spawn_server(struct supervisor *self, GError **error)
 static void stop_server(struct supervisor *self)
 {
 	fd_close(&self->channel);
-	if (await(self, EVENT_EXIT, STOP_TIME))
+	if (await(self, EVENT_EXIT, STOP_TIMEOUT_MS))
 		return;
 
 	log_error("the filesystem process does not stop; killing it");
 	kill(self->server, SIGKILL);
 	self->status = W_EXITCODE(0, SIGKILL);
-	await(self, EVENT_EXIT, STOP_TIME);
+	await(self, EVENT_EXIT, STOP_TIMEOUT_MS);
 }
 
 static bool start_server(struct supervisor *self, GError **error)
 {
 	bool started = spawn_server(self, error);
 
-	if (started && !await(self, EVENT_REPORT, START_TIME)) {
+	if (started && !await(self, EVENT_REPORT, START_TIMEOUT_MS)) {
 		kill(self->server, SIGKILL);
 		started = fail(error, CHARTFS_ERROR_TIMEOUT,
 			       "the filesystem process did not start within "
 			       "%d seconds",
-			       START_TIME / 1000);
+			       START_TIMEOUT_MS / 1000);
 	}
 	if (started && socketpair_await(self->channel, error))
 		return true;
@@ -195,7 +191,7 @@ static bool restart_server(struct supervisor *self, GError **error)
 		}
 		if (attempt == RESTART_ATTEMPTS ||
 		    error_is(reason, CHARTFS_ERROR_TIMEOUT) ||
-		    await(self, EVENT_STOP, RETRY_TIME))
+		    await(self, EVENT_STOP, RESTART_DELAY_MS))
 			return fail(error, reason->code, "%s", reason->message);
 	}
 }
@@ -221,7 +217,7 @@ static bool keep_serving(struct supervisor *self, GError **error)
 		unsigned events = await(self,
 					EVENT_EXIT | EVENT_STOP |
 						(finished ? 0 : EVENT_FINISHED),
-					finished ? RETRY_TIME : FOREVER);
+					finished ? RESTART_DELAY_MS : FOREVER);
 		finished |= (events & EVENT_FINISHED) != 0;
 
 		if (events & EVENT_STOP || (finished && options->namespaces) ||
@@ -250,7 +246,7 @@ static void flush(struct supervisor *self)
 		_exit(syncfs(open(self->path, O_RDONLY | O_CLOEXEC)) < 0);
 	}
 	self->flusher = MAX(pid, 0);
-	if (!await(self, EVENT_FLUSHED, FLUSH_TIME))
+	if (!await(self, EVENT_FLUSHED, FLUSH_TIMEOUT_MS))
 		kill(self->flusher, SIGKILL);
 }
 
@@ -268,7 +264,7 @@ static bool unmount(struct supervisor *self, GError **error)
 		flush(self);
 	if (!mountpoint_detach(self->path, true, error))
 		return false;
-	await(self, EVENT_EXIT, DRAIN_TIME);
+	await(self, EVENT_EXIT, DRAIN_TIMEOUT_MS);
 	return true;
 }
 

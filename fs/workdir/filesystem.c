@@ -2,13 +2,11 @@
 
 #include "fs/fuse/filesystem.h"
 
+#include "base/timing.h"
 #include "fs/fuse/device.h"
 #include "fs/workdir/kernel_passthrough.h"
 #include "fs/workdir/ops.h"
 #include "fs/workdir/workdir.h"
-
-#define SHARED_TIMEOUT 1.0
-#define EXCLUSIVE_TIMEOUT 86400.0
 
 /* The kernel forgets nodes only when memory is short, unless it is asked. */
 #define MAX_NODES 131072
@@ -87,8 +85,8 @@ static void *create(const struct filesystem_options *options, GError **error)
 	workdir->files = handles_new(options->restart_count, open_file_free);
 	workdir->directories =
 		handles_new(options->restart_count, open_dir_free);
-	workdir->timeout =
-		options->exclusive ? EXCLUSIVE_TIMEOUT : SHARED_TIMEOUT;
+	workdir->timeout = options->exclusive ? EXCLUSIVE_KERNEL_CACHE_S
+					      : SHARED_KERNEL_CACHE_S;
 	workdir->device = nodes_get(workdir->nodes, FUSE_ROOT_ID)->dev;
 	workdir->can_prune = true;
 	g_mutex_init(&workdir->copy_up_lock);

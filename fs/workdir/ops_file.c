@@ -3,6 +3,7 @@
 
 #include "base/fd.h"
 #include "base/metrics.h"
+#include "base/timing.h"
 #include "fs/fuse/extent.h"
 #include "fs/workdir/copy_up.h"
 #include "fs/workdir/create_as.h"
@@ -19,9 +20,6 @@
  * page that was mapped has to be written in place.
  */
 #define PASSED_FLAGS (O_ACCMODE | O_SYNC | O_DSYNC | O_NOATIME)
-
-/* A file changed this lately may change again within the same clock tick. */
-#define YOUNG_SECONDS 2
 
 struct open_file {
 	struct node *node;
@@ -119,7 +117,7 @@ static bool revalidate(struct workdir *workdir, struct node *node,
 {
 	uint64_t stamp = workdir_stamp(st);
 	bool young = g_get_real_time() / G_TIME_SPAN_SECOND - st->st_ctime <=
-		     YOUNG_SECONDS;
+		     FILE_CLOCK_TICK_S;
 
 	if (node->attributes_stamp != stamp)
 		workdir_expire(workdir, node);

@@ -1,12 +1,8 @@
 #include "fs/workdir/workdir.h"
 
-#include <errno.h>
+#include "base/timing.h"
 
-/*
- * rm -r checks that each directory it returns to is the one it left. So for a
- * while a directory that was projected keeps the number it had.
- */
-#define FORMER_INODE_TIME (30 * G_TIME_SPAN_SECOND)
+#include <errno.h>
 
 #define MIXER UINT64_C(0x9e3779b97f4a7c15)
 
@@ -56,7 +52,7 @@ double workdir_show(const struct workdir *workdir, struct node *node,
 	st->st_ino = workdir_inode(workdir, st->st_dev, st->st_ino);
 	if (!node->projected || !S_ISDIR(node->type) ||
 	    g_get_monotonic_time() - node->projected->copied_up >
-		    FORMER_INODE_TIME)
+		    FORMER_INODE_LIFETIME)
 		return workdir->timeout;
 
 	st->st_ino = node->projected->status.st_ino;

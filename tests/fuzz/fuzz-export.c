@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	g_autoptr(GBytes) bytes = g_bytes_new(data, size);
-	g_autoptr(export_contents_t) contents G_GNUC_UNUSED =
+	g_autoptr(export_contents_t) parsed G_GNUC_UNUSED =
 		export_contents_parse(bytes, NULL);
 
 	/* With a sound seal, or nothing behind it would be reached. */

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/timing.h"
 #include "fetch/worker/common/ttl_table.h"
 
 #include <errno.h>
@@ -15,10 +16,6 @@
 #include <unistd.h>
 
 #define MAX_ANSWER_SIZE (1 << 20)
-#define HELPER_TIMEOUT (15 * G_TIME_SPAN_SECOND)
-#define ANSWER_LIFETIME G_TIME_SPAN_MINUTE
-#define FAILURE_LIFETIME (5 * G_TIME_SPAN_SECOND)
-#define LAST_RESORT_LIFETIME (7 * G_TIME_SPAN_DAY)
 
 #define NO_CREDENTIALS "{}"
 #define IDENTITY_TOKEN_USER "<token>"
@@ -120,14 +117,15 @@ static char *refresh(struct ttl_table *table, const char *key, const char *name,
 	char *answer = run(name, server, deadline, &error);
 
 	if (answer) {
-		ttl_table_put(table, last_key, answer, LAST_RESORT_LIFETIME);
+		ttl_table_put(table, last_key, answer,
+			      HELPER_FALLBACK_LIFETIME);
 	} else {
 		log_warning("docker-credential-%s failed for %s: %s", name,
 			    server, error->message);
 		answer = ttl_table_get(table, last_key);
 	}
 	ttl_table_put(table, key, answer ? answer : NO_CREDENTIALS,
-		      error ? FAILURE_LIFETIME : ANSWER_LIFETIME);
+		      error ? HELPER_FAILURE_LIFETIME : HELPER_ANSWER_LIFETIME);
 	return answer;
 }
 

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/metrics.h"
+#include "base/timing.h"
 #include "index/cache.h"
 
 #include <errno.h>
@@ -16,10 +17,6 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* flock() takes no deadline, so waiters poll. */
-#define FIRST_PAUSE (G_TIME_SPAN_MILLISECOND / 2)
-#define LONGEST_PAUSE (16 * G_TIME_SPAN_MILLISECOND)
 
 #define NOTE_MAX_SIZE 65536
 
@@ -42,9 +39,9 @@ static int open_lock(const struct cache *cache, const char *path)
 static bool wait_for_lock(int fd, int64_t deadline, bool *waited,
 			  GError **error)
 {
-	for (int64_t pause = FIRST_PAUSE;
+	for (int64_t pause = LOCK_FIRST_POLL;
 	     flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-	     pause = MIN(2 * pause, LONGEST_PAUSE)) {
+	     pause = MIN(2 * pause, LOCK_SLOWEST_POLL)) {
 		if (!*waited)
 			metrics_add(METRIC_COALESCED_WAITS, 1);
 		*waited = true;

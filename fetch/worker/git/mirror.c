@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/text.h"
+#include "base/timing.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/git/fetch.h"
 #include "index/entries.h"
@@ -16,14 +17,8 @@
 
 #define MIN_ABBREVIATION 7
 
-/* What is kept of the deadline for answering from a stale mirror. */
-#define STALE_RESERVE (G_TIME_SPAN_SECOND / 2)
-
 /* Marks a slow failure, which the next callers are spared for a while. */
 #define FAILURE_FILE "chartfs-failed"
-#define SLOW_FAILURE G_TIME_SPAN_SECOND
-#define FAILURE_TTL (5 * G_TIME_SPAN_SECOND)
-#define TOO_SLOW_TTL (10 * G_TIME_SPAN_MINUTE)
 
 /* In the order that git tries them. */
 static const char *const namespaces[] = { "", "refs/", "refs/tags/",
@@ -212,7 +207,7 @@ static void note_failure(const struct git_mirror *mirror, int64_t started,
 	if (error_is(failure, CHARTFS_ERROR_TIMEOUT) ||
 	    (git_mirror_is_filled(mirror->dir) &&
 	     error_is(failure, CHARTFS_ERROR_UNAVAILABLE) &&
-	     g_get_monotonic_time() - started > SLOW_FAILURE))
+	     g_get_monotonic_time() - started > GIT_SLOW_FAILURE))
 		g_file_set_contents(path, "", 0, NULL);
 }
 
@@ -271,16 +266,17 @@ static bool fulfil(const struct job *job, const struct git_upstream *source,
 		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 			    "that revision is not cached, and chartfs is "
 			    "offline");
-	if (usable && failed > seen && cache_is_fresh(failed, FAILURE_TTL))
+	if (usable && failed > seen &&
+	    cache_is_fresh(failed, GIT_FAILURE_LIFETIME))
 		return serve_stale(mirror);
 	if (seen < 0 && needs->impatient &&
-	    cache_is_fresh(failed, TOO_SLOW_TTL))
+	    cache_is_fresh(failed, GIT_TOO_SLOW_LIFETIME))
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "mirroring it lately took too long");
 
 	struct job hurried = *job;
 	g_autoptr(GError) failure = NULL;
-	hurried.deadline -= MIN(STALE_RESERVE,
+	hurried.deadline -= MIN(GIT_STALE_MARGIN,
 				(job->deadline - g_get_monotonic_time()) / 4);
 	if (update(&hurried, source, mirror, needs, seen, &failure)) {
 		if (mirror->fetched)

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "base/timing.h"
 
 #include <libssh/libssh.h>
 #include <string.h>
@@ -15,7 +16,6 @@
 
 #define AGENT_LIST_KEYS "\0\0\0\1\13"
 #define AGENT_MAX_REPLY (256 << 10)
-#define AGENT_SECONDS 2
 
 struct connection {
 	struct git_stream channel;
@@ -82,7 +82,7 @@ static void append_agent_keys(GString *identity)
 {
 	const char *path = g_getenv("SSH_AUTH_SOCK");
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	struct timeval timeout = { .tv_sec = AGENT_SECONDS };
+	struct timeval timeout = { .tv_sec = SSH_AGENT_TIMEOUT_S };
 	autofd int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	uint32_t size = 0;
 

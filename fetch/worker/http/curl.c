@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/metrics.h"
 #include "base/text.h"
+#include "base/timing.h"
 #include "fetch/worker/http/proxy.h"
 
 #include <curl/curl.h>
@@ -11,13 +12,6 @@
 
 #define MAX_HEADER_BYTES (256 << 10)
 #define MAX_ERROR_BODY (16 << 10)
-#define CONNECT_TIMEOUT_MS 15000L
-
-/*
- * A body that stops for this long is asked for again. There is no such limit
- * before it starts: some servers take that long to build an index.
- */
-#define STALL_TIME (15 * G_TIME_SPAN_SECOND)
 
 /* The state of one call to curl_easy_perform(). */
 struct transfer {
@@ -159,7 +153,7 @@ static int on_progress(void *data, G_GNUC_UNUSED curl_off_t download_total,
 	const struct transfer *transfer = data;
 
 	return transfer->last_arrival &&
-	       g_get_monotonic_time() - transfer->last_arrival > STALL_TIME;
+	       g_get_monotonic_time() - transfer->last_arrival > STALL_TIMEOUT;
 }
 
 static bool read_pem(const char *path, char **text, GError **error)
@@ -363,7 +357,7 @@ static bool fail_transfer(struct transfer *transfer, CURLcode code,
 		return false;
 	}
 	/* libcurl counts in whole milliseconds, and may be a little early. */
-	if (g_get_monotonic_time() >= deadline - 2 * G_TIME_SPAN_MILLISECOND)
+	if (g_get_monotonic_time() >= deadline - CURL_CLOCK_ERROR)
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "no complete answer by the deadline");
 

@@ -4,13 +4,13 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/timing.h"
 #include "fetch/worker/http/curl.h"
 
 #include <curl/curl.h>
 #include <string.h>
 
 #define MAX_RETRIES 4
-#define FIRST_BACKOFF (150 * G_TIME_SPAN_MILLISECOND)
 #define NO_RETRY (-1)
 
 struct http {
@@ -222,7 +222,7 @@ static int64_t retry_delay(const struct http_attempt *attempt,
 		return NO_RETRY;
 
 	/* Jitter keeps replicas that failed together from retrying together. */
-	int32_t backoff = (int32_t)FIRST_BACKOFF << retries;
+	int32_t backoff = (int32_t)FIRST_RETRY_DELAY << retries;
 	return g_random_int_range(backoff / 2, backoff) +
 	       (response ? retry_after(response) : 0);
 }

@@ -1,9 +1,8 @@
 #include "fetch/worker/http/pool.h"
 
-#define MAX_IDLE_SLOTS 64
+#include "base/timing.h"
 
-/* Under the time after which load balancers drop a connection unannounced. */
-#define MAX_IDLE_TIME (50 * G_TIME_SPAN_SECOND)
+#define MAX_IDLE_SLOTS 64
 
 struct pool {
 	GDestroyNotify close_connection;
@@ -69,7 +68,7 @@ static struct slot *pop_idle_locked(struct pool *pool, const char *host,
 
 static void retire_idle_locked(struct pool *pool, GQueue *retired)
 {
-	int64_t oldest = g_get_monotonic_time() - MAX_IDLE_TIME;
+	int64_t oldest = g_get_monotonic_time() - CONNECTION_IDLE_LIFETIME;
 
 	for (struct slot *slot; (slot = g_queue_peek_tail(&pool->idle));) {
 		if (pool->idle.length <= MAX_IDLE_SLOTS &&

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/timing.h"
 #include "base/url.h"
 #include "fetch/worker/common/ttl_table.h"
 #include "fetch/worker/oci/headers.h"
@@ -11,8 +12,6 @@
 #include <string.h>
 
 #define MAX_TOKEN_REPLY (1 << 20)
-#define DEFAULT_TOKEN_SECONDS 60
-#define MAX_TOKEN_SECONDS 3600
 
 /* What answers a challenge. */
 struct pass {
@@ -209,9 +208,10 @@ static bool get_token(const struct registry *registry,
 	json_int_t seconds =
 		json_integer_value(json_member(reply, "expires_in"));
 	if (seconds <= 0)
-		seconds = DEFAULT_TOKEN_SECONDS;
+		seconds = DEFAULT_TOKEN_LIFETIME_S;
 	pass->authorization = g_strconcat("Bearer ", token, NULL);
-	pass->lifetime = MIN(seconds, MAX_TOKEN_SECONDS) * G_TIME_SPAN_SECOND;
+	pass->lifetime =
+		MIN(seconds, MAX_TOKEN_LIFETIME_S) * G_TIME_SPAN_SECOND;
 	return true;
 }
 
@@ -227,7 +227,7 @@ static bool answer_challenge(const struct registry *registry,
 		return get_token(registry, &challenge, pass, error);
 	if (challenge.scheme == CHALLENGE_BASIC)
 		pass->authorization = basic_authorization(registry);
-	pass->lifetime = G_TIME_SPAN_HOUR;
+	pass->lifetime = SECONDS(MAX_TOKEN_LIFETIME_S);
 	return true;
 }
 

@@ -8,6 +8,7 @@
 #include "base/metrics.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/timing.h"
 #include "base/url.h"
 #include "fetch/worker/common/ttl_table.h"
 #include "fetch/worker/formats/chart_archive.h"
@@ -19,7 +20,6 @@
 #include <fcntl.h>
 #include <string.h>
 
-#define REST_TIME (30 * G_TIME_SPAN_SECOND)
 #define SLUG_LENGTH 48
 
 /* A registry that has answered gets this many timeouts to move an archive. */
@@ -70,7 +70,8 @@ static bool is_resting(const struct job *job)
 	struct stat status;
 
 	return noted || (stat(marker, &status) == 0 &&
-			 cache_is_fresh(dirtree_modified(&status), REST_TIME));
+			 cache_is_fresh(dirtree_modified(&status),
+					SHARED_REGISTRY_BACKOFF));
 }
 
 static void report(const struct job *job, const GError *error)
@@ -81,11 +82,12 @@ static void report(const struct job *job, const GError *error)
 		return;
 	}
 	log_warning("shared registry: %s; leaving it alone for %d s",
-		    error->message, (int)(REST_TIME / G_TIME_SPAN_SECOND));
+		    error->message,
+		    (int)(SHARED_REGISTRY_BACKOFF / G_TIME_SPAN_SECOND));
 
 	/* The table serves when the cache cannot be written. */
 	g_autofree char *marker = rest_marker(job);
-	ttl_table_put(job->remembered, marker, "", REST_TIME);
+	ttl_table_put(job->remembered, marker, "", SHARED_REGISTRY_BACKOFF);
 	autofd int fd =
 		open(marker, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
 	if (fd >= 0)

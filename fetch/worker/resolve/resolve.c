@@ -3,14 +3,12 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/timing.h"
 #include "base/version.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/resolve/git_chart.h"
 #include "fetch/worker/resolve/upstream.h"
 #include "index/quota.h"
-
-/* How long a build waits for an origin when the cache could stand in. */
-#define TIMEOUT (5 * G_TIME_SPAN_SECOND)
 
 /* Whether the origin was asked lately enough. */
 static bool is_fresh(const struct query *query,
@@ -180,7 +178,8 @@ static struct resolution *resolve_miss(const struct query *query,
 
 	struct query hasty = *query;
 	int64_t now = g_get_monotonic_time();
-	hasty.job.deadline = now + MIN(TIMEOUT, (job->deadline - now) / 2);
+	hasty.job.deadline =
+		now + MIN(STALE_FALLBACK_TIMEOUT, (job->deadline - now) / 2);
 
 	g_autoptr(GError) cause = NULL;
 	struct resolution *resolution = consult(&hasty, &cause);

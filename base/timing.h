@@ -1,0 +1,200 @@
+/*
+ * Every fixed timeout, interval and lifetime, each with its reason. They are in
+ * microseconds unless the name ends in _MS or _S. Those that users can set are
+ * in config.h.
+ */
+#pragma once
+
+#include <glib.h>
+
+#define MILLISECONDS(n) (G_TIME_SPAN_MILLISECOND * (n))
+#define SECONDS(n) (G_TIME_SPAN_SECOND * (n))
+#define MINUTES(n) (G_TIME_SPAN_MINUTE * (n))
+#define HOURS(n) (G_TIME_SPAN_HOUR * (n))
+#define DAYS(n) (G_TIME_SPAN_DAY * (n))
+
+/* --- Projections --- */
+
+/*
+ * A reader that has gone quiet still counts for this long. Helm allows a
+ * request as much.
+ */
+#define READER_TIMEOUT SECONDS(120)
+/*
+ * A reader whose exit cannot be seen delays eviction for one render, roughly.
+ */
+#define UNKNOWN_READER_IN_USE SECONDS(3)
+/* A path stays absent after a failed fetch, so that the tool can pull there. */
+#define SHORT_BACKOFF SECONDS(4)
+/* After a failure this slow, the tool's own pull will be slow too. */
+#define SLOW_FETCH_FAILURE SECONDS(10)
+/* The path then stays absent until Helm has given up, which takes 120 s. */
+#define LONG_BACKOFF SECONDS(130)
+/* Helm lists a chart right after it looks for .helmignore, unless starved. */
+#define HELM_PROBE_LIFETIME SECONDS(5)
+/* Most git commands hold index.lock for less than this. */
+#define INDEX_LOCK_WAIT MILLISECONDS(500)
+/* An older index.lock was left by a crash. */
+#define INDEX_LOCK_LIFETIME MINUTES(10)
+/* The many lookups of one build share a check of the manifests. */
+#define PLAN_CHECK_INTERVAL MILLISECONDS(100)
+/* A worker that failed to plan is not asked again by every lookup. */
+#define PLAN_RETRY_DELAY SECONDS(5)
+/* Kustomizations that a process opens this close together are one build. */
+#define BUILD_DURATION SECONDS(30)
+/* An unused plan is dropped, to bound memory. */
+#define PLAN_IDLE_LIFETIME MINUTES(5)
+/* A deleted projection is remembered far longer, so that it stays deleted. */
+#define REMOVAL_LIFETIME DAYS(1)
+/* Nothing reports a change to the config or to Helm's repositories.yaml. */
+#define UNWATCHED_PLAN_LIFETIME SECONDS(2)
+/* One command looks a path up several times. The origin is asked once. */
+#define CATALOG_BACKOFF SECONDS(1)
+/* Short, since exec() changes which program a process is. */
+#define CALLER_CACHE_LIFETIME MILLISECONDS(100)
+
+/* --- The kernel's caches --- */
+
+/* Others may change the backing, and the mount should soon show it. */
+#define SHARED_KERNEL_CACHE_S 1.0
+/* With --exclusive the kernel sees every change itself. */
+#define EXCLUSIVE_KERNEL_CACHE_S 86400.0
+/* A file below a chart or revision of the catalog never changes. */
+#define CATALOG_KERNEL_CACHE_S 86400.0
+/*
+ * A directory that is copied up keeps its inode number while rm -r runs,
+ * because rm checks that it returns to the directory that it left.
+ */
+#define FORMER_INODE_LIFETIME SECONDS(30)
+
+/* --- File times --- */
+
+/* The coarsest filesystem clock. Within a tick, a change leaves no trace. */
+#define FILE_CLOCK_TICK_S 2
+/* Any further change to a file this old will show in its times. */
+#define FILE_SETTLED_S (FILE_CLOCK_TICK_S + 1)
+/* The kernel stamps files from a clock that lags the real one. */
+#define FILE_TIME_LAG MILLISECONDS(20)
+/* A time further in the future means that the clock was set back. */
+#define CLOCK_SKEW MINUTES(1)
+/* No command runs this long, so an older staging directory is abandoned. */
+#define STAGING_LIFETIME HOURS(1)
+
+/* --- The mount's processes --- */
+
+/* A program's next request usually comes sooner than a thread could wake. */
+#define REQUEST_SPIN 100
+/* How soon a second thread joins in when the first is held up. */
+#define LOOP_WATCH_INTERVAL 1000
+/* How late anything above may expire. */
+#define SWEEP_INTERVAL SECONDS(1)
+/* How often a request that waits for index.lock looks again. */
+#define DEFERRAL MILLISECONDS(10)
+/* Generous, since a starting pod may get very little CPU. */
+#define START_TIMEOUT_MS 60000
+/* Dropping the kernel's caches takes requests, which may never be answered. */
+#define FLUSH_TIMEOUT_MS 3000
+/* For programs that are still inside a detached mount to finish. */
+#define DRAIN_TIMEOUT_MS 2000
+/* Within the 30 s that Kubernetes gives a container to stop. */
+#define STOP_TIMEOUT_MS 10000
+/* Keeps a process that fails at once from being restarted in a tight loop. */
+#define RESTART_DELAY_MS 250
+/* Waiting for a mount point's lock is a courtesy, which nobody may exploit. */
+#define MOUNTPOINT_TIMEOUT SECONDS(5)
+/* flock() takes no deadline, so that lock is polled. */
+#define MOUNTPOINT_POLL MILLISECONDS(5)
+/*
+ * A healthy mount answers in microseconds, and probes expect a quick verdict.
+ */
+#define HEALTH_TIMEOUT_S 3
+/* A stopped mount must not hang "chartfs status". */
+#define STATUS_TIMEOUT_S 3
+/* accept() fails at once while descriptors are short, and must not spin. */
+#define ACCEPT_RETRY_DELAY MILLISECONDS(100)
+/* Idle clients must not use up the metrics server's connections. */
+#define METRICS_IDLE_TIMEOUT_S 10U
+
+/* --- The engine and its worker --- */
+
+/* For calls that need no network, which a FUSE request may be waiting for. */
+#define LOCAL_CALL_TIMEOUT SECONDS(5)
+/* The worker gives up this much sooner, so that its reason arrives in time. */
+#define ANSWER_MARGIN SECONDS(1)
+/* A worker that has missed a deadline is pinged, and replaced if silent. */
+#define PING_TIMEOUT SECONDS(1)
+/* If just one task is stuck, the others may finish before it is replaced. */
+#define STUCK_TASK_TIMEOUT SECONDS(30)
+/* A command that is ending waits this long for the worker's follow-ups. */
+#define FOLLOW_UP_TIMEOUT_MS 3000
+/* The worker's own bound on them, in case no engine is left to kill it. */
+#define ORPHAN_FOLLOW_UP_TIMEOUT_S 10
+/* A killed process takes longer only if it is stuck inside the kernel. */
+#define KILL_TIMEOUT_MS 1000
+/* "chartfs status" lists a failure until an operator has had time to look. */
+#define RECENT_FAILURE_LIFETIME MINUTES(15)
+
+/* --- The cache --- */
+
+/* flock() takes no deadline, so the single-flight lock is polled. */
+#define LOCK_FIRST_POLL 500
+/* The pause doubles up to this, which a build does not notice. */
+#define LOCK_SLOWEST_POLL MILLISECONDS(16)
+/* A writer holds the database's lock for one small commit. */
+#define DATABASE_POLL MILLISECONDS(1)
+/* One that holds it for five seconds is taken to be stuck. */
+#define DATABASE_POLLS 5000
+/* A build waits only briefly for an origin when a stale chart could serve. */
+#define STALE_FALLBACK_TIMEOUT SECONDS(5)
+
+/* --- HTTP and registries --- */
+
+/* Leaves time for another attempt within the default deadline. */
+#define CONNECT_TIMEOUT_MS 15000L
+/*
+ * A body that stops for this long is requested again. No such limit applies
+ * before it starts, because some servers are that slow to build an index.
+ */
+#define STALL_TIMEOUT SECONDS(15)
+/* libcurl rounds to milliseconds, and may time out just before the deadline. */
+#define CURL_CLOCK_ERROR MILLISECONDS(2)
+/* Doubles with each retry; four of them take about two seconds. */
+#define FIRST_RETRY_DELAY MILLISECONDS(150)
+/* Load balancers commonly drop an idle connection, unannounced, after 60 s. */
+#define CONNECTION_IDLE_LIFETIME SECONDS(50)
+/* What the token protocol says to assume when a registry gives no lifetime. */
+#define DEFAULT_TOKEN_LIFETIME_S 60
+/* Bounds how long a revoked token, or a changed challenge, goes unnoticed. */
+#define MAX_TOKEN_LIFETIME_S 3600
+/*
+ * After a failure the shared registry is skipped, so it delays one build only.
+ */
+#define SHARED_REGISTRY_BACKOFF SECONDS(30)
+
+/* --- Credential helpers --- */
+
+/* A helper may log in to a cloud, and the fetch must still fit the deadline. */
+#define HELPER_TIMEOUT SECONDS(15)
+/* The charts of one build share one run of the helper. */
+#define HELPER_ANSWER_LIFETIME MINUTES(1)
+/* They share a failure too, but the next build tries again. */
+#define HELPER_FAILURE_LIFETIME SECONDS(5)
+/* While a helper fails, its last answer still opens what is cached. */
+#define HELPER_FALLBACK_LIFETIME DAYS(7)
+
+/* --- git --- */
+
+/* kustomize gives each git command 27 s, and the origin needs some of that. */
+#define GIT_HELPER_TIMEOUT SECONDS(20)
+/* A git:// server that drops packets must not hang the remote helper. */
+#define GIT_DIAL_TIMEOUT SECONDS(30)
+/* This much of the deadline is kept for answering from a stale git mirror. */
+#define GIT_STALE_MARGIN MILLISECONDS(500)
+/* A quicker failure costs the next caller little, and is not remembered. */
+#define GIT_SLOW_FAILURE SECONDS(1)
+/* The git commands of one build wait for a failing origin once. */
+#define GIT_FAILURE_LIFETIME SECONDS(5)
+/* A repository that was too large for the deadline is left to git itself. */
+#define GIT_TOO_SLOW_LIFETIME MINUTES(10)
+/* An ssh-agent is local, and answers at once or not at all. */
+#define SSH_AGENT_TIMEOUT_S 2
