@@ -92,7 +92,7 @@
 #define DEFERRAL MILLISECONDS(10)
 /* Generous, since a starting pod may get very little CPU. */
 #define START_TIMEOUT_MS 60000
-/* Dropping the kernel's caches takes requests, which may never be answered. */
+/* Writing back open files takes requests, which may never be answered. */
 #define FLUSH_TIMEOUT_MS 3000
 /* For programs that are still inside a detached mount to finish. */
 #define DRAIN_TIMEOUT_MS 2000
