@@ -254,7 +254,7 @@ bool helm_dependency_build(struct engine *engine, const struct helm_args *line,
 		return fail_errno(error, "cannot read %s", operand);
 
 	g_autofree char *relative = NULL;
-	struct worktree *tree = scan_open_tree(directory, &relative, error);
+	struct worktree *tree = worktree_find(directory, &relative, error);
 	if (!tree)
 		return false;
 
@@ -268,6 +268,6 @@ bool helm_dependency_build(struct engine *engine, const struct helm_args *line,
 	bool built = repositories && check_repositories(&self, error) &&
 		     build(&self, &dir, error);
 
-	scan_close_tree(tree);
+	worktree_free(tree);
 	return built;
 }

@@ -101,12 +101,12 @@ static char *find_remote(const char *path)
 	}
 
 	g_autofree char *relative = NULL;
-	struct worktree *tree = scan_open_tree(directory, &relative, NULL);
+	struct worktree *tree = worktree_find(directory, &relative, NULL);
 	autofd int fd = tree ? worktree_open_git_config(tree) : -1;
 	g_autoptr(GBytes) config =
 		fd < 0 ? NULL : text_read_bytes(fd_path(fd).text, NULL);
 
-	g_clear_pointer(&tree, scan_close_tree);
+	g_clear_pointer(&tree, worktree_free);
 	return config ? git_config_remote(config) : NULL;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fetch/client/engine.h"
-#include "fetch/client/worktree.h"
+#include "fetch/client/worktree_find.h"
 #include "fetch/protocol/plan.h"
 
 /*
@@ -45,14 +45,6 @@ GPtrArray *scan_decls(const struct scan *scan, const struct worktree *tree);
  * a projection for one nor makes the mount fetch it.
  */
 bool scan_is_real(const struct worktree *tree, const char *path);
-
-/*
- * The git work tree around directory; else the mount, or else the whole
- * filesystem. Sets *relative to the path of directory in it.
- */
-struct worktree *scan_open_tree(const char *directory, char **relative,
-				GError **error);
-void scan_close_tree(struct worktree *tree);
 
 typedef struct scan scan_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(scan_t, scan_free)
