@@ -1,29 +1,45 @@
 #include "base/dirtree.h"
 
+#include "base/fd.h"
+
+#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <glib.h>
-#include <stdio.h>
+#include <unistd.h>
 
-bool dirtree_walk(const char *path, dirtree_visitor *visit, void *data)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
+
+/* O_NOFOLLOW refuses a link that has just taken the directory's place. */
+static DIR *open_directory(int parent, const char *name)
 {
-	struct stat status;
-	if (lstat(path, &status) != 0)
-		return errno == ENOENT;
+	int fd = openat(parent, name,
+			O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	DIR *directory = fd < 0 ? NULL : fdopendir(fd);
 
-	g_autoptr(GDir) directory =
-		S_ISDIR(status.st_mode) ? g_dir_open(path, 0, NULL) : NULL;
-	const char *name;
-	while (directory && (name = g_dir_read_name(directory))) {
-		g_autofree char *child = g_build_filename(path, name, NULL);
-		if (!dirtree_walk(child, visit, data))
-			return false;
-	}
-	return visit(path, &status, data);
+	if (!directory)
+		fd_close(&fd);
+	return directory;
 }
 
-static bool add_size(const char *path G_GNUC_UNUSED, const struct stat *status,
-		     void *data)
+bool dirtree_walk(int parent, const char *name, dirtree_visitor *visit,
+		  void *data)
+{
+	struct stat status;
+	if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+		return errno == ENOENT;
+
+	g_autoptr(DIR) directory =
+		S_ISDIR(status.st_mode) ? open_directory(parent, name) : NULL;
+	const struct dirent *entry;
+	while (directory && (entry = readdir(directory)))
+		if (!g_str_equal(entry->d_name, ".") &&
+		    !g_str_equal(entry->d_name, "..") &&
+		    !dirtree_walk(dirfd(directory), entry->d_name, visit, data))
+			return false;
+	return visit(parent, name, &status, data);
+}
+
+static bool add_size(int parent G_GNUC_UNUSED, const char *name G_GNUC_UNUSED,
+		     const struct stat *status, void *data)
 {
 	uint64_t *size = data;
 
@@ -36,20 +52,21 @@ uint64_t dirtree_size(const char *path)
 {
 	uint64_t size = 0;
 
-	dirtree_walk(path, add_size, &size);
+	dirtree_walk(AT_FDCWD, path, add_size, &size);
 	return size;
 }
 
-static bool remove_one(const char *path,
-		       const struct stat *status G_GNUC_UNUSED,
+static bool remove_one(int parent, const char *name, const struct stat *status,
 		       void *data G_GNUC_UNUSED)
 {
-	return remove(path) == 0 || errno == ENOENT;
+	int flags = S_ISDIR(status->st_mode) ? AT_REMOVEDIR : 0;
+
+	return unlinkat(parent, name, flags) == 0 || errno == ENOENT;
 }
 
-bool dirtree_remove(const char *path)
+bool dirtree_remove(int parent, const char *name)
 {
-	return dirtree_walk(path, remove_one, NULL);
+	return dirtree_walk(parent, name, remove_one, NULL);
 }
 
 int64_t dirtree_modified(const struct stat *status)

@@ -52,7 +52,7 @@ bool version_satisfies(const char *version, const char *constraint)
 	return range && constraint_admits(range, &parsed);
 }
 
-bool constraint_check(const char *constraint, GError **error)
+bool version_check_constraint(const char *constraint, GError **error)
 {
 	g_autoptr(constraint_t) range = constraint_parse(constraint, error);
 

@@ -22,7 +22,7 @@ int version_compare(const char *a, const char *b);
 bool version_satisfies(const char *version, const char *constraint);
 
 /* Sets CHARTFS_ERROR_INVALID. */
-bool constraint_check(const char *constraint, GError **error);
+bool version_check_constraint(const char *constraint, GError **error);
 
 /*
  * Applies the request's version, selection and devel to the versions of an

@@ -68,6 +68,12 @@ struct digest cache_key(const char *first, ...) G_GNUC_NULL_TERMINATED;
  */
 bool cache_is_fresh(int64_t since, int64_t ttl);
 
+/* The keys (struct digest) of the entries in area. Skips any other name. */
+GArray *cache_list_keys(const struct cache *cache, enum cache_area area);
+
+/* Deletes a file or tree, by way of a rename so that nobody sees half of it. */
+bool cache_discard(const struct cache *cache, const char *path, GError **error);
+
 /* A nameless file in the cache, or in memory if that fails; else -1. */
 int cache_open_scratch(struct cache *cache);
 

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "index/entries.h"
 #include "index/sqlite.h"
 
 #include <errno.h>
@@ -169,7 +168,7 @@ bool chart_db_discard(const struct cache *cache, GError **error)
 {
 	g_autofree char *path = cache_file(cache, AREA_CHART_DB, NULL);
 
-	return entries_discard(cache, path, error);
+	return cache_discard(cache, path, error);
 }
 
 static bool discard_if_damaged(const struct cache *cache, const GError *error)

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/url.h"
-#include "index/entries.h"
 #include "index/temp_file.h"
 
 #include <errno.h>
@@ -11,6 +10,7 @@
 #include <git2.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define LABEL_MAX_SIZE 65536
@@ -119,7 +119,7 @@ bool mirror_dir_prepare(const struct mirror_dir *mirror, GError **error)
 bool mirror_dir_clear(struct cache *cache, const struct mirror_dir *mirror,
 		      GError **error)
 {
-	return entries_discard(cache, mirror->path, error);
+	return cache_discard(cache, mirror->path, error);
 }
 
 void mirror_dir_close(struct mirror_dir *mirror)
@@ -155,7 +155,7 @@ GPtrArray *mirror_dir_list(const struct cache *cache)
 {
 	GPtrArray *mirrors = g_ptr_array_new_with_free_func(
 		(GDestroyNotify)mirror_dir_close);
-	g_autoptr(GArray) keys = entries_keys(cache, AREA_MIRRORS);
+	g_autoptr(GArray) keys = cache_list_keys(cache, AREA_MIRRORS);
 
 	for (unsigned i = 0; i < keys->len; i++) {
 		struct mirror_dir *mirror = mirror_dir_peek(

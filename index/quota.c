@@ -1,12 +1,12 @@
 #include "index/quota.h"
 
+#include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
 #include "index/chart_db.h"
-#include "index/entries.h"
 #include "index/mirror_dir.h"
 #include "index/temp_file.h"
 
@@ -21,15 +21,15 @@
 /* Downloads and the catalog's journal need room too. */
 #define FILESYSTEM_PERCENT 90
 
-bool item_find(const struct cache *cache, enum cache_area area,
-	       const struct digest *key, struct item *item)
+bool quota_find(const struct cache *cache, enum cache_area area,
+		const struct digest *key, struct quota_item *item)
 {
 	g_autofree char *path = cache_key_path(cache, area, key);
 	struct stat status;
 	if (lstat(path, &status) != 0)
 		return false;
 
-	*item = (struct item){ area, *key, status.st_size, 0 };
+	*item = (struct quota_item){ area, *key, status.st_size, 0 };
 	if (area == AREA_MIRRORS) {
 		g_autofree char *label =
 			g_build_filename(path, MIRROR_LABEL, NULL);
@@ -49,26 +49,26 @@ bool item_find(const struct cache *cache, enum cache_area area,
 
 static int compare_use(const void *a, const void *b)
 {
-	const struct item *x = a;
-	const struct item *y = b;
+	const struct quota_item *x = a;
+	const struct quota_item *y = b;
 
 	return (x->used > y->used) - (x->used < y->used);
 }
 
-GArray *item_list(const struct cache *cache)
+GArray *quota_list(const struct cache *cache)
 {
 	static const enum cache_area areas[] = { AREA_BLOBS, AREA_INDEXES,
 						 AREA_MIRRORS };
-	GArray *items = g_array_new(false, false, sizeof(struct item));
+	GArray *items = g_array_new(false, false, sizeof(struct quota_item));
 
 	for (size_t i = 0; i < G_N_ELEMENTS(areas); i++) {
-		g_autoptr(GArray) keys = entries_keys(cache, areas[i]);
-		struct item item;
+		g_autoptr(GArray) keys = cache_list_keys(cache, areas[i]);
+		struct quota_item item;
 
 		for (unsigned j = 0; j < keys->len; j++)
-			if (item_find(cache, areas[i],
-				      &g_array_index(keys, struct digest, j),
-				      &item))
+			if (quota_find(cache, areas[i],
+				       &g_array_index(keys, struct digest, j),
+				       &item))
 				g_array_append_val(items, item);
 	}
 	g_array_sort(items, compare_use);
@@ -83,7 +83,7 @@ static bool seize(const char *path, int *lock)
 	       errno != EWOULDBLOCK;
 }
 
-bool item_is_in_use(const struct cache *cache, const struct item *item)
+bool item_is_in_use(const struct cache *cache, const struct quota_item *item)
 {
 	g_autofree char *path = cache_key_path(cache, item->area, &item->key);
 	autofd int lock = -1;
@@ -91,15 +91,15 @@ bool item_is_in_use(const struct cache *cache, const struct item *item)
 	return !seize(path, &lock);
 }
 
-bool item_evict(const struct cache *cache, const struct item *item,
-		GError **error)
+bool quota_evict_item(const struct cache *cache, const struct quota_item *item,
+		      GError **error)
 {
 	g_autofree char *path = cache_key_path(cache, item->area, &item->key);
 	autofd int lock = -1;
 
 	if (!seize(path, &lock))
 		return fail(error, CHARTFS_ERROR_DENIED, "%s is in use", path);
-	return entries_discard(cache, path, error);
+	return cache_discard(cache, path, error);
 }
 
 uint64_t quota_usage(const struct cache *cache, const GArray *items)
@@ -108,7 +108,7 @@ uint64_t quota_usage(const struct cache *cache, const GArray *items)
 	uint64_t size = dirtree_size(catalog);
 
 	for (unsigned i = 0; i < items->len; i++)
-		size += g_array_index(items, struct item, i).size;
+		size += g_array_index(items, struct quota_item, i).size;
 	return size;
 }
 
@@ -126,15 +126,16 @@ GArray *quota_evict(const struct cache *cache, const GArray *items,
 		    uint64_t excess, bool dry_run, GError **error)
 {
 	g_autoptr(GArray) evicted =
-		g_array_new(false, false, sizeof(struct item));
+		g_array_new(false, false, sizeof(struct quota_item));
 	uint64_t freed = 0;
 
 	for (unsigned i = 0; i < items->len && freed < excess; i++) {
-		const struct item *item = &g_array_index(items, struct item, i);
+		const struct quota_item *item =
+			&g_array_index(items, struct quota_item, i);
 		g_autoptr(GError) cause = NULL;
 
 		if (dry_run ? !item_is_in_use(cache, item)
-			    : item_evict(cache, item, &cause)) {
+			    : quota_evict_item(cache, item, &cause)) {
 			g_array_append_val(evicted, *item);
 			freed += item->size;
 		} else if (cause && !error_is(cause, CHARTFS_ERROR_DENIED)) {
@@ -148,7 +149,7 @@ GArray *quota_evict(const struct cache *cache, const GArray *items,
 /* A lock file that nobody holds is one whose holder was killed. */
 static void sweep_locks(const struct cache *cache)
 {
-	g_autoptr(GArray) keys = entries_keys(cache, AREA_LOCKS);
+	g_autoptr(GArray) keys = cache_list_keys(cache, AREA_LOCKS);
 
 	for (unsigned i = 0; i < keys->len; i++) {
 		g_autofree char *path =
@@ -179,7 +180,7 @@ uint64_t quota_sweep(const struct cache *cache, bool dry_run)
 			continue;
 		size += dirtree_size(path);
 		if (!dry_run)
-			dirtree_remove(path);
+			dirtree_remove(AT_FDCWD, path);
 	}
 	if (!dry_run)
 		sweep_locks(cache);
@@ -196,7 +197,7 @@ static bool trim(struct cache *cache, uint64_t max_size, GError **error)
 
 	quota_sweep(cache, false);
 
-	g_autoptr(GArray) items = item_list(cache);
+	g_autoptr(GArray) items = quota_list(cache);
 	uint64_t usage = quota_usage(cache, items);
 	uint64_t limit = quota_limit(cache, max_size);
 	metrics_set(METRIC_CACHE_BYTES, usage);
@@ -210,7 +211,7 @@ static bool trim(struct cache *cache, uint64_t max_size, GError **error)
 
 	uint64_t freed = 0;
 	for (unsigned i = 0; i < evicted->len; i++)
-		freed += g_array_index(evicted, struct item, i).size;
+		freed += g_array_index(evicted, struct quota_item, i).size;
 	metrics_add(METRIC_EVICTIONS, evicted->len);
 	metrics_set(METRIC_CACHE_BYTES, usage - freed);
 

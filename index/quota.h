@@ -7,7 +7,7 @@
 #include "index/cache.h"
 
 /* An archive, an index or a git mirror. */
-struct item {
+struct quota_item {
 	enum cache_area area;
 	struct digest key;
 	uint64_t size;
@@ -15,20 +15,20 @@ struct item {
 };
 
 /* Returns false if there is no such item. */
-bool item_find(const struct cache *cache, enum cache_area area,
-	       const struct digest *key, struct item *item);
+bool quota_find(const struct cache *cache, enum cache_area area,
+		const struct digest *key, struct quota_item *item);
 
-/* Every struct item, the least recently used first. */
-GArray *item_list(const struct cache *cache);
+/* Every struct quota_item, the least recently used first. */
+GArray *quota_list(const struct cache *cache);
 
-bool item_is_in_use(const struct cache *cache, const struct item *item);
+bool item_is_in_use(const struct cache *cache, const struct quota_item *item);
 
 /*
  * Deletes an item, whose records are then chart_db_prune()'s to delete. Fails
  * with CHARTFS_ERROR_DENIED if it is in use.
  */
-bool item_evict(const struct cache *cache, const struct item *item,
-		GError **error);
+bool quota_evict_item(const struct cache *cache, const struct quota_item *item,
+		      GError **error);
 
 /* What counts against the quota: items, and the catalog. */
 uint64_t quota_usage(const struct cache *cache, const GArray *items);

@@ -1,8 +1,8 @@
 #include "index/repo_index.h"
 
+#include "base/dirtree.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "index/entries.h"
 #include "index/sqlite.h"
 #include "index/temp_file.h"
 
@@ -142,7 +142,7 @@ struct index_entries *repo_index_load(const struct cache *cache,
 		return g_steal_pointer(&entries);
 	if (error_is(error, CHARTFS_ERROR_CORRUPT)) {
 		log_warning("discarding a damaged index: %s", error->message);
-		dirtree_remove(path);
+		dirtree_remove(AT_FDCWD, path);
 	}
 	return NULL;
 }

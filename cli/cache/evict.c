@@ -76,7 +76,7 @@ static bool evict(const struct cache *cache, GPtrArray *chosen,
 		g_autoptr(GError) cause = NULL;
 
 		if (is_shared(staying, cached) ||
-		    item_evict(cache, &cached->item, &cause)) {
+		    quota_evict_item(cache, &cached->item, &cause)) {
 			if (cached->record)
 				g_ptr_array_add(records,
 						(void *)cached->record);

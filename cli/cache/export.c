@@ -36,8 +36,8 @@ static bool is_from_git(const struct chart_state *verdict)
 static bool is_needed(const struct choosing *self, enum cache_area area,
 		      const struct digest *key)
 {
-	struct item item;
-	if (!item_find(self->cache, area, key, &item))
+	struct quota_item item;
+	if (!quota_find(self->cache, area, key, &item))
 		return false;
 
 	for (unsigned i = 0; self->states && i < self->states->list->len; i++) {

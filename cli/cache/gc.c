@@ -20,7 +20,8 @@ static void note_evicted(struct collection *self,
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
 	for (unsigned i = 0; i < items->len; i++) {
-		const struct item *item = &g_array_index(items, struct item, i);
+		const struct quota_item *item =
+			&g_array_index(items, struct quota_item, i);
 
 		g_hash_table_add(gone, g_strdup(digest_hex(&item->key).text));
 		self->freed += item->size;

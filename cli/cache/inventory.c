@@ -16,7 +16,7 @@ static void cache_entry_free(void *data)
 }
 
 static struct cache_entry *add(struct inventory *inventory,
-			       const struct item *item)
+			       const struct quota_item *item)
 {
 	struct cache_entry *cached = g_new0(struct cache_entry, 1);
 
@@ -32,9 +32,9 @@ static void add_charts(struct inventory *inventory, GHashTable *known)
 		const struct chart_db_entry *entry =
 			inventory->entries->pdata[i];
 		const struct record *record = entry->record;
-		struct item item;
-		if (!item_find(inventory->cache, AREA_BLOBS, &record->digest,
-			       &item))
+		struct quota_item item;
+		if (!quota_find(inventory->cache, AREA_BLOBS, &record->digest,
+				&item))
 			continue;
 
 		struct cache_entry *cached = add(inventory, &item);
@@ -45,7 +45,8 @@ static void add_charts(struct inventory *inventory, GHashTable *known)
 	}
 }
 
-static void add_other(struct inventory *inventory, const struct item *item)
+static void add_other(struct inventory *inventory,
+		      const struct quota_item *item)
 {
 	struct cache_entry *cached = add(inventory, item);
 
@@ -71,7 +72,7 @@ struct inventory *inventory_open(const struct options *options, GError **error)
 	struct inventory *inventory = g_new0(struct inventory, 1);
 	inventory->cache = cache;
 	inventory->config = g_steal_pointer(&config);
-	inventory->items = item_list(cache);
+	inventory->items = quota_list(cache);
 	inventory->entries =
 		chart_db_list(cache, &inventory->damage) ?: g_ptr_array_new();
 	inventory->contents = g_ptr_array_new_with_free_func(cache_entry_free);
@@ -80,8 +81,8 @@ struct inventory *inventory_open(const struct options *options, GError **error)
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	add_charts(inventory, known);
 	for (unsigned i = 0; i < inventory->items->len; i++) {
-		const struct item *item =
-			&g_array_index(inventory->items, struct item, i);
+		const struct quota_item *item =
+			&g_array_index(inventory->items, struct quota_item, i);
 
 		if (item->area != AREA_BLOBS ||
 		    !g_hash_table_contains(known, digest_hex(&item->key).text))
@@ -101,7 +102,7 @@ void inventory_free(struct inventory *inventory)
 	g_free(inventory);
 }
 
-bool item_equal(const struct item *a, const struct item *b)
+bool item_equal(const struct quota_item *a, const struct quota_item *b)
 {
 	return a->area == b->area && digest_equal(&a->key, &b->key);
 }

@@ -9,7 +9,7 @@
 
 /* A chart, a git mirror or an index. Several charts may share one item. */
 struct cache_entry {
-	struct item item;
+	struct quota_item item;
 	char *source; /* NULL if nothing says where it came from */
 	const struct record *record; /* NULL unless it is a catalogued chart */
 	bool is_private;
@@ -18,7 +18,7 @@ struct cache_entry {
 struct inventory {
 	struct cache *cache;
 	struct config *config;
-	GArray *items;	    /* struct item, the least recently used first */
+	GArray *items; /* struct quota_item, the least recently used first */
 	GPtrArray *entries; /* of the catalog */
 	GError *damage;	    /* why the catalog could not be read, or NULL */
 	GPtrArray *contents;
@@ -35,7 +35,7 @@ void cache_entries_print(const GPtrArray *contents);
 json_t *cache_entries_to_json(const GPtrArray *contents);
 json_t *cache_entry_to_json(const struct cache_entry *cached);
 
-bool item_equal(const struct item *a, const struct item *b);
+bool item_equal(const struct quota_item *a, const struct quota_item *b);
 
 typedef struct inventory inventory_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(inventory_t, inventory_free)

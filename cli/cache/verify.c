@@ -6,7 +6,6 @@
 #include "cli/common/commands.h"
 #include "cli/common/table.h"
 #include "index/blobs.h"
-#include "index/entries.h"
 #include "index/mirror_dir.h"
 #include "index/repo_index.h"
 
@@ -19,7 +18,8 @@ struct audit {
 	unsigned unrepaired;
 };
 
-static bool check(struct cache *cache, const struct item *item, GError **error)
+static bool check(struct cache *cache, const struct quota_item *item,
+		  GError **error)
 {
 	if (item->area == AREA_INDEXES)
 		return repo_index_verify(cache, &item->key, error);
@@ -50,21 +50,21 @@ static void add_problem(struct audit *audit, json_t *subject,
 
 static void audit_entry(struct audit *audit, const struct cache_entry *cached)
 {
-	const struct item *item = &cached->item;
+	const struct quota_item *item = &cached->item;
 	g_autoptr(GError) damage = NULL;
 	g_autoptr(GError) failure = NULL;
-	struct item now;
+	struct quota_item now;
 
 	/* It may have been evicted meanwhile. */
 	if (check(audit->cache, item, &damage) ||
-	    !item_find(audit->cache, item->area, &item->key, &now))
+	    !quota_find(audit->cache, item->area, &item->key, &now))
 		return;
 
 	/* Even if it is in use: a reader of a chart has a sound copy. */
 	g_autofree char *path =
 		cache_key_path(audit->cache, item->area, &item->key);
 	if (audit->repair)
-		entries_discard(audit->cache, path, &failure);
+		cache_discard(audit->cache, path, &failure);
 	add_problem(audit, cache_entry_to_json(cached), damage, failure);
 }
 

@@ -1,11 +1,12 @@
 #include "cli/common/staging.h"
 
+#include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "base/timing.h"
 #include "fetch/client/scan.h"
-#include "index/entries.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,28 +17,21 @@
 
 #define MAX_ATTEMPTS 20
 
+/* Deletes the staging directories that killed processes left long ago. */
 static void sweep(const struct staging *staging)
 {
 	g_autoptr(GDir) listing = g_dir_open(staging->directory, 0, NULL);
 	int64_t long_ago = g_get_real_time() - STAGING_LIFETIME;
-	const char *name;
+	int parent = staging->parent;
+	struct stat status;
 
-	while (listing && (name = g_dir_read_name(listing))) {
-		g_autofree char *path =
-			g_build_filename(staging->directory, name, NULL);
-		struct stat status;
-		if (!g_str_has_prefix(name, SCAN_SCRATCH) ||
-		    lstat(path, &status) < 0 ||
-		    dirtree_modified(&status) > long_ago)
-			continue;
-
-		/* An owner that wakes up must find nothing, rather than half.
-		 */
-		g_autofree char *gone =
-			g_build_filename(staging->path, name, NULL);
-		if (rename(path, gone) == 0)
-			dirtree_remove(gone);
-	}
+	/* The rename keeps an owner that wakes up from finding half a tree. */
+	for (const char *name; listing && (name = g_dir_read_name(listing));)
+		if (g_str_has_prefix(name, SCAN_SCRATCH) &&
+		    fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+		    dirtree_modified(&status) <= long_ago &&
+		    renameat(parent, name, staging->fd, name) == 0)
+			dirtree_remove(staging->fd, name);
 }
 
 static unsigned count_missing(const char *directory)
@@ -78,8 +72,13 @@ struct staging *staging_open(const char *directory, GError **error)
 	staging->directory = g_strdup(directory);
 	staging->created = count_missing(directory);
 	staging->path = make_staging(directory);
+	staging->parent =
+		staging->path ? open(directory, O_PATH | O_CLOEXEC) : -1;
 	staging->fd =
-		staging->path ? open(staging->path, O_PATH | O_CLOEXEC) : -1;
+		staging->parent < 0
+			? -1
+			: openat(staging->parent, path_name(staging->path),
+				 O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	if (staging->fd < 0)
 		return fail_errno_null(error, "cannot write in %s", directory);
 	sweep(staging);
@@ -90,9 +89,10 @@ void staging_close(struct staging *staging)
 {
 	if (!staging)
 		return;
-	fd_close(&staging->fd);
 	if (staging->path)
-		dirtree_remove(staging->path);
+		dirtree_remove(staging->parent, path_name(staging->path));
+	fd_close(&staging->fd);
+	fd_close(&staging->parent);
 
 	char *directory = staging->directory;
 	for (unsigned i = 0; i < staging->created && rmdir(directory) == 0;
@@ -109,12 +109,10 @@ void staging_close(struct staging *staging)
 bool staging_replace(const struct staging *staging, const char *name,
 		     GError **error)
 {
-	g_autofree char *from = g_build_filename(staging->path, name, NULL);
-	g_autofree char *to = g_build_filename(staging->directory, name, NULL);
-
-	if (chmod(from, 0644) < 0 || rename(from, to) < 0)
-		return fail_errno(error, "cannot write %s", to);
-	return true;
+	return (fchmodat(staging->fd, name, 0644, 0) == 0 &&
+		renameat(staging->fd, name, staging->parent, name) == 0) ||
+	       fail_errno(error, "cannot write %s/%s", staging->directory,
+			  name);
 }
 
 bool staging_write(const struct staging *staging, const char *name,
@@ -141,7 +139,7 @@ static bool directory_digest(const char *path, struct digest *digest)
 		const char *name = names->pdata[i];
 		g_autofree char *child = g_build_filename(path, name, NULL);
 
-		if (!tree_digest(child, digest))
+		if (!staging_digest(child, digest))
 			return false;
 		g_string_append_printf(summary, "%s%s/",
 				       digest_hex(digest).text, name);
@@ -150,7 +148,7 @@ static bool directory_digest(const char *path, struct digest *digest)
 	return listing != NULL;
 }
 
-bool tree_digest(const char *path, struct digest *digest)
+bool staging_digest(const char *path, struct digest *digest)
 {
 	autofd int fd =
 		open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
@@ -168,8 +166,8 @@ static bool same_tree(const char *ours, const char *theirs)
 	struct digest our_digest;
 	struct digest their_digest;
 
-	return tree_digest(ours, &our_digest) &&
-	       tree_digest(theirs, &their_digest) &&
+	return staging_digest(ours, &our_digest) &&
+	       staging_digest(theirs, &their_digest) &&
 	       digest_equal(&our_digest, &their_digest);
 }
 

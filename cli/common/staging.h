@@ -11,7 +11,8 @@
 
 struct staging {
 	char *directory; /* where things are to end up */
-	char *path;
+	int parent;	 /* its descriptor */
+	char *path;	 /* of the staging directory, inside it */
 	int fd;
 	unsigned created; /* how many of directory's last components are new */
 };
@@ -44,7 +45,7 @@ void staging_close(struct staging *staging);
  * Sums up a file, or a tree by its names and contents. False if it cannot be
  * read, or has anything but files and directories in it.
  */
-bool tree_digest(const char *path, struct digest *digest);
+bool staging_digest(const char *path, struct digest *digest);
 
 typedef struct staging staging_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(staging_t, staging_close)

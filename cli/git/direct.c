@@ -6,7 +6,7 @@
 #include "base/git_stream.h"
 #include "base/text.h"
 #include "base/timing.h"
-#include "cli/git/user_config.h"
+#include "cli/git/user.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>

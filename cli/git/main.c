@@ -15,7 +15,7 @@
 #include "cli/git/direct.h"
 #include "cli/git/pktline.h"
 #include "cli/git/spawn.h"
-#include "cli/git/user_config.h"
+#include "cli/git/user.h"
 
 #include <signal.h>
 #include <string.h>

@@ -109,7 +109,7 @@ bool vendor_record_owns(const struct vendor_record *record, const char *path)
 		struct digest actual;
 
 		if (g_str_equal(entry->path, path) &&
-		    tree_digest(whole, &actual) &&
+		    staging_digest(whole, &actual) &&
 		    digest_equal(&actual, &entry->digest))
 			return true;
 	}

@@ -10,7 +10,7 @@
 #define VENDOR_RECORD_NAME ".chartfs-vendor"
 
 struct vendor_record_entry {
-	struct digest digest; /* as tree_digest() gives it */
+	struct digest digest; /* as staging_digest() gives it */
 	char *path;	      /* from the ledger's directory */
 	char *owner;	      /* the manifest, likewise */
 };

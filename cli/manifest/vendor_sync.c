@@ -114,7 +114,7 @@ static bool put(const struct sync *self, const struct wanted *wanted,
 	if (!chart_write(wanted->chart, wanted->entry, self->staging->fd, temp,
 			 error))
 		return false;
-	if (!tree_digest(from, &fresh))
+	if (!staging_digest(from, &fresh))
 		return fail_errno(error, "cannot read %s", from);
 
 	if (is_own && !check_unclaimed(self, wanted->path, &fresh, error))
@@ -123,7 +123,7 @@ static bool put(const struct sync *self, const struct wanted *wanted,
 	/* Recorded first, so that no crash leaves it looking like another's. */
 	vendor_record_add(self->record, &fresh, wanted->path, self->owner);
 	vendor_record_add(self->kept, &fresh, wanted->path, self->owner);
-	if (is_own && tree_digest(to, &present) &&
+	if (is_own && staging_digest(to, &present) &&
 	    digest_equal(&fresh, &present))
 		return true;
 	if (!make_parent(to, error) ||

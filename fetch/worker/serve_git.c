@@ -4,8 +4,8 @@
 #include "base/git_ref.h"
 #include "base/metrics.h"
 #include "fetch/protocol/git_call.h"
+#include "fetch/worker/git/files.h"
 #include "fetch/worker/git/mirror.h"
-#include "fetch/worker/git/tree.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -187,7 +187,7 @@ static GVariant *serve_mirror(const struct job *job,
 		.revisions = call->revisions,
 		.current = call->current,
 		.prefixes = call->operation == GIT_CALL_TREE,
-		.impatient = call->timeout > 0,
+		.can_go_direct = call->timeout > 0,
 	};
 	struct answer answer = { .job = job, .call = call, .fd = -1 };
 	if (git_mirror_read(&bounded, &call->access, &needs, read, &answer,

@@ -11,11 +11,11 @@ static bool is_visible(const struct job *job, const struct record *record)
 	g_autoptr(request_t) request =
 		request_new(record->url, record->name, NULL, SELECT_PULL);
 	g_autoptr(query_t) query = query_new(job, request, NULL);
-	struct item item;
+	struct quota_item item;
 
 	return query && strcmp(query->source->key.text, record->source) == 0 &&
 	       query_may_serve(query, record) &&
-	       item_find(job->cache, AREA_BLOBS, &record->digest, &item);
+	       quota_find(job->cache, AREA_BLOBS, &record->digest, &item);
 }
 
 static bool is_text(const struct record *record)

@@ -88,7 +88,7 @@ static bool parse_chart(struct catalog_path *path, const char *name,
 	if (g_str_equal(version, LATEST))
 		return true;
 	path->version = decode(version);
-	return path->version && constraint_check(path->version, NULL);
+	return path->version && version_check_constraint(path->version, NULL);
 }
 
 /* names starts at the component with the "@". */

@@ -1,7 +1,6 @@
 #include "fs/workdir/copy_up.h"
 
 #include "base/dirtree.h"
-#include "base/fd.h"
 #include "base/guard.h"
 #include "base/log.h"
 #include "fs/workdir/create_as.h"
@@ -82,9 +81,7 @@ static bool write_chart(const struct node *node, int directory,
 	int cause = errno;
 	log_warning("cannot write out %s: %s", name,
 		    error ? error->message : g_strerror(cause));
-	g_autofree char *path =
-		g_build_filename(fd_path(directory).text, temp, NULL);
-	dirtree_remove(path);
+	dirtree_remove(directory, temp);
 	return refuse(cause == ENOTEMPTY ? ESTALE : cause);
 }
 

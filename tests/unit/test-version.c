@@ -123,7 +123,7 @@ static void test_bad_constraints(void)
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
 		g_autoptr(GError) error = NULL;
 
-		g_assert_false(constraint_check(cases[i], &error));
+		g_assert_false(version_check_constraint(cases[i], &error));
 		g_assert_error(error, CHARTFS_ERROR, CHARTFS_ERROR_INVALID);
 		g_assert_null(strchr(error->message, '\033'));
 	}

@@ -1,9 +1,9 @@
 #include "fetch/worker/git/fetch.h"
 
+#include "base/dirtree.h"
 #include "base/git_ref.h"
-#include "fetch/worker/git/repack.h"
+#include "fetch/worker/git/pack.h"
 #include "fetch/worker/git/transport.h"
-#include "index/entries.h"
 #include "index/temp_file.h"
 
 #include <string.h>
@@ -57,7 +57,7 @@ static bool open_repository(struct fetch *fetch, const char *path,
 				    "the mirror is damaged");
 
 	/* Whatever is there was left by a first fetch that did not finish. */
-	dirtree_remove(path);
+	dirtree_remove(AT_FDCWD, path);
 	return git_repository_init(&fetch->repository, path, true) == 0 ||
 	       libgit2_fail(error, CHARTFS_ERROR_IO,
 			    "cannot create the mirror");

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "fetch/worker/git/remote.h"
+#include "fetch/worker/git/upstream.h"
 
 /* Exists once a fetch has succeeded; last modified by the latest to do so. */
 #define GIT_FETCH_REFS "packed-refs"

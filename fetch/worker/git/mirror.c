@@ -1,6 +1,7 @@
 #include "fetch/worker/git/mirror.h"
 
 #include "base/config.h"
+#include "base/dirtree.h"
 #include "base/git_ref.h"
 #include "base/log.h"
 #include "base/metrics.h"
@@ -8,7 +9,6 @@
 #include "base/timing.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/git/fetch.h"
-#include "index/entries.h"
 #include "index/quota.h"
 
 #include <fcntl.h>
@@ -269,7 +269,7 @@ static bool fulfil(const struct job *job, const struct git_upstream *source,
 	if (usable && failed > seen &&
 	    cache_is_fresh(failed, GIT_FAILURE_LIFETIME))
 		return serve_stale(mirror);
-	if (seen < 0 && needs->impatient &&
+	if (seen < 0 && needs->can_go_direct &&
 	    cache_is_fresh(failed, GIT_TOO_SLOW_LIFETIME))
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "mirroring it lately took too long");
@@ -324,7 +324,7 @@ static void close_mirror(const struct job *job, struct git_mirror *mirror)
 	    modified(mirror->dir, FAILURE_FILE) < 0 &&
 	    flock(mirror->dir->lease, LOCK_EX | LOCK_NB) == 0 &&
 	    !git_mirror_is_filled(mirror->dir))
-		entries_discard(job->cache, directory, NULL);
+		cache_discard(job->cache, directory, NULL);
 	mirror_dir_close(mirror->dir);
 }
 

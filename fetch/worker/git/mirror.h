@@ -5,15 +5,15 @@
 #pragma once
 
 #include "fetch/worker/git/libgit2.h"
-#include "fetch/worker/git/remote.h"
+#include "fetch/worker/git/upstream.h"
 #include "index/mirror_dir.h"
 
 /* What a mirror must hold to be of use. */
 struct git_needs {
 	const char *const *revisions; /* NULL-terminated */
-	bool current;	/* refs within index-ttl, even if none is named */
-	bool prefixes;	/* "feature" will do if there is a "feature/x" */
-	bool impatient; /* the caller can go to the origin itself */
+	bool current;	    /* refs within index-ttl, even if none is named */
+	bool prefixes;	    /* "feature" will do if there is a "feature/x" */
+	bool can_go_direct; /* the caller can go to the origin itself */
 };
 
 /* While it is open, nothing evicts it. One thread uses it. */

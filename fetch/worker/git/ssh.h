@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/git_stream.h"
-#include "fetch/worker/git/remote.h"
+#include "fetch/worker/git/upstream.h"
 
 /*
  * Checks the host's key, logs in and starts git-upload-pack. An unknown host

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "fetch/worker/git/libgit2.h"
-#include "fetch/worker/git/remote.h"
+#include "fetch/worker/git/upstream.h"
 
 /* Owned by the caller, and kept until the remote is freed. */
 struct git_link {

@@ -1,6 +1,7 @@
 #include "fetch/worker/oci/shared_registry.h"
 
 #include "base/config.h"
+#include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/json.h"
@@ -15,7 +16,6 @@
 #include "fetch/worker/formats/yaml_tree.h"
 #include "fetch/worker/oci/artifact.h"
 #include "index/cache.h"
-#include "index/entries.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -128,7 +128,7 @@ static bool check_constraint(const struct dependency *wanted, GError **error)
 	if (!wanted->version)
 		return fail(error, CHARTFS_ERROR_INVALID, "%s has no version",
 			    wanted->name);
-	return constraint_check(wanted->version, error);
+	return version_check_constraint(wanted->version, error);
 }
 
 /* The chart at path, which must be of a version that wanted allows. */

@@ -137,7 +137,8 @@ static bool ask(struct chart_decl *decl, const struct kustomize_chart *chart,
 	if (!chart->repository)
 		return true;
 	if (!plan_check_repository(chart->repository, error) ||
-	    (chart->version && !constraint_check(chart->version, error)))
+	    (chart->version &&
+	     !version_check_constraint(chart->version, error)))
 		return false;
 
 	decl->request = request_new(chart->repository, chart->name,

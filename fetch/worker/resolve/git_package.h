@@ -4,7 +4,7 @@
 #include "base/request.h"
 #include "fetch/worker/common/job.h"
 #include "fetch/worker/formats/chart_yaml.h"
-#include "fetch/worker/git/tree.h"
+#include "fetch/worker/git/files.h"
 
 /* Everything is borrowed. */
 struct git_packager {

@@ -74,7 +74,8 @@ static bool read_spec(struct query *query, GError **error)
 					: rule_names[request->selection],
 				version, NULL);
 	query->label = g_strjoin(" ", request->name, version, NULL);
-	return query->pinned || !version || constraint_check(version, error);
+	return query->pinned || !version ||
+	       version_check_constraint(version, error);
 }
 
 struct query *query_new(const struct job *job, const struct request *request,

@@ -1,4 +1,4 @@
-#include "fetch/worker/git/tree.h"
+#include "fetch/worker/git/files.h"
 
 #include "base/git_ref.h"
 #include "base/path.h"

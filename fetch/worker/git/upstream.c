@@ -1,4 +1,4 @@
-#include "fetch/worker/git/remote.h"
+#include "fetch/worker/git/upstream.h"
 
 #include "base/config.h"
 #include "base/error.h"

@@ -1,4 +1,4 @@
-#include "cli/git/user_config.h"
+#include "cli/git/user.h"
 
 #include "base/text.h"
 #include "base/url.h"

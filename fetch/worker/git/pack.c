@@ -1,4 +1,4 @@
-#include "fetch/worker/git/repack.h"
+#include "fetch/worker/git/pack.h"
 
 #include <git2/sys/odb_backend.h>
 #include <string.h>
