@@ -88,3 +88,11 @@ char *digest_reference(const struct digest *digest)
 {
 	return g_strconcat("sha256:", digest_hex(digest).text, NULL);
 }
+
+bool digest_matches(const char *text, const struct digest *digest)
+{
+	struct digest parsed;
+
+	return digest_parse(text, &parsed, NULL) &&
+	       digest_equal(&parsed, digest);
+}

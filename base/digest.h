@@ -26,6 +26,9 @@ char *digest_reference(const struct digest *digest);
 struct digest_hex digest_hex(const struct digest *digest);
 bool digest_equal(const struct digest *a, const struct digest *b);
 
+/* Whether text is a valid digest, and equal to this one. */
+bool digest_matches(const char *text, const struct digest *digest);
+
 struct digest digest_of(const void *data, size_t size);
 struct digest digest_of_bytes(GBytes *bytes);
 

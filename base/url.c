@@ -31,14 +31,22 @@ static size_t scheme_length(const char *text)
 
 enum url_kind url_kind(const char *url)
 {
-	g_autofree char *scheme =
-		g_ascii_strdown(url, (gssize)scheme_length(url));
+	static const struct {
+		const char *prefix;
+		enum url_kind kind;
+	} schemes[] = {
+		{ "http://", URL_HELM },
+		{ "https://", URL_HELM },
+		{ "oci://", URL_OCI },
+		{ GIT_PREFIX, URL_GIT },
+	};
 
-	if (g_str_equal(scheme, "http") || g_str_equal(scheme, "https"))
-		return URL_HELM;
-	if (g_str_equal(scheme, "oci"))
-		return URL_OCI;
-	return g_str_has_prefix(scheme, GIT_PREFIX) ? URL_GIT : URL_UNSUPPORTED;
+	for (size_t i = 0; i < G_N_ELEMENTS(schemes); i++)
+		if (g_ascii_strncasecmp(url, schemes[i].prefix,
+					strlen(schemes[i].prefix)) == 0)
+			return scheme_length(url) ? schemes[i].kind
+						  : URL_UNSUPPORTED;
+	return URL_UNSUPPORTED;
 }
 
 static unsigned default_port(const char *scheme)

@@ -9,6 +9,7 @@ enum url_kind {
 	URL_HELM, /* http:// or https:// */
 	URL_OCI,
 	URL_GIT, /* helm-git's git+SCHEME:// */
+	URL_KIND_COUNT,
 };
 
 enum url_kind url_kind(const char *url);

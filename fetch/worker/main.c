@@ -6,7 +6,6 @@
 #include "base/metrics.h"
 #include "base/timing.h"
 #include "fetch/protocol/message.h"
-#include "fetch/worker/auth/credentials.h"
 #include "fetch/worker/common/ttl_table.h"
 #include "fetch/worker/http/http.h"
 #include "fetch/worker/sandbox.h"
@@ -232,9 +231,10 @@ static bool set_up(struct job *job, const char *cache, bool ambient,
 	if (!job->cache || !sandbox_confine(cache_path(job->cache), error))
 		return false;
 
-	job->credentials = credentials_new(ambient, cache_salt(job->cache));
-	job->http = http_new();
-	job->remembered = ttl_table_new();
+	job->ambient = ambient;
+	job->salt = cache_salt(job->cache);
+	job->connections = http_pool_new();
+	job->ttl_table = ttl_table_new();
 	return true;
 }
 

@@ -37,11 +37,10 @@ static struct credential *find(const char *settings, const char *url,
 	g_autoptr(config_t) config = config_parse(NULL, text, &error);
 	g_assert_no_error(error);
 
-	struct job job = { .config = config,
-			   .credentials = credentials_new(true, salt) };
+	struct job job = { .config = config, .ambient = true, .salt = salt };
 	struct credential *found = credentials_find(&job, url, NULL, &error);
 	g_assert_no_error(error);
-	credentials_free(job.credentials);
+
 	return found;
 }
 

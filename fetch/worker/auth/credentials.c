@@ -13,29 +13,6 @@
 
 #include <string.h>
 
-/* Files are small and read at each use, so there is nothing to go stale. */
-struct credentials {
-	bool ambient;
-	char *salt;
-};
-
-struct credentials *credentials_new(bool ambient, const char *salt)
-{
-	struct credentials *credentials = g_new0(struct credentials, 1);
-
-	credentials->ambient = ambient;
-	credentials->salt = g_strdup(salt);
-	return credentials;
-}
-
-void credentials_free(struct credentials *credentials)
-{
-	if (!credentials)
-		return;
-	g_free(credentials->salt);
-	g_free(credentials);
-}
-
 void credential_free(struct credential *credential)
 {
 	if (!credential)
@@ -121,7 +98,7 @@ static void take_request(struct credential *credential, const struct url *url,
 		if (!is_ssh(url))
 			fill(&credential->login.password, "");
 	}
-	credential->brought =
+	credential->from_request =
 		credential_has_secret(credential) || credential->login.key_file;
 }
 
@@ -285,7 +262,7 @@ static const struct provider {
 
 static bool is_ambient(const struct job *job)
 {
-	return job->credentials->ambient && job->config->credentials.ambient;
+	return job->ambient && job->config->credentials.ambient;
 }
 
 /* A broken file that nobody asked chartfs to read must not stop a build. */
@@ -370,7 +347,7 @@ static char *make_scope(const struct job *job, const struct url *url,
 				 cause->message);
 
 	g_autoptr(GString) text = g_string_new(NULL);
-	append_field(text, job->credentials->salt);
+	append_field(text, job->salt);
 	append_field(text, url->host);
 	append_field(text, login->username);
 	append_field(text, key);

@@ -15,7 +15,7 @@ struct credential {
 	char *ssh_key;	       /* the private key itself */
 	char *ssh_known_hosts; /* a path */
 	char *issuer; /* of a short-lived secret; stands for it in the scope */
-	bool brought; /* a secret came with the request, not from a file */
+	bool from_request; /* a secret came with the request, not from a file */
 	bool ambient; /* the user's own files and agents may be consulted */
 	/*
 	 * Keys whatever is fetched with this credential: "" when it holds no
@@ -23,13 +23,6 @@ struct credential {
 	 */
 	char *scope;
 };
-
-/*
- * With ambient false, only sources that the config names are read, never the
- * user's own Helm, Docker and netrc files. The salt is the cache's own.
- */
-struct credentials *credentials_new(bool ambient, const char *salt);
-void credentials_free(struct credentials *credentials);
 
 /*
  * The credential for url, which may hold userinfo; an anonymous one if there

@@ -150,7 +150,7 @@ void docker_helper_ask(const struct job *job, const char *path,
 		       const char *name, const char *server,
 		       struct credential *found)
 {
-	struct ttl_table *table = job->remembered;
+	struct ttl_table *table = job->ttl_table;
 	g_autofree char *key = g_strdup_printf("helper %s %s %u %s", name,
 					       server, geteuid(), path);
 

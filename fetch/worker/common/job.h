@@ -1,4 +1,4 @@
-/* What one piece of the worker's work runs with. One thread uses a job. */
+/* A job is the context of one call to the worker. One thread uses it. */
 #pragma once
 
 #include "base/digest.h"
@@ -9,21 +9,21 @@
 
 struct cache;
 struct config;
-struct credentials;
-struct http;
+struct pool;
 struct ttl_table;
 
 /* The pointers are borrowed, and shared with other jobs. */
 struct job {
 	struct config *config;
 	struct cache *cache;
-	struct credentials *credentials;
-	struct http *http;
-	struct ttl_table *remembered; /* tokens, and the like */
-	int64_t deadline;	      /* by g_get_monotonic_time() */
-	bool offline;		      /* by the config, or for this job alone */
-	bool for_owner; /* who asks is the user that chartfs runs as */
-	/* Archives of which the one who asks has a verified copy already. */
+	const char *salt; /* the cache's, for hashing credentials */
+	struct pool *connections;
+	struct ttl_table *ttl_table; /* tokens and helpers' answers */
+	int64_t deadline;	     /* by g_get_monotonic_time() */
+	bool offline;		     /* by the config, or for this job alone */
+	bool ambient;	/* the user's own credential files may be read */
+	bool for_owner; /* the caller is the user that chartfs runs as */
+	/* The archives that the engine already has a verified copy of. */
 	const struct digest *known;
 	size_t known_count;
 };

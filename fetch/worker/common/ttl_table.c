@@ -13,7 +13,7 @@ struct entry {
 struct ttl_table {
 	GMutex lock; /* guards both tables */
 	GHashTable *entries;
-	GHashTable *decls;
+	GHashTable *claimed_keys;
 	GCond released;
 };
 
@@ -24,21 +24,10 @@ struct ttl_table *ttl_table_new(void)
 	g_mutex_init(&table->lock);
 	table->entries =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-	table->decls =
+	table->claimed_keys =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_cond_init(&table->released);
 	return table;
-}
-
-void ttl_table_free(struct ttl_table *table)
-{
-	if (!table)
-		return;
-	g_hash_table_unref(table->entries);
-	g_hash_table_unref(table->decls);
-	g_cond_clear(&table->released);
-	g_mutex_clear(&table->lock);
-	g_free(table);
 }
 
 char *ttl_table_get(struct ttl_table *table, const char *key)
@@ -75,7 +64,7 @@ bool ttl_table_claim(struct ttl_table *table, const char *key, int64_t deadline)
 
 	g_mutex_lock(&table->lock);
 	do
-		claimed = g_hash_table_add(table->decls, g_strdup(key));
+		claimed = g_hash_table_add(table->claimed_keys, g_strdup(key));
 	while (!claimed &&
 	       g_cond_wait_until(&table->released, &table->lock, deadline));
 	g_mutex_unlock(&table->lock);
@@ -85,7 +74,7 @@ bool ttl_table_claim(struct ttl_table *table, const char *key, int64_t deadline)
 void ttl_table_release(struct ttl_table *table, const char *key)
 {
 	g_mutex_lock(&table->lock);
-	g_hash_table_remove(table->decls, key);
+	g_hash_table_remove(table->claimed_keys, key);
 	g_cond_broadcast(&table->released);
 	g_mutex_unlock(&table->lock);
 }

@@ -4,8 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* The table lasts as long as the process. */
 struct ttl_table *ttl_table_new(void);
-void ttl_table_free(struct ttl_table *table);
 
 /* A copy of the value, or NULL if there is none or its time is up. */
 char *ttl_table_get(struct ttl_table *table, const char *key);

@@ -5,6 +5,7 @@
 #include "base/metrics.h"
 #include "base/text.h"
 #include "base/timing.h"
+#include "fetch/worker/http/pool.h"
 #include "fetch/worker/http/proxy.h"
 
 #include <curl/curl.h>
@@ -48,7 +49,7 @@ static void transfer_clear(struct transfer *transfer)
 typedef struct transfer transfer_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(transfer_t, transfer_clear)
 
-struct pool *http_attempt_pool_new(void)
+struct pool *http_pool_new(void)
 {
 	curl_global_init(CURL_GLOBAL_DEFAULT);
 	return pool_new(curl_easy_cleanup);
@@ -405,7 +406,7 @@ static struct http_response *perform(struct transfer *transfer,
 	return response;
 }
 
-struct http_response *http_attempt_run(const struct job *job, struct pool *pool,
+struct http_response *http_attempt_run(const struct job *job,
 				       struct http_attempt *attempt,
 				       GError **error)
 {
@@ -428,7 +429,7 @@ struct http_response *http_attempt_run(const struct job *job, struct pool *pool,
 	g_autofree char *host = g_strdup_printf("%s:%u", attempt->url->host,
 						url_port(attempt->url));
 	struct slot *slot =
-		pool_take(pool, host, &identity,
+		pool_take(job->connections, host, &identity,
 			  job->config->connections_per_host, job->deadline);
 	if (!slot)
 		return fail_null(
@@ -444,6 +445,6 @@ struct http_response *http_attempt_run(const struct job *job, struct pool *pool,
 	struct http_response *response =
 		perform(&transfer, job->deadline, error);
 	curl_easy_reset(transfer.curl);
-	pool_give_back(pool, slot);
+	pool_give_back(job->connections, slot);
 	return response;
 }

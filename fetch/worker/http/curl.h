@@ -6,7 +6,6 @@
 
 #include "base/url.h"
 #include "fetch/worker/http/http.h"
-#include "fetch/worker/http/pool.h"
 
 /* The files are PEM, and NULL when not given. */
 struct tls_options {
@@ -34,13 +33,10 @@ struct http_attempt {
 	enum retry_class retry_class; /* set on failure */
 };
 
-/* A pool for http_attempt_run(). Call this before starting threads. */
-struct pool *http_attempt_pool_new(void);
-
 /*
  * Blocks, at most until the deadline. Only a body with a 2xx status goes to the
  * sink; of any other, the response holds the start. Errors do not name the URL.
  */
-struct http_response *http_attempt_run(const struct job *job, struct pool *pool,
+struct http_response *http_attempt_run(const struct job *job,
 				       struct http_attempt *attempt,
 				       GError **error);

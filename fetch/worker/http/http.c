@@ -13,26 +13,6 @@
 #define MAX_RETRIES 4
 #define NO_RETRY (-1)
 
-struct http {
-	struct pool *pool;
-};
-
-struct http *http_new(void)
-{
-	struct http *http = g_new0(struct http, 1);
-
-	http->pool = http_attempt_pool_new();
-	return http;
-}
-
-void http_free(struct http *http)
-{
-	if (!http)
-		return;
-	pool_free(http->pool);
-	g_free(http);
-}
-
 const char *http_response_header(const struct http_response *response,
 				 const char *name)
 {
@@ -239,7 +219,7 @@ static struct http_response *run_with_retries(const struct job *job,
 	for (unsigned retries = 0;; retries++) {
 		g_autoptr(GError) cause = NULL;
 		g_autoptr(http_response_t) response =
-			http_attempt_run(job, job->http->pool, attempt, &cause);
+			http_attempt_run(job, attempt, &cause);
 
 		int64_t delay = retry_delay(attempt, response, retries);
 		if (delay == NO_RETRY ||

@@ -61,9 +61,8 @@ struct http_response {
 	GHashTable *headers; /* see http_response_header() */
 };
 
-/* Connections that are kept for reuse. Safe from any thread. */
-struct http *http_new(void);
-void http_free(struct http *http);
+/* Makes the pool for a job's connections. Call it before starting threads. */
+struct pool *http_pool_new(void);
 
 /*
  * Blocks. Any final status but 200 and 304 is an error that names the URL.

@@ -32,14 +32,6 @@ static void close_slots(const struct pool *pool, GQueue *slots)
 	}
 }
 
-void pool_free(struct pool *pool)
-{
-	close_slots(pool, &pool->idle);
-	g_cond_clear(&pool->given_back);
-	g_mutex_clear(&pool->lock);
-	g_free(pool);
-}
-
 static uint64_t count_slots(const GQueue *slots, const char *host)
 {
 	uint64_t count = 0;

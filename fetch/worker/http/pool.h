@@ -13,10 +13,8 @@ struct slot {
 	int64_t idle_since;
 };
 
+/* The pool lasts as long as the process. */
 struct pool *pool_new(GDestroyNotify close_connection);
-
-/* Every slot must have been given back. */
-void pool_free(struct pool *pool);
 
 /*
  * Waits until fewer than limit slots of host are taken. Any connection in the

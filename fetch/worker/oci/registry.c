@@ -236,7 +236,7 @@ static bool renew(const struct registry *registry, const char *key,
 		  const struct http_response *refusal, char **authorization,
 		  GError **error)
 {
-	struct ttl_table *table = registry->job->remembered;
+	struct ttl_table *table = registry->job->ttl_table;
 	if (!ttl_table_claim(table, key, registry->job->deadline))
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "no token came by the deadline");
@@ -273,7 +273,7 @@ struct http_response *registry_send(const struct registry *registry,
 	g_autofree char *authorization =
 		credential->token
 			? g_strconcat("Bearer ", credential->token, NULL)
-			: ttl_table_get(registry->job->remembered, key);
+			: ttl_table_get(registry->job->ttl_table, key);
 	g_autoptr(http_response_t) response =
 		send_as(registry, request, authorization, error);
 

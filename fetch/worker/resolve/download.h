@@ -1,20 +1,19 @@
-/* Getting the archive of one offer, over HTTP or from a registry. */
+/* Downloads the archive of one chart version, and checks it. */
 #pragma once
 
 #include "fetch/worker/resolve/query.h"
 #include "index/repo_index.h"
 
 struct download {
-	struct record *record; /* describes the archive; not yet catalogued */
-	GBytes *archive;       /* NULL if it is the one that was known */
+	struct record *record; /* not yet in the chart database */
+	GBytes *archive;       /* NULL if the cached archive is current */
 	char *from;	       /* a URL that is safe to show */
 };
 
 /*
- * Fetches an offer of via, which is the lookup's source or a mirror of it. A
- * registry is asked first whether it still has known, which may be NULL. The
- * archive is checked against the index's digest as the source's settings say,
- * and is known to unpack. Blocks.
+ * Fetches an index entry from via, the query's source or a mirror of it. known
+ * is the cached record of that version, or NULL. Checks that the archive
+ * unpacks, and applies the source's "digest" setting. Blocks.
  */
 struct download *download_entry(const struct query *query,
 				const struct source *via,
@@ -28,6 +27,13 @@ struct download *download_entry(const struct query *query,
 struct download *download_shared(const struct query *query, const char *version,
 				 const char *digest);
 void download_free(struct download *download);
+
+/*
+ * Records that the download took a second credential, for url. The cached chart
+ * is then served only to requests that have the same one.
+ */
+void download_require_credential(struct download *download, const char *url,
+				 const struct credential *credential);
 
 typedef struct download download_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(download_t, download_free)

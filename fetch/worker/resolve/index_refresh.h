@@ -1,22 +1,28 @@
-/* Keeping a source's index, or a registry's list of tags, up to date. */
+/*
+ * Keeps the cached copy of a source's index, or of a registry's tags, up to
+ * date. via is the query's source or a mirror of it.
+ */
 #pragma once
 
-#include "fetch/worker/resolve/source.h"
+#include "fetch/worker/resolve/query.h"
 #include "index/repo_index.h"
 
-/* For index_refresh(): download the index, whatever the cache holds. */
-#define INDEX_ANEW INT64_MAX
+/* As not_before: download the index, whatever the cache holds. */
+#define INDEX_UNCACHED INT64_MAX
 
-/* The offers of a chart as the cache has them, however old; or NULL. */
-struct index_entries *index_cached(const struct job *job,
-				   const struct source *source,
-				   const char *name);
+/* The chart's cached index entries, however old; or NULL. */
+struct index_entries *index_refresh_cached(const struct query *query,
+					   const struct source *via);
 
 /*
- * The offers of a chart, as the source gave them no earlier than a
- * g_get_real_time(). Asks under single flight and conditionally. Blocks.
+ * The chart's index entries. Asks via, under the single-flight lock, unless it
+ * has confirmed the cached ones since not_before, a g_get_real_time(). Blocks.
  */
-struct index_entries *index_refresh(const struct job *job,
-				    const struct source *source,
-				    const char *name, int64_t not_before,
-				    GError **error);
+struct index_entries *index_refresh(const struct query *query,
+				    const struct source *via,
+				    int64_t not_before, GError **error);
+
+/* Caches an index that has just been downloaded. Only logs a failure. */
+void index_refresh_store(const struct query *query, const struct source *via,
+			 struct repo_index_writer *writer,
+			 struct index_entries *entries);

@@ -1,7 +1,6 @@
 #include "fetch/worker/resolve/query.h"
 
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/log.h"
 #include "base/version.h"
 #include "index/blobs.h"
@@ -15,64 +14,27 @@ static const char *const rule_names[] = {
 	[SELECT_LOCKED] = "locked",
 };
 
-/* Helm lets an OCI name end in ":tag", "@sha256:..." or both. */
-static bool move_reference(struct request *request, GError **error)
-{
-	char *mark = strpbrk(request->name, ":@");
-	if (!mark)
-		return true;
-
-	g_autofree char *tag =
-		*mark == ':' ? g_strndup(mark + 1, strcspn(mark + 1, "@"))
-			     : NULL;
-	g_autofree char *version = g_steal_pointer(&request->version);
-	const char *digest = strchr(mark, '@');
-	if (tag)
-		g_strdelimit(tag, "_", '+');
-	if (tag && version && strcmp(tag, version) != 0)
-		return fail(error, CHARTFS_ERROR_INVALID,
-			    "the tag of \"%s\" is not the version \"%s\"",
-			    request->name, version);
-
-	request->version = tag || version
-				   ? g_strconcat(tag ?: version, digest, NULL)
-				   : g_strdup(digest + 1);
-	*mark = '\0';
-	return true;
-}
-
-bool query_is_digest(const struct query *query)
-{
-	return url_kind(query->request->repository) == URL_OCI &&
-	       query->request->version &&
-	       strstr(query->request->version, "sha256:");
-}
-
-static bool read_spec(struct query *query, GError **error)
+static bool parse_request(struct query *query, GError **error)
 {
 	struct request *request = query->request;
-	bool is_oci = url_kind(request->repository) == URL_OCI;
+	const struct source_kind *kind =
+		source_kind_find(request->repository, error);
 
+	if (!kind)
+		return false;
 	if (!request->name || !*request->name)
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "the chart has no name");
 	if (request->version && !*request->version)
 		g_clear_pointer(&request->version, g_free);
-
-	bool tagged = is_oci && strpbrk(request->name, ":@");
-	if (is_oci && !move_reference(request, error))
+	if (kind->parse_version && !kind->parse_version(query, error))
 		return false;
 
-	/* To a registry, whatever looks like one version is a literal tag. */
 	const char *version = request->version;
-	query->pinned = is_oci ? tagged || query_is_digest(query) ||
-					 version_is_valid(version)
-			       : version_is_pinned(version);
-	query->spec = g_strjoin(" ",
-				request->devel && !version
-					? "devel"
-					: rule_names[request->selection],
-				version, NULL);
+	const char *rule = request->devel && !version
+				   ? "devel"
+				   : rule_names[request->selection];
+	query->spec = g_strjoin(" ", rule, version, NULL);
 	query->label = g_strjoin(" ", request->name, version, NULL);
 	return query->pinned || !version ||
 	       version_check_constraint(version, error);
@@ -87,7 +49,7 @@ struct query *query_new(const struct job *job, const struct request *request,
 	query->request = request_copy(request);
 	query->started = g_get_real_time();
 	query->not_before = query->started - job->config->index_ttl;
-	if (!read_spec(query, error))
+	if (!parse_request(query, error))
 		return NULL;
 
 	query->source = source_open(job, request->repository,
@@ -124,23 +86,13 @@ struct query query_share_time(const struct query *query, char **urls)
 	return attempt;
 }
 
-struct shared_key query_shared_key(const struct query *query,
-				   const char *version)
-{
-	return (struct shared_key){
-		.repository = query->source->url,
-		.name = query->request->name,
-		.version = version,
-		.credential = query->source->credential,
-	};
-}
-
 struct credential *query_credential(const struct query *query, const char *url,
 				    GError **error)
 {
-	const struct request stranger = { .remote = query->request->remote };
+	const struct request without_login = { .remote =
+						       query->request->remote };
 
-	return credentials_find(&query->job, url, &stranger, error);
+	return credentials_find(&query->job, url, &without_login, error);
 }
 
 bool query_may_serve(const struct query *query, const struct record *record)
@@ -182,7 +134,8 @@ struct resolution *query_serve(const struct query *query,
 			       enum provenance provenance)
 {
 	const struct job *job = &query->job;
-	g_autoptr(resolution_t) resolution = resolution_new(record, provenance);
+	g_autoptr(resolution_t) resolution =
+		query_resolution(query, record, provenance);
 
 	if (job_knows(job, &record->digest)) {
 		resolution->lease = blobs_lease(job->cache, &record->digest);
@@ -213,14 +166,15 @@ void query_remember(const struct query *query, const struct record *record,
 			    record->version, error->message);
 }
 
-struct resolution *resolution_new(const struct record *record,
-				  enum provenance provenance)
+struct resolution *query_resolution(const struct query *query,
+				    const struct record *record,
+				    enum provenance provenance)
 {
 	struct resolution *resolution = g_new0(struct resolution, 1);
 
 	resolution->selected = g_strdup(record->version);
 	resolution->file_name = g_strdup(record->file_name);
-	if (record->url && url_kind(record->url) == URL_OCI &&
+	if (query->source->kind->advertises_manifest &&
 	    *record->advertised_digest)
 		resolution->manifest =
 			g_strconcat("sha256:", record->advertised_digest, NULL);
@@ -228,16 +182,4 @@ struct resolution *resolution_new(const struct record *record,
 	resolution->lease = -1;
 	resolution->provenance = provenance;
 	return resolution;
-}
-
-void resolution_free(struct resolution *resolution)
-{
-	if (!resolution)
-		return;
-	g_free(resolution->selected);
-	g_free(resolution->file_name);
-	g_free(resolution->manifest);
-	g_bytes_unref(resolution->archive);
-	fd_close(&resolution->lease);
-	g_free(resolution);
 }

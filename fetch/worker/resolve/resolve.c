@@ -1,23 +1,23 @@
-/* When the cache may answer, when the origin must, and what if it does not. */
 #include "fetch/worker/resolve/resolve.h"
 
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/timing.h"
 #include "base/version.h"
 #include "fetch/worker/common/single_flight.h"
-#include "fetch/worker/resolve/git_chart.h"
+#include "fetch/worker/resolve/shared_registry.h"
 #include "fetch/worker/resolve/upstream.h"
 #include "index/quota.h"
 
-/* Whether the origin was asked lately enough. */
+/* Whether the selection is within its time to live. */
 static bool is_fresh(const struct query *query,
 		     const struct cached_selection *selection)
 {
 	const struct config *config = query->job.config;
 
 	if (query->pinned)
-		return query_is_digest(query) ||
+		return query->immutable ||
 		       cache_is_fresh(selection->checked, config->pinned_ttl);
 	return selection->checked >= query->not_before &&
 	       selection->checked <= g_get_real_time();
@@ -40,8 +40,8 @@ serve_selection(const struct query *query, const struct record *record,
 	return resolution;
 }
 
-/* The warm path: one read of the catalog, and no write. */
-static struct resolution *recall(const struct query *query)
+/* The warm path: it reads the chart database once, and writes nothing. */
+static struct resolution *serve_cached_selection(const struct query *query)
 {
 	struct cached_selection selection;
 	g_autoptr(record_t) record = query_recall(query, &selection);
@@ -49,10 +49,10 @@ static struct resolution *recall(const struct query *query)
 	return record ? serve_selection(query, record, &selection) : NULL;
 }
 
-/* What a wish that is new to the cache would come to, by what it knows. */
-static struct record *guess(const struct query *query)
+/* The record for a version spec that has no cached selection yet. */
+static struct record *find_by_cached_index(const struct query *query)
 {
-	g_autofree char *version = upstream_guess(query);
+	g_autofree char *version = upstream_select_cached(query);
 
 	if (version)
 		return query_find(query, version);
@@ -60,10 +60,11 @@ static struct record *guess(const struct query *query)
 			     : NULL;
 }
 
-/* A cached version, under another rule or spelling, needs no request. */
-static struct resolution *adopt(const struct query *query)
+/* Serves a pinned version that was cached under another version spec. */
+static struct resolution *serve_cached_version(const struct query *query)
 {
-	g_autoptr(record_t) record = query->pinned ? guess(query) : NULL;
+	g_autoptr(record_t) record =
+		query->pinned ? find_by_cached_index(query) : NULL;
 	if (!record)
 		return NULL;
 
@@ -76,10 +77,10 @@ static struct resolution *adopt(const struct query *query)
 	return resolution;
 }
 
-/* Another spelling of a pinned version, which no index lists any more. */
+/* Finds a pinned version under another spelling, such as v1.0.0 for 1.0.0. */
 static struct record *find_equal(const struct query *query)
 {
-	if (!query->pinned || query->source->kind == URL_OCI)
+	if (!query->pinned || query->source->kind->pins_are_tags)
 		return NULL;
 
 	g_autoptr(GPtrArray) records =
@@ -97,8 +98,8 @@ static struct record *find_equal(const struct query *query)
 }
 
 /*
- * What stands in for a failed origin. For a range that is never just any
- * cached version that fits, which could silently be a downgrade.
+ * The stale fallback, to serve if the origin fails. For a range it is never
+ * just any cached version that fits, which could be a silent downgrade.
  */
 static struct record *find_fallback(const struct query *query)
 {
@@ -106,11 +107,11 @@ static struct record *find_fallback(const struct query *query)
 	struct record *record = query_recall(query, &selection);
 
 	if (!record)
-		record = guess(query);
+		record = find_by_cached_index(query);
 	return record ? record : find_equal(query);
 }
 
-/* Past one of our own limits or on a local fault, helm would do better. */
+/* Our own limits and local faults are not outages: Helm itself may succeed. */
 static bool is_outage(const GError *error)
 {
 	return !error_is(error, CHARTFS_ERROR_TOO_LARGE) &&
@@ -118,9 +119,9 @@ static bool is_outage(const GError *error)
 	       !error_is(error, CHARTFS_ERROR_IO);
 }
 
-/* Leaves the origin alone for the wish's time to live. */
-static void note_outage(const struct query *query, const struct record *record,
-			const GError *cause)
+/* Stores a stale selection, so the origin is not asked until that expires. */
+static void record_outage(const struct query *query,
+			  const struct record *record, const GError *cause)
 {
 	const struct cached_selection selection = { query->spec,
 						    g_get_real_time(), true };
@@ -130,29 +131,25 @@ static void note_outage(const struct query *query, const struct record *record,
 	chart_db_put_selection(query->job.cache, record, &selection);
 }
 
-static struct single_flight *begin_flight(const struct query *query,
-					  GError **error)
+static struct resolution *ask_upstream(const struct query *query,
+				       GError **error)
 {
+	/* The key names a lock file that other releases share. */
 	g_autofree char *key =
 		g_strjoin("\n", "wish", query->source->key.text,
 			  query->request->name, query->spec, NULL);
-
-	return single_flight_begin(&query->job, key, error);
-}
-
-static struct resolution *consult(const struct query *query, GError **error)
-{
-	g_autoptr(single_flight_t) flight = begin_flight(query, error);
-	if (!flight)
+	g_autoptr(single_flight_t) lock =
+		single_flight_begin(&query->job, key, error);
+	if (!lock)
 		return NULL;
 
 	GError *cause = NULL;
 	struct resolution *resolution =
-		query->rechecking ? NULL : recall(query);
+		query->rechecking ? NULL : serve_cached_selection(query);
 	if (!resolution)
 		resolution = upstream_resolve(query, &cause);
 	if (!resolution) {
-		single_flight_fail(flight, cause);
+		single_flight_fail(lock, cause);
 		g_propagate_error(error, cause);
 	}
 	return resolution;
@@ -174,15 +171,15 @@ static struct resolution *resolve_miss(const struct query *query,
 	if (job->offline)
 		return g_steal_pointer(&fallback);
 	if (!fallback)
-		return consult(query, error);
+		return ask_upstream(query, error);
 
-	struct query hasty = *query;
+	struct query shortened = *query;
 	int64_t now = g_get_monotonic_time();
-	hasty.job.deadline =
+	shortened.job.deadline =
 		now + MIN(STALE_FALLBACK_TIMEOUT, (job->deadline - now) / 2);
 
 	g_autoptr(GError) cause = NULL;
-	struct resolution *resolution = consult(&hasty, &cause);
+	struct resolution *resolution = ask_upstream(&shortened, &cause);
 	if (resolution)
 		return resolution;
 	if (!is_outage(cause)) {
@@ -190,69 +187,47 @@ static struct resolution *resolve_miss(const struct query *query,
 		return NULL;
 	}
 
-	note_outage(query, record, cause);
+	record_outage(query, record, cause);
 	fallback->provenance = FROM_STALE_CACHE;
 	if (error_is(cause, CHARTFS_ERROR_TIMEOUT))
 		fallback->follow_ups |= FOLLOW_UP_RETRY;
 	return g_steal_pointer(&fallback);
 }
 
-static struct resolution *resolve_published(const struct job *job,
-					    const struct request *request,
-					    GError **error)
+struct resolution *resolve_chart(const struct job *job,
+				 const struct request *request, GError **error)
 {
+	const struct source_kind *kind =
+		source_kind_find(request->repository ?: "", error);
+	if (!kind)
+		return NULL;
+	if (kind->resolve)
+		return kind->resolve(job, request, error);
+
 	g_autoptr(query_t) query = query_new(job, request, error);
 	if (!query)
 		return NULL;
 
-	struct resolution *resolution = recall(query);
-	if (!resolution)
-		resolution = adopt(query);
-	return resolution ? resolution : resolve_miss(query, error);
-}
-
-/* The mirror is what is cached: refs move, and the git code follows them. */
-static struct resolution *resolve_git(const struct job *job,
-				      const struct request *request,
-				      GError **error)
-{
-	struct git_chart chart = { 0 };
-	if (!git_chart_get(job, request, &chart, error))
-		return NULL;
-
-	const struct record record = {
-		.version = chart.selected,
-		.file_name = chart.file_name,
-		.digest = digest_of_bytes(chart.archive),
-	};
 	struct resolution *resolution =
-		resolution_new(&record, chart.stale    ? FROM_STALE_CACHE
-					: chart.cached ? FROM_CACHE
-						       : FROM_ORIGIN);
-	resolution->archive = g_bytes_ref(chart.archive);
-	git_chart_clear(&chart);
-	return resolution;
+		serve_cached_selection(query) ?: serve_cached_version(query);
+	return resolution ?: resolve_miss(query, error);
 }
 
-struct resolution *resolve_chart(const struct job *job,
-				 const struct request *request, GError **error)
+void resolution_free(struct resolution *resolution)
 {
-	enum url_kind kind = url_kind(request->repository ?: "");
-	if (kind == URL_UNSUPPORTED) {
-		g_autofree char *shown = url_redact(request->repository ?: "");
-		return fail_null(error, CHARTFS_ERROR_INVALID,
-				 "\"%.200s\" is not an http, https, oci or "
-				 "git+ repository",
-				 shown);
-	}
-
-	return kind == URL_GIT ? resolve_git(job, request, error)
-			       : resolve_published(job, request, error);
+	if (!resolution)
+		return;
+	g_free(resolution->selected);
+	g_free(resolution->file_name);
+	g_free(resolution->manifest);
+	g_bytes_unref(resolution->archive);
+	fd_close(&resolution->lease);
+	g_free(resolution);
 }
 
 /*
- * Moving the time on first makes one process the only one to recheck, and
- * keeps a failing origin from being asked by every build.
+ * Updates the time before the recheck, so that only one process rechecks and a
+ * failing origin is not asked by every build.
  */
 static bool claim_recheck(const struct query *query,
 			  const struct record *record,
@@ -266,11 +241,11 @@ static bool claim_recheck(const struct query *query,
 	return chart_db_renew(query->job.cache, record, &selection, since);
 }
 
-static struct resolution *ask_again(struct query *query, bool decl)
+static struct resolution *recheck(struct query *query, bool must_claim)
 {
 	struct cached_selection selection;
 	g_autoptr(record_t) record = query_recall(query, &selection);
-	if (!record || (decl && !claim_recheck(query, record, selection)))
+	if (!record || (must_claim && !claim_recheck(query, record, selection)))
 		return NULL;
 
 	query->rechecking = true;
@@ -278,24 +253,20 @@ static struct resolution *ask_again(struct query *query, bool decl)
 				query->started - query->job.config->pinned_ttl);
 
 	g_autoptr(GError) cause = NULL;
-	struct resolution *resolution = consult(query, &cause);
+	struct resolution *resolution = ask_upstream(query, &cause);
 	if (!resolution)
-		note_outage(query, record, cause);
+		record_outage(query, record, cause);
 	return resolution;
 }
 
-static void tidy_up(const struct query *query,
-		    const struct resolution *resolution)
+static void share_and_trim(const struct query *query,
+			   const struct resolution *resolution)
 {
 	const struct job *job = &query->job;
 	g_autoptr(GError) error = NULL;
 
-	if (resolution->follow_ups & FOLLOW_UP_SHARE) {
-		const struct shared_key key =
-			query_shared_key(query, resolution->selected);
-		shared_registry_put(job, &key, resolution->file_name,
-				    resolution->archive);
-	}
+	if (resolution->follow_ups & FOLLOW_UP_SHARE)
+		shared_registry_put(query, resolution);
 	if ((resolution->follow_ups & FOLLOW_UP_TRIM) &&
 	    !quota_trim(job->cache, job->config->max_size, &error))
 		log_warning("%s", error->message);
@@ -308,12 +279,12 @@ void resolve_follow_up(const struct job *job, const struct request *request,
 	if (!query)
 		return;
 
-	tidy_up(query, resolution);
+	share_and_trim(query, resolution);
 	if (!(resolution->follow_ups & (FOLLOW_UP_RECHECK | FOLLOW_UP_RETRY)))
 		return;
 
-	g_autoptr(resolution_t) later =
-		ask_again(query, !(resolution->follow_ups & FOLLOW_UP_RETRY));
-	if (later)
-		tidy_up(query, later);
+	g_autoptr(resolution_t) rechecked =
+		recheck(query, !(resolution->follow_ups & FOLLOW_UP_RETRY));
+	if (rechecked)
+		share_and_trim(query, rechecked);
 }

@@ -1,4 +1,7 @@
-/* From a request to a cached archive, by any kind of source. Worker only. */
+/*
+ * The resolver turns a request into a chart's archive. It decides when the
+ * cache may answer, when the origin is asked, and what is served if that fails.
+ */
 #pragma once
 
 #include "base/digest.h"
@@ -21,7 +24,7 @@ struct resolution {
 	char *file_name; /* as Helm would save it */
 	char *manifest;	 /* "sha256:..." of an OCI manifest, if it is known */
 	struct digest digest;
-	GBytes *archive; /* verified, and known to unpack; NULL if held */
+	GBytes *archive; /* verified; NULL if job_knows() the digest */
 	int lease;	 /* a shared flock() on it holds off eviction; or -1 */
 	enum provenance provenance;
 	unsigned follow_ups;
@@ -29,16 +32,16 @@ struct resolution {
 
 /*
  * Blocks, at most until the job's deadline. Logs what it fetches. A cached
- * archive that the job holds is leased, but not read. The caller counts hits,
+ * archive that the job knows is leased but not read. The caller counts hits,
  * misses and stale serves.
  */
 struct resolution *resolve_chart(const struct job *job,
 				 const struct request *request, GError **error);
 
 /*
- * What need not delay the answer: rechecking a pinned version, publishing to
- * the shared registry, keeping the cache within its quota. Blocks; give the
- * job a new deadline.
+ * Does the work that need not delay the answer: rechecks a pinned version,
+ * publishes to the shared registry and trims the cache. Blocks; give the job a
+ * new deadline.
  */
 void resolve_follow_up(const struct job *job, const struct request *request,
 		       const struct resolution *resolution);

@@ -11,16 +11,16 @@
 
 #include <string.h>
 
-/* An offer that was chosen, and where and when it was made. */
+/* The selected index entry, its source, and when that last confirmed it. */
 struct candidate {
 	const struct source *via;
 	struct index_entry entry;
 	int64_t checked;
 };
 
-static bool choose(const struct query *query, const struct source *via,
-		   const struct index_entries *entries,
-		   struct index_entry *chosen, GError **error)
+static bool select_entry(const struct query *query, const struct source *via,
+			 const struct index_entries *entries,
+			 struct index_entry *chosen, GError **error)
 {
 	g_autoptr(GArray) all = index_entries_unpack(entries);
 	if (all->len == 0)
@@ -53,20 +53,20 @@ static void log_download(const struct download *download, int64_t start)
 		 (g_get_monotonic_time() - start) / G_TIME_SPAN_MILLISECOND);
 }
 
-/* A cache that is full or read-only costs the next build a download, no more.
- */
-static struct resolution *admit(const struct query *query,
+/* Succeeds even if the cache is full or read-only. */
+static struct resolution *store(const struct query *query,
 				const struct download *download,
 				enum provenance provenance, int64_t checked)
 {
 	const struct record *record = download->record;
-	struct resolution *resolution = resolution_new(record, provenance);
+	struct resolution *resolution =
+		query_resolution(query, record, provenance);
 	g_autoptr(GError) error = NULL;
 
 	resolution->archive = g_bytes_ref(download->archive);
 	resolution->follow_ups = FOLLOW_UP_TRIM;
 	if (provenance == FROM_ORIGIN && query->job.config->shared &&
-	    !*record->second_url && !query_is_digest(query))
+	    !*record->second_url && !query->immutable)
 		resolution->follow_ups |= FOLLOW_UP_SHARE;
 
 	if (blobs_put(query->job.cache, download->archive, &resolution->lease,
@@ -78,9 +78,9 @@ static struct resolution *admit(const struct query *query,
 	return resolution;
 }
 
-static struct resolution *ask_shared(const struct query *query,
-				     const char *version, const char *digest,
-				     int64_t checked)
+static struct resolution *fetch_shared(const struct query *query,
+				       const char *version, const char *digest,
+				       int64_t checked)
 {
 	int64_t start = g_get_monotonic_time();
 	g_autoptr(download_t) download =
@@ -89,23 +89,20 @@ static struct resolution *ask_shared(const struct query *query,
 	if (!download)
 		return NULL;
 	log_download(download, start);
-	return admit(query, download, FROM_SHARED, checked);
+	return store(query, download, FROM_SHARED, checked);
 }
 
 /* Whether a cached archive can be served without asking about it again. */
 static bool is_current(const struct query *query, const struct record *known,
 		       const struct index_entry *entry)
 {
-	struct digest offered;
-
-	if (digest_parse(entry->digest, &offered, NULL) &&
-	    digest_equal(&offered, &known->digest))
+	if (digest_matches(entry->digest, &known->digest))
 		return true;
 	if (*entry->digest &&
 	    strcmp(entry->digest, known->advertised_digest) != 0)
 		return false;
 
-	/* The digest is missing or was wrong before, and tells nothing. */
+	/* The index's digest is missing, or is the same wrong one as before. */
 	if (*entry->digest && query->source->settings->keep_republished)
 		return true;
 	return !query->rechecking &&
@@ -122,17 +119,18 @@ static struct download *download_candidate(const struct query *query,
 		return download_entry(query, via, &candidate->entry, known,
 				      error);
 
-	g_autoptr(index_entries_t) entries = index_refresh(
-		&query->job, via, query->request->name, INDEX_ANEW, error);
+	g_autoptr(index_entries_t) entries =
+		index_refresh(query, via, INDEX_UNCACHED, error);
 	struct index_entry entry;
-	if (!entries || !choose(query, via, entries, &entry, error))
+	if (!entries || !select_entry(query, via, entries, &entry, error))
 		return NULL;
 	return download_entry(query, via, &entry, known, error);
 }
 
-/* Returns whether to go on serving the archive that was known. */
-static bool judge_change(const struct query *query, const struct record *known,
-			 bool still_cached, const struct record *found)
+/* Whether to go on serving the cached archive. Reports a republished one. */
+static bool should_keep_cached(const struct query *query,
+			       const struct record *known, bool still_cached,
+			       const struct record *found)
 {
 	if (!known || strcmp(known->version, found->version) != 0)
 		return false;
@@ -149,9 +147,9 @@ static bool judge_change(const struct query *query, const struct record *known,
 	return keep;
 }
 
-static struct resolution *obtain_locked(const struct query *query,
-					const struct candidate *candidate,
-					GError **error)
+static struct resolution *
+fetch_version_locked(const struct query *query,
+		     const struct candidate *candidate, GError **error)
 {
 	const struct index_entry *entry = &candidate->entry;
 	g_autoptr(record_t) known = query_find(query, entry->version);
@@ -163,14 +161,16 @@ static struct resolution *obtain_locked(const struct query *query,
 		return g_steal_pointer(&cached);
 	}
 
-	/* A pinned version has been looked for there already. */
-	bool asked = query->pinned &&
-		     strcmp(entry->version, query->request->version) == 0 &&
-		     !query->source->settings->enforce_digest;
+	/* upstream_resolve() has already tried a pinned version there. */
+	bool tried_shared =
+		query->pinned &&
+		strcmp(entry->version, query->request->version) == 0 &&
+		!query->source->settings->enforce_digest;
 	struct resolution *shared =
-		cached || asked ? NULL
-				: ask_shared(query, entry->version,
-					     entry->digest, candidate->checked);
+		cached || tried_shared
+			? NULL
+			: fetch_shared(query, entry->version, entry->digest,
+				       candidate->checked);
 	if (shared)
 		return shared;
 
@@ -181,8 +181,8 @@ static struct resolution *obtain_locked(const struct query *query,
 		return NULL;
 	if (download->archive)
 		log_download(download, start);
-	if (!judge_change(query, known, cached != NULL, download->record))
-		return admit(query, download, FROM_ORIGIN, candidate->checked);
+	if (!should_keep_cached(query, known, cached != NULL, download->record))
+		return store(query, download, FROM_ORIGIN, candidate->checked);
 
 	g_assert(known);
 	struct record kept = *known;
@@ -192,28 +192,28 @@ static struct resolution *obtain_locked(const struct query *query,
 	return g_steal_pointer(&cached);
 }
 
-/* Different wishes that come to one version share its download. */
-static struct resolution *obtain(const struct query *query,
-				 const struct candidate *candidate,
-				 GError **error)
+/* Version specs that select the same version share one download. */
+static struct resolution *fetch_version(const struct query *query,
+					const struct candidate *candidate,
+					GError **error)
 {
 	g_autofree char *key =
 		g_strjoin("\n", "version", query->source->key.text,
 			  query->request->name, candidate->entry.version, NULL);
-	g_autoptr(single_flight_t) flight =
+	g_autoptr(single_flight_t) lock =
 		single_flight_begin(&query->job, key, error);
 
-	return flight ? obtain_locked(query, candidate, error) : NULL;
+	return lock ? fetch_version_locked(query, candidate, error) : NULL;
 }
 
 /* Sets *outdated if a newer index might give another result. */
-static struct resolution *ask_index(const struct query *query,
-				    const struct source *via,
-				    int64_t not_before, bool *outdated,
-				    GError **error)
+static struct resolution *resolve_by_index(const struct query *query,
+					   const struct source *via,
+					   int64_t not_before, bool *outdated,
+					   GError **error)
 {
-	g_autoptr(index_entries_t) entries = index_refresh(
-		&query->job, via, query->request->name, not_before, error);
+	g_autoptr(index_entries_t) entries =
+		index_refresh(query, via, not_before, error);
 	if (!entries)
 		return NULL;
 
@@ -221,13 +221,13 @@ static struct resolution *ask_index(const struct query *query,
 				       .checked = entries->checked };
 	*outdated = entries->checked < query->started &&
 		    not_before < query->started;
-	if (!choose(query, via, entries, &candidate.entry, error))
+	if (!select_entry(query, via, entries, &candidate.entry, error))
 		return NULL;
 	if (*outdated && !query_is_met_by(query, candidate.entry.version))
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND, "%s has no %s",
 				 via->shown, query->label);
 
-	struct resolution *resolution = obtain(query, &candidate, error);
+	struct resolution *resolution = fetch_version(query, &candidate, error);
 	if (resolution && entries->downloaded)
 		resolution->follow_ups |= FOLLOW_UP_TRIM;
 	return resolution;
@@ -235,11 +235,11 @@ static struct resolution *ask_index(const struct query *query,
 
 static bool is_literal_tag(const struct query *query, const struct source *via)
 {
-	return via->kind == URL_OCI && query->pinned;
+	return via->kind->pins_are_tags && query->pinned;
 }
 
-static struct resolution *ask(const struct query *query,
-			      const struct source *via, GError **error)
+static struct resolution *resolve_via(const struct query *query,
+				      const struct source *via, GError **error)
 {
 	if (is_literal_tag(query, via)) {
 		const struct candidate tag = {
@@ -247,42 +247,40 @@ static struct resolution *ask(const struct query *query,
 			.entry = { query->request->version, "", "" },
 			.checked = query->started,
 		};
-		return obtain(query, &tag, error);
+		return fetch_version(query, &tag, error);
 	}
 
-	/* A release may have come, or moved, since a fresh index was read. */
+	/* A version may have been added or moved since the index was cached. */
 	g_autoptr(GError) cause = NULL;
 	bool outdated = false;
-	struct resolution *resolution =
-		ask_index(query, via, query->not_before, &outdated, &cause);
+	struct resolution *resolution = resolve_by_index(
+		query, via, query->not_before, &outdated, &cause);
 	if (outdated && (error_is(cause, CHARTFS_ERROR_NOT_FOUND) ||
 			 error_is(cause, CHARTFS_ERROR_DENIED) ||
 			 error_is(cause, CHARTFS_ERROR_CORRUPT)))
-		return ask_index(query, via, query->started, &outdated, error);
+		return resolve_by_index(query, via, query->started, &outdated,
+					error);
 	if (!resolution)
 		g_propagate_error(error, g_steal_pointer(&cause));
 	return resolution;
 }
 
-/* Mirror rules name an OCI chart in full; a source lacks the chart's name. */
+/* With url_per_chart, the mirror's URL ends in the chart's name. */
 static struct source *open_mirror(const struct query *query, const char *url,
 				  GError **error)
 {
-	const struct request stranger = { .remote = query->request->remote };
+	const struct request without_login = { .remote =
+						       query->request->remote };
 	const char *name = query->request->name;
 	g_autofree char *repository = g_strdup(url);
 
-	if (query->source->kind == URL_OCI) {
+	if (query->source->kind->url_per_chart) {
 		char *slash = strrchr(repository, '/');
 		*slash = '\0';
 		name = slash + 1;
 	}
-	return source_open(&query->job, repository, name, &stranger, error);
-}
-
-static char **list_mirrors(const struct query *query)
-{
-	return config_mirrors(query->job.config, query->source->address);
+	return source_open(&query->job, repository, name, &without_login,
+			   error);
 }
 
 struct resolution *upstream_resolve(const struct query *query, GError **error)
@@ -290,45 +288,49 @@ struct resolution *upstream_resolve(const struct query *query, GError **error)
 	struct resolution *resolution = NULL;
 
 	if (query->pinned && !query->rechecking)
-		resolution = ask_shared(query, query->request->version, "",
-					query->started);
+		resolution = fetch_shared(query, query->request->version, "",
+					  query->started);
 
-	g_auto(GStrv) urls = list_mirrors(query);
+	g_auto(GStrv) urls =
+		config_mirrors(query->job.config, query->source->address);
 	for (char **url = urls; !resolution && url[1]; url++) {
 		struct query attempt = query_share_time(query, url);
 		g_autoptr(GError) cause = NULL;
 		g_autoptr(source_t) mirror = open_mirror(query, *url, &cause);
 
-		resolution = mirror ? ask(&attempt, mirror, &cause) : NULL;
+		resolution =
+			mirror ? resolve_via(&attempt, mirror, &cause) : NULL;
 		if (!resolution)
 			log_warning("passing over a mirror: %s",
 				    cause->message);
 	}
-	return resolution ? resolution : ask(query, query->source, error);
+	return resolution ? resolution
+			  : resolve_via(query, query->source, error);
 }
 
-static char *guess_from(const struct query *query, const struct source *via)
+static char *select_cached_via(const struct query *query,
+			       const struct source *via)
 {
 	if (!via || is_literal_tag(query, via))
 		return NULL;
 
-	g_autoptr(index_entries_t) entries =
-		index_cached(&query->job, via, query->request->name);
+	g_autoptr(index_entries_t) entries = index_refresh_cached(query, via);
 	struct index_entry entry;
-	if (!entries || !choose(query, via, entries, &entry, NULL) ||
+	if (!entries || !select_entry(query, via, entries, &entry, NULL) ||
 	    !query_is_met_by(query, entry.version))
 		return NULL;
 	return g_strdup(entry.version);
 }
 
-char *upstream_guess(const struct query *query)
+char *upstream_select_cached(const struct query *query)
 {
-	g_auto(GStrv) urls = list_mirrors(query);
+	g_auto(GStrv) urls =
+		config_mirrors(query->job.config, query->source->address);
 	char *version = NULL;
 
 	for (char **url = urls; !version && url[1]; url++) {
 		g_autoptr(source_t) mirror = open_mirror(query, *url, NULL);
-		version = guess_from(query, mirror);
+		version = select_cached_via(query, mirror);
 	}
-	return version ? version : guess_from(query, query->source);
+	return version ? version : select_cached_via(query, query->source);
 }

@@ -1,4 +1,4 @@
-/* Resolving a request against the shared registry, mirrors and the origin. */
+/* Resolves a query over the network: shared registry, mirrors, then origin. */
 #pragma once
 
 #include "fetch/worker/resolve/query.h"
@@ -9,5 +9,5 @@
  */
 struct resolution *upstream_resolve(const struct query *query, GError **error);
 
-/* The version that cached indexes of any age choose, or NULL. No request. */
-char *upstream_guess(const struct query *query);
+/* The version that the cached indexes select, however old they are; or NULL. */
+char *upstream_select_cached(const struct query *query);

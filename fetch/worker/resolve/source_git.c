@@ -1,33 +1,37 @@
-#include "fetch/worker/resolve/git_chart.h"
-
-#include "base/config.h"
+/*
+ * Charts kept in git, named in helm-git's syntax. What is cached is the git
+ * mirror, and the chart is packaged from it on each request.
+ */
 #include "base/git_ref.h"
 #include "base/path.h"
 #include "base/version.h"
 #include "fetch/worker/formats/index_yaml.h"
 #include "fetch/worker/git/mirror.h"
 #include "fetch/worker/resolve/git_package.h"
+#include "fetch/worker/resolve/resolve.h"
+#include "fetch/worker/resolve/source.h"
 
 #include <string.h>
 
 struct search {
 	struct git_packager packager;
 	const struct git_ref *reference;
-	struct git_chart *out;
+	struct resolution *out;
 
 	/* The versions of the wanted chart, and the path or URL of each. */
 	GPtrArray *versions;
-	GPtrArray *places;
-	char *elsewhere; /* a git+ URL at which an index says the archive is */
+	GPtrArray *locations;
+	char *archive_url; /* set if an index points to a git+ URL */
 };
 
-static void entry(struct search *search, const char *version, const char *place)
+static void add_version(struct search *search, const char *version,
+			const char *place)
 {
 	g_ptr_array_add(search->versions, g_strdup(version));
-	g_ptr_array_add(search->places, g_strdup(place));
+	g_ptr_array_add(search->locations, g_strdup(place));
 }
 
-/* The place of the version that the request selects, or NULL. */
+/* The path or URL of the version that the request selects, or NULL. */
 static const char *choose(struct search *search, GError **error)
 {
 	const struct request *request = search->packager.request;
@@ -43,7 +47,7 @@ static const char *choose(struct search *search, GError **error)
 		return NULL;
 	g_free(search->out->selected);
 	search->out->selected = g_strdup(search->versions->pdata[chosen]);
-	return search->places->pdata[chosen];
+	return search->locations->pdata[chosen];
 }
 
 static bool read_archive(struct search *search, const char *path,
@@ -80,8 +84,8 @@ static size_t feed(void *data, char *buffer, size_t size)
 	return size;
 }
 
-static void visit_entry(const char *name, const struct index_entries *entries,
-			void *data)
+static void add_index_entries(const char *name,
+			      const struct index_entries *entries, void *data)
 {
 	struct search *search = data;
 	if (strcmp(name, search->packager.request->name) != 0)
@@ -92,11 +96,11 @@ static void visit_entry(const char *name, const struct index_entries *entries,
 		const struct index_entry *next =
 			&g_array_index(all, struct index_entry, i);
 
-		entry(search, next->version, next->url);
+		add_version(search, next->version, next->url);
 	}
 }
 
-/* helm-git serves an index that is committed, rather than making one. */
+/* Like helm-git, uses a committed index.yaml instead of generating one. */
 static bool search_index(struct search *search, const struct git_file *index,
 			 GError **error)
 {
@@ -110,13 +114,14 @@ static bool search_index(struct search *search, const struct git_file *index,
 	struct unread rest = { 0 };
 	rest.start = g_bytes_get_data(text, &rest.size);
 	g_autoptr(yaml_stream_t) events = yaml_stream_new(feed, &rest, limits);
-	const char *url = index_yaml_read(events, visit_entry, search, error)
-				  ? choose(search, error)
-				  : NULL;
+	const char *url =
+		index_yaml_read(events, add_index_entries, search, error)
+			? choose(search, error)
+			: NULL;
 	if (!url)
 		return false;
 	if (url_kind(url) == URL_GIT) {
-		search->elsewhere = g_strdup(url);
+		search->archive_url = g_strdup(url);
 		return true;
 	}
 
@@ -130,18 +135,19 @@ static bool search_index(struct search *search, const struct git_file *index,
 	return read_archive(search, path, error);
 }
 
-static bool consider(struct search *search, const struct git_file *directory,
-		     GError **error)
+static bool add_chart_directory(struct search *search,
+				const struct git_file *directory,
+				GError **error)
 {
-	g_autoptr(GError) fault = NULL;
+	g_autoptr(GError) cause = NULL;
 	g_autoptr(chart_yaml_t) chart = git_package_describe(
-		&search->packager, directory->path, &fault);
+		&search->packager, directory->path, &cause);
 
 	if (chart && g_str_equal(chart->name, search->packager.request->name))
-		entry(search, chart->version, directory->path);
-	if (chart || error_is(fault, CHARTFS_ERROR_NOT_FOUND))
+		add_version(search, chart->version, directory->path);
+	if (chart || error_is(cause, CHARTFS_ERROR_NOT_FOUND))
 		return true;
-	g_propagate_error(error, g_steal_pointer(&fault));
+	g_propagate_error(error, g_steal_pointer(&cause));
 	return false;
 }
 
@@ -152,12 +158,13 @@ static bool search_sources(struct search *search, const struct git_file *top,
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "package=0 needs an index.yaml in \"%.200s\"",
 			    top->path);
-	if (!consider(search, top, error))
+	if (!add_chart_directory(search, top, error))
 		return false;
 	for (unsigned i = 0; i < top->children->len; i++) {
 		const struct git_file *child = top->children->pdata[i];
 
-		if (child->children && !consider(search, child, error))
+		if (child->children &&
+		    !add_chart_directory(search, child, error))
 			return false;
 	}
 
@@ -200,33 +207,37 @@ static bool read_mirror(struct git_mirror *mirror, void *data, GError **error)
 	g_autoptr(git_files_t) files =
 		commit ? git_files_new(commit, error) : NULL;
 	g_autoptr(GPtrArray) versions = g_ptr_array_new_with_free_func(g_free);
-	g_autoptr(GPtrArray) places = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GPtrArray) locations = g_ptr_array_new_with_free_func(g_free);
 
 	search->packager.files = files;
 	search->versions = versions;
-	search->places = places;
-	search->out->cached &= !mirror->fetched;
-	search->out->stale |= mirror->stale;
+	search->locations = locations;
+	if (mirror->stale)
+		search->out->provenance = FROM_STALE_CACHE;
+	else if (mirror->fetched && search->out->provenance == FROM_CACHE)
+		search->out->provenance = FROM_ORIGIN;
 	g_clear_pointer(&search->out->file_name, g_free);
 	return files && search_commit(search, error);
 }
 
-/* Sets *elsewhere, and no archive, if an index points to another URL. */
-static bool visit(const struct job *job, const struct request *request,
-		  const char *url, struct git_chart *out, char **elsewhere,
-		  GError **error)
+/* Sets *archive_url, and no archive, if an index points to another URL. */
+static bool search_url(const struct job *job, const struct request *request,
+		       const char *url, struct resolution *out,
+		       char **archive_url, GError **error)
 {
 	g_autoptr(git_ref_t) reference = git_ref_parse(url, error);
 	if (!reference)
 		return false;
 
-	/* What the caller brought is for the repository that it named. */
-	const struct request anonymous = { .remote = request->remote };
+	/*
+	 * The request's login goes only to the server that the request named.
+	 */
+	const struct request without_login = { .remote = request->remote };
 	const struct git_access access = {
 		.remote = reference->repository,
 		.request = url_same_origin(url, request->repository)
 				   ? request
-				   : &anonymous,
+				   : &without_login,
 	};
 	const char *const revisions[] = { reference->revision, NULL };
 	const struct git_needs needs = { .revisions = revisions };
@@ -236,29 +247,28 @@ static bool visit(const struct job *job, const struct request *request,
 	bool found = git_mirror_read(job, &access, &needs, read_mirror, &search,
 				     error);
 
-	*elsewhere = search.elsewhere;
+	*archive_url = search.archive_url;
 	return found;
 }
 
-bool git_chart_get(const struct job *job, const struct request *request,
-		   struct git_chart *out, GError **error)
+static struct resolution *resolve(const struct job *job,
+				  const struct request *request, GError **error)
 {
+	g_autoptr(resolution_t) out = g_new0(struct resolution, 1);
 	g_autofree char *second = NULL;
 	g_autofree char *third = NULL;
 
-	*out = (struct git_chart){ .cached = true };
-	if (visit(job, request, request->repository, out, &second, error) &&
-	    (!second || visit(job, request, second, out, &third, error)) &&
-	    (out->archive || fail(error, CHARTFS_ERROR_NOT_FOUND,
-				  "the index points to another index")))
-		return true;
-	git_chart_clear(out);
-	return false;
+	out->lease = -1;
+	out->provenance = FROM_CACHE;
+	if (!search_url(job, request, request->repository, out, &second,
+			error) ||
+	    (second && !search_url(job, request, second, out, &third, error)))
+		return NULL;
+	if (!out->archive)
+		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
+				 "the index points to another index");
+	out->digest = digest_of_bytes(out->archive);
+	return g_steal_pointer(&out);
 }
 
-void git_chart_clear(struct git_chart *chart)
-{
-	g_clear_pointer(&chart->archive, g_bytes_unref);
-	g_clear_pointer(&chart->selected, g_free);
-	g_clear_pointer(&chart->file_name, g_free);
-}
+const struct source_kind source_git = { .resolve = resolve };
