@@ -74,15 +74,15 @@ static const struct flag *find_flag(char *word, unsigned command, char **value)
 }
 
 /* Reads the flag at *cursor, and leaves that at the flag's last word. */
-static bool read_flag(struct helm_args *line, char ***cursor)
+static bool read_flag(struct helm_args *args, char ***cursor)
 {
 	char *value;
-	const struct flag *flag = find_flag(**cursor, line->command, &value);
+	const struct flag *flag = find_flag(**cursor, args->command, &value);
 	if (!flag)
 		return false;
 
-	void *field = (char *)line + flag->field;
-	line->has_login_flags |= flag->field >= FIELD(login) &&
+	void *field = (char *)args + flag->field;
+	args->has_login_flags |= flag->field >= FIELD(login) &&
 				 flag->field < FIELD(has_login_flags);
 	if (flag->type == FLAG_SWITCH) {
 		bool on = !value || strcmp(value, "true") == 0;
@@ -98,16 +98,16 @@ static bool read_flag(struct helm_args *line, char ***cursor)
 }
 
 /* Reads a word of the command's name. *nested is set after "dependency". */
-static bool read_command(struct helm_args *line, const char *word, bool *nested)
+static bool read_command(struct helm_args *args, const char *word, bool *nested)
 {
 	static const char *const pull[] = { "pull", "fetch", NULL };
 	static const char *const dependency[] = { "dependency", "dependencies",
 						  "dep", NULL };
 
 	if (*nested && strcmp(word, "build") == 0)
-		line->command = HELM_DEPENDENCY_BUILD;
+		args->command = HELM_DEPENDENCY_BUILD;
 	else if (!*nested && g_strv_contains(pull, word))
-		line->command = HELM_PULL;
+		args->command = HELM_PULL;
 	else if (!*nested && g_strv_contains(dependency, word))
 		*nested = true;
 	else
@@ -117,41 +117,41 @@ static bool read_command(struct helm_args *line, const char *word, bool *nested)
 
 struct helm_args *helm_args_parse(char **argv)
 {
-	g_autoptr(helm_args_t) line = g_new0(struct helm_args, 1);
+	g_autoptr(helm_args_t) args = g_new0(struct helm_args, 1);
 	bool nested = false;
 
-	line->operands = g_ptr_array_new();
+	args->operands = g_ptr_array_new();
 	for (char **word = argv + 1; *word; word++) {
 		bool known = true;
 		if (**word == '-')
-			known = read_flag(line, &word);
-		else if (!line->command)
-			known = read_command(line, *word, &nested);
+			known = read_flag(args, &word);
+		else if (!args->command)
+			known = read_command(args, *word, &nested);
 		else
-			g_ptr_array_add(line->operands, *word);
+			g_ptr_array_add(args->operands, *word);
 		if (!known)
 			return NULL;
 	}
 
-	unsigned count = line->operands->len;
-	if (line->command == HELM_PULL ? count < 1
-				       : !line->command || count > 1)
+	unsigned count = args->operands->len;
+	if (args->command == HELM_PULL ? count < 1
+				       : !args->command || count > 1)
 		return NULL;
-	return g_steal_pointer(&line);
+	return g_steal_pointer(&args);
 }
 
-void helm_args_free(struct helm_args *line)
+void helm_args_free(struct helm_args *args)
 {
-	if (!line)
+	if (!args)
 		return;
-	g_ptr_array_unref(line->operands);
-	g_free(line);
+	g_ptr_array_unref(args->operands);
+	g_free(args);
 }
 
-void helm_args_apply_login(const struct helm_args *line,
+void helm_args_apply_login(const struct helm_args *args,
 			   struct request *request)
 {
-	const struct login *given = &line->login;
+	const struct login *given = &args->login;
 
 	request->login = *given;
 	request->login.username = g_strdup(given->username);

@@ -34,10 +34,10 @@ struct helm_args {
  * anything that helm would take for wrong usage.
  */
 struct helm_args *helm_args_parse(char **argv);
-void helm_args_free(struct helm_args *line);
+void helm_args_free(struct helm_args *args);
 
-/* Gives request the line's credential and TLS flags, with absolute paths. */
-void helm_args_apply_login(const struct helm_args *line,
+/* Gives request the credential and TLS flags, with absolute paths. */
+void helm_args_apply_login(const struct helm_args *args,
 			   struct request *request);
 
 typedef struct helm_args helm_args_t;

@@ -17,14 +17,14 @@
 
 struct building {
 	struct engine *engine;
-	const struct helm_args *line;
+	const struct helm_args *args;
 	const struct plan *plan;
 	const char *directory;
 	char **repositories; /* name, URL, name, URL and so on */
 	struct chart **fetched;
 };
 
-/* Whether helm has to be told of a repository before it can use a lock. */
+/* Whether the repository needs a "helm repo add" that it has not had. */
 static bool is_unmanaged(const struct building *self,
 			 const struct chart_decl *decl)
 {
@@ -51,26 +51,23 @@ static bool check_repositories(const struct building *self, GError **error)
 	return true;
 }
 
-/* Whether a claim before the one at position passes the test with it. */
-static bool repeats(const GPtrArray *decls, unsigned position,
-		    bool (*same)(const struct chart_decl *,
-				 const struct chart_decl *))
+/* Whether Helm has refreshed this repository for an earlier dependency. */
+static bool was_refreshed(const GPtrArray *decls, unsigned position)
 {
+	const struct chart_decl *decl = decls->pdata[position];
+
 	for (unsigned i = 0; i < position; i++) {
 		const struct chart_decl *earlier = decls->pdata[i];
 
-		if (earlier->request && same(earlier, decls->pdata[position]))
+		/* Helm 3 refreshes a repository once for each chart in it. */
+		if (earlier->request &&
+		    g_str_equal(earlier->request->repository,
+				decl->request->repository) &&
+		    (g_str_equal(earlier->name, decl->name) ||
+		     !real_helm_predates("4.0.0")))
 			return true;
 	}
 	return false;
-}
-
-static bool same_repository(const struct chart_decl *a,
-			    const struct chart_decl *b)
-{
-	/* Helm 3 refreshes a repository once for each chart in it. */
-	return g_str_equal(a->request->repository, b->request->repository) &&
-	       (g_str_equal(a->name, b->name) || !real_helm_predates("4.0.0"));
 }
 
 static void print_update(const char *name)
@@ -87,8 +84,7 @@ static void print_refresh(const struct building *self)
 	for (unsigned i = 0; i < decls->len && !self->plan->locked; i++) {
 		const struct chart_decl *decl = decls->pdata[i];
 
-		if (!is_unmanaged(self, decl) ||
-		    repeats(decls, i, same_repository))
+		if (!is_unmanaged(self, decl) || was_refreshed(decls, i))
 			continue;
 		if (!any)
 			puts("Getting updates for unmanaged Helm repositories...");
@@ -96,7 +92,7 @@ static void print_refresh(const struct building *self)
 		print_update(decl->repository);
 	}
 
-	if (self->line->skip_refresh || !*self->repositories)
+	if (self->args->skip_refresh || !*self->repositories)
 		return;
 	puts("Hang tight while we grab the latest from your chart repositories...");
 	for (char **pair = self->repositories; *pair; pair += 2)
@@ -133,20 +129,9 @@ static void print_downloads(const struct building *self)
 		       again ? "Already downloaded" : "Downloading", decl->name,
 		       url);
 		if (!again)
-			helm_announce(decl->request, self->fetched[i]);
+			helm_pull_announce(decl->request, self->fetched[i]);
 	}
 	puts("Deleting outdated charts");
-}
-
-static bool is_among(const GPtrArray *downloads, const char *file)
-{
-	for (unsigned i = 0; i < downloads->len; i++) {
-		const struct chart *chart = downloads->pdata[i];
-
-		if (g_str_equal(chart->archive.name, file))
-			return true;
-	}
-	return false;
 }
 
 static bool write_charts(const struct building *self,
@@ -173,8 +158,8 @@ static bool write_charts(const struct building *self,
 			g_build_filename(charts, vendored->file, NULL);
 
 		if ((!vendored->current || vendored->downloaded) &&
-		    !is_among(downloads, vendored->file) && unlink(path) < 0 &&
-		    errno != ENOENT)
+		    !plan_find_archive(downloads, vendored->file) &&
+		    unlink(path) < 0 && errno != ENOENT)
 			return fail_errno(error, "cannot delete %s", path);
 	}
 	return staging != NULL;
@@ -228,7 +213,7 @@ static bool build(struct building *self, struct scanned_dir *dir,
 		/* Helm gives these flags to its registry client alone. */
 		if (decl->request &&
 		    url_kind(decl->request->repository) == URL_OCI)
-			helm_args_apply_login(self->line, decl->request);
+			helm_args_apply_login(self->args, decl->request);
 	}
 
 	g_autoptr(batch_t) batch =
@@ -244,11 +229,11 @@ static bool build(struct building *self, struct scanned_dir *dir,
 	return true;
 }
 
-bool helm_dependency_build(struct engine *engine, const struct helm_args *line,
+bool helm_dependency_build(struct engine *engine, const struct helm_args *args,
 			   GError **error)
 {
 	const char *operand =
-		line->operands->len ? line->operands->pdata[0] : ".";
+		args->operands->len ? args->operands->pdata[0] : ".";
 	g_autofree char *directory = realpath(operand, NULL);
 	if (!directory)
 		return fail_errno(error, "cannot read %s", operand);
@@ -262,7 +247,7 @@ bool helm_dependency_build(struct engine *engine, const struct helm_args *line,
 		plan_call(engine, tree, relative, PLAN_HELM, error);
 	g_auto(GStrv) repositories =
 		plan ? helm_call_list_repositories(engine, error) : NULL;
-	struct building self = { engine,    line,	  plan,
+	struct building self = { engine,    args,	  plan,
 				 directory, repositories, NULL };
 	struct scanned_dir dir = { tree, plan };
 	bool built = repositories && check_repositories(&self, error) &&

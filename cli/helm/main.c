@@ -14,23 +14,23 @@ static void configure_log(void)
 }
 
 /* The worker finds helm's files as helm does, by these variables. */
-static void pass_on_files(const struct helm_args *line)
+static void pass_on_files(const struct helm_args *args)
 {
-	if (line->repository_config)
-		g_setenv("HELM_REPOSITORY_CONFIG", line->repository_config,
+	if (args->repository_config)
+		g_setenv("HELM_REPOSITORY_CONFIG", args->repository_config,
 			 true);
-	if (line->registry_config)
-		g_setenv("HELM_REGISTRY_CONFIG", line->registry_config, true);
+	if (args->registry_config)
+		g_setenv("HELM_REGISTRY_CONFIG", args->registry_config, true);
 }
 
-static bool answer(const struct helm_args *line)
+static bool answer(const struct helm_args *args)
 {
-	/* Before that, helm refuses these flags here. */
-	if (line->command == HELM_DEPENDENCY_BUILD && line->has_login_flags &&
+	/* Helm before 3.17 refuses these flags for this command. */
+	if (args->command == HELM_DEPENDENCY_BUILD && args->has_login_flags &&
 	    real_helm_predates("3.17.0"))
 		return false;
 
-	pass_on_files(line);
+	pass_on_files(args);
 	g_auto(options_t) options = options_from_environment();
 	g_autoptr(GError) error = NULL;
 	g_autoptr(engine_t) engine =
@@ -40,8 +40,8 @@ static bool answer(const struct helm_args *line)
 		return false;
 	}
 
-	if ((line->command == HELM_PULL ? helm_pull : helm_dependency_build)(
-		    engine, line, &error))
+	if ((args->command == HELM_PULL ? helm_pull : helm_dependency_build)(
+		    engine, args, &error))
 		return true;
 	log_info("leaving this to helm: %s", error->message);
 	return false;
@@ -49,9 +49,9 @@ static bool answer(const struct helm_args *line)
 
 int command_helm(int argc G_GNUC_UNUSED, char **argv)
 {
-	g_autoptr(helm_args_t) line =
+	g_autoptr(helm_args_t) args =
 		real_helm_led_back(argv) ? NULL : helm_args_parse(argv);
 
 	configure_log();
-	return line && answer(line) ? EXIT_SUCCESS : real_helm_exec(argv);
+	return args && answer(args) ? EXIT_SUCCESS : real_helm_exec(argv);
 }

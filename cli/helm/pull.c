@@ -16,7 +16,8 @@
 
 #define OCI_SCHEME "oci://"
 
-void helm_announce(const struct request *request, const struct chart *chart)
+void helm_pull_announce(const struct request *request,
+			const struct chart *chart)
 {
 	if (url_kind(request->repository) != URL_OCI)
 		return;
@@ -62,7 +63,7 @@ static char *find_repository(struct engine *engine, const char *name)
 }
 
 static struct request *read_reference(struct engine *engine,
-				      const struct helm_args *line,
+				      const struct helm_args *args,
 				      const char *reference, GError **error)
 {
 	const char *slash = strrchr(reference, '/');
@@ -70,11 +71,11 @@ static struct request *read_reference(struct engine *engine,
 		slash ? g_strndup(reference, slash - reference) : NULL;
 	g_autofree char *repository = NULL;
 
-	if (line->repo && !slash && url_kind(line->repo) != URL_OCI)
-		repository = g_strdup(line->repo);
-	else if (!line->repo && front && url_kind(front) == URL_OCI)
+	if (args->repo && !slash && url_kind(args->repo) != URL_OCI)
+		repository = g_strdup(args->repo);
+	else if (!args->repo && front && url_kind(front) == URL_OCI)
 		repository = g_steal_pointer(&front);
-	else if (!line->repo && front)
+	else if (!args->repo && front)
 		repository = find_repository(engine, front);
 	if (!repository)
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
@@ -82,9 +83,9 @@ static struct request *read_reference(struct engine *engine,
 
 	struct request *request =
 		request_new(repository, slash ? slash + 1 : reference,
-			    line->version, SELECT_PULL);
-	request->devel = line->devel && !line->version;
-	helm_args_apply_login(line, request);
+			    args->version, SELECT_PULL);
+	request->devel = args->devel && !args->version;
+	helm_args_apply_login(args, request);
 	return request;
 }
 
@@ -110,28 +111,28 @@ static char *find_remote(const char *path)
 	return config ? git_config_remote(config) : NULL;
 }
 
-static bool save(const struct helm_args *line, const struct chart *chart,
+static bool save(const struct helm_args *args, const struct chart *chart,
 		 GError **error)
 {
 	g_autofree char *destination =
-		g_canonicalize_filename(line->destination ?: ".", NULL);
+		g_canonicalize_filename(args->destination ?: ".", NULL);
 	g_autofree char *directory = g_canonicalize_filename(
-		line->untar && line->untardir ? line->untardir : ".",
+		args->untar && args->untardir ? args->untardir : ".",
 		destination);
-	if (!line->untar && !g_file_test(directory, G_FILE_TEST_IS_DIR))
+	if (!args->untar && !g_file_test(directory, G_FILE_TEST_IS_DIR))
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "%s is no directory", directory);
 
 	const struct chart_entry *entry =
-		line->untar ? &chart->root : &chart->archive;
+		args->untar ? &chart->root : &chart->archive;
 	g_autoptr(staging_t) staging = staging_open(directory, error);
 	return staging &&
 	       chart_write(chart, entry, staging->fd, entry->name, error) &&
-	       (line->untar ? staging_publish
+	       (args->untar ? staging_publish
 			    : staging_replace)(staging, entry->name, error);
 }
 
-bool helm_pull(struct engine *engine, const struct helm_args *line,
+bool helm_pull(struct engine *engine, const struct helm_args *args,
 	       GError **error)
 {
 	g_autoptr(GPtrArray) requests =
@@ -139,13 +140,13 @@ bool helm_pull(struct engine *engine, const struct helm_args *line,
 	g_autoptr(GPtrArray) charts =
 		g_ptr_array_new_with_free_func((GDestroyNotify)chart_unref);
 
-	for (unsigned i = 0; i < line->operands->len; i++) {
+	for (unsigned i = 0; i < args->operands->len; i++) {
 		struct request *request = read_reference(
-			engine, line, line->operands->pdata[i], error);
+			engine, args, args->operands->pdata[i], error);
 		if (!request)
 			return false;
 
-		request->remote = find_remote(line->untardir ?: ".");
+		request->remote = find_remote(args->untardir ?: ".");
 		g_ptr_array_add(requests, request);
 		g_ptr_array_add(charts, engine_fetch_sync(engine, request, NULL,
 							  error));
@@ -153,11 +154,11 @@ bool helm_pull(struct engine *engine, const struct helm_args *line,
 			return false;
 	}
 	for (unsigned i = 0; i < charts->len; i++)
-		if (!save(line, charts->pdata[i], error))
+		if (!save(args, charts->pdata[i], error))
 			return false;
 	for (unsigned i = 0; i < charts->len; i++) {
 		warn_if_inexact(requests->pdata[i], charts->pdata[i]);
-		helm_announce(requests->pdata[i], charts->pdata[i]);
+		helm_pull_announce(requests->pdata[i], charts->pdata[i]);
 	}
 	return true;
 }

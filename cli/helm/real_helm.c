@@ -160,14 +160,14 @@ int real_helm_exec(char **argv)
 	return EXIT_CANNOT_RUN;
 }
 
-/* Whoever kills the stand-in means to kill helm. */
+/* Makes helm exit if the stand-in is killed. */
 static void follow_parent(void *unused)
 {
 	(void)unused;
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
 }
 
-/* Such as "v3.19.0", or "" if unknown. */
+/* Returns a version such as "v3.19.0", or "" if it is unknown. */
 static char *ask_version(void)
 {
 	char *argv[] = { "helm", "version", "--short", NULL };

@@ -7,10 +7,11 @@
 #include "cli/helm/args.h"
 #include "fetch/client/engine.h"
 
-bool helm_pull(struct engine *engine, const struct helm_args *line,
+bool helm_pull(struct engine *engine, const struct helm_args *args,
 	       GError **error);
-bool helm_dependency_build(struct engine *engine, const struct helm_args *line,
+bool helm_dependency_build(struct engine *engine, const struct helm_args *args,
 			   GError **error);
 
-/* Says what helm does after a pull, which is something only for OCI. */
-void helm_announce(const struct request *request, const struct chart *chart);
+/* Prints what helm prints after a pull from an OCI registry. */
+void helm_pull_announce(const struct request *request,
+			const struct chart *chart);

@@ -52,7 +52,7 @@ static void refuse(struct chart_state *state, const char *reason, bool is_fault)
 	state->is_fault = is_fault;
 }
 
-static void leave_to_files(struct chart_state *state, const char *path)
+static void mark_real(struct chart_state *state, const char *path)
 {
 	state->status = CHART_REAL;
 	state->reason = g_strdup_printf("%s is in the work tree", path);
@@ -81,9 +81,8 @@ static bool take_outcome(struct chart_state *state,
 	return false;
 }
 
-static void judge_kustomize_chart(struct chart_states *states,
-				  struct chart_state *state,
-				  const GPtrArray *rivals, bool offline)
+static void assess_chart(struct chart_states *states, struct chart_state *state,
+			 const GPtrArray *all_decls, bool offline)
 {
 	const struct chart_decl *decl = state->decl;
 	const struct worktree *tree = state->dir->tree;
@@ -94,36 +93,36 @@ static void judge_kustomize_chart(struct chart_states *states,
 	if (decl->refusal)
 		refuse(state, decl->refusal, decl->invalid);
 	else if (!outcome && decl->path && scan_is_real(tree, decl->path))
-		leave_to_files(state, decl->path);
+		mark_real(state, decl->path);
 	else if (!outcome)
 		refuse(state, "it has no repo, and is not in the work tree",
 		       false);
-	else if (!take_outcome(state, outcome, offline))
+	else if (!take_outcome(state, outcome, offline) || !decl->path)
 		return;
 	else if (!chart_decl_accepts(decl, outcome->chart, &misnamed))
 		refuse(state, misnamed->message, true);
-	else if (!chart_decl_pick(rivals, decl->path, &why))
+	else if (!chart_decl_pick(all_decls, decl->path, &why))
 		refuse(state, why, false);
 	else
 		state->path = g_build_filename(tree->path, decl->path, NULL);
 }
 
-static void judge_kustomization(struct chart_states *states,
-				const struct scanned_dir *dir, bool offline)
+static void assess_each_chart(struct chart_states *states,
+			      const struct scanned_dir *dir, bool offline)
 {
 	const GPtrArray *decls = dir->plan->decls;
-	g_autoptr(GPtrArray) rivals =
+	g_autoptr(GPtrArray) all_decls =
 		decls->len ? scan_decls(states->scan, dir->tree) : NULL;
 
 	for (unsigned i = 0; i < decls->len; i++)
-		judge_kustomize_chart(states, add(states, dir, decls->pdata[i]),
-				      rivals, offline);
+		assess_chart(states, add(states, dir, decls->pdata[i]),
+			     all_decls, offline);
 }
 
-/* obstacle is why no archive is served, or NULL. */
-static void judge_dependency(struct chart_states *states,
-			     struct chart_state *state, const char *obstacle,
-			     bool offline)
+/* refusal says why no archive is served, and is NULL if they are. */
+static void assess_archive(struct chart_states *states,
+			   struct chart_state *state, const char *refusal,
+			   bool offline)
 {
 	const struct chart_decl *decl = state->decl;
 	const struct scanned_dir *dir = state->dir;
@@ -141,11 +140,11 @@ static void judge_dependency(struct chart_states *states,
 			dir->plan->directory, "charts",
 			vendored ? vendored->file : decl->name, NULL);
 
-		leave_to_files(state, path);
+		mark_real(state, path);
 	} else if (!state->chart) {
-		refuse(state, obstacle, dir->plan->invalid);
-	} else if (obstacle) {
-		state->reason = g_strdup(obstacle);
+		refuse(state, refusal, dir->plan->invalid);
+	} else if (refusal) {
+		state->reason = g_strdup(refusal);
 	} else {
 		state->path = g_build_filename(
 			dir->tree->path, dir->plan->directory, "charts",
@@ -153,25 +152,24 @@ static void judge_dependency(struct chart_states *states,
 	}
 }
 
-static void judge_chart(struct chart_states *states,
-			const struct scanned_dir *dir, bool offline)
+static void assess_archives(struct chart_states *states,
+			    const struct scanned_dir *dir, bool offline)
 {
 	const struct plan *plan = dir->plan;
 	g_autofree struct chart **charts = batch_charts(states->batch, plan);
-	g_autoptr(GError) obstacle = NULL;
-	g_autoptr(GPtrArray) archives = plan_archives(plan, charts, &obstacle);
+	g_autoptr(GError) refusal = NULL;
+	g_autoptr(GPtrArray) archives = plan_archives(plan, charts, &refusal);
 
 	for (unsigned i = 0; i < plan->decls->len; i++)
-		judge_dependency(states,
-				 add(states, dir, plan->decls->pdata[i]),
-				 archives ? NULL : obstacle->message, offline);
+		assess_archive(states, add(states, dir, plan->decls->pdata[i]),
+			       archives ? NULL : refusal->message, offline);
 }
 
 /*
- * A plan's paths start from its tree. Outside git that is the root directory,
- * and they need their slash back to be read as paths.
+ * A plan's paths are relative to its work tree. Outside git that is the root
+ * directory, so the paths in a message need their leading slash back.
  */
-static char *respell(const struct scanned_dir *dir, const char *text)
+static char *restore_slashes(const struct scanned_dir *dir, const char *text)
 {
 	const char *directory = dir->plan->directory;
 	GString *spelled = g_string_new(text);
@@ -190,22 +188,23 @@ static char *respell(const struct scanned_dir *dir, const char *text)
 	return g_string_free(spelled, false);
 }
 
-static void respell_reasons(const struct chart_states *states)
+static void restore_slashes_in_reasons(const struct chart_states *states)
 {
 	for (unsigned i = 0; i < states->list->len; i++) {
 		struct chart_state *state = states->list->pdata[i];
 		g_autofree char *reason = state->reason;
 
-		state->reason = reason ? respell(state->dir, reason) : NULL;
+		state->reason =
+			reason ? restore_slashes(state->dir, reason) : NULL;
 	}
 }
 
-static bool mount_would_fetch(const struct scanned_dir *dir,
-			      const struct chart_decl *decl)
+static bool is_needed(const struct scanned_dir *dir,
+		      const struct chart_decl *decl)
 {
-	return dir->plan->kind == PLAN_HELM
-		       ? !dir->plan->refusal
-		       : !scan_is_real(dir->tree, decl->path);
+	if (plan_layout(dir->plan) == LAYOUT_ARCHIVES)
+		return !dir->plan->refusal;
+	return !decl->path || !scan_is_real(dir->tree, decl->path);
 }
 
 static void show_progress(unsigned done, unsigned total)
@@ -222,7 +221,7 @@ struct chart_states *chart_states_new(const struct options *options,
 {
 	g_autoptr(chart_states_t) states = g_new0(struct chart_states, 1);
 	const struct batch_options fetching = {
-		.wanted = how->wanted ?: mount_would_fetch,
+		.wanted = how->wanted ?: is_needed,
 		.describes_only = !how->keeps_files,
 		.progress = isatty(STDERR_FILENO) ? show_progress : NULL,
 	};
@@ -241,12 +240,12 @@ struct chart_states *chart_states_new(const struct options *options,
 
 		if (plan->invalid && plan->decls->len == 0)
 			refuse(add(states, dir, NULL), plan->refusal, true);
-		else if (plan->kind == PLAN_HELM)
-			judge_chart(states, dir, how->offline);
+		else if (plan_layout(plan) == LAYOUT_ARCHIVES)
+			assess_archives(states, dir, how->offline);
 		else
-			judge_kustomization(states, dir, how->offline);
+			assess_each_chart(states, dir, how->offline);
 	}
-	respell_reasons(states);
+	restore_slashes_in_reasons(states);
 	return g_steal_pointer(&states);
 }
 
@@ -276,8 +275,8 @@ bool chart_states_log_faults(const struct chart_states *states)
 			continue;
 
 		g_autofree char *file =
-			decl ? respell(state->dir, decl->file) : NULL;
-		/* The refusal of a whole manifest says where by itself. */
+			decl ? restore_slashes(state->dir, decl->file) : NULL;
+		/* The refusal of a whole manifest already has a location. */
 		char *message =
 			!decl || state->dir->plan->invalid
 				? g_strdup(state->reason)

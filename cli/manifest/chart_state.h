@@ -1,4 +1,4 @@
-/* What becomes of each chart that some manifests declare, and why. */
+/* Works out whether each declared chart is served, and where or why not. */
 #pragma once
 
 #include "cli/common/options.h"
@@ -20,7 +20,7 @@ struct chart_state {
 	const struct scanned_dir *dir;
 	const struct chart_decl *decl; /* NULL if a manifest is refused whole */
 	enum chart_status status;
-	const struct chart *chart; /* NULL if there is none to hand */
+	const struct chart *chart; /* NULL if none was fetched */
 	char *path;		   /* absolute, where it is served; or NULL */
 	char *reason;		   /* why it is not; or NULL */
 	bool is_fault;
@@ -35,14 +35,13 @@ struct chart_states {
 
 struct chart_state_options {
 	bool offline;
-	bool keeps_files; /* open, and in the cache, until chart_states_free()
-			   */
-	/* Whether to fetch a claim; NULL for those that a mount would. */
+	bool keeps_files; /* open and cached, until chart_states_free() */
+	/* Whether to fetch a chart; NULL skips those that a mount would. */
 	bool (*wanted)(const struct scanned_dir *dir,
 		       const struct chart_decl *decl);
 };
 
-/* Surveys paths and fetches, with progress if standard error is a terminal. */
+/* Scans paths and fetches, with progress if standard error is a terminal. */
 struct chart_states *chart_states_new(const struct options *options,
 				      char *const *paths,
 				      const struct chart_state_options *how,

@@ -86,8 +86,7 @@ static json_t *describe(const struct chart_state *state)
 	g_autofree char *digest = digest_of_chart(state->chart);
 	const char *const fields[][2] = {
 		{ "file", file },
-		{ "kind",
-		  state->dir->plan->kind == PLAN_HELM ? "helm" : "kustomize" },
+		{ "kind", manifest_kinds[state->dir->plan->kind].name },
 		{ "name", decl->name },
 		{ "repository", decl->repository },
 		{ "version", decl->version },

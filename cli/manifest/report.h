@@ -1,8 +1,8 @@
-/* Printing verdicts, for explain, fetch and vendor. */
+/* Prints the state of each chart, for explain, fetch and vendor. */
 #pragma once
 
 #include "cli/manifest/chart_state.h"
 
-/* A paragraph for each. */
+/* The text has a paragraph for each chart. */
 void report_text(const struct chart_states *states);
 void report_json(const struct chart_states *states);

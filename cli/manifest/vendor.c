@@ -29,15 +29,15 @@ static const struct usage usage = {
 	.reports = true,
 };
 
-static const char *place_of(const struct chart_decl *decl)
+static const char *path_of(const struct chart_decl *decl)
 {
 	return flat && decl->alias ? decl->alias : decl->path;
 }
 
-/* The place within chartHome. */
-static const char *inner_place_of(const struct chart_decl *decl)
+/* Returns the chart's path relative to its chartHome. */
+static const char *path_in_home(const struct chart_decl *decl)
 {
-	return place_of(decl) + strlen(decl->home) + (*decl->home != '\0');
+	return path_of(decl) + strlen(decl->home) + (*decl->home != '\0');
 }
 
 static char *charts_of(const struct scanned_dir *dir)
@@ -46,34 +46,39 @@ static char *charts_of(const struct scanned_dir *dir)
 				NULL);
 }
 
+/* Archives are written all together, so one that is missing needs the rest. */
+static bool needs_archives(const struct scanned_dir *dir)
+{
+	const struct plan *plan = dir->plan;
+	g_autofree char *directory = charts_of(dir);
+	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
+	bool needed = record->entries->len > 0;
+
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+
+		needed |= decl->repository && !plan_find_vendored(plan, decl);
+	}
+	return plan->complete && needed;
+}
+
 static bool needs_fetch(const struct scanned_dir *dir,
 			const struct chart_decl *decl)
 {
-	const struct plan *plan = dir->plan;
-	g_autofree char *directory =
-		plan->kind == PLAN_HELM
-			? charts_of(dir)
-			: g_build_filename(dir->tree->path, decl->home, NULL);
-	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
+	if (plan_layout(dir->plan) != LAYOUT_UNPACKED)
+		return plan_layout(dir->plan) == LAYOUT_ARCHIVES &&
+		       needs_archives(dir);
 
-	if (plan->kind == PLAN_KUSTOMIZE)
-		return !scan_is_real(dir->tree, place_of(decl)) ||
-		       vendor_record_owns(record, inner_place_of(decl));
-
-	/* It is all or nothing, so one that is missing calls for the rest. */
-	bool lacking = record->entries->len > 0;
-	for (unsigned i = 0; i < plan->decls->len; i++) {
-		const struct chart_decl *other = plan->decls->pdata[i];
-
-		lacking |=
-			other->repository && !plan_find_vendored(plan, other);
-	}
-	return plan->complete && lacking;
+	g_autofree char *home =
+		g_build_filename(dir->tree->path, decl->home, NULL);
+	g_autoptr(vendor_record_t) record = vendor_record_read(home);
+	return !scan_is_real(dir->tree, path_of(decl)) ||
+	       vendor_record_owns(record, path_in_home(decl));
 }
 
 static GArray *wanted_new(void)
 {
-	return g_array_new(false, false, sizeof(struct wanted));
+	return g_array_new(false, false, sizeof(struct vendor_item));
 }
 
 static bool both_below(const char *directory, const char *a, const char *b)
@@ -84,7 +89,7 @@ static bool both_below(const char *directory, const char *a, const char *b)
 	       path_contains(top, b);
 }
 
-/* Outside git, the user's own words say where the work tree ends. */
+/* Outside git, the operands and the working directory bound the work tree. */
 static bool check_home(const struct scanned_dir *dir, const char *home,
 		       char *const *operands, GError **error)
 {
@@ -112,23 +117,23 @@ struct run {
 static char *owner_of(const struct scanned_dir *dir)
 {
 	return g_build_filename(dir->tree->path, dir->plan->directory,
-				dir->plan->kind == PLAN_HELM ? "Chart.yaml"
-							     : "kustomization",
+				manifest_kinds[dir->plan->kind].vendor_owner,
 				NULL);
 }
 
-/* Leaves no trace where there is nothing to write or to remove. */
+/* Does not even create directory if there is nothing to write or to remove. */
 static bool apply(const struct run *run, const struct scanned_dir *dir,
 		  const char *directory, const GArray *charts, GError **error)
 {
 	g_autofree char *owner = owner_of(dir);
 	g_autofree char *record =
 		g_build_filename(directory, VENDOR_RECORD_NAME, NULL);
-	const struct owners owners = { owner, run->owners };
+	const struct vendor_owners owners = { owner, run->owners };
 	bool writes = false;
 
 	for (unsigned i = 0; i < charts->len; i++)
-		writes |= g_array_index(charts, struct wanted, i).chart != NULL;
+		writes |= g_array_index(charts, struct vendor_item, i).chart !=
+			  NULL;
 	if (!writes && (!g_file_test(record, G_FILE_TEST_EXISTS) ||
 			g_file_test(directory, G_FILE_TEST_IS_SYMLINK)))
 		return true;
@@ -140,40 +145,40 @@ static bool apply(const struct run *run, const struct scanned_dir *dir,
 /* An entry may have lost its repository so that the vendored copy is used. */
 static void want_kept(GArray *charts, const char *path)
 {
-	const struct wanted wanted = { .path = path };
+	const struct vendor_item wanted = { .path = path };
 
 	g_array_append_val(charts, wanted);
 }
 
-static bool want_kustomize_chart(const struct chart_states *states,
-				 const struct scanned_dir *dir,
-				 const struct chart_decl *decl, GArray *charts,
-				 GError **error)
+static bool want_unpacked(const struct chart_states *states,
+			  const struct scanned_dir *dir,
+			  const struct chart_decl *decl, GArray *charts,
+			  GError **error)
 {
 	const struct outcome *outcome = batch_outcome(states->batch, decl);
 	if (!outcome) {
-		want_kept(charts, inner_place_of(decl));
+		want_kept(charts, path_in_home(decl));
 		return true;
 	}
 
-	g_autoptr(GPtrArray) rivals = scan_decls(states->scan, dir->tree);
+	g_autoptr(GPtrArray) all_decls = scan_decls(states->scan, dir->tree);
 	g_autofree char *why = NULL;
 	const struct chart_decl *pick =
-		chart_decl_pick(rivals, place_of(decl), &why);
+		chart_decl_pick(all_decls, path_of(decl), &why);
 	if (!pick || !chart_decl_equivalent(pick, decl))
 		return fail(error, CHARTFS_ERROR_INVALID, "%s",
 			    why ?: "two charts are declared for one path");
 
-	const struct wanted wanted = {
-		outcome->chart, &outcome->chart->root, inner_place_of(decl),
-		scan_is_real(dir->tree, place_of(decl))
+	const struct vendor_item wanted = {
+		outcome->chart, &outcome->chart->root, path_in_home(decl),
+		scan_is_real(dir->tree, path_of(decl))
 	};
 	g_array_append_val(charts, wanted);
 	return true;
 }
 
-static bool vendor_kustomization(const struct run *run,
-				 const struct scanned_dir *dir, GError **error)
+static bool vendor_unpacked(const struct run *run,
+			    const struct scanned_dir *dir, GError **error)
 {
 	const GPtrArray *decls = dir->plan->decls;
 	g_autoptr(GHashTable) homes = g_hash_table_new_full(
@@ -192,9 +197,8 @@ static bool vendor_kustomization(const struct run *run,
 		if (!g_hash_table_contains(homes, home))
 			g_hash_table_insert(homes, g_strdup(home),
 					    wanted_new());
-		if (!want_kustomize_chart(run->states, dir, decl,
-					  g_hash_table_lookup(homes, home),
-					  error))
+		if (!want_unpacked(run->states, dir, decl,
+				   g_hash_table_lookup(homes, home), error))
 			return false;
 	}
 
@@ -225,11 +229,10 @@ static bool tolerates(const GPtrArray *downloads,
 	return vendored->current && confirmed;
 }
 
-static bool check_vendored(const struct plan *plan, const char *directory,
+static bool check_vendored(const struct plan *plan,
+			   const struct vendor_record *record,
 			   const GPtrArray *downloads, GError **error)
 {
-	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
-
 	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
 		const struct vendored_chart *vendored =
 			plan->vendored_charts->pdata[i];
@@ -239,7 +242,7 @@ static bool check_vendored(const struct plan *plan, const char *directory,
 			return fail(error, CHARTFS_ERROR_INVALID,
 				    "%s/%s does not fit the dependencies, and "
 				    "vendor did not write it; remove it first",
-				    directory, vendored->file);
+				    record->directory, vendored->file);
 	}
 	return true;
 }
@@ -272,8 +275,8 @@ static void keep_local_archives(const struct plan *plan,
 	}
 }
 
-static bool vendor_chart(const struct run *run, const struct scanned_dir *dir,
-			 GError **error)
+static bool vendor_archives(const struct run *run,
+			    const struct scanned_dir *dir, GError **error)
 {
 	const struct plan *plan = dir->plan;
 	g_autofree char *directory = charts_of(dir);
@@ -283,22 +286,23 @@ static bool vendor_chart(const struct run *run, const struct scanned_dir *dir,
 	keep_local_archives(plan, record, charts);
 	if (!has_repository(plan))
 		return apply(run, dir, directory, charts, error);
-	if (plan->complete && !needs_fetch(dir, NULL))
+	if (plan->complete && !needs_archives(dir))
 		return true;
 
 	g_autofree struct chart **fetched =
 		batch_charts(run->states->batch, plan);
 	g_autoptr(GPtrArray) downloads = plan_downloads(plan, fetched, error);
-	if (!downloads || !check_vendored(plan, directory, downloads, error))
+	if (!downloads || !check_vendored(plan, record, downloads, error))
 		return false;
 
 	for (unsigned i = 0; i < downloads->len; i++) {
 		const struct chart *chart = downloads->pdata[i];
 		g_autofree char *path = g_build_filename(
 			plan->directory, "charts", chart->archive.name, NULL);
-		const struct wanted wanted = { chart, &chart->archive,
-					       chart->archive.name,
-					       scan_is_real(dir->tree, path) };
+		const struct vendor_item wanted = {
+			chart, &chart->archive, chart->archive.name,
+			scan_is_real(dir->tree, path)
+		};
 
 		g_array_append_val(charts, wanted);
 	}
@@ -338,11 +342,12 @@ int command_vendor(int argc, char **argv)
 	bool success = chart_states_log_faults(states);
 	for (unsigned i = 0; i < states->scan->dirs->len; i++) {
 		const struct scanned_dir *dir = states->scan->dirs->pdata[i];
+		enum chart_layout layout = plan_layout(dir->plan);
 
-		if (has_fault(states, dir) ||
-		    (dir->plan->kind == PLAN_HELM
-			     ? vendor_chart
-			     : vendor_kustomization)(&run, dir, &error))
+		if (layout == LAYOUT_NONE || has_fault(states, dir) ||
+		    (layout == LAYOUT_ARCHIVES
+			     ? vendor_archives
+			     : vendor_unpacked)(&run, dir, &error))
 			continue;
 		log_error("%s", error->message);
 		g_clear_error(&error);

@@ -1,12 +1,10 @@
 #include "cli/manifest/vendor_record.h"
 
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/text.h"
 #include "fetch/protocol/plan.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -20,25 +18,6 @@ static void entry_free(void *data)
 	g_free(entry->path);
 	g_free(entry->owner);
 	g_free(entry);
-}
-
-void vendor_record_add(struct vendor_record *record,
-		       const struct digest *digest, const char *path,
-		       const char *owner)
-{
-	for (unsigned i = 0; i < record->entries->len; i++) {
-		const struct vendor_record_entry *entry =
-			record->entries->pdata[i];
-
-		if (digest_equal(&entry->digest, digest) &&
-		    g_str_equal(entry->path, path) &&
-		    g_str_equal(entry->owner, owner))
-			return;
-	}
-
-	struct vendor_record_entry entry = { *digest, g_strdup(path),
-					     g_strdup(owner) };
-	g_ptr_array_add(record->entries, g_memdup2(&entry, sizeof(entry)));
 }
 
 /* The file comes with the work tree, so it must not lead anywhere else. */
@@ -98,22 +77,48 @@ void vendor_record_free(struct vendor_record *record)
 	g_free(record);
 }
 
+/* Whether an entry has this path, and this digest and owner unless NULL. */
+static bool has_entry(const struct vendor_record *record, const char *path,
+		      const struct digest *digest, const char *owner)
+{
+	for (unsigned i = 0; i < record->entries->len; i++) {
+		const struct vendor_record_entry *entry =
+			record->entries->pdata[i];
+
+		if (g_str_equal(entry->path, path) &&
+		    (!digest || digest_equal(&entry->digest, digest)) &&
+		    (!owner || g_str_equal(entry->owner, owner)))
+			return true;
+	}
+	return false;
+}
+
+void vendor_record_add(struct vendor_record *record,
+		       const struct digest *digest, const char *path,
+		       const char *owner)
+{
+	if (has_entry(record, path, digest, owner))
+		return;
+
+	struct vendor_record_entry entry = { *digest, g_strdup(path),
+					     g_strdup(owner) };
+	g_ptr_array_add(record->entries, g_memdup2(&entry, sizeof(entry)));
+}
+
+bool vendor_record_lists(const struct vendor_record *record, const char *path)
+{
+	return has_entry(record, path, NULL, NULL);
+}
+
 bool vendor_record_owns(const struct vendor_record *record, const char *path)
 {
 	g_autofree char *whole =
 		g_build_filename(record->directory, path, NULL);
+	struct digest actual;
 
-	for (unsigned i = 0; i < record->entries->len; i++) {
-		const struct vendor_record_entry *entry =
-			record->entries->pdata[i];
-		struct digest actual;
-
-		if (g_str_equal(entry->path, path) &&
-		    staging_digest(whole, &actual) &&
-		    digest_equal(&actual, &entry->digest))
-			return true;
-	}
-	return false;
+	return vendor_record_lists(record, path) &&
+	       staging_digest(whole, &actual) &&
+	       has_entry(record, path, &actual, NULL);
 }
 
 static int compare_entries(const void *a, const void *b)

@@ -11,7 +11,7 @@
 
 struct vendor_record_entry {
 	struct digest digest; /* as staging_digest() gives it */
-	char *path;	      /* from the ledger's directory */
+	char *path;	      /* relative to the directory */
 	char *owner;	      /* the manifest, likewise */
 };
 
@@ -32,10 +32,12 @@ void vendor_record_add(struct vendor_record *record,
 		       const struct digest *digest, const char *path,
 		       const char *owner);
 
+bool vendor_record_lists(const struct vendor_record *record, const char *path);
+
 /* Whether what is at path now is what vendor wrote there. */
 bool vendor_record_owns(const struct vendor_record *record, const char *path);
 
-/* Replaces the file if it differs, through stage; or deletes an empty one. */
+/* Replaces the file if it differs, through staging. Deletes it if empty. */
 bool vendor_record_write(const struct vendor_record *record,
 			 const struct staging *staging, GError **error);
 

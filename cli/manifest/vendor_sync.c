@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "cli/manifest/vendor_record.h"
-#include "fetch/client/worktree.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,8 +18,8 @@ struct sync {
 	struct staging *staging;
 	struct vendor_record *record;
 	struct vendor_record *kept; /* the owner's entries that are to remain */
-	const char *owner;	    /* as the ledger spells it */
-	GHashTable *attended;
+	const char *owner;	    /* as the record spells it */
+	GHashTable *run_owners;
 	bool quiet;
 };
 
@@ -33,10 +32,10 @@ static void announce(const struct sync *self, const char *what,
 		printf("%s %s\n", what, shown);
 }
 
-/* The way from an absolute directory to an absolute path. */
-static char *way_between(const char *from, const char *to)
+/* Returns the relative path from one absolute path to another. */
+static char *relative_path(const char *from, const char *to)
 {
-	g_autoptr(GString) way = g_string_new(NULL);
+	g_autoptr(GString) relative = g_string_new(NULL);
 	g_autofree char *common = g_strdup(from);
 
 	while (!path_contains(common, to)) {
@@ -44,12 +43,13 @@ static char *way_between(const char *from, const char *to)
 
 		g_free(common);
 		common = parent;
-		g_string_append(way, "../");
+		g_string_append(relative, "../");
 	}
 
 	g_autofree char *rest = path_in_tree(common, "", to);
-	return g_strdelimit(g_strconcat(way->str, *rest ? rest : ".", NULL),
-			    "\n\r", '?');
+	return g_strdelimit(
+		g_strconcat(relative->str, *rest ? rest : ".", NULL), "\n\r",
+		'?');
 }
 
 static bool make_parent(const char *path, GError **error)
@@ -75,9 +75,9 @@ static void keep(const struct sync *self, const char *path)
 	}
 }
 
-/* Another manifest would go on to build whatever took its chart's place. */
-static bool check_unclaimed(const struct sync *self, const char *path,
-			    const struct digest *fresh, GError **error)
+/* Refuses to replace a chart that a manifest outside this run still uses. */
+static bool check_other_owners(const struct sync *self, const char *path,
+			       const struct digest *fresh, GError **error)
 {
 	for (unsigned i = 0; i < self->record->entries->len; i++) {
 		const struct vendor_record_entry *entry =
@@ -88,7 +88,7 @@ static bool check_unclaimed(const struct sync *self, const char *path,
 
 		if (g_str_equal(entry->path, path) &&
 		    !digest_equal(&entry->digest, fresh) &&
-		    !g_hash_table_contains(self->attended, owner) &&
+		    !g_hash_table_contains(self->run_owners, owner) &&
 		    access(place, F_OK) == 0)
 			return fail(
 				error, CHARTFS_ERROR_INVALID,
@@ -98,7 +98,7 @@ static bool check_unclaimed(const struct sync *self, const char *path,
 	return true;
 }
 
-static bool put(const struct sync *self, const struct wanted *wanted,
+static bool put(const struct sync *self, const struct vendor_item *wanted,
 		const char *temp, GError **error)
 {
 	g_autofree char *from =
@@ -117,10 +117,10 @@ static bool put(const struct sync *self, const struct wanted *wanted,
 	if (!staging_digest(from, &fresh))
 		return fail_errno(error, "cannot read %s", from);
 
-	if (is_own && !check_unclaimed(self, wanted->path, &fresh, error))
+	if (is_own && !check_other_owners(self, wanted->path, &fresh, error))
 		return false;
 
-	/* Recorded first, so that no crash leaves it looking like another's. */
+	/* Record it first, so that after a crash it is still known as ours. */
 	vendor_record_add(self->record, &fresh, wanted->path, self->owner);
 	vendor_record_add(self->kept, &fresh, wanted->path, self->owner);
 	if (is_own && staging_digest(to, &present) &&
@@ -137,19 +137,7 @@ static bool put(const struct sync *self, const struct wanted *wanted,
 	return true;
 }
 
-static bool lists(const struct vendor_record *record, const char *path)
-{
-	for (unsigned i = 0; i < record->entries->len; i++) {
-		const struct vendor_record_entry *entry =
-			record->entries->pdata[i];
-
-		if (g_str_equal(entry->path, path))
-			return true;
-	}
-	return false;
-}
-
-/* Moves a chart into the stage, so that it goes all at once. */
+/* Moves a chart into the staging directory, so that it vanishes atomically. */
 static bool discard(const struct sync *self, const char *path, unsigned number,
 		    GError **error)
 {
@@ -181,7 +169,7 @@ static bool discard_unwanted(const struct sync *self, GError **error)
 	for (unsigned i = 0; i < entries->len; i++) {
 		const struct vendor_record_entry *entry = entries->pdata[i];
 
-		if (!lists(self->kept, entry->path) &&
+		if (!vendor_record_lists(self->kept, entry->path) &&
 		    vendor_record_owns(self->record, entry->path) &&
 		    !discard(self, entry->path, i, error))
 			return false;
@@ -189,7 +177,7 @@ static bool discard_unwanted(const struct sync *self, GError **error)
 	return vendor_record_write(self->kept, self->staging, error);
 }
 
-bool vendor_sync(const char *directory, const struct owners *owners,
+bool vendor_sync(const char *directory, const struct vendor_owners *owners,
 		 const GArray *charts, bool quiet, GError **error)
 {
 	g_autoptr(staging_t) staging = staging_open(directory, error);
@@ -200,19 +188,19 @@ bool vendor_sync(const char *directory, const struct owners *owners,
 	if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
 		return fail_errno(error, "cannot lock %s", directory);
 
-	g_autofree char *way = way_between(directory, owners->current);
+	g_autofree char *relative = relative_path(directory, owners->current);
 	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
 	g_autoptr(vendor_record_t) kept = vendor_record_new(directory);
-	const struct sync self = { staging, record,	 kept,
-				   way,	    owners->all, quiet };
+	const struct sync self = { staging,  record,	  kept,
+				   relative, owners->all, quiet };
 
 	for (unsigned i = 0; i < charts->len; i++) {
-		struct wanted wanted = g_array_index(charts, struct wanted, i);
+		struct vendor_item wanted =
+			g_array_index(charts, struct vendor_item, i);
 		g_autofree char *temp = g_strdup_printf("new-%u", i);
 
 		/* Another run may have written it while this one waited. */
-		wanted.is_real |= lists(record, wanted.path) &&
-				  vendor_record_owns(record, wanted.path);
+		wanted.is_real |= vendor_record_owns(record, wanted.path);
 		if (!wanted.chart)
 			keep(&self, wanted.path);
 		else if (!put(&self, &wanted, temp, error))

@@ -25,11 +25,6 @@ static void task_free(void *data)
 	g_free(task);
 }
 
-static void release_key(void *bytes)
-{
-	g_bytes_unref(bytes);
-}
-
 static void add_decl(struct batch *batch, GHashTable *by_request,
 		     const struct chart_decl *decl)
 {
@@ -51,8 +46,9 @@ static struct batch *batch_new(const struct scan *scan,
 			       const struct batch_options *options)
 {
 	struct batch *batch = g_new(struct batch, 1);
-	g_autoptr(GHashTable) by_request = g_hash_table_new_full(
-		g_bytes_hash, g_bytes_equal, release_key, NULL);
+	g_autoptr(GHashTable) by_request =
+		g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
+				      (GDestroyNotify)g_bytes_unref, NULL);
 
 	batch->tasks = g_ptr_array_new_with_free_func(task_free);
 	batch->by_decl = g_hash_table_new(NULL, NULL);

@@ -1,11 +1,11 @@
-/* Fetching every chart of a survey, several at a time. */
+/* Fetches every chart that a scan has found, several at a time. */
 #pragma once
 
 #include "fetch/client/scan.h"
 
 struct batch;
 
-/* What became of one claim. Exactly one of chart and error is set. */
+/* The result of one fetch. Exactly one of chart and error is set. */
 struct outcome {
 	struct chart *chart;
 	enum provenance provenance;
@@ -13,7 +13,7 @@ struct outcome {
 };
 
 struct batch_options {
-	/* Chooses among the claims that have a request; NULL takes all. */
+	/* Chooses among declarations with a request; NULL takes all. */
 	bool (*wanted)(const struct scanned_dir *dir,
 		       const struct chart_decl *decl);
 	/* The charts' files will not be read, and are closed as they come. */
@@ -27,7 +27,7 @@ struct batch *batch_fetch(struct engine *engine, const struct scan *scan,
 			  const struct batch_options *options);
 void batch_free(struct batch *batch);
 
-/* NULL if claim was not fetched. Equal requests share their outcome. */
+/* NULL if decl was not fetched. Equal requests share their outcome. */
 const struct outcome *batch_outcome(const struct batch *batch,
 				    const struct chart_decl *decl);
 

@@ -3,7 +3,6 @@
 #include "base/config.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/manifest_names.h"
 #include "base/path.h"
 #include "base/timing.h"
 #include "fetch/client/snapshot_read.h"
@@ -12,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Rounds beyond those that the depth of a file:// chart accounts for. */
+/* Calls allowed for one plan, besides two per level of a file:// chart. */
 #define SPARE_ROUNDS 64
 
 /* The worker reads untrusted input, so the paths it sends are checked. */
@@ -57,7 +56,7 @@ static bool read_decl(struct plan *plan, GVariant *value, GError **error)
 	    !is_tree_path(decl->home) || !is_tree_path(decl->path) ||
 	    !is_tree_path(decl->alias))
 		return fail(error, CHARTFS_ERROR_CORRUPT,
-			    "the worker sent a malformed claim");
+			    "the worker sent a malformed declaration");
 
 	decl->packaged = package ? package_from_variant(package, error) : NULL;
 	return !package || decl->packaged;
@@ -95,7 +94,7 @@ static bool read_each(struct plan *plan, GVariantIter *values,
 	}
 }
 
-/* Done here, it spares each of a build's many plain overlays a round. */
+/* Resolving bases here saves a call to the worker for every plain overlay. */
 static void resolve_bases(struct plan *plan, const struct worktree *tree,
 			  char **candidates)
 {
@@ -136,13 +135,11 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 	       read_each(plan, vendored_charts, read_vendored, error);
 }
 
-/* What the worker is sure to ask first. */
+/* Reads the files that the planner is sure to ask for. */
 static void take_manifests(const struct plan *plan, const struct worktree *tree)
 {
-	const char *const *name = plan->kind == PLAN_HELM ? helm_manifest_names
-							  : kustomization_names;
-
-	for (; *name; name++) {
+	for (const char *const *name = manifest_kinds[plan->kind].files;
+	     name && *name; name++) {
 		g_autofree char *path = path_child(plan->directory, *name);
 
 		snapshot_take(plan->snapshot, tree, ASK_MANIFEST, path);

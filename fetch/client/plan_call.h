@@ -1,4 +1,4 @@
-/* Making a plan: the worker parses, and its parent reads files for it. */
+/* Has the worker make a plan, and reads the files that it asks for. */
 #pragma once
 
 #include "fetch/client/engine.h"

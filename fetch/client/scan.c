@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/manifest_names.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "fetch/client/plan_call.h"
@@ -18,15 +17,14 @@
 struct search {
 	struct engine *engine;
 	struct scan *scan;
-	GHashTable *planned; /* a kind's digit, then an absolute path */
+	GHashTable *planned; /* a kind's number, then an absolute path */
 };
 
 /* What a directory holds. Listing it, unlike a lookup, shows no projection. */
 struct contents {
-	GPtrArray *directories; /* absolute paths, sorted */
-	bool kustomization;
+	GPtrArray *directories;	     /* absolute paths, sorted */
+	bool kinds[PLAN_KIND_COUNT]; /* whether it has a manifest of each */
 	bool chart;
-	bool requirements;
 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
@@ -64,7 +62,7 @@ bool scan_is_real(const struct worktree *tree, const char *path)
 	return true;
 }
 
-/* The survey's own tree for directory. */
+/* Returns the work tree of directory. The scan keeps one of each. */
 static const struct worktree *tree_of(struct scan *scan, const char *directory,
 				      char **relative, GError **error)
 {
@@ -127,10 +125,9 @@ static bool list(const char *path, struct contents *out, GError **error)
 
 		if (!is_directory(listing, entry)) {
 			out->chart |= strcmp(name, "Chart.yaml") == 0;
-			out->requirements |=
-				strcmp(name, "requirements.yaml") == 0;
-			out->kustomization |=
-				g_strv_contains(kustomization_names, name);
+			for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
+				out->kinds[kind] |=
+					manifest_kind_matches(kind, name);
 		} else if (!g_str_has_prefix(name, SCAN_SCRATCH) &&
 			   !g_strv_contains(skipped, name)) {
 			g_ptr_array_add(out->directories,
@@ -171,7 +168,7 @@ static bool search_below(struct search *search, const char *path, bool in_chart,
 		g_ptr_array_new_with_free_func(g_free);
 	struct contents contents = { .directories = directories };
 
-	/* What another process has removed since it was listed is no loss. */
+	/* Another process may have removed it since it was listed. */
 	if (!list(path, &contents, error)) {
 		if (errno != ENOENT)
 			return false;
@@ -180,11 +177,11 @@ static bool search_below(struct search *search, const char *path, bool in_chart,
 	}
 	if (contents.chart && is_pulled_chart(search->scan, path))
 		return true;
-	if ((contents.kustomization &&
-	     !add_dir(search, path, PLAN_KUSTOMIZE, error)) ||
-	    ((contents.chart || contents.requirements) && !in_chart &&
-	     !add_dir(search, path, PLAN_HELM, error)))
-		return false;
+	for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
+		if (contents.kinds[kind] &&
+		    !(in_chart && manifest_kinds[kind].skipped_in_charts) &&
+		    !add_dir(search, path, kind, error))
+			return false;
 
 	for (unsigned i = 0; i < directories->len; i++) {
 		const char *next = directories->pdata[i];
@@ -206,7 +203,7 @@ static bool search_operand(struct search *search, const char *operand,
 	if (stat(operand, &st) != 0)
 		return fail_errno(error, "cannot read %s", operand);
 
-	/* A manifest that is a link speaks for the directory of the link. */
+	/* A manifest that is a link belongs to the directory of the link. */
 	g_autofree char *parent = g_path_get_dirname(operand);
 	g_autofree char *name = g_path_get_basename(operand);
 	g_autofree char *path =
@@ -215,16 +212,25 @@ static bool search_operand(struct search *search, const char *operand,
 		return fail_errno(error, "cannot read %s", operand);
 	if (S_ISDIR(st.st_mode))
 		return search_below(search, path, false, error);
-	if (g_strv_contains(kustomization_names, name))
-		return add_dir(search, path, PLAN_KUSTOMIZE, error);
-	if (g_strv_contains(helm_manifest_names, name))
-		return add_dir(search, path, PLAN_HELM, error);
-	return fail(error, CHARTFS_ERROR_INVALID,
+
+	bool known = false;
+	for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
+		const char *const *files = manifest_kinds[kind].files;
+
+		if (!manifest_kind_matches(kind, name) &&
+		    !(files && g_strv_contains(files, name)))
+			continue;
+		known = true;
+		if (!add_dir(search, path, kind, error))
+			return false;
+	}
+	return known ||
+	       fail(error, CHARTFS_ERROR_INVALID,
 		    "%s is not a directory, a kustomization or a Chart.yaml",
 		    operand);
 }
 
-/* Adds what a build of site's kustomization would go on to read. */
+/* Adds the bases and local charts that a build of dir would read. */
 static bool follow(struct search *search, const struct scanned_dir *dir,
 		   GError **error)
 {
@@ -234,7 +240,7 @@ static bool follow(struct search *search, const struct scanned_dir *dir,
 		g_autofree char *path =
 			g_build_filename(dir->tree->path, *base, NULL);
 
-		if (!add_dir(search, path, PLAN_KUSTOMIZE, error))
+		if (!add_dir(search, path, plan->kind, error))
 			return false;
 	}
 
@@ -262,11 +268,6 @@ static void scanned_dir_free(void *data)
 	g_free(dir);
 }
 
-static void release_tree(void *tree)
-{
-	worktree_free(tree);
-}
-
 struct scan *scan_new(struct engine *engine, char *const *paths, GError **error)
 {
 	g_autoptr(scan_t) scan = g_new(struct scan, 1);
@@ -275,7 +276,8 @@ struct scan *scan_new(struct engine *engine, char *const *paths, GError **error)
 	struct search search = { engine, scan, planned };
 
 	scan->dirs = g_ptr_array_new_with_free_func(scanned_dir_free);
-	scan->trees = g_ptr_array_new_with_free_func(release_tree);
+	scan->trees =
+		g_ptr_array_new_with_free_func((GDestroyNotify)worktree_free);
 	for (; *paths; paths++)
 		if (!search_operand(&search, *paths, error))
 			return NULL;
@@ -303,7 +305,8 @@ GPtrArray *scan_decls(const struct scan *scan, const struct worktree *tree)
 	for (unsigned i = 0; i < scan->dirs->len; i++) {
 		const struct scanned_dir *dir = scan->dirs->pdata[i];
 
-		if (dir->tree == tree && dir->plan->kind == PLAN_KUSTOMIZE)
+		if (dir->tree == tree &&
+		    plan_layout(dir->plan) == LAYOUT_UNPACKED)
 			g_ptr_array_extend(decls, dir->plan->decls, NULL, NULL);
 	}
 	return decls;

@@ -1,4 +1,4 @@
-/* Finding the manifests under the paths that a command was given. */
+/* Finds and plans the manifests under the paths that a command was given. */
 #pragma once
 
 #include "fetch/client/engine.h"
@@ -7,7 +7,7 @@
 
 /*
  * Starts the name of a directory that a command writes in before it renames.
- * No survey searches it, and Helm passes over it for its dot.
+ * A scan skips it, and so does Helm, because of the dot.
  */
 #define SCAN_SCRATCH ".chartfs-stage-"
 
@@ -18,9 +18,8 @@ struct scanned_dir {
 };
 
 struct scan {
-	GPtrArray
-		*dirs; /* struct scanned_dir *, each once, in the order found */
-	GPtrArray *trees; /* struct worktree *, which the sites borrow */
+	GPtrArray *dirs;  /* struct scanned_dir *, in the order found */
+	GPtrArray *trees; /* struct worktree *, which dirs borrow */
 };
 
 /*
@@ -35,8 +34,8 @@ struct scan *scan_new(struct engine *engine, char *const *paths,
 void scan_free(struct scan *scan);
 
 /*
- * The kustomize claims (struct chart_decl *, borrowed) of all the sites in
- * tree, for chart_decl_pick().
+ * Returns the declarations (struct chart_decl *, borrowed) of all the unpacked
+ * charts in tree, for chart_decl_pick().
  */
 GPtrArray *scan_decls(const struct scan *scan, const struct worktree *tree);
 

@@ -130,8 +130,9 @@ static const char *choose_limit(const struct snapshot *snapshot,
 	return "unpacked-size";
 }
 
-/* To be asked before the read that it vouches for. */
-static bool is_settled(const struct stat *st)
+/* Whether any later write would change st. Call this before reading the file.
+ */
+static bool is_old_enough(const struct stat *st)
 {
 	time_t now = g_get_real_time() / G_USEC_PER_SEC;
 
@@ -150,7 +151,7 @@ static void fill(struct snapshot *snapshot, struct snapshot_entry *entry,
 
 	const char *limit = choose_limit(snapshot, entry);
 	entry->was_read = true;
-	entry->settled = is_settled(&entry->st);
+	entry->stat_suffices = is_old_enough(&entry->st);
 	result->bytes = read_bytes(entry, tree, fd);
 	if (result->bytes) {
 		entry->digest = digest_of_bytes(result->bytes);
@@ -159,8 +160,8 @@ static void fill(struct snapshot *snapshot, struct snapshot_entry *entry,
 		result->type = FILE_TOO_LARGE;
 		result->problem = g_strdup_printf("passes the limit %s", limit);
 	} else {
-		/* It may have been a passing fault, so it is tried again. */
-		entry->settled = false;
+		/* The error may be temporary, so every check reads it again. */
+		entry->stat_suffices = false;
 		refuse(result, errno);
 	}
 }
@@ -193,7 +194,7 @@ bool snapshot_take_all(struct snapshot *snapshot, const struct worktree *tree,
 	return progress;
 }
 
-static bool same_stamp(const struct stat *a, const struct stat *b)
+static bool same_stat(const struct stat *a, const struct stat *b)
 {
 	return a->st_dev == b->st_dev && a->st_ino == b->st_ino &&
 	       a->st_size == b->st_size &&
@@ -203,7 +204,7 @@ static bool same_stamp(const struct stat *a, const struct stat *b)
 	       a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
 }
 
-/* Whether a second read, of now, comes out as that of entry did. */
+/* Whether reading the file again gives the result that entry has. */
 static bool reads_the_same(const struct snapshot_entry *entry,
 			   struct snapshot_entry *now,
 			   const struct worktree *tree, int fd)
@@ -219,9 +220,9 @@ static bool reads_the_same(const struct snapshot_entry *entry,
 	return digest_equal(&digest, &entry->digest);
 }
 
-static bool still_holds(struct snapshot_entry *entry,
-			struct snapshot_entry *now, const struct worktree *tree,
-			const struct visit *visit)
+static bool is_unchanged(struct snapshot_entry *entry,
+			 struct snapshot_entry *now,
+			 const struct worktree *tree, const struct visit *visit)
 {
 	const struct file_result *result = &entry->result;
 	autofd int fd = locate(now, tree, visit);
@@ -230,15 +231,16 @@ static bool still_holds(struct snapshot_entry *entry,
 		return false;
 	if (!entry->was_read)
 		return now->result.type == result->type;
-	if (fd < 0 || !same_stamp(&now->st, &entry->st))
+	if (fd < 0 || !same_stat(&now->st, &entry->st))
 		return false;
-	if (g_atomic_int_get(&entry->settled))
+	if (g_atomic_int_get(&entry->stat_suffices))
 		return true;
 
-	bool settled = is_settled(&now->st) && result->type != FILE_REFUSED;
+	bool stat_suffices =
+		is_old_enough(&now->st) && result->type != FILE_REFUSED;
 	if (!reads_the_same(entry, now, tree, fd))
 		return false;
-	g_atomic_int_set(&entry->settled, settled);
+	g_atomic_int_set(&entry->stat_suffices, stat_suffices);
 	return true;
 }
 
@@ -253,7 +255,7 @@ bool snapshot_is_current(struct snapshot *snapshot, const struct worktree *tree)
 		struct snapshot_entry now = { entry->query,
 					      .asked = g_strdup(entry->asked) };
 
-		current = still_holds(entry, &now, tree, &visit);
+		current = is_unchanged(entry, &now, tree, &visit);
 		snapshot_entry_clear(&now);
 	}
 	return current;

@@ -4,14 +4,14 @@
 #include "fetch/client/worktree.h"
 #include "fetch/protocol/snapshot.h"
 
-/* Looks one answer up. What goes wrong becomes the answer. */
+/* Runs one query. Any failure becomes its result. */
 void snapshot_take(struct snapshot *snapshot, const struct worktree *tree,
 		   enum file_query query, const char *path);
 
-/* Answers the worker's questions. False if there was no new one. */
+/* Runs the worker's queries. Returns false if none was new. */
 bool snapshot_take_all(struct snapshot *snapshot, const struct worktree *tree,
 		       GVariant *queries);
 
-/* Whether every answer would still be the same. Safe from any thread. */
+/* Whether every result would still be the same. Safe from any thread. */
 bool snapshot_is_current(struct snapshot *snapshot,
 			 const struct worktree *tree);

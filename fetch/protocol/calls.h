@@ -1,6 +1,6 @@
 /*
  * What the engine can ask of its worker, and the GVariant type of each
- * question and answer. A _FORMAT is a _TYPE as g_variant_new() and
+ * call and reply. A _FORMAT is a _TYPE as g_variant_new() and
  * g_variant_get() spell it.
  */
 #pragma once

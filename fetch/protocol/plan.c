@@ -7,7 +7,6 @@
 #include "base/version.h"
 #include "fetch/protocol/snapshot.h"
 
-#include <limits.h>
 #include <string.h>
 
 static void chart_decl_free(void *data)
@@ -191,9 +190,9 @@ static bool is_below(const char *path, const char *directory)
 	       path[strlen(directory)] == '/';
 }
 
-/* Whether claim keeps pick, which names path, from being served there. */
-static bool contends(const struct chart_decl *decl,
-		     const struct chart_decl *pick, const char *path)
+/* Whether decl prevents pick from being served at path. */
+static bool conflicts(const struct chart_decl *decl,
+		      const struct chart_decl *pick, const char *path)
 {
 	bool by_alias = g_strcmp0(pick->path, path) != 0;
 
@@ -205,7 +204,7 @@ static bool contends(const struct chart_decl *decl,
 	       (is_below(decl->path, path) || is_below(path, decl->path));
 }
 
-static const struct chart_decl *first_naming(const GPtrArray *decls,
+static const struct chart_decl *find_by_path(const GPtrArray *decls,
 					     const char *path)
 {
 	const struct chart_decl *by_alias = NULL;
@@ -224,7 +223,7 @@ static const struct chart_decl *first_naming(const GPtrArray *decls,
 const struct chart_decl *chart_decl_pick(const GPtrArray *decls,
 					 const char *path, char **why)
 {
-	const struct chart_decl *pick = first_naming(decls, path);
+	const struct chart_decl *pick = find_by_path(decls, path);
 	if (!pick)
 		return NULL;
 
@@ -235,7 +234,7 @@ const struct chart_decl *chart_decl_pick(const GPtrArray *decls,
 	for (unsigned i = 0; i < decls->len && !reason; i++) {
 		const struct chart_decl *decl = decls->pdata[i];
 
-		if (contends(decl, pick, path))
+		if (conflicts(decl, pick, path))
 			reason = g_strdup_printf(
 				"%s:%u and %s:%u declare different charts "
 				"for %s",
@@ -261,8 +260,8 @@ bool chart_decl_accepts(const struct chart_decl *decl,
 		    decl->name, chart->name);
 }
 
-bool vendored_chart_stands_for(const struct vendored_chart *vendored,
-			       const struct chart_decl *decl)
+bool vendored_chart_satisfies(const struct vendored_chart *vendored,
+			      const struct chart_decl *decl)
 {
 	if (decl->packaged)
 		return strcmp(vendored->name, decl->packaged->name) == 0 &&
@@ -279,18 +278,13 @@ const struct vendored_chart *plan_find_vendored(const struct plan *plan,
 			plan->vendored_charts->pdata[i];
 
 		if (vendored->current &&
-		    vendored_chart_stands_for(vendored, decl))
+		    vendored_chart_satisfies(vendored, decl))
 			return vendored;
 	}
 	return NULL;
 }
 
-static void release_chart(void *chart)
-{
-	chart_unref(chart);
-}
-
-static struct chart *find_archive(const GPtrArray *charts, const char *file)
+struct chart *plan_find_archive(const GPtrArray *charts, const char *file)
 {
 	for (unsigned i = 0; i < charts->len; i++) {
 		struct chart *chart = charts->pdata[i];
@@ -317,7 +311,7 @@ static bool add_download(GPtrArray *charts, const struct chart_decl *decl,
 			    "load it from there",
 			    decl->file, decl->line, decl->name, file);
 
-	const struct chart *other = find_archive(charts, file);
+	const struct chart *other = plan_find_archive(charts, file);
 	if (!other)
 		g_ptr_array_add(charts, chart_ref(chart));
 	else if (!digest_equal(&other->digest, &chart->digest))
@@ -335,7 +329,7 @@ GPtrArray *plan_downloads(const struct plan *plan, struct chart *const *fetched,
 				 plan->refusal ?: "not a Helm chart");
 
 	g_autoptr(GPtrArray) charts =
-		g_ptr_array_new_with_free_func(release_chart);
+		g_ptr_array_new_with_free_func((GDestroyNotify)chart_unref);
 	for (unsigned i = 0; i < plan->decls->len; i++) {
 		const struct chart_decl *decl = plan->decls->pdata[i];
 
@@ -358,7 +352,7 @@ GPtrArray *plan_archives(const struct plan *plan, struct chart *const *fetched,
 	for (unsigned i = 0; charts && i < plan->vendored_charts->len; i++) {
 		const struct vendored_chart *vendored =
 			plan->vendored_charts->pdata[i];
-		struct chart *chart = find_archive(charts, vendored->file);
+		struct chart *chart = plan_find_archive(charts, vendored->file);
 
 		if (vendored->downloaded &&
 		    (!chart ||

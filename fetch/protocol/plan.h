@@ -1,19 +1,15 @@
 /*
- * What the manifests of one directory declare: immutable, reference-counted,
- * made by the worker from the files' bytes. Paths are relative to the work
- * tree's root, with symbolic links resolved.
+ * A plan lists the charts that the manifests of one directory declare. The
+ * worker makes it; afterwards it is immutable and reference-counted. Paths are
+ * relative to the work tree's root, with symbolic links resolved.
  */
 #pragma once
 
 #include "base/request.h"
 #include "fetch/protocol/chart.h"
+#include "fetch/protocol/manifest_kind.h"
 
 #include <glib.h>
-
-enum plan_kind {
-	PLAN_KUSTOMIZE, /* the kustomization, with the generators it names */
-	PLAN_HELM,	/* Chart.yaml or requirements.yaml, with its lock */
-};
 
 /* One declared chart. */
 struct chart_decl {
@@ -28,8 +24,8 @@ struct chart_decl {
 	bool invalid;		 /* the refusal is a fault in the manifest */
 
 	/*
-	 * For kustomize. A local or refused claim has these too wherever they
-	 * can be known, since it keeps others off its path.
+	 * For LAYOUT_UNPACKED. A local or refused chart has these too, where
+	 * they are known, so that no other chart is served at its path.
 	 */
 	char *home;  /* chartHome */
 	char *path;  /* where kustomize 5.3 and later look */
@@ -48,7 +44,7 @@ struct vendored_chart {
 	 * that a download of the same name has the same digest.
 	 */
 	bool current;
-	bool downloaded; /* it stands for a claim that has a request */
+	bool downloaded; /* it matches a declaration that has a request */
 };
 
 struct snapshot;
@@ -66,17 +62,17 @@ struct plan {
 
 	/*
 	 * For kustomize: the local directories that resources, components and
-	 * bases name. A hint, which plan_is_current() does not vouch for.
+	 * bases name. They are a hint: plan_is_current() does not check them.
 	 * NULL-terminated, and never NULL.
 	 */
 	char **bases;
 
-	/* For Helm. */
+	/* For LAYOUT_ARCHIVES. */
 	GPtrArray *vendored_charts; /* struct vendored_chart * */
 	bool locked;		    /* a lock file chose the versions */
 	/*
-	 * The claims say all that "helm dependency build" would write. If
-	 * there is a refusal all the same, it is about real files in charts/.
+	 * The declarations cover all that "helm dependency build" would write.
+	 * Any refusal is then about the real files in charts/.
 	 */
 	bool complete;
 
@@ -84,13 +80,18 @@ struct plan {
 	int64_t expires; /* by g_get_monotonic_time(), or 0 for never */
 };
 
-/* For the planner: an empty plan, and a claim or copy that it owns. */
+static inline enum chart_layout plan_layout(const struct plan *plan)
+{
+	return manifest_kinds[plan->kind].layout;
+}
+
+/* These build a plan, which owns what is added to it. */
 struct plan *plan_new(enum plan_kind kind, const char *directory);
 struct chart_decl *plan_add_decl(struct plan *plan, const char *file,
 				 unsigned line, const char *name);
 struct vendored_chart *plan_add_vendored(struct plan *plan, const char *file);
 
-/* Whether text is one component of a path, and a sane one. */
+/* Whether text is one path component, in UTF-8 with no control characters. */
 bool plan_is_file_name(const char *text);
 
 /* Sets CHARTFS_ERROR_NOT_FOUND for a kind that needs a Helm plugin. */
@@ -103,35 +104,35 @@ struct plan *plan_ref(struct plan *plan);
 void plan_unref(struct plan *plan);
 
 /*
- * Of kustomize claims from any number of manifests, the one to serve at path.
- * Returns NULL if there is none, and then sets *why (if why is not NULL) when
- * some claim does name path.
+ * Chooses the chart to serve at path, among the declarations of any number of
+ * manifests. Returns NULL if there is none. If a declaration does name path,
+ * it then sets *why, unless why is NULL.
  */
 const struct chart_decl *chart_decl_pick(const GPtrArray *decls,
 					 const char *path, char **why);
 
-/* Whether two claims would be served the same chart. */
+/* Whether two declarations would be served the same chart. */
 bool chart_decl_equivalent(const struct chart_decl *a,
 			   const struct chart_decl *b);
 
 /* Whether two plans would be served the same charts. */
 bool plan_equivalent(const struct plan *a, const struct plan *b);
 
-/* Whether helm would have unpacked chart at a kustomize claim's path. */
+/* Whether helm would have unpacked chart at the declaration's path. */
 bool chart_decl_accepts(const struct chart_decl *decl,
 			const struct chart *chart, GError **error);
 
-/* Whether copy has a name and version that a Helm claim's archive may have. */
-bool vendored_chart_stands_for(const struct vendored_chart *vendored,
-			       const struct chart_decl *decl);
+/* Whether vendored has a name and a version that satisfy a dependency. */
+bool vendored_chart_satisfies(const struct vendored_chart *vendored,
+			      const struct chart_decl *decl);
 
-/* A current copy that stands for claim, or NULL. */
+/* Returns a current vendored chart that satisfies decl, or NULL. */
 const struct vendored_chart *plan_find_vendored(const struct plan *plan,
 						const struct chart_decl *decl);
 
 /*
  * The archives (struct chart *) that a Helm plan adds to charts/, each once.
- * fetched has the chart for each claim with a request, and NULL for the rest.
+ * fetched has the chart for each declaration with a request, and else NULL.
  * Fails unless the result is what "helm dependency build" would leave.
  */
 GPtrArray *plan_archives(const struct plan *plan, struct chart *const *fetched,
@@ -143,6 +144,9 @@ GPtrArray *plan_archives(const struct plan *plan, struct chart *const *fetched,
  */
 GPtrArray *plan_downloads(const struct plan *plan, struct chart *const *fetched,
 			  GError **error);
+
+/* Returns the chart among those whose archive is named file, or NULL. */
+struct chart *plan_find_archive(const GPtrArray *charts, const char *file);
 
 typedef struct plan plan_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(plan_t, plan_unref)

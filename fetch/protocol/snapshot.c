@@ -55,7 +55,7 @@ struct snapshot *snapshot_new(const char *root, const struct limits *limits)
 	snapshot->root = g_strdup(root);
 	snapshot->entries =
 		g_tree_new_full(compare_keys, NULL, entry_free, NULL);
-	snapshot->lacking = g_ptr_array_new();
+	snapshot->pending = g_ptr_array_new();
 	if (limits)
 		snapshot->limits = *limits;
 	return snapshot;
@@ -67,7 +67,7 @@ void snapshot_free(struct snapshot *snapshot)
 		return;
 	g_free(snapshot->root);
 	g_tree_unref(snapshot->entries);
-	g_ptr_array_unref(snapshot->lacking);
+	g_ptr_array_unref(snapshot->pending);
 	g_free(snapshot);
 }
 
@@ -137,14 +137,14 @@ const struct file_result *snapshot_ask(struct snapshot *snapshot,
 		entry = snapshot_add(snapshot, query, path);
 		entry->result.type = FILE_MISSING;
 		entry->result.path = g_strdup(path);
-		g_ptr_array_add(snapshot->lacking, entry);
+		g_ptr_array_add(snapshot->pending, entry);
 	}
 	return &entry->result;
 }
 
-bool snapshot_is_whole(const struct snapshot *snapshot)
+bool snapshot_is_complete(const struct snapshot *snapshot)
 {
-	return snapshot->lacking->len == 0;
+	return snapshot->pending->len == 0;
 }
 
 GVariant *snapshot_queries(const struct snapshot *snapshot)
@@ -152,9 +152,9 @@ GVariant *snapshot_queries(const struct snapshot *snapshot)
 	GVariantBuilder queries;
 
 	g_variant_builder_init(&queries, G_VARIANT_TYPE(QUERIES_TYPE));
-	for (unsigned i = 0; i < snapshot->lacking->len; i++) {
+	for (unsigned i = 0; i < snapshot->pending->len; i++) {
 		const struct snapshot_entry *entry =
-			snapshot->lacking->pdata[i];
+			snapshot->pending->pdata[i];
 
 		g_variant_builder_add(&queries, "(u^ay)", entry->query,
 				      entry->asked);

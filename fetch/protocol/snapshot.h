@@ -1,9 +1,10 @@
 /*
- * What a plan is made from: the answers to questions about a work tree.
+ * A snapshot holds the results of file queries on a work tree. Plans are made
+ * from it, because the worker opens no file there.
  *
- * The worker opens no file, so it plans on a snapshot and notes what it found
- * lacking. Its parent looks that up and has it start again. The parent's copy
- * then stays with the plan, to tell whether the tree has changed.
+ * The worker notes each query that has no result yet. Its parent reads those
+ * files and calls it again. The parent's snapshot then stays with the plan, to
+ * tell whether the tree has changed.
  */
 #pragma once
 
@@ -61,21 +62,21 @@ void snapshot_seal(struct snapshot *snapshot);
 
 struct snapshot *snapshot_from_variant(GVariant *value);
 
-/* Never NULL. An answer that is lacking reads as a missing file for now. */
+/* Never NULL. A query with no result yet is noted, and gives FILE_MISSING. */
 const struct file_result *snapshot_ask(struct snapshot *snapshot,
 				       enum file_query query, const char *path);
 
-/* Whether every question so far had its answer. */
-bool snapshot_is_whole(const struct snapshot *snapshot);
+/* Whether every query so far had a result. */
+bool snapshot_is_complete(const struct snapshot *snapshot);
 
-/* Those that had none, as a floating value. */
+/* Returns the queries that had none, as a floating value. */
 GVariant *snapshot_queries(const struct snapshot *snapshot);
 
 /* path_in_tree() for the snapshot's tree. */
 char *snapshot_join(const struct snapshot *snapshot, const char *directory,
 		    const char *path);
 
-/* Fails, naming path and the cause, unless fact is of this type. */
+/* Fails, naming path and the cause, unless result is of this type. */
 bool file_result_expect(const struct file_result *result, enum file_type type,
 			const char *path, GError **error);
 

@@ -14,9 +14,9 @@ struct snapshot_entry {
 	/* The parent's. */
 	struct stat st;
 	bool was_read;
-	uint64_t limit;	      /* that the read was under */
+	uint64_t limit;	      /* on the size of the read */
 	struct digest digest; /* of what was read */
-	int settled;	      /* atomic: any change since would show in st */
+	int stat_suffices;    /* atomic: a later change would show in st */
 };
 
 struct snapshot {
@@ -27,8 +27,8 @@ struct snapshot {
 	struct limits limits;
 	uint64_t size;
 
-	/* The worker's: entries that stand in for answers. */
-	GPtrArray *lacking;
+	/* The worker's: the entries that have no result yet. */
+	GPtrArray *pending;
 };
 
 void snapshot_entry_clear(struct snapshot_entry *entry);

@@ -32,7 +32,7 @@ static GVariant *pack_contents(const struct job *job,
 {
 	GBytes *archive = resolution->archive;
 	g_autoptr(chart_contents_t) contents =
-		chart_unpack(archive, &job->config->limits, error);
+		chart_archive_unpack(archive, &job->config->limits, error);
 	if (!contents)
 		return NULL;
 

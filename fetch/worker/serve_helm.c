@@ -1,3 +1,4 @@
+/* Answers the stand-in's calls: Helm's repositories, and a new lock file. */
 #include "fetch/worker/serve.h"
 
 #include "base/config.h"
@@ -8,13 +9,11 @@
 
 #include <string.h>
 
-GVariant *serve_helm_repositories(const struct job *job, GVariant *arguments,
-				  int *fd, GError **error)
+GVariant *serve_helm_repositories(const struct job *job,
+				  G_GNUC_UNUSED GVariant *arguments,
+				  G_GNUC_UNUSED int *fd,
+				  G_GNUC_UNUSED GError **error)
 {
-	(void)arguments;
-	(void)fd;
-	(void)error;
-
 	g_auto(GStrv) list = credentials_repositories(job);
 	GVariantBuilder pairs;
 	g_variant_builder_init(&pairs, G_VARIANT_TYPE("a(ayay)"));
@@ -37,7 +36,7 @@ static bool looks_typed(const char *text)
 	return !*end || g_strv_contains(words, lower);
 }
 
-/* Quotes where and how Helm does, for all that names, URLs and ranges hold. */
+/* Quotes as Helm does, for the characters that names, URLs and ranges have. */
 static void append_scalar(GString *out, const char *text)
 {
 	if (looks_typed(text)) {
@@ -112,36 +111,20 @@ static char *lock_chart(const struct job *job, struct chart_yaml *chart,
 		chart, &(struct chart_lock){ .dependencies = locked }, error);
 }
 
-static struct chart_yaml *read_chart(const struct limits *limits,
-				     GVariant *chart_yaml,
-				     GVariant *requirements, GError **error)
+GVariant *serve_helm_lock(const struct job *job, GVariant *arguments,
+			  G_GNUC_UNUSED int *fd, GError **error)
 {
-	g_autoptr(GBytes) bytes = g_variant_get_data_as_bytes(chart_yaml);
-	g_autoptr(chart_yaml_t) chart =
-		chart_yaml_parse("Chart.yaml", bytes, limits, error);
-	if (!chart || !requirements)
-		return g_steal_pointer(&chart);
-
-	g_autoptr(GBytes) more = g_variant_get_data_as_bytes(requirements);
-	if (!chart_yaml_add_requirements(chart, "requirements.yaml", more,
-					 limits, error))
-		return NULL;
-	return g_steal_pointer(&chart);
-}
-
-GVariant *serve_helm_lock(const struct job *job, GVariant *arguments, int *fd,
-			  GError **error)
-{
-	(void)fd;
-
 	g_autoptr(GVariant) chart_yaml = NULL;
 	g_autoptr(GVariant) requirements = NULL;
 	g_auto(GStrv) versions = NULL;
 	g_variant_get(arguments, LOCK_CALL_FORMAT, &chart_yaml, &requirements,
 		      &versions);
 
-	g_autoptr(chart_yaml_t) chart = read_chart(
-		&job->config->limits, chart_yaml, requirements, error);
+	g_autoptr(GBytes) bytes = g_variant_get_data_as_bytes(chart_yaml);
+	g_autoptr(GBytes) more =
+		requirements ? g_variant_get_data_as_bytes(requirements) : NULL;
+	g_autoptr(chart_yaml_t) chart =
+		chart_yaml_load("", bytes, more, &job->config->limits, error);
 	g_autofree char *text =
 		chart ? lock_chart(job, chart, versions, error) : NULL;
 	if (!text)

@@ -1,10 +1,12 @@
+/* Answers CALL_PLAN: runs the planner of a manifest kind on a snapshot. */
 #include "fetch/worker/serve.h"
 
-#include "base/config.h"
 #include "base/error.h"
 #include "base/git_config.h"
-#include "fetch/worker/plan/helm.h"
-#include "fetch/worker/plan/kustomize.h"
+#include "fetch/worker/plan/planner.h"
+
+#define KIND_FUNCTION(constant, function, ...) [constant] = (function),
+static planner *const planners[] = { MANIFEST_KINDS(KIND_FUNCTION) };
 
 static GVariant *package_to_variant(const struct chart *chart)
 {
@@ -83,12 +85,13 @@ static void refuse(struct plan *plan, const GError *error)
 {
 	plan->refusal = g_strdup(error->message);
 	plan->invalid = !error_is(error, CHARTFS_ERROR_NOT_FOUND);
+	/* These can pass without a change to any file. */
 	plan->expires |= error_is(error, CHARTFS_ERROR_TOO_LARGE) ||
 			 error_is(error, CHARTFS_ERROR_TIMEOUT) ||
 			 error_is(error, CHARTFS_ERROR_IO);
 
-	/* Claims are served one by one, and an invalid file declares none. */
-	if (plan->kind == PLAN_KUSTOMIZE)
+	/* Where charts are served one by one, an invalid file declares none. */
+	if (plan_layout(plan) != LAYOUT_ARCHIVES)
 		g_ptr_array_set_size(plan->decls, 0);
 	for (unsigned i = 0; i < plan->decls->len && !plan->complete; i++) {
 		struct chart_decl *decl = plan->decls->pdata[i];
@@ -111,6 +114,9 @@ GVariant *serve_plan(const struct job *job, GVariant *arguments,
 	g_autoptr(GVariant) results = NULL;
 	g_variant_get(arguments, "(ub^&ay@" SNAPSHOT_TYPE ")", &kind,
 		      &for_owner, &directory, &results);
+	if (kind >= PLAN_KIND_COUNT)
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "unknown kind of manifest");
 
 	struct job own = *job;
 	own.for_owner = for_owner;
@@ -118,12 +124,10 @@ GVariant *serve_plan(const struct job *job, GVariant *arguments,
 	g_autoptr(snapshot_t) snapshot = snapshot_from_variant(results);
 	g_autoptr(plan_t) plan = plan_new(kind, directory);
 	g_autoptr(GError) refusal = NULL;
-	if (kind == PLAN_HELM ? !plan_helm(plan, snapshot, &own, &refusal)
-			      : !plan_kustomize(plan, snapshot,
-						&job->config->limits, &refusal))
+	if (!planners[kind](plan, snapshot, &own, &refusal))
 		refuse(plan, refusal);
 	set_remote(plan, snapshot);
 
-	return snapshot_is_whole(snapshot) ? plan_to_variant(plan, error)
-					   : snapshot_queries(snapshot);
+	return snapshot_is_complete(snapshot) ? plan_to_variant(plan, error)
+					      : snapshot_queries(snapshot);
 }

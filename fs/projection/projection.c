@@ -2,7 +2,6 @@
 #include "base/path.h"
 #include "fs/projection/private.h"
 
-#include "base/manifest_names.h"
 #include "fs/projection/worktree_root.h"
 
 #include <fcntl.h>

@@ -11,7 +11,7 @@ static void unpack(GBytes *archive)
 {
 	static const struct limits limits = LIMITS_DEFAULT;
 	g_autoptr(chart_contents_t) contents =
-		chart_unpack(archive, &limits, NULL);
+		chart_archive_unpack(archive, &limits, NULL);
 	if (!contents)
 		return;
 

@@ -11,14 +11,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	static const struct limits limits = LIMITS_DEFAULT;
 	g_autoptr(GBytes) bytes = g_bytes_new(data, size);
 	g_autoptr(chart_yaml_t) chart =
-		chart_yaml_parse("c", bytes, &limits, NULL);
+		chart_yaml_load("c", bytes, bytes, &limits, NULL);
 	g_autoptr(chart_lock_t) lock =
 		chart_lock_parse("l", bytes, &limits, NULL);
 	g_autoptr(helmignore_t) rules = helmignore_parse("i", bytes, NULL);
 
-	if (chart &&
-	    chart_yaml_add_requirements(chart, "r", bytes, &limits, NULL) &&
-	    chart_yaml_check(chart, NULL)) {
+	if (chart) {
 		g_autofree char *digest = chart_lock_digest(
 			chart, lock && lock->dependencies ? lock : NULL);
 

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "fetch/protocol/chart.h"
 #include "fetch/worker/formats/yaml_tree.h"
 
 #include <archive.h>
@@ -52,7 +51,7 @@ static bool fail_damaged(struct archive *reader, GError **error)
 }
 
 /* Where Helm puts the entry called name, or NULL if it refuses the chart. */
-static char *place_entry(const char *name)
+static char *entry_path(const char *name)
 {
 	/* One backslash anywhere makes it a name from Windows. */
 	const char *rest = strchr(name, strchr(name, '\\') ? '\\' : '/');
@@ -80,9 +79,9 @@ static bool fail_clash(const char *path, GError **error)
 		    path);
 }
 
-/* Notes the directories above path, if a filesystem could hold them all. */
-static bool make_room(struct unpacker *unpacker, const char *path,
-		      GError **error)
+/* Records the directories above path. Fails if no filesystem could hold it. */
+static bool add_parents(struct unpacker *unpacker, const char *path,
+			GError **error)
 {
 	const struct limits *limits = unpacker->limits;
 	const char *name = path;
@@ -174,14 +173,14 @@ static bool add_entry(struct unpacker *unpacker, struct archive_entry *entry,
 	if (is_directory)
 		return true;
 
-	g_autofree char *path = place_entry(name);
+	g_autofree char *path = entry_path(name);
 	if (!path)
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "the archive has a path that Helm refuses: "
 			    "\"%.200s\"",
 			    name);
 	if (!admit_file(unpacker, path, size, error) ||
-	    !make_room(unpacker, path, error))
+	    !add_parents(unpacker, path, error))
 		return false;
 
 	/* Links and devices have no content, and so become empty files. */
@@ -323,8 +322,9 @@ static int compare_paths(const void *a, const void *b, void *unused)
 	return strcmp(a, b);
 }
 
-struct chart_contents *chart_unpack(GBytes *archive,
-				    const struct limits *limits, GError **error)
+struct chart_contents *chart_archive_unpack(GBytes *archive,
+					    const struct limits *limits,
+					    GError **error)
 {
 	if (g_bytes_get_size(archive) > limits->archive_size) {
 		fail_limit(error, "is too large", "archive-size",
@@ -378,7 +378,7 @@ static bool pack_file(struct archive *writer, const char *top, const char *path,
 		archive_write_data(writer, data, size) == (la_ssize_t)size);
 }
 
-GBytes *chart_pack(const char *name, GTree *files, GError **error)
+GBytes *chart_archive_pack(const char *name, GTree *files, GError **error)
 {
 	g_autoptr(GByteArray) packed = g_byte_array_new();
 	g_autoptr(archive_t) writer = archive_write_new();
@@ -419,7 +419,7 @@ static int compare_as_walked(const void *first, const void *second,
 	return *a - *b;
 }
 
-GTree *chart_files_new(void)
+GTree *chart_archive_files_new(void)
 {
 	return g_tree_new_full(compare_as_walked, NULL, g_free,
 			       (GDestroyNotify)g_bytes_unref);

@@ -1,4 +1,4 @@
-/* Chart archives, read the way Helm loads them. For the worker only. */
+/* Unpacks and packs chart archives in memory, as Helm does. */
 #pragma once
 
 #include "base/limits.h"
@@ -15,15 +15,16 @@ struct chart_contents {
  * Yields exactly the files that "helm pull --untar" writes, and fails with
  * CHARTFS_ERROR_CORRUPT or _TOO_LARGE wherever Helm does.
  */
-struct chart_contents *
-chart_unpack(GBytes *archive, const struct limits *limits, GError **error);
+struct chart_contents *chart_archive_unpack(GBytes *archive,
+					    const struct limits *limits,
+					    GError **error);
 void chart_contents_free(struct chart_contents *contents);
 
 /* An empty tree of files, which keeps them in the order that Helm packs in. */
-GTree *chart_files_new(void);
+GTree *chart_archive_files_new(void);
 
 /* A reproducible .tgz of files (as above) under the top directory name. */
-GBytes *chart_pack(const char *name, GTree *files, GError **error);
+GBytes *chart_archive_pack(const char *name, GTree *files, GError **error);
 
 typedef struct chart_contents chart_contents_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(chart_contents_t, chart_contents_free)

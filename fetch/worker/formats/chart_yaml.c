@@ -2,6 +2,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/path.h"
 #include "base/version.h"
 #include "fetch/worker/formats/go_json.h"
 #include "fetch/worker/formats/yaml_tree.h"
@@ -23,7 +24,7 @@ static void dependency_free(void *data)
 	g_free(dependency);
 }
 
-/* As Helm holds it: any space is a blank, and the unprintable is gone. */
+/* Like Helm, turns all white space into blanks and drops unprintable text. */
 static char *clean_text(const struct value *scalar)
 {
 	g_autofree char *raw = go_json_text(scalar);
@@ -75,25 +76,23 @@ static bool append_tag(const char *file, GString *json, const struct value *tag,
 static bool read_json_list(const char *file, const struct value *map,
 			   const char *key, char **out, GError **error)
 {
-	const struct value *list = value_get(map, key);
-	if (!list)
-		return true;
-
-	g_clear_pointer(out, g_free);
-	if (value_is_null(list))
-		return true;
-	if (!value_expect(list, VALUE_LIST, file, key, error))
+	const GPtrArray *items;
+	if (!value_read_list(map, key, file, &items, error))
 		return false;
+	if (value_get(map, key))
+		g_clear_pointer(out, g_free);
+	if (items->len == 0)
+		return true;
 
 	g_autoptr(GString) json = g_string_new(NULL);
-	for (unsigned i = 0; i < list->items->len; i++) {
+	for (unsigned i = 0; i < items->len; i++) {
 		g_string_append_c(json, i ? ',' : '[');
 		if (strcmp(key, "tags") != 0)
-			go_json_append_value(json, list->items->pdata[i]);
-		else if (!append_tag(file, json, list->items->pdata[i], error))
+			go_json_append_value(json, items->pdata[i]);
+		else if (!append_tag(file, json, items->pdata[i], error))
 			return false;
 	}
-	*out = json->len ? g_strconcat(json->str, "]", NULL) : NULL;
+	*out = g_strconcat(json->str, "]", NULL);
 	return true;
 }
 
@@ -117,26 +116,27 @@ static bool read_dependency(const char *file, const struct value *map,
  * Go decodes a list over the entries that it already has, so those of a
  * requirements.yaml inherit fields from Chart.yaml's, by position.
  */
-static bool read_dependencies(const char *file, const struct value *list,
+static bool read_dependencies(const char *file, const struct value *root,
 			      const struct limits *limits, GPtrArray *out,
 			      GError **error)
 {
-	if (!value_is_null(list) &&
-	    !value_expect(list, VALUE_LIST, file, "dependencies", error))
+	const GPtrArray *items;
+	if (!value_read_list(root, "dependencies", file, &items, error))
 		return false;
 
-	unsigned count = value_is_null(list) ? 0 : list->items->len;
+	unsigned count = items->len;
 	if (count > limits->charts_per_manifest)
 		return fail(error, CHARTFS_ERROR_TOO_LARGE,
 			    "%s:%u: more charts than charts-per-manifest "
 			    "(%" PRIu64 ")",
-			    file, list->line, limits->charts_per_manifest);
+			    file, value_get(root, "dependencies")->line,
+			    limits->charts_per_manifest);
 
 	g_ptr_array_set_size(out, (int)MIN(out->len, count));
 	for (unsigned i = 0; i < count; i++) {
 		if (i == out->len)
 			g_ptr_array_add(out, g_new0(struct dependency, 1));
-		if (!read_dependency(file, list->items->pdata[i], out->pdata[i],
+		if (!read_dependency(file, items->pdata[i], out->pdata[i],
 				     error))
 			return false;
 	}
@@ -247,7 +247,7 @@ static bool read_metadata(struct chart_yaml *chart, const char *file,
 	if (!read_text(file, root, "apiVersion", &chart->api_version, error) ||
 	    !read_text(file, root, "name", &chart->name, error) ||
 	    !read_text(file, root, "version", &chart->version, error) ||
-	    (dependencies && !read_dependencies(file, dependencies, limits,
+	    (dependencies && !read_dependencies(file, root, limits,
 						chart->dependencies, error)))
 		return false;
 
@@ -258,32 +258,20 @@ static bool read_metadata(struct chart_yaml *chart, const char *file,
 struct chart_yaml *chart_yaml_parse(const char *name, GBytes *bytes,
 				    const struct limits *limits, GError **error)
 {
-	g_autoptr(yaml_tree_t) document =
+	g_autoptr(yaml_tree_t) tree =
 		yaml_tree_parse(name, bytes, limits, error);
-	if (!document)
+	if (!tree)
 		return NULL;
 
 	g_autoptr(chart_yaml_t) chart = g_new0(struct chart_yaml, 1);
 	chart->dependencies = g_ptr_array_new_with_free_func(dependency_free);
-	if (!read_metadata(chart, name, yaml_tree_root(document), limits,
-			   error))
+	if (!read_metadata(chart, name, yaml_tree_root(tree), limits, error))
 		return NULL;
-	chart->fingerprint = fingerprint(chart, yaml_tree_root(document));
+	chart->fingerprint = fingerprint(chart, yaml_tree_root(tree));
 	return g_steal_pointer(&chart);
 }
 
-bool chart_yaml_add_requirements(struct chart_yaml *chart, const char *name,
-				 GBytes *bytes, const struct limits *limits,
-				 GError **error)
-{
-	g_autoptr(yaml_tree_t) document =
-		yaml_tree_parse(name, bytes, limits, error);
-
-	return document && read_metadata(chart, name, yaml_tree_root(document),
-					 limits, error);
-}
-
-bool chart_yaml_check(const struct chart_yaml *chart, GError **error)
+static bool check_dependencies(const struct chart_yaml *chart, GError **error)
 {
 	static const char allowed[] =
 		G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_-";
@@ -308,6 +296,30 @@ bool chart_yaml_check(const struct chart_yaml *chart, GError **error)
 	return true;
 }
 
+struct chart_yaml *chart_yaml_load(const char *directory, GBytes *bytes,
+				   GBytes *requirements,
+				   const struct limits *limits, GError **error)
+{
+	g_autofree char *file = path_child(directory, "Chart.yaml");
+	g_autoptr(chart_yaml_t) chart =
+		chart_yaml_parse(file, bytes, limits, error);
+	if (!chart)
+		return NULL;
+
+	if (requirements) {
+		g_autofree char *name =
+			path_child(directory, "requirements.yaml");
+		g_autoptr(yaml_tree_t) tree =
+			yaml_tree_parse(name, requirements, limits, error);
+
+		if (!tree || !read_metadata(chart, name, yaml_tree_root(tree),
+					    limits, error))
+			return NULL;
+	}
+	return check_dependencies(chart, error) ? g_steal_pointer(&chart)
+						: NULL;
+}
+
 void chart_yaml_free(struct chart_yaml *chart)
 {
 	if (!chart)
@@ -324,12 +336,12 @@ void chart_yaml_free(struct chart_yaml *chart)
 struct chart_lock *chart_lock_parse(const char *name, GBytes *bytes,
 				    const struct limits *limits, GError **error)
 {
-	g_autoptr(yaml_tree_t) document =
+	g_autoptr(yaml_tree_t) tree =
 		yaml_tree_parse(name, bytes, limits, error);
-	if (!document)
+	if (!tree)
 		return NULL;
 
-	const struct value *root = yaml_tree_root(document);
+	const struct value *root = yaml_tree_root(tree);
 	g_autoptr(chart_lock_t) lock = g_new0(struct chart_lock, 1);
 	if (value_is_null(root))
 		return g_steal_pointer(&lock);
@@ -338,8 +350,7 @@ struct chart_lock *chart_lock_parse(const char *name, GBytes *bytes,
 	lock->dependencies = g_ptr_array_new_with_free_func(dependency_free);
 	if (!value_expect(root, VALUE_MAP, name, "the file", error) ||
 	    !read_text(name, root, "digest", &lock->digest, error) ||
-	    !read_dependencies(name, value_get(root, "dependencies"), limits,
-			       lock->dependencies, error))
+	    !read_dependencies(name, root, limits, lock->dependencies, error))
 		return NULL;
 	return g_steal_pointer(&lock);
 }

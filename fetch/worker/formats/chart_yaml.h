@@ -1,10 +1,13 @@
-/* A Helm chart's own manifests: Chart.yaml, requirements.yaml and the locks. */
+/* Reads a Helm chart's Chart.yaml, requirements.yaml and lock file. */
 #pragma once
 
 #include "base/limits.h"
 
 #include <glib.h>
 #include <stdbool.h>
+
+/* Starts the repository of a dependency that is a local directory. */
+#define FILE_SCHEME "file://"
 
 /* Strings are NULL when empty or not given. */
 struct dependency {
@@ -33,8 +36,7 @@ struct chart_yaml {
 struct chart_lock {
 	char *digest; /* or NULL */
 	unsigned digest_line;
-	GPtrArray
-		*dependencies; /* struct dependency *; NULL if file is empty */
+	GPtrArray *dependencies; /* as above; NULL if the file is empty */
 };
 
 /* Reads a Chart.yaml. Errors, here and below, start with "name:line: ". */
@@ -42,13 +44,13 @@ struct chart_yaml *chart_yaml_parse(const char *name, GBytes *bytes,
 				    const struct limits *limits,
 				    GError **error);
 
-/* Reads a requirements.yaml over it, as Helm does for any apiVersion. */
-bool chart_yaml_add_requirements(struct chart_yaml *chart, const char *name,
-				 GBytes *bytes, const struct limits *limits,
-				 GError **error);
-
-/* Helm's checks of the dependencies, for when both files have been read. */
-bool chart_yaml_check(const struct chart_yaml *chart, GError **error);
+/*
+ * Reads a directory's Chart.yaml and then its requirements.yaml, which may be
+ * NULL, as Helm does for any apiVersion. Also checks the dependencies.
+ */
+struct chart_yaml *chart_yaml_load(const char *directory, GBytes *bytes,
+				   GBytes *requirements,
+				   const struct limits *limits, GError **error);
 void chart_yaml_free(struct chart_yaml *chart);
 
 struct chart_lock *chart_lock_parse(const char *name, GBytes *bytes,
@@ -57,8 +59,8 @@ struct chart_lock *chart_lock_parse(const char *name, GBytes *bytes,
 void chart_lock_free(struct chart_lock *lock);
 
 /*
- * What a lock with these entries has for its digest. A repository given by
- * name must have been replaced by its URL. With lock NULL, Helm 2's digest.
+ * Returns the digest that Helm writes in this lock, or Helm 2's if lock is
+ * NULL. A repository given by name must have been replaced by its URL.
  */
 char *chart_lock_digest(const struct chart_yaml *chart,
 			const struct chart_lock *lock);

@@ -1,6 +1,7 @@
 #include "fetch/worker/formats/helmignore.h"
 
 #include "base/error.h"
+#include "base/path.h"
 #include "base/text.h"
 
 #include <string.h>
@@ -71,7 +72,7 @@ static const char *try_class(const char *pattern, gunichar character,
 	return pattern + 1;
 }
 
-/* The same for whatever pattern starts with, which is not a star. */
+/* Like try_class(), for any first term of pattern except a star. */
 static const char *try_term(const char *pattern, gunichar character,
 			    bool *matches)
 {
@@ -197,9 +198,10 @@ static void rule_clear(void *data)
 	g_free(((struct rule *)data)->pattern);
 }
 
-struct helmignore *helmignore_parse(const char *name, GBytes *bytes,
+struct helmignore *helmignore_parse(const char *directory, GBytes *bytes,
 				    GError **error)
 {
+	g_autofree char *name = path_child(directory, ".helmignore");
 	size_t size = 0;
 	const char *data = bytes ? g_bytes_get_data(bytes, &size) : NULL;
 	g_autofree char *text = g_strndup(size ? data : "", size);
@@ -230,18 +232,15 @@ void helmignore_free(struct helmignore *rules)
 bool helmignore_ignores(const struct helmignore *rules, const char *path,
 			bool is_directory)
 {
-	const char *slash = strrchr(path, '/');
-
 	for (unsigned i = 0; i < rules->rules->len; i++) {
 		const struct rule *rule =
 			&g_array_index(rules->rules, struct rule, i);
 		bool matches =
 			(is_directory || !rule->directories_only) &&
-			glob_matches(rule->pattern, rule->whole_path || !slash
-							    ? path
-							    : slash + 1);
+			glob_matches(rule->pattern,
+				     rule->whole_path ? path : path_name(path));
 
-		/* "!" brings nothing back: it ignores all that it misses. */
+		/* Unlike in git, "!" ignores all that it does not match. */
 		if (matches != rule->negated)
 			return true;
 	}

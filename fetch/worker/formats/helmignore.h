@@ -1,4 +1,4 @@
-/* .helmignore: which files of a chart's directory Helm's loader passes over. */
+/* Reads .helmignore, which lists the files that Helm leaves out of a chart. */
 #pragma once
 
 #include <glib.h>
@@ -7,10 +7,10 @@
 struct helmignore;
 
 /*
- * bytes is NULL if there is no such file. The rules include Helm's built-in
- * one. Errors start with "name:line: ".
+ * bytes is NULL if directory has no .helmignore. The rules include Helm's
+ * built-in one. Errors start with "file:line: ".
  */
-struct helmignore *helmignore_parse(const char *name, GBytes *bytes,
+struct helmignore *helmignore_parse(const char *directory, GBytes *bytes,
 				    GError **error);
 void helmignore_free(struct helmignore *rules);
 

@@ -14,11 +14,11 @@ struct entry {
 	GString *url;
 	GString *digest;
 	bool named;
-	bool sound; /* Helm's validation would find nothing else */
+	bool valid; /* it passes Helm's other checks */
 };
 
 struct reader {
-	struct yaml_stream *events;
+	struct yaml_stream *stream;
 	index_visitor *visit;
 	void *data;
 	bool has_api_version;
@@ -36,25 +36,25 @@ static bool key_is(const char *key, const char *field)
 
 static void skip_value(struct reader *reader)
 {
-	yaml_stream_skip(reader->events, yaml_stream_next(reader->events));
+	yaml_stream_skip(reader->stream, yaml_stream_next(reader->stream));
 }
 
 /* "" unless the value is a scalar. */
 static const char *read_text(struct reader *reader)
 {
-	struct event value = yaml_stream_next(reader->events);
+	struct event value = yaml_stream_next(reader->stream);
 
-	yaml_stream_skip(reader->events, value);
+	yaml_stream_skip(reader->stream, value);
 	return value.text;
 }
 
 /* Enters the next value if it is of kind, and else passes over it. */
 static bool enter(struct reader *reader, enum event_kind kind)
 {
-	struct event value = yaml_stream_next(reader->events);
+	struct event value = yaml_stream_next(reader->stream);
 
 	if (value.kind != kind)
-		yaml_stream_skip(reader->events, value);
+		yaml_stream_skip(reader->stream, value);
 	return value.kind == kind;
 }
 
@@ -62,11 +62,11 @@ static bool enter(struct reader *reader, enum event_kind kind)
 static bool enter_next_map(struct reader *reader, bool *only_maps)
 {
 	for (;;) {
-		struct event item = yaml_stream_next(reader->events);
+		struct event item = yaml_stream_next(reader->stream);
 
 		if (item.kind == EVENT_MAP || item.kind == EVENT_END)
 			return item.kind == EVENT_MAP;
-		yaml_stream_skip(reader->events, item);
+		yaml_stream_skip(reader->stream, item);
 		if (only_maps)
 			*only_maps = false;
 	}
@@ -76,7 +76,7 @@ static void read_fields(struct reader *reader, field_reader *read_field);
 
 static void read_merge(struct reader *reader, field_reader *read_field)
 {
-	struct event value = yaml_stream_next(reader->events);
+	struct event value = yaml_stream_next(reader->stream);
 
 	if (value.kind == EVENT_MAP)
 		read_fields(reader, read_field);
@@ -88,11 +88,11 @@ static void read_merge(struct reader *reader, field_reader *read_field)
 static void read_fields(struct reader *reader, field_reader *read_field)
 {
 	for (;;) {
-		struct event key = yaml_stream_next(reader->events);
+		struct event key = yaml_stream_next(reader->stream);
 		if (key.kind == EVENT_END)
 			return;
 
-		yaml_stream_skip(reader->events, key);
+		yaml_stream_skip(reader->stream, key);
 		if (strcmp(key.text, "<<") == 0)
 			read_merge(reader, read_field);
 		else
@@ -116,7 +116,7 @@ static void read_dependency_field(struct reader *reader, const char *key)
 	}
 
 	const char *alias = read_text(reader);
-	reader->entry.sound &= alias[strspn(alias, allowed)] == '\0';
+	reader->entry.valid &= alias[strspn(alias, allowed)] == '\0';
 }
 
 /* Helm drops an entry with a null maintainer or dependency. */
@@ -124,21 +124,21 @@ static void read_members(struct reader *reader, field_reader *read_field)
 {
 	if (!enter(reader, EVENT_LIST))
 		return;
-	while (enter_next_map(reader, &reader->entry.sound))
+	while (enter_next_map(reader, &reader->entry.valid))
 		read_fields(reader, read_field);
 }
 
-/* Helm tries only the first. */
+/* Helm tries only the first URL. */
 static void read_urls(struct reader *reader)
 {
 	g_string_truncate(reader->entry.url, 0);
 	if (!enter(reader, EVENT_LIST))
 		return;
 
-	struct event url = yaml_stream_next(reader->events);
+	struct event url = yaml_stream_next(reader->stream);
 	g_string_assign(reader->entry.url, url.text);
-	for (; url.kind != EVENT_END; url = yaml_stream_next(reader->events))
-		yaml_stream_skip(reader->events, url);
+	for (; url.kind != EVENT_END; url = yaml_stream_next(reader->stream))
+		yaml_stream_skip(reader->stream, url);
 }
 
 static void read_entry_field(struct reader *reader, const char *key)
@@ -156,7 +156,7 @@ static void read_entry_field(struct reader *reader, const char *key)
 		entry->named = *name && !strchr(name, '/');
 	} else if (key_is(key, "type")) {
 		const char *type = read_text(reader);
-		entry->sound &= !*type || strcmp(type, "application") == 0 ||
+		entry->valid &= !*type || strcmp(type, "application") == 0 ||
 				strcmp(type, "library") == 0;
 	} else if (key_is(key, "maintainers")) {
 		read_members(reader, ignore_field);
@@ -175,10 +175,10 @@ static void read_entry(struct reader *reader)
 	g_string_truncate(entry->url, 0);
 	g_string_truncate(entry->digest, 0);
 	entry->named = false;
-	entry->sound = true;
+	entry->valid = true;
 	read_fields(reader, read_entry_field);
 
-	if (entry->named && entry->sound &&
+	if (entry->named && entry->valid &&
 	    version_is_valid(entry->version->str))
 		index_entries_add(reader->entries,
 				  &(struct index_entry){ entry->version->str,
@@ -197,14 +197,14 @@ static void read_chart(struct reader *reader, const char *key)
 		read_entry(reader);
 		if (packed->len > CHART_MAX_MIB << 20)
 			yaml_stream_abort(
-				reader->events,
+				reader->stream,
 				g_error_new(CHARTFS_ERROR,
 					    CHARTFS_ERROR_TOO_LARGE,
 					    "the versions of \"%.80s\" "
 					    "take more than %d MiB",
 					    name, CHART_MAX_MIB));
 	}
-	if (yaml_stream_check(reader->events, NULL))
+	if (yaml_stream_check(reader->stream, NULL))
 		reader->visit(name, reader->entries, reader->data);
 }
 
@@ -218,7 +218,7 @@ static void read_top_field(struct reader *reader, const char *key)
 		read_fields(reader, read_chart);
 }
 
-bool index_yaml_read(struct yaml_stream *events, index_visitor *visit,
+bool index_yaml_read(struct yaml_stream *stream, index_visitor *visit,
 		     void *data, GError **error)
 {
 	g_autoptr(GString) version = g_string_new(NULL);
@@ -226,7 +226,7 @@ bool index_yaml_read(struct yaml_stream *events, index_visitor *visit,
 	g_autoptr(GString) digest = g_string_new(NULL);
 	g_autoptr(index_entries_t) entries = index_entries_new();
 	struct reader reader = {
-		.events = events,
+		.stream = stream,
 		.visit = visit,
 		.data = data,
 		.entry = { .version = version, .url = url, .digest = digest },
@@ -235,7 +235,7 @@ bool index_yaml_read(struct yaml_stream *events, index_visitor *visit,
 
 	if (enter(&reader, EVENT_MAP))
 		read_fields(&reader, read_top_field);
-	return yaml_stream_check(events, error) &&
+	return yaml_stream_check(stream, error) &&
 	       (reader.has_api_version ||
 		fail(error, CHARTFS_ERROR_CORRUPT,
 		     "it has no apiVersion, and so is no Helm index"));

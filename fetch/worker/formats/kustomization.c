@@ -37,7 +37,7 @@ static const struct form generator_form = { "name", "version", "repo",
 
 static const char *const globals_fields[] = { "chartHome", "configHome", NULL };
 
-static const char *const rewriters[] = {
+static const char *const rewriting_fields[] = {
 	"patches",
 	"patchesStrategicMerge",
 	"patchesJson6902",
@@ -63,12 +63,12 @@ static void kustomize_chart_free(void *data)
 	g_free(chart);
 }
 
-static void mention_free(void *data)
+static void path_entry_free(void *data)
 {
-	struct mention *mention = data;
+	struct path_entry *entry = data;
 
-	g_free(mention->text);
-	g_free(mention);
+	g_free(entry->text);
+	g_free(entry);
 }
 
 static bool check_string(const char *file, const struct value *value,
@@ -148,24 +148,21 @@ static bool read_charts(const char *file, const struct value *root,
 			const char *key, const struct form *form,
 			GPtrArray *charts, GError **error)
 {
-	const struct value *list = value_get(root, key);
+	const GPtrArray *items;
 
-	if (value_is_null(list))
-		return true;
-	if (!value_expect(list, VALUE_LIST, file, key, error))
+	if (!value_read_list(root, key, file, &items, error))
 		return false;
-	for (unsigned i = 0; i < list->items->len; i++)
-		if (!read_chart(file, list->items->pdata[i], form, charts,
-				error))
+	for (unsigned i = 0; i < items->len; i++)
+		if (!read_chart(file, items->pdata[i], form, charts, error))
 			return false;
 	return true;
 }
 
 /*
- * All the charts share one home. The old form's last counts, unless there is
- * a helmGlobals, even an empty one.
+ * All the charts share one chartHome. It comes from helmGlobals if that is
+ * present, even empty, and else from the last chart in the old form to set it.
  */
-static bool settle_home(const char *file, const struct value *root,
+static bool assign_home(const char *file, const struct value *root,
 			GPtrArray *charts, GError **error)
 {
 	const struct value *globals = value_get(root, "helmGlobals");
@@ -189,26 +186,25 @@ static bool settle_home(const char *file, const struct value *root,
 	return true;
 }
 
-static bool read_mentions(const char *file, const struct value *root,
-			  const char *key, GPtrArray *mentions, GError **error)
+static bool read_paths(const char *file, const struct value *root,
+		       const char *key, GPtrArray *entries, GError **error)
 {
-	const struct value *list = value_get(root, key);
+	const GPtrArray *items;
 
-	if (value_is_null(list))
-		return true;
-	if (!value_expect(list, VALUE_LIST, file, key, error))
+	if (!value_read_list(root, key, file, &items, error))
 		return false;
-	for (unsigned i = 0; i < list->items->len; i++) {
-		const struct value *item = list->items->pdata[i];
+	for (unsigned i = 0; i < items->len; i++) {
+		const struct value *item = items->pdata[i];
 
 		if (value_is_null(item))
 			continue;
 		if (!check_string(file, item, "a path", error))
 			return false;
 
-		struct mention *mention = g_new(struct mention, 1);
-		*mention = (struct mention){ item->line, g_strdup(item->text) };
-		g_ptr_array_add(mentions, mention);
+		struct path_entry *entry = g_new(struct path_entry, 1);
+		*entry =
+			(struct path_entry){ item->line, g_strdup(item->text) };
+		g_ptr_array_add(entries, entry);
 	}
 	return true;
 }
@@ -234,9 +230,10 @@ static bool read_root(const char *file, const struct value *root,
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "%s:1: the file is empty", file);
 
-	for (const char *const *key = rewriters; *key && !out->rewriter; key++)
+	for (const char *const *key = rewriting_fields;
+	     *key && !out->rewriting_field; key++)
 		if (!value_is_empty(value_get(root, *key)))
-			out->rewriter = *key;
+			out->rewriting_field = *key;
 
 	return value_expect(root, VALUE_MAP, file, "a kustomization", error) &&
 	       check_kind(file, root, error) &&
@@ -244,29 +241,28 @@ static bool read_root(const char *file, const struct value *root,
 			   error) &&
 	       read_charts(file, root, "helmChartInflationGenerator", &old_form,
 			   out->charts, error) &&
-	       settle_home(file, root, out->charts, error) &&
-	       read_mentions(file, root, "resources", out->resources, error) &&
-	       read_mentions(file, root, "bases", out->resources, error) &&
-	       read_mentions(file, root, "components", out->components,
-			     error) &&
-	       read_mentions(file, root, "generators", out->generators, error);
+	       assign_home(file, root, out->charts, error) &&
+	       read_paths(file, root, "resources", out->resources, error) &&
+	       read_paths(file, root, "bases", out->resources, error) &&
+	       read_paths(file, root, "components", out->components, error) &&
+	       read_paths(file, root, "generators", out->generators, error);
 }
 
 struct kustomization *kustomization_parse(const char *name, GBytes *bytes,
 					  const struct limits *limits,
 					  GError **error)
 {
-	g_autoptr(yaml_tree_t) document =
+	g_autoptr(yaml_tree_t) tree =
 		yaml_tree_parse(name, bytes, limits, error);
-	if (!document)
+	if (!tree)
 		return NULL;
 
 	g_autoptr(kustomization_t) result = g_new0(struct kustomization, 1);
 	result->charts = g_ptr_array_new_with_free_func(kustomize_chart_free);
-	result->resources = g_ptr_array_new_with_free_func(mention_free);
-	result->components = g_ptr_array_new_with_free_func(mention_free);
-	result->generators = g_ptr_array_new_with_free_func(mention_free);
-	if (!read_root(name, yaml_tree_root(document), result, error))
+	result->resources = g_ptr_array_new_with_free_func(path_entry_free);
+	result->components = g_ptr_array_new_with_free_func(path_entry_free);
+	result->generators = g_ptr_array_new_with_free_func(path_entry_free);
+	if (!read_root(name, yaml_tree_root(tree), result, error))
 		return NULL;
 	return g_steal_pointer(&result);
 }
@@ -317,13 +313,12 @@ GPtrArray *kustomization_parse_generators(const char *name, GBytes *bytes,
 					  const struct limits *limits,
 					  GError **error)
 {
-	g_autoptr(yaml_tree_t) document =
+	g_autoptr(yaml_tree_t) tree =
 		yaml_tree_parse_stream(name, bytes, limits, error);
 	g_autoptr(GPtrArray) charts =
 		g_ptr_array_new_with_free_func(kustomize_chart_free);
 
-	if (!document ||
-	    !read_configs(name, yaml_tree_root(document), charts, error))
+	if (!tree || !read_configs(name, yaml_tree_root(tree), charts, error))
 		return NULL;
 	return g_steal_pointer(&charts);
 }
@@ -334,7 +329,6 @@ bool kustomization_is_inline(const char *text, const struct limits *limits)
 		return true;
 
 	g_autoptr(GBytes) bytes = g_bytes_new_static(text, strlen(text));
-	g_autoptr(yaml_tree_t) document =
-		yaml_tree_parse("", bytes, limits, NULL);
-	return document && value_get(yaml_tree_root(document), "kind");
+	g_autoptr(yaml_tree_t) tree = yaml_tree_parse("", bytes, limits, NULL);
+	return tree && value_get(yaml_tree_root(tree), "kind");
 }

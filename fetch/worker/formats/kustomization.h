@@ -1,4 +1,4 @@
-/* What a kustomization, or a generator's config, says about charts. */
+/* Reads the charts and paths in a kustomization or a generator's config. */
 #pragma once
 
 #include "base/limits.h"
@@ -6,7 +6,7 @@
 #include <glib.h>
 #include <stdbool.h>
 
-/* One chart to inflate. Its strings are NULL when empty or not given. */
+/* One declared chart. Its strings are NULL when empty or not given. */
 struct kustomize_chart {
 	unsigned line;
 	char *name; /* never NULL */
@@ -17,18 +17,18 @@ struct kustomize_chart {
 };
 
 /* An entry in a list of paths. */
-struct mention {
+struct path_entry {
 	unsigned line;
 	char *text;
 };
 
 struct kustomization {
 	GPtrArray *charts;     /* struct kustomize_chart * */
-	GPtrArray *resources;  /* struct mention *, with the older "bases" */
+	GPtrArray *resources;  /* struct path_entry *; includes "bases" */
 	GPtrArray *components; /* likewise */
 	GPtrArray *generators; /* likewise: paths, or configs written inline */
 	/* The first field that can rewrite its resources' fields, or NULL. */
-	const char *rewriter;
+	const char *rewriting_field;
 };
 
 /* Errors start with "name:line: ". */

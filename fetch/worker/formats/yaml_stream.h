@@ -27,19 +27,19 @@ typedef size_t yaml_stream_input(void *data, char *buffer, size_t size);
 
 struct yaml_stream *yaml_stream_new(yaml_stream_input *input, void *data,
 				    const struct limits *limits);
-void yaml_stream_free(struct yaml_stream *events);
+void yaml_stream_free(struct yaml_stream *stream);
 
 /* The next event of the first document. */
-struct event yaml_stream_next(struct yaml_stream *events);
+struct event yaml_stream_next(struct yaml_stream *stream);
 
 /* Passes over the rest of the value that begins with first. */
-void yaml_stream_skip(struct yaml_stream *events, struct event first);
+void yaml_stream_skip(struct yaml_stream *stream, struct event first);
 
 /* Ends the stream with an error, which this takes, unless it has one. */
-void yaml_stream_abort(struct yaml_stream *events, GError *error);
+void yaml_stream_abort(struct yaml_stream *stream, GError *error);
 
 /* Sets CHARTFS_ERROR_CORRUPT or _TOO_LARGE if the stream has failed. */
-bool yaml_stream_check(const struct yaml_stream *events, GError **error);
+bool yaml_stream_check(const struct yaml_stream *stream, GError **error);
 
 typedef struct yaml_stream yaml_stream_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(yaml_stream_t, yaml_stream_free)

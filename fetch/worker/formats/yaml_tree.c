@@ -28,10 +28,10 @@ struct reader {
 	bool merge_overrides;
 	yaml_parser_t parser;
 	yaml_event_t event; /* the current one */
-	/* Trees, because a hash table's keys could be made to collide. */
+	/* Not a hash table, whose keys a hostile file could make collide. */
 	GTree *anchors;
 	uint64_t count;
-	struct yaml_tree *document;
+	struct yaml_tree *tree;
 };
 
 static void node_free(void *data)
@@ -114,16 +114,11 @@ static struct node *node_new(struct reader *reader, enum value_kind kind,
 		node->value.keys = g_ptr_array_new();
 	if (kind == VALUE_MAP || kind == VALUE_LIST)
 		node->value.items = g_ptr_array_new();
-	g_ptr_array_add(reader->document->nodes, node);
+	g_ptr_array_add(reader->tree->nodes, node);
 	if (anchor)
 		g_tree_insert(reader->anchors, g_strdup((const char *)anchor),
 			      node);
 	return node;
-}
-
-static bool is_one_of(const char *text, const char *const *words)
-{
-	return g_strv_contains(words, text);
 }
 
 static char *scalar_text(const yaml_char_t *bytes, size_t size)
@@ -157,14 +152,16 @@ static struct node *read_scalar(struct reader *reader, GError **error)
 	value->text = scalar_text(bytes, size);
 	if (tag)
 		value->quoted =
-			!is_one_of(tag, WORDS(YAML_NULL_TAG, YAML_BOOL_TAG,
-					      YAML_INT_TAG, YAML_FLOAT_TAG));
+			!g_strv_contains(WORDS(YAML_NULL_TAG, YAML_BOOL_TAG,
+					       YAML_INT_TAG, YAML_FLOAT_TAG),
+					 tag);
 	else
 		value->quoted =
 			event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE;
 
 	if (!value->quoted &&
-	    is_one_of(value->text, WORDS("", "~", "null", "Null", "NULL"))) {
+	    g_strv_contains(WORDS("", "~", "null", "Null", "NULL"),
+			    value->text)) {
 		value->kind = VALUE_NULL;
 		g_clear_pointer(&value->text, g_free);
 	}
@@ -297,7 +294,7 @@ static struct node *read_collection(struct reader *reader, uint64_t depth,
 	return NULL;
 }
 
-/* From the node's first event, which is the current one, to its last. */
+/* Reads a node, starting at the current event and ending at its last one. */
 static struct node *read_node(struct reader *reader, uint64_t depth,
 			      GError **error)
 {
@@ -342,7 +339,7 @@ static struct yaml_tree *parse(const char *name, GBytes *bytes,
 				 " bytes)",
 				 name, limits->manifest_size);
 
-	g_autoptr(yaml_tree_t) document = g_new0(struct yaml_tree, 1);
+	g_autoptr(yaml_tree_t) tree = g_new0(struct yaml_tree, 1);
 	g_autoptr(GTree) anchors =
 		g_tree_new_full(compare_names, NULL, g_free, NULL);
 	struct reader reader = {
@@ -351,18 +348,18 @@ static struct yaml_tree *parse(const char *name, GBytes *bytes,
 		.limits = limits,
 		.merge_overrides = !all,
 		.anchors = anchors,
-		.document = document,
+		.tree = tree,
 	};
 
-	document->nodes = g_ptr_array_new_with_free_func(node_free);
+	tree->nodes = g_ptr_array_new_with_free_func(node_free);
 	if (!yaml_parser_initialize(&reader.parser))
 		g_error("out of memory");
 	yaml_parser_set_input_string(&reader.parser,
 				     data ?: (const yaml_char_t *)"", size);
-	document->root = read_documents(&reader, all, error);
+	tree->root = read_documents(&reader, all, error);
 	yaml_event_delete(&reader.event);
 	yaml_parser_delete(&reader.parser);
-	return document->root ? g_steal_pointer(&document) : NULL;
+	return tree->root ? g_steal_pointer(&tree) : NULL;
 }
 
 struct yaml_tree *yaml_tree_parse(const char *name, GBytes *bytes,
@@ -378,17 +375,17 @@ struct yaml_tree *yaml_tree_parse_stream(const char *name, GBytes *bytes,
 	return parse(name, bytes, limits, true, error);
 }
 
-const struct value *yaml_tree_root(const struct yaml_tree *document)
+const struct value *yaml_tree_root(const struct yaml_tree *tree)
 {
-	return document->root;
+	return tree->root;
 }
 
-void yaml_tree_free(struct yaml_tree *document)
+void yaml_tree_free(struct yaml_tree *tree)
 {
-	if (!document)
+	if (!tree)
 		return;
-	g_ptr_array_unref(document->nodes);
-	g_free(document);
+	g_ptr_array_unref(tree->nodes);
+	g_free(tree);
 }
 
 const struct value *value_get(const struct value *map, const char *key)
@@ -444,6 +441,17 @@ bool value_expect(const struct value *value, enum value_kind kind,
 		    value->line, what, names[kind]);
 }
 
+bool value_read_list(const struct value *map, const char *key, const char *file,
+		     const GPtrArray **out, GError **error)
+{
+	static const GPtrArray empty;
+	const struct value *list = value_get(map, key);
+
+	*out = value_is_null(list) ? &empty : list->items;
+	return value_is_null(list) ||
+	       value_expect(list, VALUE_LIST, file, key, error);
+}
+
 bool value_read_bool(const struct value *map, const char *key, const char *file,
 		     bool *out, GError **error)
 {
@@ -463,9 +471,9 @@ bool value_read_bool(const struct value *map, const char *key, const char *file,
 bool value_is_true(const struct value *value)
 {
 	return value && value->kind == VALUE_SCALAR && !value->quoted &&
-	       is_one_of(value->text,
-			 WORDS("y", "Y", "yes", "Yes", "YES", "on", "On", "ON",
-			       "true", "True", "TRUE"));
+	       g_strv_contains(WORDS("y", "Y", "yes", "Yes", "YES", "on", "On",
+				     "ON", "true", "True", "TRUE"),
+			       value->text);
 }
 
 static bool parse_integer(const char *text, double *out)
@@ -491,8 +499,8 @@ static bool parse_float(const char *text, double *out)
 {
 	const char *rest = text + (*text == '-' || *text == '+');
 
-	if (is_one_of(rest, WORDS(".inf", ".Inf", ".INF")) ||
-	    is_one_of(text, WORDS(".nan", ".NaN", ".NAN"))) {
+	if (g_strv_contains(WORDS(".inf", ".Inf", ".INF"), rest) ||
+	    g_strv_contains(WORDS(".nan", ".NaN", ".NAN"), text)) {
 		*out = NAN; /* JSON can hold none of them */
 		return true;
 	}
@@ -524,9 +532,9 @@ enum scalar_type value_scalar_type(const struct value *value)
 	if (value->quoted)
 		return SCALAR_STRING;
 	if (value_is_true(value) ||
-	    is_one_of(value->text,
-		      WORDS("n", "N", "no", "No", "NO", "off", "Off", "OFF",
-			    "false", "False", "FALSE")))
+	    g_strv_contains(WORDS("n", "N", "no", "No", "NO", "off", "Off",
+				  "OFF", "false", "False", "FALSE"),
+			    value->text))
 		return SCALAR_BOOL;
 
 	double number;

@@ -1,4 +1,4 @@
-/* A small tree for the YAML (or JSON) files that people write. */
+/* Parses a manifest, in YAML or JSON, into a tree of values. */
 #pragma once
 
 #include "base/limits.h"
@@ -53,8 +53,8 @@ struct yaml_tree *yaml_tree_parse_stream(const char *name, GBytes *bytes,
 					 GError **error);
 
 /* Never NULL: the root of an empty file is of VALUE_NULL. */
-const struct value *yaml_tree_root(const struct yaml_tree *document);
-void yaml_tree_free(struct yaml_tree *document);
+const struct value *yaml_tree_root(const struct yaml_tree *tree);
+void yaml_tree_free(struct yaml_tree *tree);
 
 /* Ignores case, as Go's decoders do. NULL if map is NULL or lacks the key. */
 const struct value *value_get(const struct value *map, const char *key);
@@ -72,17 +72,21 @@ bool value_is_empty(const struct value *value);
 bool value_expect(const struct value *value, enum value_kind kind,
 		  const char *file, const char *what, GError **error);
 
+/* Borrows the items of the list under key. A null value is an empty list. */
+bool value_read_list(const struct value *map, const char *key, const char *file,
+		     const GPtrArray **out, GError **error);
+
 /* Reads the boolean under key. Leaves *out alone if that is null. */
 bool value_read_bool(const struct value *map, const char *key, const char *file,
 		     bool *out, GError **error);
 
-/* Of a scalar. */
+/* value must be a scalar. */
 enum scalar_type value_scalar_type(const struct value *value);
 
 /* Whether value, which may be NULL, is an unquoted true, yes or on. */
 bool value_is_true(const struct value *value);
 
-/* Of a scalar that is an integer or a float. */
+/* value must be an integer or a float. */
 double value_number(const struct value *value);
 
 typedef struct yaml_tree yaml_tree_t;

@@ -8,21 +8,14 @@
 #include "fetch/worker/auth/credentials.h"
 #include "fetch/worker/formats/chart_archive.h"
 #include "fetch/worker/plan/local_chart.h"
+#include "fetch/worker/plan/planner.h"
 #include "fetch/worker/plan/vendored.h"
 
 #include <string.h>
 
-#define FILE_SCHEME "file://"
-
-struct planning {
-	struct plan *plan;
-	const struct local_chart *local;
-	const struct job *job;
-};
-
 /*
- * The outer chart's loader walks into the inner one, and would find there what
- * no "helm dependency build" of the outer chart puts there.
+ * Nothing is projected in a chart that lies inside another. Helm would load it
+ * with the outer chart, whose "helm dependency build" would not have made it.
  */
 static bool check_outermost(struct snapshot *snapshot, const char *directory,
 			    GError **error)
@@ -42,7 +35,7 @@ static bool check_outermost(struct snapshot *snapshot, const char *directory,
 	return true;
 }
 
-/* Adds a claim for each dependency. Fails if none has a repository. */
+/* Declares each dependency. Fails if none has a repository. */
 static bool declare(struct plan *plan, const struct chart_yaml *chart,
 		    GError **error)
 {
@@ -131,10 +124,10 @@ static bool check_constraint(const struct dependency *wanted, GError **error)
 	return version_check_constraint(wanted->version, error);
 }
 
-/* The chart at path, which must be of a version that wanted allows. */
-static struct local_chart *open_wanted(const struct local_chart *parent,
-				       const struct dependency *wanted,
-				       const char *path, GError **error)
+/* Opens the chart at path, whose version must satisfy the dependency. */
+static struct local_chart *open_dependency(const struct local_chart *parent,
+					   const struct dependency *wanted,
+					   const char *path, GError **error)
 {
 	g_autofree char *directory =
 		snapshot_join(parent->snapshot, parent->directory, path);
@@ -159,7 +152,7 @@ static bool check_in_place(const struct local_chart *parent,
 {
 	g_autofree char *path = path_child("charts", wanted->name);
 	g_autoptr(local_chart_t) local =
-		open_wanted(parent, wanted, path, error);
+		open_dependency(parent, wanted, path, error);
 
 	if (!local)
 		g_prefix_error(error, "%s has no repository, and ",
@@ -199,20 +192,21 @@ static bool check_packable(const struct local_chart *local, GError **error)
 static bool package(const struct local_chart *parent, struct chart_decl *decl,
 		    const struct dependency *wanted, GError **error)
 {
-	g_autoptr(local_chart_t) local =
-		open_wanted(parent, wanted,
-			    wanted->repository + strlen(FILE_SCHEME), error);
+	g_autoptr(local_chart_t) local = open_dependency(
+		parent, wanted, wanted->repository + strlen(FILE_SCHEME),
+		error);
 	if (!local || !check_packable(local, error))
 		return false;
 
 	g_autoptr(GTree) files = local_chart_files(local, error);
-	if (!files || !snapshot_is_whole(parent->snapshot))
+	if (!files || !snapshot_is_complete(parent->snapshot))
 		return files != NULL;
 
 	const struct chart_yaml *chart = local->chart;
 	g_autofree char *file =
 		g_strconcat(chart->name, "-", chart->version, ".tgz", NULL);
-	g_autoptr(GBytes) archive = chart_pack(chart->name, files, error);
+	g_autoptr(GBytes) archive =
+		chart_archive_pack(chart->name, files, error);
 	if (archive)
 		decl->packaged = chart_new_packed(chart->name, chart->version,
 						  file, archive, error);
@@ -238,8 +232,9 @@ static bool check_one_source(const struct chart_yaml *chart,
 	return true;
 }
 
-static bool ask(const struct local_chart *local, struct chart_decl *decl,
-		const struct dependency *wanted, GError **error)
+static bool add_request(const struct local_chart *local,
+			struct chart_decl *decl,
+			const struct dependency *wanted, GError **error)
 {
 	const char *url = wanted->repository;
 
@@ -264,12 +259,11 @@ static bool ask(const struct local_chart *local, struct chart_decl *decl,
 	return true;
 }
 
-static bool provide(const struct planning *planning, struct chart_decl *decl,
-		    const struct dependency *wanted, GError **error)
+static bool provide(const struct job *job, const struct local_chart *local,
+		    struct chart_decl *decl, const struct dependency *wanted,
+		    GError **error)
 {
-	const struct local_chart *local = planning->local;
-
-	if (g_get_monotonic_time() > planning->job->deadline)
+	if (g_get_monotonic_time() > job->deadline)
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "packaging the dependencies takes too long");
 	if (g_strcmp0(wanted->name, decl->name) != 0)
@@ -283,22 +277,23 @@ static bool provide(const struct planning *planning, struct chart_decl *decl,
 		return check_in_place(local, wanted, error);
 	if (g_str_has_prefix(wanted->repository, FILE_SCHEME))
 		return package(local, decl, wanted, error);
-	return ask(local, decl, wanted, error);
+	return add_request(local, decl, wanted, error);
 }
 
-/* Goes on past a fault, so that one round asks for every chart's files. */
-static bool provide_all(const struct planning *planning, GError **error)
+/* Continues after an error, so that one round asks for every chart's files. */
+static bool provide_all(struct plan *plan, const struct local_chart *local,
+			const struct job *job, GError **error)
 {
-	const struct local_chart *local = planning->local;
 	const GPtrArray *wanted = local->lock ? local->lock->dependencies
 					      : local->chart->dependencies;
 	g_autoptr(GError) first = NULL;
 
 	for (unsigned i = 0; i < wanted->len; i++) {
-		struct chart_decl *decl = planning->plan->decls->pdata[i];
+		struct chart_decl *decl = plan->decls->pdata[i];
 		g_autoptr(GError) fault = NULL;
 
-		if (provide(planning, decl, wanted->pdata[i], &fault) || first)
+		if (provide(job, local, decl, wanted->pdata[i], &fault) ||
+		    first)
 			continue;
 		g_prefix_error(&fault, "%s:%u: ", decl->file, decl->line);
 		first = g_steal_pointer(&fault);
@@ -310,23 +305,24 @@ static bool provide_all(const struct planning *planning, GError **error)
 	return false;
 }
 
-/* Helm would load nothing here, but "explain" can still say what is meant. */
-static void declare_stray(struct plan *plan, struct snapshot *snapshot,
-			  const struct limits *limits)
+/* Helm loads no requirements.yaml on its own, but "explain" still lists it. */
+static void declare_lone_requirements(struct plan *plan,
+				      struct snapshot *snapshot,
+				      const struct limits *limits)
 {
 	static const char text[] = "{name: stray, version: 0.0.0}";
 	g_autoptr(GBytes) stub = g_bytes_new_static(text, strlen(text));
-	g_autoptr(chart_yaml_t) chart =
-		chart_yaml_parse("", stub, limits, NULL);
 	g_autofree char *path =
 		path_child(plan->directory, "requirements.yaml");
 	const struct file_result *result =
 		snapshot_ask(snapshot, ASK_MANIFEST, path);
+	g_autoptr(chart_yaml_t) chart =
+		result->type == FILE_REGULAR
+			? chart_yaml_load(plan->directory, stub, result->bytes,
+					  limits, NULL)
+			: NULL;
 
-	if (chart && result->type == FILE_REGULAR &&
-	    chart_yaml_add_requirements(chart, path, result->bytes, limits,
-					NULL) &&
-	    chart_yaml_check(chart, NULL))
+	if (chart)
 		declare(plan, chart, NULL);
 }
 
@@ -335,7 +331,7 @@ bool plan_helm(struct plan *plan, struct snapshot *snapshot,
 {
 	g_autofree char *file = path_child(plan->directory, "Chart.yaml");
 	if (snapshot_ask(snapshot, ASK_MANIFEST, file)->type == FILE_MISSING) {
-		declare_stray(plan, snapshot, &job->config->limits);
+		declare_lone_requirements(plan, snapshot, &job->config->limits);
 		return fail(error, CHARTFS_ERROR_NOT_FOUND, "%s does not exist",
 			    file);
 	}
@@ -347,15 +343,14 @@ bool plan_helm(struct plan *plan, struct snapshot *snapshot,
 	if (!local || !declare(plan, local->chart, error))
 		return false;
 
-	const struct planning planning = { plan, local, job };
 	plan->locked = local->lock;
-	bool digest_verified = !local->lock || has_helm2_lock(local);
+	bool skip_lock_check = !local->lock || has_helm2_lock(local);
 	bool named = false;
 	bool resolved =
 		plan_helm_resolve_names(job, local->chart, &named, error);
-	plan->expires = named;
-	if (!resolved || (!digest_verified && !check_lock(local, error)) ||
-	    !provide_all(&planning, error) ||
+	plan->expires = named; /* repositories.yaml is not in the snapshot */
+	if (!resolved || (!skip_lock_check && !check_lock(local, error)) ||
+	    !provide_all(plan, local, job, error) ||
 	    !vendored_read(plan, local, job, error))
 		return false;
 

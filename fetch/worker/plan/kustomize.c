@@ -1,7 +1,8 @@
-#include "fetch/worker/plan/kustomize.h"
+/* Plans the charts of a kustomization and of the generators that it names. */
+#include "fetch/worker/plan/planner.h"
 
+#include "base/config.h"
 #include "base/error.h"
-#include "base/manifest_names.h"
 #include "base/path.h"
 #include "base/url.h"
 #include "base/version.h"
@@ -10,7 +11,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* Generator directories that name generator directories, and so on. */
+/* The longest chain of generator directories that name one another. */
 #define MAX_NESTING 16
 
 struct planning {
@@ -22,10 +23,10 @@ struct planning {
 };
 
 /* Where a chart's declaration comes from. */
-struct source {
+struct context {
 	const char *file;
-	unsigned line;	   /* of inline text; else 0 */
-	const char *doubt; /* why it may not mean what it says, or NULL */
+	unsigned line;	     /* of inline text; else 0 */
+	const char *refusal; /* why its charts are not served, or NULL */
 	unsigned depth;
 };
 
@@ -93,14 +94,14 @@ static char *resolve_home(const struct planning *planning, const char *home,
 	return g_strdup(result->path);
 }
 
-static bool place(const struct planning *planning, struct chart_decl *decl,
-		  const struct kustomize_chart *chart, GError **error)
+static bool set_paths(const struct planning *planning, struct chart_decl *decl,
+		      const struct kustomize_chart *chart, GError **error)
 {
 	decl->home = resolve_home(planning, chart->home, error);
 	if (!decl->home)
 		return false;
 
-	/* A local chart's name is any path, and only keeps others off it. */
+	/* A local chart's name may be any path. It only reserves that path. */
 	if (!chart->repository) {
 		g_autofree char *name = g_strconcat("./", chart->name, NULL);
 
@@ -131,8 +132,8 @@ static bool place(const struct planning *planning, struct chart_decl *decl,
 	return true;
 }
 
-static bool ask(struct chart_decl *decl, const struct kustomize_chart *chart,
-		GError **error)
+static bool add_request(struct chart_decl *decl,
+			const struct kustomize_chart *chart, GError **error)
 {
 	if (!chart->repository)
 		return true;
@@ -148,51 +149,52 @@ static bool ask(struct chart_decl *decl, const struct kustomize_chart *chart,
 }
 
 static bool add_charts(struct planning *planning, const GPtrArray *charts,
-		       const struct source *source, GError **error)
+		       const struct context *context, GError **error)
 {
 	struct plan *plan = planning->plan;
 
 	for (unsigned i = 0; i < charts->len; i++) {
 		const struct kustomize_chart *chart = charts->pdata[i];
-		unsigned line = source->line ?: chart->line;
+		unsigned line = context->line ?: chart->line;
 		uint64_t limit = planning->limits->charts_per_manifest;
 		if (plan->decls->len >= limit)
 			return fail(error, CHARTFS_ERROR_TOO_LARGE,
 				    "%s:%u: more charts than "
 				    "charts-per-manifest (%" PRIu64 ")",
-				    source->file, line, limit);
+				    context->file, line, limit);
 
 		struct chart_decl *decl =
-			plan_add_decl(plan, source->file, line, chart->name);
-		g_autoptr(GError) refusal = NULL;
+			plan_add_decl(plan, context->file, line, chart->name);
+		g_autoptr(GError) fault = NULL;
 		decl->repository = chart->repository
 					   ? url_redact(chart->repository)
 					   : NULL;
 		decl->version = g_strdup(chart->version);
-		if (place(planning, decl, chart, &refusal) && !source->doubt)
-			ask(decl, chart, &refusal);
-		if (chart->repository && (refusal || source->doubt)) {
-			decl->refusal = g_strdup(refusal ? refusal->message
-							 : source->doubt);
+		if (set_paths(planning, decl, chart, &fault) &&
+		    !context->refusal)
+			add_request(decl, chart, &fault);
+		if (chart->repository && (fault || context->refusal)) {
+			decl->refusal = g_strdup(fault ? fault->message
+						       : context->refusal);
 			decl->invalid =
-				refusal &&
-				!error_is(refusal, CHARTFS_ERROR_NOT_FOUND);
+				fault &&
+				!error_is(fault, CHARTFS_ERROR_NOT_FOUND);
 		}
 	}
 	return true;
 }
 
 static bool add_configs(struct planning *planning, GBytes *bytes,
-			const struct source *source, GError **error)
+			const struct context *context, GError **error)
 {
 	g_autofree char *name =
-		source->line ? g_strdup_printf("%s:%u: inline generator",
-					       source->file, source->line)
-			     : g_strdup(source->file);
+		context->line ? g_strdup_printf("%s:%u: inline generator",
+						context->file, context->line)
+			      : g_strdup(context->file);
 	g_autoptr(GPtrArray) charts = kustomization_parse_generators(
 		name, bytes, planning->limits, error);
 
-	return charts && add_charts(planning, charts, source, error);
+	return charts && add_charts(planning, charts, context, error);
 }
 
 static bool is_remote(const char *text)
@@ -201,14 +203,14 @@ static bool is_remote(const char *text)
 }
 
 static bool add_path(struct planning *planning, const char *directory,
-		     const struct mention *mention, const struct source *from,
+		     const struct path_entry *entry, const struct context *from,
 		     GError **error);
 
 /* NOLINTBEGIN(misc-no-recursion): MAX_NESTING bounds it */
 
-/* kustomize builds such a directory, and takes the output for configs. */
+/* kustomize builds such a directory, and reads the output as configs. */
 static bool add_directory(struct planning *planning, const char *directory,
-			  const struct source *from, GError **error)
+			  const struct context *from, GError **error)
 {
 	g_autofree char *file = NULL;
 	g_autoptr(kustomization_t) inner =
@@ -216,24 +218,26 @@ static bool add_directory(struct planning *planning, const char *directory,
 	if (!inner)
 		return false;
 
-	g_autofree char *doubt = NULL;
-	if (inner->rewriter) {
-		doubt = g_strdup_printf("%s has %s, which may change the chart",
-					file, inner->rewriter);
+	g_autofree char *refusal = NULL;
+	if (inner->rewriting_field) {
+		refusal =
+			g_strdup_printf("%s has %s, which may change the chart",
+					file, inner->rewriting_field);
 		planning->partial = true;
 	}
 
-	const struct source source = { file, .doubt = from->doubt ?: doubt,
-				       .depth = from->depth + 1 };
+	const struct context context = { file,
+					 .refusal = from->refusal ?: refusal,
+					 .depth = from->depth + 1 };
 	for (unsigned i = 0; i < inner->resources->len; i++)
 		if (!add_path(planning, directory, inner->resources->pdata[i],
-			      &source, error))
+			      &context, error))
 			return false;
 	return true;
 }
 
 static bool add_path(struct planning *planning, const char *directory,
-		     const struct mention *mention, const struct source *from,
+		     const struct path_entry *entry, const struct context *from,
 		     GError **error)
 {
 	if (from->depth > MAX_NESTING ||
@@ -241,77 +245,77 @@ static bool add_path(struct planning *planning, const char *directory,
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "%s:%u: generator directories form a cycle, or "
 			    "name more files than file-count",
-			    from->file, mention->line);
+			    from->file, entry->line);
 
 	g_autofree char *path =
-		snapshot_join(planning->snapshot, directory, mention->text);
+		snapshot_join(planning->snapshot, directory, entry->text);
 	const struct file_result *result =
 		path ? snapshot_ask(planning->snapshot, ASK_MANIFEST, path)
 		     : NULL;
 	if (!result || result->type == FILE_REFUSED ||
-	    (result->type == FILE_MISSING && is_remote(mention->text))) {
+	    (result->type == FILE_MISSING && is_remote(entry->text))) {
 		planning->partial = true;
 		return true;
 	}
 
-	const struct source source = { path, .doubt = from->doubt };
+	const struct context context = { path, .refusal = from->refusal };
 	g_autoptr(GError) cause = NULL;
 	if (result->type == FILE_DIRECTORY
 		    ? add_directory(planning, result->path, from, &cause)
 		    : file_result_expect(result, FILE_REGULAR, path, &cause) &&
-			      add_configs(planning, result->bytes, &source,
+			      add_configs(planning, result->bytes, &context,
 					  &cause))
 		return true;
 
-	/* The next round may answer it, along with its neighbours' questions.
-	 */
-	if (!snapshot_is_whole(planning->snapshot))
+	/* The file may be pending. Go on, to ask for the others too. */
+	if (!snapshot_is_complete(planning->snapshot))
 		return true;
 	return fail(error,
 		    error_is(cause, CHARTFS_ERROR_TOO_LARGE)
 			    ? CHARTFS_ERROR_TOO_LARGE
 			    : CHARTFS_ERROR_INVALID,
-		    "%s:%u: %s", from->file, mention->line, cause->message);
+		    "%s:%u: %s", from->file, entry->line, cause->message);
 }
 /* NOLINTEND(misc-no-recursion) */
 
 static bool add_generator(struct planning *planning, const char *file,
-			  const struct mention *mention, GError **error)
+			  const struct path_entry *entry, GError **error)
 {
-	const struct source source = { file, .line = mention->line };
+	const struct context context = { file, .line = entry->line };
 
-	if (!kustomization_is_inline(mention->text, planning->limits))
-		return add_path(planning, planning->plan->directory, mention,
-				&source, error);
+	if (!kustomization_is_inline(entry->text, planning->limits))
+		return add_path(planning, planning->plan->directory, entry,
+				&context, error);
 
 	g_autoptr(GBytes) bytes =
-		g_bytes_new_static(mention->text, strlen(mention->text));
-	return add_configs(planning, bytes, &source, error);
+		g_bytes_new_static(entry->text, strlen(entry->text));
+	return add_configs(planning, bytes, &context, error);
 }
 
 static void add_bases(const struct planning *planning, GStrvBuilder *bases,
-		      const GPtrArray *mentions)
+		      const GPtrArray *entries)
 {
-	for (unsigned i = 0; i < mentions->len; i++) {
-		const struct mention *mention = mentions->pdata[i];
+	for (unsigned i = 0; i < entries->len; i++) {
+		const struct path_entry *entry = entries->pdata[i];
 		g_autofree char *path =
 			snapshot_join(planning->snapshot,
-				      planning->plan->directory, mention->text);
+				      planning->plan->directory, entry->text);
 
-		if (path && !is_remote(mention->text))
+		if (path && !is_remote(entry->text))
 			g_strv_builder_add(bases, path);
 	}
 }
 
 bool plan_kustomize(struct plan *plan, struct snapshot *snapshot,
-		    const struct limits *limits, GError **error)
+		    const struct job *job, GError **error)
 {
-	struct planning planning = { plan, snapshot, .limits = limits };
+	struct planning planning = { plan, snapshot,
+				     .limits = &job->config->limits };
 	g_autofree char *file = NULL;
 	g_autoptr(kustomization_t) own =
 		load(&planning, plan->directory, &file, error);
-	const struct source source = { .file = file };
-	if (!own || !add_charts(&planning, own->charts, &source, error))
+	const struct context context = { .file = file };
+	if (!own || !add_charts(&planning, own->charts, &context, error))
 		return false;
 
 	for (unsigned i = 0; i < own->generators->len; i++)
@@ -319,7 +323,7 @@ bool plan_kustomize(struct plan *plan, struct snapshot *snapshot,
 				   error))
 			return false;
 
-	/* A chart that we cannot see may have an alias for its own path. */
+	/* An unknown chart's path could be the same as one of these aliases. */
 	for (unsigned i = 0; planning.partial && i < plan->decls->len; i++) {
 		struct chart_decl *decl = plan->decls->pdata[i];
 

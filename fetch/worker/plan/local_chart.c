@@ -1,94 +1,70 @@
 #include "fetch/worker/plan/local_chart.h"
 
 #include "base/error.h"
-#include "base/manifest_names.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "fetch/protocol/manifest_kind.h"
 #include "fetch/worker/formats/chart_archive.h"
+#include "fetch/worker/plan/chart_walk.h"
 
-#include <inttypes.h>
-#include <string.h>
-
-struct manifest {
-	char *path;
-	GBytes *bytes; /* borrowed; NULL if Helm would not read it */
-};
-
-static void manifest_clear(struct manifest *manifest)
+/*
+ * Borrows a file's bytes. Leaves *bytes NULL if the file is missing or
+ * .helmignore hides it, as that can even for a lock file.
+ */
+static bool read_manifest(const struct local_chart *local, const char *name,
+			  GBytes **bytes, GError **error)
 {
-	g_free(manifest->path);
-}
-
-typedef struct manifest manifest_t;
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(manifest_t, manifest_clear)
-
-/* .helmignore can hide even a lock file from Helm. */
-static bool find(const struct local_chart *local, const char *name,
-		 struct manifest *out, GError **error)
-{
-	out->path = path_child(local->directory, name);
-
+	g_autofree char *path = path_child(local->directory, name);
 	const struct file_result *result =
-		snapshot_ask(local->snapshot, ASK_MANIFEST, out->path);
+		snapshot_ask(local->snapshot, ASK_MANIFEST, path);
+
 	if (result->type == FILE_MISSING ||
 	    (local->rules && helmignore_ignores(local->rules, name, false)))
 		return true;
-	out->bytes = result->bytes;
-	return file_result_expect(result, FILE_REGULAR, out->path, error);
-}
-
-static bool read_rules(struct local_chart *local, GError **error)
-{
-	g_auto(manifest_t) file = { 0 };
-
-	if (find(local, ".helmignore", &file, error))
-		local->rules = helmignore_parse(file.path, file.bytes, error);
-	return local->rules != NULL;
+	*bytes = result->bytes;
+	return file_result_expect(result, FILE_REGULAR, path, error);
 }
 
 static bool read_chart(struct local_chart *local, GError **error)
 {
-	g_auto(manifest_t) file = { 0 };
-	g_auto(manifest_t) requirements = { 0 };
+	g_autofree char *path = path_child(local->directory, "Chart.yaml");
+	GBytes *rules = NULL, *chart = NULL, *requirements = NULL;
 
-	if (!find(local, "Chart.yaml", &file, error) ||
-	    !find(local, "requirements.yaml", &requirements, error))
+	if (read_manifest(local, ".helmignore", &rules, error))
+		local->rules = helmignore_parse(local->directory, rules, error);
+	if (!local->rules ||
+	    !read_manifest(local, "Chart.yaml", &chart, error) ||
+	    !read_manifest(local, "requirements.yaml", &requirements, error))
 		return false;
-	if (!file.bytes)
+	if (!chart)
 		return fail(error, CHARTFS_ERROR_INVALID,
-			    "%s does not exist, or .helmignore hides it",
-			    file.path);
+			    "%s does not exist, or .helmignore hides it", path);
 
-	local->chart =
-		chart_yaml_parse(file.path, file.bytes, local->limits, error);
-	return local->chart &&
-	       (!requirements.bytes ||
-		chart_yaml_add_requirements(local->chart, requirements.path,
-					    requirements.bytes, local->limits,
-					    error)) &&
-	       chart_yaml_check(local->chart, error);
+	local->chart = chart_yaml_load(local->directory, chart, requirements,
+				       local->limits, error);
+	return local->chart != NULL;
 }
 
 /* Replaces any lock that was read before. */
 static bool read_lock(struct local_chart *local, const char *name,
 		      GError **error)
 {
-	g_auto(manifest_t) file = { 0 };
+	GBytes *bytes = NULL;
 
-	if (!find(local, name, &file, error))
+	if (!read_manifest(local, name, &bytes, error))
 		return false;
-	if (!file.bytes)
+	if (!bytes)
 		return true;
 
+	g_free(local->lock_file);
+	local->lock_file = path_child(local->directory, name);
 	chart_lock_free(local->lock);
 	local->lock =
-		chart_lock_parse(file.path, file.bytes, local->limits, error);
+		chart_lock_parse(local->lock_file, bytes, local->limits, error);
 	if (!local->lock)
 		return false;
 	if (!local->lock->dependencies)
 		g_clear_pointer(&local->lock, chart_lock_free);
-	g_free(local->lock_file);
-	local->lock_file = g_steal_pointer(&file.path);
 	return true;
 }
 
@@ -103,13 +79,14 @@ struct local_chart *local_chart_open(struct snapshot *snapshot,
 	local->limits = limits;
 	local->directory = g_strdup(directory);
 
-	/* All in one round, though the first missing one ends it. */
-	for (const char *const *name = helm_manifest_names; *name; name++) {
+	/* Asking for all of the files at once saves round trips. */
+	for (const char *const *name = manifest_kinds[PLAN_HELM].files; *name;
+	     name++) {
 		g_autofree char *path = path_child(directory, *name);
 
 		snapshot_ask(snapshot, ASK_MANIFEST, path);
 	}
-	if (!read_rules(local, error) || !read_chart(local, error) ||
+	if (!read_chart(local, error) ||
 	    !read_lock(local, "Chart.lock", error) ||
 	    !read_lock(local, "requirements.lock", error))
 		return NULL;
@@ -128,103 +105,63 @@ void local_chart_free(struct local_chart *local)
 	g_free(local);
 }
 
-struct gathering {
-	const struct local_chart *local;
-	GTree *files;
-	uint64_t count; /* of files and directories */
-	uint64_t size;
-};
-
-static bool past_limit(const struct gathering *gathering, const char *key,
-		       uint64_t limit, GError **error)
+/* Whether the parent may have yet to answer. The walk goes on, to ask more. */
+static bool is_pending(const struct snapshot *snapshot, enum file_type type)
 {
-	return fail(error, CHARTFS_ERROR_TOO_LARGE,
-		    "%s passes the limit %s (%" PRIu64 ")",
-		    gathering->local->directory, key, limit);
+	return type == FILE_MISSING && !snapshot_is_complete(snapshot);
 }
 
-static bool gather_file(struct gathering *gathering, const char *path,
-			const char *name, GError **error)
+/* Helm's loader drops a byte order mark. */
+static GBytes *read_file(struct chart_walk *walk, const char *path,
+			 GError **error)
 {
-	const struct local_chart *local = gathering->local;
 	const struct file_result *result =
-		snapshot_ask(local->snapshot, ASK_CONTENT, path);
-	if (result->type == FILE_MISSING && !snapshot_is_whole(local->snapshot))
-		return true;
+		snapshot_ask(walk->tree, ASK_CONTENT, path);
+	if (is_pending(walk->tree, result->type))
+		return g_bytes_new(NULL, 0);
 	if (!file_result_expect(result, FILE_REGULAR, path, error))
-		return false;
+		return NULL;
 
 	size_t size;
 	const char *data = g_bytes_get_data(result->bytes, &size);
 	size_t mark = text_bom_size(data, size);
-
-	gathering->size += size;
-	if (gathering->size > local->limits->unpacked_size)
-		return past_limit(gathering, "unpacked-size",
-				  local->limits->unpacked_size, error);
-	g_tree_insert(gathering->files, g_strdup(name),
-		      g_bytes_new_from_bytes(result->bytes, mark, size - mark));
-	return true;
+	return g_bytes_new_from_bytes(result->bytes, mark, size - mark);
 }
 
-static bool gather(struct gathering *gathering, const char *directory,
-		   const char *prefix, uint64_t depth, GError **error);
-
-/* NOLINTBEGIN(misc-no-recursion): path-depth bounds it */
-static bool gather_entry(struct gathering *gathering, const char *path,
-			 const char *name, enum file_type type, uint64_t depth,
-			 GError **error)
+static bool list_directory(struct chart_walk *walk, const char *directory,
+			   const char *prefix, GError **error)
 {
-	const struct local_chart *local = gathering->local;
-
-	if (type == FILE_LINK) {
-		type = snapshot_ask(local->snapshot, ASK_TYPE, path)->type;
-		if (type == FILE_MISSING && !snapshot_is_whole(local->snapshot))
-			return true;
-	}
-	if (helmignore_ignores(local->rules, name, type == FILE_DIRECTORY))
-		return true;
-	if (++gathering->count > local->limits->file_count)
-		return past_limit(gathering, "file-count",
-				  local->limits->file_count, error);
-	if (type == FILE_DIRECTORY)
-		return gather(gathering, path, name, depth + 1, error);
-	return gather_file(gathering, path, name, error);
-}
-
-static bool gather(struct gathering *gathering, const char *directory,
-		   const char *prefix, uint64_t depth, GError **error)
-{
-	const struct local_chart *local = gathering->local;
-	if (depth >= local->limits->path_depth)
-		return past_limit(gathering, "path-depth",
-				  local->limits->path_depth, error);
-
 	const struct file_result *result =
-		snapshot_ask(local->snapshot, ASK_ENTRIES, directory);
-	if (result->type == FILE_MISSING && !snapshot_is_whole(local->snapshot))
-		return true;
-	if (!file_result_expect(result, FILE_DIRECTORY, directory, error))
+		snapshot_ask(walk->tree, ASK_ENTRIES, directory);
+	if (!is_pending(walk->tree, result->type) &&
+	    !file_result_expect(result, FILE_DIRECTORY, directory, error))
 		return false;
 
 	for (const char *entry = NULL;
 	     (entry = file_result_next_entry(result, entry));) {
 		g_autofree char *path = path_child(result->path, entry + 1);
 		g_autofree char *name = path_child(prefix, entry + 1);
+		enum file_type type = (enum file_type)entry[0];
 
-		if (!gather_entry(gathering, path, name, *entry, depth, error))
+		if (type == FILE_LINK)
+			type = snapshot_ask(walk->tree, ASK_TYPE, path)->type;
+		if (!is_pending(walk->tree, type) &&
+		    !chart_walk_entry(walk, path, name, type == FILE_DIRECTORY,
+				      error))
 			return false;
 	}
 	return true;
 }
-/* NOLINTEND(misc-no-recursion) */
 
 GTree *local_chart_files(const struct local_chart *local, GError **error)
 {
-	g_autoptr(GTree) files = chart_files_new();
-	struct gathering gathering = { local, .files = files };
+	g_autoptr(GTree) files = chart_archive_files_new();
+	struct chart_walk walk = { list_directory,  read_file,
+				   local->snapshot, local->directory,
+				   local->rules,    local->limits,
+				   .files = files };
 
-	if (!gather(&gathering, local->directory, "", 0, error))
+	if (!list_directory(&walk, local->directory, "", error))
 		return NULL;
 	return g_steal_pointer(&files);
 }

@@ -1,6 +1,6 @@
 /*
- * A chart in a directory of the work tree, read as Helm's loader reads it. For
- * the worker only. Results are provisional until the snapshot is whole.
+ * Reads a chart in a directory of the work tree as Helm's loader does. Results
+ * are provisional until the snapshot is complete.
  */
 #pragma once
 
@@ -25,8 +25,8 @@ struct local_chart *local_chart_open(struct snapshot *snapshot,
 void local_chart_free(struct local_chart *local);
 
 /*
- * The files that Helm would package, for chart_pack(), in the order in which
- * it would. Links are followed.
+ * The files that Helm would package, for chart_archive_pack(), in the order in
+ * which it would. Links are followed.
  */
 GTree *local_chart_files(const struct local_chart *local, GError **error);
 

@@ -43,7 +43,7 @@ static bool same_package(const struct chart *packaged,
 		g_mapped_file_new_from_fd(packaged->fd, false, NULL);
 	g_autoptr(GBytes) archive = file ? g_mapped_file_get_bytes(file) : NULL;
 	g_autoptr(chart_contents_t) ours =
-		archive ? chart_unpack(archive, limits, NULL) : NULL;
+		archive ? chart_archive_unpack(archive, limits, NULL) : NULL;
 	if (!ours || g_tree_nnodes(ours->files) != g_tree_nnodes(theirs->files))
 		return false;
 
@@ -58,11 +58,11 @@ static bool same_package(const struct chart *packaged,
 	return true;
 }
 
-/* Helm deletes every archive but those it writes or has no repository for. */
-static void judge_archive(const struct plan *plan,
-			  struct vendored_chart *vendored,
-			  const struct chart_contents *contents,
-			  const struct limits *limits)
+/* Helm keeps only archives that it writes, or whose chart has no repository. */
+static void classify_archive(const struct plan *plan,
+			     struct vendored_chart *vendored,
+			     const struct chart_contents *contents,
+			     const struct limits *limits)
 {
 	for (unsigned i = 0; i < plan->decls->len; i++) {
 		const struct chart_decl *decl = plan->decls->pdata[i];
@@ -70,7 +70,7 @@ static void judge_archive(const struct plan *plan,
 		if (!is_fetched(decl))
 			vendored->current |=
 				strcmp(vendored->name, decl->name) == 0;
-		else if (!vendored_chart_stands_for(vendored, decl))
+		else if (!vendored_chart_satisfies(vendored, decl))
 			continue;
 		else if (decl->request)
 			vendored->current = vendored->downloaded = true;
@@ -86,13 +86,13 @@ static bool read_archive(struct plan *plan, const struct local_chart *local,
 {
 	const struct file_result *result =
 		snapshot_ask(local->snapshot, ASK_CONTENT, path);
-	if (!snapshot_is_whole(local->snapshot))
+	if (!snapshot_is_complete(local->snapshot))
 		return true;
 	if (!file_result_expect(result, FILE_REGULAR, path, error))
 		return false;
 
 	g_autoptr(chart_contents_t) contents =
-		chart_unpack(result->bytes, local->limits, error);
+		chart_archive_unpack(result->bytes, local->limits, error);
 	if (!contents) {
 		g_prefix_error(error, "%s: ", path);
 		return false;
@@ -102,7 +102,7 @@ static bool read_archive(struct plan *plan, const struct local_chart *local,
 	vendored->name = g_strdup(contents->name);
 	vendored->version = g_strdup(contents->version);
 	vendored->digest = digest_of_bytes(result->bytes);
-	judge_archive(plan, vendored, contents, local->limits);
+	classify_archive(plan, vendored, contents, local->limits);
 	return true;
 }
 
@@ -114,7 +114,7 @@ static bool read_unpacked(struct plan *plan, const struct local_chart *local,
 		snapshot_ask(local->snapshot, ASK_MANIFEST, name);
 	const struct file_result *entries =
 		snapshot_ask(local->snapshot, ASK_ENTRIES, path);
-	if (!snapshot_is_whole(local->snapshot) ||
+	if (!snapshot_is_complete(local->snapshot) ||
 	    (entries->type == FILE_DIRECTORY &&
 	     !file_result_next_entry(entries, NULL)))
 		return true;
@@ -151,13 +151,13 @@ static bool read_entry(struct plan *plan, const struct local_chart *local,
 		return true;
 	if (type == FILE_DIRECTORY)
 		return read_unpacked(plan, local, path, file, error);
-	return !snapshot_is_whole(local->snapshot) ||
+	return !snapshot_is_complete(local->snapshot) ||
 	       fail(error, CHARTFS_ERROR_INVALID,
 		    "%s is not a chart that Helm can load", path);
 }
 
-static bool check_place(const struct local_chart *local, const char *path,
-			const struct file_result *result, GError **error)
+static bool check_directory(const struct local_chart *local, const char *path,
+			    const struct file_result *result, GError **error)
 {
 	if (result->type != FILE_MISSING &&
 	    !file_result_expect(result, FILE_DIRECTORY, path, error))
@@ -178,7 +178,7 @@ bool vendored_read(struct plan *plan, const struct local_chart *local,
 	const struct file_result *result =
 		snapshot_ask(local->snapshot, ASK_ENTRIES, path);
 	uint64_t limit = local->limits->charts_per_manifest;
-	if (!check_place(local, path, result, error))
+	if (!check_directory(local, path, result, error))
 		return false;
 
 	for (const char *entry = NULL;
@@ -197,9 +197,9 @@ bool vendored_read(struct plan *plan, const struct local_chart *local,
 	return true;
 }
 
-/* Whether Helm would add an archive of the same chart as an unpacked copy. */
-static bool is_doubled(const struct plan *plan,
-		       const struct vendored_chart *vendored)
+/* Whether vendored is unpacked, and Helm would add an archive of it as well. */
+static bool is_duplicated(const struct plan *plan,
+			  const struct vendored_chart *vendored)
 {
 	for (unsigned i = 0; vendored->unpacked && i < plan->decls->len; i++) {
 		const struct chart_decl *decl = plan->decls->pdata[i];
@@ -213,7 +213,7 @@ static bool is_doubled(const struct plan *plan,
 bool vendored_check(const struct plan *plan, GError **error)
 {
 	g_autofree char *path = path_child(plan->directory, "charts");
-	const struct vendored_chart *doubled = NULL;
+	const struct vendored_chart *duplicated = NULL;
 	bool missing = false;
 
 	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
@@ -225,8 +225,8 @@ bool vendored_check(const struct plan *plan, GError **error)
 				    "%s/%s is stale: \"helm dependency build\" "
 				    "would replace or delete it",
 				    path, vendored->file);
-		if (is_doubled(plan, vendored))
-			doubled = vendored;
+		if (is_duplicated(plan, vendored))
+			duplicated = vendored;
 	}
 	for (unsigned i = 0; i < plan->decls->len; i++) {
 		const struct chart_decl *decl = plan->decls->pdata[i];
@@ -237,11 +237,11 @@ bool vendored_check(const struct plan *plan, GError **error)
 	if (!missing)
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "%s already holds every dependency", path);
-	if (doubled)
+	if (duplicated)
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "%s/%s holds %s %s unpacked, and \"helm dependency "
 			    "build\" would add a second copy",
-			    path, doubled->file, doubled->name,
-			    doubled->version);
+			    path, duplicated->file, duplicated->name,
+			    duplicated->version);
 	return true;
 }

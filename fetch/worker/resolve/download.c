@@ -92,7 +92,7 @@ static bool check_archive(const struct query *query,
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "%s does not end in a file name", download->from);
 
-	g_autoptr(chart_contents_t) contents = chart_unpack(
+	g_autoptr(chart_contents_t) contents = chart_archive_unpack(
 		download->archive, &query->job.config->limits, error);
 	if (!contents)
 		g_prefix_error(error, "%s: ", download->from);

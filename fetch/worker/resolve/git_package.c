@@ -5,32 +5,27 @@
 #include "base/path.h"
 #include "base/version.h"
 #include "fetch/worker/formats/chart_archive.h"
-#include "fetch/worker/formats/helmignore.h"
+#include "fetch/worker/plan/chart_walk.h"
 #include "fetch/worker/plan/helm.h"
 #include "fetch/worker/resolve/resolve.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-#define FILE_SCHEME "file://"
-
-/* Charts in git that depend on charts in git, and so on. */
+/* The longest chain of charts in git that depend on other charts in git. */
 #define MAX_NESTING 8
 
 struct package {
 	const struct git_packager *packager;
-	const struct limits *limits;
 	const char *directory;
-	struct helmignore *rules;
-	GTree *files;
-	uint64_t count;
-	uint64_t size;
+	struct chart_walk walk;
 };
 
 /* Leaves *out NULL if there is no such file. */
-static bool read_manifest(const struct git_packager *packager, const char *path,
-			  GBytes **out, GError **error)
+static bool read_manifest(const struct git_packager *packager,
+			  const char *directory, const char *name, GBytes **out,
+			  GError **error)
 {
+	g_autofree char *path = path_child(directory, name);
 	const struct git_file *file =
 		git_files_find(packager->files, path, NULL);
 	if (!file || file->children)
@@ -45,81 +40,50 @@ static bool read_manifest(const struct git_packager *packager, const char *path,
 struct chart_yaml *git_package_describe(const struct git_packager *packager,
 					const char *directory, GError **error)
 {
-	const struct limits *limits = &packager->job->config->limits;
-	g_autofree char *name = path_child(directory, "Chart.yaml");
-	g_autofree char *other = path_child(directory, "requirements.yaml");
-	g_autoptr(GBytes) bytes = NULL;
+	g_autofree char *path = path_child(directory, "Chart.yaml");
+	g_autoptr(GBytes) chart = NULL;
 	g_autoptr(GBytes) requirements = NULL;
 
-	if (!read_manifest(packager, name, &bytes, error) ||
-	    !read_manifest(packager, other, &requirements, error))
+	if (!read_manifest(packager, directory, "Chart.yaml", &chart, error) ||
+	    !read_manifest(packager, directory, "requirements.yaml",
+			   &requirements, error))
 		return NULL;
-	if (!bytes)
+	if (!chart)
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
-				 "%.200s does not exist", name);
-
-	g_autoptr(chart_yaml_t) chart =
-		chart_yaml_parse(name, bytes, limits, error);
-	if (!chart ||
-	    (requirements &&
-	     !chart_yaml_add_requirements(chart, other, requirements, limits,
-					  error)) ||
-	    !chart_yaml_check(chart, error))
-		return NULL;
-	return g_steal_pointer(&chart);
+				 "%.200s does not exist", path);
+	return chart_yaml_load(directory, chart, requirements,
+			       &packager->job->config->limits, error);
 }
 
-static bool past_limit(const struct package *package, const char *key,
-		       uint64_t limit, GError **error)
+static GBytes *read_file(struct chart_walk *walk, const char *path,
+			 GError **error)
 {
-	return fail(error, CHARTFS_ERROR_TOO_LARGE,
-		    "the chart in \"%.200s\" passes the limit %s (%" PRIu64 ")",
-		    package->directory, key, limit);
+	const struct git_files *files = walk->tree;
+	const struct git_file *file = git_files_find(files, path, error);
+
+	return file ? git_file_read(files->repository, file,
+				    walk->limits->unpacked_size, error)
+		    : NULL;
 }
 
-/* Takes bytes. */
-static bool add_bytes(struct package *package, const char *name, GBytes *bytes,
-		      GError **error)
+static bool list_directory(struct chart_walk *walk, const char *path,
+			   const char *prefix, GError **error)
 {
-	package->size += g_bytes_get_size(bytes);
-	g_tree_insert(package->files, g_strdup(name), bytes);
-	return package->size <= package->limits->unpacked_size ||
-	       past_limit(package, "unpacked-size",
-			  package->limits->unpacked_size, error);
-}
+	const struct git_file *directory =
+		git_files_find(walk->tree, path, error);
 
-static bool gather(struct package *package, const struct git_file *file,
-		   const char *name, uint64_t depth, GError **error)
-{
-	const struct git_files *files = package->packager->files;
-	const struct limits *limits = package->limits;
+	for (unsigned i = 0; directory && i < directory->children->len; i++) {
+		const struct git_file *entry = directory->children->pdata[i];
+		g_autofree char *name =
+			path_child(prefix, path_name(entry->path));
+		const struct git_file *target =
+			git_files_find(walk->tree, entry->path, error);
 
-	if (*name && helmignore_ignores(package->rules, name, file->children))
-		return true;
-	if (++package->count > limits->file_count)
-		return past_limit(package, "file-count", limits->file_count,
-				  error);
-	if (depth > limits->path_depth)
-		return past_limit(package, "path-depth", limits->path_depth,
-				  error);
-	if (!file->children) {
-		GBytes *bytes = git_file_read(files->repository, file,
-					      limits->unpacked_size, error);
-
-		return bytes && add_bytes(package, name, bytes, error);
-	}
-
-	for (unsigned i = 0; i < file->children->len; i++) {
-		const struct git_file *entry = file->children->pdata[i];
-		g_autofree char *base = g_path_get_basename(entry->path);
-		g_autofree char *inner = path_child(name, base);
-		const struct git_file *child =
-			git_files_find(files, entry->path, error);
-
-		if (!child || !gather(package, child, inner, depth + 1, error))
+		if (!target || !chart_walk_entry(walk, target->path, name,
+						 target->children, error))
 			return false;
 	}
-	return true;
+	return directory != NULL;
 }
 
 static bool is_subchart_archive(const char *name)
@@ -129,18 +93,20 @@ static bool is_subchart_archive(const char *name)
 	       g_str_has_suffix(name, ".tgz");
 }
 
-/* Helm deletes every archive but those it has no repository for. */
+/* Helm deletes every archive, except those of dependencies with no repository.
+ */
 static bool is_kept(const struct package *package,
 		    const struct chart_yaml *chart, GBytes *archive)
 {
 	g_autoptr(chart_contents_t) contents =
-		chart_unpack(archive, package->limits, NULL);
+		chart_archive_unpack(archive, package->walk.limits, NULL);
 
 	for (unsigned i = 0; contents && i < chart->dependencies->len; i++) {
-		const struct dependency *next = chart->dependencies->pdata[i];
+		const struct dependency *dependency =
+			chart->dependencies->pdata[i];
 
-		if (!next->repository &&
-		    g_str_equal(next->name, contents->name))
+		if (!dependency->repository &&
+		    g_str_equal(dependency->name, contents->name))
 			return true;
 	}
 	return !contents;
@@ -151,20 +117,20 @@ static void drop_archives(struct package *package,
 {
 	g_autoptr(GPtrArray) outdated = g_ptr_array_new();
 
-	for (GTreeNode *node = g_tree_node_first(package->files); node;
+	for (GTreeNode *node = g_tree_node_first(package->walk.files); node;
 	     node = g_tree_node_next(node))
 		if (is_subchart_archive(g_tree_node_key(node)) &&
 		    !is_kept(package, chart, g_tree_node_value(node)))
 			g_ptr_array_add(outdated, g_tree_node_key(node));
 	for (unsigned i = 0; i < outdated->len; i++)
-		g_tree_remove(package->files, outdated->pdata[i]);
+		g_tree_remove(package->walk.files, outdated->pdata[i]);
 }
 
 static GBytes *get_local(const struct package *package,
-			 const struct dependency *wanted, char **file_name,
+			 const struct dependency *dependency, char **file_name,
 			 GError **error)
 {
-	const char *path = wanted->repository + strlen(FILE_SCHEME);
+	const char *path = dependency->repository + strlen(FILE_SCHEME);
 	g_autofree char *directory = path_join(package->directory, path);
 	if (!directory)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
@@ -174,10 +140,11 @@ static GBytes *get_local(const struct package *package,
 		git_package_describe(package->packager, directory, error);
 	if (!chart)
 		return NULL;
-	if (!version_satisfies(chart->version, wanted->version))
+	if (!version_satisfies(chart->version, dependency->version))
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "%.200s holds version %s, which is not %s",
-				 directory, chart->version, wanted->version);
+				 directory, chart->version,
+				 dependency->version);
 
 	*file_name =
 		g_strconcat(chart->name, "-", chart->version, ".tgz", NULL);
@@ -185,7 +152,7 @@ static GBytes *get_local(const struct package *package,
 }
 
 static GBytes *get_remote(const struct package *package,
-			  const struct dependency *wanted, char **file_name,
+			  const struct dependency *dependency, char **file_name,
 			  GError **error)
 {
 	static _Thread_local unsigned nesting;
@@ -195,8 +162,8 @@ static GBytes *get_remote(const struct package *package,
 
 	struct job job = *package->packager->job;
 	g_autoptr(request_t) request =
-		request_new(wanted->repository, wanted->name, wanted->version,
-			    SELECT_DEPENDENCY);
+		request_new(dependency->repository, dependency->name,
+			    dependency->version, SELECT_DEPENDENCY);
 	request->remote = g_strdup(package->packager->request->remote);
 	job.known_count = 0;
 
@@ -211,25 +178,25 @@ static GBytes *get_remote(const struct package *package,
 }
 
 static bool add_dependency(struct package *package,
-			   const struct dependency *wanted, GError **error)
+			   const struct dependency *dependency, GError **error)
 {
-	if (!wanted->repository)
+	if (!dependency->repository)
 		return true;
-	if (!wanted->version)
+	if (!dependency->version)
 		return fail(error, CHARTFS_ERROR_INVALID, "it has no version");
 
 	g_autofree char *file_name = NULL;
 	GBytes *archive =
-		g_str_has_prefix(wanted->repository, FILE_SCHEME)
-			? get_local(package, wanted, &file_name, error)
-			: get_remote(package, wanted, &file_name, error);
+		g_str_has_prefix(dependency->repository, FILE_SCHEME)
+			? get_local(package, dependency, &file_name, error)
+			: get_remote(package, dependency, &file_name, error);
 	if (!archive)
 		return false;
 
 	g_autofree char *name = path_child("charts", file_name);
-	if (!add_bytes(package, name, archive, error))
+	if (!chart_walk_add(&package->walk, name, archive, error))
 		return false;
-	return !helmignore_ignores(package->rules, name, false) ||
+	return !helmignore_ignores(package->walk.rules, name, false) ||
 	       fail(error, CHARTFS_ERROR_INVALID, ".helmignore hides %s", name);
 }
 
@@ -244,11 +211,12 @@ static bool update_dependencies(struct package *package,
 
 	drop_archives(package, chart);
 	for (unsigned i = 0; i < chart->dependencies->len; i++) {
-		const struct dependency *next = chart->dependencies->pdata[i];
+		const struct dependency *dependency =
+			chart->dependencies->pdata[i];
 
-		if (!add_dependency(package, next, error)) {
+		if (!add_dependency(package, dependency, error)) {
 			g_prefix_error(error, "%s:%u: %s: ", chart->file,
-				       next->line, next->name);
+				       dependency->line, dependency->name);
 			return false;
 		}
 	}
@@ -258,22 +226,26 @@ static bool update_dependencies(struct package *package,
 GBytes *git_package(const struct git_packager *packager, const char *directory,
 		    bool update, GError **error)
 {
-	g_autofree char *path = path_child(directory, ".helmignore");
 	g_autoptr(GBytes) text = NULL;
 	g_autoptr(chart_yaml_t) chart =
 		git_package_describe(packager, directory, error);
-	if (!chart || !read_manifest(packager, path, &text, error))
+	if (!chart ||
+	    !read_manifest(packager, directory, ".helmignore", &text, error))
 		return NULL;
 
-	g_autoptr(helmignore_t) rules = helmignore_parse(path, text, error);
-	const struct git_file *top =
-		rules ? git_files_find(packager->files, directory, error)
-		      : NULL;
-	g_autoptr(GTree) files = chart_files_new();
-	struct package package = { packager, &packager->job->config->limits,
-				   directory, rules, .files = files };
-	if (!top || !gather(&package, top, "", 0, error) ||
+	g_autoptr(helmignore_t) rules =
+		helmignore_parse(directory, text, error);
+	g_autofree char *label =
+		g_strdup_printf("the chart in \"%.200s\"", directory);
+	g_autoptr(GTree) files = chart_archive_files_new();
+	struct package package = {
+		packager,
+		directory,
+		{ list_directory, read_file, (void *)packager->files, label,
+		  rules, &packager->job->config->limits, .files = files }
+	};
+	if (!rules || !list_directory(&package.walk, directory, "", error) ||
 	    (update && !update_dependencies(&package, chart, error)))
 		return NULL;
-	return chart_pack(chart->name, files, error);
+	return chart_archive_pack(chart->name, files, error);
 }

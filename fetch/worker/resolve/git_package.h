@@ -1,4 +1,4 @@
-/* Packaging a chart that lies in a commit. Private to fetch/git*.c. */
+/* Makes a chart archive from a directory in a git commit. */
 #pragma once
 
 #include "base/request.h"
@@ -10,16 +10,16 @@
 struct git_packager {
 	const struct job *job;
 	const struct git_files *files;
-	const struct request *request; /* whose remote its dependencies get */
+	const struct request *request; /* dependencies inherit its remote */
 };
 
-/* The manifests of the chart in directory. Sets CHARTFS_ERROR_NOT_FOUND. */
+/* Reads the chart in directory. CHARTFS_ERROR_NOT_FOUND means there is none. */
 struct chart_yaml *git_package_describe(const struct git_packager *packager,
 					const char *directory, GError **error);
 
 /*
- * What "helm package" gives, with links followed; with update, after "helm
- * dependency update". Blocks for the dependencies.
+ * Returns the archive that "helm package" would make. With update, it first
+ * does what "helm dependency update" does, and blocks for the downloads.
  */
 GBytes *git_package(const struct git_packager *packager, const char *directory,
 		    bool update, GError **error);

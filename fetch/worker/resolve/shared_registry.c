@@ -242,7 +242,7 @@ static GBytes *make_config(const struct job *job, GBytes *archive,
 	};
 	const struct limits *limits = &job->config->limits;
 	g_autoptr(chart_contents_t) chart =
-		chart_unpack(archive, limits, error);
+		chart_archive_unpack(archive, limits, error);
 	g_autoptr(yaml_tree_t) document =
 		chart ? yaml_tree_parse(
 				"Chart.yaml",

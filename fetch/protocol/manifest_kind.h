@@ -1,0 +1,55 @@
+/*
+ * The kinds of manifest that declare charts. A kind is one row here and one
+ * planner in fetch/worker/plan/. Other code reads the row's properties.
+ */
+#pragma once
+
+#include "base/text.h"
+
+/* Where a tool expects the charts of a manifest. */
+enum chart_layout {
+	LAYOUT_NONE,	 /* nowhere: they are cached, and never projected */
+	LAYOUT_UNPACKED, /* each in a directory, independently of the others */
+	LAYOUT_ARCHIVES, /* as archives in charts/, all of them or none */
+};
+
+/* Lists end with NULL. */
+struct manifest_kind {
+	const char *name; /* as reports show it */
+	/* The files that are read before the planner asks for them. */
+	const char *const *files;
+	/* A scan plans a directory if a file name matches one of these globs.
+	 */
+	const char *const *patterns;
+	bool skipped_in_charts; /* ... unless it lies inside a Helm chart */
+	enum chart_layout layout;
+	const char *vendor_owner; /* the manifest's name in a vendor record */
+};
+
+/* A directory may hold only one of these files. */
+extern const char *const kustomization_names[];
+
+/*
+ * A row has the kind's constant, its planner, and the fields of its struct
+ * manifest_kind. Only the worker expands the planner's name.
+ */
+#define MANIFEST_KINDS(ROW)                                                  \
+	ROW(PLAN_KUSTOMIZE, plan_kustomize, .name = "kustomize",             \
+	    .files = kustomization_names, .patterns = kustomization_names,   \
+	    .layout = LAYOUT_UNPACKED, .vendor_owner = "kustomization")      \
+	ROW(PLAN_HELM, plan_helm, .name = "helm",                            \
+	    .files = WORDS(".helmignore", "Chart.yaml", "requirements.yaml", \
+			   "Chart.lock", "requirements.lock"),               \
+	    .patterns = WORDS("Chart.yaml", "requirements.yaml"),            \
+	    .skipped_in_charts = true, .layout = LAYOUT_ARCHIVES,            \
+	    .vendor_owner = "Chart.yaml")
+
+#define KIND_CONSTANT(constant, ...) constant,
+enum plan_kind {
+	MANIFEST_KINDS(KIND_CONSTANT) PLAN_KIND_COUNT
+};
+
+extern const struct manifest_kind manifest_kinds[PLAN_KIND_COUNT];
+
+/* Whether a file name matches one of the kind's patterns. */
+bool manifest_kind_matches(enum plan_kind kind, const char *name);
