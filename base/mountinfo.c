@@ -155,8 +155,8 @@ const struct mount_entry *mountinfo_containing(const GPtrArray *table,
 {
 	const struct mount_entry *current = NULL;
 
-	/* The table is not read atomically, so it could hold a cycle. */
-	for (unsigned i = 0; i < table->len; i++) {
+	/* The table is not read atomically, so it could contain a cycle. */
+	for (unsigned i = 0; table && i < table->len; i++) {
 		const struct mount_entry *next = step(table, current, path);
 		if (!next)
 			break;

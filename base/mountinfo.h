@@ -22,7 +22,8 @@ GPtrArray *mountinfo_parse(const char *text);
 
 /*
  * The mount that a lookup of path ends in, which is never one that another
- * covers; or NULL. path is absolute and has no symbolic link.
+ * covers; or NULL. path is absolute and has no symbolic link. table may be
+ * NULL.
  */
 const struct mount_entry *mountinfo_containing(const GPtrArray *table,
 					       const char *path);

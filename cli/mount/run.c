@@ -10,6 +10,7 @@
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/mount/log_options.h"
+#include "fetch/client/worktree_find.h"
 #include "fs/fuse/device.h"
 #include "fs/mount/mountpoint.h"
 #include "fs/mount/namespace.h"
@@ -56,16 +57,13 @@ static void suggest_stand_in(GError **error)
 
 static char *find_work_tree(const char *here)
 {
-	g_autofree char *directory = g_strdup(here);
+	g_autofree char *relative = NULL;
+	struct worktree *tree = worktree_find(here, &relative, NULL);
+	char *root = g_strdup(tree && strcmp(tree->path, "/") != 0 ? tree->path
+								   : here);
 
-	for (char *end = strchr(directory, '\0'); end > directory;
-	     end = strrchr(directory, '/')) {
-		*end = '\0';
-		g_autofree char *git = g_strconcat(directory, "/.git", NULL);
-		if (access(git, F_OK) == 0)
-			return g_steal_pointer(&directory);
-	}
-	return g_strdup(here);
+	worktree_free(tree);
+	return root;
 }
 
 /* Sets *covered if a live mount is over path already. Clears a dead one. */

@@ -3,6 +3,7 @@
 #include "base/config.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/fsuid.h"
 #include "base/path.h"
 #include "base/timing.h"
 #include "fetch/client/snapshot_read.h"
@@ -98,10 +99,10 @@ static bool read_each(struct plan *plan, GVariantIter *values,
 static void resolve_bases(struct plan *plan, const struct worktree *tree,
 			  char **candidates)
 {
-	g_auto(visit_t) visit = worktree_visit(tree);
+	g_auto(fsuid_t) as_caller = fsuid_read_as(tree->uid, tree->gid);
 	g_autoptr(GStrvBuilder) bases = g_strv_builder_new();
 
-	for (char **next = candidates; *next && !visit.refused; next++) {
+	for (char **next = candidates; *next && !as_caller.failed; next++) {
 		g_autofree char *path = NULL;
 		autofd int fd = worktree_open(tree, *next, &path);
 		struct stat st;

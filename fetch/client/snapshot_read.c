@@ -1,6 +1,7 @@
 #include "fetch/client/snapshot_read.h"
 
 #include "base/fd.h"
+#include "base/fsuid.h"
 #include "base/timing.h"
 #include "fetch/protocol/snapshot_private.h"
 
@@ -28,12 +29,12 @@ static void refuse(struct file_result *result, int code)
 
 /* Fills in all but the bytes. Returns a descriptor (O_PATH), or -1. */
 static int locate(struct snapshot_entry *entry, const struct worktree *tree,
-		  const struct visit *visit)
+		  const struct fsuid *as_caller)
 {
 	struct file_result *result = &entry->result;
 	autofd int fd = -1;
 
-	if (visit->refused) {
+	if (as_caller->failed) {
 		errno = EPERM;
 	} else if (entry->query == ASK_GIT_CONFIG) {
 		fd = worktree_open_git_config(tree);
@@ -140,10 +141,10 @@ static bool is_old_enough(const struct stat *st)
 }
 
 static void fill(struct snapshot *snapshot, struct snapshot_entry *entry,
-		 const struct worktree *tree, const struct visit *visit)
+		 const struct worktree *tree, const struct fsuid *as_caller)
 {
 	struct file_result *result = &entry->result;
-	autofd int fd = locate(entry, tree, visit);
+	autofd int fd = locate(entry, tree, as_caller);
 	enum file_type readable =
 		entry->query == ASK_ENTRIES ? FILE_DIRECTORY : FILE_REGULAR;
 	if (entry->query == ASK_TYPE || result->type != readable)
@@ -169,15 +170,15 @@ static void fill(struct snapshot *snapshot, struct snapshot_entry *entry,
 void snapshot_take(struct snapshot *snapshot, const struct worktree *tree,
 		   enum file_query query, const char *path)
 {
-	g_auto(visit_t) visit = worktree_visit(tree);
+	g_auto(fsuid_t) as_caller = fsuid_read_as(tree->uid, tree->gid);
 
-	fill(snapshot, snapshot_add(snapshot, query, path), tree, &visit);
+	fill(snapshot, snapshot_add(snapshot, query, path), tree, &as_caller);
 }
 
 bool snapshot_take_all(struct snapshot *snapshot, const struct worktree *tree,
 		       GVariant *queries)
 {
-	g_auto(visit_t) visit = worktree_visit(tree);
+	g_auto(fsuid_t) as_caller = fsuid_read_as(tree->uid, tree->gid);
 	bool progress = false;
 	GVariantIter iterator;
 	unsigned query;
@@ -188,7 +189,7 @@ bool snapshot_take_all(struct snapshot *snapshot, const struct worktree *tree,
 		if (query >= ASK_COUNT || snapshot_find(snapshot, query, path))
 			continue;
 		fill(snapshot, snapshot_add(snapshot, query, path), tree,
-		     &visit);
+		     &as_caller);
 		progress = true;
 	}
 	return progress;
@@ -222,10 +223,11 @@ static bool reads_the_same(const struct snapshot_entry *entry,
 
 static bool is_unchanged(struct snapshot_entry *entry,
 			 struct snapshot_entry *now,
-			 const struct worktree *tree, const struct visit *visit)
+			 const struct worktree *tree,
+			 const struct fsuid *as_caller)
 {
 	const struct file_result *result = &entry->result;
-	autofd int fd = locate(now, tree, visit);
+	autofd int fd = locate(now, tree, as_caller);
 
 	if (result->path && g_strcmp0(now->result.path, result->path) != 0)
 		return false;
@@ -246,7 +248,7 @@ static bool is_unchanged(struct snapshot_entry *entry,
 
 bool snapshot_is_current(struct snapshot *snapshot, const struct worktree *tree)
 {
-	g_auto(visit_t) visit = worktree_visit(tree);
+	g_auto(fsuid_t) as_caller = fsuid_read_as(tree->uid, tree->gid);
 	bool current = strcmp(snapshot->root, tree->path) == 0;
 
 	for (GTreeNode *node = g_tree_node_first(snapshot->entries);
@@ -255,7 +257,7 @@ bool snapshot_is_current(struct snapshot *snapshot, const struct worktree *tree)
 		struct snapshot_entry now = { entry->query,
 					      .asked = g_strdup(entry->asked) };
 
-		current = is_unchanged(entry, &now, tree, &visit);
+		current = is_unchanged(entry, &now, tree, &as_caller);
 		snapshot_entry_clear(&now);
 	}
 	return current;

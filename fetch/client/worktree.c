@@ -8,9 +8,7 @@
 #include <limits.h>
 #include <stdint.h>
 #include <string.h>
-#include <sys/fsuid.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define MAX_LINKS 40 /* as in the kernel */
@@ -18,9 +16,9 @@
 /* A lookup under way, one component at a time. */
 struct walk {
 	const struct worktree *tree;
-	GString *done; /* has no link in it */
-	GString *rest;
-	int fd; /* of done; -1 at the root */
+	GString *done; /* the path so far, with its links resolved */
+	GString *rest; /* the components still to look up */
+	int fd;	       /* refers to done; -1 at the root */
 	unsigned links;
 };
 
@@ -29,7 +27,7 @@ bool worktree_is_projected(const struct worktree *tree, ino_t inode)
 	return tree->shows_projections && (uint64_t)inode >> 63;
 }
 
-static bool stop(int code)
+static bool fail_with(int code)
 {
 	errno = code;
 	return false;
@@ -47,7 +45,7 @@ static void walk_restart(struct walk *walk, const char *path)
 static bool walk_up(struct walk *walk)
 {
 	if (walk->done->len == 0)
-		return stop(EXDEV);
+		return fail_with(EXDEV);
 
 	g_autofree char *parent = g_path_get_dirname(walk->done->str);
 	walk_restart(walk, parent);
@@ -61,7 +59,7 @@ static bool walk_link(struct walk *walk, int link)
 	if (length < 0)
 		return false;
 	if (++walk->links > MAX_LINKS)
-		return stop(ELOOP);
+		return fail_with(ELOOP);
 
 	target[length] = '\0';
 	if (*target != '/') {
@@ -72,7 +70,7 @@ static bool walk_link(struct walk *walk, int link)
 
 	const char *inside = path_below(walk->tree->path, target);
 	if (!inside)
-		return stop(EXDEV);
+		return fail_with(EXDEV);
 	walk_restart(walk, inside);
 	return true;
 }
@@ -87,7 +85,7 @@ static bool walk_down(struct walk *walk, const char *name)
 	if (found && S_ISLNK(st.st_mode))
 		return walk_link(walk, fd);
 	if (found && worktree_is_projected(walk->tree, st.st_ino))
-		found = stop(ENOENT);
+		found = fail_with(ENOENT);
 
 	g_string_append(walk->done, walk->done->len ? "/" : "");
 	g_string_append(walk->done, name);
@@ -101,7 +99,7 @@ static bool walk_all(struct walk *walk)
 	/* Each ".." starts over, so links full of them need a bound too. */
 	for (unsigned steps = 0; walk->rest->len; steps++) {
 		if (steps > PATH_MAX)
-			return stop(ENAMETOOLONG);
+			return fail_with(ENAMETOOLONG);
 
 		size_t length = strcspn(walk->rest->str, "/");
 		g_autofree char *name = g_strndup(walk->rest->str, length);
@@ -177,7 +175,7 @@ static int open_regular(int directory, const char *name)
 	return g_steal_fd(&fd);
 }
 
-/* The path that follows prefix in a one-line file, made absolute; or NULL. */
+/* Reads the path after prefix in a one-line file, and makes it absolute. */
 static char *read_pointer(int directory, const char *name, const char *prefix,
 			  const char *base)
 {
@@ -188,9 +186,7 @@ static char *read_pointer(int directory, const char *name, const char *prefix,
 	if (!bytes)
 		return NULL;
 
-	size_t size;
-	const char *data = g_bytes_get_data(bytes, &size);
-	g_autofree char *text = g_strndup(size ? data : "", size);
+	g_autofree char *text = g_strdup(g_bytes_get_data(bytes, NULL) ?: "");
 	if (!g_str_has_prefix(text, prefix))
 		return NULL;
 	return g_canonicalize_filename(g_strstrip(text + strlen(prefix)), base);
@@ -227,48 +223,4 @@ int worktree_open_git_config(const struct worktree *tree)
 	g_autofree char *common = read_pointer(own, "commondir", "", path);
 	autofd int shared = common ? open_recorded(tree, common) : -1;
 	return open_regular(common ? shared : own, "config");
-}
-
-/* The C library's setgroups() would change every thread's. */
-static bool set_thread_groups(int count, const gid_t *groups)
-{
-#ifdef SYS_setgroups32
-	return syscall(SYS_setgroups32, count, groups) == 0;
-#else
-	return syscall(SYS_setgroups, count, groups) == 0;
-#endif
-}
-
-struct visit worktree_visit(const struct worktree *tree)
-{
-	struct visit visit = { 0 };
-
-	/* A process without privileges serves its own user alone. */
-	if (tree->uid == 0 || geteuid() != 0)
-		return visit;
-
-	int count = MAX(getgroups(0, NULL), 0);
-	visit.groups = g_new(gid_t, count + 1);
-	visit.group_count = MAX(getgroups(count, visit.groups), 0);
-	visit.switched = true;
-	visit.refused = visit.group_count > 0 && !set_thread_groups(0, NULL);
-	visit.gid = setfsgid(tree->gid);
-	visit.uid = setfsuid(tree->uid);
-
-	/* Neither call reports failure, except to the next one. */
-	visit.refused |= (gid_t)setfsgid(-1) != tree->gid ||
-			 (uid_t)setfsuid(-1) != tree->uid;
-	return visit;
-}
-
-void worktree_leave(struct visit *visit)
-{
-	if (!visit->switched)
-		return;
-	setfsuid(visit->uid);
-	setfsgid(visit->gid);
-	if (visit->group_count > 0)
-		set_thread_groups(visit->group_count, visit->groups);
-	g_clear_pointer(&visit->groups, g_free);
-	visit->switched = false;
 }

@@ -1,6 +1,6 @@
 /*
- * Reading a work tree's real files on behalf of the worker, confined to that
- * tree. Paths are relative to its root, which is "".
+ * Opens the real files of a work tree, without following a path out of it.
+ * Paths are relative to its root, which is "".
  */
 #pragma once
 
@@ -19,10 +19,10 @@ struct worktree {
 	 */
 	const char *mount_path;
 	int backing_fd;
-	/* If not 0, only what this user could read is read. */
+	/* The user to read as; see fsuid_read_as(). */
 	uid_t uid;
 	gid_t gid;
-	/* fd is on a mount, whose projections must not pass for real files. */
+	/* fd is on a chartfs mount, whose projected files must be ignored. */
 	bool shows_projections;
 };
 
@@ -34,7 +34,7 @@ int worktree_open_git_config(const struct worktree *tree);
 
 /*
  * Opens path (O_PATH), following symbolic links as long as they stay in the
- * tree. Returns -1 with errno set: to EXDEV if the way leaves the tree. Sets
+ * tree. Returns -1 with errno set: to EXDEV if the path leaves the tree. Sets
  * *resolved on success, and on ENOENT to where the file would be.
  */
 int worktree_open(const struct worktree *tree, const char *path,
@@ -42,20 +42,3 @@ int worktree_open(const struct worktree *tree, const char *path,
 
 /* Whether an inode number, as stat or readdir gave it, is a projection's. */
 bool worktree_is_projected(const struct worktree *tree, ino_t inode);
-
-/* The credentials that a thread had before worktree_visit(). */
-struct visit {
-	bool switched;
-	bool refused; /* the user's could not be taken on: read nothing */
-	uid_t uid;
-	gid_t gid;
-	gid_t *groups;
-	int group_count;
-};
-
-/* Gives the calling thread the file access of the tree's user, until left. */
-struct visit worktree_visit(const struct worktree *tree);
-void worktree_leave(struct visit *visit);
-
-typedef struct visit visit_t;
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(visit_t, worktree_leave)

@@ -2,68 +2,62 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/mountinfo.h"
 #include "base/path.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/vfs.h>
-#include <unistd.h>
 
-/* Where the FUSE mount that path is on begins, or NULL if it is on none. */
-static char *find_fuse_root(const char *path)
+const char *worktree_find_below(struct worktree *tree, const char *directory)
 {
+	/* A mount must not follow a link, which could lead back into it. */
+	int flags = tree->mount_path ? AT_SYMLINK_NOFOLLOW : 0;
+	const char *inside = directory;
+	autofd int below = -1;
+	struct stat st;
+
+	for (const char *rest = directory; *rest && tree->fd >= 0;) {
+		autofd int above = g_steal_fd(&below);
+		size_t length = strcspn(rest, "/");
+		g_autofree char *name = g_strndup(rest, length);
+
+		below = openat(above >= 0 ? above : tree->fd, name,
+			       O_PATH | O_NOFOLLOW | O_CLOEXEC);
+		const char *end = rest + length;
+		rest = end + (*end == '/');
+		if (below >= 0 && fstatat(below, ".git", &st, flags) < 0)
+			continue;
+
+		g_autofree char *outer = (char *)tree->path;
+		g_autofree char *steps = g_strndup(inside, end - inside);
+		tree->path = g_build_filename(outer, steps, NULL);
+		fd_close(&tree->fd);
+		tree->fd = g_steal_fd(&below);
+		inside = rest;
+	}
+	return inside;
+}
+
+/* The root of the chartfs mount that path is on, or NULL. */
+static const char *find_mount(const char *path)
+{
+	/* A scan asks about many directories, so the table is kept. */
+	static GPtrArray *table;
 	struct statfs filesystem;
-	struct stat own, above;
-	if (statfs(path, &filesystem) != 0 ||
-	    filesystem.f_type != FUSE_SUPER_MAGIC || stat(path, &own) != 0)
+	struct stat st;
+	if (statfs(path, &filesystem) < 0 ||
+	    filesystem.f_type != FUSE_SUPER_MAGIC || stat(path, &st) < 0)
 		return NULL;
 
-	char *root = g_strdup(path);
-	while (strcmp(root, "/") != 0) {
-		g_autofree char *parent = g_path_get_dirname(root);
-
-		if (stat(parent, &above) != 0 || above.st_dev != own.st_dev)
-			break;
-		g_free(root);
-		root = g_steal_pointer(&parent);
+	const struct mount_entry *mount = mountinfo_containing(table, path);
+	if (!mount || mount->device != st.st_dev) {
+		g_clear_pointer(&table, g_ptr_array_unref);
+		table = mountinfo_read(NULL);
+		mount = mountinfo_containing(table, path);
 	}
-	return root;
-}
-
-/* The nearest directory, up to top, that has a .git; or else top. */
-static char *find_root(const char *path, const char *top)
-{
-	char *root = g_strdup(path);
-
-	while (strcmp(root, top) != 0) {
-		g_autofree char *git = g_build_filename(root, ".git", NULL);
-		if (access(git, F_OK) == 0)
-			break;
-
-		g_autofree char *child = root;
-		root = g_path_get_dirname(child);
-	}
-	return root;
-}
-
-/* Whether the mount table calls the FUSE mount at root one of ours. */
-static bool is_our_mount(const char *root)
-{
-	struct stat st;
-	g_autofree char *table = NULL;
-	if (stat(root, &st) != 0 ||
-	    !g_file_get_contents("/proc/self/mountinfo", &table, NULL, NULL))
-		return false;
-
-	g_autofree char *pattern =
-		g_strdup_printf("^\\d+ \\d+ %u:%u .* - fuse\\.chartfs ",
-				major(st.st_dev), minor(st.st_dev));
-	return g_regex_match_simple(pattern, table,
-				    G_REGEX_MULTILINE | G_REGEX_RAW, 0);
+	return mount && mount_entry_is_chartfs(mount) ? mount->path : NULL;
 }
 
 struct worktree *worktree_find(const char *directory, char **relative,
@@ -73,20 +67,20 @@ struct worktree *worktree_find(const char *directory, char **relative,
 	if (!path)
 		return fail_errno_null(error, "cannot read %s", directory);
 
-	g_autofree char *mount = find_fuse_root(path);
-	bool mounted = mount && is_our_mount(mount);
-	g_autofree char *root = find_root(path, mounted ? mount : "/");
-	int fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (fd < 0)
-		return fail_errno_null(error, "cannot read %s", root);
-
-	struct worktree *tree = g_new0(struct worktree, 1);
-	*relative = path_in_tree(root, "", path);
-	tree->fd = fd;
-	tree->path = g_steal_pointer(&root);
-	tree->backing_fd = -1;
-	tree->shows_projections = mounted;
-	return tree;
+	const char *mount = find_mount(path);
+	struct worktree tree = { .path = g_strdup(mount ?: "/"),
+				 .backing_fd = -1,
+				 .shows_projections = mount != NULL };
+	tree.fd = open(tree.path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	const char *inside =
+		worktree_find_below(&tree, path_below(tree.path, path));
+	if (tree.fd < 0) {
+		error_set_errno(error, "cannot read %s", tree.path);
+		g_free((char *)tree.path);
+		return NULL;
+	}
+	*relative = g_strdup(inside);
+	return g_memdup2(&tree, sizeof(tree));
 }
 
 void worktree_free(struct worktree *tree)

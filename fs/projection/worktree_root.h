@@ -1,7 +1,6 @@
 /*
- * The work tree that a directory of the mount belongs to: the nearest
- * directory above it with a .git, or else the whole mount. Paths are relative
- * to the mount, whose root is "".
+ * Opens, in the backing, the work tree that a directory of the mount belongs
+ * to. Without a .git that is the whole mount. Paths are relative to the mount.
  */
 #pragma once
 
@@ -10,10 +9,9 @@
 #include "fs/fuse/filesystem.h"
 
 struct worktree_root {
-	struct worktree tree; /* reads as the caller; its fd may be -1 */
-	char *root;	      /* of the tree */
-	const char
-		*directory; /* in the tree; part of the path that was given */
+	struct worktree tree;  /* reads as the caller; its fd may be -1 */
+	const char *root;      /* the tree's path in the mount */
+	const char *directory; /* in the tree; points into the argument */
 };
 
 /* Follows no symbolic link. tree.fd is -1 if directory cannot be reached. */

@@ -1,9 +1,9 @@
 #include "fs/workdir/copy_up.h"
 
 #include "base/dirtree.h"
+#include "base/fsuid.h"
 #include "base/guard.h"
 #include "base/log.h"
-#include "fs/workdir/create_as.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -53,8 +53,8 @@ static bool write_projected_parent(const struct node *node, int directory,
 				   const char *name)
 {
 	const struct stat *status = &node->projected->status;
-	g_auto(identity_t) identity G_GNUC_UNUSED =
-		identity_assume(status->st_uid, status->st_gid, 0);
+	g_auto(fsuid_t) as_owner G_GNUC_UNUSED =
+		fsuid_create_as(status->st_uid, status->st_gid, 0);
 
 	return mkdirat(directory, name, status->st_mode & ALLPERMS) == 0 ||
 	       errno == EEXIST;
@@ -68,8 +68,8 @@ static bool write_chart(const struct node *node, int directory,
 	if (!content.entry)
 		return refuse(ESTALE);
 
-	g_auto(identity_t) identity G_GNUC_UNUSED =
-		identity_assume(status->st_uid, status->st_gid, 022);
+	g_auto(fsuid_t) as_owner G_GNUC_UNUSED =
+		fsuid_create_as(status->st_uid, status->st_gid, 022);
 	g_autofree char *temp =
 		g_strdup_printf(".chartfs-%08x", g_random_int());
 	g_autoptr(GError) error = NULL;

@@ -2,11 +2,11 @@
 #include "fs/workdir/ops.h"
 
 #include "base/fd.h"
+#include "base/fsuid.h"
 #include "base/metrics.h"
 #include "base/timing.h"
 #include "fs/fuse/extent.h"
 #include "fs/workdir/copy_up.h"
-#include "fs/workdir/create_as.h"
 #include "fs/workdir/kernel_passthrough.h"
 
 #include <errno.h>
@@ -163,8 +163,8 @@ static int create_in(fuse_req_t req, struct node *parent, const char *name,
 		return -1;
 
 	const struct fuse_ctx *caller = fuse_req_ctx(req);
-	g_auto(identity_t) identity G_GNUC_UNUSED =
-		identity_assume(caller->uid, caller->gid, caller->umask);
+	g_auto(fsuid_t) as_owner G_GNUC_UNUSED =
+		fsuid_create_as(caller->uid, caller->gid, caller->umask);
 	int fd = openat(directory.fd, name,
 			(flags & PASSED_FLAGS) | O_CREAT | O_EXCL | O_CLOEXEC,
 			mode);

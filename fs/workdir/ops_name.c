@@ -2,8 +2,8 @@
 #include "fs/workdir/ops.h"
 
 #include "base/fd.h"
+#include "base/fsuid.h"
 #include "fs/workdir/copy_up.h"
-#include "fs/workdir/create_as.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -119,8 +119,8 @@ static int make_in(int directory, const char *name,
 		return linkat(AT_FDCWD, fd_path(fresh->original).text,
 			      directory, name, AT_SYMLINK_FOLLOW);
 
-	g_auto(identity_t) identity G_GNUC_UNUSED =
-		identity_assume(caller->uid, caller->gid, caller->umask);
+	g_auto(fsuid_t) as_owner G_GNUC_UNUSED =
+		fsuid_create_as(caller->uid, caller->gid, caller->umask);
 	if (S_ISDIR(fresh->mode))
 		return mkdirat(directory, name, fresh->mode);
 	if (fresh->target)
