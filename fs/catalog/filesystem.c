@@ -1,11 +1,9 @@
 #include "fs/catalog/filesystem.h"
 
-#include "base/path.h"
-#include "fs/fuse/filesystem.h"
-
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/path.h"
 #include "base/timing.h"
 #include "fetch/protocol/git_call.h"
 #include "fs/catalog/node.h"
@@ -23,7 +21,7 @@
 struct catalog {
 	struct engine *engine;
 	struct parking *parking;
-	struct catalog_slots *slots;
+	struct slots *slots;
 	struct catalog_nodes *nodes;
 	struct timer *timer;
 	struct handles *files;	     /* struct extent *, owning its fd */
@@ -36,34 +34,49 @@ static struct catalog *catalog_of(fuse_req_t req)
 	return fuse_req_userdata(req);
 }
 
-/* A spot with its content. Both others are NULL on the way to an exhibit. */
+/* A node with its content, which a directory above the slots lacks. */
 struct view {
 	struct catalog_node *node;
-	struct file_tree *tree;
+	struct slot_content *content;
+	const struct file_tree *tree;
 	const struct file_tree_item *item;
 };
 
 static void view_clear(struct view *view)
 {
-	g_clear_pointer(&view->tree, file_tree_unref);
+	g_clear_pointer(&view->content, slot_content_unref);
 }
 
 #define autoview __attribute__((cleanup(view_clear))) struct view
 
-/* On failure answers req, and returns a view with no spot. */
+/* Returns false if the node's content has gone. */
+static bool view_read(struct view *view)
+{
+	const struct catalog_node *node = view->node;
+
+	view->content = slot_read(node->slot, node->generation);
+	if (!view->content)
+		return false;
+	view->tree = view->content->data;
+	view->item = file_tree_find(view->tree, node->inner);
+	return true;
+}
+
+/* On failure answers req, and returns a view with no node. */
 static struct view view_of(fuse_req_t req, struct catalog_node *node)
 {
 	struct view view = { .node = node };
+	int failure = node && node->slot ? slot_failure(node->slot) : 0;
 
-	errno = ESTALE;
-	if (node && node->slot)
-		view.tree = catalog_slot_tree(node->slot, node->generation);
-	if (!node || (node->slot && !view.tree)) {
-		fuse_reply_err(req, errno);
-		return (struct view){ 0 };
-	}
-	view.item = view.tree ? file_tree_find(view.tree, node->inner) : NULL;
-	return view;
+	if (node && (!node->slot || (!failure && view_read(&view))))
+		return view;
+	fuse_reply_err(req, failure ?: ESTALE);
+	return (struct view){ 0 };
+}
+
+static const struct catalog_path *subject_of(const struct catalog_node *node)
+{
+	return slot_subject(node->slot);
 }
 
 static struct view view_by_id(fuse_req_t req, fuse_ino_t id)
@@ -75,8 +88,7 @@ static struct stat status_of(fuse_req_t req, const struct view *view)
 {
 	const struct catalog_node *node = view->node;
 	bool is_archive =
-		node->slot &&
-		catalog_slot_subject(node->slot)->kind == CATALOG_ARCHIVE;
+		node->slot && subject_of(node)->kind == CATALOG_ARCHIVE;
 	time_t time = view->tree ? view->tree->time : catalog_of(req)->started;
 	struct stat st = {
 		.st_ino = catalog_inode(node->path, node->generation),
@@ -118,25 +130,23 @@ static void reply_entry(fuse_req_t req, const struct view *view)
 		catalog_nodes_forget(nodes, entry.ino, 1);
 }
 
-/* A LOOKUP must not wait. The GETATTR that follows does. */
-static void look_up_slot(fuse_req_t req, const char *path)
+/* Takes subject. A LOOKUP must not wait, so the GETATTR after it does. */
+static void look_up_slot(fuse_req_t req, const char *path,
+			 struct catalog_path *subject)
 {
 	struct catalog *catalog = catalog_of(req);
-	g_autoptr(catalog_slot_t) slot =
-		catalog_slots_get(catalog->slots, path);
+	g_autoptr(slot_t) slot = slots_get(catalog->slots, path, subject);
 	if (!slot) {
 		fuse_reply_err(req, errno);
 		return;
 	}
 
-	bool confirmed = catalog_slot_add_reader(slot, caller_of(req).process);
-	uint64_t generation = catalog_slot_generation(slot);
-	autoview view = {
-		.node = catalog_nodes_add(catalog->nodes, path, 0, slot,
-					  generation),
-		.tree = confirmed ? catalog_slot_tree(slot, generation) : NULL,
-	};
-	view.item = view.tree ? file_tree_find(view.tree, "") : NULL;
+	bool confirmed = slot_add_reader(slot, caller_of(req).process);
+	autoview view = { .node = catalog_nodes_add(catalog->nodes, path, 0,
+						    slot,
+						    slot_generation(slot)) };
+	if (confirmed)
+		view_read(&view);
 	reply_entry(req, &view);
 }
 
@@ -176,7 +186,7 @@ static void look_up(fuse_req_t req, fuse_ino_t parent, const char *name)
 	if (!subject)
 		fuse_reply_err(req, ENOENT);
 	else if (subject->kind != CATALOG_DIRECTORY)
-		look_up_slot(req, path);
+		look_up_slot(req, path, g_steal_pointer(&subject));
 	else
 		reply_entry(req, &(struct view){ .node = catalog_nodes_add(
 							 catalog_of(req)->nodes,
@@ -207,8 +217,9 @@ static void get_status(fuse_req_t req, fuse_ino_t id,
 		catalog_nodes_get(catalog_of(req)->nodes, id);
 
 	if (node && is_top(node)) {
-		catalog_slot_add_reader(node->slot, caller_of(req).process);
-		catalog_slot_await(node->slot, req, reply_status, node);
+		slot_add_reader(node->slot, caller_of(req).process);
+		slot_fetch(node->slot);
+		slot_wait(node->slot, req, reply_status, node, NULL);
 	} else {
 		reply_status(req, node);
 	}
@@ -277,8 +288,7 @@ static void open_file(fuse_req_t req, fuse_ino_t id,
 	const char *const revisions[] = { view.tree->identity, NULL };
 	const struct git_call call = {
 		.operation = GIT_CALL_FILE,
-		.access.remote =
-			catalog_slot_subject(view.node->slot)->repository,
+		.access.remote = subject_of(view.node)->repository,
 		.revisions = revisions,
 		.object = view.item->object,
 		.path = view.item->path,
@@ -400,7 +410,8 @@ static void *create(const struct filesystem_options *options,
 
 	catalog->engine = options->engine;
 	catalog->parking = parking_new();
-	catalog->slots = catalog_slots_new(options->engine, catalog->parking);
+	catalog->slots = slots_new(&catalog_slot_type, options->engine,
+				   catalog->parking);
 	catalog->nodes = catalog_nodes_new(options->restart_count);
 	catalog->files = handles_new(options->restart_count, extent_free);
 	catalog->directories = handles_new(options->restart_count,
@@ -409,11 +420,11 @@ static void *create(const struct filesystem_options *options,
 	return catalog;
 }
 
-static void keep_house(void *data)
+static void sweep(void *data)
 {
 	struct catalog *catalog = data;
 
-	if (catalog_slots_sweep(catalog->slots))
+	if (slots_sweep(catalog->slots))
 		engine_trim(catalog->engine);
 }
 
@@ -421,7 +432,7 @@ static void start(void *data, struct fuse_session *session G_GNUC_UNUSED)
 {
 	struct catalog *catalog = data;
 
-	catalog->timer = timer_start(catalog->parking, keep_house, catalog);
+	catalog->timer = timer_start(catalog->parking, sweep, catalog);
 	engine_trim(catalog->engine);
 }
 
@@ -441,7 +452,7 @@ static void destroy(void *data)
 	handles_free(catalog->files);
 	handles_free(catalog->directories);
 	catalog_nodes_free(catalog->nodes);
-	catalog_slots_free(catalog->slots);
+	slots_free(catalog->slots);
 	parking_free(catalog->parking);
 	g_free(catalog);
 }

@@ -17,7 +17,7 @@ static void catalog_node_free(void *data)
 	struct catalog_node *node = data;
 
 	g_free(node->path);
-	g_clear_pointer(&node->slot, catalog_slot_unref);
+	g_clear_pointer(&node->slot, slot_unref);
 	g_free(node);
 }
 
@@ -66,8 +66,7 @@ struct catalog_node *catalog_nodes_get(struct catalog_nodes *nodes, uint64_t id)
 
 struct catalog_node *catalog_nodes_add(struct catalog_nodes *nodes,
 				       const char *path, size_t inner_length,
-				       struct catalog_slot *slot,
-				       uint64_t generation)
+				       struct slot *slot, uint64_t generation)
 {
 	guard(&nodes->lock);
 	struct catalog_node *node = g_hash_table_lookup(nodes->by_path, path);
@@ -75,7 +74,7 @@ struct catalog_node *catalog_nodes_add(struct catalog_nodes *nodes,
 	if (!node || node->generation != generation) {
 		node = catalog_node_new_locked(nodes, nodes->next_id++, path,
 					       inner_length);
-		node->slot = slot ? catalog_slot_ref(slot) : NULL;
+		node->slot = slot ? slot_ref(slot) : NULL;
 		node->generation = generation;
 	}
 	node->lookups++;

@@ -8,8 +8,8 @@ struct catalog_nodes;
 /* All but lookups never change. The kernel keeps those it asks about alive. */
 struct catalog_node {
 	uint64_t id;
-	char *path;		   /* in the catalog */
-	struct catalog_slot *slot; /* NULL for a directory on the way to one */
+	char *path;	   /* in the catalog */
+	struct slot *slot; /* NULL for a directory on the way to one */
 	uint64_t generation;
 	const char *inner; /* the end of path that lies on the shelf */
 	uint64_t lookups;
@@ -28,7 +28,6 @@ struct catalog_node *catalog_nodes_get(struct catalog_nodes *nodes,
  */
 struct catalog_node *catalog_nodes_add(struct catalog_nodes *nodes,
 				       const char *path, size_t inner_length,
-				       struct catalog_slot *slot,
-				       uint64_t generation);
+				       struct slot *slot, uint64_t generation);
 void catalog_nodes_forget(struct catalog_nodes *nodes, uint64_t id,
 			  uint64_t lookups);

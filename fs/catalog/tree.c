@@ -20,7 +20,7 @@ static void item_free(void *data)
 static struct file_tree *file_tree_new(const char *identity, time_t time,
 				       int lease)
 {
-	struct file_tree *tree = g_atomic_rc_box_new0(struct file_tree);
+	struct file_tree *tree = g_new0(struct file_tree, 1);
 
 	tree->identity = g_strdup(identity);
 	tree->time = time;
@@ -30,24 +30,13 @@ static struct file_tree *file_tree_new(const char *identity, time_t time,
 	return tree;
 }
 
-struct file_tree *file_tree_ref(struct file_tree *tree)
+void file_tree_free(struct file_tree *tree)
 {
-	return g_atomic_rc_box_acquire(tree);
-}
-
-static void file_tree_clear(void *data)
-{
-	struct file_tree *tree = data;
-
 	g_free(tree->identity);
 	chart_unref(tree->chart);
 	fd_close(&tree->lease);
 	g_hash_table_unref(tree->items);
-}
-
-void file_tree_unref(struct file_tree *tree)
-{
-	g_atomic_rc_box_release_full(tree, file_tree_clear);
+	g_free(tree);
 }
 
 const struct file_tree_item *file_tree_find(const struct file_tree *tree,

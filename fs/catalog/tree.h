@@ -1,4 +1,4 @@
-/* The files at one path of the catalog. Immutable and reference-counted. */
+/* The files at one path of the catalog. They never change. */
 #pragma once
 
 #include "fetch/protocol/chart.h"
@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 struct file_tree_item {
-	char *path; /* from the shelf's top, which is "" */
+	char *path; /* from the tree's top, which is "" */
 	mode_t mode;
 	uint64_t size;
 	GPtrArray *
@@ -31,12 +31,11 @@ struct file_tree *file_tree_new_chart(struct chart *chart, bool packed);
 /* Reads the reply to a GIT_CALL_TREE, and takes lease. NULL if malformed. */
 struct file_tree *file_tree_new_revision(GVariant *reply, int lease);
 
-struct file_tree *file_tree_ref(struct file_tree *tree);
-void file_tree_unref(struct file_tree *tree);
+void file_tree_free(struct file_tree *tree);
 
 /* NULL if there is no such file. */
 const struct file_tree_item *file_tree_find(const struct file_tree *tree,
 					    const char *path);
 
 typedef struct file_tree file_tree_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(file_tree_t, file_tree_unref)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(file_tree_t, file_tree_free)

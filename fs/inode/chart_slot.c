@@ -1,356 +1,169 @@
 #include "fs/inode/chart_slot.h"
 
 #include "base/error.h"
-#include "base/guard.h"
+#include "base/log.h"
 #include "base/metrics.h"
-#include "base/path.h"
 #include "base/timing.h"
-#include "fs/inode/pending_fetch.h"
 
-#include <string.h>
+#include <stdatomic.h>
 
-struct chart_slots {
-	struct engine *engine;
-	struct parking *parking;
-
-	GMutex lock; /* guards the rest, and all that changes in a binding */
-	GHashTable *by_path;
-	GPtrArray *all; /* also those that a changed claim has displaced */
-	uint64_t generations;
-};
-
-struct chart_slot {
-	struct chart_slots *table;
-	char *path;
+struct subject {
 	struct plan *plan;
-	const struct chart_decl *decl;
-
-	GPtrArray *charts;
-	uint64_t generation;
-	struct pending_fetch *pending; /* under way */
-	int64_t started;
-	bool confirmed;
-	bool served;
-	bool pinned; /* its charts may be marked as in use */
-	bool failed;
-	int64_t held_until;
-	struct readers leases;
-	int readers;
-	int64_t touched;
+	const struct chart_decl *decl; /* one of the plan's, or NULL for all */
 };
 
-static void chart_slot_clear(void *data)
-{
-	struct chart_slot *slot = data;
+/* The fetch of a slot's charts, which succeeds only if they all arrive. */
+struct pending_fetch {
+	struct slot *slot;
+	struct chart **charts; /* one for each of the plan's declarations */
+	atomic_uint remaining;
+	atomic_bool failed;
+};
 
-	g_free(slot->path);
-	plan_unref(slot->plan);
-	g_clear_pointer(&slot->charts, g_ptr_array_unref);
-	readers_clear(&slot->leases);
+/* The fetch of one of those charts. */
+struct chart_fetch {
+	struct pending_fetch *pending;
+	unsigned index;
+};
+
+static bool same_subject(const void *first, const void *second)
+{
+	const struct subject *a = first, *b = second;
+
+	if (a->decl && b->decl)
+		return a->decl == b->decl ||
+		       chart_decl_equivalent(a->decl, b->decl);
+	return !a->decl && !b->decl && plan_equivalent(a->plan, b->plan);
 }
 
-struct chart_slot *chart_slot_ref(struct chart_slot *slot)
+static void free_subject(void *data)
 {
-	return g_atomic_rc_box_acquire(slot);
+	struct subject *subject = data;
+
+	plan_unref(subject->plan);
+	g_free(subject);
 }
 
-void chart_slot_unref(struct chart_slot *slot)
+/* The charts (struct chart *) that the slot is to show. */
+static GPtrArray *check_charts(const struct subject *subject,
+			       struct chart **fetched, GError **error)
 {
-	g_atomic_rc_box_release_full(slot, chart_slot_clear);
-}
+	if (!subject->decl)
+		return plan_archives(subject->plan, fetched, error);
 
-struct chart_slots *chart_slots_new(struct engine *engine,
-				    struct parking *parking)
-{
-	struct chart_slots *slots = g_new0(struct chart_slots, 1);
-
-	slots->engine = engine;
-	slots->parking = parking;
-	g_mutex_init(&slots->lock);
-	slots->by_path = g_hash_table_new(g_str_hash, g_str_equal);
-	slots->all = g_ptr_array_new_with_free_func(
-		(GDestroyNotify)chart_slot_unref);
-	return slots;
-}
-
-void chart_slots_free(struct chart_slots *slots)
-{
-	g_hash_table_unref(slots->by_path);
-	g_ptr_array_unref(slots->all);
-	g_mutex_clear(&slots->lock);
-	g_free(slots);
-}
-
-static bool is_held(const struct chart_slot *slot)
-{
-	return slot->failed && g_get_monotonic_time() < slot->held_until;
-}
-
-static struct chart_slot *find_locked(struct chart_slots *slots,
-				      const char *path, const struct plan *plan,
-				      const struct chart_decl *decl)
-{
-	struct chart_slot *slot = g_hash_table_lookup(slots->by_path, path);
-
-	if (!slot || !slot->decl != !decl || (slot->failed && !is_held(slot)))
+	unsigned index = 0;
+	g_ptr_array_find(subject->plan->decls, subject->decl, &index);
+	if (!chart_decl_accepts(subject->decl, fetched[index], error))
 		return NULL;
-	if (decl ? decl == slot->decl || chart_decl_equivalent(decl, slot->decl)
-		 : plan_equivalent(plan, slot->plan))
-		return slot;
-	return NULL;
+
+	GPtrArray *charts = g_ptr_array_new();
+	g_ptr_array_add(charts, fetched[index]);
+	return charts;
 }
 
-struct chart_slot *chart_slots_get(struct chart_slots *slots, const char *path,
-				   struct plan *plan,
-				   const struct chart_decl *decl)
+static void deliver(struct pending_fetch *pending)
 {
-	guard(&slots->lock);
-	struct chart_slot *slot = find_locked(slots, path, plan, decl);
-
-	if (slot && slot->failed)
-		return NULL;
-	if (!slot) {
-		slot = g_atomic_rc_box_new0(struct chart_slot);
-		slot->table = slots;
-		slot->path = g_strdup(path);
-		slot->plan = plan_ref(plan);
-		slot->decl = decl;
-		slot->generation = ++slots->generations;
-		g_hash_table_replace(slots->by_path, slot->path, slot);
-		g_ptr_array_add(slots->all, slot);
-	}
-	slot->touched = g_get_monotonic_time();
-	return chart_slot_ref(slot);
-}
-
-bool chart_slots_is_backing_off(struct chart_slots *slots, const char *path,
-				const struct chart_decl *decl)
-{
-	guard(&slots->lock);
-	const struct chart_slot *slot = find_locked(slots, path, NULL, decl);
-
-	return slot && slot->failed;
-}
-
-bool chart_slots_is_served(struct chart_slots *slots, const char *path,
-			   const struct chart_decl *decl)
-{
-	guard(&slots->lock);
-	const struct chart_slot *slot = find_locked(slots, path, NULL, decl);
-
-	return slot && !slot->failed && slot->served;
-}
-
-void chart_slots_clear_backoff(struct chart_slots *slots, const char *path)
-{
-	guard(&slots->lock);
-	for (unsigned i = 0; i < slots->all->len; i++) {
-		struct chart_slot *slot = slots->all->pdata[i];
-
-		if (slot->failed && path_contains(path, slot->path))
-			slot->held_until = 0;
-	}
-}
-
-static bool is_busy(const struct chart_slot *slot, int64_t now)
-{
-	return slot->readers > 0 || readers_any_known(&slot->leases) ||
-	       (readers_any(&slot->leases) &&
-		now - slot->touched < UNKNOWN_READER_IN_USE);
-}
-
-static bool is_spent(const struct chart_slot *slot, int64_t now)
-{
-	if (slot->pending || slot->readers > 0)
-		return false;
-	return slot->failed ? !is_held(slot)
-			    : now - slot->touched > READER_TIMEOUT;
-}
-
-static void pin(struct chart_slot *slot)
-{
-	for (unsigned i = 0; i < slot->charts->len; i++)
-		chart_set_in_use(slot->charts->pdata[i], true);
-	slot->pinned = true;
-}
-
-/* Bindings share charts, and another may still be using one. */
-static void unpin(struct chart_slot *slot, GHashTable *busy)
-{
-	for (unsigned i = 0; i < slot->charts->len; i++)
-		if (!g_hash_table_contains(busy, slot->charts->pdata[i]))
-			chart_set_in_use(slot->charts->pdata[i], false);
-	slot->pinned = false;
-}
-
-static void retire_locked(struct chart_slots *slots, unsigned index)
-{
-	struct chart_slot *slot = slots->all->pdata[index];
-
-	/* The kernel may keep nodes that refer to it for any length of time. */
-	g_clear_pointer(&slot->charts, g_ptr_array_unref);
-	slot->generation = 0;
-	if (g_hash_table_lookup(slots->by_path, slot->path) == slot)
-		g_hash_table_remove(slots->by_path, slot->path);
-	g_ptr_array_remove_index_fast(slots->all, index);
-}
-
-bool chart_slots_sweep(struct chart_slots *slots)
-{
-	g_autoptr(GHashTable) busy = g_hash_table_new(NULL, NULL);
-	int64_t now = g_get_monotonic_time();
-	bool released = false;
-
-	guard(&slots->lock);
-	for (unsigned i = 0; i < slots->all->len; i++) {
-		struct chart_slot *slot = slots->all->pdata[i];
-
-		readers_prune(&slot->leases);
-		if (slot->charts && is_busy(slot, now))
-			for (unsigned j = 0; j < slot->charts->len; j++)
-				g_hash_table_add(busy, slot->charts->pdata[j]);
-	}
-	for (unsigned i = slots->all->len; i-- > 0;) {
-		struct chart_slot *slot = slots->all->pdata[i];
-
-		if (slot->charts && slot->pinned && !is_busy(slot, now)) {
-			unpin(slot, busy);
-			released = true;
-		}
-		if (is_spent(slot, now))
-			retire_locked(slots, i);
-	}
-	return released;
-}
-
-uint64_t chart_slot_generation(struct chart_slot *slot)
-{
-	guard(&slot->table->lock);
-	return slot->generation;
-}
-
-bool chart_slot_add_reader(struct chart_slot *slot, pid_t process)
-{
-	guard(&slot->table->lock);
-	slot->confirmed &= readers_take(&slot->leases, process);
-	slot->touched = g_get_monotonic_time();
-	return slot->confirmed;
-}
-
-void chart_slot_keep(struct chart_slot *slot, pid_t process)
-{
-	guard(&slot->table->lock);
-	readers_take(&slot->leases, process);
-}
-
-static bool same_content(const GPtrArray *a, const GPtrArray *b)
-{
-	bool same = a->len == b->len;
-
-	for (unsigned i = 0; same && i < a->len; i++) {
-		const struct chart *left = a->pdata[i], *right = b->pdata[i];
-
-		same = digest_equal(&left->digest, &right->digest) &&
-		       strcmp(left->archive.name, right->archive.name) == 0;
-	}
-	return same;
-}
-
-static void hold(struct chart_slot *slot, const GError *error, int64_t now)
-{
-	bool slow = error_is(error, CHARTFS_ERROR_TIMEOUT) ||
-		    now - slot->started > SLOW_FETCH_FAILURE;
-
-	slot->failed = true;
-	slot->held_until = now + (slow ? LONG_BACKOFF : SHORT_BACKOFF);
-	metrics_add(METRIC_FALLBACKS, 1);
-}
-
-static void finish_fetch(GPtrArray *charts, const GError *error, void *data)
-{
-	g_autoptr(chart_slot_t) slot = data;
-
-	guard(&slot->table->lock);
-	g_clear_pointer(&slot->pending, pending_fetch_unref);
-	slot->touched = g_get_monotonic_time();
+	g_autoptr(GError) error = NULL;
+	g_autoptr(GPtrArray) charts = check_charts(slot_subject(pending->slot),
+						   pending->charts, &error);
 	if (!charts) {
-		hold(slot, error, slot->touched);
+		log_warning("not serving a chart: %s", error->message);
+		slot_finish(pending->slot, NULL, error);
 		return;
 	}
 
-	if (slot->charts && !same_content(slot->charts, charts))
-		slot->generation = ++slot->table->generations;
-	g_clear_pointer(&slot->charts, g_ptr_array_unref);
-	slot->charts = g_ptr_array_ref(charts);
-	slot->confirmed = true;
-	pin(slot);
+	g_autoptr(GString) identity = g_string_new("charts");
+	for (unsigned i = 0; i < charts->len; i++) {
+		const struct chart *chart = charts->pdata[i];
+
+		g_string_append_printf(identity, "/%s/%s", chart->archive.name,
+				       digest_hex(&chart->digest).text);
+	}
+
+	struct slot_content *content = slot_content_new(identity->str);
+	for (unsigned i = 0; i < charts->len; i++)
+		g_ptr_array_add(content->charts, chart_ref(charts->pdata[i]));
+	slot_finish(pending->slot, content, NULL);
 }
 
-/* A reference to a new delivery, if one is needed. */
-static struct pending_fetch *order(struct chart_slot *slot)
+static void count_down(struct pending_fetch *pending)
 {
-	guard(&slot->table->lock);
-	if (slot->confirmed || slot->pending || slot->failed ||
-	    slot->generation == 0)
-		return NULL;
+	const struct subject *subject = slot_subject(pending->slot);
 
-	slot->started = g_get_monotonic_time();
-	slot->pending =
-		pending_fetch_new(slot->table->parking, slot->plan, slot->decl);
-	return pending_fetch_ref(slot->pending);
+	if (--pending->remaining > 0)
+		return;
+	if (!pending->failed)
+		deliver(pending);
+	for (unsigned i = 0; i < subject->plan->decls->len; i++)
+		chart_unref(pending->charts[i]);
+	g_free(pending->charts);
+	slot_unref(pending->slot);
+	g_free(pending);
 }
 
-bool chart_slot_fetch(struct chart_slot *slot)
+static void take_chart(const struct fetched *result, void *data)
 {
-	struct pending_fetch *pending = order(slot);
-	if (!pending)
-		return false;
+	g_autofree struct chart_fetch *fetch = data;
+	struct pending_fetch *pending = fetch->pending;
 
-	pending_fetch_start(pending, slot->table->engine, finish_fetch,
-			    chart_slot_ref(slot));
-	pending_fetch_unref(pending);
-	return true;
+	/* The first failure ends the wait; the other fetches carry on. */
+	if (result->chart)
+		pending->charts[fetch->index] = chart_ref(result->chart);
+	else if (!atomic_exchange(&pending->failed, true))
+		slot_finish(pending->slot, NULL, result->error);
+	count_down(pending);
 }
 
-void chart_slot_wait(struct chart_slot *slot, fuse_req_t req,
-		     parking_resume *resume, void *data, GDestroyNotify destroy)
+static void fetch_charts(struct slot *slot, struct engine *engine,
+			 const char *known G_GNUC_UNUSED)
 {
-	static struct latch open = { .open = true };
+	const struct subject *subject = slot_subject(slot);
+	const GPtrArray *decls = subject->plan->decls;
+	struct pending_fetch *pending = g_new0(struct pending_fetch, 1);
 
-	g_mutex_lock(&slot->table->lock);
-	struct pending_fetch *pending =
-		slot->pending ? pending_fetch_ref(slot->pending) : NULL;
-	g_mutex_unlock(&slot->table->lock);
+	pending->slot = slot_ref(slot);
+	pending->charts = g_new0(struct chart *, decls->len);
+	pending->remaining = 1;
+	for (unsigned i = 0; i < decls->len; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
+		const struct chart_fetch fetch = { pending, i };
 
-	/* A delivery lasts until it has opened its latch. */
-	parking_wait(slot->table->parking,
-		     pending ? pending_fetch_latch(pending) : &open, req,
-		     resume, data, destroy);
-	g_clear_pointer(&pending, pending_fetch_unref);
+		if (!decl->request || (subject->decl && subject->decl != decl))
+			continue;
+		pending->remaining++;
+		engine_fetch(engine, decl->request, take_chart,
+			     g_memdup2(&fetch, sizeof(fetch)));
+	}
+	count_down(pending);
 }
 
-bool chart_slot_has_failed(struct chart_slot *slot)
+/* The tool now pulls the chart itself, and none may appear meanwhile. */
+static int64_t fall_back(const GError *error, int64_t duration)
 {
-	guard(&slot->table->lock);
-	return slot->failed;
+	metrics_add(METRIC_FALLBACKS, 1);
+	if (error_is(error, CHARTFS_ERROR_TIMEOUT) ||
+	    duration > SLOW_FETCH_FAILURE)
+		return LONG_BACKOFF;
+	return SHORT_BACKOFF;
 }
 
-GPtrArray *chart_slot_charts(struct chart_slot *slot, uint64_t generation)
-{
-	guard(&slot->table->lock);
-	if (!slot->charts || slot->generation != generation)
-		return NULL;
+const struct slot_type chart_slot_type = {
+	.same_subject = same_subject,
+	.free_subject = free_subject,
+	.fetch = fetch_charts,
+	.backoff = fall_back,
+};
 
-	slot->served = true;
-	slot->touched = g_get_monotonic_time();
-	if (!slot->pinned)
-		pin(slot);
-	return g_ptr_array_ref(slot->charts);
+struct slot *chart_slot_get(struct slots *slots, const char *path,
+			    struct plan *plan, const struct chart_decl *decl)
+{
+	const struct subject subject = { plan_ref(plan), decl };
+
+	return slots_get(slots, path, g_memdup2(&subject, sizeof(subject)));
 }
 
-void chart_slot_count_open_files(struct chart_slot *slot, int change)
+enum slot_state chart_slot_peek(struct slots *slots, const char *path,
+				const struct chart_decl *decl)
 {
-	guard(&slot->table->lock);
-	slot->readers += change;
-	slot->touched = g_get_monotonic_time();
+	return slots_peek(slots, path, &(struct subject){ .decl = decl });
 }

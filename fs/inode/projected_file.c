@@ -7,15 +7,16 @@
 #include <string.h>
 #include <time.h>
 
-static struct projected_file *
-projected_file_new(enum projected_kind kind, const struct place *place,
-		   mode_t mode, struct chart_slot *slot, uint64_t generation)
+static struct projected_file *projected_file_new(enum projected_kind kind,
+						 const struct place *place,
+						 mode_t mode, struct slot *slot,
+						 uint64_t generation)
 {
 	struct projected_file *projected = g_new0(struct projected_file, 1);
 	struct stat *status = &projected->status;
 
 	projected->kind = kind;
-	projected->slot = slot ? chart_slot_ref(slot) : NULL;
+	projected->slot = slot ? slot_ref(slot) : NULL;
 	projected->generation = generation;
 	status->st_ino =
 		projected_inode(place->parent, place->name, generation);
@@ -58,11 +59,11 @@ struct projected_file *projected_file_new_ignore(const struct place *place)
 }
 
 struct projected_file *projected_file_new_chart(const struct place *place,
-						struct chart_slot *slot)
+						struct slot *slot)
 {
 	struct projected_file *projected =
 		projected_file_new(PROJECTED_CHART, place, S_IFDIR | 0755, slot,
-				   chart_slot_generation(slot));
+				   slot_generation(slot));
 
 	projected->path = g_strdup("");
 	return projected;
@@ -91,11 +92,11 @@ projected_file_new_member(const struct place *place,
 }
 
 struct projected_file *projected_file_new_archive(const struct place *place,
-						  struct chart_slot *slot)
+						  struct slot *slot)
 {
 	g_autoptr(projected_file_t) projected =
 		projected_file_new(PROJECTED_ARCHIVE, place, S_IFREG | 0644,
-				   slot, chart_slot_generation(slot));
+				   slot, slot_generation(slot));
 
 	projected->path = g_strdup(place->name);
 	g_auto(content_t) content = projected_file_content(projected);
@@ -111,7 +112,7 @@ void projected_file_free(struct projected_file *projected)
 {
 	int saved = errno;
 
-	g_clear_pointer(&projected->slot, chart_slot_unref);
+	g_clear_pointer(&projected->slot, slot_unref);
 	g_free(projected->path);
 	g_free(projected);
 	errno = saved;
@@ -146,13 +147,12 @@ static const struct chart_entry *find_member(const struct chart *chart,
 struct content projected_file_content(const struct projected_file *projected)
 {
 	struct content content = {
-		.charts = chart_slot_charts(projected->slot,
-					    projected->generation),
+		.owner = slot_read(projected->slot, projected->generation),
 	};
+	const GPtrArray *charts = content.owner ? content.owner->charts : NULL;
 
-	for (unsigned i = 0;
-	     content.charts && i < content.charts->len && !content.entry; i++) {
-		content.chart = content.charts->pdata[i];
+	for (unsigned i = 0; charts && i < charts->len && !content.entry; i++) {
+		content.chart = charts->pdata[i];
 		if (projected->kind != PROJECTED_ARCHIVE)
 			content.entry =
 				find_member(content.chart, projected->path);
@@ -166,6 +166,6 @@ void content_clear(struct content *content)
 {
 	int saved = errno;
 
-	g_clear_pointer(&content->charts, g_ptr_array_unref);
+	g_clear_pointer(&content->owner, slot_content_unref);
 	errno = saved;
 }

@@ -28,7 +28,7 @@ struct projected_file {
 	/* These never change. */
 	enum projected_kind kind;
 	struct stat status;
-	struct chart_slot *slot; /* NULL for a scaffold and its .gitignore */
+	struct slot *slot; /* NULL for a scaffold and its .gitignore */
 	uint64_t generation;
 	char *path; /* of a member in its chart, or an archive's name */
 
@@ -39,7 +39,7 @@ struct projected_file {
 
 /* The bytes or the entries behind a phantom. */
 struct content {
-	GPtrArray *charts; /* keeps the other two alive */
+	struct slot_content *owner; /* keeps the other two alive */
 	const struct chart *chart;
 	const struct chart_entry *entry;
 };
@@ -48,14 +48,14 @@ struct projected_file *projected_file_new_parent(const struct place *place,
 						 bool topmost);
 struct projected_file *projected_file_new_ignore(const struct place *place);
 struct projected_file *projected_file_new_chart(const struct place *place,
-						struct chart_slot *slot);
+						struct slot *slot);
 
 /* These return NULL with errno set, to ENOENT if there is no such name. */
 struct projected_file *
 projected_file_new_member(const struct place *place,
 			  const struct projected_file *parent);
 struct projected_file *projected_file_new_archive(const struct place *place,
-						  struct chart_slot *slot);
+						  struct slot *slot);
 void projected_file_free(struct projected_file *projected);
 
 /* Whether one node may stand for both. */

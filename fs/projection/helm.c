@@ -21,7 +21,7 @@ struct helm_load {
 
 	/* Both NULL until it has been shown a charts/. */
 	struct current_plan *current;
-	struct chart_slot *slot;
+	struct slot *slot;
 	bool loading;
 	GPtrArray *deleted; /* names; any withdraws the rest from listings */
 };
@@ -29,7 +29,7 @@ struct helm_load {
 struct helm_projection {
 	const struct filesystem_options *mount;
 	struct plan_table *plans;
-	struct chart_slots *slots;
+	struct slots *slots;
 
 	GMutex lock;	    /* guards charts and every reading */
 	GHashTable *charts; /* to a GPtrArray of readings, the latest last */
@@ -40,14 +40,14 @@ static void helm_load_free(void *data)
 	struct helm_load *load = data;
 
 	g_clear_pointer(&load->current, current_plan_unref);
-	g_clear_pointer(&load->slot, chart_slot_unref);
+	g_clear_pointer(&load->slot, slot_unref);
 	g_ptr_array_unref(load->deleted);
 	g_free(load);
 }
 
 struct helm_projection *
 helm_projection_new(const struct filesystem_options *mount,
-		    struct plan_table *plans, struct chart_slots *slots)
+		    struct plan_table *plans, struct slots *slots)
 {
 	struct helm_projection *helm = g_new0(struct helm_projection, 1);
 
@@ -177,14 +177,14 @@ static void mark_subcharts(struct helm_projection *helm,
 	}
 }
 
-static struct chart_slot *bind_chart(struct helm_projection *helm,
-				     const struct current_plan *current)
+static struct slot *bind_chart(struct helm_projection *helm,
+			       const struct current_plan *current)
 {
 	g_autofree char *path = path_child(current->directory, CHARTS_NAME "/");
 
 	if (current->plan->refusal)
 		return NULL;
-	return chart_slots_get(helm->slots, path, current->plan, NULL);
+	return chart_slot_get(helm->slots, path, current->plan, NULL);
 }
 
 bool helm_projection_list_chart(struct helm_projection *helm,
@@ -199,8 +199,7 @@ bool helm_projection_list_chart(struct helm_projection *helm,
 	plan_table_invalidate(helm->plans);
 	g_autoptr(current_plan_t) current =
 		plan_table_declare(helm->plans, caller, PLAN_HELM, chart);
-	g_autoptr(chart_slot_t) slot =
-		current ? bind_chart(helm, current) : NULL;
+	g_autoptr(slot_t) slot = current ? bind_chart(helm, current) : NULL;
 
 	mark_subcharts(helm, caller, chart, current);
 	guard(&helm->lock);
@@ -216,7 +215,7 @@ bool helm_projection_list_chart(struct helm_projection *helm,
 		return false;
 
 	g_clear_pointer(&load->current, current_plan_unref);
-	g_clear_pointer(&load->slot, chart_slot_unref);
+	g_clear_pointer(&load->slot, slot_unref);
 	load->current = g_steal_pointer(&current);
 	load->slot = g_steal_pointer(&slot);
 	load->touched = g_get_monotonic_time();
@@ -224,9 +223,9 @@ bool helm_projection_list_chart(struct helm_projection *helm,
 }
 
 /* With begin, Chart.yaml is being opened. */
-static struct chart_slot *loading(struct helm_projection *helm,
-				  const struct caller *caller,
-				  const char *chart, bool begin)
+static struct slot *loading(struct helm_projection *helm,
+			    const struct caller *caller, const char *chart,
+			    bool begin)
 {
 	guard(&helm->lock);
 	struct helm_load *load = find_locked(helm, caller, chart);
@@ -240,21 +239,21 @@ static struct chart_slot *loading(struct helm_projection *helm,
 	} else if (begin || !load->loading) {
 		return NULL;
 	}
-	return chart_slot_ref(load->slot);
+	return slot_ref(load->slot);
 }
 
 void helm_projection_load(struct helm_projection *helm,
 			  const struct caller *caller, const char *chart)
 {
-	g_autoptr(chart_slot_t) slot = loading(helm, caller, chart, true);
+	g_autoptr(slot_t) slot = loading(helm, caller, chart, true);
 
-	if (slot && !chart_slot_add_reader(slot, caller->process))
-		chart_slot_fetch(slot);
+	if (slot && !slot_add_reader(slot, caller->process))
+		slot_fetch(slot);
 }
 
-struct chart_slot *helm_projection_loading(struct helm_projection *helm,
-					   const struct caller *caller,
-					   const char *chart)
+struct slot *helm_projection_loading(struct helm_projection *helm,
+				     const struct caller *caller,
+				     const char *chart)
 {
 	return loading(helm, caller, chart, false);
 }
@@ -274,13 +273,13 @@ static bool is_current(struct helm_projection *helm,
 /* What is needed of a reading once the lock has been dropped. */
 struct excerpt {
 	struct current_plan *current;
-	struct chart_slot *slot;
+	struct slot *slot;
 };
 
 static void excerpt_clear(struct excerpt *excerpt)
 {
 	g_clear_pointer(&excerpt->current, current_plan_unref);
-	g_clear_pointer(&excerpt->slot, chart_slot_unref);
+	g_clear_pointer(&excerpt->slot, slot_unref);
 }
 
 #define autoexcerpt __attribute__((cleanup(excerpt_clear))) struct excerpt
@@ -313,18 +312,18 @@ static struct excerpt latest(struct helm_projection *helm,
 		if (hides(load, name))
 			break;
 		return (struct excerpt){ current_plan_ref(load->current),
-					 chart_slot_ref(load->slot) };
+					 slot_ref(load->slot) };
 	}
 	return (struct excerpt){ 0 };
 }
 
-struct chart_slot *helm_projection_listed(struct helm_projection *helm,
-					  const struct caller *caller,
-					  const char *chart, bool loader)
+struct slot *helm_projection_listed(struct helm_projection *helm,
+				    const struct caller *caller,
+				    const char *chart, bool loader)
 {
 	autoexcerpt load = latest(helm, caller, chart, !loader, NULL);
 
-	if (!load.slot || chart_slot_has_failed(load.slot) ||
+	if (!load.slot || slot_failure(load.slot) ||
 	    !is_current(helm, caller, load.current))
 		return NULL;
 	return g_steal_pointer(&load.slot);
@@ -334,8 +333,8 @@ GPtrArray *helm_projection_slots(struct helm_projection *helm,
 				 const struct caller *caller, const char *chart,
 				 const char *name)
 {
-	GPtrArray *found = g_ptr_array_new_with_free_func(
-		(GDestroyNotify)chart_slot_unref);
+	GPtrArray *found =
+		g_ptr_array_new_with_free_func((GDestroyNotify)slot_unref);
 
 	g_mutex_lock(&helm->lock);
 	const GPtrArray *loads = g_hash_table_lookup(helm->charts, chart);
@@ -343,14 +342,14 @@ GPtrArray *helm_projection_slots(struct helm_projection *helm,
 		const struct helm_load *load = loads->pdata[i];
 
 		if (load->slot && is_own(load, caller) && !hides(load, name))
-			g_ptr_array_add(found, chart_slot_ref(load->slot));
+			g_ptr_array_add(found, slot_ref(load->slot));
 	}
 	g_mutex_unlock(&helm->lock);
 	if (found->len > 0)
 		return found;
 
 	autoexcerpt load = latest(helm, caller, chart, true, name);
-	if (load.slot && !chart_slot_has_failed(load.slot) &&
+	if (load.slot && !slot_failure(load.slot) &&
 	    is_current(helm, caller, load.current))
 		g_ptr_array_add(found, g_steal_pointer(&load.slot));
 	return found;

@@ -18,7 +18,7 @@ struct helm_projection;
 /* The arguments must outlast the result. */
 struct helm_projection *
 helm_projection_new(const struct filesystem_options *mount,
-		    struct plan_table *plans, struct chart_slots *slots);
+		    struct plan_table *plans, struct slots *slots);
 void helm_projection_free(struct helm_projection *helm);
 
 /* The caller has looked for .helmignore; or has now created it after all. */
@@ -36,19 +36,19 @@ void helm_projection_load(struct helm_projection *helm,
 			  const struct caller *caller, const char *chart);
 
 /* It lists charts/. Returns the binding to wait for, or NULL. */
-struct chart_slot *helm_projection_loading(struct helm_projection *helm,
-					   const struct caller *caller,
-					   const char *chart);
+struct slot *helm_projection_loading(struct helm_projection *helm,
+				     const struct caller *caller,
+				     const char *chart);
 
 /*
  * The binding whose archives belong in a listing of charts/ now, or NULL. With
  * loader false, the caller may be anybody who asks for charts/ by name.
  */
-struct chart_slot *helm_projection_listed(struct helm_projection *helm,
-					  const struct caller *caller,
-					  const char *chart, bool loader);
+struct slot *helm_projection_listed(struct helm_projection *helm,
+				    const struct caller *caller,
+				    const char *chart, bool loader);
 
-/* The bindings (struct chart_slot *) to find a name in, the best first. */
+/* The bindings (struct slot *) to find a name in, the best first. */
 GPtrArray *helm_projection_slots(struct helm_projection *helm,
 				 const struct caller *caller, const char *chart,
 				 const char *name);

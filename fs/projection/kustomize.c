@@ -63,9 +63,9 @@ static const struct chart_decl *pick(const GPtrArray *current_plans,
 	return decl;
 }
 
-struct chart_slot *
-kustomize_projection_chart(const struct kustomize_projection *self,
-			   const struct caller *caller, const char *path)
+struct slot *kustomize_projection_chart(const struct kustomize_projection *self,
+					const struct caller *caller,
+					const char *path)
 {
 	g_autoptr(GPtrArray) current_plans = current_plans_new();
 	struct path_decls wanted = { .current_plans = current_plans };
@@ -81,7 +81,7 @@ kustomize_projection_chart(const struct kustomize_projection *self,
 
 	struct current_plan *owner = NULL;
 	const struct chart_decl *decl = pick(current_plans, path, &owner);
-	return owner ? chart_slots_get(self->slots, path, owner->plan, decl)
+	return owner ? chart_slot_get(self->slots, path, owner->plan, decl)
 		     : NULL;
 }
 
@@ -100,7 +100,8 @@ static bool is_held(const struct kustomize_projection *self,
 	g_autofree char *path =
 		claimed ? path_child(current->root, claimed) : NULL;
 
-	return path && chart_slots_is_backing_off(self->slots, path, decl);
+	return path &&
+	       chart_slot_peek(self->slots, path, decl) == SLOT_BACKING_OFF;
 }
 
 static bool lies_below(const struct current_plan *current, const char *claimed,
@@ -147,7 +148,7 @@ static void add_if_served(struct search *search,
 		return;
 
 	g_autofree char *path = path_child(current->root, claimed);
-	if (chart_slots_is_served(search->self->slots, path, decl))
+	if (chart_slot_peek(search->self->slots, path, decl) == SLOT_READ)
 		g_ptr_array_add(search->found, g_steal_pointer(&path));
 }
 
@@ -175,18 +176,18 @@ void kustomize_projection_list(const struct kustomize_projection *self,
 			 &search);
 	for (unsigned i = 0; i < served->len; i++) {
 		const char *chart = served->pdata[i];
-		g_autoptr(chart_slot_t) slot =
+		g_autoptr(slot_t) slot =
 			kustomize_projection_chart(self, caller, chart);
 		if (!slot)
 			continue;
 
 		/* A walk that goes on into it must cause no request. */
-		chart_slot_keep(slot, caller->process);
+		slot_keep(slot, caller->process);
 
 		const char *rest = chart + strlen(path) + 1;
 		g_autofree char *name = g_strndup(rest, strcspn(rest, "/"));
 		uint64_t generation =
-			strchr(rest, '/') ? 0 : chart_slot_generation(slot);
+			strchr(rest, '/') ? 0 : slot_generation(slot);
 		dirents_add(out, name, S_IFDIR,
 			    projected_inode(node, name, generation));
 	}
@@ -249,10 +250,10 @@ static void prefetch_decl(const struct build *build,
 	    worktree_root_has(build->self->mount, path))
 		return;
 
-	g_autoptr(chart_slot_t) slot =
+	g_autoptr(slot_t) slot =
 		kustomize_projection_chart(build->self, build->caller, path);
-	if (slot && !chart_slot_add_reader(slot, build->caller->process))
-		chart_slot_fetch(slot);
+	if (slot && !slot_add_reader(slot, build->caller->process))
+		slot_fetch(slot);
 }
 
 static void prefetch_dir(struct build *build, const char *directory)

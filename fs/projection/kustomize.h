@@ -13,13 +13,13 @@
 struct kustomize_projection {
 	const struct filesystem_options *mount;
 	struct plan_table *plans;
-	struct chart_slots *slots;
+	struct slots *slots;
 };
 
 /* The binding of the chart that belongs at path, or NULL. */
-struct chart_slot *
-kustomize_projection_chart(const struct kustomize_projection *self,
-			   const struct caller *caller, const char *path);
+struct slot *kustomize_projection_chart(const struct kustomize_projection *self,
+					const struct caller *caller,
+					const char *path);
 
 /* Whether path is on the way to a chart. */
 bool kustomize_projection_leads_on(const struct kustomize_projection *self,

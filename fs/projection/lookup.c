@@ -1,8 +1,8 @@
 /* Whether a name is projected: the answers to LOOKUP, and to GETATTR after it.
  */
-#include "base/path.h"
 #include "fs/projection/private.h"
 
+#include "base/path.h"
 #include "base/timing.h"
 #include "fs/projection/worktree_root.h"
 
@@ -79,7 +79,7 @@ static struct projected_file *find(struct projection *self,
 			       : NULL;
 
 	projection_declare_beside(self, caller, parent, path);
-	g_autoptr(chart_slot_t) slot =
+	g_autoptr(slot_t) slot =
 		kustomize_projection_chart(&self->kustomize, caller, path);
 	if (slot)
 		return projected_file_new_chart(place, slot);
@@ -137,7 +137,7 @@ struct projected_file *projection_lookup(struct projection *self,
 
 	if (gate == GATE_WAIT ||
 	    (projected->kind == PROJECTED_CHART &&
-	     !chart_slot_add_reader(projected->slot, caller.process)))
+	     !slot_add_reader(projected->slot, caller.process)))
 		*settled = false;
 	return g_steal_pointer(&projected);
 }
@@ -156,7 +156,7 @@ static void conclude(fuse_req_t req, void *data)
 	const struct projected_file *projected = getattr->node->projected;
 	int failure = 0;
 
-	if (chart_slot_has_failed(projected->slot)) {
+	if (slot_failure(projected->slot)) {
 		failure = ENOENT;
 	} else {
 		/* On ESTALE the kernel looks again, and finds a new node. */
@@ -170,13 +170,12 @@ static void conclude(fuse_req_t req, void *data)
 static void await_chart(const struct getattr_request *getattr, fuse_req_t req,
 			const struct caller *caller, const char *path)
 {
-	g_autoptr(chart_slot_t) slot =
-		chart_slot_ref(getattr->node->projected->slot);
+	g_autoptr(slot_t) slot = slot_ref(getattr->node->projected->slot);
 
-	chart_slot_add_reader(slot, caller->process);
-	bool started = chart_slot_fetch(slot);
-	chart_slot_wait(slot, req, conclude,
-			g_memdup2(getattr, sizeof(*getattr)), g_free);
+	slot_add_reader(slot, caller->process);
+	bool started = slot_fetch(slot);
+	slot_wait(slot, req, conclude, g_memdup2(getattr, sizeof(*getattr)),
+		  g_free);
 	if (started && path)
 		kustomize_projection_prefetch(&getattr->projection->kustomize,
 					      caller, path);

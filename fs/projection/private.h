@@ -11,7 +11,7 @@ struct projection {
 	struct backing *backing;
 	struct nodes *nodes;
 	struct plan_table *plans;
-	struct chart_slots *slots;
+	struct slots *slots;
 	struct kustomize_projection kustomize;
 	struct helm_projection *helm;
 };

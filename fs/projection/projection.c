@@ -1,7 +1,7 @@
 /* The triggers. What follows from them is in presence.c and listings.c. */
-#include "base/path.h"
 #include "fs/projection/private.h"
 
+#include "base/path.h"
 #include "fs/projection/worktree_root.h"
 
 #include <fcntl.h>
@@ -20,7 +20,7 @@ struct projection *projection_new(const struct filesystem_options *mount,
 	self->backing = backing;
 	self->nodes = backing_nodes(backing);
 	self->plans = plan_table_new(mount);
-	self->slots = chart_slots_new(mount->engine, parking);
+	self->slots = slots_new(&chart_slot_type, mount->engine, parking);
 	self->kustomize = (struct kustomize_projection){ mount, self->plans,
 							 self->slots };
 	self->helm = helm_projection_new(mount, self->plans, self->slots);
@@ -30,7 +30,7 @@ struct projection *projection_new(const struct filesystem_options *mount,
 void projection_free(struct projection *self)
 {
 	helm_projection_free(self->helm);
-	chart_slots_free(self->slots);
+	slots_free(self->slots);
 	plan_table_free(self->plans);
 	g_free(self);
 }
@@ -39,7 +39,7 @@ void projection_sweep(struct projection *self)
 {
 	helm_projection_sweep(self->helm);
 	plan_table_sweep(self->plans);
-	if (chart_slots_sweep(self->slots))
+	if (slots_sweep(self->slots))
 		engine_trim(self->mount->engine);
 }
 
@@ -163,7 +163,7 @@ void projection_note_rmdir(struct projection *self, fuse_req_t req,
 		helm_projection_remove(self->helm, chart, NULL);
 	}
 	if (chart || plan_table_concern(self->plans, path))
-		chart_slots_clear_backoff(self->slots, path);
+		slots_clear_backoff(self->slots, path);
 	plan_table_remove(self->plans, path);
 }
 

@@ -53,16 +53,16 @@ static void list_members(fuse_req_t req, struct node *node, list_callback *done)
 static void add_archives(const struct opendir_request *request, bool loader,
 			 struct dirents *entries)
 {
-	g_autoptr(chart_slot_t) slot = helm_projection_listed(
+	g_autoptr(slot_t) slot = helm_projection_listed(
 		request->projection->helm, &request->caller, request->chart,
 		loader);
 	if (!slot)
 		return;
 
-	uint64_t generation = chart_slot_generation(slot);
-	g_autoptr(GPtrArray) charts = chart_slot_charts(slot, generation);
-	for (unsigned i = 0; charts && i < charts->len; i++) {
-		const struct chart *chart = charts->pdata[i];
+	uint64_t generation = slot_generation(slot);
+	g_autoptr(slot_content_t) content = slot_read(slot, generation);
+	for (unsigned i = 0; content && i < content->charts->len; i++) {
+		const struct chart *chart = content->charts->pdata[i];
 
 		dirents_add(entries, chart->archive.name, S_IFREG,
 			    projected_inode(request->node->id,
@@ -140,7 +140,7 @@ void projection_list(struct projection *self, fuse_req_t req, struct node *node,
 	g_autofree char *chart = path ? projection_chart_of(path) : NULL;
 	struct opendir_request request = { self, node, caller_of(req), chart,
 					   done };
-	g_autoptr(chart_slot_t) slot =
+	g_autoptr(slot_t) slot =
 		chart && may_be_helm
 			? helm_projection_loading(self->helm, &request.caller,
 						  chart)
@@ -148,9 +148,9 @@ void projection_list(struct projection *self, fuse_req_t req, struct node *node,
 
 	if (slot) {
 		request.chart = g_steal_pointer(&chart);
-		chart_slot_wait(slot, req, list_for_loader,
-				g_memdup2(&request, sizeof(request)),
-				opendir_request_free);
+		slot_wait(slot, req, list_for_loader,
+			  g_memdup2(&request, sizeof(request)),
+			  opendir_request_free);
 	} else if (real) {
 		done(req, node, path ? list_chart(&request, path) : NULL);
 	} else {

@@ -1,7 +1,5 @@
 #include "fs/workdir/filesystem.h"
 
-#include "fs/fuse/filesystem.h"
-
 #include "base/timing.h"
 #include "fs/fuse/device.h"
 #include "fs/workdir/kernel_passthrough.h"
@@ -103,7 +101,7 @@ static void prune(struct workdir *workdir)
 			fuse_session_fd(workdir->session), ids, count);
 }
 
-static void keep_house(void *data)
+static void sweep(void *data)
 {
 	struct workdir *workdir = data;
 
@@ -117,7 +115,7 @@ static void start(void *data, struct fuse_session *session)
 	struct workdir *workdir = data;
 
 	workdir->session = session;
-	workdir->timer = timer_start(workdir->parking, keep_house, workdir);
+	workdir->timer = timer_start(workdir->parking, sweep, workdir);
 	engine_trim(workdir->options.engine);
 }
 

@@ -50,7 +50,7 @@ static void close_file(struct workdir *workdir, uint64_t handle)
 					   open->node);
 		backing_remove_file(workdir->backing, open->node, open->fd);
 	} else if (open->content.entry) {
-		chart_slot_count_open_files(open->node->projected->slot, -1);
+		slot_count_open_files(open->node->projected->slot, -1);
 	}
 	/* Writes through a mapping, or by the kernel itself, go unseen. */
 	if (open->writable)
@@ -104,7 +104,7 @@ static void open_projection(fuse_req_t req, struct node *node,
 			fuse_reply_err(req, ESTALE);
 			return;
 		}
-		chart_slot_count_open_files(node->projected->slot, 1);
+		slot_count_open_files(node->projected->slot, 1);
 	}
 	file->keep_cache = true;
 	add_file(workdir_of(req), node, -1, file)->content = content;

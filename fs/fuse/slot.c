@@ -1,0 +1,414 @@
+#include "fs/fuse/slot.h"
+
+#include "base/error.h"
+#include "base/guard.h"
+#include "base/path.h"
+#include "base/timing.h"
+#include "fs/fuse/caller.h"
+
+#include <errno.h>
+
+/*
+ * A process that uses a slot. Tools hold no descriptor between files, so it
+ * counts until it exits, or until it has been quiet for READER_TIMEOUT.
+ */
+struct reader {
+	pid_t process; /* 0 stands for all that cannot be told apart */
+	int64_t renewed;
+};
+
+struct slots {
+	const struct slot_type *type;
+	struct engine *engine;
+	struct parking *parking;
+
+	GMutex lock; /* guards the rest, and all that changes in a slot */
+	GHashTable *by_path;
+	GPtrArray *all; /* also those that a new subject has displaced */
+	uint64_t generations;
+};
+
+struct slot {
+	struct slots *table;
+	char *path;
+	void *subject;
+
+	struct slot_content *content;
+	uint64_t generation;	/* 0 once the table has dropped the slot */
+	struct latch *fetching; /* reference-counted; NULL unless under way */
+	int64_t fetch_started;
+	bool confirmed; /* fetched for the readers that it has now */
+	bool was_read;
+	bool in_use; /* its charts may be marked so */
+	int failure; /* an errno; a failed slot is replaced, never retried */
+	int64_t backoff_end;
+	GArray *readers;
+	int open_files;
+	int64_t touched;
+};
+
+struct slot_content *slot_content_new(const char *identity)
+{
+	struct slot_content *content = g_atomic_rc_box_new0(slot_content_t);
+
+	content->identity = g_strdup(identity);
+	content->charts =
+		g_ptr_array_new_with_free_func((GDestroyNotify)chart_unref);
+	return content;
+}
+
+static void content_clear(void *data)
+{
+	struct slot_content *content = data;
+
+	g_free(content->identity);
+	g_ptr_array_unref(content->charts);
+	if (content->data)
+		content->free_data(content->data);
+}
+
+void slot_content_unref(struct slot_content *content)
+{
+	g_atomic_rc_box_release_full(content, content_clear);
+}
+
+static void slot_clear(void *data)
+{
+	struct slot *slot = data;
+
+	g_free(slot->path);
+	slot->table->type->free_subject(slot->subject);
+	g_clear_pointer(&slot->content, slot_content_unref);
+	g_array_unref(slot->readers);
+}
+
+struct slot *slot_ref(struct slot *slot)
+{
+	return g_atomic_rc_box_acquire(slot);
+}
+
+void slot_unref(struct slot *slot)
+{
+	g_atomic_rc_box_release_full(slot, slot_clear);
+}
+
+const void *slot_subject(const struct slot *slot)
+{
+	return slot->subject;
+}
+
+struct slots *slots_new(const struct slot_type *type, struct engine *engine,
+			struct parking *parking)
+{
+	struct slots *slots = g_new0(struct slots, 1);
+
+	slots->type = type;
+	slots->engine = engine;
+	slots->parking = parking;
+	g_mutex_init(&slots->lock);
+	slots->by_path = g_hash_table_new(g_str_hash, g_str_equal);
+	slots->all = g_ptr_array_new_with_free_func((GDestroyNotify)slot_unref);
+	return slots;
+}
+
+void slots_free(struct slots *slots)
+{
+	g_hash_table_unref(slots->by_path);
+	g_ptr_array_unref(slots->all);
+	g_mutex_clear(&slots->lock);
+	g_free(slots);
+}
+
+static bool backoff_has_ended(const struct slot *slot)
+{
+	return slot->failure && g_get_monotonic_time() >= slot->backoff_end;
+}
+
+static struct slot *find_locked(struct slots *slots, const char *path,
+				const void *subject)
+{
+	struct slot *slot = g_hash_table_lookup(slots->by_path, path);
+
+	if (!slot || backoff_has_ended(slot))
+		return NULL;
+	return slots->type->same_subject(slot->subject, subject) ? slot : NULL;
+}
+
+struct slot *slots_get(struct slots *slots, const char *path, void *subject)
+{
+	guard(&slots->lock);
+	struct slot *slot = find_locked(slots, path, subject);
+
+	if (slot) {
+		slots->type->free_subject(subject);
+	} else {
+		slot = g_atomic_rc_box_new0(struct slot);
+		slot->table = slots;
+		slot->path = g_strdup(path);
+		slot->subject = subject;
+		slot->generation = ++slots->generations;
+		slot->readers =
+			g_array_new(false, false, sizeof(struct reader));
+		g_hash_table_replace(slots->by_path, slot->path, slot);
+		g_ptr_array_add(slots->all, slot);
+	}
+	slot->touched = g_get_monotonic_time();
+	errno = slot->failure;
+	return slot->failure ? NULL : slot_ref(slot);
+}
+
+enum slot_state slots_peek(struct slots *slots, const char *path,
+			   const void *subject)
+{
+	guard(&slots->lock);
+	const struct slot *slot = find_locked(slots, path, subject);
+
+	if (slot && slot->failure)
+		return SLOT_BACKING_OFF;
+	return slot && slot->was_read ? SLOT_READ : SLOT_UNREAD;
+}
+
+void slots_clear_backoff(struct slots *slots, const char *path)
+{
+	guard(&slots->lock);
+	for (unsigned i = 0; i < slots->all->len; i++) {
+		struct slot *slot = slots->all->pdata[i];
+
+		if (slot->failure && path_contains(path, slot->path))
+			slot->backoff_end = 0;
+	}
+}
+
+static struct reader *reader_at(const struct slot *slot, unsigned index)
+{
+	return &g_array_index(slot->readers, struct reader, index);
+}
+
+static void prune_readers(struct slot *slot, int64_t now)
+{
+	for (unsigned i = slot->readers->len; i-- > 0;)
+		if (now - reader_at(slot, i)->renewed > READER_TIMEOUT ||
+		    !process_may_be_running(reader_at(slot, i)->process))
+			g_array_remove_index_fast(slot->readers, i);
+}
+
+/* Returns whether the slot had any reader until now. */
+static bool renew_reader(struct slot *slot, pid_t process)
+{
+	const struct reader renewed = { process, g_get_monotonic_time() };
+
+	for (unsigned i = 0; i < slot->readers->len; i++) {
+		if (reader_at(slot, i)->process == process) {
+			*reader_at(slot, i) = renewed;
+			return true;
+		}
+	}
+	prune_readers(slot, renewed.renewed);
+	g_array_append_val(slot->readers, renewed);
+	return slot->readers->len > 1;
+}
+
+static bool is_busy(const struct slot *slot, int64_t now)
+{
+	for (unsigned i = 0; i < slot->readers->len; i++)
+		if (reader_at(slot, i)->process ||
+		    now - slot->touched < UNKNOWN_READER_IN_USE)
+			return true;
+	return slot->open_files > 0;
+}
+
+static bool is_idle(const struct slot *slot, int64_t now)
+{
+	if (slot->fetching || slot->open_files > 0)
+		return false;
+	return slot->failure ? backoff_has_ended(slot)
+			     : now - slot->touched > READER_TIMEOUT;
+}
+
+/* Slots share charts, so those in spared, which may be NULL, are left alone. */
+static void set_in_use(struct slot *slot, bool in_use, GHashTable *spared)
+{
+	const GPtrArray *charts = slot->content->charts;
+
+	for (unsigned i = 0; i < charts->len; i++)
+		if (!spared || !g_hash_table_contains(spared, charts->pdata[i]))
+			chart_set_in_use(charts->pdata[i], in_use);
+	slot->in_use = in_use;
+}
+
+static void drop_locked(struct slots *slots, unsigned index)
+{
+	struct slot *slot = slots->all->pdata[index];
+
+	/* The kernel may keep nodes that refer to it for any length of time. */
+	g_clear_pointer(&slot->content, slot_content_unref);
+	slot->generation = 0;
+	if (g_hash_table_lookup(slots->by_path, slot->path) == slot)
+		g_hash_table_remove(slots->by_path, slot->path);
+	g_ptr_array_remove_index_fast(slots->all, index);
+}
+
+bool slots_sweep(struct slots *slots)
+{
+	g_autoptr(GHashTable) busy = g_hash_table_new(NULL, NULL);
+	int64_t now = g_get_monotonic_time();
+	bool released = false;
+
+	guard(&slots->lock);
+	for (unsigned i = 0; i < slots->all->len; i++) {
+		struct slot *slot = slots->all->pdata[i];
+
+		prune_readers(slot, now);
+		if (!slot->content || !is_busy(slot, now))
+			continue;
+		for (unsigned j = 0; j < slot->content->charts->len; j++)
+			g_hash_table_add(busy, slot->content->charts->pdata[j]);
+	}
+	for (unsigned i = slots->all->len; i-- > 0;) {
+		struct slot *slot = slots->all->pdata[i];
+
+		if (slot->in_use && !is_busy(slot, now)) {
+			set_in_use(slot, false, busy);
+			released = true;
+		}
+		if (is_idle(slot, now)) {
+			/* Its data may hold a lease too, as a git tree does. */
+			released |= slot->content && slot->content->data;
+			drop_locked(slots, i);
+		}
+	}
+	return released;
+}
+
+uint64_t slot_generation(struct slot *slot)
+{
+	guard(&slot->table->lock);
+	return slot->generation;
+}
+
+bool slot_add_reader(struct slot *slot, pid_t process)
+{
+	guard(&slot->table->lock);
+	slot->confirmed &= renew_reader(slot, process);
+	slot->touched = g_get_monotonic_time();
+	return slot->confirmed;
+}
+
+void slot_keep(struct slot *slot, pid_t process)
+{
+	guard(&slot->table->lock);
+	renew_reader(slot, process);
+}
+
+bool slot_fetch(struct slot *slot)
+{
+	g_mutex_lock(&slot->table->lock);
+	bool needed = !slot->confirmed && !slot->fetching && !slot->failure &&
+		      slot->generation != 0;
+	g_autofree char *known = needed && slot->content
+					 ? g_strdup(slot->content->identity)
+					 : NULL;
+	if (needed) {
+		slot->fetching = g_atomic_rc_box_new0(struct latch);
+		slot->fetch_started = g_get_monotonic_time();
+	}
+	g_mutex_unlock(&slot->table->lock);
+
+	/* slot_finish() drops the reference. */
+	if (needed)
+		slot->table->type->fetch(slot_ref(slot), slot->table->engine,
+					 known);
+	return needed;
+}
+
+static int errno_of(const GError *error)
+{
+	if (error_is(error, CHARTFS_ERROR_NOT_FOUND) ||
+	    error_is(error, CHARTFS_ERROR_INVALID))
+		return ENOENT;
+	if (error_is(error, CHARTFS_ERROR_TIMEOUT))
+		return ETIMEDOUT;
+	return error_is(error, CHARTFS_ERROR_DENIED) ? EACCES : EIO;
+}
+
+/* Returns the content that is no longer needed, if any. */
+static struct slot_content *install_locked(struct slot *slot,
+					   struct slot_content *content)
+{
+	struct slot_content *old = slot->content;
+	bool same = old && g_str_equal(old->identity, content->identity);
+	bool keeps_old = same && *content->identity;
+
+	if (old && !same)
+		slot->generation = ++slot->table->generations;
+	slot->content = keeps_old ? old : content;
+	slot->confirmed = true;
+	set_in_use(slot, true, NULL);
+	return keeps_old ? content : old;
+}
+
+void slot_finish(struct slot *slot, struct slot_content *content,
+		 const GError *error)
+{
+	struct slots *slots = slot->table;
+	g_autoptr(slot_content_t) unused G_GNUC_UNUSED = NULL;
+	int64_t now = g_get_monotonic_time();
+
+	g_mutex_lock(&slots->lock);
+	struct latch *latch = g_steal_pointer(&slot->fetching);
+	slot->touched = now;
+	if (content) {
+		unused = install_locked(slot, content);
+	} else {
+		slot->failure = errno_of(error);
+		slot->backoff_end =
+			now +
+			slots->type->backoff(error, now - slot->fetch_started);
+	}
+	g_mutex_unlock(&slots->lock);
+
+	parking_open(slots->parking, latch);
+	g_atomic_rc_box_release(latch);
+	slot_unref(slot);
+}
+
+void slot_wait(struct slot *slot, fuse_req_t req, parking_resume *resume,
+	       void *data, GDestroyNotify destroy)
+{
+	static struct latch open = { .open = true };
+
+	g_mutex_lock(&slot->table->lock);
+	struct latch *latch =
+		slot->fetching ? g_atomic_rc_box_acquire(slot->fetching) : NULL;
+	g_mutex_unlock(&slot->table->lock);
+
+	parking_wait(slot->table->parking, latch ?: &open, req, resume, data,
+		     destroy);
+	g_clear_pointer(&latch, g_atomic_rc_box_release);
+}
+
+int slot_failure(struct slot *slot)
+{
+	guard(&slot->table->lock);
+	return slot->failure;
+}
+
+struct slot_content *slot_read(struct slot *slot, uint64_t generation)
+{
+	guard(&slot->table->lock);
+	if (!slot->content || slot->generation != generation)
+		return NULL;
+
+	slot->was_read = true;
+	slot->touched = g_get_monotonic_time();
+	if (!slot->in_use)
+		set_in_use(slot, true, NULL);
+	return g_atomic_rc_box_acquire(slot->content);
+}
+
+void slot_count_open_files(struct slot *slot, int change)
+{
+	guard(&slot->table->lock);
+	slot->open_files += change;
+	slot->touched = g_get_monotonic_time();
+}
