@@ -6,7 +6,7 @@
 #include <string.h>
 
 struct catalog_nodes {
-	GMutex lock; /* guards the rest, and each spot's lookups */
+	GMutex lock; /* guards the rest, and each node's lookups */
 	GHashTable *by_id;
 	GHashTable *by_path; /* the latest of each */
 	uint64_t next_id;

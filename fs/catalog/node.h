@@ -5,26 +5,26 @@
 
 struct catalog_nodes;
 
-/* All but lookups never change. The kernel keeps those it asks about alive. */
+/* Only lookups changes. A node lives while the kernel has a request on it. */
 struct catalog_node {
 	uint64_t id;
 	char *path;	   /* in the catalog */
-	struct slot *slot; /* NULL for a directory on the way to one */
+	struct slot *slot; /* NULL for a directory above the slots */
 	uint64_t generation;
-	const char *inner; /* the end of path that lies on the shelf */
+	const char *inner; /* the end of path, inside the slot's tree */
 	uint64_t lookups;
 };
 
 struct catalog_nodes *catalog_nodes_new(unsigned restart_count);
 void catalog_nodes_free(struct catalog_nodes *nodes);
 
-/* NULL if the number is an earlier incarnation's. */
+/* NULL if the number dates from before a restart. */
 struct catalog_node *catalog_nodes_get(struct catalog_nodes *nodes,
 				       uint64_t id);
 
 /*
- * Counts a lookup of path, of which the last inner_length bytes lie on the
- * shelf. Another edition gets another spot. exhibit may be NULL.
+ * Counts a lookup of path, of which the last inner_length bytes lie in the
+ * slot's tree. A new generation gets a new node. slot may be NULL.
  */
 struct catalog_node *catalog_nodes_add(struct catalog_nodes *nodes,
 				       const char *path, size_t inner_length,

@@ -4,7 +4,7 @@
 #include "fetch/client/engine.h"
 #include "fs/fuse/dirents.h"
 
-/* The inode number of a path of the catalog, with its edition or 0. */
+/* The inode number of a path of the catalog, with its generation or 0. */
 ino_t catalog_inode(const char *path, uint64_t generation);
 
 /*

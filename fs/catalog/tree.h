@@ -22,7 +22,7 @@ struct file_tree {
 	char *identity; /* a digest or commit; "" for a mere prefix of refs */
 	time_t time;
 	struct chart *chart; /* NULL for a revision */
-	int lease;	     /* on a revision's mirror; else -1 */
+	int lease;	     /* on a revision's git mirror; else -1 */
 	GHashTable *items;   /* by path */
 };
 

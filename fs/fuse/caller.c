@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MEMORY_SIZE 16
+#define CACHE_SIZE 16
 
 struct caller_cache {
 	pid_t thread;
@@ -70,14 +70,14 @@ static struct caller_cache look_up(pid_t thread, int64_t now)
 
 struct caller caller_of(fuse_req_t req)
 {
-	static _Thread_local struct caller_cache memory[MEMORY_SIZE];
+	static _Thread_local struct caller_cache cache[CACHE_SIZE];
 	const struct fuse_ctx *context = fuse_req_ctx(req);
 	struct caller caller = { .uid = context->uid, .gid = context->gid };
 
 	if (context->pid <= 0 || !proc_is_ours())
 		return caller;
 
-	struct caller_cache *last = &memory[context->pid % MEMORY_SIZE];
+	struct caller_cache *last = &cache[context->pid % CACHE_SIZE];
 	int64_t now = g_get_monotonic_time();
 	if (last->thread != context->pid ||
 	    now - last->time > CALLER_CACHE_LIFETIME)

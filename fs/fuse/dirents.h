@@ -8,7 +8,7 @@
 /* Set in the inode number of every projection, and of no real file. */
 #define PROJECTED_INODE_BIT (UINT64_C(1) << 63)
 
-/* The inode number of a projected name, with the content's edition or 0. */
+/* The inode number of a projected name, with the content's generation or 0. */
 ino_t projected_inode(uint64_t parent, const char *name, uint64_t generation);
 
 struct dirents;

@@ -1,4 +1,4 @@
-/* What a session serves: a covered work directory, or the catalog. */
+/* What the server needs from a filesystem: a work directory, or the catalog. */
 #pragma once
 
 #include <glib.h>

@@ -1,6 +1,6 @@
 /*
- * The numbers by which the kernel names open files. One that an earlier
- * incarnation gave out is simply unknown. Safe from any thread.
+ * The numbers by which the kernel names open files. One that was given out
+ * before a restart is simply unknown. Safe from any thread.
  */
 #pragma once
 
@@ -19,7 +19,7 @@ uint64_t handles_add(struct handles *handles, void *value);
 void *handles_get(struct handles *handles, uint64_t number);
 void *handles_take(struct handles *handles, uint64_t number);
 
-/* Where an incarnation starts to count its handles and its nodes. */
+/* The first handle and node number to use, after this many restarts. */
 static inline uint64_t first_number_after_restarts(unsigned restart_count)
 {
 	return ((uint64_t)restart_count << 44) + 2;

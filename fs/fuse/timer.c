@@ -6,7 +6,7 @@
 struct timer {
 	struct parking *parking;
 	struct latch deferred;
-	void (*chore)(void *data);
+	void (*task)(void *data);
 	void *data;
 	GThread *thread;
 
@@ -18,21 +18,21 @@ struct timer {
 
 enum reason {
 	REASON_STOP,
-	REASON_CHORE,
+	REASON_TASK,
 	REASON_DEFERRED,
 };
 
-static enum reason wait_for_work(struct timer *timer, int64_t next_chore)
+static enum reason wait_for_work(struct timer *timer, int64_t next_task)
 {
 	guard(&timer->lock);
 	while (!timer->stopping) {
-		if (g_get_monotonic_time() >= next_chore)
-			return REASON_CHORE;
+		if (g_get_monotonic_time() >= next_task)
+			return REASON_TASK;
 		if (timer->has_deferred) {
 			timer->has_deferred = false;
 			return REASON_DEFERRED;
 		}
-		g_cond_wait_until(&timer->changed, &timer->lock, next_chore);
+		g_cond_wait_until(&timer->changed, &timer->lock, next_task);
 	}
 	return REASON_STOP;
 }
@@ -40,15 +40,15 @@ static enum reason wait_for_work(struct timer *timer, int64_t next_chore)
 static void *run(void *data)
 {
 	struct timer *timer = data;
-	int64_t next_chore = g_get_monotonic_time() + SWEEP_INTERVAL;
+	int64_t next_task = g_get_monotonic_time() + SWEEP_INTERVAL;
 
 	for (;;) {
-		switch (wait_for_work(timer, next_chore)) {
+		switch (wait_for_work(timer, next_task)) {
 		case REASON_STOP:
 			return NULL;
-		case REASON_CHORE:
-			timer->chore(timer->data);
-			next_chore = g_get_monotonic_time() + SWEEP_INTERVAL;
+		case REASON_TASK:
+			timer->task(timer->data);
+			next_task = g_get_monotonic_time() + SWEEP_INTERVAL;
 			break;
 		case REASON_DEFERRED:
 			g_usleep(DEFERRAL);
@@ -58,17 +58,17 @@ static void *run(void *data)
 	}
 }
 
-struct timer *timer_start(struct parking *parking, void (*chore)(void *data),
+struct timer *timer_start(struct parking *parking, void (*task)(void *data),
 			  void *data)
 {
 	struct timer *timer = g_new0(struct timer, 1);
 
 	timer->parking = parking;
-	timer->chore = chore;
+	timer->task = task;
 	timer->data = data;
 	g_mutex_init(&timer->lock);
 	g_cond_init(&timer->changed);
-	timer->thread = g_thread_new("keeper", run, timer);
+	timer->thread = g_thread_new("timer", run, timer);
 	return timer;
 }
 

@@ -1,12 +1,12 @@
-/* The thread that does what no request asks for: expiry, and polling. */
+/* The timer thread: it expires what is idle, and resumes deferred requests. */
 #pragma once
 
 #include "fs/fuse/parking.h"
 
 struct timer;
 
-/* Calls chore about once a second, with no lock held. */
-struct timer *timer_start(struct parking *parking, void (*chore)(void *data),
+/* Calls task about once a second, with no lock held. */
+struct timer *timer_start(struct parking *parking, void (*task)(void *data),
 			  void *data);
 
 /* Ends the thread. Requests may still be deferred until timer_free(). */

@@ -16,9 +16,9 @@
 
 /* The descriptors of one node. Most nodes have none. */
 struct node_files {
-	int path_fd;	  /* of a directory or a deleted file; else -1 */
-	unsigned holders; /* of path_fd; a deleted file has one for good */
-	GList idle;	  /* in the cache, while path_fd has no holder */
+	int path_fd;	    /* of a directory or a deleted file; else -1 */
+	unsigned borrowers; /* of path_fd; a deleted file always has one */
+	GList idle;	    /* in the cache, while path_fd has no borrower */
 	GSList *open_fds;
 };
 
@@ -64,28 +64,28 @@ static void tidy_locked(struct node *node)
 		g_clear_pointer(&node->files, g_free);
 }
 
-/* The node's path_fd with one more holder, or -1 if it has none. */
-static int hold(struct backing *backing, struct node *node)
+/* The node's path_fd with one more borrower, or -1 if it has none. */
+static int borrow_cached(struct backing *backing, struct node *node)
 {
 	guard(&backing->lock);
 	struct node_files *files = node->files;
 	if (!files || files->path_fd < 0)
 		return -1;
-	if (files->holders++ == 0)
+	if (files->borrowers++ == 0)
 		g_queue_unlink(&backing->idle, &files->idle);
 	return files->path_fd;
 }
 
-/* Makes *fd the node's path_fd, unless it has one, and holds that. */
+/* Makes *fd the node's path_fd, unless it has one, and borrows that. */
 static int keep(struct backing *backing, struct node *node, int *fd)
 {
 	guard(&backing->lock);
 	struct node_files *files = files_locked(node);
 	if (files->path_fd < 0)
 		files->path_fd = g_steal_fd(fd);
-	else if (files->holders == 0)
+	else if (files->borrowers == 0)
 		g_queue_unlink(&backing->idle, &files->idle);
-	files->holders++;
+	files->borrowers++;
 	return files->path_fd;
 }
 
@@ -93,7 +93,7 @@ static void release(struct backing *backing, struct node *node)
 {
 	autofd int evicted = -1;
 	guard(&backing->lock);
-	if (--node->files->holders > 0)
+	if (--node->files->borrowers > 0)
 		return;
 	g_queue_push_tail_link(&backing->idle, &node->files->idle);
 	if (backing->idle.length > backing->max_idle) {
@@ -112,7 +112,7 @@ static void finalize(struct node *node, void *data)
 	if (!files)
 		return;
 	fd = files->path_fd;
-	if (fd >= 0 && files->holders == 0)
+	if (fd >= 0 && files->borrowers == 0)
 		g_queue_unlink(&backing->idle, &files->idle);
 	g_slist_free(files->open_fds);
 }
@@ -275,7 +275,7 @@ static void cache_ancestors(struct backing *backing, struct node *node)
 
 struct borrowed_fd backing_borrow(struct backing *backing, struct node *node)
 {
-	int fd = hold(backing, node);
+	int fd = borrow_cached(backing, node);
 	if (fd >= 0)
 		return (struct borrowed_fd){ fd, backing, node };
 	if (S_ISDIR(node->type))
@@ -312,46 +312,47 @@ struct node *backing_lookup(struct backing *backing, struct node *parent,
 
 /* A node that is about to lose a name, and a descriptor that will outlast it.
  */
-struct victim {
+struct unlinked {
 	struct backing *backing;
 	struct node *node;
 	int fd;
 };
 
-static struct victim victim_find(struct backing *backing, struct node *parent,
-				 int directory, const char *name)
+static struct unlinked unlinked_find(struct backing *backing,
+				     struct node *parent, int directory,
+				     const char *name)
 {
-	struct victim victim = { backing, NULL, -1 };
-	victim.node = nodes_child(backing->nodes, parent, name);
-	if (!victim.node || !victim.node->real)
-		return victim;
+	struct unlinked unlinked = { backing, NULL, -1 };
+	unlinked.node = nodes_child(backing->nodes, parent, name);
+	if (!unlinked.node || !unlinked.node->real)
+		return unlinked;
 
 	struct stat st;
 	autofd int fd =
 		openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	if (fd >= 0 && fstat(fd, &st) == 0 && is_file_of(victim.node, &st))
-		victim.fd = g_steal_fd(&fd);
-	return victim;
+	if (fd >= 0 && fstat(fd, &st) == 0 && is_file_of(unlinked.node, &st))
+		unlinked.fd = g_steal_fd(&fd);
+	return unlinked;
 }
 
 /*
- * If the victim has no name left it keeps the descriptor until the kernel
+ * If the node has no name left it keeps the descriptor until the kernel
  * forgets it, which also stops its inode number from being used again.
  */
-static void victim_clear(struct victim *victim)
+static void unlinked_clear(struct unlinked *unlinked)
 {
-	if (!victim->node)
+	if (!unlinked->node)
 		return;
 	int saved = errno;
-	struct nodes *nodes = victim->backing->nodes;
-	if (victim->fd >= 0 && !nodes_has_name(nodes, victim->node))
-		keep(victim->backing, victim->node, &victim->fd);
-	fd_close(&victim->fd);
-	nodes_unref(nodes, victim->node);
+	struct nodes *nodes = unlinked->backing->nodes;
+	if (unlinked->fd >= 0 && !nodes_has_name(nodes, unlinked->node))
+		keep(unlinked->backing, unlinked->node, &unlinked->fd);
+	fd_close(&unlinked->fd);
+	nodes_unref(nodes, unlinked->node);
 	errno = saved;
 }
 
-#define autovictim __attribute__((cleanup(victim_clear))) struct victim
+#define autounlinked __attribute__((cleanup(unlinked_clear))) struct unlinked
 
 bool backing_unlink(struct backing *backing, struct node *parent,
 		    const char *name, int flags)
@@ -362,7 +363,8 @@ bool backing_unlink(struct backing *backing, struct node *parent,
 
 	g_autoptr(GRWLockWriterLocker) writing G_GNUC_UNUSED =
 		g_rw_lock_writer_locker_new(names_of(backing, parent));
-	autovictim victim = victim_find(backing, parent, directory.fd, name);
+	autounlinked unlinked =
+		unlinked_find(backing, parent, directory.fd, name);
 	if (unlinkat(directory.fd, name, flags) < 0)
 		return false;
 	nodes_unlink(backing->nodes, parent, name, NULL);
@@ -388,7 +390,8 @@ bool backing_rename(struct backing *backing, struct node *parent,
 		one == other ? NULL
 			     : g_rw_lock_writer_locker_new(MAX(one, other));
 
-	autovictim victim = victim_find(backing, new_parent, to.fd, new_name);
+	autounlinked unlinked =
+		unlinked_find(backing, new_parent, to.fd, new_name);
 	if (renameat2(from.fd, name, to.fd, new_name, flags) < 0)
 		return false;
 	nodes_rename(backing->nodes, parent, name, new_parent, new_name,

@@ -26,7 +26,7 @@ struct nodes *backing_nodes(struct backing *backing);
 struct borrowed_fd {
 	int fd;
 	struct backing *backing;
-	struct node *node; /* NULL if the descriptor is the loan's own */
+	struct node *node; /* NULL if fd is not cached, and is to be closed */
 };
 
 struct borrowed_fd backing_borrow(struct backing *backing, struct node *node);

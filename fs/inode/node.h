@@ -30,7 +30,7 @@ struct node {
 	dev_t dev;
 	ino_t ino;
 
-	/* Sum up the file as it was when the kernel cached each; or 0. */
+	/* The file's workdir_stamp() when the kernel cached each; or 0. */
 	_Atomic uint64_t attributes_stamp;
 	_Atomic uint64_t content_stamp;
 
@@ -51,7 +51,7 @@ struct nodes *nodes_new(const struct stat *root, unsigned restart_count,
 			node_finalizer *finalize, void *data);
 void nodes_free(struct nodes *nodes);
 
-/* NULL if the number is an earlier incarnation's. */
+/* NULL if the number dates from before a restart. */
 struct node *nodes_get(struct nodes *nodes, uint64_t id);
 
 /*
@@ -63,7 +63,7 @@ struct node *nodes_get(struct nodes *nodes, uint64_t id);
 struct node *nodes_add(struct nodes *nodes, struct node *parent,
 		       const char *name, const struct stat *st);
 
-/* The same for a projection. Consumes phantom. */
+/* The same for a projection. Takes projected. */
 struct node *nodes_add_projected(struct nodes *nodes, struct node *parent,
 				 const char *name,
 				 struct projected_file *projected);

@@ -11,13 +11,13 @@
 
 enum projected_kind {
 	PROJECTED_PARENT, /* a directory on the way to charts */
-	PROJECTED_IGNORE, /* the .gitignore of a topmost scaffold */
+	PROJECTED_IGNORE, /* the .gitignore in the topmost of those */
 	PROJECTED_CHART,  /* the directory of an unpacked chart */
 	PROJECTED_MEMBER, /* anything inside that */
 	PROJECTED_ARCHIVE,
 };
 
-/* Where a phantom appears. */
+/* Where a projected file appears. */
 struct place {
 	uint64_t parent; /* its node's number */
 	const struct stat *parent_status;
@@ -28,16 +28,16 @@ struct projected_file {
 	/* These never change. */
 	enum projected_kind kind;
 	struct stat status;
-	struct slot *slot; /* NULL for a scaffold and its .gitignore */
+	struct slot *slot; /* NULL for a parent and its .gitignore */
 	uint64_t generation;
 	char *path; /* of a member in its chart, or an archive's name */
 
 	atomic_bool shows_ignore;
-	/* When it was written to the backing, and its node may follow; or 0. */
+	/* When it was copied up, after which its node may become real; or 0. */
 	_Atomic int64_t copied_up;
 };
 
-/* The bytes or the entries behind a phantom. */
+/* The bytes or the entries behind a projected file. */
 struct content {
 	struct slot_content *owner; /* keeps the other two alive */
 	const struct chart *chart;
@@ -65,7 +65,7 @@ bool projected_file_equal(const struct projected_file *a,
 /* Whether it is an unpacked chart, or part of one. */
 bool projected_file_is_in_chart(const struct projected_file *projected);
 
-/* For a phantom with a binding. entry is NULL if the content has gone. */
+/* For a file that has a slot. entry is NULL if the content has gone. */
 struct content projected_file_content(const struct projected_file *projected);
 void content_clear(struct content *content);
 

@@ -17,7 +17,7 @@ struct helm_load {
 	int64_t touched;
 	/* When the process was last seen to load this as part of another chart.
 	 */
-	int64_t enclosed;
+	int64_t as_subchart;
 
 	/* Both NULL until it has been shown a charts/. */
 	struct current_plan *current;
@@ -31,8 +31,8 @@ struct helm_projection {
 	struct plan_table *plans;
 	struct slots *slots;
 
-	GMutex lock;	    /* guards charts and every reading */
-	GHashTable *charts; /* to a GPtrArray of readings, the latest last */
+	GMutex lock;	    /* guards charts and every load */
+	GHashTable *charts; /* to a GPtrArray of loads, the latest last */
 };
 
 static void helm_load_free(void *data)
@@ -72,7 +72,7 @@ static bool is_own(const struct helm_load *load, const struct caller *caller)
 	return load->process == caller->process && load->uid == caller->uid;
 }
 
-/* The caller's latest reading of chart, or NULL. */
+/* The caller's latest load of chart, or NULL. */
 static struct helm_load *find_locked(struct helm_projection *helm,
 				     const struct caller *caller,
 				     const char *chart)
@@ -137,8 +137,8 @@ static bool is_probing(const struct helm_load *load)
 
 static bool is_subchart(const struct helm_load *load)
 {
-	return load->enclosed &&
-	       g_get_monotonic_time() - load->enclosed < READER_TIMEOUT;
+	return load->as_subchart &&
+	       g_get_monotonic_time() - load->as_subchart < READER_TIMEOUT;
 }
 
 enum approach {
@@ -158,27 +158,28 @@ static enum approach approach_of(struct helm_projection *helm,
 	return load && is_probing(load) ? APPROACH_PROBED : APPROACH_OTHER;
 }
 
-/* Helm takes a chart's parts as they are, and so must find real files alone. */
+/* Helm takes a chart's subcharts as they are, and so must find real files
+ * alone. */
 static void mark_subcharts(struct helm_projection *helm,
 			   const struct caller *caller, const char *chart,
 			   const struct current_plan *current)
 {
 	g_auto(worktree_root_t) top =
 		worktree_root_open(helm->mount, caller, chart);
-	g_autoptr(GPtrArray) parts =
+	g_autoptr(GPtrArray) subcharts =
 		local_subcharts_find(&top, current ? current->plan : NULL);
 
 	guard(&helm->lock);
-	for (unsigned i = 0; i < parts->len; i++) {
+	for (unsigned i = 0; i < subcharts->len; i++) {
 		struct helm_load *load =
-			get_locked(helm, caller, parts->pdata[i]);
+			get_locked(helm, caller, subcharts->pdata[i]);
 
-		load->enclosed = load->touched = g_get_monotonic_time();
+		load->as_subchart = load->touched = g_get_monotonic_time();
 	}
 }
 
-static struct slot *bind_chart(struct helm_projection *helm,
-			       const struct current_plan *current)
+static struct slot *slot_of(struct helm_projection *helm,
+			    const struct current_plan *current)
 {
 	g_autofree char *path = path_child(current->directory, CHARTS_NAME "/");
 
@@ -198,8 +199,8 @@ bool helm_projection_list_chart(struct helm_projection *helm,
 
 	plan_table_invalidate(helm->plans);
 	g_autoptr(current_plan_t) current =
-		plan_table_declare(helm->plans, caller, PLAN_HELM, chart);
-	g_autoptr(slot_t) slot = current ? bind_chart(helm, current) : NULL;
+		plan_table_get(helm->plans, caller, PLAN_HELM, chart);
+	g_autoptr(slot_t) slot = current ? slot_of(helm, current) : NULL;
 
 	mark_subcharts(helm, caller, chart, current);
 	guard(&helm->lock);
@@ -232,7 +233,7 @@ static struct slot *loading(struct helm_projection *helm,
 
 	if (!load || !load->slot || load->deleted->len > 0 || is_subchart(load))
 		return NULL;
-	/* Callers that cannot be told apart must not keep a reading alive. */
+	/* Callers that cannot be told apart must not keep a load alive. */
 	if (begin && (caller->process || is_probing(load))) {
 		load->loading = true;
 		load->touched = g_get_monotonic_time();
@@ -258,7 +259,7 @@ struct slot *helm_projection_loading(struct helm_projection *helm,
 	return loading(helm, caller, chart, false);
 }
 
-/* Unlike a site's check, this never waits for the worker. */
+/* Unlike plan_table_get(), this never waits for the worker. */
 static bool is_current(struct helm_projection *helm,
 		       const struct caller *caller,
 		       const struct current_plan *current)
@@ -270,7 +271,7 @@ static bool is_current(struct helm_projection *helm,
 	       snapshot_is_current(current->plan->snapshot, &top.tree);
 }
 
-/* What is needed of a reading once the lock has been dropped. */
+/* What is needed of a load once the lock has been dropped. */
 struct excerpt {
 	struct current_plan *current;
 	struct slot *slot;

@@ -4,7 +4,7 @@
  * here. chart is the path of a chart's directory, relative to the mount.
  *
  * Every function is safe from any thread. Only helm_projection_list_chart()
- * blocks, as the functions of sites.h do.
+ * blocks, as the functions of plan_table.h do.
  */
 #pragma once
 
@@ -35,20 +35,20 @@ bool helm_projection_list_chart(struct helm_projection *helm,
 void helm_projection_load(struct helm_projection *helm,
 			  const struct caller *caller, const char *chart);
 
-/* It lists charts/. Returns the binding to wait for, or NULL. */
+/* It lists charts/. Returns the slot to wait for, or NULL. */
 struct slot *helm_projection_loading(struct helm_projection *helm,
 				     const struct caller *caller,
 				     const char *chart);
 
 /*
- * The binding whose archives belong in a listing of charts/ now, or NULL. With
+ * The slot whose archives belong in a listing of charts/ now, or NULL. With
  * loader false, the caller may be anybody who asks for charts/ by name.
  */
 struct slot *helm_projection_listed(struct helm_projection *helm,
 				    const struct caller *caller,
 				    const char *chart, bool loader);
 
-/* The bindings (struct slot *) to find a name in, the best first. */
+/* The slots (struct slot *) to find a name in, the best first. */
 GPtrArray *helm_projection_slots(struct helm_projection *helm,
 				 const struct caller *caller, const char *chart,
 				 const char *name);
@@ -57,5 +57,5 @@ GPtrArray *helm_projection_slots(struct helm_projection *helm,
 void helm_projection_remove(struct helm_projection *helm, const char *chart,
 			    const char *name);
 
-/* Forgets what has run out. */
+/* Forgets what has expired. */
 void helm_projection_sweep(struct helm_projection *helm);

@@ -10,7 +10,7 @@
 /* Bounds the work that one lookup can cause. */
 #define MAX_PREFETCHED_DIRS 256
 
-/* Every manifest that has a say in one path. */
+/* The plans that declare a chart at one path. */
 struct path_decls {
 	GPtrArray *current_plans;
 	bool wanted; /* by one from which it has not been deleted */
@@ -33,7 +33,7 @@ static bool admit(struct current_plan *current, bool removed, void *data)
 	return true;
 }
 
-/* Sets *owner, which is one of declarations, along with the result. */
+/* Sets *owner, which is one of current_plans, along with the result. */
 static const struct chart_decl *pick(const GPtrArray *current_plans,
 				     const char *path,
 				     struct current_plan **owner)
@@ -70,7 +70,7 @@ struct slot *kustomize_projection_chart(const struct kustomize_projection *self,
 	g_autoptr(GPtrArray) current_plans = current_plans_new();
 	struct path_decls wanted = { .current_plans = current_plans };
 
-	if (!plan_table_name(self->plans, path))
+	if (!plan_table_declares_at(self->plans, path))
 		return NULL;
 	plan_table_visit(self->plans, caller, path, false, admit, &wanted);
 	if (!wanted.wanted)
@@ -93,24 +93,24 @@ struct search {
 	bool success;
 };
 
-static bool is_held(const struct kustomize_projection *self,
-		    const struct current_plan *current,
-		    const struct chart_decl *decl, const char *claimed)
+static bool is_backing_off(const struct kustomize_projection *self,
+			   const struct current_plan *current,
+			   const struct chart_decl *decl, const char *declared)
 {
 	g_autofree char *path =
-		claimed ? path_child(current->root, claimed) : NULL;
+		declared ? path_child(current->root, declared) : NULL;
 
 	return path &&
 	       chart_slot_peek(self->slots, path, decl) == SLOT_BACKING_OFF;
 }
 
-static bool lies_below(const struct current_plan *current, const char *claimed,
+static bool lies_below(const struct current_plan *current, const char *declared,
 		       const char *directory)
 {
 	const char *inside = current_plan_locate(current, directory);
 
-	return claimed && strcmp(inside, claimed) != 0 &&
-	       path_contains(inside, claimed);
+	return declared && strcmp(inside, declared) != 0 &&
+	       path_contains(inside, declared);
 }
 
 static bool find_way(struct current_plan *current, bool removed, void *data)
@@ -123,8 +123,8 @@ static bool find_way(struct current_plan *current, bool removed, void *data)
 
 		if (decl->request &&
 		    lies_below(current, decl->path, search->path) &&
-		    !is_held(search->self, current, decl, decl->path) &&
-		    !is_held(search->self, current, decl, decl->alias))
+		    !is_backing_off(search->self, current, decl, decl->path) &&
+		    !is_backing_off(search->self, current, decl, decl->alias))
 			search->success = true;
 	}
 	return !search->success;
@@ -142,12 +142,12 @@ bool kustomize_projection_leads_on(const struct kustomize_projection *self,
 
 static void add_if_served(struct search *search,
 			  const struct current_plan *current,
-			  const struct chart_decl *decl, const char *claimed)
+			  const struct chart_decl *decl, const char *declared)
 {
-	if (!lies_below(current, claimed, search->path))
+	if (!lies_below(current, declared, search->path))
 		return;
 
-	g_autofree char *path = path_child(current->root, claimed);
+	g_autofree char *path = path_child(current->root, declared);
 	if (chart_slot_peek(search->self->slots, path, decl) == SLOT_READ)
 		g_ptr_array_add(search->found, g_steal_pointer(&path));
 }
@@ -240,12 +240,12 @@ static void prefetch_decl(const struct build *build,
 			  const struct current_plan *current,
 			  const struct chart_decl *decl)
 {
-	const char *claimed =
+	const char *declared =
 		build->flat && decl->alias ? decl->alias : decl->path;
-	if (!decl->request || !claimed)
+	if (!decl->request || !declared)
 		return;
 
-	g_autofree char *path = path_child(current->root, claimed);
+	g_autofree char *path = path_child(current->root, declared);
 	if (strcmp(path, build->path) == 0 ||
 	    worktree_root_has(build->self->mount, path))
 		return;
@@ -258,7 +258,7 @@ static void prefetch_decl(const struct build *build,
 
 static void prefetch_dir(struct build *build, const char *directory)
 {
-	g_autoptr(current_plan_t) current = plan_table_declare(
+	g_autoptr(current_plan_t) current = plan_table_get(
 		build->self->plans, build->caller, PLAN_KUSTOMIZE, directory);
 	if (!current)
 		return;

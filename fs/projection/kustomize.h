@@ -1,7 +1,7 @@
 /*
  * The projection for kustomize: unpacked charts that are found by name, and
  * listed in no real directory. Paths are relative to the mount. Functions may
- * block briefly, as those of sites.h do.
+ * block briefly, as those of plan_table.h do.
  */
 #pragma once
 
@@ -16,7 +16,7 @@ struct kustomize_projection {
 	struct slots *slots;
 };
 
-/* The binding of the chart that belongs at path, or NULL. */
+/* The slot of the chart that belongs at path, or NULL. */
 struct slot *kustomize_projection_chart(const struct kustomize_projection *self,
 					const struct caller *caller,
 					const char *path);
@@ -27,8 +27,8 @@ bool kustomize_projection_leads_on(const struct kustomize_projection *self,
 				   const char *path);
 
 /*
- * Adds the names in path that lead to charts already served, and leases those.
- * node is the number of path's node.
+ * Adds the names in path that lead to charts already served, and keeps those as
+ * they are. node is the number of path's node.
  */
 void kustomize_projection_list(const struct kustomize_projection *self,
 			       const struct caller *caller, const char *path,

@@ -7,7 +7,7 @@
 
 #define LOCAL_SCHEME "file://"
 
-static void add(GPtrArray *parts, const struct worktree_root *top,
+static void add(GPtrArray *found, const struct worktree_root *top,
 		const char *path)
 {
 	g_autofree char *resolved = NULL;
@@ -15,10 +15,10 @@ static void add(GPtrArray *parts, const struct worktree_root *top,
 
 	/* One that lies inside the chart is never projected into anyway. */
 	if (fd >= 0 && !path_contains(top->directory, resolved))
-		g_ptr_array_add(parts, path_child(top->root, resolved));
+		g_ptr_array_add(found, path_child(top->root, resolved));
 }
 
-static void add_linked(GPtrArray *parts, const struct worktree_root *top)
+static void add_linked(GPtrArray *found, const struct worktree_root *top)
 {
 	g_autofree char *path = path_child(top->directory, "charts");
 	g_autofree char *resolved = NULL;
@@ -29,11 +29,11 @@ static void add_linked(GPtrArray *parts, const struct worktree_root *top)
 	for (const char *name; listing && (name = g_dir_read_name(listing));) {
 		g_autofree char *child = path_child(resolved, name);
 
-		add(parts, top, child);
+		add(found, top, child);
 	}
 }
 
-static void add_named(GPtrArray *parts, const struct worktree_root *top,
+static void add_named(GPtrArray *found, const struct worktree_root *top,
 		      const struct chart_decl *decl)
 {
 	if (!decl->repository ||
@@ -44,18 +44,18 @@ static void add_named(GPtrArray *parts, const struct worktree_root *top,
 		path_in_tree(top->tree.path, top->directory,
 			     decl->repository + strlen(LOCAL_SCHEME));
 	if (path)
-		add(parts, top, path);
+		add(found, top, path);
 }
 
 GPtrArray *local_subcharts_find(const struct worktree_root *top,
 				const struct plan *plan)
 {
-	GPtrArray *parts = g_ptr_array_new_with_free_func(g_free);
+	GPtrArray *found = g_ptr_array_new_with_free_func(g_free);
 	if (top->tree.fd < 0)
-		return parts;
+		return found;
 
-	add_linked(parts, top);
+	add_linked(found, top);
 	for (unsigned i = 0; plan && i < plan->decls->len; i++)
-		add_named(parts, top, plan->decls->pdata[i]);
-	return parts;
+		add_named(found, top, plan->decls->pdata[i]);
+	return found;
 }

@@ -5,9 +5,8 @@
 #include "fs/projection/worktree_root.h"
 
 /*
- * The directories, as paths of the mount without links, that the charts/ of the
- * territory's directory links to, and that plan names by file://. plan may be
- * NULL.
+ * The directories, as paths of the mount without links, that the charts/ of
+ * top's directory links to, and that plan names by file://. plan may be NULL.
  */
 GPtrArray *local_subcharts_find(const struct worktree_root *top,
 				const struct plan *plan);

@@ -1,5 +1,4 @@
-/* Whether a name is projected: the answers to LOOKUP, and to GETATTR after it.
- */
+/* Which names are projected: the answers to LOOKUP and the GETATTR after it. */
 #include "fs/projection/private.h"
 
 #include "base/path.h"
@@ -78,7 +77,7 @@ static struct projected_file *find(struct projection *self,
 			       ? projected_file_new_ignore(place)
 			       : NULL;
 
-	projection_declare_beside(self, caller, parent, path);
+	projection_plan_beside(self, caller, parent, path);
 	g_autoptr(slot_t) slot =
 		kustomize_projection_chart(&self->kustomize, caller, path);
 	if (slot)
@@ -97,14 +96,14 @@ static struct projected_file *absent(int code)
 /* Spares nearly every missing name the rest of the work. */
 static bool may_be_projected(struct projection *self, const char *path)
 {
-	return plan_table_concern(self->plans, path) ||
+	return plan_table_declares_below(self->plans, path) ||
 	       strcmp(path_name(path), CHARTS_NAME) == 0 ||
 	       g_str_has_suffix(path, ".tgz");
 }
 
 struct projected_file *projection_lookup(struct projection *self,
 					 fuse_req_t req, struct node *parent,
-					 const char *name, bool *settled)
+					 const char *name, bool *final)
 {
 	struct stat status;
 	const struct place place = { parent->id, &status, name };
@@ -138,7 +137,7 @@ struct projected_file *projection_lookup(struct projection *self,
 	if (gate == GATE_WAIT ||
 	    (projected->kind == PROJECTED_CHART &&
 	     !slot_add_reader(projected->slot, caller.process)))
-		*settled = false;
+		*final = false;
 	return g_steal_pointer(&projected);
 }
 
@@ -193,7 +192,7 @@ static bool has_real_parent(struct projection *self, const struct node *node)
 	return real;
 }
 
-static void settle(fuse_req_t req, void *data)
+static void answer_getattr(fuse_req_t req, void *data)
 {
 	const struct getattr_request *getattr = data;
 	struct projection *self = getattr->projection;
@@ -205,7 +204,7 @@ static void settle(fuse_req_t req, void *data)
 				 : GATE_OPEN;
 
 	if (gate == GATE_WAIT)
-		timer_defer(getattr->timer, req, settle,
+		timer_defer(getattr->timer, req, answer_getattr,
 			    g_memdup2(getattr, sizeof(*getattr)), g_free);
 	else if (gate == GATE_OPEN && node->projected->kind == PROJECTED_CHART)
 		await_chart(getattr, req, &caller, path);
@@ -222,5 +221,5 @@ void projection_finish_lookup(struct projection *self, struct timer *timer,
 	if (node->projected->kind == PROJECTED_MEMBER)
 		done(req, node, 0);
 	else
-		settle(req, &getattr);
+		answer_getattr(req, &getattr);
 }

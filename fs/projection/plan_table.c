@@ -35,8 +35,7 @@ struct plan_table {
 
 	GMutex lock; /* guards the tables */
 	GHashTable *by_directory[PLAN_HELM + 1];
-	GHashTable *
-		by_path; /* to a GPtrArray of struct manifest_dir *, borrowed */
+	GHashTable *by_path; /* to a GPtrArray of borrowed manifest_dirs */
 };
 
 struct current_plan *current_plan_ref(struct current_plan *current)
@@ -141,11 +140,11 @@ static void unindex_locked(struct plan_table *plans, struct manifest_dir *dir)
 	g_ptr_array_set_size(dir->paths, 0);
 }
 
-/* Files the site under a claim's path, and each parent that may be missing. */
+/* Indexes dir by a chart's path, and each parent that may be missing. */
 static void index_path_locked(struct plan_table *plans,
-			      struct manifest_dir *dir, const char *claimed)
+			      struct manifest_dir *dir, const char *declared)
 {
-	char *path = path_child(dir->current->root, claimed);
+	char *path = path_child(dir->current->root, declared);
 
 	while (!path_contains(path, dir->directory) &&
 	       !g_ptr_array_find_with_equal_func(dir->paths, path, g_str_equal,
@@ -164,7 +163,7 @@ static void index_path_locked(struct plan_table *plans,
 	g_free(path);
 }
 
-/* Takes declaration, which may be NULL. */
+/* Takes current, which may be NULL. */
 static void install(struct plan_table *plans, struct manifest_dir *dir,
 		    struct current_plan *current)
 {
@@ -187,7 +186,7 @@ static void install(struct plan_table *plans, struct manifest_dir *dir,
 	}
 }
 
-/* The worker may be asked again and again; the log hears of a change once. */
+/* A plan is often made again unchanged, and then nothing is logged. */
 static void log_refusals(const struct manifest_dir *dir,
 			 const struct plan *plan)
 {
@@ -278,10 +277,9 @@ static struct manifest_dir *get_dir_locked(struct plan_table *plans,
 	return dir;
 }
 
-struct current_plan *plan_table_declare(struct plan_table *plans,
-					const struct caller *caller,
-					enum plan_kind kind,
-					const char *directory)
+struct current_plan *plan_table_get(struct plan_table *plans,
+				    const struct caller *caller,
+				    enum plan_kind kind, const char *directory)
 {
 	g_mutex_lock(&plans->lock);
 	struct manifest_dir *dir = get_dir_locked(plans, kind, directory);
@@ -306,10 +304,10 @@ void plan_table_open(struct plan_table *plans, const struct caller *caller,
 
 	plan_table_invalidate(plans);
 	g_autoptr(current_plan_t) current G_GNUC_UNUSED =
-		plan_table_declare(plans, caller, PLAN_KUSTOMIZE, directory);
+		plan_table_get(plans, caller, PLAN_KUSTOMIZE, directory);
 }
 
-bool plan_table_concern(struct plan_table *plans, const char *path)
+bool plan_table_declares_below(struct plan_table *plans, const char *path)
 {
 	guard(&plans->lock);
 	return g_hash_table_contains(plans->by_path, path);
@@ -340,7 +338,7 @@ static GPtrArray *concerned(struct plan_table *plans, const char *path,
 	return found;
 }
 
-bool plan_table_name(struct plan_table *plans, const char *path)
+bool plan_table_declares_at(struct plan_table *plans, const char *path)
 {
 	guard(&plans->lock);
 	const GPtrArray *list = g_hash_table_lookup(plans->by_path, path);
@@ -354,7 +352,7 @@ bool plan_table_name(struct plan_table *plans, const char *path)
 	return false;
 }
 
-/* Counts the site as used, and says whether path was deleted from it. */
+/* Counts dir as used, and says whether path was deleted from it. */
 static bool use(struct plan_table *plans, struct manifest_dir *dir,
 		const char *path)
 {

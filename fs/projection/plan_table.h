@@ -2,7 +2,7 @@
  * The directories whose manifests are in use, what each declares, and which
  * paths that concerns. Paths are relative to the mount.
  *
- * Every function is safe from any thread. Those that return declarations may
+ * Every function is safe from any thread. Those that return plans may
  * block briefly for the worker, so the engine's thread must not call them.
  */
 #pragma once
@@ -20,7 +20,7 @@ struct current_plan {
 	char *root; /* of the work tree, which the plan's paths start from */
 };
 
-/* mount must outlast the sites. */
+/* mount must outlast the table. */
 struct plan_table *plan_table_new(const struct filesystem_options *mount);
 void plan_table_free(struct plan_table *plans);
 
@@ -28,29 +28,29 @@ void plan_table_free(struct plan_table *plans);
 void plan_table_invalidate(struct plan_table *plans);
 
 /* Records a directory, and returns what it declares or NULL. */
-struct current_plan *plan_table_declare(struct plan_table *plans,
-					const struct caller *caller,
-					enum plan_kind kind,
-					const char *directory);
+struct current_plan *plan_table_get(struct plan_table *plans,
+				    const struct caller *caller,
+				    enum plan_kind kind, const char *directory);
 
 /* Records a kustomization that the caller has opened to build it. */
 void plan_table_open(struct plan_table *plans, const struct caller *caller,
 		     const char *directory);
 
-/* Whether some kustomization had a claim at or below path. Never blocks. */
-bool plan_table_concern(struct plan_table *plans, const char *path);
+/* Whether some kustomization declares a chart at or below path. Never blocks.
+ */
+bool plan_table_declares_below(struct plan_table *plans, const char *path);
 
-/* Whether some kustomization had a claim right at path. Never blocks. */
-bool plan_table_name(struct plan_table *plans, const char *path);
+/* Whether some kustomization declares a chart right at path. Never blocks. */
+bool plan_table_declares_at(struct plan_table *plans, const char *path);
 
-/* Gets a borrowed declaration; returning false ends the visit. */
+/* Gets a borrowed plan; returning false ends the visit. */
 typedef bool plan_table_visitor(struct current_plan *current, bool removed,
 				void *data);
 
 /*
- * Visits the kustomizations with a claim at or below path, the latest opened
- * first, or with exact only those with a claim right at path. removed says that
- * path has been deleted since that one was opened.
+ * Visits the kustomizations that declare a chart at or below path, the latest
+ * opened first, or with exact only those that declare one right at path.
+ * removed says that path has been deleted since that one was opened.
  */
 void plan_table_visit(struct plan_table *plans, const struct caller *caller,
 		      const char *path, bool exact, plan_table_visitor *visit,
@@ -69,7 +69,7 @@ void plan_table_sweep(struct plan_table *plans);
 struct current_plan *current_plan_ref(struct current_plan *current);
 void current_plan_unref(struct current_plan *current);
 
-/* The first claim whose chart some kustomize looks for at path, or NULL. */
+/* The first declared chart that some kustomize looks for at path, or NULL. */
 const struct chart_decl *current_plan_find(const struct current_plan *current,
 					   const char *path);
 

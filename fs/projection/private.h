@@ -1,5 +1,4 @@
-/* The projection's state. Private to projection.c, presence.c and listings.c.
- */
+/* The projection's state, for projection.c, lookup.c and readdir.c alone. */
 #pragma once
 
 #include "fs/projection/helm.h"
@@ -20,6 +19,6 @@ struct projection {
 char *projection_chart_of(const char *path);
 
 /* Records the kustomization beside path, if that is a charts/ with one. */
-void projection_declare_beside(struct projection *self,
-			       const struct caller *caller, struct node *parent,
-			       const char *path);
+void projection_plan_beside(struct projection *self,
+			    const struct caller *caller, struct node *parent,
+			    const char *path);

@@ -1,4 +1,4 @@
-/* The triggers. What follows from them is in presence.c and listings.c. */
+/* Records what callers do. lookup.c and readdir.c act on it. */
 #include "fs/projection/private.h"
 
 #include "base/path.h"
@@ -64,21 +64,22 @@ static bool has_file(struct projection *self, struct node *directory,
 	       fstatat(borrowed.fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-void projection_declare_beside(struct projection *self,
-			       const struct caller *caller, struct node *parent,
-			       const char *path)
+void projection_plan_beside(struct projection *self,
+			    const struct caller *caller, struct node *parent,
+			    const char *path)
 {
 	g_autofree char *directory = projection_chart_of(path);
 
-	/* A site that is known has its manifests checked when it is visited. */
+	/* A directory that is known has its manifests checked when it is
+	 * visited. */
 	if (!directory || !parent->real ||
-	    plan_table_concern(self->plans, path))
+	    plan_table_declares_below(self->plans, path))
 		return;
 	for (const char *const *name = kustomization_names; *name; name++) {
 		if (has_file(self, parent, *name)) {
 			g_autoptr(current_plan_t) declared G_GNUC_UNUSED =
-				plan_table_declare(self->plans, caller,
-						   PLAN_KUSTOMIZE, directory);
+				plan_table_get(self->plans, caller,
+					       PLAN_KUSTOMIZE, directory);
 			return;
 		}
 	}
@@ -159,10 +160,10 @@ void projection_note_rmdir(struct projection *self, fuse_req_t req,
 		struct caller caller = caller_of(req);
 
 		if (caller.role != ROLE_GIT)
-			projection_declare_beside(self, &caller, parent, path);
+			projection_plan_beside(self, &caller, parent, path);
 		helm_projection_remove(self->helm, chart, NULL);
 	}
-	if (chart || plan_table_concern(self->plans, path))
+	if (chart || plan_table_declares_below(self->plans, path))
 		slots_clear_backoff(self->slots, path);
 	plan_table_remove(self->plans, path);
 }

@@ -20,14 +20,14 @@ struct projection *projection_new(const struct filesystem_options *mount,
 				  struct parking *parking);
 void projection_free(struct projection *self);
 
-/* Forgets what has run out. For the keeper. */
+/* Forgets what has expired. For the timer thread. */
 void projection_sweep(struct projection *self);
 
 /* Some file has been changed through the mount. */
 void projection_note_change(struct projection *self);
 
 /*
- * Whether each lookup of a real name has to be seen, and passed on below. st
+ * Whether each lookup of this name must go to projection_note_lookup(). st
  * is NULL for a name that does not exist.
  */
 bool projection_watches(const char *name, const struct stat *st);
@@ -52,12 +52,12 @@ bool projection_rules_out(struct projection *self, struct node *parent,
 
 /*
  * What to show for a name that is not real, or NULL with errno set. Clears
- * *settled if that is provisional: the kernel must then ask for the node's
+ * *final if that is provisional: the kernel must then ask for the node's
  * attributes, which projection_finish_lookup() answers.
  */
 struct projected_file *projection_lookup(struct projection *self,
 					 fuse_req_t req, struct node *parent,
-					 const char *name, bool *settled);
+					 const char *name, bool *final);
 
 /* Answers req; failure is an errno or 0. May run on any thread. */
 typedef void lookup_callback(fuse_req_t req, struct node *node, int failure);

@@ -1,6 +1,6 @@
 /*
- * Turning projections into ordinary files, which are then the work tree's.
- * Their nodes carry on as those files. Failure is false with errno set.
+ * Copying up, as in overlayfs: a projection becomes ordinary files in the
+ * backing, and keeps its nodes. Failure is false with errno set.
  */
 #pragma once
 

@@ -27,8 +27,7 @@ static void negotiate(void *data, struct fuse_conn_info *kernel)
 		kernel_passthrough_negotiate(workdir->passthrough, kernel);
 }
 
-/* With no lock or flush handler, the kernel does the one and skips the other.
- */
+/* Without handlers, the kernel locks locally and stops sending FLUSH. */
 static const struct fuse_lowlevel_ops operations = {
 	.init = negotiate,
 	.lookup = op_lookup,

@@ -17,7 +17,7 @@ struct backing_map {
 
 /* The kernel wants all open files of a node to go the same way. */
 struct route {
-	int id; /* of the kernel's backing file; 0 for through us */
+	int id; /* of the kernel's backing file; 0 if we do the I/O */
 	unsigned files;
 };
 
@@ -92,7 +92,8 @@ void kernel_passthrough_open(struct kernel_passthrough *passthrough,
 			     int connection, const struct node *node, int fd,
 			     struct fuse_file_info *file)
 {
-	/* A node that was projected may still have files from then. */
+	/* A node that was projected may still have files open from that time.
+	 */
 	if (!passthrough->negotiated || node->projected)
 		return;
 

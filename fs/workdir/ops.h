@@ -1,6 +1,6 @@
 /*
- * The work directory's answers to the kernel, as struct fuse_lowlevel_ops
- * describes them. Each is named after the file that holds it.
+ * The work directory's FUSE handlers, as struct fuse_lowlevel_ops describes
+ * them. The groups are in ops_name.c, ops_attr.c, ops_file.c and ops_dir.c.
  */
 #pragma once
 

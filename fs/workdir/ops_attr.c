@@ -13,7 +13,7 @@
 
 static void reply_status(fuse_req_t req, struct node *node, struct stat *st)
 {
-	double timeout = workdir_show(workdir_of(req), node, st);
+	double timeout = workdir_present(workdir_of(req), node, st);
 
 	fuse_reply_attr(req, st, timeout);
 }

@@ -10,9 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The kernel sends one request at a time for each. */
+/* It needs no lock, as the kernel sends one request at a time for it. */
 struct open_directory {
-	struct dirents *fixed; /* if there are projections among them */
+	struct dirents *fixed; /* all the entries, if some are projected */
 
 	DIR *stream;		/* NULL until it is read */
 	off_t offset;		/* of what the stream has next */

@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 /*
- * The rest is the kernel's business. O_APPEND goes with each write, since a
+ * The kernel handles the other flags. O_APPEND goes with each write, since a
  * page that was mapped has to be written in place.
  */
 #define PASSED_FLAGS (O_ACCMODE | O_SYNC | O_DSYNC | O_NOATIME)
@@ -111,7 +111,7 @@ static void open_projection(fuse_req_t req, struct node *node,
 	reply_open(req, file);
 }
 
-/* Whether the kernel's pages are still right. Drops attributes that are not. */
+/* Whether the kernel's cached pages are valid. Expires stale attributes. */
 static bool revalidate(struct workdir *workdir, struct node *node,
 		       const struct stat *st)
 {
@@ -196,7 +196,7 @@ void op_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	projection_note_change(workdir->projection);
 	projection_note_creation(workdir->projection, parent, name);
 
-	/* This spares a question about capabilities before each write. */
+	/* Otherwise the kernel sends a GETXATTR before each write. */
 	file->direct_io = (file->flags & O_ACCMODE) == O_WRONLY;
 	add_file(workdir, node, g_steal_fd(&fd), file);
 	if (fuse_reply_create(req, &entry, file) != 0) {
@@ -250,7 +250,7 @@ static void reply_written(fuse_req_t req, ssize_t written)
 	fuse_reply_write(req, written);
 }
 
-/* The backing would not, as it is we who write. */
+/* The backing would keep these bits, because the writer it sees is root. */
 static bool drop_set_id(fuse_req_t req, const struct open_file *open)
 {
 	struct stat st;
@@ -337,7 +337,7 @@ void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id G_GNUC_UNUSED,
 	int source = open_file_fd(req, from);
 	int target = open_file_fd(req, to);
 
-	/* The kernel then reads and writes instead. */
+	/* On EXDEV the kernel falls back to reading and writing. */
 	errno = EXDEV;
 	reply_written(req,
 		      source < 0 || target < 0

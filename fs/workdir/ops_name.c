@@ -27,9 +27,9 @@ static void look_up_projection(fuse_req_t req, struct node *parent,
 			       const char *name)
 {
 	struct workdir *workdir = workdir_of(req);
-	bool settled = true;
+	bool final = true;
 	struct projected_file *projected = projection_lookup(
-		workdir->projection, req, parent, name, &settled);
+		workdir->projection, req, parent, name, &final);
 	if (!projected) {
 		if (errno == ENOENT)
 			reply_missing(req, parent, name);
@@ -45,7 +45,7 @@ static void look_up_projection(fuse_req_t req, struct node *parent,
 	const struct fuse_entry_param entry = {
 		.ino = node->id,
 		.attr = node->projected->status,
-		.attr_timeout = settled ? workdir->timeout : 0,
+		.attr_timeout = final ? workdir->timeout : 0,
 		.entry_timeout = lasts ? workdir->timeout : 0,
 	};
 	workdir_reply_entry(req, node, &entry);
@@ -104,7 +104,7 @@ void op_forget_multi(fuse_req_t req, size_t count,
 	fuse_reply_none(req);
 }
 
-/* Anything to be given a name, other than a file that is also opened. */
+/* What MKNOD, MKDIR, SYMLINK or LINK is to create. */
 struct new_entry {
 	mode_t mode;
 	dev_t device;
@@ -112,24 +112,24 @@ struct new_entry {
 	int original;	    /* of a hard link, which has no mode */
 };
 
-static int make_in(int directory, const char *name,
-		   const struct new_entry *fresh, const struct fuse_ctx *caller)
+static int make_in(int directory, const char *name, const struct new_entry *new,
+		   const struct fuse_ctx *caller)
 {
-	if (!fresh->mode)
-		return linkat(AT_FDCWD, fd_path(fresh->original).text,
-			      directory, name, AT_SYMLINK_FOLLOW);
+	if (!new->mode)
+		return linkat(AT_FDCWD, fd_path(new->original).text, directory,
+			      name, AT_SYMLINK_FOLLOW);
 
 	g_auto(fsuid_t) as_owner G_GNUC_UNUSED =
 		fsuid_create_as(caller->uid, caller->gid, caller->umask);
-	if (S_ISDIR(fresh->mode))
-		return mkdirat(directory, name, fresh->mode);
-	if (fresh->target)
-		return symlinkat(fresh->target, directory, name);
-	return mknodat(directory, name, fresh->mode, fresh->device);
+	if (S_ISDIR(new->mode))
+		return mkdirat(directory, name, new->mode);
+	if (new->target)
+		return symlinkat(new->target, directory, name);
+	return mknodat(directory, name, new->mode, new->device);
 }
 
 static struct node *make_node(fuse_req_t req, struct node *parent,
-			      const char *name, const struct new_entry *fresh,
+			      const char *name, const struct new_entry *new,
 			      struct stat *st)
 {
 	struct workdir *workdir = workdir_of(req);
@@ -138,21 +138,21 @@ static struct node *make_node(fuse_req_t req, struct node *parent,
 
 	autoborrowed directory = backing_borrow(workdir->backing, parent);
 	if (directory.fd < 0 ||
-	    make_in(directory.fd, name, fresh, fuse_req_ctx(req)) < 0)
+	    make_in(directory.fd, name, new, fuse_req_ctx(req)) < 0)
 		return NULL;
 	projection_note_change(workdir->projection);
 	return backing_lookup(workdir->backing, parent, name, st);
 }
 
 static void make(fuse_req_t req, fuse_ino_t parent_id, const char *name,
-		 const struct new_entry *fresh)
+		 const struct new_entry *new)
 {
 	struct node *parent = workdir_node(req, parent_id);
 	if (!parent)
 		return;
 
 	struct stat st;
-	struct node *node = make_node(req, parent, name, fresh, &st);
+	struct node *node = make_node(req, parent, name, new, &st);
 	if (!node) {
 		fuse_reply_err(req, errno);
 		return;
@@ -192,7 +192,7 @@ void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 		return;
 	}
 
-	/* The answer may free the node, so this is no loan. */
+	/* The answer may free the node, so its descriptor is not borrowed. */
 	struct stat st;
 	autofd int fd =
 		backing_open(workdir_of(req)->backing, node, O_PATH, &st);

@@ -45,8 +45,8 @@ uint64_t workdir_stamp(const struct stat *st)
 	return stamp ?: 1;
 }
 
-double workdir_show(const struct workdir *workdir, struct node *node,
-		    struct stat *st)
+double workdir_present(const struct workdir *workdir, struct node *node,
+		       struct stat *st)
 {
 	node->attributes_stamp = workdir_stamp(st);
 	st->st_ino = workdir_inode(workdir, st->st_dev, st->st_ino);
@@ -65,7 +65,7 @@ struct fuse_entry_param workdir_entry(const struct workdir *workdir,
 {
 	struct fuse_entry_param entry = { .ino = node->id, .attr = *st };
 
-	entry.attr_timeout = workdir_show(workdir, node, &entry.attr);
+	entry.attr_timeout = workdir_present(workdir, node, &entry.attr);
 	if (!projection_watches(name, st))
 		entry.entry_timeout = workdir->timeout;
 	return entry;

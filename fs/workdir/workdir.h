@@ -1,4 +1,4 @@
-/* A covered work directory: what its request handlers share. */
+/* The state and the helpers that all handlers of a work directory share. */
 #pragma once
 
 #include "fs/fuse/handles.h"
@@ -20,8 +20,8 @@ struct workdir {
 	struct handles *directories;
 	double timeout;	     /* for entries and attributes, in seconds */
 	dev_t device;	     /* of the backing's root */
-	bool can_prune;	     /* the keeper's */
-	GMutex copy_up_lock; /* held while a projection is written out */
+	bool can_prune;	     /* the timer thread's own */
+	GMutex copy_up_lock; /* held while a projection is copied up */
 };
 
 static inline struct workdir *workdir_of(fuse_req_t req)
@@ -45,8 +45,8 @@ uint64_t workdir_stamp(const struct stat *st);
  * Turns a real node's status into what the mount shows, and returns how long
  * the kernel may keep that.
  */
-double workdir_show(const struct workdir *workdir, struct node *node,
-		    struct stat *st);
+double workdir_present(const struct workdir *workdir, struct node *node,
+		       struct stat *st);
 
 /* What to tell the kernel about a real node that has that name. */
 struct fuse_entry_param workdir_entry(const struct workdir *workdir,
