@@ -117,6 +117,7 @@ EXTRA_DIST += \
 
 include tests/unit/sources.am
 
+noinst_HEADERS = tests/unit/fakes.h
 TESTS = $(check_PROGRAMS)
 EXTRA_DIST += .clang-format .clang-tidy .flake8 scripts \
 	tests/bench tests/e2e tests/fuzz
