@@ -1,6 +1,7 @@
 """Whatever fails, a build is right or says so, and nothing stays broken."""
 
 import contextlib
+import glob
 import itertools
 import os
 import random
@@ -14,6 +15,7 @@ import pytest
 
 from support import (Chart, Gate, cached, gets, kustomization, need_program,
                      need_root, read_tree, resolve, wait_until, write_tree)
+from support.mount import process_tree
 
 SEED = int(os.getenv("CHARTFS_SEED", 1))
 
@@ -295,14 +297,34 @@ def test_a_crash_of_the_worker_costs_one_retry(sandbox, repo, chart, mount,
     assert not any(request.from_helm for request in repo.requests)
 
 
+def open_locks(sandbox, process):
+    """The cache's lock files that process or its worker has open."""
+    paths = set()
+    for pid in process_tree(process.pid):
+        for fd in glob.glob(f"/proc/{pid}/fd/*"):
+            with contextlib.suppress(OSError):
+                paths.add(os.readlink(fd))
+    return paths & set(map(str, sandbox.cache.glob("locks/*")))
+
+
 def test_a_killed_holder_frees_the_lock(sandbox, repo, chart):
     gate = repo.fault("*.tgz", Gate(), times=1)
     base = kustomization(sandbox.work, chart.entry(repo.url))
     first = sandbox.spawn("chartfs", "fetch", base)
     gate.wait()
     second = sandbox.spawn("chartfs", "fetch", base)
+    held = open_locks(sandbox, first)
+    wait_until(lambda: held & open_locks(sandbox, second),
+               "the second fetch to reach the lock", timeout=20)
+    requests = len(repo.requests)
+    time.sleep(0.5)
+    assert second.running and held & open_locks(sandbox, second)
+    assert len(repo.requests) == requests
     first.kill()
     second.wait(timeout=20)
+    assert len(repo.requests) > requests
+    repo.stop()
+    assert gets(resolve(sandbox, repo.url), chart)
 
 
 def test_a_stopped_worker_hangs_nobody(sandbox, repo, chart, mount):
