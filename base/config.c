@@ -89,7 +89,7 @@ static const struct section {
 	{ "credentials", credential_settings },
 };
 
-/* GKeyFile knows no line numbers, and drops repeated keys without a word. */
+/* GKeyFile is no use: it has no line numbers, and hides repeated keys. */
 struct parser {
 	struct config *config;
 	const char *path;
@@ -382,7 +382,7 @@ struct config *config_load(const char *path, GError **error)
 	return g_steal_pointer(&config);
 }
 
-/* The longest section over url for which wanted, if given, holds; or NULL. */
+/* The longest section that covers url and passes wanted (if any); or NULL. */
 static const struct source_config *
 find_source(const struct config *config, const char *url,
 	    bool (*wanted)(const struct source_config *))
@@ -436,7 +436,7 @@ bool config_allows(const struct config *config, const char *url, GError **error)
 	if (!parts)
 		return false;
 
-	/* A manifest must not reach this machine's files unless invited. */
+	/* A manifest may use file:// only if a section allows it. */
 	bool local = g_str_has_suffix(parts->scheme, "file");
 	const struct source_config *rule =
 		find_source(config, text, states_permission);
@@ -455,7 +455,7 @@ bool config_allows(const struct config *config, const char *url, GError **error)
 		shown);
 }
 
-/* A section with a secret of its own answers for it; others inherit "for". */
+/* A section inherits "for" unless it has its own, or its own secret. */
 static bool decides_remotes(const struct source_config *source)
 {
 	return source->remotes || source->password.path || source->token.path ||

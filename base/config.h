@@ -44,7 +44,7 @@ struct source_config {
 
 /* The [credentials] section: other programs' files. */
 struct credentials_config {
-	bool ambient; /* false keeps even a command from the user's own */
+	bool ambient; /* false: never read the user's own files */
 	struct named_file helm_repositories;
 	struct named_file helm_registry;
 	struct named_file docker;
@@ -63,7 +63,7 @@ struct config {
 	int64_t pinned_ttl;
 	int64_t deadline;
 	bool offline;
-	bool allow; /* sources that no section speaks of */
+	bool allow; /* the default for sources without a section */
 	uint64_t connections_per_host;
 	char *shared; /* oci:// URL, or NULL */
 	int64_t shared_timeout;
@@ -99,7 +99,7 @@ bool config_allows(const struct config *config, const char *url,
 bool config_admits_remote(const struct config *config, const char *url,
 			  const char *remote);
 
-/* url as each mirror spells it, in order, and then url itself. */
+/* The URLs to try for url, in order: each configured mirror, then url. */
 char **config_mirrors(const struct config *config, const char *url);
 
 typedef struct config config_t;

@@ -154,9 +154,9 @@ static bool store_registry(char **field, const char *value, GError **error)
 
 static char *parse_remote(const char *value, GError **error)
 {
-	/* A pattern that is well formed matches its own likeness. */
-	g_autofree char *likeness = g_strdelimit(g_strdup(value), "*", 'x');
-	if (!url_matches_remote(value, likeness))
+	/* A valid pattern matches itself with each "*" filled in. */
+	g_autofree char *example = g_strdelimit(g_strdup(value), "*", 'x');
+	if (!url_matches_remote(value, example))
 		return fail_null(
 			error, CHARTFS_ERROR_INVALID,
 			"expected a git remote such as https://git.example.com/team/*");

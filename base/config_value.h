@@ -1,4 +1,4 @@
-/* The kinds of value that a key of the configuration file can take. */
+/* Parses the values of configuration keys into the fields of a struct. */
 #pragma once
 
 #include <glib.h>

@@ -34,7 +34,7 @@ void error_set(GError **error, enum error_code code, const char *format, ...)
 void error_set_errno(GError **error, const char *format, ...)
 	G_GNUC_PRINTF(2, 3);
 
-/* These set *error and yield false. As macros, analysers see the value. */
+/* These set *error and yield false. Static analysers can see into macros. */
 #define fail(error, ...) (error_set(error, __VA_ARGS__), false)
 #define fail_errno(error, ...) (error_set_errno(error, __VA_ARGS__), false)
 

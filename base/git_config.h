@@ -1,4 +1,4 @@
-/* The one thing that chartfs needs from a work tree's git config. */
+/* Finds the URL of a work tree's remote in its git config. */
 #pragma once
 
 #include <glib.h>

@@ -33,13 +33,6 @@ bool git_ref_is_commit_id(const char *text)
 	       text[COMMIT_ID_LENGTH] == '\0';
 }
 
-bool git_ref_is_scp_like(const char *remote)
-{
-	const char *colon = remote + strcspn(remote, ":/");
-
-	return *colon == ':' && !g_str_has_prefix(colon, "://");
-}
-
 /* The parsers below return what is wrong, or NULL. */
 static const char *parse_query(struct git_ref *reference, const char *query)
 {
@@ -132,9 +125,11 @@ void git_ref_free(struct git_ref *reference)
 
 char *git_ref_server_path(const char *remote, const struct url *url)
 {
+	const char *colon = remote + strcspn(remote, ":/");
+
 	/* "host:path" is relative to the account's home; a URL cannot be. */
-	if (git_ref_is_scp_like(remote))
-		return g_strdup(strchr(remote, ':') + 1);
+	if (*colon == ':' && !g_str_has_prefix(colon, "://"))
+		return g_strdup(colon + 1);
 
 	const char *path = url->path + g_str_has_prefix(url->path, "/~");
 	char *decoded = g_uri_unescape_string(path, NULL);

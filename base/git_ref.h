@@ -1,4 +1,4 @@
-/* Names of things in git: repositories, revisions and helm-git references. */
+/* Parses git revisions, remotes and helm-git references. */
 #pragma once
 
 #include "base/url.h"
@@ -26,9 +26,6 @@ bool git_ref_is_revision(const char *text);
 
 /* Whether text is a whole commit id, which never changes its meaning. */
 bool git_ref_is_commit_id(const char *text);
-
-/* Whether remote is in git's short form for SSH, "[user@]host:path". */
-bool git_ref_is_scp_like(const char *remote);
 
 /* The path of the repository that an SSH or git:// server is asked for. */
 char *git_ref_server_path(const char *remote, const struct url *url);

@@ -11,8 +11,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-struct fd_channel {
-	struct git_stream channel;
+struct fd_stream {
+	struct git_stream stream;
 	int fd;
 	int64_t deadline;
 };
@@ -63,10 +63,10 @@ static bool send_all(int fd, const char *data, size_t size, int64_t deadline,
 	return true;
 }
 
-static ssize_t channel_read(struct git_stream *channel, void *buffer,
-			    size_t size, GError **error)
+static ssize_t stream_read(struct git_stream *stream, void *buffer, size_t size,
+			   GError **error)
 {
-	struct fd_channel *self = (struct fd_channel *)channel;
+	struct fd_stream *self = (struct fd_stream *)stream;
 
 	while (await(self->fd, POLLIN, self->deadline, error)) {
 		ssize_t count = read(self->fd, buffer, size);
@@ -80,17 +80,17 @@ static ssize_t channel_read(struct git_stream *channel, void *buffer,
 	return -1;
 }
 
-static bool channel_write(struct git_stream *channel, const void *data,
-			  size_t size, GError **error)
+static bool stream_write(struct git_stream *stream, const void *data,
+			 size_t size, GError **error)
 {
-	struct fd_channel *self = (struct fd_channel *)channel;
+	struct fd_stream *self = (struct fd_stream *)stream;
 
 	return send_all(self->fd, data, size, self->deadline, error);
 }
 
-static void channel_close(struct git_stream *channel)
+static void stream_close(struct git_stream *stream)
 {
-	struct fd_channel *self = (struct fd_channel *)channel;
+	struct fd_stream *self = (struct fd_stream *)stream;
 
 	fd_close(&self->fd);
 	g_free(self);
@@ -98,14 +98,14 @@ static void channel_close(struct git_stream *channel)
 
 struct git_stream *git_stream_new(int fd, int64_t deadline)
 {
-	struct fd_channel *self = g_new(struct fd_channel, 1);
+	struct fd_stream *self = g_new(struct fd_stream, 1);
 
-	*self = (struct fd_channel){
-		.channel = { channel_read, channel_write, channel_close },
+	*self = (struct fd_stream){
+		.stream = { stream_read, stream_write, stream_close },
 		.fd = fd,
 		.deadline = deadline,
 	};
-	return &self->channel;
+	return &self->stream;
 }
 
 /* Returns -1 with errno set. */
@@ -149,8 +149,7 @@ static int connect_host(const char *host, unsigned port, int64_t deadline,
 	int fd = -1;
 	int cause = 0;
 	for (struct addrinfo *at = addresses; at && fd < 0; at = at->ai_next) {
-		/* An address that drops packets must leave time for the next.
-		 */
+		/* Leave time for the next address if this one hangs. */
 		int64_t now = g_get_monotonic_time();
 		fd = connect_to(at, at->ai_next ? now + (deadline - now) / 4
 						: deadline);

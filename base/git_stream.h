@@ -1,4 +1,4 @@
-/* A byte stream to a git server, on which nothing outlasts a deadline. */
+/* A byte stream to a git server. Every operation on it ends by a deadline. */
 #pragma once
 
 #include "base/url.h"
@@ -9,14 +9,14 @@
 
 struct git_stream {
 	/* Returns how much was read, 0 at the end, or -1. */
-	ssize_t (*read)(struct git_stream *channel, void *buffer, size_t size,
+	ssize_t (*read)(struct git_stream *stream, void *buffer, size_t size,
 			GError **error);
-	bool (*write)(struct git_stream *channel, const void *data, size_t size,
+	bool (*write)(struct git_stream *stream, const void *data, size_t size,
 		      GError **error);
-	void (*close)(struct git_stream *channel);
+	void (*close)(struct git_stream *stream);
 };
 
-/* A channel on a socket or a file, which it takes over. */
+/* Makes a stream from a socket or a file, and takes over fd. */
 struct git_stream *git_stream_new(int fd, int64_t deadline);
 
 /*

@@ -1,4 +1,4 @@
-/* JSON that Go programs write and read, such as registries and Docker. */
+/* Helpers for JSON, which follow Go where registries and Docker expect it. */
 #pragma once
 
 #include <glib.h>

@@ -1,9 +1,9 @@
-/* Bounds on what strangers can make chartfs read; [limits] in the config. */
+/* Limits on the size of untrusted input: [limits] in the configuration. */
 #pragma once
 
 #include <stdint.h>
 
-/* An error for passing one names its key, which is the field with dashes. */
+/* Each field's config key is its name with dashes. Errors name that key. */
 struct limits {
 	uint64_t archive_size;
 	uint64_t unpacked_size;

@@ -12,8 +12,8 @@
 static _Atomic enum log_level current_level = LOG_LEVEL_WARNING;
 static _Atomic enum log_format current_format = LOG_FORMAT_PLAIN;
 
-static const char *const level_names[] = { "error", "warning", "info",
-					   "debug" };
+const char *const log_level_names[] = { "error", "warning", "info", "debug",
+					NULL };
 
 void log_configure(enum log_level level, enum log_format format)
 {
@@ -82,11 +82,12 @@ static char *format_line(enum log_level level, const char *message)
 
 	g_autofree char *time = timestamp();
 	if (format == LOG_FORMAT_TEXT)
-		return g_strdup_printf("%s %s: %s\n", time, level_names[level],
-				       message);
+		return g_strdup_printf("%s %s: %s\n", time,
+				       log_level_names[level], message);
 
-	json_auto_t *record = json_pack("{ss ss ss}", "time", time, "level",
-					level_names[level], "message", message);
+	json_auto_t *record =
+		json_pack("{ss ss ss}", "time", time, "level",
+			  log_level_names[level], "message", message);
 	g_autofree char *json = json_dumps(record, JSON_COMPACT);
 	return g_strconcat(json, "\n", NULL);
 }

@@ -1,4 +1,4 @@
-/* One line per event on standard error. Safe from any thread. */
+/* Logs one line per event to standard error. Safe from any thread. */
 #pragma once
 
 #include <glib.h>
@@ -10,6 +10,9 @@ enum log_level {
 	LOG_LEVEL_INFO,
 	LOG_LEVEL_DEBUG,
 };
+
+/* The name of each level, and then NULL. */
+extern const char *const log_level_names[];
 
 enum log_format {
 	LOG_FORMAT_PLAIN, /* "chartfs: ...", for commands */

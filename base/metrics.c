@@ -1,13 +1,13 @@
 #include "base/metrics.h"
 
 #include "base/fd.h"
+#include "base/guard.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define BOUNDS 12
 
@@ -84,7 +84,7 @@ static void add(_Atomic uint64_t *counter, uint64_t amount)
 }
 
 /* The mapping is never removed, since any thread may be counting into it. */
-static bool count_into(int fd)
+bool metrics_attach(int fd)
 {
 	struct stat st;
 	if (fstat(fd, &st) < 0 || st.st_size != sizeof(struct counters))
@@ -107,7 +107,7 @@ static int create_shared(void)
 	if (fd < 0 || !fd_write_all(fd, current, sizeof(struct counters)) ||
 	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) <
 		    0 ||
-	    !count_into(fd))
+	    !metrics_attach(fd))
 		return -1;
 	return g_steal_fd(&fd);
 }
@@ -117,17 +117,10 @@ int metrics_share(void)
 	static GMutex lock; /* guards shared */
 	static int shared = -1;
 
-	g_mutex_lock(&lock);
+	guard(&lock);
 	if (shared < 0)
 		shared = create_shared();
-	int fd = shared < 0 ? -1 : fcntl(shared, F_DUPFD_CLOEXEC, 0);
-	g_mutex_unlock(&lock);
-	return fd;
-}
-
-void metrics_attach(int fd)
-{
-	count_into(fd);
+	return shared < 0 ? -1 : fcntl(shared, F_DUPFD_CLOEXEC, 0);
 }
 
 void metrics_add(enum metric metric, uint64_t amount)

@@ -1,4 +1,4 @@
-/* Counters in memory that a mount shares with its worker. Lock-free. */
+/* Lock-free counters and histograms, which a mount shares with its worker. */
 #pragma once
 
 #include "base/error.h"
@@ -42,7 +42,7 @@ int metrics_share(void);
  * Makes this process count into the memory of another's metrics_share(). On
  * failure it goes on counting by itself. The caller keeps fd.
  */
-void metrics_attach(int fd);
+bool metrics_attach(int fd);
 
 void metrics_add(enum metric metric, uint64_t amount);
 void metrics_set(enum metric metric, uint64_t value);

@@ -1,4 +1,4 @@
-/* Paths, as text alone. The root of a tree is "". */
+/* Operations on paths as text, with no file access. A tree's root is "". */
 #pragma once
 
 #include <stdbool.h>

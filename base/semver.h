@@ -1,4 +1,4 @@
-/* One version taken apart. The rest of the project uses base/version.h. */
+/* Parses and compares semantic versions. Most code wants base/version.h. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* Small text files, as editors on any system save them. */
+/* Reads small text files in any common encoding, and has string helpers. */
 #pragma once
 
 #include <glib.h>

@@ -59,7 +59,7 @@ bool version_check_constraint(const char *constraint, GError **error)
 	return range != NULL;
 }
 
-/* A request, ready to be held against each version. */
+/* A parsed version spec, which each candidate version is matched against. */
 struct spec {
 	const char *text;
 	enum selection selection;
@@ -76,9 +76,9 @@ static bool spec_admits(const struct spec *spec, const struct semver *version)
 	return constraint_admits(spec->range, version);
 }
 
-/* Whether version ends the search, however high the others are. */
-static bool spec_names(const struct spec *spec, const char *text,
-		       const struct semver *version)
+/* Whether version is an exact match, which wins over any higher one. */
+static bool spec_is_exact_match(const struct spec *spec, const char *text,
+				const struct semver *version)
 {
 	if (spec->selection != SELECT_DEPENDENCY)
 		return strcmp(text, spec->text) == 0;
@@ -103,7 +103,7 @@ static int spec_choose(const struct spec *spec, const char *const *versions,
 
 		if (!versions[i] || !semver_parse(versions[i], &version))
 			continue;
-		if (spec_names(spec, versions[i], &version))
+		if (spec_is_exact_match(spec, versions[i], &version))
 			return (int)i;
 		if (spec_admits(spec, &version) &&
 		    (chosen < 0 || semver_compare(&version, &highest) > 0)) {

@@ -1,3 +1,4 @@
+/* The entry point: chooses a command, a helper program or the worker. */
 #include "fetch/worker/main.h"
 #include "base/log.h"
 #include "cli/common/commands.h"
@@ -13,24 +14,10 @@ struct command {
 	const char *summary;
 };
 
-static const struct command commands[] = {
-	{ "mount", command_mount, "Cover a work directory" },
-	{ "unmount", command_unmount, "Uncover it again" },
-	{ "run", command_run, "Run one command on a private mount" },
-	{ "fetch", command_fetch, "Warm the cache for manifests" },
-	{ "vendor", command_vendor, "Write charts/ as ordinary files" },
-	{ "explain", command_explain, "Show what manifests get, and why" },
-	{ "ls", command_ls, "List what is cached" },
-	{ "status", command_status, "Show what the mounts are doing" },
-	{ "gc", command_gc, "Bring the cache within its quota" },
-	{ "verify", command_verify, "Check the cache's contents" },
-	{ "evict", command_evict, "Remove things from the cache" },
-	{ "export", command_export, "Write cached charts to an archive" },
-	{ "import", command_import, "Read such an archive into the cache" },
-	{ "doctor", command_doctor, "Check this machine's set-up" },
-	{ 0 },
-};
+#define ROW(name, summary) { #name, command_##name, summary },
+static const struct command commands[] = { COMMANDS(ROW){ 0 } };
 
+/* These are chosen by the name that the binary is run under. */
 static const struct command programs[] = {
 	{ "chartfs-helm", command_helm, NULL },
 	{ "helm", command_helm, NULL },

@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Above this, a file must prove its digest before it is given memory. */
-#define TRUSTED_SIZE (16 << 20)
+/* A larger file is hashed on disk before it is read into memory. */
+#define MAX_UNVERIFIED_SIZE (16 << 20)
 
 static GBytes *read_verified(int fd, const char *path,
 			     const struct digest *expected, GError **error)
@@ -21,7 +21,7 @@ static GBytes *read_verified(int fd, const char *path,
 
 	if (fstat(fd, &status) != 0)
 		return fail_errno_null(error, "cannot read %s", path);
-	if (status.st_size <= TRUSTED_SIZE ||
+	if (status.st_size <= MAX_UNVERIFIED_SIZE ||
 	    (digest_of_fd(fd, &actual) && digest_equal(&actual, expected))) {
 		g_autoptr(GBytes) bytes = fd_read_all(fd, status.st_size);
 		if (!bytes)
@@ -84,7 +84,7 @@ GBytes *blobs_get(struct cache *cache, const struct digest *digest, int *lease,
 
 bool blobs_put(struct cache *cache, GBytes *archive, int *lease, GError **error)
 {
-	/* Replacing a sound copy would void the leases that are held on it. */
+	/* Replacing a good copy would void the leases that are held on it. */
 	struct digest digest = digest_of_bytes(archive);
 	g_autoptr(GBytes) present = blobs_get(cache, &digest, lease, NULL);
 	if (present)

@@ -1,7 +1,7 @@
 /*
- * Archives, each in a file named by its SHA-256. A file's modification time is
- * its last use. A lease is a descriptor with a shared flock() on that file,
- * which keeps every process's eviction away from it.
+ * Stores chart archives, each in a file named by its SHA-256. A file's
+ * modification time is its last use. A lease is a descriptor with a shared
+ * flock() on that file; no process evicts an archive that has one.
  */
 #pragma once
 

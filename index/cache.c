@@ -54,7 +54,7 @@ static bool write_line(const struct cache *cache, const char *name,
 	       temp_file_publish(temp, path, error);
 }
 
-/* 0 if the marker is missing or damaged. */
+/* Returns 0 if the format marker is missing or damaged. */
 static uint64_t read_format(const struct cache *cache)
 {
 	g_autofree char *line = read_line(cache, "format");
@@ -116,24 +116,11 @@ bool cache_prepare(const struct cache *cache, GError **error)
 
 	for (enum cache_area area = 0; area < AREA_COUNT; area++) {
 		g_autofree char *path = cache_file(cache, area, NULL);
-		/* Private charts lie here, readable to whoever can enter. */
+		/* Only the mode of the directories protects private charts. */
 		if (g_mkdir_with_parents(path, 0700) != 0)
 			return fail_errno(error, "cannot create %s", path);
 	}
 	return write_markers(cache, error);
-}
-
-static int open_root(const char *path, GError **error)
-{
-	g_autofree char *parent = g_path_get_dirname(path);
-	autofd int root = -1;
-
-	if (g_mkdir_with_parents(parent, 0755) == 0 &&
-	    (mkdir(path, 0700) == 0 || errno == EEXIST))
-		root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (root < 0)
-		error_set_errno(error, "cannot use %s as the cache", path);
-	return g_steal_fd(&root);
 }
 
 struct cache *cache_open(const char *path, GError **error)
@@ -141,8 +128,17 @@ struct cache *cache_open(const char *path, GError **error)
 	g_autoptr(cache_t) cache = g_new0(struct cache, 1);
 
 	cache->path = g_canonicalize_filename(path, NULL);
-	cache->root = open_root(cache->path, error);
-	if (cache->root < 0 || !check_format(cache, error))
+	cache->root = -1;
+
+	g_autofree char *parent = g_path_get_dirname(cache->path);
+	if (g_mkdir_with_parents(parent, 0755) == 0 &&
+	    (mkdir(cache->path, 0700) == 0 || errno == EEXIST))
+		cache->root =
+			open(cache->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (cache->root < 0)
+		return fail_errno_null(error, "cannot use %s as the cache",
+				       cache->path);
+	if (!check_format(cache, error))
 		return NULL;
 
 	struct digest random;
@@ -262,7 +258,7 @@ bool cache_discard(const struct cache *cache, const char *path, GError **error)
 	g_autofree char *name = g_strconcat(TEMP_FILE_PREFIX, unique, NULL);
 	g_autofree char *aside = cache_file(cache, AREA_TEMP, name);
 
-	/* A full disk may refuse the rename, and is when deleting matters. */
+	/* A full disk may refuse the rename, and deleting must still work. */
 	return dirtree_remove(AT_FDCWD,
 			      rename(path, aside) == 0 ? aside : path) ||
 	       fail_errno(error, "cannot delete %s", path);

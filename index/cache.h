@@ -1,9 +1,7 @@
 /*
- * The cache directory. A struct cache is safe to use from any thread, and any
- * number of processes may share the directory.
- *
- * Nothing in it stays open between operations, so whatever is deleted or
- * replaced underneath is noticed by the next one.
+ * The layout of the cache directory, its format marker and its salt. Any number
+ * of threads and processes may share a cache. No file in it stays open between
+ * operations, so each one notices what has been deleted or replaced.
  */
 #pragma once
 
@@ -38,8 +36,8 @@ void cache_close(struct cache *cache);
 bool cache_prepare(const struct cache *cache, GError **error);
 
 /*
- * Whether the directory that was opened has itself been deleted, or has a new
- * salt. A sandboxed process cannot follow that, and has to be started again.
+ * Whether the cache directory has been deleted, or given a new salt, since it
+ * was opened. The sandboxed worker cannot follow that, and must be restarted.
  */
 bool cache_is_replaced(const struct cache *cache);
 
@@ -48,7 +46,7 @@ const char *cache_path(const struct cache *cache);
 /* Random text, made with the cache, for hashing credentials. */
 const char *cache_salt(const struct cache *cache);
 
-/* Takes over another cache's. Whatever was keyed with the old one is lost. */
+/* Adopts another cache's salt. Entries keyed with the old one are lost. */
 bool cache_set_salt(struct cache *cache, const char *salt, GError **error);
 
 /* The path of name in area, or of area itself if name is NULL. */
@@ -59,7 +57,7 @@ char *cache_file(const struct cache *cache, enum cache_area area,
 char *cache_key_path(const struct cache *cache, enum cache_area area,
 		     const struct digest *key);
 
-/* A key for a NULL-terminated list of strings, which it does not reveal. */
+/* Hashes a NULL-terminated list of strings into a key. */
 struct digest cache_key(const char *first, ...) G_GNUC_NULL_TERMINATED;
 
 /*
@@ -74,7 +72,7 @@ GArray *cache_list_keys(const struct cache *cache, enum cache_area area);
 /* Deletes a file or tree, by way of a rename so that nobody sees half of it. */
 bool cache_discard(const struct cache *cache, const char *path, GError **error);
 
-/* A nameless file in the cache, or in memory if that fails; else -1. */
+/* Opens an unnamed file in the cache, or else in memory. Returns -1 if not. */
 int cache_open_scratch(struct cache *cache);
 
 typedef struct cache cache_t;

@@ -6,13 +6,17 @@
 #include "index/sqlite.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
 #define CHART_DB_FILE "catalog.db"
 
-/* Numbered by the cache's format, so it needs no version of its own. */
+/*
+ * The cache's format number covers this schema, so its names cannot change. In
+ * the code, "stamp" is advertised_digest, "gate" is second_url, "vouched" is
+ * digest_verified, "seal" is a checksum, a "choice" is a cached selection and a
+ * "wish" is its version spec.
+ */
 static const char schema[] =
 	"CREATE TABLE IF NOT EXISTS charts (source, name, version, url,"
 	" file_name, digest, stamp, gate, gate_scope, private, vouched,"
@@ -96,71 +100,61 @@ void chart_db_entry_free(struct chart_db_entry *entry)
 	g_free(entry);
 }
 
-/* SQLite has no checksums, and a changed byte could name another chart. */
-static struct digest_hex record_seal(const struct record *record)
+static struct digest record_checksum(const struct record *record)
 {
-	struct digest seal = cache_key(
+	return cache_key(
 		record->source, record->name, record->version, record->url,
 		record->file_name, digest_hex(&record->digest).text,
 		record->second_url, record->second_scope,
 		record->is_private ? "private" : "public",
 		record->digest_verified ? "vouched" : "unvouched", NULL);
-
-	return digest_hex(&seal);
 }
 
-static struct digest_hex
-selection_seal(const struct record *record,
-	       const struct cached_selection *selection)
+static struct digest selection_checksum(const struct record *record,
+					const char *spec)
 {
-	struct digest seal = cache_key(record->source, record->name,
-				       record->version, selection->spec, NULL);
-
-	return digest_hex(&seal);
+	return cache_key(record->source, record->name, record->version, spec,
+			 NULL);
 }
 
-static void check_seal(struct database *database, int column, const char *seal)
-{
-	if (strcmp(database_text(database, column), seal) != 0)
-		database_condemn(database, "a row does not match its seal");
-}
-
-static struct record *read_record(struct database *database)
+static struct record *read_record(struct sqlite *db)
 {
 	struct record *record = g_new0(struct record, 1);
 
-	record->source = g_strdup(database_text(database, 0));
-	record->name = g_strdup(database_text(database, 1));
-	record->version = g_strdup(database_text(database, 2));
-	record->url = g_strdup(database_text(database, 3));
-	record->file_name = g_strdup(database_text(database, 4));
-	digest_parse(database_text(database, 5), &record->digest, NULL);
-	record->advertised_digest = g_strdup(database_text(database, 6));
-	record->second_url = g_strdup(database_text(database, 7));
-	record->second_scope = g_strdup(database_text(database, 8));
-	record->is_private = database_integer(database, 9);
-	record->digest_verified = database_integer(database, 10);
-	record->confirmed = database_integer(database, 11);
-	check_seal(database, 12, record_seal(record).text);
+	record->source = g_strdup(sqlite_text(db, 0));
+	record->name = g_strdup(sqlite_text(db, 1));
+	record->version = g_strdup(sqlite_text(db, 2));
+	record->url = g_strdup(sqlite_text(db, 3));
+	record->file_name = g_strdup(sqlite_text(db, 4));
+	digest_parse(sqlite_text(db, 5), &record->digest, NULL);
+	record->advertised_digest = g_strdup(sqlite_text(db, 6));
+	record->second_url = g_strdup(sqlite_text(db, 7));
+	record->second_scope = g_strdup(sqlite_text(db, 8));
+	record->is_private = sqlite_integer(db, 9);
+	record->digest_verified = sqlite_integer(db, 10);
+	record->confirmed = sqlite_integer(db, 11);
+
+	struct digest checksum = record_checksum(record);
+	sqlite_expect_checksum(db, 12, &checksum);
 	return record;
 }
 
-static void read_selection(struct database *database,
-			   const struct record *record,
+static void read_selection(struct sqlite *db, const struct record *record,
 			   struct cached_selection *selection)
 {
-	selection->checked = database_integer(database, SELECTION_COLUMN + 1);
-	selection->stale = database_integer(database, SELECTION_COLUMN + 2);
-	check_seal(database, SELECTION_COLUMN + 3,
-		   selection_seal(record, selection).text);
+	struct digest checksum = selection_checksum(record, selection->spec);
+
+	selection->checked = sqlite_integer(db, SELECTION_COLUMN + 1);
+	selection->stale = sqlite_integer(db, SELECTION_COLUMN + 2);
+	sqlite_expect_checksum(db, SELECTION_COLUMN + 3, &checksum);
 }
 
-static struct database *open_chart_db(const struct cache *cache,
-				      enum database_mode mode)
+static struct sqlite *open_chart_db(const struct cache *cache,
+				    enum sqlite_mode mode)
 {
 	g_autofree char *path = cache_file(cache, AREA_CHART_DB, CHART_DB_FILE);
 
-	return database_open(path, mode);
+	return sqlite_open(path, mode);
 }
 
 /* The whole directory goes, so that no journal outlives its database. */
@@ -179,12 +173,12 @@ static bool discard_if_damaged(const struct cache *cache, const GError *error)
 	return chart_db_discard(cache, NULL);
 }
 
-/* Whether what was read can be trusted. */
-static bool end_load(const struct cache *cache, struct database *database)
+/* Returns whether what was read can be trusted. Discards a damaged file. */
+static bool finish_read(const struct cache *cache, struct sqlite *db)
 {
 	g_autoptr(GError) error = NULL;
 
-	if (database_check(database, &error))
+	if (sqlite_check(db, &error))
 		return true;
 	if (error_is(error, CHARTFS_ERROR_IO))
 		log_warning("cannot read the catalog: %s", error->message);
@@ -196,49 +190,48 @@ struct record *chart_db_recall(const struct cache *cache, const char *source,
 			       const char *name,
 			       struct cached_selection *selection)
 {
-	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
+	g_autoptr(sqlite_t) db = open_chart_db(cache, DB_SHARED);
 	g_autoptr(record_t) record = NULL;
 
-	database_query(database,
-		       SELECT_ENTRIES
-		       "FROM choices JOIN charts USING (source, name, version) "
-		       "WHERE source = ? AND name = ? AND wish = ?",
-		       "sss", source, name, selection->spec);
-	if (database_step(database)) {
-		record = read_record(database);
-		read_selection(database, record, selection);
+	sqlite_query(db,
+		     SELECT_ENTRIES
+		     "FROM choices JOIN charts USING (source, name, version) "
+		     "WHERE source = ? AND name = ? AND wish = ?",
+		     "sss", source, name, selection->spec);
+	if (sqlite_step(db)) {
+		record = read_record(db);
+		read_selection(db, record, selection);
 	}
-	return end_load(cache, database) ? g_steal_pointer(&record) : NULL;
+	return finish_read(cache, db) ? g_steal_pointer(&record) : NULL;
 }
 
 struct record *chart_db_find(const struct cache *cache, const char *source,
 			     const char *name, const char *version)
 {
-	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
+	g_autoptr(sqlite_t) db = open_chart_db(cache, DB_SHARED);
 
-	database_query(database,
-		       "SELECT " RECORD_COLUMNS " FROM charts "
-		       "WHERE source = ? AND name = ? AND version = ?",
-		       "sss", source, name, version);
-	g_autoptr(record_t) record =
-		database_step(database) ? read_record(database) : NULL;
-	return end_load(cache, database) ? g_steal_pointer(&record) : NULL;
+	sqlite_query(db,
+		     "SELECT " RECORD_COLUMNS " FROM charts "
+		     "WHERE source = ? AND name = ? AND version = ?",
+		     "sss", source, name, version);
+	g_autoptr(record_t) record = sqlite_step(db) ? read_record(db) : NULL;
+	return finish_read(cache, db) ? g_steal_pointer(&record) : NULL;
 }
 
 GPtrArray *chart_db_versions(const struct cache *cache, const char *source,
 			     const char *name)
 {
-	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
+	g_autoptr(sqlite_t) db = open_chart_db(cache, DB_SHARED);
 	GPtrArray *records =
 		g_ptr_array_new_with_free_func((GDestroyNotify)record_free);
 
-	database_query(database,
-		       "SELECT " RECORD_COLUMNS " FROM charts "
-		       "WHERE source = ? AND name = ?",
-		       "ss", source, name);
-	while (database_step(database))
-		g_ptr_array_add(records, read_record(database));
-	if (!end_load(cache, database))
+	sqlite_query(db,
+		     "SELECT " RECORD_COLUMNS " FROM charts "
+		     "WHERE source = ? AND name = ?",
+		     "ss", source, name);
+	while (sqlite_step(db))
+		g_ptr_array_add(records, read_record(db));
+	if (!finish_read(cache, db))
 		g_ptr_array_set_size(records, 0);
 	return records;
 }
@@ -254,56 +247,57 @@ static int compare_entries(const void *a, const void *b)
 	return order != 0 ? order : version_compare(x->version, y->version);
 }
 
-/* Rows of one record follow each other, one for each of its choices. */
-static void read_entry(struct database *database, GPtrArray *entries)
+static bool is_same_version(const struct record *a, const struct record *b)
 {
-	g_autoptr(record_t) record = read_record(database);
+	return g_str_equal(a->source, b->source) &&
+	       g_str_equal(a->name, b->name) &&
+	       g_str_equal(a->version, b->version);
+}
+
+/* The query gives a record once for each of its selections, in a run. */
+static void read_entry(struct sqlite *db, GPtrArray *entries)
+{
+	g_autoptr(record_t) record = read_record(db);
 	struct chart_db_entry *entry =
 		entries->len ? entries->pdata[entries->len - 1] : NULL;
 
-	if (!entry || strcmp(record_seal(entry->record).text,
-			     record_seal(record).text) != 0) {
+	if (!entry || !is_same_version(entry->record, record)) {
 		entry = chart_db_entry_new(g_steal_pointer(&record));
 		g_ptr_array_add(entries, entry);
 	}
 
-	struct cached_selection selection = {
-		.spec = database_text(database, SELECTION_COLUMN)
-	};
+	struct cached_selection selection = { .spec = sqlite_text(
+						      db, SELECTION_COLUMN) };
 	if (*selection.spec) {
-		read_selection(database, entry->record, &selection);
+		read_selection(db, entry->record, &selection);
 		chart_db_entry_add(entry, &selection);
 	}
 }
 
-/* Like database_check(), but a catalog need not exist. */
-static bool check_unless_absent(const struct database *database, GError **error)
+/* Like sqlite_check(), but a missing database counts as an empty one. */
+static bool check_unless_absent(const struct sqlite *db, GError **error)
 {
-	GError *cause = NULL;
+	g_autoptr(GError) cause = NULL;
 
-	if (database_check(database, &cause) ||
-	    error_is(cause, CHARTFS_ERROR_NOT_FOUND)) {
-		g_clear_error(&cause);
-		return true;
-	}
-	g_propagate_error(error, cause);
-	return false;
+	sqlite_check(db, &cause);
+	return error_is(cause, CHARTFS_ERROR_NOT_FOUND) ||
+	       sqlite_check(db, error);
 }
 
 GPtrArray *chart_db_list(const struct cache *cache, GError **error)
 {
-	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
+	g_autoptr(sqlite_t) db = open_chart_db(cache, DB_SHARED);
 	g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(
 		(GDestroyNotify)chart_db_entry_free);
 
-	database_query(database,
-		       SELECT_ENTRIES "FROM charts LEFT JOIN choices "
-				      "USING (source, name, version) "
-				      "ORDER BY source, name, version",
-		       "");
-	while (database_step(database))
-		read_entry(database, entries);
-	if (!check_unless_absent(database, error))
+	sqlite_query(db,
+		     SELECT_ENTRIES "FROM charts LEFT JOIN choices "
+				    "USING (source, name, version) "
+				    "ORDER BY source, name, version",
+		     "");
+	while (sqlite_step(db))
+		read_entry(db, entries);
+	if (!check_unless_absent(db, error))
 		return NULL;
 
 	g_ptr_array_sort(entries, compare_entries);
@@ -316,12 +310,12 @@ bool chart_db_verify(const struct cache *cache, GError **error)
 	if (!entries)
 		return false;
 
-	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
-	database_verify(database);
-	return check_unless_absent(database, error);
+	g_autoptr(sqlite_t) db = open_chart_db(cache, DB_SHARED);
+	sqlite_verify(db);
+	return check_unless_absent(db, error);
 }
 
-typedef void chart_db_change(struct database *database, const void *data);
+typedef void chart_db_change(struct sqlite *db, const void *data);
 
 static bool commit(const struct cache *cache, chart_db_change *change,
 		   const void *data, GError **error)
@@ -329,12 +323,12 @@ static bool commit(const struct cache *cache, chart_db_change *change,
 	if (!cache_prepare(cache, error))
 		return false;
 
-	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_CREATE);
-	database_run(database, BEGIN_WRITING);
-	database_run(database, schema);
-	change(database, data);
-	database_run(database, "COMMIT");
-	return database_check(database, error);
+	g_autoptr(sqlite_t) db = open_chart_db(cache, DB_CREATE);
+	sqlite_run(db, BEGIN_WRITING);
+	sqlite_run(db, schema);
+	change(db, data);
+	sqlite_run(db, "COMMIT");
+	return sqlite_check(db, error);
 }
 
 static bool change_chart_db(const struct cache *cache, chart_db_change *change,
@@ -350,47 +344,43 @@ static bool change_chart_db(const struct cache *cache, chart_db_change *change,
 	return false;
 }
 
-static void put_record(struct database *database, const struct record *record)
+static void put_record(struct sqlite *db, const struct record *record)
 {
-	struct digest_hex digest = digest_hex(&record->digest);
-	struct digest_hex seal = record_seal(record);
+	struct digest checksum = record_checksum(record);
 
-	database_query(
-		database,
-		"REPLACE INTO charts "
-		"VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-		"sssssssssiiis", record->source, record->name, record->version,
-		record->url, record->file_name, digest.text,
-		record->advertised_digest, record->second_url,
-		record->second_scope, (int64_t)record->is_private,
-		(int64_t)record->digest_verified, record->confirmed, seal.text);
-	database_step(database);
+	sqlite_change(db,
+		      "REPLACE INTO charts "
+		      "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+		      "sssssssssiiis", record->source, record->name,
+		      record->version, record->url, record->file_name,
+		      digest_hex(&record->digest).text,
+		      record->advertised_digest, record->second_url,
+		      record->second_scope, (int64_t)record->is_private,
+		      (int64_t)record->digest_verified, record->confirmed,
+		      digest_hex(&checksum).text);
 }
 
-static void put_selection(struct database *database,
-			  const struct record *record,
+static void put_selection(struct sqlite *db, const struct record *record,
 			  const struct cached_selection *selection)
 {
-	struct digest_hex seal = selection_seal(record, selection);
+	struct digest checksum = selection_checksum(record, selection->spec);
 
-	database_query(database,
-		       "REPLACE INTO choices VALUES (?, ?, ?, ?, ?, ?, ?)",
-		       "ssssiis", record->source, record->name, selection->spec,
-		       record->version, selection->checked,
-		       (int64_t)selection->stale, seal.text);
-	database_step(database);
+	sqlite_change(db, "REPLACE INTO choices VALUES (?, ?, ?, ?, ?, ?, ?)",
+		      "ssssiis", record->source, record->name, selection->spec,
+		      record->version, selection->checked,
+		      (int64_t)selection->stale, digest_hex(&checksum).text);
 }
 
-static void put_entries(struct database *database, const void *data)
+static void put_entries(struct sqlite *db, const void *data)
 {
 	const GPtrArray *entries = data;
 
 	for (unsigned i = 0; i < entries->len; i++) {
 		const struct chart_db_entry *entry = entries->pdata[i];
 
-		put_record(database, entry->record);
+		put_record(db, entry->record);
 		for (unsigned j = 0; j < entry->selections->len; j++)
-			put_selection(database, entry->record,
+			put_selection(db, entry->record,
 				      &g_array_index(entry->selections,
 						     struct cached_selection,
 						     j));
@@ -419,48 +409,46 @@ void chart_db_put_selection(const struct cache *cache,
 			    const struct record *record,
 			    const struct cached_selection *selection)
 {
-	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
+	g_autoptr(sqlite_t) db = open_chart_db(cache, DB_SHARED);
 
-	database_run(database, BEGIN_WRITING);
-	put_selection(database, record, selection);
-	database_run(database, "COMMIT");
+	sqlite_run(db, BEGIN_WRITING);
+	put_selection(db, record, selection);
+	sqlite_run(db, "COMMIT");
 }
 
 bool chart_db_renew(const struct cache *cache, const struct record *record,
 		    const struct cached_selection *selection, int64_t since)
 {
-	g_autoptr(database_t) database = open_chart_db(cache, DATABASE_SHARED);
+	g_autoptr(sqlite_t) db = open_chart_db(cache, DB_SHARED);
 
-	database_run(database, BEGIN_WRITING);
-	database_query(database,
-		       "UPDATE choices SET checked = ?, stale = ? "
-		       "WHERE source = ? AND name = ? AND wish = ? "
-		       "AND checked = ? RETURNING 1",
-		       "iisssi", selection->checked, (int64_t)selection->stale,
-		       record->source, record->name, selection->spec, since);
-	bool changed = database_step(database);
-	database_run(database, "COMMIT");
-	return changed && database_check(database, NULL);
+	sqlite_run(db, BEGIN_WRITING);
+	sqlite_query(db,
+		     "UPDATE choices SET checked = ?, stale = ? "
+		     "WHERE source = ? AND name = ? AND wish = ? "
+		     "AND checked = ? RETURNING 1",
+		     "iisssi", selection->checked, (int64_t)selection->stale,
+		     record->source, record->name, selection->spec, since);
+	bool changed = sqlite_step(db);
+	sqlite_run(db, "COMMIT");
+	return changed && sqlite_check(db, NULL);
 }
 
-static void remove_records(struct database *database, const void *data)
+static void remove_records(struct sqlite *db, const void *data)
 {
 	const GPtrArray *records = data;
 
 	for (unsigned i = 0; i < records->len; i++) {
 		const struct record *record = records->pdata[i];
 
-		database_query(database,
-			       "DELETE FROM charts "
-			       "WHERE source = ? AND name = ? AND version = ?",
-			       "sss", record->source, record->name,
-			       record->version);
-		database_step(database);
+		sqlite_change(db,
+			      "DELETE FROM charts "
+			      "WHERE source = ? AND name = ? AND version = ?",
+			      "sss", record->source, record->name,
+			      record->version);
 	}
-	database_run(database,
-		     "DELETE FROM choices WHERE NOT EXISTS (SELECT 1 FROM "
-		     "charts WHERE (source, name, version) = "
-		     "(choices.source, choices.name, choices.version))");
+	sqlite_run(db, "DELETE FROM choices WHERE NOT EXISTS (SELECT 1 FROM "
+		       "charts WHERE (source, name, version) = "
+		       "(choices.source, choices.name, choices.version))");
 }
 
 bool chart_db_remove(const struct cache *cache, const GPtrArray *records,
@@ -470,26 +458,26 @@ bool chart_db_remove(const struct cache *cache, const GPtrArray *records,
 }
 
 /*
- * An archive is stored before its record is, so one that is missing while we
- * hold the write lock is not merely on its way.
+ * An archive is stored before its record. So if a record has no archive while
+ * we hold the write lock, the archive was deleted and is not about to arrive.
  */
-static void remove_hollow_records(struct database *database, const void *data)
+static void remove_orphans(struct sqlite *db, const void *data)
 {
 	const struct cache *cache = data;
-	g_autoptr(GPtrArray) hollow =
+	g_autoptr(GPtrArray) orphans =
 		g_ptr_array_new_with_free_func((GDestroyNotify)record_free);
 
-	database_query(database, "SELECT " RECORD_COLUMNS " FROM charts", "");
-	while (database_step(database)) {
-		g_autofree char *path = cache_file(cache, AREA_BLOBS,
-						   database_text(database, 5));
+	sqlite_query(db, "SELECT " RECORD_COLUMNS " FROM charts", "");
+	while (sqlite_step(db)) {
+		g_autofree char *path =
+			cache_file(cache, AREA_BLOBS, sqlite_text(db, 5));
 		if (access(path, F_OK) != 0 && errno == ENOENT)
-			g_ptr_array_add(hollow, read_record(database));
+			g_ptr_array_add(orphans, read_record(db));
 	}
-	remove_records(database, hollow);
+	remove_records(db, orphans);
 }
 
 bool chart_db_prune(const struct cache *cache, GError **error)
 {
-	return change_chart_db(cache, remove_hollow_records, cache, error);
+	return change_chart_db(cache, remove_orphans, cache, error);
 }

@@ -1,10 +1,10 @@
 /*
- * The SQLite catalog: which archive each version of a chart is, and which
- * version each wish last came to. Every call is one transaction, and blocks
- * for as long as another process commits. Reading never writes or syncs.
+ * The chart database, catalog.db. It records which archive each version of a
+ * chart is, and which version each version spec last selected. Every call is
+ * one transaction, and blocks while another process commits. Reads never write.
  *
- * A damaged catalog is discarded by the call that finds it so, which then acts
- * as on an empty one.
+ * A call that finds the database damaged discards it, and acts as if it were
+ * empty.
  */
 #pragma once
 
@@ -18,8 +18,7 @@ struct record {
 	char *url; /* of the repository */
 	char *file_name;
 	struct digest digest;
-	char *advertised_digest; /* the digest that the index or the tag gave,
-				    or "" */
+	char *advertised_digest; /* by the index or the tag; or "" */
 	/* Where a second credential was needed, and its scope; else "". */
 	char *second_url;
 	char *second_scope;
@@ -28,17 +27,17 @@ struct record {
 	int64_t confirmed;    /* by the origin; times are g_get_real_time() */
 };
 
-/* What a wish, which is a version or range with its rule, last came to. */
+/* The result of resolving a spec: a version or range, with its rule. */
 struct cached_selection {
 	const char *spec;
 	int64_t checked; /* when the origin was last asked */
-	bool stale;	 /* it failed then */
+	bool stale;	 /* the origin failed that time */
 };
 
 struct record *record_copy(const struct record *record);
 void record_free(struct record *record);
 
-/* The record that choice->wish led to, or NULL. Fills in the rest of choice. */
+/* The record that selection->spec selected, or NULL. Fills in *selection. */
 struct record *chart_db_recall(const struct cache *cache, const char *source,
 			       const char *name,
 			       struct cached_selection *selection);
@@ -51,10 +50,10 @@ struct record *chart_db_find(const struct cache *cache, const char *source,
 GPtrArray *chart_db_versions(const struct cache *cache, const char *source,
 			     const char *name);
 
-/* A record, with the wishes that lead to it. */
+/* A record, with the cached selections that lead to it. */
 struct chart_db_entry {
 	struct record *record;
-	GArray *selections; /* struct cached_selection; owns each wish */
+	GArray *selections; /* struct cached_selection; owns each spec */
 };
 
 /* Takes record. */
@@ -65,7 +64,7 @@ void chart_db_entry_free(struct chart_db_entry *entry);
 
 /*
  * Every entry (struct chart_db_entry *), by URL, name and version. Leaves a
- * damaged catalog in place, and sets CHARTFS_ERROR_CORRUPT.
+ * damaged database in place, and sets CHARTFS_ERROR_CORRUPT.
  */
 GPtrArray *chart_db_list(const struct cache *cache, GError **error);
 
@@ -73,11 +72,11 @@ GPtrArray *chart_db_list(const struct cache *cache, GError **error);
 bool chart_db_verify(const struct cache *cache, GError **error);
 bool chart_db_discard(const struct cache *cache, GError **error);
 
-/* Adds or replaces both. */
+/* Adds or replaces a record and a selection that leads to it. */
 bool chart_db_put(const struct cache *cache, const struct record *record,
 		  const struct cached_selection *selection, GError **error);
 
-/* Leaves the record as it is, which another process may have replaced. */
+/* Stores only the selection: another process may have replaced the record. */
 void chart_db_put_selection(const struct cache *cache,
 			    const struct record *record,
 			    const struct cached_selection *selection);
@@ -87,13 +86,13 @@ bool chart_db_put_all(const struct cache *cache, const GPtrArray *entries,
 		      GError **error);
 
 /*
- * Changes the time and staleness of a choice whose time is still since. Of
- * several processes that try, one gets true.
+ * Updates a selection only if its stored time still equals since. If several
+ * processes try at once, exactly one gets true.
  */
 bool chart_db_renew(const struct cache *cache, const struct record *record,
 		    const struct cached_selection *selection, int64_t since);
 
-/* Deletes each struct record *, and the choices that lead to it. */
+/* Deletes each struct record *, and the selections that lead to it. */
 bool chart_db_remove(const struct cache *cache, const GPtrArray *records,
 		     GError **error);
 

@@ -6,7 +6,6 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <fcntl.h>
 
 typedef struct archive writer_t;
 typedef struct archive_entry header_t;
@@ -101,7 +100,7 @@ static bool add_packs(struct archive *tar, const struct mirror_dir *mirror,
 	return packs != NULL;
 }
 
-/* The refs are read first and written last, so their objects are there. */
+/* Reads the refs before the packs, so the packs have all their objects. */
 static bool add_mirror(struct archive *tar, const struct mirror_dir *mirror,
 		       unsigned number, GError **error)
 {
@@ -115,15 +114,15 @@ static bool add_mirror(struct archive *tar, const struct mirror_dir *mirror,
 	       add_to_mirror(tar, number, "packed-refs", refs, error);
 }
 
-static bool seal(int fd, GError **error)
+static bool add_trailer(int fd, GError **error)
 {
 	struct digest digest;
 	if (!digest_of_fd(fd, &digest))
 		return fail_errno(error, "cannot read the export back");
 
 	g_autofree char *line = g_strconcat(
-		EXPORT_SEAL_PREFIX, digest_hex(&digest).text, "\n", NULL);
-	return fd_write_all(fd, line, EXPORT_SEAL_SIZE) ||
+		EXPORT_TRAILER_PREFIX, digest_hex(&digest).text, "\n", NULL);
+	return fd_write_all(fd, line, EXPORT_TRAILER_SIZE) ||
 	       fail_errno(error, "cannot write the export");
 }
 
@@ -146,5 +145,5 @@ bool export_write(struct cache *cache, const struct export_contents *contents,
 			return false;
 	if (archive_write_close(tar) != ARCHIVE_OK)
 		return write_failed(tar, error);
-	return seal(fd, error);
+	return add_trailer(fd, error);
 }

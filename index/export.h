@@ -1,4 +1,4 @@
-/* Writing an export. See bundle.h for its form. */
+/* Writes part of the cache to an export, as export_format.h describes it. */
 #pragma once
 
 #include "index/export_format.h"

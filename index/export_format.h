@@ -1,11 +1,11 @@
 /*
- * An export: part of a cache as one file. It is a tar archive of
+ * The format of an export, which is part of a cache as one tar archive of
  *
- *	chartfs-export.json		the format's number, records and mirrors
- *	blobs/DIGEST			each chart's archive
- *	git/NUMBER/...			each mirror's packs, HEAD and refs
+ *	chartfs-export.json	the format's number, records and git mirrors
+ *	blobs/DIGEST		each chart's archive
+ *	git/NUMBER/...		each git mirror's packs, HEAD and refs
  *
- * in that order, followed by a line with the SHA-256 of all that.
+ * in that order. A trailer line follows, with the SHA-256 of all that.
  */
 #pragma once
 
@@ -14,17 +14,17 @@
 
 #define EXPORT_FORMAT 1
 #define EXPORT_CONTENTS_NAME "chartfs-export.json"
-#define EXPORT_SEAL_PREFIX "chartfs-export sha256:"
-#define EXPORT_SEAL_SIZE (sizeof(EXPORT_SEAL_PREFIX) - 1 + 64 + 1)
+#define EXPORT_TRAILER_PREFIX "chartfs-export sha256:"
+#define EXPORT_TRAILER_SIZE (sizeof(EXPORT_TRAILER_PREFIX) - 1 + 64 + 1)
 
 /* What an export holds. */
 struct export_contents {
 	GPtrArray *entries; /* struct chart_db_entry * */
-	GPtrArray *mirrors; /* struct mirror_dir *; only url and scope travel */
+	GPtrArray *mirrors; /* struct mirror_dir *; url and scope only */
 	char *salt;	    /* the cache's, if anything is private; else NULL */
 };
 
-/* An empty one, which owns what is added to it. */
+/* The result is empty, and owns what is added to it. */
 struct export_contents *export_contents_new(void);
 void export_contents_free(struct export_contents *contents);
 

@@ -12,7 +12,7 @@
 typedef struct archive reader_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(reader_t, archive_read_free)
 
-/* Gets each file of an export, which is a part of the export's own bytes. */
+/* Is called for each file of an export. bytes points into the export. */
 typedef bool member_visitor(const char *name, GBytes *bytes, void *data,
 			    GError **error);
 
@@ -21,22 +21,22 @@ static bool damaged(GError **error, const char *how)
 	return fail(error, CHARTFS_ERROR_CORRUPT, "it is damaged: %s", how);
 }
 
-static bool check_seal(GBytes *export, GError **error)
+static bool check_trailer(GBytes *export, GError **error)
 {
 	size_t size;
 	const char *data = g_bytes_get_data(export, &size);
 
-	if (size < EXPORT_SEAL_SIZE + sizeof(EXPORT_CONTENTS_NAME) ||
+	if (size < EXPORT_TRAILER_SIZE + sizeof(EXPORT_CONTENTS_NAME) ||
 	    memcmp(data, EXPORT_CONTENTS_NAME, sizeof(EXPORT_CONTENTS_NAME)) !=
 		    0)
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "it is damaged, or is not an export of chartfs");
 
-	size -= EXPORT_SEAL_SIZE;
+	size -= EXPORT_TRAILER_SIZE;
 	struct digest digest = digest_of(data, size);
 	g_autofree char *line = g_strconcat(
-		EXPORT_SEAL_PREFIX, digest_hex(&digest).text, "\n", NULL);
-	return memcmp(data + size, line, EXPORT_SEAL_SIZE) == 0 ||
+		EXPORT_TRAILER_PREFIX, digest_hex(&digest).text, "\n", NULL);
+	return memcmp(data + size, line, EXPORT_TRAILER_SIZE) == 0 ||
 	       damaged(error, "it does not match its digest");
 }
 
@@ -69,7 +69,7 @@ static bool visit_members(GBytes *export, member_visitor *visit, void *data,
 		       archive_error_string(tar) ?: "it is no tar archive");
 }
 
-/* The file that name is in its mirror, whose number it sets; or NULL. */
+/* Splits "git/NUMBER/FILE" and returns FILE. NULL for any other name. */
 static const char *mirror_file(const struct export_contents *contents,
 			       const char *name, unsigned *number)
 {
@@ -116,29 +116,29 @@ struct export_contents *import_inspect(GBytes *export, GError **error)
 	g_autoptr(GHashTable) digests =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	struct inspection self = { .digests = digests };
-	bool sound = check_seal(export, error) &&
+	bool valid = check_trailer(export, error) &&
 		     visit_members(export, inspect_member, &self, error) &&
 		     (self.contents || damaged(error, "it is empty"));
 	g_autoptr(export_contents_t) contents = self.contents;
 
-	for (unsigned i = 0; sound && i < contents->entries->len; i++) {
+	for (unsigned i = 0; valid && i < contents->entries->len; i++) {
 		const struct chart_db_entry *entry =
 			contents->entries->pdata[i];
 
-		sound = g_hash_table_contains(
+		valid = g_hash_table_contains(
 				digests,
 				digest_hex(&entry->record->digest).text) ||
 			damaged(error, "a chart's archive is missing");
 	}
-	return sound ? g_steal_pointer(&contents) : NULL;
+	return valid ? g_steal_pointer(&contents) : NULL;
 }
 
-struct importing {
+struct import {
 	struct cache *cache;
 	const struct export_contents *contents;
 };
 
-/* In the order of a fetch, so the mirror is sound wherever this stops. */
+/* Packs come before refs, so an interrupted import does no damage. */
 static bool add_to_mirror(struct cache *cache, const struct mirror_dir *wanted,
 			  const char *file, GBytes *bytes, GError **error)
 {
@@ -155,7 +155,7 @@ static bool add_to_mirror(struct cache *cache, const struct mirror_dir *wanted,
 static bool import_member(const char *name, GBytes *bytes, void *data,
 			  GError **error)
 {
-	const struct importing *self = data;
+	const struct import *self = data;
 	autofd int lease = -1;
 	unsigned number = 0;
 	const char *file = mirror_file(self->contents, name, &number);
@@ -182,7 +182,7 @@ static bool has_private(const struct cache *cache)
 	return any;
 }
 
-/* What is private is keyed by credentials, hashed with its cache's salt. */
+/* Keys of private entries hash the credential with the salt of their cache. */
 static bool share_salt(struct cache *cache, const char *salt, GError **error)
 {
 	if (!salt || g_str_equal(salt, cache_salt(cache)))
@@ -198,7 +198,7 @@ static bool share_salt(struct cache *cache, const char *salt, GError **error)
 bool import_apply(struct cache *cache, const struct export_contents *contents,
 		  GBytes *export, GError **error)
 {
-	struct importing self = { cache, contents };
+	struct import self = { cache, contents };
 
 	return share_salt(cache, contents->salt, error) &&
 	       visit_members(export, import_member, &self, error) &&

@@ -1,4 +1,4 @@
-/* Reading an export. See bundle.h for its form. */
+/* Checks an export (see export_format.h), and adds it to the cache. */
 #pragma once
 
 #include "index/export_format.h"

@@ -20,11 +20,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_odb_object, git_odb_object_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_reference, git_reference_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_repository, git_repository_free)
 
-struct digest mirror_dir_key(const char *url, const char *scope)
-{
-	return cache_key("mirror", url, scope, NULL);
-}
-
 static struct mirror_dir *mirror_new(const char *directory,
 				     const struct digest *key, const char *url,
 				     const char *scope)
@@ -32,14 +27,14 @@ static struct mirror_dir *mirror_new(const char *directory,
 	struct mirror_dir *mirror = g_new(struct mirror_dir, 1);
 
 	mirror->key = *key;
-	mirror->path = g_build_filename(directory, MIRROR_REPOSITORY, NULL);
+	mirror->path = g_build_filename(directory, "repository", NULL);
 	mirror->url = url_redact(url);
 	mirror->scope = g_strdup(scope);
 	mirror->lease = -1;
 	return mirror;
 }
 
-/* Eviction holds its exclusive lock only until the directory is gone. */
+/* Waits only briefly: eviction holds its lock just while it deletes. */
 static int lease_directory(const struct cache *cache, const char *directory,
 			   bool create, GError **error)
 {
@@ -70,14 +65,14 @@ static int lease_directory(const struct cache *cache, const char *directory,
 	}
 }
 
-/* A mirror works without its label, and gets it at a later use. */
+/* Failure is harmless: the next use writes the missing label. */
 static void touch_label(const struct cache *cache, const char *directory,
 			const struct mirror_dir *mirror)
 {
 	g_autofree char *path = g_build_filename(directory, MIRROR_LABEL, NULL);
-	g_autoptr(mirror_dir_t) labelled = mirror_dir_peek(cache, &mirror->key);
+	g_autoptr(mirror_dir_t) existing = mirror_dir_peek(cache, &mirror->key);
 
-	if (labelled) {
+	if (existing) {
 		utimensat(AT_FDCWD, path, NULL, 0);
 		return;
 	}
@@ -91,7 +86,7 @@ struct mirror_dir *mirror_dir_open(struct cache *cache, const char *url,
 				   const char *scope, bool create,
 				   GError **error)
 {
-	struct digest key = mirror_dir_key(url, scope);
+	struct digest key = cache_key("mirror", url, scope, NULL);
 	g_autofree char *directory = cache_key_path(cache, AREA_MIRRORS, &key);
 	int lease = lease_directory(cache, directory, create, error);
 	if (lease < 0)
@@ -204,7 +199,7 @@ bool mirror_dir_verify(const struct mirror_dir *mirror, GError **error)
 		return true;
 
 	git_libgit2_init();
-	bool sound = verify_repository(mirror->path, error);
+	bool valid = verify_repository(mirror->path, error);
 	git_libgit2_shutdown();
-	return sound;
+	return valid;
 }

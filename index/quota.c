@@ -3,6 +3,7 @@
 #include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/guard.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
@@ -12,13 +13,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-/* Downloads and the catalog's journal need room too. */
+/* Downloads and the chart database's journal need room too. */
 #define FILESYSTEM_PERCENT 90
 
 bool quota_find(const struct cache *cache, enum cache_area area,
@@ -33,14 +33,14 @@ bool quota_find(const struct cache *cache, enum cache_area area,
 	if (area == AREA_MIRRORS) {
 		g_autofree char *label =
 			g_build_filename(path, MIRROR_LABEL, NULL);
-		struct stat labelled;
+		struct stat label_status;
 
 		item->size = dirtree_size(path);
-		if (lstat(label, &labelled) == 0)
-			status = labelled;
+		if (lstat(label, &label_status) == 0)
+			status = label_status;
 	}
 
-	/* After the clock was set back, this could outlast all that is used. */
+	/* A time in the future would outlast every item in real use. */
 	item->used = dirtree_modified(&status);
 	if (item->used > g_get_real_time() + CLOCK_SKEW)
 		item->used = 0;
@@ -75,41 +75,39 @@ GArray *quota_list(const struct cache *cache)
 	return items;
 }
 
-/* Whether nobody uses path. If so, *lock keeps it that way until closed. */
-static bool seize(const char *path, int *lock)
+/* Returns false if path is in use. Otherwise *lock keeps new users out. */
+static bool lock_if_unused(const char *path, int *lock)
 {
 	*lock = open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
 	return *lock < 0 || flock(*lock, LOCK_EX | LOCK_NB) == 0 ||
 	       errno != EWOULDBLOCK;
 }
 
-bool item_is_in_use(const struct cache *cache, const struct quota_item *item)
-{
-	g_autofree char *path = cache_key_path(cache, item->area, &item->key);
-	autofd int lock = -1;
-
-	return !seize(path, &lock);
-}
-
 bool quota_evict_item(const struct cache *cache, const struct quota_item *item,
-		      GError **error)
+		      bool dry_run, GError **error)
 {
 	g_autofree char *path = cache_key_path(cache, item->area, &item->key);
 	autofd int lock = -1;
 
-	if (!seize(path, &lock))
+	if (!lock_if_unused(path, &lock))
 		return fail(error, CHARTFS_ERROR_DENIED, "%s is in use", path);
-	return cache_discard(cache, path, error);
+	return dry_run || cache_discard(cache, path, error);
 }
 
-uint64_t quota_usage(const struct cache *cache, const GArray *items)
+uint64_t quota_size(const GArray *items)
 {
-	g_autofree char *catalog = cache_file(cache, AREA_CHART_DB, NULL);
-	uint64_t size = dirtree_size(catalog);
+	uint64_t size = 0;
 
 	for (unsigned i = 0; i < items->len; i++)
 		size += g_array_index(items, struct quota_item, i).size;
 	return size;
+}
+
+uint64_t quota_usage(const struct cache *cache, const GArray *items)
+{
+	g_autofree char *chart_db = cache_file(cache, AREA_CHART_DB, NULL);
+
+	return dirtree_size(chart_db) + quota_size(items);
 }
 
 uint64_t quota_limit(const struct cache *cache, uint64_t max_size)
@@ -134,11 +132,10 @@ GArray *quota_evict(const struct cache *cache, const GArray *items,
 			&g_array_index(items, struct quota_item, i);
 		g_autoptr(GError) cause = NULL;
 
-		if (dry_run ? !item_is_in_use(cache, item)
-			    : quota_evict_item(cache, item, &cause)) {
+		if (quota_evict_item(cache, item, dry_run, &cause)) {
 			g_array_append_val(evicted, *item);
 			freed += item->size;
-		} else if (cause && !error_is(cause, CHARTFS_ERROR_DENIED)) {
+		} else if (!error_is(cause, CHARTFS_ERROR_DENIED)) {
 			g_propagate_error(error, g_steal_pointer(&cause));
 			return NULL;
 		}
@@ -146,7 +143,7 @@ GArray *quota_evict(const struct cache *cache, const GArray *items,
 	return g_steal_pointer(&evicted);
 }
 
-/* A lock file that nobody holds is one whose holder was killed. */
+/* Deletes the lock files that nobody holds: their holders were killed. */
 static void sweep_locks(const struct cache *cache)
 {
 	g_autoptr(GArray) keys = cache_list_keys(cache, AREA_LOCKS);
@@ -158,7 +155,7 @@ static void sweep_locks(const struct cache *cache)
 		autofd int lock = -1;
 		struct stat status;
 
-		if (seize(path, &lock) && fstat(lock, &status) == 0 &&
+		if (lock_if_unused(path, &lock) && fstat(lock, &status) == 0 &&
 		    status.st_nlink > 0)
 			unlink(path);
 	}
@@ -176,7 +173,7 @@ uint64_t quota_sweep(const struct cache *cache, bool dry_run)
 		autofd int lock = -1;
 
 		if (!g_str_has_prefix(name, TEMP_FILE_PREFIX) ||
-		    !seize(path, &lock))
+		    !lock_if_unused(path, &lock))
 			continue;
 		size += dirtree_size(path);
 		if (!dry_run)
@@ -189,7 +186,7 @@ uint64_t quota_sweep(const struct cache *cache, bool dry_run)
 
 static bool trim(struct cache *cache, uint64_t max_size, GError **error)
 {
-	/* Two that trim at once would each evict the whole excess. */
+	/* Two processes that trim at once would each evict the whole excess. */
 	g_autofree char *blobs = cache_file(cache, AREA_BLOBS, NULL);
 	autofd int lock = open(blobs, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (lock >= 0)
@@ -209,9 +206,7 @@ static bool trim(struct cache *cache, uint64_t max_size, GError **error)
 	if (!evicted || evicted->len == 0)
 		return evicted != NULL;
 
-	uint64_t freed = 0;
-	for (unsigned i = 0; i < evicted->len; i++)
-		freed += g_array_index(evicted, struct quota_item, i).size;
+	uint64_t freed = quota_size(evicted);
 	metrics_add(METRIC_EVICTIONS, evicted->len);
 	metrics_set(METRIC_CACHE_BYTES, usage - freed);
 
@@ -223,16 +218,13 @@ static bool trim(struct cache *cache, uint64_t max_size, GError **error)
 
 bool quota_trim(struct cache *cache, uint64_t max_size, GError **error)
 {
-	static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER;
-	static atomic_bool one_is_waiting;
+	static GMutex running;
+	static atomic_bool queued;
 
-	/* It reads the whole cache, and one that has yet to start does for all.
-	 */
-	if (atomic_exchange(&one_is_waiting, true))
+	/* A trim reads the whole cache. If one is already queued, skip ours. */
+	if (atomic_exchange(&queued, true))
 		return true;
-	pthread_mutex_lock(&running);
-	one_is_waiting = false;
-	bool success = trim(cache, max_size, error);
-	pthread_mutex_unlock(&running);
-	return success;
+	guard(&running);
+	queued = false;
+	return trim(cache, max_size, error);
 }

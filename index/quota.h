@@ -1,6 +1,6 @@
 /*
- * What takes up room in the cache, and evicting it. Whatever any process holds
- * a shared flock() on is in use, and is spared.
+ * Measures the cache, and evicts from it to keep it within its quota. An item
+ * on which any process holds a shared flock() is in use, and is never evicted.
  */
 #pragma once
 
@@ -21,16 +21,17 @@ bool quota_find(const struct cache *cache, enum cache_area area,
 /* Every struct quota_item, the least recently used first. */
 GArray *quota_list(const struct cache *cache);
 
-bool item_is_in_use(const struct cache *cache, const struct quota_item *item);
-
 /*
- * Deletes an item, whose records are then chart_db_prune()'s to delete. Fails
- * with CHARTFS_ERROR_DENIED if it is in use.
+ * Deletes an item, unless dry_run; chart_db_prune() then deletes its records.
+ * Fails with CHARTFS_ERROR_DENIED if the item is in use.
  */
 bool quota_evict_item(const struct cache *cache, const struct quota_item *item,
-		      GError **error);
+		      bool dry_run, GError **error);
 
-/* What counts against the quota: items, and the catalog. */
+/* The sum of the sizes of an array of items. */
+uint64_t quota_size(const GArray *items);
+
+/* What counts against the quota: the items and the chart database. */
 uint64_t quota_usage(const struct cache *cache, const GArray *items);
 
 /* max_size, or less on a filesystem so small that this would fill it. */
@@ -47,7 +48,8 @@ GArray *quota_evict(const struct cache *cache, const GArray *items,
 uint64_t quota_sweep(const struct cache *cache, bool dry_run);
 
 /*
- * Evicts what was used least recently and is not in use, down to max_size; or
- * leaves that to another thread that is about to. A process has one cache.
+ * Evicts the least recently used items until the cache fits in max_size. Does
+ * nothing if another thread is already queued to do so, which assumes that a
+ * process has only one cache.
  */
 bool quota_trim(struct cache *cache, uint64_t max_size, GError **error);

@@ -17,8 +17,8 @@ static const char schema[] =
 struct repo_index_writer {
 	const struct cache *cache;
 	struct temp_file *temp;
-	struct database *database; /* NULL if there is no draft */
-	GError *error;		   /* why not */
+	struct sqlite *db; /* NULL if temp could not be created */
+	GError *error;	   /* why not */
 };
 
 struct index_entries *index_entries_new(void)
@@ -71,44 +71,41 @@ void index_entries_free(struct index_entries *entries)
 	g_free(entries);
 }
 
-/* SQLite has no checksums, and a changed byte could name another chart. */
-static struct digest_hex seal(const char *name, const void *data, size_t size)
+static struct digest row_checksum(const char *name, const void *data,
+				  size_t size)
 {
 	struct digest content = digest_of(data, size);
-	struct digest sealed = cache_key(name, digest_hex(&content).text, NULL);
 
-	return digest_hex(&sealed);
+	return cache_key(name, digest_hex(&content).text, NULL);
 }
 
-/* Of a row of seal and offers. */
-static const void *read_sealed(struct database *database, const char *name,
-			       size_t *size)
+/* Reads a row that starts with a checksum ("seal") and entries ("offers"). */
+static const void *read_entries(struct sqlite *db, const char *name,
+				size_t *size)
 {
-	const void *data = database_blob(database, 1, size);
+	const void *data = sqlite_blob(db, 1, size);
+	struct digest checksum = row_checksum(name, data, *size);
 
-	if (strcmp(seal(name, data, *size).text, database_text(database, 0)) !=
-	    0)
-		database_condemn(database, "a row does not match its seal");
+	sqlite_expect_checksum(db, 0, &checksum);
 	return data;
 }
 
-static char *optional_text(struct database *database, int column)
+static char *optional_text(struct sqlite *db, int column)
 {
-	const char *text = database_text(database, column);
+	const char *text = sqlite_text(db, column);
 
 	return *text ? g_strdup(text) : NULL;
 }
 
-/* Leaves the database on the row of source, etag and last_modified. */
-static struct database *open_index(const char *path)
+/* Opens an index, with its source, etag and last_modified as the row. */
+static struct sqlite *open_index(const char *path)
 {
-	struct database *database = database_open(path, DATABASE_FROZEN);
+	struct sqlite *db = sqlite_open(path, DB_IMMUTABLE);
 
-	database_query(database,
-		       "SELECT source, etag, last_modified FROM about", "");
-	if (!database_step(database))
-		database_condemn(database, "the index has no description");
-	return database;
+	sqlite_query(db, "SELECT source, etag, last_modified FROM about", "");
+	if (!sqlite_step(db))
+		sqlite_set_corrupt(db, "the index has no description");
+	return db;
 }
 
 struct index_entries *repo_index_load(const struct cache *cache,
@@ -120,25 +117,24 @@ struct index_entries *repo_index_load(const struct cache *cache,
 	if (stat(path, &status) != 0)
 		return NULL;
 
-	g_autoptr(database_t) database = open_index(path);
+	g_autoptr(sqlite_t) db = open_index(path);
 	g_autoptr(index_entries_t) entries = index_entries_new();
-	if (database_check(database, NULL)) {
+	if (sqlite_check(db, NULL)) {
 		entries->checked = dirtree_modified(&status);
-		entries->etag = optional_text(database, 1);
-		entries->last_modified = optional_text(database, 2);
+		entries->etag = optional_text(db, 1);
+		entries->last_modified = optional_text(db, 2);
 	}
 
-	database_query(database,
-		       "SELECT seal, offers FROM charts WHERE name = ?", "s",
-		       name);
-	if (database_step(database)) {
+	sqlite_query(db, "SELECT seal, offers FROM charts WHERE name = ?", "s",
+		     name);
+	if (sqlite_step(db)) {
 		size_t size;
-		const void *data = read_sealed(database, name, &size);
+		const void *data = read_entries(db, name, &size);
 		g_string_append_len(entries->packed, data, (ssize_t)size);
 	}
 
 	g_autoptr(GError) error = NULL;
-	if (database_check(database, &error))
+	if (sqlite_check(db, &error))
 		return g_steal_pointer(&entries);
 	if (error_is(error, CHARTFS_ERROR_CORRUPT)) {
 		log_warning("discarding a damaged index: %s", error->message);
@@ -158,24 +154,23 @@ void repo_index_confirm(const struct cache *cache, const struct digest *key,
 char *repo_index_source(const struct cache *cache, const struct digest *key)
 {
 	g_autofree char *path = cache_key_path(cache, AREA_INDEXES, key);
-	g_autoptr(database_t) database = open_index(path);
+	g_autoptr(sqlite_t) db = open_index(path);
 
-	return database_check(database, NULL) ? optional_text(database, 0)
-					      : NULL;
+	return sqlite_check(db, NULL) ? optional_text(db, 0) : NULL;
 }
 
 bool repo_index_verify(const struct cache *cache, const struct digest *key,
 		       GError **error)
 {
 	g_autofree char *path = cache_key_path(cache, AREA_INDEXES, key);
-	g_autoptr(database_t) database = open_index(path);
+	g_autoptr(sqlite_t) db = open_index(path);
 	size_t size;
 
-	database_verify(database);
-	database_query(database, "SELECT seal, offers, name FROM charts", "");
-	while (database_step(database))
-		read_sealed(database, database_text(database, 2), &size);
-	return database_check(database, error);
+	sqlite_verify(db);
+	sqlite_query(db, "SELECT seal, offers, name FROM charts", "");
+	while (sqlite_step(db))
+		read_entries(db, sqlite_text(db, 2), &size);
+	return sqlite_check(db, error);
 }
 
 struct repo_index_writer *repo_index_writer_new(const struct cache *cache)
@@ -185,9 +180,8 @@ struct repo_index_writer *repo_index_writer_new(const struct cache *cache)
 	writer->cache = cache;
 	writer->temp = temp_file_new(cache, &writer->error);
 	if (writer->temp) {
-		writer->database =
-			database_open(writer->temp->path, DATABASE_PRIVATE);
-		database_run(writer->database, schema);
+		writer->db = sqlite_open(writer->temp->path, DB_PRIVATE);
+		sqlite_run(writer->db, schema);
 	}
 	return writer;
 }
@@ -195,14 +189,14 @@ struct repo_index_writer *repo_index_writer_new(const struct cache *cache)
 void repo_index_writer_add(struct repo_index_writer *writer, const char *name,
 			   const struct index_entries *entries)
 {
-	if (!writer->database)
+	if (!writer->db)
 		return;
 
 	const GString *packed = entries->packed;
-	struct digest_hex sealed = seal(name, packed->str, packed->len);
-	database_query(writer->database, "REPLACE INTO charts VALUES (?, ?, ?)",
-		       "ssb", name, sealed.text, packed->str, packed->len);
-	database_step(writer->database);
+	struct digest checksum = row_checksum(name, packed->str, packed->len);
+	sqlite_change(writer->db, "REPLACE INTO charts VALUES (?, ?, ?)", "ssb",
+		      name, digest_hex(&checksum).text, packed->str,
+		      packed->len);
 }
 
 bool repo_index_writer_publish(struct repo_index_writer *writer,
@@ -210,17 +204,16 @@ bool repo_index_writer_publish(struct repo_index_writer *writer,
 			       const struct index_entries *about,
 			       GError **error)
 {
-	g_autoptr(database_t) database = g_steal_pointer(&writer->database);
-	if (!database) {
+	g_autoptr(sqlite_t) db = g_steal_pointer(&writer->db);
+	if (!db) {
 		g_propagate_error(error, g_steal_pointer(&writer->error));
 		return false;
 	}
 
-	database_query(database, "INSERT INTO about VALUES (?, ?, ?)", "sss",
-		       source, about->etag, about->last_modified);
-	database_step(database);
-	database_run(database, "COMMIT");
-	if (!database_check(database, error))
+	sqlite_change(db, "INSERT INTO about VALUES (?, ?, ?)", "sss", source,
+		      about->etag, about->last_modified);
+	sqlite_run(db, "COMMIT");
+	if (!sqlite_check(db, error))
 		return false;
 
 	g_autofree char *path =
@@ -233,7 +226,7 @@ void repo_index_writer_free(struct repo_index_writer *writer)
 {
 	if (!writer)
 		return;
-	database_close(writer->database);
+	sqlite_close(writer->db);
 	temp_file_free(writer->temp);
 	g_clear_error(&writer->error);
 	g_free(writer);

@@ -1,10 +1,10 @@
 /*
- * What a repository offers: the part of its index, or of a registry's list of
- * tags, that choosing a version needs.
+ * Cached repository indexes: the part of an index.yaml, or of a registry's list
+ * of tags, that is needed to select a version.
  *
- * Each index is kept as a SQLite file of its own with one row for each chart,
- * written once and published by rename. The file's modification time is when
- * the origin last confirmed it.
+ * Each index is a SQLite file with one row for each chart, written once and
+ * published by rename. Its modification time is when the origin last confirmed
+ * it.
  */
 #pragma once
 
@@ -20,26 +20,26 @@ struct index_entry {
 /* Stands for a URL that may hold a secret, and so was not stored. */
 #define INDEX_URL_WITHHELD "\n"
 
-/* The offers of one chart, in the index's order. */
+/* The entries of one chart, in the index's order. */
 struct index_entries {
 	GString *packed; /* the fields in turn, each ended by a NUL */
 	int64_t checked; /* by g_get_real_time() */
 	char *etag;	 /* the index's validators, or NULL */
 	char *last_modified;
-	bool downloaded; /* by the caller itself, and so nothing is withheld */
+	bool downloaded; /* just now, so no URL is withheld */
 };
 
 struct index_entries *index_entries_new(void);
 void index_entries_add(struct index_entries *entries,
 		       const struct index_entry *entry);
 
-/* An array of struct index_entry, which points into offers. */
+/* An array of struct index_entry, which points into entries. */
 GArray *index_entries_unpack(const struct index_entries *entries);
 void index_entries_free(struct index_entries *entries);
 
 /*
- * Reads the offers of one chart from the index under key; there are none if it
- * has no such chart. Returns NULL if the index is missing or damaged.
+ * Reads the entries of one chart from the index under key; there are none if
+ * it has no such chart. Returns NULL if the index is missing or damaged.
  */
 struct index_entries *repo_index_load(const struct cache *cache,
 				      const struct digest *key,
@@ -56,7 +56,7 @@ char *repo_index_source(const struct cache *cache, const struct digest *key);
 bool repo_index_verify(const struct cache *cache, const struct digest *key,
 		       GError **error);
 
-/* Writes an index. Any failure waits for repo_index_writer_publish(). */
+/* Starts a new index. repo_index_writer_publish() reports any failure. */
 struct repo_index_writer *repo_index_writer_new(const struct cache *cache);
 
 /* Replaces what was added under the same name. */

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-struct database {
+struct sqlite {
 	char *path;
 	sqlite3 *connection;
 	sqlite3_stmt *statement;
@@ -23,7 +23,7 @@ static bool is_absent(const char *path)
 	return stat(path, &status) == 0 ? status.st_size == 0 : errno == ENOENT;
 }
 
-static bool note(struct database *database, int result)
+static bool check_result(struct sqlite *db, int result)
 {
 	enum error_code code = CHARTFS_ERROR_IO;
 
@@ -34,104 +34,110 @@ static bool note(struct database *database, int result)
 		return true;
 	case SQLITE_CORRUPT:
 	case SQLITE_NOTADB:
-	case SQLITE_ERROR: /* our statements are right, so the schema is not */
+	case SQLITE_ERROR: /* the schema is not the one that we wrote */
 		/* Rolling back its first transaction leaves a file empty. */
-		code = is_absent(database->path) ? CHARTFS_ERROR_NOT_FOUND
-						 : CHARTFS_ERROR_CORRUPT;
+		code = is_absent(db->path) ? CHARTFS_ERROR_NOT_FOUND
+					   : CHARTFS_ERROR_CORRUPT;
 		break;
 	default:
 		break;
 	}
-	return fail(&database->error, code, "%s: %s", database->path,
-		    sqlite3_errmsg(database->connection));
+	return fail(&db->error, code, "%s: %s", db->path,
+		    sqlite3_errmsg(db->connection));
 }
 
-/* SQLite's own handler soon sleeps for 100 ms at a time. */
+/* SQLite's own busy handler soon sleeps for 100 ms at a time. */
 static int wait_while_busy(void *data G_GNUC_UNUSED, int attempts)
 {
 	g_usleep(DATABASE_POLL);
 	return attempts < DATABASE_POLLS;
 }
 
-struct database *database_open(const char *path, enum database_mode mode)
+struct sqlite *sqlite_open(const char *path, enum sqlite_mode mode)
 {
-	struct database *database = g_new0(struct database, 1);
-	bool writes = mode == DATABASE_CREATE || mode == DATABASE_PRIVATE;
-	bool locks = mode == DATABASE_CREATE || mode == DATABASE_SHARED;
+	struct sqlite *db = g_new0(struct sqlite, 1);
+	bool writes = mode == DB_CREATE || mode == DB_PRIVATE;
+	bool locks = mode == DB_CREATE || mode == DB_SHARED;
 
-	database->path = g_strdup(path);
+	db->path = g_strdup(path);
 	if (!writes && is_absent(path)) {
-		error_set(&database->error, CHARTFS_ERROR_NOT_FOUND,
-			  "%s is missing", path);
-		return database;
+		error_set(&db->error, CHARTFS_ERROR_NOT_FOUND, "%s is missing",
+			  path);
+		return db;
 	}
 
 	int flags = SQLITE_OPEN_NOMUTEX | (writes ? SQLITE_OPEN_CREATE : 0) |
-		    (mode == DATABASE_FROZEN ? SQLITE_OPEN_READONLY
-					     : SQLITE_OPEN_READWRITE);
-	if (!note(database, sqlite3_open_v2(path, &database->connection, flags,
-					    locks ? NULL : "unix-none")))
-		return database;
+		    (mode == DB_IMMUTABLE ? SQLITE_OPEN_READONLY
+					  : SQLITE_OPEN_READWRITE);
+	if (!check_result(db, sqlite3_open_v2(path, &db->connection, flags,
+					      locks ? NULL : "unix-none")))
+		return db;
 
-	sqlite3_busy_handler(database->connection, wait_while_busy, NULL);
-	if (mode == DATABASE_PRIVATE)
-		database_run(database, "PRAGMA journal_mode = OFF;"
-				       "PRAGMA synchronous = OFF");
-	return database;
+	sqlite3_busy_handler(db->connection, wait_while_busy, NULL);
+	if (mode == DB_PRIVATE)
+		sqlite_run(db, "PRAGMA journal_mode = OFF;"
+			       "PRAGMA synchronous = OFF");
+	return db;
 }
 
-void database_close(struct database *database)
+void sqlite_close(struct sqlite *db)
 {
-	if (!database)
+	if (!db)
 		return;
-	sqlite3_finalize(database->statement);
-	sqlite3_close(database->connection);
-	g_clear_error(&database->error);
-	g_free(database->path);
-	g_free(database);
+	sqlite3_finalize(db->statement);
+	sqlite3_close(db->connection);
+	g_clear_error(&db->error);
+	g_free(db->path);
+	g_free(db);
 }
 
-bool database_check(const struct database *database, GError **error)
+bool sqlite_check(const struct sqlite *db, GError **error)
 {
-	if (database->error)
-		g_propagate_error(error, g_error_copy(database->error));
-	return !database->error;
+	if (db->error)
+		g_propagate_error(error, g_error_copy(db->error));
+	return !db->error;
 }
 
-void database_condemn(struct database *database, const char *why)
+void sqlite_set_corrupt(struct sqlite *db, const char *why)
 {
-	if (!database->error)
-		error_set(&database->error, CHARTFS_ERROR_CORRUPT, "%s: %s",
-			  database->path, why);
+	if (!db->error)
+		error_set(&db->error, CHARTFS_ERROR_CORRUPT, "%s: %s", db->path,
+			  why);
 }
 
-void database_run(struct database *database, const char *sql)
+/* SQLite has no checksums, and a changed byte could name another chart. */
+void sqlite_expect_checksum(struct sqlite *db, int column,
+			    const struct digest *expected)
 {
-	if (database->error)
+	if (!g_str_equal(sqlite_text(db, column), digest_hex(expected).text))
+		sqlite_set_corrupt(db, "a row does not match its seal");
+}
+
+void sqlite_run(struct sqlite *db, const char *sql)
+{
+	if (db->error)
 		return;
-	sqlite3_reset(database->statement);
-	note(database,
-	     sqlite3_exec(database->connection, sql, NULL, NULL, NULL));
+	sqlite3_reset(db->statement);
+	check_result(db, sqlite3_exec(db->connection, sql, NULL, NULL, NULL));
 }
 
-static bool prepare(struct database *database, const char *sql)
+static bool prepare(struct sqlite *db, const char *sql)
 {
-	if (sql == database->sql)
-		return note(database, sqlite3_reset(database->statement));
+	if (sql == db->sql)
+		return check_result(db, sqlite3_reset(db->statement));
 
-	sqlite3_finalize(database->statement);
-	database->sql = sql;
-	return note(database, sqlite3_prepare_v2(database->connection, sql, -1,
-						 &database->statement, NULL));
+	sqlite3_finalize(db->statement);
+	db->sql = sql;
+	return check_result(db, sqlite3_prepare_v2(db->connection, sql, -1,
+						   &db->statement, NULL));
 }
 
-void database_query(struct database *database, const char *sql,
-		    const char *types, ...)
+void sqlite_query(struct sqlite *db, const char *sql, const char *types, ...)
 {
-	if (database->error || !prepare(database, sql))
+	if (db->error || !prepare(db, sql))
 		return;
 
-	sqlite3_stmt *statement = database->statement;
+	sqlite3_stmt *statement = db->statement;
 	int result = SQLITE_OK;
 	va_list args;
 
@@ -152,42 +158,41 @@ void database_query(struct database *database, const char *sql,
 		}
 	}
 	va_end(args);
-	note(database, result);
+	check_result(db, result);
 }
 
-bool database_step(struct database *database)
+bool sqlite_step(struct sqlite *db)
 {
-	if (database->error)
+	if (db->error)
 		return false;
 
-	int result = sqlite3_step(database->statement);
-	return note(database, result) && result == SQLITE_ROW;
+	int result = sqlite3_step(db->statement);
+	return check_result(db, result) && result == SQLITE_ROW;
 }
 
-const char *database_text(struct database *database, int column)
+const char *sqlite_text(struct sqlite *db, int column)
 {
-	const void *text = sqlite3_column_text(database->statement, column);
+	const void *text = sqlite3_column_text(db->statement, column);
 
 	return text ? text : "";
 }
 
-const void *database_blob(struct database *database, int column, size_t *size)
+const void *sqlite_blob(struct sqlite *db, int column, size_t *size)
 {
-	const void *data = sqlite3_column_blob(database->statement, column);
+	const void *data = sqlite3_column_blob(db->statement, column);
 
-	*size = sqlite3_column_bytes(database->statement, column);
+	*size = sqlite3_column_bytes(db->statement, column);
 	return data ? data : "";
 }
 
-int64_t database_integer(struct database *database, int column)
+int64_t sqlite_integer(struct sqlite *db, int column)
 {
-	return sqlite3_column_int64(database->statement, column);
+	return sqlite3_column_int64(db->statement, column);
 }
 
-void database_verify(struct database *database)
+void sqlite_verify(struct sqlite *db)
 {
-	database_query(database, "PRAGMA integrity_check(1)", "");
-	if (database_step(database) &&
-	    strcmp(database_text(database, 0), "ok") != 0)
-		database_condemn(database, database_text(database, 0));
+	sqlite_query(db, "PRAGMA integrity_check(1)", "");
+	if (sqlite_step(db) && strcmp(sqlite_text(db, 0), "ok") != 0)
+		sqlite_set_corrupt(db, sqlite_text(db, 0));
 }

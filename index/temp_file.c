@@ -29,7 +29,7 @@ struct temp_file *temp_file_new_unprepared(const struct cache *cache,
 		    fstat(fd, &status) != 0)
 			return fail_errno_null(error, "cannot lock %s",
 					       temp->path);
-		/* The cleaner may have come between creating and locking. */
+		/* quota_sweep() may have deleted it before we locked it. */
 		if (status.st_nlink > 0)
 			return g_steal_pointer(&temp);
 	}

@@ -1,7 +1,7 @@
 /*
- * A file on its way into the cache: it appears there whole, or not at all.
- * Its writer holds a shared flock() on it, by which the cleaner tells it from
- * what a killed process left.
+ * Writes a file into the cache atomically, through a temporary file. The writer
+ * holds a shared flock() on that file, which is how quota_sweep() tells it from
+ * one that a killed process left.
  */
 #pragma once
 
@@ -31,7 +31,7 @@ bool temp_file_publish(struct temp_file *temp, const char *path,
 /* Deletes the file unless it was published. */
 void temp_file_free(struct temp_file *temp);
 
-/* All of the above, for content that is at hand. */
+/* Creates, writes and publishes a file in one call. */
 bool temp_file_put(const struct cache *cache, const char *path,
 		   const void *data, size_t size, GError **error);
 

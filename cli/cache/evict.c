@@ -58,13 +58,14 @@ static bool is_shared(const GPtrArray *staying,
 	for (unsigned i = 0; i < staying->len; i++) {
 		const struct cache_entry *other = staying->pdata[i];
 
-		if (item_equal(&other->item, &cached->item))
+		if (other->item.area == cached->item.area &&
+		    digest_equal(&other->item.key, &cached->item.key))
 			return true;
 	}
 	return false;
 }
 
-/* Takes out of chosen what has to stay. */
+/* Evicts the chosen entries. Those that it cannot evict leave the array. */
 static bool evict(const struct cache *cache, GPtrArray *chosen,
 		  const GPtrArray *staying, GError **error)
 {
@@ -76,7 +77,7 @@ static bool evict(const struct cache *cache, GPtrArray *chosen,
 		g_autoptr(GError) cause = NULL;
 
 		if (is_shared(staying, cached) ||
-		    quota_evict_item(cache, &cached->item, &cause)) {
+		    quota_evict_item(cache, &cached->item, false, &cause)) {
 			if (cached->record)
 				g_ptr_array_add(records,
 						(void *)cached->record);
@@ -97,11 +98,6 @@ static bool evict(const struct cache *cache, GPtrArray *chosen,
 int command_evict(int argc, char **argv)
 {
 	gboolean all = false;
-	const GOptionEntry entries[] = {
-		{ "all", 'a', 0, G_OPTION_ARG_NONE, &all, "Evict everything",
-		  NULL },
-		G_OPTION_ENTRY_NULL,
-	};
 	const struct usage usage = {
 		.operands = "WHAT...",
 		.summary =
@@ -110,7 +106,7 @@ int command_evict(int argc, char **argv)
 			"stands for all that came from below it.",
 		.example =
 			"chartfs evict redis@19.0.1 https://charts.example.com",
-		.entries = entries,
+		.entries = ONE_FLAG("all", 'a', &all, "Evict everything"),
 		.max_operands = -1,
 		.reports = true,
 	};
@@ -125,8 +121,8 @@ int command_evict(int argc, char **argv)
 
 	g_autoptr(GPtrArray) chosen = g_ptr_array_new();
 	g_autoptr(GPtrArray) staying = g_ptr_array_new();
-	for (unsigned i = 0; i < inventory->contents->len; i++) {
-		struct cache_entry *cached = inventory->contents->pdata[i];
+	for (unsigned i = 0; i < inventory->entries->len; i++) {
+		struct cache_entry *cached = inventory->entries->pdata[i];
 
 		g_ptr_array_add(matches(cached, options.operands) ? chosen
 								  : staying,
@@ -135,12 +131,10 @@ int command_evict(int argc, char **argv)
 
 	bool success = evict(inventory->cache, chosen, staying, &error);
 	if (options.json) {
-		json_auto_t *report = json_pack("{so}", "evicted",
-						cache_entries_to_json(chosen));
-
-		table_print_json(report);
+		table_print_json_new(json_pack("{so}", "evicted",
+					       inventory_to_json(chosen)));
 	} else {
-		cache_entries_print(chosen);
+		inventory_print(chosen);
 		printf("%u evicted\n", chosen->len);
 	}
 	return success ? EXIT_SUCCESS : command_failed(error);

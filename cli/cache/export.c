@@ -14,26 +14,27 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-struct choosing {
+struct export_filter {
 	struct cache *cache;
 	const struct chart_states *states; /* NULL for everything */
-	/* A chart from git may need others, known only by their use since. */
+	/*
+	 * When the fetch began. A chart from git needs whatever was used since.
+	 */
 	int64_t since;
 	bool with_private;
 	unsigned left_out;
 };
 
-static bool is_from_git(const struct chart_state *verdict)
+static bool is_from_git(const struct chart_state *state)
 {
-	return verdict->chart && verdict->decl->request &&
-	       url_kind(verdict->decl->request->repository) == URL_GIT;
+	return state->chart && state->decl->request &&
+	       url_kind(state->decl->request->repository) == URL_GIT;
 }
 
-static bool is_needed(const struct choosing *self, enum cache_area area,
+static bool is_needed(const struct export_filter *self, enum cache_area area,
 		      const struct digest *key)
 {
 	struct quota_item item;
@@ -41,19 +42,18 @@ static bool is_needed(const struct choosing *self, enum cache_area area,
 		return false;
 
 	for (unsigned i = 0; self->states && i < self->states->list->len; i++) {
-		const struct chart_state *verdict =
-			self->states->list->pdata[i];
+		const struct chart_state *state = self->states->list->pdata[i];
 
-		if ((verdict->chart &&
-		     digest_equal(&verdict->chart->digest, key)) ||
-		    (is_from_git(verdict) && item.used >= self->since))
+		if ((state->chart &&
+		     digest_equal(&state->chart->digest, key)) ||
+		    (is_from_git(state) && item.used >= self->since))
 			return true;
 	}
 	return !self->states;
 }
 
-static bool admit(struct choosing *self, struct export_contents *contents,
-		  bool is_private)
+static bool may_export(struct export_filter *self,
+		       struct export_contents *contents, bool is_private)
 {
 	if (is_private && !self->with_private) {
 		self->left_out++;
@@ -64,7 +64,8 @@ static bool admit(struct choosing *self, struct export_contents *contents,
 	return true;
 }
 
-static struct export_contents *choose(struct choosing *self, GError **error)
+static struct export_contents *choose(struct export_filter *self,
+				      GError **error)
 {
 	g_autoptr(GPtrArray) entries = chart_db_list(self->cache, error);
 	g_autoptr(GPtrArray) mirrors = mirror_dir_list(self->cache);
@@ -77,8 +78,8 @@ static struct export_contents *choose(struct choosing *self, GError **error)
 		const struct record *record = entry->record;
 
 		if (is_needed(self, AREA_BLOBS, &record->digest) &&
-		    admit(self, contents,
-			  record->is_private || *record->second_scope))
+		    may_export(self, contents,
+			       record->is_private || *record->second_scope))
 			g_ptr_array_add(contents->entries,
 					g_steal_pointer(&entries->pdata[i]));
 	}
@@ -89,14 +90,14 @@ static struct export_contents *choose(struct choosing *self, GError **error)
 
 		if (access(refs, F_OK) == 0 &&
 		    is_needed(self, AREA_MIRRORS, &mirror->key) &&
-		    admit(self, contents, *mirror->scope))
+		    may_export(self, contents, *mirror->scope))
 			g_ptr_array_add(contents->mirrors,
 					g_steal_pointer(&mirrors->pdata[i]));
 	}
 	return contents;
 }
 
-/* With the operands in the wrong order, FILE would be somebody's manifest. */
+/* Guards against swapped operands, which would overwrite a manifest. */
 static bool check_replaceable(const char *path, GError **error)
 {
 	autofd int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -137,32 +138,9 @@ static bool write_file(struct cache *cache,
 	return false;
 }
 
-static void report(const struct export_contents *contents, unsigned left_out,
-		   bool json)
-{
-	json_auto_t *counts = json_pack(
-		"{si si si}", "charts", contents->entries->len, "repositories",
-		contents->mirrors->len, "private_left_out", left_out);
-
-	if (left_out)
-		log_warning("left out %u that needed a credential; --private "
-			    "includes them",
-			    left_out);
-	if (json)
-		table_print_json(counts);
-	else
-		printf("Exported %u charts and %u repositories\n",
-		       contents->entries->len, contents->mirrors->len);
-}
-
 int command_export(int argc, char **argv)
 {
 	gboolean with_private = false;
-	const GOptionEntry entries[] = {
-		{ "private", 0, 0, G_OPTION_ARG_NONE, &with_private,
-		  "Include what was fetched with a credential", NULL },
-		G_OPTION_ENTRY_NULL,
-	};
 	const struct usage usage = {
 		.operands = "FILE [PATH...]",
 		.summary =
@@ -170,7 +148,9 @@ int command_export(int argc, char **argv)
 			"fetching it if\nneed be; or without PATH, the whole "
 			"cache.",
 		.example = "chartfs export charts.tar ~/src/gitops",
-		.entries = entries,
+		.entries =
+			ONE_FLAG("private", 0, &with_private,
+				 "Include what was fetched with a credential"),
 		.min_operands = 1,
 		.max_operands = -1,
 		.reports = true,
@@ -181,8 +161,9 @@ int command_export(int argc, char **argv)
 	if (!check_replaceable(file, &error))
 		return command_failed(error);
 
-	struct choosing self = { .since = g_get_real_time() - FILE_TIME_LAG,
-				 .with_private = with_private };
+	struct export_filter self = { .since =
+					      g_get_real_time() - FILE_TIME_LAG,
+				      .with_private = with_private };
 	g_autoptr(chart_states_t) states =
 		options.operands[1]
 			? chart_states_new(&options, options.operands + 1,
@@ -201,6 +182,19 @@ int command_export(int argc, char **argv)
 		cache ? choose(&self, &error) : NULL;
 	if (!contents || !write_file(cache, contents, file, &error))
 		return command_failed(error);
-	report(contents, self.left_out, options.json);
+
+	unsigned charts = contents->entries->len;
+	unsigned mirrors = contents->mirrors->len;
+	if (self.left_out)
+		log_warning("left out %u that needed a credential; --private "
+			    "includes them",
+			    self.left_out);
+	if (options.json)
+		table_print_json_new(json_pack(
+			"{si si si}", "charts", charts, "repositories", mirrors,
+			"private_left_out", self.left_out));
+	else
+		printf("Exported %u charts and %u repositories\n", charts,
+		       mirrors);
 	return EXIT_SUCCESS;
 }

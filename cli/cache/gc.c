@@ -5,104 +5,84 @@
 
 #include <stdio.h>
 
-struct collection {
-	bool dry_run;
-	GPtrArray *evicted; /* struct cache_entry * */
-	uint64_t freed;
-	uint64_t size; /* afterwards */
-	uint64_t limit;
-};
-
-static void note_evicted(struct collection *self,
-			 const struct inventory *inventory, const GArray *items)
+/* The entries that the items stand for. Charts may share an archive. */
+static GPtrArray *entries_of(const struct inventory *inventory,
+			     const GArray *items)
 {
-	g_autoptr(GHashTable) gone =
+	GPtrArray *entries = g_ptr_array_new();
+	g_autoptr(GHashTable) keys =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
 	for (unsigned i = 0; i < items->len; i++) {
 		const struct quota_item *item =
 			&g_array_index(items, struct quota_item, i);
 
-		g_hash_table_add(gone, g_strdup(digest_hex(&item->key).text));
-		self->freed += item->size;
-		self->size -= item->size;
+		g_hash_table_add(keys, g_strdup(digest_hex(&item->key).text));
 	}
-	for (unsigned i = 0; i < inventory->contents->len; i++) {
-		struct cache_entry *cached = inventory->contents->pdata[i];
+	for (unsigned i = 0; i < inventory->entries->len; i++) {
+		struct cache_entry *cached = inventory->entries->pdata[i];
 
-		if (g_hash_table_contains(gone,
+		if (g_hash_table_contains(keys,
 					  digest_hex(&cached->item.key).text))
-			g_ptr_array_add(self->evicted, cached);
+			g_ptr_array_add(entries, cached);
 	}
+	return entries;
 }
 
-static bool collect(struct collection *self, const struct inventory *inventory,
+static bool collect(const struct inventory *inventory, bool dry_run, bool json,
 		    GError **error)
 {
 	const struct cache *cache = inventory->cache;
-
-	self->freed = quota_sweep(cache, self->dry_run);
-	self->size = quota_usage(cache, inventory->items);
-	self->limit = quota_limit(cache, inventory->config->max_size);
-
+	uint64_t swept = quota_sweep(cache, dry_run);
+	uint64_t usage = quota_usage(cache, inventory->items);
+	uint64_t limit = quota_limit(cache, inventory->config->max_size);
+	uint64_t excess = usage - MIN(usage, limit);
 	g_autoptr(GArray) items =
-		quota_evict(cache, inventory->items,
-			    self->size - MIN(self->size, self->limit),
-			    self->dry_run, error);
-	if (!items)
+		quota_evict(cache, inventory->items, excess, dry_run, error);
+	if (!items ||
+	    (!dry_run && items->len > 0 && !chart_db_prune(cache, error)))
 		return false;
-	note_evicted(self, inventory, items);
-	return self->dry_run || items->len == 0 || chart_db_prune(cache, error);
-}
 
-static void print(const struct collection *self)
-{
-	g_autofree char *freed = table_size(self->freed);
-	g_autofree char *size = table_size(self->size);
-	g_autofree char *limit = table_size(self->limit);
+	g_autoptr(GPtrArray) evicted = entries_of(inventory, items);
+	uint64_t freed = swept + quota_size(items);
+	usage -= quota_size(items);
+	if (json) {
+		table_print_json_new(json_pack(
+			"{sb so sI sI sI}", "dry_run", dry_run, "evicted",
+			inventory_to_json(evicted), "freed", (json_int_t)freed,
+			"size", (json_int_t)usage, "max_size",
+			(json_int_t)limit));
+		return true;
+	}
 
-	cache_entries_print(self->evicted);
-	printf("%s %s, leaving %s of %s%s\n",
-	       self->dry_run ? "Would free" : "Freed", freed, size, limit,
-	       self->size > self->limit ? "; the rest is in use" : "");
-}
-
-static void print_json(const struct collection *self)
-{
-	json_auto_t *report = json_pack(
-		"{sb so sI sI sI}", "dry_run", self->dry_run, "evicted",
-		cache_entries_to_json(self->evicted), "freed",
-		(json_int_t)self->freed, "size", (json_int_t)self->size,
-		"max_size", (json_int_t)self->limit);
-
-	table_print_json(report);
+	g_autofree char *freed_text = table_size(freed);
+	g_autofree char *usage_text = table_size(usage);
+	g_autofree char *limit_text = table_size(limit);
+	inventory_print(evicted);
+	printf("%s %s, leaving %s of %s%s\n", dry_run ? "Would free" : "Freed",
+	       freed_text, usage_text, limit_text,
+	       usage > limit ? "; the rest is in use" : "");
+	return true;
 }
 
 int command_gc(int argc, char **argv)
 {
 	gboolean dry_run = false;
-	const GOptionEntry entries[] = {
-		{ "dry-run", 'n', 0, G_OPTION_ARG_NONE, &dry_run,
-		  "Only say what would go", NULL },
-		G_OPTION_ENTRY_NULL,
-	};
 	const struct usage usage = {
 		.summary =
 			"Delete what killed processes left, and evict what was "
 			"used least recently\nuntil the cache is within "
 			"max-size. Whatever is in use stays.",
 		.example = "chartfs gc --dry-run",
-		.entries = entries,
+		.entries = ONE_FLAG("dry-run", 'n', &dry_run,
+				    "Only say what would go"),
 		.reports = true,
 	};
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
 	g_autoptr(GError) error = NULL;
 	g_autoptr(inventory_t) inventory = inventory_open(&options, &error);
-	g_autoptr(GPtrArray) evicted = g_ptr_array_new();
-	struct collection self = { .dry_run = dry_run, .evicted = evicted };
 
-	if (!inventory || !collect(&self, inventory, &error))
+	if (!inventory || !collect(inventory, dry_run, options.json, &error))
 		return command_failed(error);
-	(options.json ? print_json : print)(&self);
 	return EXIT_SUCCESS;
 }

@@ -52,11 +52,10 @@ int command_import(int argc, char **argv)
 		return command_failed(error);
 	}
 
-	json_auto_t *counts =
-		json_pack("{si si}", "charts", contents->entries->len,
-			  "repositories", contents->mirrors->len);
 	if (options.json)
-		table_print_json(counts);
+		table_print_json_new(
+			json_pack("{si si}", "charts", contents->entries->len,
+				  "repositories", contents->mirrors->len));
 	else
 		printf("Imported %u charts and %u repositories\n",
 		       contents->entries->len, contents->mirrors->len);

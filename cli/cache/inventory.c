@@ -21,16 +21,16 @@ static struct cache_entry *add(struct inventory *inventory,
 	struct cache_entry *cached = g_new0(struct cache_entry, 1);
 
 	cached->item = *item;
-	g_ptr_array_add(inventory->contents, cached);
+	g_ptr_array_add(inventory->entries, cached);
 	return cached;
 }
 
-/* Adds the digest of each to known. */
+/* Adds each chart that has both a record and an archive. Fills known. */
 static void add_charts(struct inventory *inventory, GHashTable *known)
 {
-	for (unsigned i = 0; i < inventory->entries->len; i++) {
+	for (unsigned i = 0; i < inventory->charts->len; i++) {
 		const struct chart_db_entry *entry =
-			inventory->entries->pdata[i];
+			inventory->charts->pdata[i];
 		const struct record *record = entry->record;
 		struct quota_item item;
 		if (!quota_find(inventory->cache, AREA_BLOBS, &record->digest,
@@ -73,9 +73,9 @@ struct inventory *inventory_open(const struct options *options, GError **error)
 	inventory->cache = cache;
 	inventory->config = g_steal_pointer(&config);
 	inventory->items = quota_list(cache);
-	inventory->entries =
+	inventory->charts =
 		chart_db_list(cache, &inventory->damage) ?: g_ptr_array_new();
-	inventory->contents = g_ptr_array_new_with_free_func(cache_entry_free);
+	inventory->entries = g_ptr_array_new_with_free_func(cache_entry_free);
 
 	g_autoptr(GHashTable) known =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -93,18 +93,13 @@ struct inventory *inventory_open(const struct options *options, GError **error)
 
 void inventory_free(struct inventory *inventory)
 {
-	g_ptr_array_unref(inventory->contents);
-	g_clear_error(&inventory->damage);
 	g_ptr_array_unref(inventory->entries);
+	g_clear_error(&inventory->damage);
+	g_ptr_array_unref(inventory->charts);
 	g_array_unref(inventory->items);
 	config_unref(inventory->config);
 	cache_close(inventory->cache);
 	g_free(inventory);
-}
-
-bool item_equal(const struct quota_item *a, const struct quota_item *b)
-{
-	return a->area == b->area && digest_equal(&a->key, &b->key);
 }
 
 const char *cache_entry_kind(const struct cache_entry *cached)
@@ -114,14 +109,14 @@ const char *cache_entry_kind(const struct cache_entry *cached)
 	return cached->item.area == AREA_MIRRORS ? "repository" : "index";
 }
 
-void cache_entries_print(const GPtrArray *contents)
+void inventory_print(const GPtrArray *entries)
 {
 	g_autoptr(table_t) table =
 		table_new("KIND", "SOURCE", "CHART", "VERSION", "DIGEST",
 			  ">SIZE", "LAST USE", NULL);
 
-	for (unsigned i = 0; i < contents->len; i++) {
-		const struct cache_entry *cached = contents->pdata[i];
+	for (unsigned i = 0; i < entries->len; i++) {
+		const struct cache_entry *cached = entries->pdata[i];
 		const struct record *record = cached->record;
 		struct digest_hex digest = digest_hex(&cached->item.key);
 		g_autofree char *size = table_size(cached->item.size);
@@ -140,28 +135,26 @@ void cache_entries_print(const GPtrArray *contents)
 json_t *cache_entry_to_json(const struct cache_entry *cached)
 {
 	const struct record *record = cached->record;
-	json_t *digest =
-		cached->item.area == AREA_BLOBS
-			? json_sprintf("sha256:%s",
-				       digest_hex(&cached->item.key).text)
-			: json_null();
+	g_autofree char *digest = cached->item.area == AREA_BLOBS
+					  ? digest_reference(&cached->item.key)
+					  : NULL;
 
 	return json_pack(
 		"{ss so so so so sI so sb}", "kind", cache_entry_kind(cached),
 		"source", json_from_text(cached->source), "chart",
 		json_from_text(record ? record->name : NULL), "version",
 		json_from_text(record ? record->version : NULL), "digest",
-		digest, "size", (json_int_t)cached->item.size, "last_use",
-		table_json_time(cached->item.used), "private",
+		json_from_text(digest), "size", (json_int_t)cached->item.size,
+		"last_use", table_json_time(cached->item.used), "private",
 		cached->is_private);
 }
 
-json_t *cache_entries_to_json(const GPtrArray *contents)
+json_t *inventory_to_json(const GPtrArray *entries)
 {
 	json_t *list = json_array();
 
-	for (unsigned i = 0; i < contents->len; i++)
+	for (unsigned i = 0; i < entries->len; i++)
 		json_array_append_new(list,
-				      cache_entry_to_json(contents->pdata[i]));
+				      cache_entry_to_json(entries->pdata[i]));
 	return list;
 }

@@ -1,4 +1,4 @@
-/* Everything in a cache, as ls, gc, verify and evict speak of it. */
+/* Lists and prints the entries of a cache, for ls, gc, verify and evict. */
 #pragma once
 
 #include "cli/common/options.h"
@@ -11,7 +11,7 @@
 struct cache_entry {
 	struct quota_item item;
 	char *source; /* NULL if nothing says where it came from */
-	const struct record *record; /* NULL unless it is a catalogued chart */
+	const struct record *record; /* NULL if the chart database has none */
 	bool is_private;
 };
 
@@ -19,9 +19,9 @@ struct inventory {
 	struct cache *cache;
 	struct config *config;
 	GArray *items; /* struct quota_item, the least recently used first */
-	GPtrArray *entries; /* of the catalog */
-	GError *damage;	    /* why the catalog could not be read, or NULL */
-	GPtrArray *contents;
+	GPtrArray *charts; /* struct chart_db_entry * */
+	GError *damage; /* why the chart database could not be read, or NULL */
+	GPtrArray *entries; /* struct cache_entry * */
 };
 
 struct inventory *inventory_open(const struct options *options, GError **error);
@@ -31,11 +31,9 @@ void inventory_free(struct inventory *inventory);
 const char *cache_entry_kind(const struct cache_entry *cached);
 
 /* These take struct cache_entry *. The table has no rows if there are none. */
-void cache_entries_print(const GPtrArray *contents);
-json_t *cache_entries_to_json(const GPtrArray *contents);
+void inventory_print(const GPtrArray *entries);
+json_t *inventory_to_json(const GPtrArray *entries);
 json_t *cache_entry_to_json(const struct cache_entry *cached);
-
-bool item_equal(const struct quota_item *a, const struct quota_item *b);
 
 typedef struct inventory inventory_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(inventory_t, inventory_free)

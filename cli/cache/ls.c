@@ -7,16 +7,12 @@
 int command_ls(int argc, char **argv)
 {
 	gboolean all = false;
-	const GOptionEntry entries[] = {
-		{ "all", 'a', 0, G_OPTION_ARG_NONE, &all,
-		  "Also list indexes, and archives that have lost their names",
-		  NULL },
-		G_OPTION_ENTRY_NULL,
-	};
 	const struct usage usage = {
 		.summary = "List the charts and git repositories in the cache.",
 		.example = "chartfs ls --json",
-		.entries = entries,
+		.entries = ONE_FLAG(
+			"all", 'a', &all,
+			"Also list indexes, and archives that have lost their names"),
 		.reports = true,
 	};
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
@@ -31,24 +27,21 @@ int command_ls(int argc, char **argv)
 	}
 
 	g_autoptr(GPtrArray) shown = g_ptr_array_new();
-	for (unsigned i = 0; i < inventory->contents->len; i++) {
-		struct cache_entry *cached = inventory->contents->pdata[i];
+	for (unsigned i = 0; i < inventory->entries->len; i++) {
+		struct cache_entry *cached = inventory->entries->pdata[i];
 
 		if (all || cached->record || cached->item.area == AREA_MIRRORS)
 			g_ptr_array_add(shown, cached);
 	}
 
-	if (options.json) {
-		json_auto_t *report = json_pack(
-			"{so sI sI}", "entries", cache_entries_to_json(shown),
+	if (options.json)
+		table_print_json_new(json_pack(
+			"{so sI sI}", "entries", inventory_to_json(shown),
 			"size",
 			(json_int_t)quota_usage(inventory->cache,
 						inventory->items),
-			"max_size", (json_int_t)inventory->config->max_size);
-
-		table_print_json(report);
-	} else {
-		cache_entries_print(shown);
-	}
+			"max_size", (json_int_t)inventory->config->max_size));
+	else
+		inventory_print(shown);
 	return EXIT_SUCCESS;
 }

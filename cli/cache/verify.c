@@ -1,5 +1,4 @@
 /* chartfs verify: check everything in the cache against its digest. */
-#include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/cache/inventory.h"
@@ -33,7 +32,7 @@ static bool check(struct cache *cache, const struct quota_item *item,
 	return !mirror || mirror_dir_verify(mirror, error);
 }
 
-/* Takes subject. failure is why it could not be repaired, or NULL. */
+/* Takes over subject. failure is why the repair failed, or NULL. */
 static void add_problem(struct audit *audit, json_t *subject,
 			const GError *damage, const GError *failure)
 {
@@ -60,7 +59,7 @@ static void audit_entry(struct audit *audit, const struct cache_entry *cached)
 	    !quota_find(audit->cache, item->area, &item->key, &now))
 		return;
 
-	/* Even if it is in use: a reader of a chart has a sound copy. */
+	/* Deleting is safe even if it is in use: readers have a good copy. */
 	g_autofree char *path =
 		cache_key_path(audit->cache, item->area, &item->key);
 	if (audit->repair)
@@ -83,21 +82,18 @@ static void audit_chart_db(struct audit *audit, const GError *known)
 
 static void print(const struct audit *audit, unsigned checked)
 {
-	static const char *const keys[] = { "kind", "source", "chart",
-					    "version", "problem" };
 	g_autoptr(table_t) table = table_new("KIND", "SOURCE", "CHART",
 					     "VERSION", "PROBLEM", NULL);
 	size_t count = json_array_size(audit->problems);
 
 	for (size_t i = 0; i < count; i++) {
-		const json_t *problem = json_array_get(audit->problems, i);
-		const char *cells[G_N_ELEMENTS(keys)];
+		json_t *problem = json_array_get(audit->problems, i);
 
-		for (size_t k = 0; k < G_N_ELEMENTS(keys); k++)
-			cells[k] = json_string_value(
-				json_object_get(problem, keys[k]));
-		table_add(table, cells[0], cells[1], cells[2], cells[3],
-			  cells[4]);
+		table_add(table, json_member_text(problem, "kind"),
+			  json_member_text(problem, "source"),
+			  json_member_text(problem, "chart"),
+			  json_member_text(problem, "version"),
+			  json_member_text(problem, "problem"));
 	}
 	table_print(table);
 	printf("%u checked, %zu damaged, %zu removed\n", checked, count,
@@ -107,16 +103,13 @@ static void print(const struct audit *audit, unsigned checked)
 int command_verify(int argc, char **argv)
 {
 	gboolean repair = false;
-	const GOptionEntry entries[] = {
-		{ "repair", 0, 0, G_OPTION_ARG_NONE, &repair,
-		  "Remove what is damaged, so that it is fetched again", NULL },
-		G_OPTION_ENTRY_NULL,
-	};
 	const struct usage usage = {
 		.summary = "Read everything in the cache, and report what is "
 			   "damaged.",
 		.example = "chartfs verify --repair",
-		.entries = entries,
+		.entries = ONE_FLAG(
+			"repair", 0, &repair,
+			"Remove what is damaged, so that it is fetched again"),
 		.reports = true,
 	};
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
@@ -125,16 +118,16 @@ int command_verify(int argc, char **argv)
 	if (!inventory)
 		return command_failed(error);
 
-	struct audit audit = { inventory->cache, repair, json_array(), 0 };
-	unsigned checked = inventory->contents->len;
-	json_auto_t *report = json_pack("{si so}", "checked", checked,
-					"problems", audit.problems);
+	json_auto_t *problems = json_array();
+	struct audit audit = { inventory->cache, repair, problems, 0 };
+	unsigned checked = inventory->entries->len;
 	audit_chart_db(&audit, inventory->damage);
 	for (unsigned i = 0; i < checked; i++)
-		audit_entry(&audit, inventory->contents->pdata[i]);
+		audit_entry(&audit, inventory->entries->pdata[i]);
 
 	if (options.json)
-		table_print_json(report);
+		table_print_json_new(json_pack("{si sO}", "checked", checked,
+					       "problems", problems));
 	else
 		print(&audit, checked);
 	if (repair && json_array_size(audit.problems) > 0 &&

@@ -1,21 +1,29 @@
-/* The commands. Each gets its own name as argv[0], and returns a status. */
+/*
+ * Lists the commands, in the order of --help. The row X(NAME, SUMMARY) declares
+ * command_NAME(), which gets NAME as argv[0] and returns an exit status.
+ */
 #pragma once
 
-int command_doctor(int argc, char **argv);
-int command_evict(int argc, char **argv);
-int command_explain(int argc, char **argv);
-int command_export(int argc, char **argv);
-int command_fetch(int argc, char **argv);
-int command_gc(int argc, char **argv);
-int command_import(int argc, char **argv);
-int command_ls(int argc, char **argv);
-int command_mount(int argc, char **argv);
-int command_run(int argc, char **argv);
-int command_status(int argc, char **argv);
-int command_unmount(int argc, char **argv);
-int command_vendor(int argc, char **argv);
-int command_verify(int argc, char **argv);
+#define COMMANDS(X)                                      \
+	X(mount, "Cover a work directory")               \
+	X(unmount, "Uncover it again")                   \
+	X(run, "Run one command on a private mount")     \
+	X(fetch, "Warm the cache for manifests")         \
+	X(vendor, "Write charts/ as ordinary files")     \
+	X(explain, "Show what manifests get, and why")   \
+	X(ls, "List what is cached")                     \
+	X(status, "Show what the mounts are doing")      \
+	X(gc, "Bring the cache within its quota")        \
+	X(verify, "Check the cache's contents")          \
+	X(evict, "Remove things from the cache")         \
+	X(export, "Write cached charts to an archive")   \
+	X(import, "Read such an archive into the cache") \
+	X(doctor, "Check this machine's set-up")
 
-/* Programs of their own, chosen by the name that the binary is run under. */
+#define DECLARE_COMMAND(name, summary) \
+	int command_##name(int argc, char **argv);
+COMMANDS(DECLARE_COMMAND)
+
+/* The entry points of chartfs-helm and git-remote-chartfs. */
 int command_helm(int argc, char **argv);
 int command_git_remote(int argc, char **argv);

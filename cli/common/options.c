@@ -51,7 +51,7 @@ static GOptionContext *context_new(const struct usage *usage)
 /* GLib leaves "--" among the operands if one after it looks like a flag. */
 static char **take_operands(char **arguments, bool wraps)
 {
-	GPtrArray *operands = g_ptr_array_new();
+	g_autoptr(GStrvBuilder) operands = g_strv_builder_new();
 	bool literal = false;
 
 	for (char **next = arguments; *next; next++) {
@@ -60,10 +60,9 @@ static char **take_operands(char **arguments, bool wraps)
 			continue;
 		}
 		literal |= wraps;
-		g_ptr_array_add(operands, g_strdup(*next));
+		g_strv_builder_add(operands, *next);
 	}
-	g_ptr_array_add(operands, NULL);
-	return (char **)g_ptr_array_free(operands, false);
+	return g_strv_builder_end(operands);
 }
 
 struct options options_parse(const struct usage *usage, int argc, char **argv)

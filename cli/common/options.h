@@ -1,4 +1,4 @@
-/* What every command's line has in common. */
+/* Parses command lines, with the flags that all commands share. */
 #pragma once
 
 #include "fetch/client/engine.h"
@@ -21,6 +21,12 @@ struct usage {
 	bool wraps;	  /* flags end at the first operand */
 };
 
+/* The entries of a command whose only flag sets a gboolean. letter may be 0. */
+#define ONE_FLAG(name, letter, variable, help)                                \
+	((const GOptionEntry[]){                                              \
+		{ name, letter, 0, G_OPTION_ARG_NONE, variable, help, NULL }, \
+		G_OPTION_ENTRY_NULL })
+
 struct options {
 	char *cache;  /* absolute */
 	char *config; /* absolute, or NULL */
@@ -31,11 +37,11 @@ struct options {
 /* Exits by itself after --help, and with EXIT_USAGE on wrong usage. */
 struct options options_parse(const struct usage *usage, int argc, char **argv);
 
-/* For programs whose flags are not ours: the environment and the defaults. */
+/* Reads only the environment, for programs that take helm's or git's flags. */
 struct options options_from_environment(void);
 void options_clear(struct options *options);
 
-/* An engine for a command that acts for the user who runs it. */
+/* Starts an engine that may use the credentials of the calling user. */
 struct engine *options_open_engine(const struct options *options, bool offline,
 				   GError **error);
 

@@ -34,23 +34,18 @@ static void sweep(const struct staging *staging)
 			dirtree_remove(staging->fd, name);
 }
 
+/* How many of the last components of directory do not exist yet. */
 static unsigned count_missing(const char *directory)
 {
-	g_autofree char *path = g_strdup(directory);
-	unsigned count = 0;
+	g_autofree char *parent = g_path_get_dirname(directory);
 
-	for (; access(path, F_OK) < 0 && errno == ENOENT; count++) {
-		char *parent = g_path_get_dirname(path);
-		bool is_top = strcmp(parent, path) == 0;
-		g_free(path);
-		path = parent;
-		if (is_top)
-			break;
-	}
-	return count;
+	if (access(directory, F_OK) == 0 || errno != ENOENT ||
+	    g_str_equal(parent, directory))
+		return 0;
+	return 1 + count_missing(parent);
 }
 
-/* Another process's staging_close() may take the directory away in between. */
+/* Retries, as another process's staging_close() may delete directory. */
 static char *make_staging(const char *directory)
 {
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
@@ -180,8 +175,7 @@ bool staging_publish(const struct staging *staging, const char *name,
 	if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
 		return true;
 
-	/* NFS lacks the flag; but a tree can replace only an empty directory.
-	 */
+	/* NFS lacks the flag, but rename() replaces only an empty tree. */
 	if ((errno == EINVAL || errno == ENOSYS) && rename(from, to) == 0)
 		return true;
 	if (errno != EEXIST && errno != ENOTEMPTY)

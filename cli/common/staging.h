@@ -1,6 +1,6 @@
 /*
- * A hidden directory in which files and trees are put together, so that they
- * can be renamed into the directory above it whole.
+ * A staging directory: a hidden directory in which files and trees are written,
+ * and then renamed into its parent, so that nobody sees them half written.
  */
 #pragma once
 
@@ -17,10 +17,7 @@ struct staging {
 	unsigned created; /* how many of directory's last components are new */
 };
 
-/*
- * Creates directory if need be, and clears away the stages that killed
- * processes left there long ago.
- */
+/* Creates directory if need be, and a staging directory in it. */
 struct staging *staging_open(const char *directory, GError **error);
 
 /* Moves the file called name up, over any other, with mode 0644. */
@@ -42,8 +39,8 @@ bool staging_publish(const struct staging *staging, const char *name,
 void staging_close(struct staging *staging);
 
 /*
- * Sums up a file, or a tree by its names and contents. False if it cannot be
- * read, or has anything but files and directories in it.
+ * Hashes a file, or the names and contents of a tree. Returns false if it
+ * cannot be read, or holds anything but files and directories.
  */
 bool staging_digest(const char *path, struct digest *digest);
 

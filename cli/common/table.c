@@ -16,7 +16,7 @@ struct table {
 	bool right[MAX_COLUMNS];
 };
 
-/* How many cells of a terminal valid UTF-8 takes. */
+/* The number of terminal columns that valid UTF-8 text takes. */
 static int display_width(const char *text)
 {
 	int width = 0;
@@ -140,11 +140,12 @@ json_t *table_json_time(int64_t time)
 	return json_from_text(text);
 }
 
-void table_print_json(const json_t *value)
+void table_print_json_new(json_t *value)
 {
-	/* In ASCII, untrusted text cannot steer a terminal here either. */
+	/* Escaping to ASCII keeps untrusted text from steering a terminal. */
 	json_dumpf(value, stdout,
 		   JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_ENCODE_ANY |
 			   JSON_REAL_PRECISION(6));
 	putchar('\n');
+	json_decref(value);
 }

@@ -1,4 +1,4 @@
-/* Reports on standard output: aligned tables for people, JSON for programs. */
+/* Prints reports: aligned tables for people, and JSON for programs. */
 #pragma once
 
 #include <glib.h>
@@ -35,8 +35,8 @@ char *table_age(int64_t time);
 /* An RFC 3339 string in UTC, for a time by g_get_real_time(). */
 json_t *table_json_time(int64_t time);
 
-/* Prints value, indented and in ASCII. The caller keeps its reference. */
-void table_print_json(const json_t *value);
+/* Prints value, indented and in ASCII, and takes over the reference. */
+void table_print_json_new(json_t *value);
 
 typedef struct table table_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(table_t, table_free)

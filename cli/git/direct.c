@@ -48,9 +48,9 @@ static struct git_direct *dial(const struct url *url, const char *service,
 	return g_memdup2(&origin, sizeof(origin));
 }
 
-static struct git_direct *log_in(const struct url *url, const char *service,
-				 const char *path, char **environment,
-				 GError **error)
+static struct git_direct *start_ssh(const struct url *url, const char *service,
+				    const char *path, char **environment,
+				    GError **error)
 {
 	g_autofree char *ssh = git_user_ssh_command();
 	g_autofree char *script = g_strconcat(ssh, " \"$@\"", NULL);
@@ -77,8 +77,8 @@ static struct git_direct *log_in(const struct url *url, const char *service,
 struct git_direct *git_direct_connect(const char *remote, const char *service,
 				      GError **error)
 {
-	g_autofree char *spelled = url_from_git_remote(remote);
-	g_autoptr(url_t) url = url_parse(spelled, error);
+	g_autofree char *normal_url = url_from_git_remote(remote);
+	g_autoptr(url_t) url = url_parse(normal_url, error);
 	if (!url)
 		return NULL;
 
@@ -92,9 +92,9 @@ struct git_direct *git_direct_connect(const char *remote, const char *service,
 	if (g_str_equal(url->scheme, "git"))
 		return dial(url, service, path, fetches ? 2 : 0, error);
 	if (g_str_equal(url->scheme, "ssh"))
-		return log_in(url, service, path, environment, error);
+		return start_ssh(url, service, path, environment, error);
 
-	/* git keeps submodules from local paths, and must not be got round. */
+	/* git forbids local paths for submodules; do not offer a way round. */
 	return fail_null(error, CHARTFS_ERROR_INVALID,
 			 "chartfs:: needs an https, http, ssh or git URL");
 }
@@ -131,8 +131,7 @@ static bool await(struct git_direct *origin)
 
 bool git_direct_relay(struct git_direct *origin)
 {
-	/* It may be reading still when the origin has ended, and the program.
-	 */
+	/* Detached: the thread may still be blocked on stdin at exit. */
 	g_thread_unref(g_thread_new("input", copy_input,
 				    GINT_TO_POINTER(g_steal_fd(&origin->to))));
 	copy(origin->from, STDOUT_FILENO);

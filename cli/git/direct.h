@@ -1,5 +1,4 @@
-/* The way that git itself would take to a repository, for when the cache cannot
- * help. */
+/* Connects straight to the origin, as git would, when the cache is no help. */
 #pragma once
 
 #include <glib.h>
@@ -11,16 +10,15 @@ struct git_direct {
 	GPid child; /* or 0 */
 };
 
-/* For HTTP: starts git's own helper, which makes no request until it is told.
- */
+/* For HTTP: starts git's own remote helper, which waits for commands. */
 struct git_direct *git_direct_start_helper(const char *name, const char *url,
 					   GError **error);
 
-/* For the rest: connects to a service such as "git-upload-pack". */
+/* For SSH and git://: connects to a service such as "git-upload-pack". */
 struct git_direct *git_direct_connect(const char *remote, const char *service,
 				      GError **error);
 
-/* Copies between it and our standard streams. Returns whether it ended well. */
+/* Relays our standard streams to the origin. Returns whether it succeeded. */
 bool git_direct_relay(struct git_direct *origin);
 void git_direct_free(struct git_direct *origin);
 

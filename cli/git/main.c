@@ -1,9 +1,9 @@
 /*
- * git-remote-chartfs: serves chartfs::URL to git from the repository cache.
+ * git-remote-chartfs: serves chartfs::URL to git from a git mirror.
  *
- * It speaks version 2 of git's protocol, in which each request stands alone.
- * So it can bring the mirror up to date with what a request names before "git
- * upload-pack" answers it, and can turn to the origin at any point.
+ * It speaks version 2 of git's protocol, in which each request stands alone. So
+ * it can fetch what a request names before "git upload-pack" answers it, and
+ * can switch to the origin at any point.
  */
 #include "base/error.h"
 #include "base/fd.h"
@@ -24,22 +24,24 @@
 #define STATELESS_FETCH "stateless-connect git-upload-pack"
 #define CONNECT "connect "
 
+#define BARE_CALL(what) ((struct git_call){ .operation = (what) })
+
 struct remote {
 	const char *url;
-	struct engine *engine; /* NULL if there is no cache to be had */
+	struct engine *engine; /* NULL if the cache cannot be opened */
 	struct git_user *user;
 	struct git_direct *origin; /* from the start for HTTP; else on demand */
-	char *mirror;		   /* its path, once it is open */
+	char *mirror;		   /* the git mirror's path, once it is open */
 	int lease;
 };
 
-static bool say(int fd, const char *text)
+static bool write_text(int fd, const char *text)
 {
 	return fd_write_all(fd, text, strlen(text));
 }
 
-static GVariant *ask(struct remote *self, struct git_call call,
-		     const char *type, int *fd, GError **error)
+static GVariant *call_worker(struct remote *self, struct git_call call,
+			     const char *type, int *fd, GError **error)
 {
 	call.access = git_user_access(self->user);
 	call.timeout = GIT_HELPER_TIMEOUT;
@@ -53,11 +55,12 @@ static bool open_mirror(struct remote *self, struct git_call call,
 	g_autoptr(GError) cause = NULL;
 	autofd int lease = -1;
 	g_autoptr(GVariant) reply =
-		ask(self, call, GIT_OPEN_TYPE, &lease, &cause);
+		call_worker(self, call, GIT_OPEN_TYPE, &lease, &cause);
 
-	if (error_is(cause, CHARTFS_ERROR_DENIED) && git_user_ask(self->user)) {
+	if (error_is(cause, CHARTFS_ERROR_DENIED) &&
+	    git_user_get_password(self->user)) {
 		g_clear_error(&cause);
-		reply = ask(self, call, GIT_OPEN_TYPE, &lease, &cause);
+		reply = call_worker(self, call, GIT_OPEN_TYPE, &lease, &cause);
 	}
 	if (!reply) {
 		g_propagate_error(error, g_steal_pointer(&cause));
@@ -72,29 +75,27 @@ static bool open_mirror(struct remote *self, struct git_call call,
 	return true;
 }
 
-/* In an outage, no refusal would tell us that a password is needed. */
-static void ask_early_if_private(struct remote *self)
+/* A private git mirror needs the password even while the origin is down. */
+static void get_password_if_private(struct remote *self)
 {
-	g_autoptr(GVariant) reply =
-		ask(self, (struct git_call){ .operation = GIT_CALL_PROBE },
-		    GIT_PROBE_TYPE, NULL, NULL);
+	g_autoptr(GVariant) reply = call_worker(self, BARE_CALL(GIT_CALL_PROBE),
+						GIT_PROBE_TYPE, NULL, NULL);
 	gboolean own = false, any = false;
 
 	if (reply)
 		g_variant_get(reply, GIT_PROBE_TYPE, &own, &any);
 	if (any && !own)
-		git_user_ask(self->user);
+		git_user_get_password(self->user);
 }
 
 static bool can_serve(struct remote *self)
 {
 	g_autoptr(GError) error = NULL;
 
-	if (!self->engine || self->user->is_unusual)
+	if (!self->engine || self->user->needs_direct)
 		return false;
-	ask_early_if_private(self);
-	if (open_mirror(self, (struct git_call){ .operation = GIT_CALL_OPEN },
-			&error))
+	get_password_if_private(self);
+	if (open_mirror(self, BARE_CALL(GIT_CALL_OPEN), &error))
 		return true;
 	log_warning("going to the origin: %s", error->message);
 	return false;
@@ -118,6 +119,7 @@ static const char *revision_in(const char *line, const char *previous)
 		       : name;
 }
 
+/* Makes the git mirror hold what request needs. Returns false if it cannot. */
 static bool prepare(struct remote *self, const struct pktline_message *request)
 {
 	g_autoptr(GPtrArray) revisions = g_ptr_array_new();
@@ -146,9 +148,7 @@ static bool prepare(struct remote *self, const struct pktline_message *request)
 	/* git may be asking about a ref that it can do without. */
 	if (lists_refs && !error_is(error, CHARTFS_ERROR_DENIED) &&
 	    !error_is(error, CHARTFS_ERROR_TIMEOUT) && revisions->len > 1)
-		return open_mirror(
-			self, (struct git_call){ .operation = GIT_CALL_OPEN },
-			NULL);
+		return open_mirror(self, BARE_CALL(GIT_CALL_OPEN), NULL);
 	log_warning("going to the origin: %s", error->message);
 	return false;
 }
@@ -164,12 +164,12 @@ static bool connect_to_origin(struct remote *self, const char *service)
 }
 
 /* git has had our advertisement, so the origin's is dropped. */
-static bool hand_over(struct remote *self,
-		      const struct pktline_message *request)
+static bool forward_to_origin(struct remote *self,
+			      const struct pktline_message *request)
 {
 	if (self->origin) {
 		g_autofree char *answer =
-			say(self->origin->to, STATELESS_FETCH "\n")
+			write_text(self->origin->to, STATELESS_FETCH "\n")
 				? pktline_read_plain(self->origin->from)
 				: NULL;
 		if (!answer || *answer)
@@ -178,9 +178,9 @@ static bool hand_over(struct remote *self,
 		return false;
 	}
 
-	g_autoptr(pktline_t) entry = pktline_read(self->origin->from);
-	return entry && entry->lines->len > 0 &&
-	       g_str_equal(entry->lines->pdata[0], "version 2") &&
+	g_autoptr(pktline_t) advertisement = pktline_read(self->origin->from);
+	return advertisement && advertisement->lines->len > 0 &&
+	       g_str_equal(advertisement->lines->pdata[0], "version 2") &&
 	       fd_write_all(self->origin->to, request->raw->str,
 			    request->raw->len) &&
 	       git_direct_relay(self->origin);
@@ -188,9 +188,7 @@ static bool hand_over(struct remote *self,
 
 static bool serve(struct remote *self)
 {
-	bool stateless = git_is_http(self->url);
-
-	if (!say(STDOUT_FILENO, "\n") ||
+	if (!write_text(STDOUT_FILENO, "\n") ||
 	    !git_spawn_upload_pack(self->mirror, NULL))
 		return false;
 	for (;;) {
@@ -199,40 +197,38 @@ static bool serve(struct remote *self)
 		if (!request || request->lines->len == 0)
 			return true;
 		if (!prepare(self, request))
-			return hand_over(self, request);
+			return forward_to_origin(self, request);
 		if (!git_spawn_upload_pack(self->mirror, request->raw)) {
-			open_mirror(self,
-				    (struct git_call){
-					    .operation = GIT_CALL_REPAIR },
-				    NULL);
+			open_mirror(self, BARE_CALL(GIT_CALL_REPAIR), NULL);
 			return false;
 		}
-		if (stateless && !say(STDOUT_FILENO, PKTLINE_RESPONSE_END))
+		if (self->user->is_http &&
+		    !write_text(STDOUT_FILENO, PKTLINE_RESPONSE_END))
 			return false;
 	}
 }
 
-/* Whatever the origin was asked to do may have been a push. */
+/* Relays to the origin. After a push, the cached refs are out of date. */
 static bool relay(struct remote *self, bool may_push)
 {
 	bool success = git_direct_relay(self->origin);
 
 	if (may_push && self->engine) {
-		g_autoptr(GVariant) reply G_GNUC_UNUSED = ask(
-			self, (struct git_call){ .operation = GIT_CALL_EXPIRE },
-			GIT_PROBE_TYPE, NULL, NULL);
+		g_autoptr(GVariant) reply G_GNUC_UNUSED =
+			call_worker(self, BARE_CALL(GIT_CALL_EXPIRE),
+				    GIT_PROBE_TYPE, NULL, NULL);
 	}
 	return success;
 }
 
-/* Passes on one line of an answer, or with whole all up to an empty one. */
+/* Copies one line of a reply; or if whole, all lines up to an empty one. */
 static bool pass_answer(const struct git_direct *origin, bool whole)
 {
 	for (;;) {
 		g_autofree char *line = pktline_read_plain(origin->from);
 
-		if (!line || !say(STDOUT_FILENO, line) ||
-		    !say(STDOUT_FILENO, "\n"))
+		if (!line || !write_text(STDOUT_FILENO, line) ||
+		    !write_text(STDOUT_FILENO, "\n"))
 			return false;
 		if (!whole || !*line)
 			return true;
@@ -240,7 +236,7 @@ static bool pass_answer(const struct git_direct *origin, bool whole)
 }
 
 /* git's own helper answers everything but the fetch. */
-static bool converse_over_http(struct remote *self)
+static bool speak_http(struct remote *self)
 {
 	for (;;) {
 		g_autofree char *line = pktline_read_plain(STDIN_FILENO);
@@ -248,8 +244,8 @@ static bool converse_over_http(struct remote *self)
 			return true;
 		if (g_str_equal(line, STATELESS_FETCH) && can_serve(self))
 			return serve(self);
-		if (!say(self->origin->to, line) ||
-		    !say(self->origin->to, "\n"))
+		if (!write_text(self->origin->to, line) ||
+		    !write_text(self->origin->to, "\n"))
 			return false;
 
 		bool lists = g_str_equal(line, "capabilities");
@@ -260,19 +256,21 @@ static bool converse_over_http(struct remote *self)
 	}
 }
 
-static bool converse(struct remote *self)
+static bool speak_connect(struct remote *self)
 {
 	g_autofree char *greeting = pktline_read_plain(STDIN_FILENO);
-	g_autofree char *line = greeting && say(STDOUT_FILENO, "connect\n\n")
-					? pktline_read_plain(STDIN_FILENO)
-					: NULL;
+	g_autofree char *line =
+		greeting && write_text(STDOUT_FILENO, "connect\n\n")
+			? pktline_read_plain(STDIN_FILENO)
+			: NULL;
 	if (!line || !g_str_has_prefix(line, CONNECT))
 		return !line || !*line;
 
 	const char *service = line + strlen(CONNECT);
 	if (g_str_equal(service, "git-upload-pack") && can_serve(self))
 		return serve(self);
-	return connect_to_origin(self, service) && say(STDOUT_FILENO, "\n") &&
+	return connect_to_origin(self, service) &&
+	       write_text(STDOUT_FILENO, "\n") &&
 	       relay(self, g_str_equal(service, "git-receive-pack"));
 }
 
@@ -295,12 +293,11 @@ int command_git_remote(int argc, char **argv)
 
 	g_autoptr(git_user_t) user = git_user_new(argv[2]);
 	struct remote self = { argv[2], engine, user, .lease = -1 };
-	if (git_is_http(self.url) &&
+	if (user->is_http &&
 	    !(self.origin = git_direct_start_helper(argv[1], self.url, &error)))
 		return command_failed(error);
 
-	bool success =
-		self.origin ? converse_over_http(&self) : converse(&self);
+	bool success = self.origin ? speak_http(&self) : speak_connect(&self);
 	g_clear_pointer(&self.origin, git_direct_free);
 	g_free(self.mirror);
 	fd_close(&self.lease);

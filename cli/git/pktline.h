@@ -1,5 +1,7 @@
-/* git's framing of messages. Reads are unbuffered, so a stream can change
- * hands. */
+/*
+ * Reads git's pkt-line framing. Reads are unbuffered, so that the rest of a
+ * stream can be relayed or given to another process.
+ */
 #pragma once
 
 #include <glib.h>

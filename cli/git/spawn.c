@@ -21,33 +21,27 @@ static int file_with(const char *data, size_t size)
 	return g_steal_fd(&fd);
 }
 
-/* An output of -1 is our own. */
-static bool run(const char *const *arguments, char **environment, int input,
+/* If output is -1, the child writes to our standard output. */
+static bool run(const char *const *argv, char **environment, int input,
 		int output, GSpawnFlags flags)
 {
-	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-
-	g_strv_builder_add(builder, "git");
-	g_strv_builder_addv(builder, (const char **)arguments);
-
-	g_auto(GStrv) argv = g_strv_builder_end(builder);
 	GPid child;
 	int status;
+
 	return input >= 0 &&
 	       g_spawn_async_with_fds(
-		       NULL, argv, environment,
+		       NULL, (char **)argv, environment,
 		       flags | G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD,
 		       NULL, NULL, &child, input, output, -1, NULL) &&
 	       TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child &&
 	       status == 0;
 }
 
-char *git_spawn_for_text(const char *const *arguments, const char *input)
+char *git_spawn_for_text(const char *const *argv, const char *input)
 {
 	autofd int in = file_with(input, strlen(input));
 	autofd int out = file_with("", 0);
-	if (out < 0 ||
-	    !run(arguments, NULL, in, out, G_SPAWN_STDERR_TO_DEV_NULL) ||
+	if (out < 0 || !run(argv, NULL, in, out, G_SPAWN_STDERR_TO_DEV_NULL) ||
 	    lseek(out, 0, SEEK_SET) < 0)
 		return NULL;
 
@@ -55,7 +49,7 @@ char *git_spawn_for_text(const char *const *arguments, const char *input)
 	return text ? g_strdup(g_bytes_get_data(text, NULL)) : NULL;
 }
 
-/* Without the variables that describe the caller's repository. */
+/* Our environment, less the variables that describe the user's repository. */
 static char **server_environment(void)
 {
 	g_auto(GStrv) ours = g_get_environ();
@@ -75,8 +69,8 @@ bool git_spawn_upload_pack(const char *path, const GString *request)
 	autofd int in = request ? file_with(request->str, request->len)
 				: file_with("", 0);
 
-	return run(WORDS("-c", "uploadpack.allowAnySHA1InWant=true", "-c",
-			 "uploadpack.allowFilter=true", "-c",
+	return run(WORDS("git", "-c", "uploadpack.allowAnySHA1InWant=true",
+			 "-c", "uploadpack.allowFilter=true", "-c",
 			 "safe.directory=*", "upload-pack",
 			 request ? "--stateless-rpc" : "--advertise-refs",
 			 path),

@@ -1,14 +1,14 @@
-/* Running the git that has started the remote helper. */
+/* Runs git as a child of the remote helper. */
 #pragma once
 
 #include <glib.h>
 #include <stdbool.h>
 
 /*
- * Runs "git ARGUMENTS" on input, and returns its output or NULL if it fails.
- * What it has to complain about is dropped.
+ * Runs argv on input, and returns its output, or NULL if it fails. Its standard
+ * error is discarded.
  */
-char *git_spawn_for_text(const char *const *arguments, const char *input);
+char *git_spawn_for_text(const char *const *argv, const char *input);
 
 /*
  * Answers one request of protocol version 2 from the repository at path, on

@@ -6,11 +6,6 @@
 
 #include <string.h>
 
-bool git_is_http(const char *url)
-{
-	return url_kind(url) == URL_HELM;
-}
-
 /* The value of the last line that starts with key, or NULL. */
 static char *value_in(const char *text, const char *key)
 {
@@ -37,7 +32,7 @@ static void read_http_settings(struct git_user *user)
 	struct login *login = &user->request->login;
 	g_autofree char *shown = url_redact(user->url);
 	g_autofree char *config = git_spawn_for_text(
-		WORDS("config", "--get-urlmatch", "http", shown), "");
+		WORDS("git", "config", "--get-urlmatch", "http", shown), "");
 	g_autofree char *verify = value_in(config, "http.sslverify ");
 	g_autofree char *header = value_in(config, "http.extraheader ");
 
@@ -48,16 +43,16 @@ static void read_http_settings(struct git_user *user)
 	login->key_file = path_setting("GIT_SSL_KEY", config, "http.sslkey ");
 	login->insecure = g_getenv("GIT_SSL_NO_VERIFY") ||
 			  g_strcmp0(verify, "false") == 0;
-	user->is_unusual = header != NULL;
+	user->needs_direct = header != NULL;
 }
 
 char *git_user_ssh_command(void)
 {
 	const char *program = g_getenv("GIT_SSH");
-	char *command =
-		g_strdup(g_getenv("GIT_SSH_COMMAND"))
-			?: git_spawn_for_text(
-				   WORDS("config", "core.sshCommand"), "");
+	char *command = g_strdup(g_getenv("GIT_SSH_COMMAND"))
+				?: git_spawn_for_text(WORDS("git", "config",
+							    "core.sshCommand"),
+						      "");
 
 	return command ? g_strchomp(command) : g_shell_quote(program ?: "ssh");
 }
@@ -103,19 +98,20 @@ static void read_ssh_settings(struct git_user *user)
 	for (size_t i = 1; known && words[i]; i += 2)
 		known = words[i + 1] &&
 			take_ssh_flag(user, words[i], words[i + 1]);
-	user->is_unusual = !known;
+	user->needs_direct = !known;
 }
 
 struct git_user *git_user_new(const char *url)
 {
 	struct git_user *user = g_new0(struct git_user, 1);
-	g_autofree char *spelled = url_from_git_remote(url);
+	g_autofree char *normal_url = url_from_git_remote(url);
 
 	user->url = g_strdup(url);
 	user->request = request_new(NULL, NULL, NULL, SELECT_PULL);
-	if (git_is_http(url))
+	user->is_http = url_kind(url) == URL_HELM;
+	if (user->is_http)
 		read_http_settings(user);
-	else if (g_str_has_prefix(spelled, "ssh://"))
+	else if (g_str_has_prefix(normal_url, "ssh://"))
 		read_ssh_settings(user);
 	return user;
 }
@@ -136,17 +132,16 @@ struct git_access git_user_access(const struct git_user *user)
 				    user->known_hosts };
 }
 
-bool git_user_ask(struct git_user *user)
+bool git_user_get_password(struct git_user *user)
 {
-	if (user->has_asked || !git_is_http(user->url) ||
-	    text_has_control(user->url))
+	if (user->has_asked || !user->is_http || text_has_control(user->url))
 		return false;
 
 	struct login *login = &user->request->login;
 	g_autofree char *query = g_strdup_printf("url=%s\n\n", user->url);
 	user->has_asked = true;
 	user->credential =
-		git_spawn_for_text(WORDS("credential", "fill"), query);
+		git_spawn_for_text(WORDS("git", "credential", "fill"), query);
 	login->username = value_in(user->credential, "username=");
 	login->password = value_in(user->credential, "password=");
 	return login->username && login->password;
@@ -157,6 +152,6 @@ void git_user_approve(struct git_user *user)
 	g_autofree char *credential = g_steal_pointer(&user->credential);
 
 	if (credential)
-		g_free(git_spawn_for_text(WORDS("credential", "approve"),
+		g_free(git_spawn_for_text(WORDS("git", "credential", "approve"),
 					  credential));
 }

@@ -1,5 +1,4 @@
-/* How the user who runs git would reach a repository: its settings and secrets.
- */
+/* Reads the settings and secrets with which the user's git would connect. */
 #pragma once
 
 #include "fetch/protocol/git_call.h"
@@ -10,10 +9,9 @@ struct git_user {
 	char *ssh_key;
 	char *known_hosts;
 	char *credential; /* what "git credential fill" said, or NULL */
+	bool is_http;
 	bool has_asked;
-	/* git would use something that the cache cannot, such as a proxy
-	 * command. */
-	bool is_unusual;
+	bool needs_direct; /* the cache cannot honour one of the settings */
 };
 
 struct git_user *git_user_new(const char *url);
@@ -22,16 +20,14 @@ void git_user_free(struct git_user *user);
 /* Borrows from user. */
 struct git_access git_user_access(const struct git_user *user);
 
-/* Asks git for a password, once and for HTTP only. Says if it got one. */
-bool git_user_ask(struct git_user *user);
+/* Asks git for an HTTP password, at most once. Returns whether it got one. */
+bool git_user_get_password(struct git_user *user);
 
 /* Lets git's credential helpers store a password that has worked. */
 void git_user_approve(struct git_user *user);
 
 /* The shell command that git would run as ssh. */
 char *git_user_ssh_command(void);
-
-bool git_is_http(const char *url);
 
 typedef struct git_user git_user_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_user_t, git_user_free)

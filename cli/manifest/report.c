@@ -115,5 +115,5 @@ void report_json(const struct chart_states *states)
 
 	for (unsigned i = 0; i < states->list->len; i++)
 		json_array_append_new(charts, describe(states->list->pdata[i]));
-	table_print_json(report);
+	table_print_json_new(json_incref(report));
 }

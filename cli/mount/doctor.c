@@ -1,11 +1,12 @@
 /* chartfs doctor: whether chartfs can work here, and what to do if not. */
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/json.h"
+#include "base/log.h"
 #include "base/mountinfo.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/common/table.h"
-#include "cli/mount/findings.h"
 #include "fs/mount/health.h"
 #include "fs/mount/realpath.h"
 #include "index/cache.h"
@@ -17,6 +18,7 @@
 #include <linux/landlock.h>
 #include <linux/magic.h>
 #include <sched.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -28,13 +30,61 @@
 #define WITHOUT_FUSE "; chartfs-helm and \"chartfs vendor\" need no mount"
 #define LITTLE_SPACE (256 << 20)
 
-static void check_fuse(struct findings *findings)
-{
-	findings_begin(findings, "fuse");
+enum severity {
+	SEVERITY_OK,
+	SEVERITY_WARNING, /* chartfs works, but less well than it could */
+	SEVERITY_ERROR,
+};
 
+static const char *const severity_names[] = { "ok", "warning", "error" };
+
+/* The results so far, in both of the forms that can be printed. */
+struct report {
+	const struct options *options;
+	const char *check; /* the name of the one that is running */
+	enum severity worst;
+	json_t *findings;
+	struct table *table;
+	GString *fixes;
+};
+
+/* fix says what to do about it, and is NULL only for SEVERITY_OK. */
+G_GNUC_PRINTF(4, 5)
+static void add_finding(struct report *report, enum severity severity,
+			const char *fix, const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	g_autofree char *message = g_strdup_vprintf(format, args);
+	va_end(args);
+
+	const char *status = severity_names[severity];
+	report->worst = MAX(report->worst, severity);
+	json_array_append_new(report->findings,
+			      json_pack("{ss ss so so}", "check", report->check,
+					"status", status, "message",
+					json_from_text(message), "fix",
+					json_from_text(fix)));
+	table_add(report->table, report->check, status, message);
+	if (fix) {
+		g_autofree char *shown = log_printable(fix);
+		g_string_append_printf(report->fixes, "  %s: %s\n",
+				       report->check, shown);
+	}
+}
+
+#define found_ok(report, ...) \
+	add_finding(report, SEVERITY_OK, NULL, __VA_ARGS__)
+#define found_warning(report, ...) \
+	add_finding(report, SEVERITY_WARNING, __VA_ARGS__)
+#define found_error(report, ...) \
+	add_finding(report, SEVERITY_ERROR, __VA_ARGS__)
+
+static void check_fuse(struct report *report)
+{
 	autofd int fd = open(FUSE_DEVICE, O_RDWR | O_CLOEXEC);
 	if (fd >= 0) {
-		found_ok(findings, FUSE_DEVICE " opens");
+		found_ok(report, FUSE_DEVICE " opens");
 		return;
 	}
 
@@ -47,7 +97,7 @@ static void check_fuse(struct findings *findings)
 		fix = "the container's device rules forbid it: pass "
 		      "--device " FUSE_DEVICE
 		      ", or make it privileged" WITHOUT_FUSE;
-	found_error(findings, fix, "cannot open " FUSE_DEVICE ": %s",
+	found_error(report, fix, "cannot open " FUSE_DEVICE ": %s",
 		    g_strerror(errno));
 }
 
@@ -70,33 +120,30 @@ static bool is_setuid_root(const char *path)
 	return stat(path, &st) == 0 && st.st_uid == 0 && st.st_mode & S_ISUID;
 }
 
-static void check_privileges(struct findings *findings)
+static void check_privileges(struct report *report)
 {
-	findings_begin(findings, "privileges");
-
 	g_autofree char *helper = g_find_program_in_path("fusermount3");
 
 	if (is_admin())
-		found_ok(findings, "CAP_SYS_ADMIN allows mounting");
+		found_ok(report, "CAP_SYS_ADMIN allows mounting");
 	else if (prctl(PR_CAPBSET_READ, CAP_SYS_ADMIN) == 0)
-		found_error(findings,
+		found_error(report,
 			    "give the container CAP_SYS_ADMIN, or use "
 			    "\"chartfs run\"" WITHOUT_FUSE,
 			    "nothing started here can gain CAP_SYS_ADMIN");
 	else if (!helper)
-		found_error(findings, "install the fuse3 package" WITHOUT_FUSE,
+		found_error(report, "install the fuse3 package" WITHOUT_FUSE,
 			    "fusermount3 is not on PATH");
 	else if (!is_setuid_root(helper))
-		found_error(findings,
-			    "reinstall the fuse3 package" WITHOUT_FUSE,
+		found_error(report, "reinstall the fuse3 package" WITHOUT_FUSE,
 			    "%s is not setuid root", helper);
 	else if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1)
-		found_error(findings,
+		found_error(report,
 			    "turn off NoNewPrivileges, or use \"chartfs "
 			    "run\"" WITHOUT_FUSE,
 			    "no_new_privs keeps %s from mounting", helper);
 	else
-		found_ok(findings, "%s allows mounting", helper);
+		found_ok(report, "%s allows mounting", helper);
 }
 
 /* Returns 0 or an errno. */
@@ -105,8 +152,7 @@ static int try_namespaces(void)
 	pid_t child = fork();
 	if (child < 0)
 		return errno;
-	/* AppArmor may allow the first and take away the right to the second.
-	 */
+	/* AppArmor may allow a user namespace but no mount namespace. */
 	if (child == 0)
 		_exit(unshare(CLONE_NEWUSER) || unshare(CLONE_NEWNS) ? errno
 								     : 0);
@@ -117,16 +163,14 @@ static int try_namespaces(void)
 	return WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;
 }
 
-static void check_namespaces(struct findings *findings)
+static void check_namespaces(struct report *report)
 {
-	findings_begin(findings, "namespaces");
-
 	int reason = try_namespaces();
 
 	if (reason == 0)
-		found_ok(findings, "\"chartfs run\" can have a private mount");
+		found_ok(report, "\"chartfs run\" can have a private mount");
 	else
-		found_warning(findings,
+		found_warning(report,
 			      "allow user namespaces (the sysctls "
 			      "user.max_user_namespaces and "
 			      "kernel.apparmor_restrict_unprivileged_userns, "
@@ -135,26 +179,23 @@ static void check_namespaces(struct findings *findings)
 			      g_strerror(reason));
 }
 
-static void check_sandbox(struct findings *findings)
+static void check_sandbox(struct report *report)
 {
-	findings_begin(findings, "sandbox");
-
 	long version = syscall(SYS_landlock_create_ruleset, NULL, 0,
 			       LANDLOCK_CREATE_RULESET_VERSION);
 
 	if (version > 0)
-		found_ok(findings, "Landlock (ABI %ld) confines the worker",
+		found_ok(report, "Landlock (ABI %ld) confines the worker",
 			 version);
 	else
-		found_warning(findings,
+		found_warning(report,
 			      "use Linux 5.13 or later, with \"landlock\" "
 			      "among the lsm= boot parameters",
 			      "without Landlock, the worker can write outside "
 			      "the cache");
 }
 
-static void check_secret(struct findings *findings,
-			 const struct named_file *file)
+static void check_secret(struct report *report, const struct named_file *file)
 {
 	struct stat st;
 	if (!file->path || stat(file->path, &st) < 0 || !(st.st_mode & S_IROTH))
@@ -162,33 +203,32 @@ static void check_secret(struct findings *findings,
 
 	g_autofree char *quoted = g_shell_quote(file->path);
 	g_autofree char *fix = g_strdup_printf("run \"chmod o-r %s\"", quoted);
-	found_warning(findings, fix, "%s: every user may read %s", file->where,
+	found_warning(report, fix, "%s: every user may read %s", file->where,
 		      file->path);
 }
 
-static void check_source(struct findings *findings,
+static void check_source(struct report *report,
 			 const struct source_config *source)
 {
-	check_secret(findings, &source->password);
-	check_secret(findings, &source->token);
-	check_secret(findings, &source->key);
-	check_secret(findings, &source->ssh_key);
+	check_secret(report, &source->password);
+	check_secret(report, &source->token);
+	check_secret(report, &source->key);
+	check_secret(report, &source->ssh_key);
 	if (source->insecure)
-		found_warning(findings,
+		found_warning(report,
 			      "name the server's authority with ca-file, and "
 			      "turn verification back on",
 			      "the certificate of %s is not verified",
 			      source->url);
 }
 
-static void check_config(struct findings *findings, const char *path)
+static void check_config(struct report *report)
 {
-	findings_begin(findings, "config");
-
 	g_autoptr(GError) error = NULL;
-	g_autoptr(config_t) config = config_load(path, &error);
+	g_autoptr(config_t) config =
+		config_load(report->options->config, &error);
 	if (!config) {
-		found_error(findings,
+		found_error(report,
 			    "correct the file; \"man chartfs.conf\" describes "
 			    "every key",
 			    "%s", error->message);
@@ -196,14 +236,14 @@ static void check_config(struct findings *findings, const char *path)
 	}
 
 	if (config->path)
-		found_ok(findings, "%s is valid", config->path);
+		found_ok(report, "%s is valid", config->path);
 	else
-		found_ok(findings, "there is no file; the defaults apply");
+		found_ok(report, "there is no file; the defaults apply");
 	if (config->offline)
-		found_warning(findings, "remove \"offline\" from [cache]",
+		found_warning(report, "remove \"offline\" from [cache]",
 			      "offline: only what is cached can be served");
 	for (unsigned i = 0; i < config->sources->len; i++)
-		check_source(findings, config->sources->pdata[i]);
+		check_source(report, config->sources->pdata[i]);
 }
 
 static bool is_remote(const struct statfs *filesystem)
@@ -220,7 +260,7 @@ static bool is_remote(const struct statfs *filesystem)
 	}
 }
 
-static void check_cache_volume(struct findings *findings, const char *path)
+static void check_cache_volume(struct report *report, const char *path)
 {
 	struct statfs filesystem;
 	if (statfs(path, &filesystem) < 0)
@@ -229,15 +269,15 @@ static void check_cache_volume(struct findings *findings, const char *path)
 	uint64_t space = (uint64_t)filesystem.f_bavail * filesystem.f_bsize;
 	g_autofree char *size = table_size(space);
 	if (space < LITTLE_SPACE)
-		found_warning(findings,
+		found_warning(report,
 			      "make room, or lower max-size and run \"chartfs "
 			      "gc\"",
 			      "%s has only %s free", path, size);
 	else
-		found_ok(findings, "%s is writable, with %s free", path, size);
+		found_ok(report, "%s is writable, with %s free", path, size);
 
 	if (is_remote(&filesystem))
-		found_warning(findings,
+		found_warning(report,
 			      "keep the cache on a local disk, and share "
 			      "between machines with \"shared\" in [cache]",
 			      "%s is on a network filesystem, where its locks "
@@ -248,7 +288,7 @@ static void check_cache_volume(struct findings *findings, const char *path)
 static bool write_to_cache(const char *path, GError **error)
 {
 	g_autoptr(cache_t) cache = cache_open(path, error);
-	if (!cache || !cache_prepare(cache, error))
+	if (!cache)
 		return false;
 
 	g_autoptr(temp_file_t) temp = temp_file_new(cache, error);
@@ -267,42 +307,41 @@ static bool is_under_mount(const char *path)
 	return entry && mount_entry_is_chartfs(entry);
 }
 
-static void check_cache(struct findings *findings, const char *path)
+static void check_cache(struct report *report)
 {
-	findings_begin(findings, "cache");
-
+	const char *path = report->options->cache;
 	g_autoptr(GError) error = NULL;
 
 	if (is_under_mount(path))
-		found_error(findings, "choose a --cache outside the mount",
+		found_error(report, "choose a --cache outside the mount",
 			    "%s lies under a chartfs mount", path);
 	else if (write_to_cache(path, &error))
-		check_cache_volume(findings, path);
+		check_cache_volume(report, path);
 	else if (error_is(error, CHARTFS_ERROR_IO))
-		found_error(findings,
+		found_error(report,
 			    "give this user a directory with free space that "
 			    "it can write to, and name it with --cache",
 			    "%s", error->message);
 	else
-		found_error(findings,
+		found_error(report,
 			    "upgrade chartfs, or name another directory with "
 			    "--cache",
 			    "%s", error->message);
 }
 
-static void check_mount(struct findings *findings, const char *path)
+static void check_mount(struct report *report, const char *path)
 {
 	g_autoptr(health_t) health = health_new(path);
 	g_autoptr(GError) error = NULL;
 
 	if (health_check(health, &error)) {
-		found_ok(findings, "%s answers", path);
+		found_ok(report, "%s answers", path);
 		return;
 	}
-	/* Another user's, or unmounted since the table was read. */
+	/* It is another user's, or was unmounted after we read the table. */
 	if (error_is(error, CHARTFS_ERROR_DENIED) ||
 	    error_is(error, CHARTFS_ERROR_NOT_FOUND)) {
-		found_ok(findings, "not checked: %s", error->message);
+		found_ok(report, "not checked: %s", error->message);
 		return;
 	}
 
@@ -313,17 +352,15 @@ static void check_mount(struct findings *findings, const char *path)
 			? "kill the process that serves it, then "
 			: "",
 		quoted);
-	found_error(findings, fix, "%s", error->message);
+	found_error(report, fix, "%s", error->message);
 }
 
-static void check_mounts(struct findings *findings)
+static void check_mounts(struct report *report)
 {
-	findings_begin(findings, "mounts");
-
 	g_autoptr(GError) error = NULL;
 	g_autoptr(GPtrArray) table = mountinfo_read(&error);
 	if (!table) {
-		found_error(findings, "mount /proc", "%s", error->message);
+		found_error(report, "mount /proc", "%s", error->message);
 		return;
 	}
 
@@ -332,12 +369,25 @@ static void check_mounts(struct findings *findings)
 		const struct mount_entry *entry = table->pdata[i];
 		if (mountinfo_chartfs_at(table, entry->path) != entry)
 			continue;
-		check_mount(findings, entry->path);
+		check_mount(report, entry->path);
 		any = true;
 	}
 	if (!any)
-		found_ok(findings, "nothing is mounted");
+		found_ok(report, "nothing is mounted");
 }
+
+static const struct {
+	const char *name;
+	void (*run)(struct report *report);
+} checks[] = {
+	{ "fuse", check_fuse },
+	{ "privileges", check_privileges },
+	{ "namespaces", check_namespaces },
+	{ "sandbox", check_sandbox },
+	{ "config", check_config },
+	{ "cache", check_cache },
+	{ "mounts", check_mounts },
+};
 
 int command_doctor(int argc, char **argv)
 {
@@ -350,19 +400,26 @@ int command_doctor(int argc, char **argv)
 		.reports = true,
 	};
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
-	g_autoptr(findings_t) findings = findings_new();
+	json_auto_t *findings = json_array();
+	g_autoptr(table_t) table =
+		table_new("CHECK", "STATUS", "FINDING", NULL);
+	g_autoptr(GString) fixes = g_string_new(NULL);
+	struct report report = { &options, .findings = findings, .table = table,
+				 .fixes = fixes };
 
-	check_fuse(findings);
-	check_privileges(findings);
-	check_namespaces(findings);
-	check_sandbox(findings);
-	check_config(findings, options.config);
-	check_cache(findings, options.cache);
-	check_mounts(findings);
+	for (size_t i = 0; i < G_N_ELEMENTS(checks); i++) {
+		report.check = checks[i].name;
+		checks[i].run(&report);
+	}
 
-	if (options.json)
-		findings_print_json(findings);
-	else
-		findings_print(findings);
-	return findings_have_error(findings) ? EXIT_FAILURE : EXIT_SUCCESS;
+	if (options.json) {
+		table_print_json_new(json_pack("{ss sO}", "status",
+					       severity_names[report.worst],
+					       "findings", findings));
+	} else {
+		table_print(table);
+		if (fixes->len > 0)
+			printf("\nTo fix:\n%s", fixes->str);
+	}
+	return report.worst == SEVERITY_ERROR ? EXIT_FAILURE : EXIT_SUCCESS;
 }

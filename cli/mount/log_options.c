@@ -1,6 +1,7 @@
 #include "cli/mount/log_options.h"
 
 #include "base/error.h"
+#include "base/text.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -8,53 +9,37 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A default log past this size is set aside by the next mount. */
+/* The next mount renames a default log that is larger than this. */
 #define MAX_LOG_SIZE (10 << 20)
 #define MAX_NAME_LENGTH 200
 
-static bool parse_level(const char *name, enum log_level *out, GError **error)
+/* Sets *out to the position of name in words, whatever its case. */
+static bool find_word(const char *const *words, const char *name, unsigned *out)
 {
-	static const char *const names[] = {
-		[LOG_LEVEL_ERROR] = "error",
-		[LOG_LEVEL_WARNING] = "warning",
-		[LOG_LEVEL_INFO] = "info",
-		[LOG_LEVEL_DEBUG] = "debug",
-	};
-
-	for (enum log_level level = 0; level < G_N_ELEMENTS(names); level++) {
-		if (g_ascii_strcasecmp(name, names[level]) == 0) {
-			*out = level;
+	for (*out = 0; words[*out]; ++*out)
+		if (g_ascii_strcasecmp(name, words[*out]) == 0)
 			return true;
-		}
-	}
-	return fail(error, CHARTFS_ERROR_INVALID,
-		    "--log-level takes error, warning, info or debug, "
-		    "not \"%s\"",
-		    name);
-}
-
-static bool parse_format(const char *name, enum log_format *out, GError **error)
-{
-	if (g_ascii_strcasecmp(name, "text") == 0)
-		*out = LOG_FORMAT_TEXT;
-	else if (g_ascii_strcasecmp(name, "json") == 0)
-		*out = LOG_FORMAT_JSON;
-	else
-		return fail(error, CHARTFS_ERROR_INVALID,
-			    "--log-format takes text or json, not \"%s\"",
-			    name);
-	return true;
+	return false;
 }
 
 bool log_options_parse(struct log_options *logging, GError **error)
 {
-	if (logging->file)
-		logging->format = LOG_FORMAT_TEXT;
-	if (logging->level_name &&
-	    !parse_level(logging->level_name, &logging->level, error))
-		return false;
-	return !logging->format_name ||
-	       parse_format(logging->format_name, &logging->format, error);
+	const char *level = logging->level_name;
+	const char *format = logging->format_name;
+	unsigned is_json = false;
+
+	if (level && !find_word(log_level_names, level, &logging->level))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "--log-level takes error, warning, info or debug, "
+			    "not \"%s\"",
+			    level);
+	if (format && !find_word(WORDS("text", "json"), format, &is_json))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "--log-format takes text or json, not \"%s\"",
+			    format);
+	if (format || logging->file)
+		logging->format = is_json ? LOG_FORMAT_JSON : LOG_FORMAT_TEXT;
+	return true;
 }
 
 void log_options_clear(struct log_options *logging)

@@ -1,3 +1,4 @@
+/* chartfs mount: mounts a work directory or the catalog, and serves it. */
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/path.h"
@@ -20,28 +21,28 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
-struct mounting {
+struct mount_command {
 	gboolean foreground;
 	gboolean exclusive;
 	gboolean catalog;
 	char *backing;
 	char *metrics;
-	char **lists; /* of -o */
+	char **option_lists; /* of -o */
 	struct log_options logging;
 	struct options options;
 	struct mount_options mount_options;
 
-	char *path; /* resolved; for a handed descriptor, the backing's */
+	char *path; /* resolved; for /dev/fd/N, the backing directory */
 	int log_fd;
 	int mark;
 	struct supervisor_options supervisor;
 };
 
-static void mounting_clear(struct mounting *self)
+static void mount_command_clear(struct mount_command *self)
 {
 	g_free(self->backing);
 	g_free(self->metrics);
-	g_strfreev(self->lists);
+	g_strfreev(self->option_lists);
 	log_options_clear(&self->logging);
 	options_clear(&self->options);
 	mount_options_clear(&self->mount_options);
@@ -52,7 +53,7 @@ static void mounting_clear(struct mounting *self)
 	fd_close(&self->mark);
 }
 
-static void parse_arguments(struct mounting *self, int argc, char **argv)
+static void parse_arguments(struct mount_command *self, int argc, char **argv)
 {
 	const GOptionEntry entries[] = {
 		{ "foreground", 'f', 0, G_OPTION_ARG_NONE, &self->foreground,
@@ -65,7 +66,8 @@ static void parse_arguments(struct mounting *self, int argc, char **argv)
 		  "Show any chart or git revision by path, read-only", NULL },
 		{ "metrics", 0, 0, G_OPTION_ARG_STRING, &self->metrics,
 		  "Serve /metrics and /healthz", "ADDR:PORT" },
-		{ "options", 'o', 0, G_OPTION_ARG_STRING_ARRAY, &self->lists,
+		{ "options", 'o', 0, G_OPTION_ARG_STRING_ARRAY,
+		  &self->option_lists,
 		  "Mount options, such as allow_other or noexec", "OPTS" },
 		LOG_OPTIONS_ENTRIES(self->logging),
 		G_OPTION_ENTRY_NULL,
@@ -85,26 +87,27 @@ static void parse_arguments(struct mounting *self, int argc, char **argv)
 	self->options = options_parse(&usage, argc, argv);
 }
 
-static bool is_handed(const struct mounting *self)
+/* Whether DIR is /dev/fd/N, a FUSE descriptor that the caller has mounted. */
+static bool is_premounted(const struct mount_command *self)
 {
 	return device_parse_path(self->options.operands[0]) >= 0;
 }
 
-static bool check_usage(struct mounting *self, GError **error)
+static bool check_usage(struct mount_command *self, GError **error)
 {
-	const char *fault = NULL;
+	const char *problem = NULL;
 
 	if (self->catalog && (self->backing || self->exclusive))
-		fault = "--catalog takes neither --backing nor --exclusive";
-	else if (is_handed(self) && !self->backing && !self->catalog)
-		fault = "/dev/fd/N needs --backing DIR or --catalog";
-	else if (is_handed(self) && self->lists)
-		fault = "-o is for whoever mounts the descriptor";
-	if (fault)
-		return fail(error, CHARTFS_ERROR_INVALID, "%s", fault);
+		problem = "--catalog takes neither --backing nor --exclusive";
+	else if (is_premounted(self) && !self->backing && !self->catalog)
+		problem = "/dev/fd/N needs --backing DIR or --catalog";
+	else if (is_premounted(self) && self->option_lists)
+		problem = "-o is for whoever mounts the descriptor";
+	if (problem)
+		return fail(error, CHARTFS_ERROR_INVALID, "%s", problem);
 
 	self->mount_options.allow_other = geteuid() == 0;
-	for (char **list = self->lists; list && *list; list++)
+	for (char **list = self->option_lists; list && *list; list++)
 		if (!mount_options_parse(&self->mount_options, *list, error))
 			return false;
 	if (self->catalog)
@@ -112,13 +115,13 @@ static bool check_usage(struct mounting *self, GError **error)
 	return log_options_parse(&self->logging, error);
 }
 
-static bool describe_session(struct mounting *self, GError **error)
+static bool describe_session(struct mount_command *self, GError **error)
 {
 	const char *path = self->options.operands[0];
-	bool handed = is_handed(self);
+	bool premounted = is_premounted(self);
 
 	self->path = realpath_resolve(
-		handed && self->backing ? self->backing : path, error);
+		premounted && self->backing ? self->backing : path, error);
 
 	struct session_options *session = &self->supervisor.session;
 	session->type =
@@ -128,15 +131,15 @@ static bool describe_session(struct mounting *self, GError **error)
 	session->filesystem.mount_path = self->path;
 	session->filesystem.exclusive = self->exclusive;
 	session->metrics_address = self->metrics;
-	session->visible = !handed;
+	session->visible = !premounted;
 
 	/* Other users must not get to fetch with this one's credentials. */
 	session->engine.ambient_credentials =
-		!handed && !self->mount_options.allow_other;
+		!premounted && !self->mount_options.allow_other;
 	return self->path != NULL;
 }
 
-static bool open_backing(struct mounting *self, GError **error)
+static bool open_backing(struct mount_command *self, GError **error)
 {
 	if (self->catalog)
 		return true;
@@ -147,23 +150,24 @@ static bool open_backing(struct mounting *self, GError **error)
 	return fd >= 0;
 }
 
-/* Opening what the descriptor itself covers would wait for us to serve it. */
-static bool check_backing_answers(const struct mounting *self, GError **error)
+/* Opening a directory under our own mount, not yet served, would hang. */
+static bool check_backing_answers(const struct mount_command *self,
+				  GError **error)
 {
 	if (!self->backing || device_parse_path(self->backing) >= 0)
 		return true;
 
 	g_autoptr(health_t) health = health_new(self->backing);
-	g_autoptr(GError) verdict = NULL;
-	health_check(health, &verdict);
-	return !error_is(verdict, CHARTFS_ERROR_TIMEOUT) ||
+	g_autoptr(GError) failure = NULL;
+	health_check(health, &failure);
+	return !error_is(failure, CHARTFS_ERROR_TIMEOUT) ||
 	       fail(error, CHARTFS_ERROR_INVALID,
 		    "%s; to cover it in place, open it before mounting and "
 		    "pass --backing /dev/fd/M",
-		    verdict->message);
+		    failure->message);
 }
 
-static bool adopt(struct mounting *self, GError **error)
+static bool adopt(struct mount_command *self, GError **error)
 {
 	int fd = device_parse_path(self->options.operands[0]);
 
@@ -174,7 +178,8 @@ static bool adopt(struct mounting *self, GError **error)
 }
 
 /* A server that walked into its own mount would wait for itself. */
-static bool check_backing_apart(const struct mounting *self, GError **error)
+static bool check_backing_apart(const struct mount_command *self,
+				GError **error)
 {
 	if (!self->backing)
 		return true;
@@ -190,15 +195,15 @@ static bool check_backing_apart(const struct mounting *self, GError **error)
 		    self->path, backing);
 }
 
-static const char *source(const struct mounting *self)
+static const char *source(const struct mount_command *self)
 {
 	return self->catalog ? SOURCE_CATALOG : SOURCE_WORKDIR;
 }
 
-static bool accept_occupant(const struct mounting *self, const char *occupant,
-			    GError **error)
+static bool accept_existing(const struct mount_command *self,
+			    const char *existing, GError **error)
 {
-	if (self->foreground || strcmp(occupant, source(self)) != 0)
+	if (self->foreground || strcmp(existing, source(self)) != 0)
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "%s is already mounted; run \"chartfs unmount %s\" "
 			    "first",
@@ -209,8 +214,11 @@ static bool accept_occupant(const struct mounting *self, const char *occupant,
 	return true;
 }
 
-/* With the files elsewhere, a write to the bare directory would be lost. */
-static bool can_replace(const struct mounting *self)
+/*
+ * Whether to mount over a dead mount without unmounting it first. With
+ * --backing, a write to the briefly uncovered directory would be lost.
+ */
+static bool can_replace(const struct mount_command *self)
 {
 	autofd int backing =
 		self->backing ? open(self->backing, O_RDONLY | O_CLOEXEC) : -1;
@@ -218,7 +226,7 @@ static bool can_replace(const struct mounting *self)
 	return backing >= 0 && geteuid() == 0 && mountpoint_is_dead(self->path);
 }
 
-static bool replace(struct mounting *self, GError **error)
+static bool replace(struct mount_command *self, GError **error)
 {
 	if (!open_backing(self, error))
 		return false;
@@ -229,18 +237,17 @@ static bool replace(struct mounting *self, GError **error)
 }
 
 /* Leaves the connection at -1 if there is nothing to do. */
-static bool attach(struct mounting *self, GError **error)
+static bool attach(struct mount_command *self, GError **error)
 {
-	autofd int lock = mountpoint_lock(self->path);
-	g_autofree char *occupant = NULL;
+	autofd int lock G_GNUC_UNUSED = mountpoint_lock(self->path);
+	g_autofree char *existing = NULL;
 
-	(void)lock;
 	if (can_replace(self))
 		return replace(self, error);
-	if (!mountpoint_clear(self->path, &occupant, error))
+	if (!mountpoint_clear(self->path, &existing, error))
 		return false;
-	if (occupant)
-		return accept_occupant(self, occupant, error);
+	if (existing)
+		return accept_existing(self, existing, error);
 
 	self->mark = mountpoint_open(self->path, error);
 	if (self->mark < 0 || !open_backing(self, error))
@@ -253,15 +260,15 @@ static bool attach(struct mounting *self, GError **error)
 	return self->supervisor.connection >= 0;
 }
 
-static bool prepare(struct mounting *self, GError **error)
+static bool prepare(struct mount_command *self, GError **error)
 {
 	if (!describe_session(self, error) ||
 	    !session_check(&self->supervisor.session, error) ||
-	    (!is_handed(self) && !check_backing_apart(self, error)))
+	    (!is_premounted(self) && !check_backing_apart(self, error)))
 		return false;
 
-	/* A handed descriptor's number must be checked before we open any. */
-	if (is_handed(self) && !adopt(self, error))
+	/* Check /dev/fd/N before we open a file that could get that number. */
+	if (is_premounted(self) && !adopt(self, error))
 		return false;
 	self->log_fd = log_options_open(&self->logging, self->path,
 					!self->foreground, error);
@@ -269,10 +276,10 @@ static bool prepare(struct mounting *self, GError **error)
 		return false;
 
 	signals_block();
-	return is_handed(self) || attach(self, error);
+	return is_premounted(self) || attach(self, error);
 }
 
-static void warn_if_inside(const struct mounting *self, const char *here)
+static void warn_if_inside(const struct mount_command *self, const char *here)
 {
 	if (here && self->supervisor.session.visible &&
 	    path_contains(self->path, here))
@@ -281,7 +288,7 @@ static void warn_if_inside(const struct mounting *self, const char *here)
 			    self->path);
 }
 
-static int serve_here(struct mounting *self, const char *here)
+static int serve_here(struct mount_command *self, const char *here)
 {
 	g_autoptr(GError) error = NULL;
 	autofd int terminal = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
@@ -297,7 +304,7 @@ static int serve_here(struct mounting *self, const char *here)
 	return command_failed(error);
 }
 
-static int serve_in_background(struct mounting *self, const char *here)
+static int serve_in_background(struct mount_command *self, const char *here)
 {
 	g_autoptr(GError) error = NULL;
 	autofd int channel = -1;
@@ -320,7 +327,7 @@ static int serve_in_background(struct mounting *self, const char *here)
 	return EXIT_SUCCESS;
 }
 
-static int run(struct mounting *self)
+static int run(struct mount_command *self)
 {
 	g_autoptr(GError) error = NULL;
 
@@ -340,7 +347,7 @@ static int run(struct mounting *self)
 
 int command_mount(int argc, char **argv)
 {
-	struct mounting self = {
+	struct mount_command self = {
 		.logging = { .level = LOG_LEVEL_INFO,
 			     .format = LOG_FORMAT_TEXT },
 		.mount_options = mount_options_default(),
@@ -354,6 +361,6 @@ int command_mount(int argc, char **argv)
 	daemon_reserve_streams();
 	parse_arguments(&self, argc, argv);
 	int status = run(&self);
-	mounting_clear(&self);
+	mount_command_clear(&self);
 	return status;
 }

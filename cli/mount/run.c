@@ -1,8 +1,10 @@
 /*
- * This process becomes the command, which is how the command keeps its pid,
- * its terminal, its signals and its exit status. The supervisor is forked off
- * first, and ends the mount when the command ends. It stays outside the
- * command's namespace, so the cache may lie in the work tree.
+ * chartfs run: runs one command on a private mount.
+ *
+ * This process execs the command, which so keeps its pid, terminal, signals and
+ * exit status. The supervisor is forked first, and ends the mount when the
+ * command ends. It stays outside the command's mount namespace, so the cache
+ * may lie in the work tree.
  */
 #include "base/error.h"
 #include "base/fd.h"
@@ -30,7 +32,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* As shells have them. */
+/* The exit statuses that shells use. */
 #define EXIT_CANNOT_EXECUTE 126
 #define EXIT_NOT_FOUND 127
 
@@ -67,7 +69,7 @@ static char *find_work_tree(const char *here)
 }
 
 /* Sets *covered if a live mount is over path already. Clears a dead one. */
-static bool find_cover(const char *path, bool *covered, GError **error)
+static bool find_live_mount(const char *path, bool *covered, GError **error)
 {
 	g_autoptr(GPtrArray) table = mountinfo_read(error);
 	if (!table)
@@ -79,11 +81,11 @@ static bool find_cover(const char *path, bool *covered, GError **error)
 		return true;
 
 	autofd int lock = mountpoint_lock(entry->path);
-	g_autofree char *occupant = NULL;
+	g_autofree char *existing = NULL;
 	(void)lock;
-	if (!mountpoint_clear(entry->path, &occupant, error))
+	if (!mountpoint_clear(entry->path, &existing, error))
 		return false;
-	*covered = occupant != NULL;
+	*covered = existing != NULL;
 	return true;
 }
 
@@ -155,8 +157,8 @@ static bool receive_mount(const struct run *self, int channel,
 	return options->session.filesystem.backing_fd >= 0;
 }
 
-/* The daemon's whole life. command is a pidfd. */
-static int supervise(const struct run *self, bool enclosed, int command,
+/* The daemon's main function. command is a pidfd. */
+static int supervise(const struct run *self, bool is_private, int command,
 		     int channel)
 {
 	struct supervisor_options options = {
@@ -181,9 +183,9 @@ static int supervise(const struct run *self, bool enclosed, int command,
 		log_options_open(&self->logging, self->tree, false, &error);
 	if (log_fd >= 0) {
 		log_options_begin(&self->logging, log_fd);
-		if ((enclosed ? receive_mount(self, channel, &options,
-					      &namespaces, &error)
-			      : attach_publicly(self, &options, &error)) &&
+		if ((is_private ? receive_mount(self, channel, &options,
+						&namespaces, &error)
+				: attach_publicly(self, &options, &error)) &&
 		    options.connection >= 0)
 			supervisor = supervisor_start(&options, &error);
 	}
@@ -212,7 +214,7 @@ static bool mount_tree(const struct run *self, GError **error)
 	}
 	fd_close(&device);
 
-	bool enclosed = can_attach_privately(self);
+	bool is_private = can_attach_privately(self);
 	autofd int command = (int)syscall(SYS_pidfd_open, getpid(), 0);
 	if (command < 0)
 		return fail_errno(error, "cannot watch the command, which "
@@ -221,13 +223,13 @@ static bool mount_tree(const struct run *self, GError **error)
 	autofd int channel = -1;
 	enum daemon_side side = daemon_fork(&channel, error);
 	if (side == DAEMON_CHILD)
-		exit(supervise(self, enclosed, command, channel));
+		exit(supervise(self, is_private, command, channel));
 	return side == DAEMON_CALLER &&
-	       (!enclosed || send_mount(self, channel, error)) &&
+	       (!is_private || send_mount(self, channel, error)) &&
 	       socketpair_await(channel, error);
 }
 
-static bool stands_on_fuse(void)
+static bool cwd_is_on_fuse(void)
 {
 	struct statfs filesystem;
 
@@ -235,12 +237,12 @@ static bool stands_on_fuse(void)
 	       filesystem.f_type == FUSE_SUPER_MAGIC;
 }
 
-/* Ends with the same working directory, as seen through a mount. */
+/* Mounts the work tree if need be, and enters it through the mount. */
 static bool enter_mount(struct run *self, GError **error)
 {
 	for (int attempt = 0; attempt < JOIN_ATTEMPTS; attempt++) {
 		bool covered;
-		if (!find_cover(self->here, &covered, error))
+		if (!find_live_mount(self->here, &covered, error))
 			return false;
 
 		if (!covered) {
@@ -251,19 +253,19 @@ static bool enter_mount(struct run *self, GError **error)
 		}
 		if (chdir(self->here) < 0 && errno != ENOTCONN)
 			return fail_errno(error, "cannot enter %s", self->here);
-		if (stands_on_fuse())
+		if (cwd_is_on_fuse())
 			return true;
 	}
 	return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 		    "the mount over %s keeps ending", self->here);
 }
 
-static int execute(struct run *self, char **lists)
+static int execute(struct run *self, char **option_lists)
 {
 	g_autoptr(GError) error = NULL;
 	bool valid = log_options_parse(&self->logging, &error);
 
-	for (char **list = lists; valid && list && *list; list++)
+	for (char **list = option_lists; valid && list && *list; list++)
 		valid = mount_options_parse(&self->mount_options, *list,
 					    &error);
 	if (!valid)
@@ -291,9 +293,9 @@ int command_run(int argc, char **argv)
 			     .format = LOG_FORMAT_PLAIN },
 		.mount_options = mount_options_default(),
 	};
-	g_auto(GStrv) lists = NULL;
+	g_auto(GStrv) option_lists = NULL;
 	const GOptionEntry entries[] = {
-		{ "options", 'o', 0, G_OPTION_ARG_STRING_ARRAY, &lists,
+		{ "options", 'o', 0, G_OPTION_ARG_STRING_ARRAY, &option_lists,
 		  "Mount options, such as allow_other", "OPTS" },
 		LOG_OPTIONS_ENTRIES(self.logging),
 		G_OPTION_ENTRY_NULL,
@@ -314,7 +316,7 @@ int command_run(int argc, char **argv)
 
 	daemon_reserve_streams();
 	self.options = options_parse(&usage, argc, argv);
-	int status = execute(&self, lists);
+	int status = execute(&self, option_lists);
 
 	log_options_clear(&self.logging);
 	options_clear(&self.options);

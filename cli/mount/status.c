@@ -9,40 +9,35 @@
 #include <stdio.h>
 
 /* A report may come from another release, so any field can be missing. */
-static const char *text_of(const json_t *object, const char *key)
-{
-	return json_string_value(json_object_get(object, key));
-}
-
-static json_int_t number_of(const json_t *object, const char *key)
+static json_int_t number_of(json_t *object, const char *key)
 {
 	return json_integer_value(json_object_get(object, key));
 }
 
-static char *count_of(const json_t *object, const char *key)
+static char *count_of(json_t *object, const char *key)
 {
 	return g_strdup_printf("%" JSON_INTEGER_FORMAT, number_of(object, key));
 }
 
-static char *duration_of(const json_t *object, const char *key)
+static char *duration_of(json_t *object, const char *key)
 {
 	json_int_t seconds = number_of(object, key);
 
 	return table_duration(CLAMP(seconds, 0, INT32_MAX) * G_USEC_PER_SEC);
 }
 
-static char *hit_rate_of(const json_t *mount)
+static char *hit_rate_of(json_t *mount)
 {
-	const json_t *rate = json_object_get(mount, "hit_rate");
+	json_t *rate = json_object_get(mount, "hit_rate");
 
 	if (!json_is_number(rate))
 		return NULL;
 	return g_strdup_printf("%.0f%%", 100 * json_number_value(rate));
 }
 
-static void add_mount(struct table *table, const json_t *mount)
+static void add_mount(struct table *table, json_t *mount)
 {
-	const json_t *counters = json_object_get(mount, "counters");
+	json_t *counters = json_object_get(mount, "counters");
 	g_autofree char *pid = count_of(mount, "pid");
 	g_autofree char *uptime = duration_of(mount, "uptime_seconds");
 	g_autofree char *hits = count_of(counters, "hits");
@@ -51,35 +46,36 @@ static void add_mount(struct table *table, const json_t *mount)
 	g_autofree char *fallbacks = count_of(counters, "fallbacks");
 	g_autofree char *waiting = count_of(mount, "parked_requests");
 
-	table_add(table, text_of(mount, "path"), pid, uptime, hits, misses,
-		  rate, fallbacks, waiting);
+	table_add(table, json_member_text(mount, "path"), pid, uptime, hits,
+		  misses, rate, fallbacks, waiting);
 }
 
-static void add_flights(struct table *table, const json_t *mount)
+static void add_fetches(struct table *table, json_t *mount)
 {
 	size_t i;
-	const json_t *flight;
+	json_t *fetch;
 
-	json_array_foreach(json_object_get(mount, "flights"), i, flight) {
-		g_autofree char *age = duration_of(flight, "age_seconds");
-		g_autofree char *waiters = count_of(flight, "waiters");
-		table_add(table, text_of(flight, "chart"),
-			  text_of(flight, "version"), text_of(flight, "source"),
-			  age, waiters);
+	json_array_foreach(json_object_get(mount, "flights"), i, fetch) {
+		g_autofree char *age = duration_of(fetch, "age_seconds");
+		g_autofree char *waiters = count_of(fetch, "waiters");
+		table_add(table, json_member_text(fetch, "chart"),
+			  json_member_text(fetch, "version"),
+			  json_member_text(fetch, "source"), age, waiters);
 	}
 }
 
-static void add_errors(struct table *table, const json_t *mount)
+static void add_errors(struct table *table, json_t *mount)
 {
 	size_t i;
-	const json_t *error;
+	json_t *error;
 
 	json_array_foreach(json_object_get(mount, "recent_errors"), i, error) {
 		g_autofree char *age = duration_of(error, "age_seconds");
-		table_add(table, text_of(error, "chart"),
-			  text_of(error, "version"), text_of(error, "source"),
-			  age, text_of(error, "cause"),
-			  text_of(error, "message"));
+		table_add(table, json_member_text(error, "chart"),
+			  json_member_text(error, "version"),
+			  json_member_text(error, "source"), age,
+			  json_member_text(error, "cause"),
+			  json_member_text(error, "message"));
 	}
 }
 
@@ -91,34 +87,22 @@ static void print_below(const struct table *table)
 	table_print(table);
 }
 
-static void print_mount(const json_t *mount)
+static void print_mount(json_t *mount)
 {
 	g_autoptr(table_t) summary =
 		table_new("MOUNT", ">PID", ">UP", ">HITS", ">MISSES",
 			  ">HIT-RATE", ">FALLBACKS", ">WAITING", NULL);
-	g_autoptr(table_t) flights = table_new("FETCHING", "VERSION", "SOURCE",
+	g_autoptr(table_t) fetches = table_new("FETCHING", "VERSION", "SOURCE",
 					       ">FOR", ">WAITERS", NULL);
 	g_autoptr(table_t) errors = table_new("FAILED", "VERSION", "SOURCE",
 					      ">AGO", "CAUSE", "MESSAGE", NULL);
 
 	add_mount(summary, mount);
-	add_flights(flights, mount);
+	add_fetches(fetches, mount);
 	add_errors(errors, mount);
 	table_print(summary);
-	print_below(flights);
+	print_below(fetches);
 	print_below(errors);
-}
-
-static void print_mounts(const json_t *mounts)
-{
-	size_t i;
-	const json_t *mount;
-
-	json_array_foreach(mounts, i, mount) {
-		if (i > 0)
-			putchar('\n');
-		print_mount(mount);
-	}
 }
 
 /* Moves the mounts that gave no report to an array of their own. */
@@ -128,7 +112,7 @@ static json_t *take_unanswered(json_t *mounts)
 
 	for (size_t i = 0; i < json_array_size(mounts);) {
 		json_t *mount = json_array_get(mounts, i);
-		const char *reason = text_of(mount, "error");
+		const char *reason = json_member_text(mount, "error");
 		if (!reason) {
 			i++;
 			continue;
@@ -160,15 +144,18 @@ int command_status(int argc, char **argv)
 	bool complete = json_array_size(unanswered) == 0;
 
 	if (options.json) {
-		json_auto_t *report = json_pack(
+		table_print_json_new(json_pack(
 			"{so sO sO}", "cache", json_from_text(options.cache),
-			"mounts", mounts, "unanswered", unanswered);
-		table_print_json(report);
+			"mounts", mounts, "unanswered", unanswered));
 	} else if (complete && json_array_size(mounts) == 0) {
 		g_autofree char *cache = log_printable(options.cache);
 		printf("No mount is using the cache %s.\n", cache);
 	} else {
-		print_mounts(mounts);
+		for (size_t i = 0; i < json_array_size(mounts); i++) {
+			if (i > 0)
+				putchar('\n');
+			print_mount(json_array_get(mounts, i));
+		}
 	}
 	return complete ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,3 +1,4 @@
+/* chartfs unmount: removes a mount, whether it is idle, busy or dead. */
 #include "base/error.h"
 #include "base/log.h"
 #include "base/mountinfo.h"

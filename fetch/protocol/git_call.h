@@ -1,4 +1,4 @@
-/* What can be asked of the repository cache through the engine's CALL_GIT. */
+/* The operations on git mirrors that the worker offers through CALL_GIT. */
 #pragma once
 
 #include "base/request.h"
@@ -6,7 +6,7 @@
 #include <glib.h>
 #include <stdint.h>
 
-/* What a caller asks for, and what it brings. All but remote may be NULL. */
+/* A repository, and the caller's credentials. All but remote may be NULL. */
 struct git_access {
 	const char *remote;	       /* a URL, or "[user@]host:path" */
 	const struct request *request; /* only its login and remote count */
@@ -17,20 +17,20 @@ struct git_access {
 /* Each with the type of its reply. Names and paths are byte strings. */
 enum git_operation {
 	/*
-	 * Whether the caller has a mirror of the repository, and whether
+	 * Whether the caller has a git mirror of the repository, and whether
 	 * anyone has. Makes no request.
 	 */
 	GIT_CALL_PROBE,
 #define GIT_PROBE_TYPE "(bb)"
 	/*
-	 * The path of a mirror that holds the revisions, and whether it is
-	 * stale. The descriptor keeps it from being evicted.
+	 * The path of a git mirror that holds the revisions, and whether it is
+	 * stale. The descriptor is its lease.
 	 */
 	GIT_CALL_OPEN,
 #define GIT_OPEN_TYPE "(ayb)"
-	/* As GIT_CALL_OPEN, after replacing the mirror if it is damaged. */
+	/* As GIT_CALL_OPEN, but first replaces a damaged git mirror. */
 	GIT_CALL_REPAIR,
-	/* Ends the index-ttl of every mirror of the repository. */
+	/* Ends the index-ttl of every git mirror of the repository. */
 	GIT_CALL_EXPIRE,
 	/*
 	 * The commit that the one revision names, its time, and what "git
@@ -46,8 +46,8 @@ enum git_operation {
 	/* A file of the one revision, as the descriptor. */
 	GIT_CALL_FILE,
 	/*
-	 * Repositories and commits: each mirror's HEAD, and the trees that it
-	 * has been asked for. Makes no request.
+	 * Pairs of URL and commit: each git mirror's HEAD, and the commits
+	 * whose trees it has served. Makes no request.
 	 */
 	GIT_CALL_LIST,
 #define GIT_LIST_TYPE "a(ayay)"
@@ -59,7 +59,7 @@ struct git_call {
 	struct git_access access;
 	const char *const *revisions; /* NULL-terminated */
 	bool current;	 /* refs within index-ttl, even if none is named */
-	int64_t timeout; /* microseconds, for one who can go to the origin */
+	int64_t timeout; /* in microseconds; set if the origin is an option */
 	const char *object;
 	const char *path;   /* of the file, for messages */
 	unsigned line_ends; /* of the file */

@@ -1,3 +1,4 @@
+/* Answers CALL_GIT in the worker. git_call.h describes each operation. */
 #include "fetch/worker/serve.h"
 
 #include "base/fd.h"
@@ -8,13 +9,12 @@
 #include "fetch/worker/git/mirror.h"
 
 #include <fcntl.h>
-#include <string.h>
 #include <sys/stat.h>
 
 /* libgit2 holds a whole file in memory. */
 #define MAX_FILE_SIZE (1 << 30)
 
-/* In a mirror: an empty file for each commit whose tree was asked for. */
+/* In a git mirror: an empty file for each commit whose tree was asked for. */
 #define SERVED_DIRECTORY "chartfs-served"
 
 struct answer {
@@ -24,7 +24,7 @@ struct answer {
 	int fd;
 };
 
-static void lend_mirror(const struct git_mirror *mirror, struct answer *answer)
+static void attach_lease(const struct git_mirror *mirror, struct answer *answer)
 {
 	answer->fd = fcntl(mirror->dir->lease, F_DUPFD_CLOEXEC, 0);
 	metrics_add(mirror->fetched ? METRIC_MISSES : METRIC_HITS, 1);
@@ -39,7 +39,7 @@ static bool read_path(struct git_mirror *mirror, void *data, GError **error)
 		return false;
 	answer->reply =
 		g_variant_new("(^ayb)", mirror->dir->path, mirror->stale);
-	lend_mirror(mirror, answer);
+	attach_lease(mirror, answer);
 	return true;
 }
 
@@ -139,7 +139,7 @@ static bool read_tree(struct git_mirror *mirror, void *data, GError **error)
 		g_variant_new("(^ayx@a" GIT_FILE_TYPE ")", id.text,
 			      (int64_t)(commit ? git_commit_time(commit) : 0),
 			      g_variant_builder_end(&entries));
-	lend_mirror(mirror, answer);
+	attach_lease(mirror, answer);
 	return true;
 }
 
@@ -196,13 +196,13 @@ static GVariant *serve_mirror(const struct job *job,
 	return answer.reply;
 }
 
-/* Probing and expiring both look at every mirror of one repository. */
-static GVariant *serve_siblings(const struct job *job,
-				const struct git_call *call, GError **error)
+/* Probing and expiring both look at every git mirror of one repository. */
+static GVariant *serve_all_scopes(const struct job *job,
+				  const struct git_call *call, GError **error)
 {
-	g_autoptr(git_upstream_t) source =
+	g_autoptr(git_upstream_t) upstream =
 		git_upstream_new(job, &call->access, error);
-	if (!source)
+	if (!upstream)
 		return NULL;
 
 	g_autoptr(GPtrArray) mirrors = mirror_dir_list(job->cache);
@@ -210,12 +210,12 @@ static GVariant *serve_siblings(const struct job *job,
 	bool any = false;
 	for (unsigned i = 0; i < mirrors->len; i++) {
 		const struct mirror_dir *mirror = mirrors->pdata[i];
-		if (!g_str_equal(mirror->url, source->url) ||
+		if (!g_str_equal(mirror->url, upstream->url) ||
 		    !git_mirror_is_filled(mirror))
 			continue;
 		if (call->operation == GIT_CALL_EXPIRE)
 			git_mirror_expire(mirror);
-		own = own || g_str_equal(mirror->scope, source->scope);
+		own = own || g_str_equal(mirror->scope, upstream->scope);
 		any = true;
 	}
 	return g_variant_new(GIT_PROBE_TYPE, own, any);
@@ -249,9 +249,9 @@ static GVariant *serve_list(const struct job *job)
 	for (unsigned i = 0; i < mirrors->len; i++) {
 		const struct mirror_dir *mirror = mirrors->pdata[i];
 		struct git_access access = { .remote = mirror->url };
-		g_autoptr(git_upstream_t) source =
+		g_autoptr(git_upstream_t) upstream =
 			git_upstream_new(job, &access, NULL);
-		if (source && g_str_equal(source->scope, mirror->scope) &&
+		if (upstream && g_str_equal(upstream->scope, mirror->scope) &&
 		    git_mirror_is_filled(mirror))
 			list_commits(&list, mirror);
 	}
@@ -264,7 +264,7 @@ static GVariant *serve(const struct job *job, const struct git_call *call,
 	switch (call->operation) {
 	case GIT_CALL_PROBE:
 	case GIT_CALL_EXPIRE:
-		return serve_siblings(job, call, error);
+		return serve_all_scopes(job, call, error);
 	case GIT_CALL_OPEN:
 	case GIT_CALL_REPAIR:
 		return serve_mirror(job, call, read_path, fd, error);
@@ -276,11 +276,6 @@ static GVariant *serve(const struct job *job, const struct git_call *call,
 		return serve_list(job);
 	}
 	return fail_null(error, CHARTFS_ERROR_INVALID, "the call is unknown");
-}
-
-static const char *or_null(const char *text)
-{
-	return *text ? text : NULL;
 }
 
 GVariant *serve_git(const struct job *job, GVariant *arguments, int *fd,
@@ -303,8 +298,10 @@ GVariant *serve_git(const struct job *job, GVariant *arguments, int *fd,
 	g_autoptr(request_t) request =
 		packed_request ? request_from_variant(packed_request) : NULL;
 	call.access.request = request;
-	call.access.ssh_key = or_null(call.access.ssh_key);
-	call.access.known_hosts = or_null(call.access.known_hosts);
+	if (!*call.access.ssh_key)
+		call.access.ssh_key = NULL;
+	if (!*call.access.known_hosts)
+		call.access.known_hosts = NULL;
 	call.revisions = revisions;
 	call.current = current;
 	return serve(job, &call, fd, error);

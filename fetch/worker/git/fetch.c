@@ -53,8 +53,7 @@ static bool open_repository(struct fetch *fetch, const char *path,
 	if (access(refs, F_OK) == 0)
 		return git_repository_open_bare(&fetch->repository, path) ==
 			       0 ||
-		       libgit2_fail(error, CHARTFS_ERROR_CORRUPT,
-				    "the mirror is damaged");
+		       libgit2_damaged(error);
 
 	/* Whatever is there was left by a first fetch that did not finish. */
 	dirtree_remove(AT_FDCWD, path);
@@ -90,13 +89,13 @@ static int download(struct fetch *fetch, GPtrArray *specs)
 	return git_remote_download(fetch->remote, &list, &fetch->options);
 }
 
-static bool is_usual(const char *name)
+static bool is_branch_or_tag(const char *name)
 {
 	return g_str_has_prefix(name, "refs/heads/") ||
 	       g_str_has_prefix(name, "refs/tags/");
 }
 
-/* Refs such as pull requests' can be legion: they come when asked for. */
+/* Other refs, such as pull requests, are many: fetch them only on demand. */
 static bool is_wanted(struct fetch *fetch, const char *name,
 		      const char *const *revisions)
 {
@@ -106,7 +105,7 @@ static bool is_wanted(struct fetch *fetch, const char *name,
 		return true;
 	if (!g_str_has_prefix(name, "refs/") || !git_ref_is_revision(name))
 		return false;
-	return is_usual(name) || g_strv_contains(revisions, name) ||
+	return is_branch_or_tag(name) || g_strv_contains(revisions, name) ||
 	       g_strv_contains(revisions, name + strlen("refs/")) ||
 	       git_reference_lookup(&known, fetch->repository, name) == 0;
 }
@@ -125,7 +124,7 @@ static char *describe_head(const git_remote_head *head)
 {
 	const char *target = head->symref_target;
 
-	if (target && is_usual(target) && git_ref_is_revision(target))
+	if (target && is_branch_or_tag(target) && git_ref_is_revision(target))
 		return g_strdup_printf("ref: %s\n", target);
 	return g_strdup_printf("%s\n", libgit2_hex(&head->oid).text);
 }
@@ -170,7 +169,7 @@ static bool fetch_refs(struct fetch *fetch, const char *const *revisions,
 		if (!is_wanted(fetch, refs[i]->name, revisions))
 			continue;
 		g_ptr_array_add(wanted, (void *)refs[i]);
-		if (!is_usual(refs[i]->name))
+		if (!is_branch_or_tag(refs[i]->name))
 			g_ptr_array_add(specs, refs[i]->name);
 	}
 
@@ -179,7 +178,7 @@ static bool fetch_refs(struct fetch *fetch, const char *const *revisions,
 			   : fetch_failed(fetch, status, error);
 }
 
-/* Commits that no branch or tag leads to, if the server hands those out. */
+/* Fetches commits that no branch or tag leads to, if the server allows it. */
 static bool fetch_commits(struct fetch *fetch, const char *const *revisions,
 			  GError **error)
 {

@@ -1,6 +1,5 @@
 #include "fetch/worker/git/files.h"
 
-#include "base/git_ref.h"
 #include "base/path.h"
 
 #include <limits.h>
@@ -24,12 +23,6 @@ struct walk {
 	unsigned depth;
 };
 
-static bool damaged(GError **error)
-{
-	return libgit2_fail(error, CHARTFS_ERROR_CORRUPT,
-			    "the mirror is damaged");
-}
-
 static bool stored_size(git_repository *repository, const git_oid *id,
 			uint64_t *size, GError **error)
 {
@@ -39,7 +32,7 @@ static bool stored_size(git_repository *repository, const git_oid *id,
 
 	if (git_repository_odb(&objects, repository) != 0 ||
 	    git_odb_read_header(&length, &type, objects, id) != 0)
-		return damaged(error);
+		return libgit2_damaged(error);
 	*size = length;
 	return true;
 }
@@ -67,7 +60,7 @@ static GBytes *read_converted(git_repository *repository,
 				 " bytes",
 				 file->path, limit);
 	if (git_blob_lookup(&blob, repository, &file->id) != 0) {
-		damaged(error);
+		libgit2_damaged(error);
 		return NULL;
 	}
 
@@ -196,7 +189,7 @@ static bool add_directory(struct walk *walk, struct git_file *directory,
 	g_autoptr(git_tree) tree = NULL;
 	g_autoptr(git_attributes_t) own = NULL;
 	if (git_tree_lookup(&tree, walk->files->repository, &directory->id))
-		return damaged(error);
+		return libgit2_damaged(error);
 	if (!read_rules(tree, directory->path, outer, &own, error))
 		return false;
 

@@ -1,4 +1,4 @@
-/* A commit's files, read from the object database. Private to fetch/git*.c. */
+/* Lists and reads a commit's files, straight from the object database. */
 #pragma once
 
 #include "fetch/worker/git/attributes.h"
@@ -16,12 +16,11 @@ struct git_file {
 /* Everything in a commit, as a checkout would have it. */
 struct git_files {
 	git_repository *repository; /* borrowed */
-	GPtrArray
-		*list; /* struct git_file *, each directory before its files */
-	GHashTable *by_path; /* the same, with the root as "" */
+	GPtrArray *list;	    /* struct git_file *, parents first */
+	GHashTable *by_path;	    /* the same, with the root as "" */
 };
 
-/* Refuses names that git would not check out, and trees without bounds. */
+/* Refuses names that git would not check out, and oversized trees. */
 struct git_files *git_files_new(git_commit *commit, GError **error);
 void git_files_free(struct git_files *files);
 

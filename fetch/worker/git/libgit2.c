@@ -11,8 +11,7 @@ static void init_once(void)
 	git_libgit2_opts(GIT_OPT_SET_SEARCH_PATH, GIT_CONFIG_LEVEL_XDG, "");
 	git_libgit2_opts(GIT_OPT_SET_SEARCH_PATH, GIT_CONFIG_LEVEL_GLOBAL, "");
 
-	/* That check guards against hooks and filters, and libgit2 runs none.
-	 */
+	/* The owner check guards against hooks, and libgit2 runs none. */
 	git_libgit2_opts(GIT_OPT_SET_OWNER_VALIDATION, 0);
 
 	/* A pack must be on disk before the refs that point into it. */

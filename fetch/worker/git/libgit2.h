@@ -1,4 +1,4 @@
-/* libgit2 under the project's conventions. Private to fetch/git*.c. */
+/* Sets up libgit2, and adapts its errors and handles to GLib. */
 #pragma once
 
 #include "base/error.h"
@@ -12,6 +12,10 @@ void libgit2_init(void);
 
 /* Sets *error to libgit2's last message, after what. Returns false. */
 bool libgit2_fail(GError **error, enum error_code code, const char *what);
+
+/* libgit2_fail() with CHARTFS_ERROR_CORRUPT, for a damaged git mirror. */
+#define libgit2_damaged(error) \
+	libgit2_fail(error, CHARTFS_ERROR_CORRUPT, "the mirror is damaged")
 
 /* An object's name, by value: use as libgit2_hex(id).text. */
 struct libgit2_hex {

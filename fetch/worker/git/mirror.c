@@ -17,7 +17,7 @@
 
 #define MIN_ABBREVIATION 7
 
-/* Marks a slow failure, which the next callers are spared for a while. */
+/* Marks a slow failure. While it is recent, callers do not try again. */
 #define FAILURE_FILE "chartfs-failed"
 
 /* In the order that git tries them. */
@@ -96,14 +96,14 @@ git_commit *git_mirror_resolve(struct git_mirror *mirror, const char *revision,
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
 				 "\"%.200s\" is not a commit", revision);
 	if (status != 0)
-		libgit2_fail(error, CHARTFS_ERROR_CORRUPT,
-			     "the mirror is damaged");
+		libgit2_damaged(error);
 	return (git_commit *)commit;
 }
 
 char **git_mirror_children(struct git_mirror *mirror, const char *prefix)
 {
-	g_autoptr(GHashTable) found = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(GHashTable) found =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(namespaces); i++) {
 		g_autofree char *glob =
@@ -116,16 +116,14 @@ char **git_mirror_children(struct git_mirror *mirror, const char *prefix)
 
 		while (git_reference_next_name(&name, refs) == 0) {
 			const char *rest = name + strlen(glob) - 1;
-			char *child = g_strndup(rest, strcspn(rest, "/"));
-			if (g_hash_table_contains(found, child))
-				g_free(child);
-			else
-				g_hash_table_add(found, child);
+			g_hash_table_add(found,
+					 g_strndup(rest, strcspn(rest, "/")));
 		}
 	}
 
 	unsigned count = 0;
 	char **names = (char **)g_hash_table_get_keys_as_array(found, &count);
+	g_hash_table_steal_all(found);
 	qsort(names, count, sizeof(*names), text_compare_elements);
 	return names;
 }
@@ -139,9 +137,9 @@ static bool reopen(struct git_mirror *mirror)
 					mirror->dir->path) == 0;
 }
 
-/* Whether the mirror has what is wished for, however old. */
-static bool holds(struct git_mirror *mirror, const struct git_needs *needs,
-		  GError **error)
+/* Whether the git mirror has the revisions, however old its refs are. */
+static bool has_revisions(struct git_mirror *mirror,
+			  const struct git_needs *needs, GError **error)
 {
 	if (!reopen(mirror))
 		return fail(error, CHARTFS_ERROR_CORRUPT,
@@ -164,37 +162,38 @@ static bool holds(struct git_mirror *mirror, const struct git_needs *needs,
 static bool is_fresh(const struct job *job, const struct git_mirror *mirror,
 		     const struct git_needs *needs)
 {
-	bool moves = needs->current;
+	bool can_move = needs->current;
 
 	for (const char *const *name = needs->revisions; *name; name++)
-		moves = moves || !git_ref_is_commit_id(*name);
-	return !moves || cache_is_fresh(modified(mirror->dir, GIT_FETCH_REFS),
-					job->config->index_ttl);
+		can_move = can_move || !git_ref_is_commit_id(*name);
+	return !can_move ||
+	       cache_is_fresh(modified(mirror->dir, GIT_FETCH_REFS),
+			      job->config->index_ttl);
 }
 
-/* Tries each route, until one has all that is wished for. */
+/* Tries each route in turn, until one has all the revisions. */
 static bool fetch_routes(const struct job *job,
-			 const struct git_upstream *source,
+			 const struct git_upstream *upstream,
 			 struct git_mirror *mirror,
 			 const struct git_needs *needs, GError **error)
 {
 	const char *path = mirror->dir->path;
-	unsigned last = source->routes->len - 1;
+	unsigned last = upstream->routes->len - 1;
 
 	for (unsigned i = 0; i < last; i++) {
-		const struct git_route *route = source->routes->pdata[i];
+		const struct git_route *route = upstream->routes->pdata[i];
 		g_autoptr(GError) failure = NULL;
 
 		/* A stalled mirror must leave time for the origin. */
-		struct job share = *job;
-		share.deadline -= (job->deadline - g_get_monotonic_time()) / 2;
-		if (git_fetch_into(&share, route, path, needs->revisions,
+		struct job half = *job;
+		half.deadline -= (job->deadline - g_get_monotonic_time()) / 2;
+		if (git_fetch_into(&half, route, path, needs->revisions,
 				   &failure) &&
-		    holds(mirror, needs, &failure))
+		    has_revisions(mirror, needs, &failure))
 			return true;
 		log_info("mirror %s: %s", route->location, failure->message);
 	}
-	return git_fetch_into(job, source->routes->pdata[last], path,
+	return git_fetch_into(job, upstream->routes->pdata[last], path,
 			      needs->revisions, error);
 }
 
@@ -211,36 +210,36 @@ static void note_failure(const struct git_mirror *mirror, int64_t started,
 		g_file_set_contents(path, "", 0, NULL);
 }
 
-static struct single_flight *begin_flight(const struct job *job,
-					  const struct git_mirror *mirror,
-					  GError **error)
+static struct single_flight *lock_mirror(const struct job *job,
+					 const struct git_mirror *mirror,
+					 GError **error)
 {
 	return single_flight_begin(job, digest_hex(&mirror->dir->key).text,
 				   error);
 }
 
-/* seen is when the refs had last been fetched as the caller looked at them. */
-static bool update(const struct job *job, const struct git_upstream *source,
+/* Fetches, unless another process has done so since the time seen. */
+static bool update(const struct job *job, const struct git_upstream *upstream,
 		   struct git_mirror *mirror, const struct git_needs *needs,
 		   int64_t seen, GError **error)
 {
-	g_autoptr(single_flight_t) flight = begin_flight(job, mirror, error);
-	if (!flight)
+	g_autoptr(single_flight_t) lock = lock_mirror(job, mirror, error);
+	if (!lock)
 		return false;
 	if (modified(mirror->dir, GIT_FETCH_REFS) > seen &&
-	    holds(mirror, needs, NULL))
+	    has_revisions(mirror, needs, NULL))
 		return true;
 
 	int64_t started = g_get_monotonic_time();
 	g_autoptr(GError) failure = NULL;
 	mirror->fetched = true;
-	if (fetch_routes(job, source, mirror, needs, &failure)) {
+	if (fetch_routes(job, upstream, mirror, needs, &failure)) {
 		log_info("fetched %s", mirror->dir->url);
 		return true;
 	}
 
 	note_failure(mirror, started, failure);
-	single_flight_fail(flight, failure);
+	single_flight_fail(lock, failure);
 	g_propagate_error(error, g_steal_pointer(&failure));
 	return false;
 }
@@ -252,13 +251,14 @@ static bool serve_stale(struct git_mirror *mirror)
 	return true;
 }
 
-static bool fulfil(const struct job *job, const struct git_upstream *source,
-		   struct git_mirror *mirror, const struct git_needs *needs,
-		   GError **error)
+static bool meet_needs(const struct job *job,
+		       const struct git_upstream *upstream,
+		       struct git_mirror *mirror, const struct git_needs *needs,
+		       GError **error)
 {
 	int64_t seen = modified(mirror->dir, GIT_FETCH_REFS);
 	int64_t failed = modified(mirror->dir, FAILURE_FILE);
-	bool usable = holds(mirror, needs, NULL);
+	bool usable = has_revisions(mirror, needs, NULL);
 
 	if (usable && (job->offline || is_fresh(job, mirror, needs)))
 		return true;
@@ -274,19 +274,19 @@ static bool fulfil(const struct job *job, const struct git_upstream *source,
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "mirroring it lately took too long");
 
-	struct job hurried = *job;
+	struct job shortened = *job;
 	g_autoptr(GError) failure = NULL;
-	hurried.deadline -= MIN(GIT_STALE_MARGIN,
-				(job->deadline - g_get_monotonic_time()) / 4);
-	if (update(&hurried, source, mirror, needs, seen, &failure)) {
+	shortened.deadline -= MIN(GIT_STALE_MARGIN,
+				  (job->deadline - g_get_monotonic_time()) / 4);
+	if (update(&shortened, upstream, mirror, needs, seen, &failure)) {
 		if (mirror->fetched)
 			quota_trim(job->cache, job->config->max_size, NULL);
-		return holds(mirror, needs, error);
+		return has_revisions(mirror, needs, error);
 	}
 
-	/* A refusal is no outage: it is how access is withdrawn. */
+	/* A refusal may mean revoked access, so it gets no stale fallback. */
 	if (error_is(failure, CHARTFS_ERROR_DENIED) ||
-	    !holds(mirror, needs, NULL)) {
+	    !has_revisions(mirror, needs, NULL)) {
 		g_propagate_error(error, g_steal_pointer(&failure));
 		return false;
 	}
@@ -299,9 +299,9 @@ static bool fulfil(const struct job *job, const struct git_upstream *source,
 static bool discard_damaged(const struct job *job, struct git_mirror *mirror)
 {
 	int64_t seen = modified(mirror->dir, GIT_FETCH_REFS);
-	g_autoptr(single_flight_t) flight = begin_flight(job, mirror, NULL);
+	g_autoptr(single_flight_t) lock = lock_mirror(job, mirror, NULL);
 	g_autoptr(GError) damage = NULL;
-	if (!flight)
+	if (!lock)
 		return false;
 	if (seen < 0 || modified(mirror->dir, GIT_FETCH_REFS) != seen)
 		return true;
@@ -314,7 +314,7 @@ static bool discard_damaged(const struct job *job, struct git_mirror *mirror)
 	return mirror_dir_clear(job->cache, mirror->dir, NULL);
 }
 
-/* A mistyped URL leaves nothing behind, unless another is trying it now. */
+/* Deletes a git mirror that was never filled, unless it is in use. */
 static void close_mirror(const struct job *job, struct git_mirror *mirror)
 {
 	g_autofree char *directory = g_path_get_dirname(mirror->dir->path);
@@ -332,25 +332,26 @@ bool git_mirror_read(const struct job *job, const struct git_access *access,
 		     const struct git_needs *needs, git_mirror_reader *read,
 		     void *data, GError **error)
 {
-	g_autoptr(git_upstream_t) source = git_upstream_new(job, access, error);
-	if (!source)
+	g_autoptr(git_upstream_t) upstream =
+		git_upstream_new(job, access, error);
+	if (!upstream)
 		return false;
 
 	libgit2_init();
 	struct git_mirror mirror = {
-		.dir = mirror_dir_open(job->cache, source->url, source->scope,
-				       true, error),
+		.dir = mirror_dir_open(job->cache, upstream->url,
+				       upstream->scope, true, error),
 	};
 	if (!mirror.dir)
 		return false;
 
 	g_autoptr(GError) failure = NULL;
-	bool done = fulfil(job, source, &mirror, needs, &failure) &&
+	bool done = meet_needs(job, upstream, &mirror, needs, &failure) &&
 		    read(&mirror, data, &failure);
 	if (error_is(failure, CHARTFS_ERROR_CORRUPT) &&
 	    discard_damaged(job, &mirror)) {
 		g_clear_error(&failure);
-		done = fulfil(job, source, &mirror, needs, &failure) &&
+		done = meet_needs(job, upstream, &mirror, needs, &failure) &&
 		       read(&mirror, data, &failure);
 	}
 

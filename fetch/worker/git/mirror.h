@@ -1,6 +1,6 @@
 /*
- * The repository cache: one bare mirror for each repository and scope of
- * credentials, fetched under single flight. Private to fetch/git*.c.
+ * Keeps git mirrors up to date, and reads from them. There is one for each
+ * repository and credential scope, fetched under a single-flight lock.
  */
 #pragma once
 
@@ -8,7 +8,7 @@
 #include "fetch/worker/git/upstream.h"
 #include "index/mirror_dir.h"
 
-/* What a mirror must hold to be of use. */
+/* What a git mirror must hold to answer a call. */
 struct git_needs {
 	const char *const *revisions; /* NULL-terminated */
 	bool current;	    /* refs within index-ttl, even if none is named */
@@ -24,14 +24,13 @@ struct git_mirror {
 	bool stale;   /* the origin failed, and its refs may have moved */
 };
 
-/* Reads from a mirror. Errors need not name the repository. */
+/* Reads from a git mirror. Errors need not name the repository. */
 typedef bool git_mirror_reader(struct git_mirror *mirror, void *data,
 			       GError **error);
 
 /*
- * Fetches unless the mirror fulfils wish, then calls read. If read finds the
- * mirror damaged, replaces it and calls read once more. Blocks until the
- * deadline at most.
+ * Fetches unless the git mirror meets needs, then calls read. If read finds it
+ * damaged, replaces it and calls read once more. Returns by the deadline.
  */
 bool git_mirror_read(const struct job *job, const struct git_access *access,
 		     const struct git_needs *needs, git_mirror_reader *read,
@@ -47,7 +46,7 @@ git_commit *git_mirror_resolve(struct git_mirror *mirror, const char *revision,
 /* The next components of the refs under a prefix such as "feature". Sorted. */
 char **git_mirror_children(struct git_mirror *mirror, const char *prefix);
 
-/* Whether a fetch into this mirror has ever succeeded. */
+/* Whether a fetch into this git mirror has ever succeeded. */
 bool git_mirror_is_filled(const struct mirror_dir *dir);
 
 /* Makes the next use of its branches and tags ask the origin. */

@@ -1,4 +1,4 @@
-/* Housekeeping of a mirror's pack files. Call under the mirror's flight. */
+/* Cleans up a git mirror's pack files. Hold its single-flight lock. */
 #pragma once
 
 #include "fetch/worker/git/libgit2.h"

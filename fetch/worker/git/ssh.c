@@ -18,11 +18,11 @@
 #define AGENT_MAX_REPLY (256 << 10)
 
 struct connection {
-	struct git_stream channel;
+	struct git_stream stream;
 	ssh_session session;
 	ssh_channel command;
 	int64_t deadline;
-	bool heard; /* the command has written something */
+	bool has_output; /* the command has written something */
 };
 
 typedef struct ssh_session_struct ssh_session_t;
@@ -141,7 +141,7 @@ char *git_ssh_identity(const struct git_route *route)
 }
 
 /* libssh's timeout starts again with each call. */
-static bool arm(const struct connection *connection, GError **error)
+static bool set_timeout(const struct connection *connection, GError **error)
 {
 	long left = git_stream_milliseconds(connection->deadline);
 
@@ -155,7 +155,7 @@ static bool arm(const struct connection *connection, GError **error)
 static bool connection_failed(const struct connection *connection,
 			      GError **error)
 {
-	return arm(connection, error) &&
+	return set_timeout(connection, error) &&
 	       fail(error, CHARTFS_ERROR_UNAVAILABLE, "SSH failed: %.300s",
 		    ssh_get_error(connection->session));
 }
@@ -257,14 +257,14 @@ static bool start_command(struct connection *connection, const char *path,
 	connection->command = ssh_channel_new(connection->session);
 	if (!connection->command ||
 	    ssh_channel_open_session(connection->command) != SSH_OK ||
-	    !arm(connection, NULL) ||
+	    !set_timeout(connection, NULL) ||
 	    ssh_channel_request_exec(connection->command, command) != SSH_OK)
 		return connection_failed(connection, error);
 	return true;
 }
 
 /* Servers do not tell a missing repository from a forbidden one. */
-static void explain_silence(struct connection *connection, GError **error)
+static void explain_no_output(struct connection *connection, GError **error)
 {
 	char said[300] = "";
 
@@ -276,25 +276,25 @@ static void explain_silence(struct connection *connection, GError **error)
 		  g_strstrip(g_strdelimit(said, "\r\n", ' ')));
 }
 
-static ssize_t connection_read(struct git_stream *channel, void *buffer,
+static ssize_t connection_read(struct git_stream *stream, void *buffer,
 			       size_t size, GError **error)
 {
-	struct connection *connection = (struct connection *)channel;
+	struct connection *connection = (struct connection *)stream;
 
-	while (arm(connection, error)) {
+	while (set_timeout(connection, error)) {
 		int count = ssh_channel_read_timeout(
 			connection->command, buffer, MIN(size, G_MAXINT), false,
 			git_stream_milliseconds(connection->deadline));
 		if (count > 0) {
-			connection->heard = true;
+			connection->has_output = true;
 			return count;
 		}
 
 		bool ended = ssh_channel_is_eof(connection->command);
-		if (ended && connection->heard)
+		if (ended && connection->has_output)
 			return 0;
 		if (ended) {
-			explain_silence(connection, error);
+			explain_no_output(connection, error);
 			break;
 		}
 		if (count == SSH_ERROR ||
@@ -306,20 +306,20 @@ static ssize_t connection_read(struct git_stream *channel, void *buffer,
 	return -1;
 }
 
-static bool connection_write(struct git_stream *channel, const void *data,
+static bool connection_write(struct git_stream *stream, const void *data,
 			     size_t size, GError **error)
 {
-	struct connection *connection = (struct connection *)channel;
+	struct connection *connection = (struct connection *)stream;
 
-	return arm(connection, error) &&
+	return set_timeout(connection, error) &&
 	       (ssh_channel_write(connection->command, data, size) ==
 			(ssize_t)size ||
 		connection_failed(connection, error));
 }
 
-static void connection_close(struct git_stream *channel)
+static void connection_close(struct git_stream *stream)
 {
-	struct connection *connection = (struct connection *)channel;
+	struct connection *connection = (struct connection *)stream;
 
 	ssh_set_blocking(connection->session, false);
 	ssh_disconnect(connection->session);
@@ -334,21 +334,22 @@ struct git_stream *git_ssh_open(const struct git_route *route, int64_t deadline,
 	ssh_session session = session_new(route);
 
 	*connection = (struct connection){
-		.channel = { connection_read, connection_write,
-			     connection_close },
+		.stream = { connection_read, connection_write,
+			    connection_close },
 		.session = session,
 		.deadline = deadline,
 	};
 	ssh_options_set(session, SSH_OPTIONS_NODELAY, &(int){ 1 });
 
-	if (arm(connection, error) &&
+	if (set_timeout(connection, error) &&
 	    (ssh_connect(session) == SSH_OK ||
 	     connection_failed(connection, error)) &&
-	    check_host(session, error) && arm(connection, error) &&
-	    log_in(connection, route, error) && arm(connection, error) &&
+	    check_host(session, error) && set_timeout(connection, error) &&
+	    log_in(connection, route, error) &&
+	    set_timeout(connection, error) &&
 	    start_command(connection, route->path, error))
-		return &connection->channel;
+		return &connection->stream;
 
-	connection_close(&connection->channel);
+	connection_close(&connection->stream);
 	return NULL;
 }

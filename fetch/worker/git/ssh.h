@@ -14,5 +14,5 @@
 struct git_stream *git_ssh_open(const struct git_route *route, int64_t deadline,
 				GError **error);
 
-/* Text that differs whenever the account or the keys on offer do. Secret. */
+/* Secret text that identifies the account and the keys that would be tried. */
 char *git_ssh_identity(const struct git_route *route);

@@ -9,7 +9,6 @@
 #include "index/cache.h"
 
 #include <git2/sys/transport.h>
-#include <string.h>
 #include <unistd.h>
 
 #define SERVICE "git-upload-pack"
@@ -27,7 +26,7 @@ struct stream {
 	git_smart_subtransport_stream base;
 	struct transport *transport;
 	GByteArray *request;
-	struct git_stream *channel; /* NULL until first read */
+	struct git_stream *connection; /* NULL until first read */
 };
 
 static bool is_http(const struct git_link *link)
@@ -77,7 +76,8 @@ static bool accept_advertisement(struct transport *transport,
 	return true;
 }
 
-static struct git_stream *exchange(struct stream *stream, GError **error)
+static struct git_stream *request_over_http(struct stream *stream,
+					    GError **error)
 {
 	static const char *const headers[] = {
 		"Content-Type: " MEDIA_TYPE "-request",
@@ -140,14 +140,15 @@ static int stream_read(git_smart_subtransport_stream *base, char *buffer,
 	GError *error = NULL;
 
 	*count = 0;
-	if (!stream->channel)
-		stream->channel = is_http(link) ? exchange(stream, &error)
-						: dial(link, &error);
-	if (!stream->channel)
+	if (!stream->connection)
+		stream->connection = is_http(link)
+					     ? request_over_http(stream, &error)
+					     : dial(link, &error);
+	if (!stream->connection)
 		return link_failed(link, error);
 
-	ssize_t got =
-		stream->channel->read(stream->channel, buffer, size, &error);
+	ssize_t got = stream->connection->read(stream->connection, buffer, size,
+					       &error);
 	if (got < 0)
 		return link_failed(link, error);
 
@@ -171,10 +172,11 @@ static int stream_write(git_smart_subtransport_stream *base, const char *data,
 	struct git_link *link = stream->transport->link;
 	GError *error = NULL;
 
-	if (is_http(link) || !stream->channel)
+	if (is_http(link) || !stream->connection)
 		g_byte_array_append(stream->request, (const uint8_t *)data,
 				    size);
-	else if (!stream->channel->write(stream->channel, data, size, &error))
+	else if (!stream->connection->write(stream->connection, data, size,
+					    &error))
 		return link_failed(link, error);
 	return 0;
 }
@@ -183,8 +185,8 @@ static void stream_free(git_smart_subtransport_stream *base)
 {
 	struct stream *stream = (struct stream *)base;
 
-	if (stream->channel)
-		stream->channel->close(stream->channel);
+	if (stream->connection)
+		stream->connection->close(stream->connection);
 	stream->transport->stream = NULL;
 	g_byte_array_unref(stream->request);
 	g_free(stream);

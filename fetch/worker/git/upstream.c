@@ -6,8 +6,6 @@
 #include "fetch/worker/git/ssh.h"
 #include "index/cache.h"
 
-#include <string.h>
-
 static void route_free(void *data)
 {
 	struct git_route *route = data;
@@ -28,7 +26,7 @@ static void replace(char **field, const char *value)
 	*field = g_strdup(value);
 }
 
-static bool add_route(struct git_upstream *source, const struct job *job,
+static bool add_route(struct git_upstream *upstream, const struct job *job,
 		      const struct git_access *access, GError **error)
 {
 	static const char *const schemes[] = { "https", "http", "ssh",
@@ -36,7 +34,7 @@ static bool add_route(struct git_upstream *source, const struct job *job,
 	g_autofree char *text = url_from_git_remote(access->remote);
 	struct git_route *route = g_new0(struct git_route, 1);
 
-	g_ptr_array_add(source->routes, route);
+	g_ptr_array_add(upstream->routes, route);
 	route->url = url_parse(text, error);
 	if (!route->url)
 		return false;
@@ -51,8 +49,7 @@ static bool add_route(struct git_upstream *source, const struct job *job,
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "a git repository's path cannot start with \"-\"");
 
-	/* An SSH user is no secret, and must not displace the configured key.
-	 */
+	/* An SSH user name must not displace the configured key. */
 	bool ssh = g_str_equal(route->url->scheme, "ssh");
 	route->credential = credentials_find(job, ssh ? route->location : text,
 					     access->request, error);
@@ -63,7 +60,7 @@ static bool add_route(struct git_upstream *source, const struct job *job,
 	return true;
 }
 
-/* Adds whatever decides which content a route may be shown. */
+/* Appends everything that decides what the server lets this route see. */
 static void append_secrets(GString *secrets, const struct git_route *route)
 {
 	if (!g_str_equal(route->url->scheme, "ssh")) {
@@ -81,43 +78,43 @@ struct git_upstream *git_upstream_new(const struct job *job,
 				      GError **error)
 {
 	g_autofree char *text = url_from_git_remote(access->remote);
-	g_autoptr(git_upstream_t) source = g_new0(struct git_upstream, 1);
+	g_autoptr(git_upstream_t) upstream = g_new0(struct git_upstream, 1);
 
-	source->routes = g_ptr_array_new_with_free_func(route_free);
-	source->url = url_identity(text, error);
-	if (!source->url || !config_allows(job->config, source->url, error))
+	upstream->routes = g_ptr_array_new_with_free_func(route_free);
+	upstream->url = url_identity(text, error);
+	if (!upstream->url || !config_allows(job->config, upstream->url, error))
 		return NULL;
 
 	/* The caller's own secrets are meant for the origin alone. */
 	struct request anonymous = {
 		.remote = access->request ? access->request->remote : NULL,
 	};
-	g_auto(GStrv) mirrors = config_mirrors(job->config, source->url);
+	g_auto(GStrv) mirrors = config_mirrors(job->config, upstream->url);
 	for (char **mirror = mirrors; mirror[1]; mirror++) {
 		struct git_access other = { .remote = *mirror,
 					    .request = &anonymous };
-		if (!add_route(source, job, &other, error))
+		if (!add_route(upstream, job, &other, error))
 			return NULL;
 	}
-	if (!add_route(source, job, access, error))
+	if (!add_route(upstream, job, access, error))
 		return NULL;
 
 	g_autoptr(GString) secrets = g_string_new(NULL);
-	for (unsigned i = 0; i < source->routes->len; i++)
-		append_secrets(secrets, source->routes->pdata[i]);
+	for (unsigned i = 0; i < upstream->routes->len; i++)
+		append_secrets(secrets, upstream->routes->pdata[i]);
 
 	struct digest key =
 		cache_key(cache_salt(job->cache), secrets->str, NULL);
-	source->scope = g_strdup(secrets->len ? digest_hex(&key).text : "");
-	return g_steal_pointer(&source);
+	upstream->scope = g_strdup(secrets->len ? digest_hex(&key).text : "");
+	return g_steal_pointer(&upstream);
 }
 
-void git_upstream_free(struct git_upstream *source)
+void git_upstream_free(struct git_upstream *upstream)
 {
-	if (!source)
+	if (!upstream)
 		return;
-	g_free(source->url);
-	g_free(source->scope);
-	g_ptr_array_unref(source->routes);
-	g_free(source);
+	g_free(upstream->url);
+	g_free(upstream->scope);
+	g_ptr_array_unref(upstream->routes);
+	g_free(upstream);
 }

@@ -1,7 +1,6 @@
-/* A repository as one caller may reach it: by which routes, with which keys. */
+/* Finds the URLs and credentials by which a caller reaches a repository. */
 #pragma once
 
-#include "base/request.h"
 #include "base/url.h"
 #include "fetch/protocol/git_call.h"
 #include "fetch/worker/auth/credentials.h"
@@ -13,13 +12,13 @@
 struct git_route {
 	char *location; /* the URL, without userinfo */
 	struct url *url;
-	char *path; /* as the server is to be told it */
+	char *path; /* as it is sent to an SSH or git:// server */
 	struct credential *credential;
 };
 
 struct git_upstream {
 	char *url;	   /* as url_identity() spells it */
-	char *scope;	   /* covers every secret of every route */
+	char *scope;	   /* a hash of all the routes' secrets */
 	GPtrArray *routes; /* struct git_route *, to be tried in order */
 };
 
@@ -27,7 +26,7 @@ struct git_upstream {
 struct git_upstream *git_upstream_new(const struct job *job,
 				      const struct git_access *access,
 				      GError **error);
-void git_upstream_free(struct git_upstream *source);
+void git_upstream_free(struct git_upstream *upstream);
 
 typedef struct git_upstream git_upstream_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_upstream_t, git_upstream_free)
