@@ -115,12 +115,10 @@ static bool read_command(struct helm_args *args, const char *word, bool *nested)
 	return true;
 }
 
-struct helm_args *helm_args_parse(char **argv)
+bool helm_args_parse(char **argv, struct helm_args *args)
 {
-	g_autoptr(helm_args_t) args = g_new0(struct helm_args, 1);
 	bool nested = false;
 
-	args->operands = g_ptr_array_new();
 	for (char **word = argv + 1; *word; word++) {
 		bool known = true;
 		if (**word == '-')
@@ -130,22 +128,12 @@ struct helm_args *helm_args_parse(char **argv)
 		else
 			g_ptr_array_add(args->operands, *word);
 		if (!known)
-			return NULL;
+			return false;
 	}
 
 	unsigned count = args->operands->len;
-	if (args->command == HELM_PULL ? count < 1
-				       : !args->command || count > 1)
-		return NULL;
-	return g_steal_pointer(&args);
-}
-
-void helm_args_free(struct helm_args *args)
-{
-	if (!args)
-		return;
-	g_ptr_array_unref(args->operands);
-	g_free(args);
+	return args->command == HELM_PULL ? count >= 1
+					  : args->command && count <= 1;
 }
 
 void helm_args_apply_login(const struct helm_args *args,

@@ -30,15 +30,11 @@ struct helm_args {
 };
 
 /*
- * Returns NULL for any other command, for a flag that it does not know, and for
- * anything that helm would take for wrong usage.
+ * Fills in args, which starts zeroed with an empty array of operands. Returns
+ * false for any other command, an unknown flag, or what helm calls wrong usage.
  */
-struct helm_args *helm_args_parse(char **argv);
-void helm_args_free(struct helm_args *args);
+bool helm_args_parse(char **argv, struct helm_args *args);
 
 /* Gives request the credential and TLS flags, with absolute paths. */
 void helm_args_apply_login(const struct helm_args *args,
 			   struct request *request);
-
-typedef struct helm_args helm_args_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(helm_args_t, helm_args_free)

@@ -100,17 +100,10 @@ static void print_refresh(const struct building *self)
 	puts("Update Complete. \u2388Happy Helming!\u2388");
 }
 
-static bool was_downloaded(const struct building *self, unsigned position)
-{
-	for (unsigned i = 0; i < position; i++)
-		if (self->fetched[i] == self->fetched[position])
-			return true;
-	return false;
-}
-
 static void print_downloads(const struct building *self)
 {
 	const GPtrArray *decls = self->plan->decls;
+	g_autoptr(GHashTable) downloaded = g_hash_table_new(NULL, NULL);
 
 	printf("Saving %u charts\n", decls->len);
 	for (unsigned i = 0; i < decls->len; i++) {
@@ -124,7 +117,7 @@ static void print_downloads(const struct building *self)
 			continue;
 
 		g_autofree char *url = url_redact(decl->request->repository);
-		bool again = was_downloaded(self, i);
+		bool again = !g_hash_table_add(downloaded, self->fetched[i]);
 		printf("%s %s from repo %s\n",
 		       again ? "Already downloaded" : "Downloading", decl->name,
 		       url);

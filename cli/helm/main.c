@@ -5,14 +5,6 @@
 #include "cli/helm/real_helm.h"
 #include "cli/helm/subcommands.h"
 
-/* Helm's own warnings are all that its callers expect to see. */
-static void configure_log(void)
-{
-	log_configure(g_getenv("CHARTFS_DEBUG") ? LOG_LEVEL_DEBUG
-						: LOG_LEVEL_ERROR,
-		      LOG_FORMAT_PLAIN);
-}
-
 /* The worker finds helm's files as helm does, by these variables. */
 static void pass_on_files(const struct helm_args *args)
 {
@@ -49,9 +41,15 @@ static bool answer(const struct helm_args *args)
 
 int command_helm(int argc G_GNUC_UNUSED, char **argv)
 {
-	g_autoptr(helm_args_t) args =
-		real_helm_led_back(argv) ? NULL : helm_args_parse(argv);
+	g_autoptr(GPtrArray) operands = g_ptr_array_new();
+	struct helm_args args = { .operands = operands };
 
-	configure_log();
-	return args && answer(args) ? EXIT_SUCCESS : real_helm_exec(argv);
+	/* Helm's own warnings are all that its callers expect to see. */
+	log_configure(g_getenv("CHARTFS_DEBUG") ? LOG_LEVEL_DEBUG
+						: LOG_LEVEL_ERROR,
+		      LOG_FORMAT_PLAIN);
+	if (!real_helm_led_back(argv) && helm_args_parse(argv, &args) &&
+	    answer(&args))
+		return EXIT_SUCCESS;
+	return real_helm_exec(argv);
 }

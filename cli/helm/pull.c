@@ -9,7 +9,7 @@
 #include "cli/common/staging.h"
 #include "cli/helm/real_helm.h"
 #include "fetch/client/helm_call.h"
-#include "fetch/client/scan.h"
+#include "fetch/client/worktree_find.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -161,9 +161,8 @@ int real_helm_exec(char **argv)
 }
 
 /* Makes helm exit if the stand-in is killed. */
-static void follow_parent(void *unused)
+static void follow_parent(G_GNUC_UNUSED void *data)
 {
-	(void)unused;
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
 }
 

@@ -188,17 +188,6 @@ static char *restore_slashes(const struct scanned_dir *dir, const char *text)
 	return g_string_free(spelled, false);
 }
 
-static void restore_slashes_in_reasons(const struct chart_states *states)
-{
-	for (unsigned i = 0; i < states->list->len; i++) {
-		struct chart_state *state = states->list->pdata[i];
-		g_autofree char *reason = state->reason;
-
-		state->reason =
-			reason ? restore_slashes(state->dir, reason) : NULL;
-	}
-}
-
 static bool is_needed(const struct scanned_dir *dir,
 		      const struct chart_decl *decl)
 {
@@ -245,7 +234,13 @@ struct chart_states *chart_states_new(const struct options *options,
 		else
 			assess_each_chart(states, dir, how->offline);
 	}
-	restore_slashes_in_reasons(states);
+	for (unsigned i = 0; i < states->list->len; i++) {
+		struct chart_state *state = states->list->pdata[i];
+		g_autofree char *reason = state->reason;
+
+		state->reason =
+			reason ? restore_slashes(state->dir, reason) : NULL;
+	}
 	return g_steal_pointer(&states);
 }
 

@@ -44,8 +44,7 @@ static void print_state(const struct chart_state *state, const char *here)
 	const struct chart_decl *decl = state->decl;
 	g_autofree char *file = file_of(state);
 	g_autofree char *near = path_in_tree(here, "", file);
-	g_autofree char *place =
-		near && *near ? g_strdup(near) : g_strdup(file);
+	const char *place = near && *near ? near : file;
 	g_autofree char *heading =
 		decl ? g_strdup_printf("%s:%u: %s", place, decl->line,
 				       decl->name)

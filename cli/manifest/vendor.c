@@ -247,31 +247,17 @@ static bool check_vendored(const struct plan *plan,
 	return true;
 }
 
-static bool has_repository(const struct plan *plan)
+static void keep_archives_of(const struct chart_decl *decl,
+			     const struct vendor_record *record, GArray *charts)
 {
-	for (unsigned i = 0; i < plan->decls->len; i++)
-		if (((const struct chart_decl *)plan->decls->pdata[i])
-			    ->repository)
-			return true;
-	return false;
-}
+	g_autofree char *prefix = g_strconcat(decl->name, "-", NULL);
 
-static void keep_local_archives(const struct plan *plan,
-				const struct vendor_record *record,
-				GArray *charts)
-{
-	for (unsigned i = 0; i < plan->decls->len; i++) {
-		const struct chart_decl *decl = plan->decls->pdata[i];
-		g_autofree char *prefix = g_strconcat(decl->name, "-", NULL);
+	for (unsigned i = 0; i < record->entries->len; i++) {
+		const struct vendor_record_entry *entry =
+			record->entries->pdata[i];
 
-		for (unsigned k = 0;
-		     k < record->entries->len && !decl->repository; k++) {
-			const struct vendor_record_entry *entry =
-				record->entries->pdata[k];
-
-			if (g_str_has_prefix(entry->path, prefix))
-				want_kept(charts, entry->path);
-		}
+		if (g_str_has_prefix(entry->path, prefix))
+			want_kept(charts, entry->path);
 	}
 }
 
@@ -283,8 +269,16 @@ static bool vendor_archives(const struct run *run,
 	g_autoptr(GArray) charts = wanted_new();
 	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
 
-	keep_local_archives(plan, record, charts);
-	if (!has_repository(plan))
+	bool has_repository = false;
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+
+		if (decl->repository)
+			has_repository = true;
+		else
+			keep_archives_of(decl, record, charts);
+	}
+	if (!has_repository)
 		return apply(run, dir, directory, charts, error);
 	if (plan->complete && !needs_archives(dir))
 		return true;

@@ -40,17 +40,17 @@ static struct chart *package_from_variant(GVariant *value, GError **error)
 	return chart_new_packed(name, version, file, bytes, error);
 }
 
-static bool read_decl(struct plan *plan, GVariant *value, GError **error)
+static bool read_decl(struct plan *plan, GVariantIter *values, GError **error)
 {
 	struct chart_decl *decl = plan_add_decl(plan, NULL, 0, NULL);
 	g_autoptr(GVariant) request = NULL;
 	g_autoptr(GVariant) package = NULL;
 	gboolean invalid;
 
-	g_variant_get(value, DECL_FORMAT, &decl->file, &decl->line, &decl->name,
-		      &decl->repository, &decl->version, &request, &package,
-		      &decl->refusal, &invalid, &decl->home, &decl->path,
-		      &decl->alias);
+	g_variant_iter_next(values, DECL_FORMAT, &decl->file, &decl->line,
+			    &decl->name, &decl->repository, &decl->version,
+			    &request, &package, &decl->refusal, &invalid,
+			    &decl->home, &decl->path, &decl->alias);
 	decl->invalid = invalid;
 	decl->request = request ? request_from_variant(request) : NULL;
 	if ((request && (!decl->request || !decl->request->repository)) ||
@@ -63,15 +63,16 @@ static bool read_decl(struct plan *plan, GVariant *value, GError **error)
 	return !package || decl->packaged;
 }
 
-static bool read_vendored(struct plan *plan, GVariant *value, GError **error)
+static bool read_vendored(struct plan *plan, GVariantIter *values,
+			  GError **error)
 {
 	struct vendored_chart *vendored = plan_add_vendored(plan, NULL);
 	g_autofree char *digest = NULL;
 	gboolean unpacked, current, downloaded;
 
-	g_variant_get(value, VENDORED_FORMAT, &vendored->file, &vendored->name,
-		      &vendored->version, &unpacked, &digest, &current,
-		      &downloaded);
+	g_variant_iter_next(values, VENDORED_FORMAT, &vendored->file,
+			    &vendored->name, &vendored->version, &unpacked,
+			    &digest, &current, &downloaded);
 	vendored->unpacked = unpacked;
 	vendored->current = current;
 	vendored->downloaded = downloaded;
@@ -79,20 +80,6 @@ static bool read_vendored(struct plan *plan, GVariant *value, GError **error)
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "the worker sent a malformed file name");
 	return digest_parse(digest, &vendored->digest, error);
-}
-
-static bool read_each(struct plan *plan, GVariantIter *values,
-		      bool (*read)(struct plan *, GVariant *, GError **),
-		      GError **error)
-{
-	for (;;) {
-		g_autoptr(GVariant) value = g_variant_iter_next_value(values);
-
-		if (!value)
-			return true;
-		if (!read(plan, value, error))
-			return false;
-	}
 }
 
 /* Resolving bases here saves a call to the worker for every plain overlay. */
@@ -132,8 +119,14 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 			g_get_monotonic_time() + UNWATCHED_PLAN_LIFETIME;
 	resolve_bases(plan, tree, bases);
 	snapshot_seal(plan->snapshot);
-	return read_each(plan, decls, read_decl, error) &&
-	       read_each(plan, vendored_charts, read_vendored, error);
+	while (plan->decls->len < g_variant_iter_n_children(decls))
+		if (!read_decl(plan, decls, error))
+			return false;
+	while (plan->vendored_charts->len <
+	       g_variant_iter_n_children(vendored_charts))
+		if (!read_vendored(plan, vendored_charts, error))
+			return false;
+	return true;
 }
 
 /* Reads the files that the planner is sure to ask for. */

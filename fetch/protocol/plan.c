@@ -159,14 +159,6 @@ bool chart_decl_equivalent(const struct chart_decl *a,
 	       x->selection == y->selection && x->devel == y->devel;
 }
 
-static bool vendored_chart_equal(const struct vendored_chart *a,
-				 const struct vendored_chart *b)
-{
-	return strcmp(a->file, b->file) == 0 &&
-	       a->downloaded == b->downloaded &&
-	       digest_equal(&a->digest, &b->digest);
-}
-
 bool plan_equivalent(const struct plan *a, const struct plan *b)
 {
 	if (a == b)
@@ -178,16 +170,15 @@ bool plan_equivalent(const struct plan *a, const struct plan *b)
 	for (unsigned i = 0; same && i < a->decls->len; i++)
 		same = chart_decl_equivalent(a->decls->pdata[i],
 					     b->decls->pdata[i]);
-	for (unsigned i = 0; same && i < a->vendored_charts->len; i++)
-		same = vendored_chart_equal(a->vendored_charts->pdata[i],
-					    b->vendored_charts->pdata[i]);
-	return same;
-}
+	for (unsigned i = 0; same && i < a->vendored_charts->len; i++) {
+		const struct vendored_chart *x = a->vendored_charts->pdata[i];
+		const struct vendored_chart *y = b->vendored_charts->pdata[i];
 
-static bool is_below(const char *path, const char *directory)
-{
-	return g_str_has_prefix(path, directory) &&
-	       path[strlen(directory)] == '/';
+		same = g_str_equal(x->file, y->file) &&
+		       x->downloaded == y->downloaded &&
+		       digest_equal(&x->digest, &y->digest);
+	}
+	return same;
 }
 
 /* Whether decl prevents pick from being served at path. */
@@ -201,7 +192,8 @@ static bool conflicts(const struct chart_decl *decl,
 
 	/* Helm would unpack one of the two charts inside the other. */
 	return decl->path && decl->repository &&
-	       (is_below(decl->path, path) || is_below(path, decl->path));
+	       !g_str_equal(decl->path, path) &&
+	       (path_below(path, decl->path) || path_below(decl->path, path));
 }
 
 static const struct chart_decl *find_by_path(const GPtrArray *decls,

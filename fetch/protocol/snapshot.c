@@ -55,7 +55,6 @@ struct snapshot *snapshot_new(const char *root, const struct limits *limits)
 	snapshot->root = g_strdup(root);
 	snapshot->entries =
 		g_tree_new_full(compare_keys, NULL, entry_free, NULL);
-	snapshot->pending = g_ptr_array_new();
 	if (limits)
 		snapshot->limits = *limits;
 	return snapshot;
@@ -67,7 +66,7 @@ void snapshot_free(struct snapshot *snapshot)
 		return;
 	g_free(snapshot->root);
 	g_tree_unref(snapshot->entries);
-	g_ptr_array_unref(snapshot->pending);
+	g_clear_pointer(&snapshot->pending, g_variant_builder_unref);
 	g_free(snapshot);
 }
 
@@ -137,29 +136,22 @@ const struct file_result *snapshot_ask(struct snapshot *snapshot,
 		entry = snapshot_add(snapshot, query, path);
 		entry->result.type = FILE_MISSING;
 		entry->result.path = g_strdup(path);
-		g_ptr_array_add(snapshot->pending, entry);
+		if (!snapshot->pending)
+			snapshot->pending = g_variant_builder_new(
+				G_VARIANT_TYPE(QUERIES_TYPE));
+		g_variant_builder_add(snapshot->pending, "(u^ay)", query, path);
 	}
 	return &entry->result;
 }
 
 bool snapshot_is_complete(const struct snapshot *snapshot)
 {
-	return snapshot->pending->len == 0;
+	return !snapshot->pending;
 }
 
-GVariant *snapshot_queries(const struct snapshot *snapshot)
+GVariant *snapshot_queries(struct snapshot *snapshot)
 {
-	GVariantBuilder queries;
-
-	g_variant_builder_init(&queries, G_VARIANT_TYPE(QUERIES_TYPE));
-	for (unsigned i = 0; i < snapshot->pending->len; i++) {
-		const struct snapshot_entry *entry =
-			snapshot->pending->pdata[i];
-
-		g_variant_builder_add(&queries, "(u^ay)", entry->query,
-				      entry->asked);
-	}
-	return g_variant_builder_end(&queries);
+	return g_variant_builder_end(snapshot->pending);
 }
 
 char *snapshot_join(const struct snapshot *snapshot, const char *directory,

@@ -69,8 +69,8 @@ const struct file_result *snapshot_ask(struct snapshot *snapshot,
 /* Whether every query so far had a result. */
 bool snapshot_is_complete(const struct snapshot *snapshot);
 
-/* Returns the queries that had none, as a floating value. */
-GVariant *snapshot_queries(const struct snapshot *snapshot);
+/* Returns those that had none, floating. Call it once, if there are any. */
+GVariant *snapshot_queries(struct snapshot *snapshot);
 
 /* path_in_tree() for the snapshot's tree. */
 char *snapshot_join(const struct snapshot *snapshot, const char *directory,

@@ -27,8 +27,8 @@ struct snapshot {
 	struct limits limits;
 	uint64_t size;
 
-	/* The worker's: the entries that have no result yet. */
-	GPtrArray *pending;
+	/* The worker's: the queries that have no result yet, or NULL. */
+	GVariantBuilder *pending;
 };
 
 void snapshot_entry_clear(struct snapshot_entry *entry);

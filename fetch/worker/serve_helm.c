@@ -64,51 +64,39 @@ static bool append_field(GString *out, const char *key, const char *value,
 	return true;
 }
 
-static char *format_lock(const struct chart_yaml *chart,
-			 const struct chart_lock *lock, GError **error)
-{
-	g_autoptr(GString) out = g_string_new("dependencies:\n");
-
-	for (unsigned i = 0; i < lock->dependencies->len; i++) {
-		const struct dependency *entry = lock->dependencies->pdata[i];
-		if (!append_field(out, "- name: ", entry->name, error) ||
-		    !append_field(out, "  repository: ", entry->repository,
-				  error) ||
-		    !append_field(out, "  version: ", entry->version, error))
-			return NULL;
-	}
-
-	g_autofree char *digest = chart_lock_digest(chart, lock);
-	g_autoptr(GDateTime) now = g_date_time_new_now_utc();
-	g_autofree char *generated = g_date_time_format_iso8601(now);
-	g_string_append_printf(out, "digest: %s\ngenerated: \"%s\"\n", digest,
-			       generated);
-	return g_string_free(g_steal_pointer(&out), false);
-}
-
-static char *lock_chart(const struct job *job, struct chart_yaml *chart,
-			char **versions, GError **error)
+static char *format_lock(const struct job *job, struct chart_yaml *chart,
+			 char **versions, GError **error)
 {
 	unsigned count = chart->dependencies->len;
 	if (g_strv_length(versions) != count)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "%s has changed meanwhile", chart->file);
-
 	if (!plan_helm_resolve_names(job, chart, NULL, error))
 		return NULL;
 
-	g_autofree struct dependency *entries =
-		g_new0(struct dependency, count);
-	g_autoptr(GPtrArray) locked = g_ptr_array_new();
+	g_autoptr(GString) out = g_string_new("dependencies:\n");
+	g_autoptr(GPtrArray) locked = g_ptr_array_new_with_free_func(g_free);
 	for (unsigned i = 0; i < count; i++) {
-		struct dependency *declared = chart->dependencies->pdata[i];
-		entries[i].name = declared->name;
-		entries[i].repository = declared->repository;
-		entries[i].version = versions[i];
-		g_ptr_array_add(locked, &entries[i]);
+		const struct dependency *declared =
+			chart->dependencies->pdata[i];
+		struct dependency entry = { .name = declared->name,
+					    .repository = declared->repository,
+					    .version = versions[i] };
+
+		g_ptr_array_add(locked, g_memdup2(&entry, sizeof(entry)));
+		if (!append_field(out, "- name: ", entry.name, error) ||
+		    !append_field(out, "  repository: ", entry.repository,
+				  error) ||
+		    !append_field(out, "  version: ", entry.version, error))
+			return NULL;
 	}
-	return format_lock(
-		chart, &(struct chart_lock){ .dependencies = locked }, error);
+
+	const struct chart_lock lock = { .dependencies = locked };
+	g_autofree char *digest = chart_lock_digest(chart, &lock);
+	g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+	g_autofree char *generated = g_date_time_format_iso8601(now);
+	return g_strdup_printf("%sdigest: %s\ngenerated: \"%s\"\n", out->str,
+			       digest, generated);
 }
 
 GVariant *serve_helm_lock(const struct job *job, GVariant *arguments,
@@ -126,7 +114,7 @@ GVariant *serve_helm_lock(const struct job *job, GVariant *arguments,
 	g_autoptr(chart_yaml_t) chart =
 		chart_yaml_load("", bytes, more, &job->config->limits, error);
 	g_autofree char *text =
-		chart ? lock_chart(job, chart, versions, error) : NULL;
+		chart ? format_lock(job, chart, versions, error) : NULL;
 	if (!text)
 		return NULL;
 	return g_variant_new("(b^ay)", strcmp(chart->api_version, "v1") == 0,

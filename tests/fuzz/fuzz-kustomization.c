@@ -21,11 +21,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	g_autoptr(GError) error = NULL;
 	g_autoptr(kustomization_t) read =
 		kustomization_parse("k", bytes, &limits, &error);
-	g_autoptr(GPtrArray) generators =
+	g_autoptr(kustomization_t) generators =
 		kustomization_parse_generators("g", bytes, &limits, NULL);
 
 	g_assert_true(read ? !error : g_str_has_prefix(error->message, "k"));
 	check(read ? read->charts : NULL);
-	check(generators);
+	check(generators ? generators->charts : NULL);
 	return 0;
 }

@@ -30,7 +30,7 @@ static void read_tree(GBytes *bytes, GString *out, GError **error)
 		yaml_tree_parse("f", bytes, &limits, error);
 
 	if (tree)
-		go_json_append_value(out, yaml_tree_root(tree));
+		go_json_append_value(out, tree->root);
 }
 
 static void read_documents(GBytes *bytes, GString *out, GError **error)
@@ -39,7 +39,7 @@ static void read_documents(GBytes *bytes, GString *out, GError **error)
 		yaml_tree_parse_stream("f", bytes, &limits, error);
 
 	if (tree)
-		go_json_append_value(out, yaml_tree_root(tree));
+		go_json_append_value(out, tree->root);
 }
 
 static void append_charts(GString *out, const GPtrArray *charts)
@@ -63,10 +63,10 @@ static void read_kustomization(GBytes *bytes, GString *out, GError **error)
 
 static void read_generators(GBytes *bytes, GString *out, GError **error)
 {
-	g_autoptr(GPtrArray) charts =
+	g_autoptr(kustomization_t) read =
 		kustomization_parse_generators("f", bytes, &limits, error);
 
-	append_charts(out, charts);
+	append_charts(out, read ? read->charts : NULL);
 }
 
 static void append_chart(GString *out, const struct chart_yaml *chart)

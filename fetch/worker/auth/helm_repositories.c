@@ -8,7 +8,7 @@
 
 static const struct value *repositories(const struct yaml_tree *document)
 {
-	return value_get(yaml_tree_root(document), "repositories");
+	return value_get(document->root, "repositories");
 }
 
 static struct yaml_tree *load(const struct job *job, const char *path,
@@ -21,7 +21,7 @@ static struct yaml_tree *load(const struct job *job, const char *path,
 	if (!document)
 		return NULL;
 
-	const struct value *root = yaml_tree_root(document);
+	const struct value *root = document->root;
 	const struct value *list = repositories(document);
 	if (root->kind == VALUE_SCALAR || root->kind == VALUE_LIST ||
 	    (list && list->kind != VALUE_LIST && list->kind != VALUE_NULL))

@@ -254,12 +254,8 @@ static bool read_files(GBytes *archive, const struct limits *limits,
 	g_autoptr(archive_t) reader = archive_read_new();
 	g_autoptr(GHashTable) directories =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	struct unpacker unpacker = {
-		.reader = reader,
-		.limits = limits,
-		.files = files,
-		.directories = directories,
-	};
+	struct unpacker unpacker = { reader, limits, files,
+				     .directories = directories };
 
 	/*
 	 * Helm takes names as bytes. In a UTF-8 locale libarchive would
@@ -304,7 +300,7 @@ static bool read_metadata(struct chart_contents *contents,
 				    : CHARTFS_ERROR_CORRUPT,
 			    "in the archive, %s", cause->message);
 
-	const struct value *root = yaml_tree_root(document);
+	const struct value *root = document->root;
 	const struct value *name = value_get(root, "name");
 	if (!name || name->kind != VALUE_SCALAR || !is_plain_name(name))
 		return fail(error, CHARTFS_ERROR_CORRUPT,
@@ -316,9 +312,8 @@ static bool read_metadata(struct chart_contents *contents,
 	return true;
 }
 
-static int compare_paths(const void *a, const void *b, void *unused)
+static int compare_paths(const void *a, const void *b, G_GNUC_UNUSED void *data)
 {
-	(void)unused;
 	return strcmp(a, b);
 }
 

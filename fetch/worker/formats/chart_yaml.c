@@ -61,18 +61,6 @@ static bool read_text(const char *file, const struct value *map,
 	return true;
 }
 
-static bool append_tag(const char *file, GString *json, const struct value *tag,
-		       GError **error)
-{
-	if (!value_is_null(tag) &&
-	    !value_expect(tag, VALUE_SCALAR, file, "a tag", error))
-		return false;
-
-	g_autofree char *text = value_is_null(tag) ? NULL : clean_text(tag);
-	go_json_append_string(json, text ?: "");
-	return true;
-}
-
 static bool read_json_list(const char *file, const struct value *map,
 			   const char *key, char **out, GError **error)
 {
@@ -86,11 +74,19 @@ static bool read_json_list(const char *file, const struct value *map,
 
 	g_autoptr(GString) json = g_string_new(NULL);
 	for (unsigned i = 0; i < items->len; i++) {
+		const struct value *item = items->pdata[i];
+
 		g_string_append_c(json, i ? ',' : '[');
-		if (strcmp(key, "tags") != 0)
-			go_json_append_value(json, items->pdata[i]);
-		else if (!append_tag(file, json, items->pdata[i], error))
+		if (strcmp(key, "tags") != 0) {
+			go_json_append_value(json, item);
+			continue;
+		}
+		if (!value_is_null(item) &&
+		    !value_expect(item, VALUE_SCALAR, file, "a tag", error))
 			return false;
+
+		g_autofree char *tag = item->text ? clean_text(item) : NULL;
+		go_json_append_string(json, tag ?: "");
 	}
 	*out = g_strconcat(json->str, "]", NULL);
 	return true;
@@ -204,6 +200,17 @@ static char *fingerprint(const struct chart_yaml *chart,
 	return g_string_free(json, false);
 }
 
+bool chart_yaml_is_type(const char *text)
+{
+	return g_strv_contains(WORDS("", "application", "library"), text);
+}
+
+bool chart_yaml_is_alias(const char *text)
+{
+	return !text[strspn(text,
+			    G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_-")];
+}
+
 static bool check_identity(const struct chart_yaml *chart, const char *file,
 			   const struct value *root, GError **error)
 {
@@ -220,8 +227,7 @@ static bool check_identity(const struct chart_yaml *chart, const char *file,
 	} else if (!version_is_valid(chart->version)) {
 		key = "version";
 		problem = "is not a semantic version";
-	} else if (!g_strv_contains(WORDS("", "application", "library"),
-				    type)) {
+	} else if (!chart_yaml_is_type(type)) {
 		key = "type";
 		problem = "must be application or library";
 	}
@@ -265,16 +271,14 @@ struct chart_yaml *chart_yaml_parse(const char *name, GBytes *bytes,
 
 	g_autoptr(chart_yaml_t) chart = g_new0(struct chart_yaml, 1);
 	chart->dependencies = g_ptr_array_new_with_free_func(dependency_free);
-	if (!read_metadata(chart, name, yaml_tree_root(tree), limits, error))
+	if (!read_metadata(chart, name, tree->root, limits, error))
 		return NULL;
-	chart->fingerprint = fingerprint(chart, yaml_tree_root(tree));
+	chart->fingerprint = fingerprint(chart, tree->root);
 	return g_steal_pointer(&chart);
 }
 
 static bool check_dependencies(const struct chart_yaml *chart, GError **error)
 {
-	static const char allowed[] =
-		G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_-";
 	g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
 
 	for (unsigned i = 0; i < chart->dependencies->len; i++) {
@@ -283,8 +287,7 @@ static bool check_dependencies(const struct chart_yaml *chart, GError **error)
 
 		if (!next->name)
 			problem = "a dependency has no name";
-		else if (next->alias &&
-			 next->alias[strspn(next->alias, allowed)])
+		else if (next->alias && !chart_yaml_is_alias(next->alias))
 			problem = "an alias may hold only letters, digits, "
 				  "\"_\" and \"-\"";
 		else if (!g_hash_table_add(seen, next->alias ?: next->name))
@@ -312,8 +315,8 @@ struct chart_yaml *chart_yaml_load(const char *directory, GBytes *bytes,
 		g_autoptr(yaml_tree_t) tree =
 			yaml_tree_parse(name, requirements, limits, error);
 
-		if (!tree || !read_metadata(chart, name, yaml_tree_root(tree),
-					    limits, error))
+		if (!tree ||
+		    !read_metadata(chart, name, tree->root, limits, error))
 			return NULL;
 	}
 	return check_dependencies(chart, error) ? g_steal_pointer(&chart)
@@ -341,7 +344,7 @@ struct chart_lock *chart_lock_parse(const char *name, GBytes *bytes,
 	if (!tree)
 		return NULL;
 
-	const struct value *root = yaml_tree_root(tree);
+	const struct value *root = tree->root;
 	g_autoptr(chart_lock_t) lock = g_new0(struct chart_lock, 1);
 	if (value_is_null(root))
 		return g_steal_pointer(&lock);

@@ -53,6 +53,10 @@ struct chart_yaml *chart_yaml_load(const char *directory, GBytes *bytes,
 				   const struct limits *limits, GError **error);
 void chart_yaml_free(struct chart_yaml *chart);
 
+/* Whether Helm accepts text as a chart's type, or as a dependency's alias. */
+bool chart_yaml_is_type(const char *text);
+bool chart_yaml_is_alias(const char *text);
+
 struct chart_lock *chart_lock_parse(const char *name, GBytes *bytes,
 				    const struct limits *limits,
 				    GError **error);

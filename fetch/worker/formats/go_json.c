@@ -96,15 +96,10 @@ static void append_scalar(GString *json, const struct value *value)
 	g_string_append(json, text);
 }
 
-static int compare_keys(const void *a, const void *b)
-{
-	return strcmp(a, b);
-}
-
 /* NOLINTBEGIN(misc-no-recursion): yaml-depth bounds it */
 static void append_map(GString *json, const struct value *map)
 {
-	g_autoptr(GTree) sorted = g_tree_new(compare_keys);
+	g_autoptr(GTree) sorted = g_tree_new((GCompareFunc)strcmp);
 	const char *separator = "";
 
 	for (unsigned i = 0; i < map->keys->len; i++)

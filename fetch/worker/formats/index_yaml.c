@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/version.h"
+#include "fetch/worker/formats/chart_yaml.h"
 
 #include <string.h>
 
@@ -107,16 +108,10 @@ static void ignore_field(struct reader *reader, const char *key G_GNUC_UNUSED)
 
 static void read_dependency_field(struct reader *reader, const char *key)
 {
-	static const char allowed[] =
-		G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_-";
-
-	if (!key_is(key, "alias")) {
+	if (!key_is(key, "alias"))
 		skip_value(reader);
-		return;
-	}
-
-	const char *alias = read_text(reader);
-	reader->entry.valid &= alias[strspn(alias, allowed)] == '\0';
+	else if (!chart_yaml_is_alias(read_text(reader)))
+		reader->entry.valid = false;
 }
 
 /* Helm drops an entry with a null maintainer or dependency. */
@@ -156,8 +151,7 @@ static void read_entry_field(struct reader *reader, const char *key)
 		entry->named = *name && !strchr(name, '/');
 	} else if (key_is(key, "type")) {
 		const char *type = read_text(reader);
-		entry->valid &= !*type || strcmp(type, "application") == 0 ||
-				strcmp(type, "library") == 0;
+		entry->valid &= chart_yaml_is_type(type);
 	} else if (key_is(key, "maintainers")) {
 		read_members(reader, ignore_field);
 	} else if (key_is(key, "dependencies")) {

@@ -1,7 +1,6 @@
 #include "fetch/worker/formats/kustomization.h"
 
 #include "base/error.h"
-#include "fetch/worker/formats/yaml_tree.h"
 
 #include <string.h>
 
@@ -35,8 +34,6 @@ static const struct form old_form = {
 static const struct form generator_form = { "name", "version", "repo",
 					    "chartHome", NULL };
 
-static const char *const globals_fields[] = { "chartHome", "configHome", NULL };
-
 static const char *const rewriting_fields[] = {
 	"patches",
 	"patchesStrategicMerge",
@@ -52,25 +49,6 @@ static const char *const rewriting_fields[] = {
 	NULL,
 };
 
-static void kustomize_chart_free(void *data)
-{
-	struct kustomize_chart *chart = data;
-
-	g_free(chart->name);
-	g_free(chart->version);
-	g_free(chart->repository);
-	g_free(chart->home);
-	g_free(chart);
-}
-
-static void path_entry_free(void *data)
-{
-	struct path_entry *entry = data;
-
-	g_free(entry->text);
-	g_free(entry);
-}
-
 static bool check_string(const char *file, const struct value *value,
 			 const char *what, GError **error)
 {
@@ -85,7 +63,7 @@ static bool check_string(const char *file, const struct value *value,
 
 /* Leaves *out alone if the field is empty or not there. */
 static bool read_string(const char *file, const struct value *map,
-			const char *key, char **out, GError **error)
+			const char *key, const char **out, GError **error)
 {
 	const struct value *value = value_get(map, key);
 
@@ -93,10 +71,8 @@ static bool read_string(const char *file, const struct value *map,
 		return true;
 	if (!check_string(file, value, key, error))
 		return false;
-	if (*value->text) {
-		g_free(*out);
-		*out = g_strdup(value->text);
-	}
+	if (*value->text)
+		*out = value->text;
 	return true;
 }
 
@@ -166,23 +142,20 @@ static bool assign_home(const char *file, const struct value *root,
 			GPtrArray *charts, GError **error)
 {
 	const struct value *globals = value_get(root, "helmGlobals");
-	g_autofree char *home = NULL;
+	const char *home = NULL;
 
 	if (!value_is_null(globals) &&
 	    (!value_expect(globals, VALUE_MAP, file, "helmGlobals", error) ||
-	     !check_fields(file, globals, globals_fields, error) ||
+	     !check_fields(file, globals, WORDS("chartHome", "configHome"),
+			   error) ||
 	     !read_string(file, globals, "chartHome", &home, error)))
 		return false;
 
 	for (unsigned i = charts->len; value_is_null(globals) && !home && i--;)
-		home = g_strdup(
-			((struct kustomize_chart *)charts->pdata[i])->home);
-	for (unsigned i = 0; i < charts->len; i++) {
-		struct kustomize_chart *chart = charts->pdata[i];
-
-		g_free(chart->home);
-		chart->home = g_strdup(home ?: DEFAULT_HOME);
-	}
+		home = ((struct kustomize_chart *)charts->pdata[i])->home;
+	for (unsigned i = 0; i < charts->len; i++)
+		((struct kustomize_chart *)charts->pdata[i])->home =
+			home ?: DEFAULT_HOME;
 	return true;
 }
 
@@ -200,11 +173,7 @@ static bool read_paths(const char *file, const struct value *root,
 			continue;
 		if (!check_string(file, item, "a path", error))
 			return false;
-
-		struct path_entry *entry = g_new(struct path_entry, 1);
-		*entry =
-			(struct path_entry){ item->line, g_strdup(item->text) };
-		g_ptr_array_add(entries, entry);
+		g_ptr_array_add(entries, items->pdata[i]);
 	}
 	return true;
 }
@@ -248,21 +217,28 @@ static bool read_root(const char *file, const struct value *root,
 	       read_paths(file, root, "generators", out->generators, error);
 }
 
+/* Takes tree. */
+static struct kustomization *kustomization_new(struct yaml_tree *tree)
+{
+	struct kustomization *result = g_new0(struct kustomization, 1);
+
+	result->tree = tree;
+	result->charts = g_ptr_array_new_with_free_func(g_free);
+	result->resources = g_ptr_array_new();
+	result->components = g_ptr_array_new();
+	result->generators = g_ptr_array_new();
+	return result;
+}
+
 struct kustomization *kustomization_parse(const char *name, GBytes *bytes,
 					  const struct limits *limits,
 					  GError **error)
 {
-	g_autoptr(yaml_tree_t) tree =
-		yaml_tree_parse(name, bytes, limits, error);
-	if (!tree)
-		return NULL;
+	g_autoptr(kustomization_t) result =
+		kustomization_new(yaml_tree_parse(name, bytes, limits, error));
 
-	g_autoptr(kustomization_t) result = g_new0(struct kustomization, 1);
-	result->charts = g_ptr_array_new_with_free_func(kustomize_chart_free);
-	result->resources = g_ptr_array_new_with_free_func(path_entry_free);
-	result->components = g_ptr_array_new_with_free_func(path_entry_free);
-	result->generators = g_ptr_array_new_with_free_func(path_entry_free);
-	if (!read_root(name, yaml_tree_root(tree), result, error))
+	if (!result->tree ||
+	    !read_root(name, result->tree->root, result, error))
 		return NULL;
 	return g_steal_pointer(&result);
 }
@@ -271,6 +247,7 @@ void kustomization_free(struct kustomization *kustomization)
 {
 	if (!kustomization)
 		return;
+	yaml_tree_free(kustomization->tree);
 	g_ptr_array_unref(kustomization->charts);
 	g_ptr_array_unref(kustomization->resources);
 	g_ptr_array_unref(kustomization->components);
@@ -305,22 +282,21 @@ static bool read_configs(const char *file, const struct value *value,
 		return false;
 
 	struct kustomize_chart *chart = charts->pdata[charts->len - 1];
-	chart->home = chart->home ?: g_strdup(DEFAULT_HOME);
+	chart->home = chart->home ?: DEFAULT_HOME;
 	return true;
 }
 
-GPtrArray *kustomization_parse_generators(const char *name, GBytes *bytes,
-					  const struct limits *limits,
-					  GError **error)
+struct kustomization *
+kustomization_parse_generators(const char *name, GBytes *bytes,
+			       const struct limits *limits, GError **error)
 {
-	g_autoptr(yaml_tree_t) tree =
-		yaml_tree_parse_stream(name, bytes, limits, error);
-	g_autoptr(GPtrArray) charts =
-		g_ptr_array_new_with_free_func(kustomize_chart_free);
+	g_autoptr(kustomization_t) result = kustomization_new(
+		yaml_tree_parse_stream(name, bytes, limits, error));
 
-	if (!tree || !read_configs(name, yaml_tree_root(tree), charts, error))
+	if (!result->tree ||
+	    !read_configs(name, result->tree->root, result->charts, error))
 		return NULL;
-	return g_steal_pointer(&charts);
+	return g_steal_pointer(&result);
 }
 
 bool kustomization_is_inline(const char *text, const struct limits *limits)
@@ -330,5 +306,5 @@ bool kustomization_is_inline(const char *text, const struct limits *limits)
 
 	g_autoptr(GBytes) bytes = g_bytes_new_static(text, strlen(text));
 	g_autoptr(yaml_tree_t) tree = yaml_tree_parse("", bytes, limits, NULL);
-	return tree && value_get(yaml_tree_root(tree), "kind");
+	return tree && value_get(tree->root, "kind");
 }

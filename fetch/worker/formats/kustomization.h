@@ -1,32 +1,24 @@
 /* Reads the charts and paths in a kustomization or a generator's config. */
 #pragma once
 
-#include "base/limits.h"
-
-#include <glib.h>
-#include <stdbool.h>
+#include "fetch/worker/formats/yaml_tree.h"
 
 /* One declared chart. Its strings are NULL when empty or not given. */
 struct kustomize_chart {
 	unsigned line;
-	char *name; /* never NULL */
-	char *version;
-	char *repository;
-	char *home; /* never NULL */
+	const char *name; /* never NULL */
+	const char *version;
+	const char *repository;
+	const char *home; /* never NULL */
 	bool devel;
 };
 
-/* An entry in a list of paths. */
-struct path_entry {
-	unsigned line;
-	char *text;
-};
-
 struct kustomization {
-	GPtrArray *charts;     /* struct kustomize_chart * */
-	GPtrArray *resources;  /* struct path_entry *; includes "bases" */
-	GPtrArray *components; /* likewise */
-	GPtrArray *generators; /* likewise: paths, or configs written inline */
+	struct yaml_tree *tree; /* owns every string and value below */
+	GPtrArray *charts;	/* struct kustomize_chart * */
+	GPtrArray *resources;	/* struct value *: paths; includes "bases" */
+	GPtrArray *components;	/* likewise */
+	GPtrArray *generators;	/* likewise: paths, or configs written inline */
 	/* The first field that can rewrite its resources' fields, or NULL. */
 	const char *rewriting_field;
 };
@@ -37,10 +29,10 @@ struct kustomization *kustomization_parse(const char *name, GBytes *bytes,
 					  GError **error);
 void kustomization_free(struct kustomization *kustomization);
 
-/* The charts (struct kustomize_chart *) among a stream of generator configs. */
-GPtrArray *kustomization_parse_generators(const char *name, GBytes *bytes,
-					  const struct limits *limits,
-					  GError **error);
+/* Reads a stream of generator configs. The result has only charts. */
+struct kustomization *
+kustomization_parse_generators(const char *name, GBytes *bytes,
+			       const struct limits *limits, GError **error);
 
 /* Whether an entry of "generators" is a config, as opposed to a path. */
 bool kustomization_is_inline(const char *text, const struct limits *limits);

@@ -10,11 +10,6 @@
 /* A long scalar counts as one more node for each so many bytes. */
 #define BYTES_PER_NODE 64
 
-struct yaml_tree {
-	GPtrArray *nodes; /* owns every node; aliases share them */
-	const struct value *root;
-};
-
 struct node {
 	struct value value;
 	uint64_t weight; /* in nodes, with aliases expanded; 0 while open */
@@ -373,11 +368,6 @@ struct yaml_tree *yaml_tree_parse_stream(const char *name, GBytes *bytes,
 					 GError **error)
 {
 	return parse(name, bytes, limits, true, error);
-}
-
-const struct value *yaml_tree_root(const struct yaml_tree *tree)
-{
-	return tree->root;
 }
 
 void yaml_tree_free(struct yaml_tree *tree)

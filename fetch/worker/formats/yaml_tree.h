@@ -35,7 +35,10 @@ struct value {
 	GPtrArray *items; /* of a list or map: struct value * */
 };
 
-struct yaml_tree;
+struct yaml_tree {
+	const struct value *root; /* of VALUE_NULL for an empty file */
+	GPtrArray *nodes;	  /* owns every value; aliases share them */
+};
 
 /*
  * Reads the first document. As in Helm's and kustomize's own files, a merge
@@ -52,8 +55,6 @@ struct yaml_tree *yaml_tree_parse_stream(const char *name, GBytes *bytes,
 					 const struct limits *limits,
 					 GError **error);
 
-/* Never NULL: the root of an empty file is of VALUE_NULL. */
-const struct value *yaml_tree_root(const struct yaml_tree *tree);
 void yaml_tree_free(struct yaml_tree *tree);
 
 /* Ignores case, as Go's decoders do. NULL if map is NULL or lacks the key. */

@@ -90,30 +90,15 @@ bool plan_helm_resolve_names(const struct job *job, struct chart_yaml *chart,
 	return true;
 }
 
-static bool check_lock(const struct local_chart *local, GError **error)
+/* With helm2, the digest covers the declarations alone, as in Helm 2. */
+static bool lock_matches(const struct local_chart *local, bool helm2)
 {
-	const struct chart_yaml *chart = local->chart;
 	const struct chart_lock *lock = local->lock;
-	g_autofree char *digest = chart_lock_digest(chart, lock);
+	g_autofree char *digest =
+		chart_lock_digest(local->chart, helm2 ? NULL : lock);
 
-	if (lock->dependencies->len == chart->dependencies->len &&
-	    g_strcmp0(lock->digest, digest) == 0)
-		return true;
-	return fail(error, CHARTFS_ERROR_INVALID,
-		    "%s:%u: the lock is out of sync with %s; run \"helm "
-		    "dependency update\"",
-		    local->lock_file, lock->digest_line, chart->file);
-}
-
-/* Helm 2 hashed the declarations alone, with their repositories' names. */
-static bool has_helm2_lock(const struct local_chart *local)
-{
-	const struct chart_yaml *chart = local->chart;
-	g_autofree char *digest = chart_lock_digest(chart, NULL);
-
-	return strcmp(chart->api_version, "v1") == 0 &&
-	       local->lock->dependencies->len == chart->dependencies->len &&
-	       g_strcmp0(local->lock->digest, digest) == 0;
+	return lock->dependencies->len == local->chart->dependencies->len &&
+	       g_strcmp0(lock->digest, digest) == 0;
 }
 
 static bool check_constraint(const struct dependency *wanted, GError **error)
@@ -290,15 +275,14 @@ static bool provide_all(struct plan *plan, const struct local_chart *local,
 
 	for (unsigned i = 0; i < wanted->len; i++) {
 		struct chart_decl *decl = plan->decls->pdata[i];
-		g_autoptr(GError) fault = NULL;
+		bool failed = first != NULL;
 
-		if (provide(job, local, decl, wanted->pdata[i], &fault) ||
-		    first)
-			continue;
-		g_prefix_error(&fault, "%s:%u: ", decl->file, decl->line);
-		first = g_steal_pointer(&fault);
+		if (!provide(job, local, decl, wanted->pdata[i],
+			     failed ? NULL : &first) &&
+		    !failed)
+			g_prefix_error(&first, "%s:%u: ", decl->file,
+				       decl->line);
 	}
-
 	if (!first)
 		return true;
 	g_propagate_error(error, g_steal_pointer(&first));
@@ -344,13 +328,24 @@ bool plan_helm(struct plan *plan, struct snapshot *snapshot,
 		return false;
 
 	plan->locked = local->lock;
-	bool skip_lock_check = !local->lock || has_helm2_lock(local);
+	/* Helm 2 hashed the repositories' names, so this comes before URLs. */
+	bool in_sync =
+		!local->lock || (g_str_equal(local->chart->api_version, "v1") &&
+				 lock_matches(local, true));
 	bool named = false;
 	bool resolved =
 		plan_helm_resolve_names(job, local->chart, &named, error);
 	plan->expires = named; /* repositories.yaml is not in the snapshot */
-	if (!resolved || (!skip_lock_check && !check_lock(local, error)) ||
-	    !provide_all(plan, local, job, error) ||
+	if (!resolved)
+		return false;
+	if (!in_sync && !lock_matches(local, false))
+		return fail(
+			error, CHARTFS_ERROR_INVALID,
+			"%s:%u: the lock is out of sync with %s; run \"helm "
+			"dependency update\"",
+			local->lock_file, local->lock->digest_line,
+			local->chart->file);
+	if (!provide_all(plan, local, job, error) ||
 	    !vendored_read(plan, local, job, error))
 		return false;
 

@@ -191,10 +191,10 @@ static bool add_configs(struct planning *planning, GBytes *bytes,
 		context->line ? g_strdup_printf("%s:%u: inline generator",
 						context->file, context->line)
 			      : g_strdup(context->file);
-	g_autoptr(GPtrArray) charts = kustomization_parse_generators(
+	g_autoptr(kustomization_t) configs = kustomization_parse_generators(
 		name, bytes, planning->limits, error);
 
-	return charts && add_charts(planning, charts, context, error);
+	return configs && add_charts(planning, configs->charts, context, error);
 }
 
 static bool is_remote(const char *text)
@@ -203,7 +203,7 @@ static bool is_remote(const char *text)
 }
 
 static bool add_path(struct planning *planning, const char *directory,
-		     const struct path_entry *entry, const struct context *from,
+		     const struct value *entry, const struct context *from,
 		     GError **error);
 
 /* NOLINTBEGIN(misc-no-recursion): MAX_NESTING bounds it */
@@ -237,7 +237,7 @@ static bool add_directory(struct planning *planning, const char *directory,
 }
 
 static bool add_path(struct planning *planning, const char *directory,
-		     const struct path_entry *entry, const struct context *from,
+		     const struct value *entry, const struct context *from,
 		     GError **error)
 {
 	if (from->depth > MAX_NESTING ||
@@ -279,7 +279,7 @@ static bool add_path(struct planning *planning, const char *directory,
 /* NOLINTEND(misc-no-recursion) */
 
 static bool add_generator(struct planning *planning, const char *file,
-			  const struct path_entry *entry, GError **error)
+			  const struct value *entry, GError **error)
 {
 	const struct context context = { file, .line = entry->line };
 
@@ -296,7 +296,7 @@ static void add_bases(const struct planning *planning, GStrvBuilder *bases,
 		      const GPtrArray *entries)
 {
 	for (unsigned i = 0; i < entries->len; i++) {
-		const struct path_entry *entry = entries->pdata[i];
+		const struct value *entry = entries->pdata[i];
 		g_autofree char *path =
 			snapshot_join(planning->snapshot,
 				      planning->plan->directory, entry->text);

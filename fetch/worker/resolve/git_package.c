@@ -1,7 +1,6 @@
 #include "fetch/worker/resolve/git_package.h"
 
 #include "base/config.h"
-#include "base/git_ref.h"
 #include "base/path.h"
 #include "base/version.h"
 #include "fetch/worker/formats/chart_archive.h"

@@ -256,8 +256,7 @@ static GBytes *make_config(const struct job *job, GBytes *archive,
 	for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
 		json_object_set_new(
 			config, keys[i],
-			json_string(value_get_text(yaml_tree_root(document),
-						   keys[i])));
+			json_string(value_get_text(document->root, keys[i])));
 	return json_write(config);
 }
 
