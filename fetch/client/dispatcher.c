@@ -2,153 +2,141 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/guard.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
+#include "fetch/client/thread_pool.h"
 #include "fetch/client/worker_process.h"
 
 #include <errno.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
-#include <string.h>
 #include <sys/eventfd.h>
 
-#define MAX_CRASHES 2 /* of workers that one task was with */
-#define MAX_SENDINGS 5
+/* A task fails once this many workers have died with it, or been sent it. */
+#define MAX_CRASHES 2
+#define MAX_SENDS 5
 
+/* A message for the worker; or, in the pool, the answer to one. */
 struct task {
 	struct message message;
+	GError *error;
+	reply_callback *done; /* NULL for a ping, and after a timeout */
+	void *data;
 	int64_t timeout;
 	int64_t deadline;
-	reply_callback *done; /* NULL once called, and for a ping */
-	void *data;
 	unsigned crashes;
-	unsigned sendings;
+	unsigned sends;
 };
 
 struct dispatcher {
-	settings_source *settings;
-	void *data;
+	struct thread_pool *pool;
 	char **environment;
-	pthread_t thread;
 	int wake; /* an eventfd */
 
-	pthread_mutex_t lock; /* guards the next three */
-	GQueue submitted;     /* struct task *, as in the queues below */
-	bool reconfigured;
+	GMutex lock;	  /* guards the next three */
+	GQueue submitted; /* struct task *, as in the queues below */
+	GVariant *new_settings;
 	bool stopping;
 
-	/* The thread's own. */
+	/* Only the dispatcher's thread uses the rest. */
 	struct worker_process worker;
+	struct message settings;
 	bool has_started;
 	bool needs_settings;
 	bool socket_full;
 	uint64_t last_id;
 	GQueue unsent;
-	GQueue sent; /* with those that are overdue, until the worker answers */
+	GQueue sent; /* a task that timed out stays until the worker answers */
 };
 
-static void task_free(struct task *task)
-{
-	message_clear(&task->message);
-	g_free(task);
-}
-
-static void task_answer(struct task *task, struct message *reply,
-			const GError *error)
-{
-	reply_callback *done = task->done;
-
-	task->done = NULL;
-	if (done)
-		done(reply, error, task->data);
-}
-
-static void task_fail(struct task *task, const GError *error)
-{
-	task_answer(task, NULL, error);
-	task_free(task);
-}
-
-static void fail_queue(GQueue *tasks, const GError *error)
-{
-	while (tasks->length > 0)
-		task_fail(g_queue_pop_head(tasks), error);
-}
+/* A worker that is being disposed of in the pool. */
+struct old_worker {
+	struct thread_pool *pool;
+	struct worker_process process;
+	const char *fault; /* why it was killed; NULL if it died */
+	GQueue failed;	   /* the tasks that will not be sent again */
+};
 
 static struct task *task_new(enum message_kind kind, int64_t timeout)
 {
 	struct task *task = g_new0(struct task, 1);
 
-	task->message = (struct message)MESSAGE_INIT;
-	task->message.kind = kind;
+	task->message = MESSAGE_NEW(kind);
 	task->timeout = timeout;
 	task->deadline = g_get_monotonic_time() + timeout;
 
-	/* Leaves time to name the cause, or to fall back on a stale copy. */
+	/* The worker needs time to report why, or to find a stale fallback. */
 	task->message.deadline =
 		task->deadline - MIN(timeout / 8, ANSWER_MARGIN);
 	return task;
 }
 
-/* Puts what the late worker had back in line, or gives up on it. */
-static void take_back(struct dispatcher *dispatcher, bool crashed,
-		      const char *fate)
+/* Runs in the pool. */
+static void task_finish(void *data)
 {
-	g_autoptr(GError) error = NULL;
-	error_set(&error, CHARTFS_ERROR_UNAVAILABLE,
-		  "the worker %s, and not for the first time", fate);
+	struct task *task = data;
 
-	while (dispatcher->sent.length > 0) {
-		struct task *task = g_queue_pop_tail(&dispatcher->sent);
-		task->crashes += crashed;
-		if (task->done && task->crashes < MAX_CRASHES &&
-		    task->sendings < MAX_SENDINGS)
-			g_queue_push_head(&dispatcher->unsent, task);
-		else
-			task_fail(task, error);
+	if (task->done)
+		task->done(task->error ? NULL : &task->message, task->error,
+			   task->data);
+	message_clear(&task->message);
+	g_clear_error(&task->error);
+	g_free(task);
+}
+
+static void fail_all(struct thread_pool *pool, GQueue *tasks,
+		     const GError *error)
+{
+	for (struct task *task; (task = g_queue_pop_head(tasks));) {
+		task->error = g_error_copy(error);
+		thread_pool_push(pool, task_finish, task);
 	}
 }
 
-static void replace_worker(struct dispatcher *dispatcher, const char *fate)
+/* Runs in the pool, as an exiting process may have to wait for the disk. */
+static void reap_worker(void *data)
 {
-	log_info("the worker %s; a new one takes over", fate);
-	worker_process_end(&dispatcher->worker);
-	take_back(dispatcher, false, fate);
+	g_autofree struct old_worker *old = data;
+	int status = worker_process_end(&old->process);
+	g_autofree char *cause = old->fault
+					 ? g_strdup(old->fault)
+					 : worker_process_describe_exit(status);
+	g_autoptr(GError) error = NULL;
+
+	if (*cause)
+		log_write(old->fault ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING,
+			  "the worker %s; a new one takes over", cause);
+	error_set(&error, CHARTFS_ERROR_UNAVAILABLE,
+		  "the worker %s, and not for the first time", cause);
+	fail_all(old->pool, &old->failed, error);
 }
 
-static void bury_worker(struct dispatcher *dispatcher)
+/* Kills the worker and requeues its tasks. An empty fault is not logged. */
+static void replace_worker(struct dispatcher *dispatcher, const char *fault)
 {
-	int status = worker_process_end(&dispatcher->worker);
-	g_autofree char *fate = status == -1 ? g_strdup("went away")
-					     : process_describe_exit(status);
+	struct old_worker old = { dispatcher->pool, dispatcher->worker, fault,
+				  G_QUEUE_INIT };
 
-	log_warning("the worker %s; a new one takes over", fate);
-	take_back(dispatcher, true, fate);
-}
-
-static bool start_worker(struct dispatcher *dispatcher, GError **error)
-{
-	if (!worker_process_start(&dispatcher->worker, dispatcher->environment,
-				  error))
-		return false;
-	if (dispatcher->has_started)
-		metrics_add(METRIC_WORKER_RESTARTS, 1);
-	dispatcher->has_started = true;
-	dispatcher->needs_settings = true;
-	return true;
+	worker_process_kill(&dispatcher->worker);
+	dispatcher->worker = WORKER_PROCESS_NONE;
+	for (struct task *task; (task = g_queue_pop_tail(&dispatcher->sent));) {
+		task->crashes += !fault;
+		bool retry = task->done && task->crashes < MAX_CRASHES &&
+			     task->sends < MAX_SENDS;
+		g_queue_push_head(retry ? &dispatcher->unsent : &old.failed,
+				  task);
+	}
+	thread_pool_push(old.pool, reap_worker, g_memdup2(&old, sizeof(old)));
 }
 
 /* Returns false without an error if message has to wait. */
 static bool send_message(struct dispatcher *dispatcher,
 			 const struct message *message, GError **error)
 {
-	if (message_send(dispatcher->worker.socket, message))
-		return true;
-
-	/* The end of a dead worker's answers will say that it is dead. */
-	if (errno == EPIPE || errno == ECONNRESET)
+	/* A dead worker is noticed later, after its last answer is read. */
+	if (message_send(dispatcher->worker.socket, message) ||
+	    errno == EPIPE || errno == ECONNRESET)
 		return true;
 	if (errno != EAGAIN)
 		return fail_errno(error, "cannot reach the worker");
@@ -156,60 +144,53 @@ static bool send_message(struct dispatcher *dispatcher,
 	return false;
 }
 
-static bool send_task(struct dispatcher *dispatcher, struct task *task,
-		      GError **error)
+static bool send_task(struct dispatcher *dispatcher, struct task *task)
 {
-	if (!dispatcher->worker.pid && !start_worker(dispatcher, error))
-		return false;
-
-	if (dispatcher->needs_settings) {
-		g_auto(message_t) settings = MESSAGE_INIT;
-		settings.kind = MESSAGE_SETTINGS;
-		dispatcher->settings(&settings, dispatcher->data);
-		if (!send_message(dispatcher, &settings, error))
+	if (!dispatcher->worker.pid) {
+		if (!worker_process_start(&dispatcher->worker,
+					  dispatcher->environment,
+					  &task->error))
 			return false;
-		dispatcher->needs_settings = false;
+		metrics_add(METRIC_WORKER_RESTARTS, dispatcher->has_started);
+		dispatcher->has_started = true;
+		dispatcher->needs_settings = true;
 	}
+	if (dispatcher->needs_settings &&
+	    !send_message(dispatcher, &dispatcher->settings, &task->error))
+		return false;
+	dispatcher->needs_settings = false;
 
 	task->message.id = ++dispatcher->last_id;
-	return send_message(dispatcher, &task->message, error);
+	return send_message(dispatcher, &task->message, &task->error);
 }
 
 static void send_tasks(struct dispatcher *dispatcher)
 {
 	dispatcher->socket_full = false;
 	while (dispatcher->unsent.length > 0 && !dispatcher->socket_full) {
-		g_autoptr(GError) error = NULL;
 		struct task *task = g_queue_pop_head(&dispatcher->unsent);
-		if (send_task(dispatcher, task, &error)) {
-			task->sendings++;
+		if (send_task(dispatcher, task)) {
+			task->sends++;
 			g_queue_push_tail(&dispatcher->sent, task);
-		} else if (error) {
-			task_fail(task, error);
+		} else if (task->error) {
+			thread_pool_push(dispatcher->pool, task_finish, task);
 		} else {
 			g_queue_push_head(&dispatcher->unsent, task);
 		}
 	}
 }
 
-static void deliver(struct dispatcher *dispatcher, struct message *answer)
+/* Moves the callback of the task that answer is for into answer. */
+static void match_answer(GQueue *sent, struct task *answer)
 {
-	g_autoptr(GError) error =
-		answer->kind == MESSAGE_REPLY ? NULL : message_error(answer);
-
-	if (error && answer->id == 0) {
-		worker_process_end(&dispatcher->worker);
-		fail_queue(&dispatcher->sent, error);
-		return;
-	}
-
 	/* Stalled tasks gather at the head; answers are mostly for new ones. */
-	for (GList *link = dispatcher->sent.tail; link; link = link->prev) {
+	for (GList *link = sent->tail; link; link = link->prev) {
 		struct task *task = link->data;
-		if (task->message.id == answer->id) {
-			g_queue_delete_link(&dispatcher->sent, link);
-			task_answer(task, error ? NULL : answer, error);
-			task_free(task);
+		if (task->message.id == answer->message.id) {
+			answer->done = g_steal_pointer(&task->done);
+			answer->data = task->data;
+			g_queue_delete_link(sent, link);
+			task_finish(task);
 			return;
 		}
 	}
@@ -217,36 +198,34 @@ static void deliver(struct dispatcher *dispatcher, struct message *answer)
 
 static void receive_answer(struct dispatcher *dispatcher)
 {
-	g_auto(message_t) answer = MESSAGE_INIT;
+	struct task *answer = task_new(MESSAGE_REPLY, 0);
+	struct message *message = &answer->message;
 	enum message_status status =
-		message_receive(dispatcher->worker.socket, &answer);
+		message_receive(dispatcher->worker.socket, message);
 
-	if (status == RECEIVE_INCOMPLETE) {
-		g_autoptr(GError) error = NULL;
-		error_set_errno(&error, "cannot take the worker's answer");
-		message_set_error(&answer, error);
-	}
+	if (status == RECEIVE_INCOMPLETE)
+		error_set_errno(&answer->error,
+				"cannot take the worker's answer");
+	else if (message->kind != MESSAGE_REPLY)
+		answer->error = message_error(message);
 
-	if (status == RECEIVE_CLOSED)
-		bury_worker(dispatcher);
-	else if (answer.kind == MESSAGE_RESTART)
+	if (status == RECEIVE_CLOSED) {
+		replace_worker(dispatcher, NULL);
+	} else if (message->kind == MESSAGE_RESTART) {
 		replace_worker(dispatcher, "lost its cache directory");
-	else if (status != RECEIVE_EMPTY)
-		deliver(dispatcher, &answer);
+	} else if (answer->error && message->id == 0) {
+		/* The worker could not start, so a retry would fail too. */
+		fail_all(dispatcher->pool, &dispatcher->sent, answer->error);
+		replace_worker(dispatcher, "");
+	} else if (status != RECEIVE_EMPTY) {
+		match_answer(&dispatcher->sent, answer);
+	}
+	thread_pool_push(dispatcher->pool, task_finish, answer);
 }
 
-static void time_out(struct task *task)
-{
-	g_autoptr(GError) error = NULL;
-
-	error_set(&error, CHARTFS_ERROR_TIMEOUT,
-		  "no answer within the deadline of %gs",
-		  (double)task->timeout / G_TIME_SPAN_SECOND);
-	task_answer(task, NULL, error);
-}
-
-/* Answers the tasks whose time is up. Returns whether there were any. */
-static bool expire(GQueue *tasks, bool keep, int64_t now, int64_t *next)
+/* Times out overdue tasks and returns true if there were any. Lowers *next. */
+static bool expire(struct dispatcher *dispatcher, GQueue *tasks, int64_t now,
+		   int64_t *next)
 {
 	bool expired = false;
 
@@ -258,39 +237,45 @@ static bool expire(GQueue *tasks, bool keep, int64_t now, int64_t *next)
 			continue;
 		}
 		if (task->done) {
-			time_out(task);
+			struct task *answer = task_new(MESSAGE_FAILURE, 0);
+			answer->done = g_steal_pointer(&task->done);
+			answer->data = task->data;
+			error_set(&answer->error, CHARTFS_ERROR_TIMEOUT,
+				  "no answer within the deadline of %gs",
+				  (double)task->timeout / G_TIME_SPAN_SECOND);
+			thread_pool_push(dispatcher->pool, task_finish, answer);
 			expired = true;
 		}
-		if (!keep) {
+		if (tasks == &dispatcher->unsent) {
 			g_queue_delete_link(tasks, link);
-			task_free(task);
+			task_finish(task);
 		}
 	}
 	return expired;
 }
 
-/* When the worker has to go unless it answers first; else INT64_MAX. */
-static int64_t wait_deadline(const struct dispatcher *dispatcher)
+/* When the worker counts as stuck unless it answers first; or INT64_MAX. */
+static int64_t stuck_time(const struct dispatcher *dispatcher)
 {
 	int64_t overdue = INT64_MAX;
-	int64_t silent = INT64_MAX;
-	bool needed = false;
+	int64_t ping = INT64_MAX;
+	bool awaited = false;
 
 	for (GList *link = dispatcher->sent.head; link; link = link->next) {
 		const struct task *task = link->data;
 		if (task->done)
-			needed = true;
+			awaited = true;
 		else if (task->message.kind == MESSAGE_PING)
-			silent = MIN(silent, task->deadline);
+			ping = MIN(ping, task->deadline);
 		else
 			overdue = MIN(overdue, task->deadline);
 	}
 	if (overdue == INT64_MAX)
-		return silent;
+		return ping;
 
-	bool unread = dispatcher->socket_full;
-	return MIN(silent, overdue + (needed && !unread ? STUCK_TASK_TIMEOUT
-							: PING_TIMEOUT));
+	bool useful = awaited && !dispatcher->socket_full;
+	return MIN(ping,
+		   overdue + (useful ? STUCK_TASK_TIMEOUT : PING_TIMEOUT));
 }
 
 /* Returns the time at which to call it again. */
@@ -299,16 +284,16 @@ static int64_t keep_deadlines(struct dispatcher *dispatcher)
 	int64_t now = g_get_monotonic_time();
 	int64_t next = INT64_MAX;
 
-	expire(&dispatcher->unsent, false, now, &next);
-	if (expire(&dispatcher->sent, true, now, &next)) {
+	expire(dispatcher, &dispatcher->unsent, now, &next);
+	if (expire(dispatcher, &dispatcher->sent, now, &next)) {
 		g_queue_push_head(&dispatcher->unsent,
 				  task_new(MESSAGE_PING, PING_TIMEOUT));
 		return now;
 	}
 
-	int64_t end = wait_deadline(dispatcher);
-	if (end > now)
-		return MIN(next, end);
+	int64_t stuck = stuck_time(dispatcher);
+	if (stuck > now)
+		return MIN(next, stuck);
 	replace_worker(dispatcher, "got stuck");
 	return now;
 }
@@ -321,11 +306,9 @@ static void wait_until(struct dispatcher *dispatcher, int64_t time)
 		  .events = POLLIN | (dispatcher->socket_full ? POLLOUT : 0) },
 	};
 	int64_t left_ms = (time - g_get_monotonic_time()) / 1000 + 1;
-
-	if (poll(fds, 2, (int)CLAMP(left_ms, 0, INT_MAX)) <= 0)
-		return;
-
 	eventfd_t unused;
+
+	poll(fds, 2, (int)CLAMP(left_ms, 0, INT_MAX));
 	if (fds[0].revents)
 		eventfd_read(dispatcher->wake, &unused);
 	if (fds[1].revents & ~POLLOUT)
@@ -335,37 +318,30 @@ static void wait_until(struct dispatcher *dispatcher, int64_t time)
 /* Returns false once the dispatcher is to stop. */
 static bool collect_submitted(struct dispatcher *dispatcher)
 {
-	pthread_mutex_lock(&dispatcher->lock);
-	while (dispatcher->submitted.length > 0)
-		g_queue_push_tail_link(
-			&dispatcher->unsent,
-			g_queue_pop_head_link(&dispatcher->submitted));
-	dispatcher->needs_settings |= dispatcher->reconfigured;
-	dispatcher->reconfigured = false;
-	bool stopping = dispatcher->stopping;
-	pthread_mutex_unlock(&dispatcher->lock);
-	return !stopping;
+	guard(&dispatcher->lock);
+
+	for (struct task *task;
+	     (task = g_queue_pop_head(&dispatcher->submitted));)
+		g_queue_push_tail(&dispatcher->unsent, task);
+	if (dispatcher->new_settings) {
+		g_variant_unref(dispatcher->settings.body);
+		dispatcher->settings.body =
+			g_steal_pointer(&dispatcher->new_settings);
+		dispatcher->needs_settings = true;
+	}
+	return !dispatcher->stopping;
 }
 
-static void wind_down(struct dispatcher *dispatcher)
+static void fail_stopped(struct dispatcher *dispatcher, GQueue *tasks)
 {
 	g_autoptr(GError) error = NULL;
+
 	error_set(&error, CHARTFS_ERROR_UNAVAILABLE, "chartfs is stopping");
-
-	/* A trim that was asked for last of all still counts as follow-up. */
-	if (dispatcher->worker.pid)
-		send_tasks(dispatcher);
-	fail_queue(&dispatcher->sent, error);
-	do {
-		fail_queue(&dispatcher->unsent, error);
-		collect_submitted(dispatcher);
-	} while (dispatcher->unsent.length > 0);
-
-	worker_process_dismiss(&dispatcher->worker, FOLLOW_UP_TIMEOUT_MS);
-	worker_process_end(&dispatcher->worker);
+	fail_all(dispatcher->pool, tasks, error);
 }
 
-static void *dispatch(void *data)
+/* The dispatcher's thread: the pool's first job, which lasts until the end. */
+static void dispatch(void *data)
 {
 	struct dispatcher *dispatcher = data;
 
@@ -373,71 +349,59 @@ static void *dispatch(void *data)
 		send_tasks(dispatcher);
 		wait_until(dispatcher, keep_deadlines(dispatcher));
 	}
-	wind_down(dispatcher);
-	return NULL;
+
+	/* A trim that was submitted just before the end should still run. */
+	if (dispatcher->worker.pid)
+		send_tasks(dispatcher);
+	fail_stopped(dispatcher, &dispatcher->sent);
+	fail_stopped(dispatcher, &dispatcher->unsent);
+	worker_process_dismiss(&dispatcher->worker, FOLLOW_UP_TIMEOUT_MS);
+	worker_process_end(&dispatcher->worker);
 }
 
-/* Signals are for the threads that expect them. */
-static int start_thread(struct dispatcher *dispatcher)
+struct dispatcher *dispatcher_new(GVariant *settings, GError **error)
 {
-	sigset_t all;
-	sigset_t previous;
+	g_autoptr(GVariant) body = g_variant_ref_sink(settings);
+	autofd int wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	struct thread_pool *pool = wake < 0 ? NULL : thread_pool_new();
+	if (!pool)
+		return fail_errno_null(error, "cannot start the engine");
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &previous);
-	int result =
-		pthread_create(&dispatcher->thread, NULL, dispatch, dispatcher);
-	pthread_sigmask(SIG_SETMASK, &previous, NULL);
-	return result;
-}
-
-static void release(struct dispatcher *dispatcher)
-{
-	g_strfreev(dispatcher->environment);
-	fd_close(&dispatcher->wake);
-	pthread_mutex_destroy(&dispatcher->lock);
-	g_free(dispatcher);
-}
-
-struct dispatcher *dispatcher_new(settings_source *settings, void *data,
-				  GError **error)
-{
 	struct dispatcher *dispatcher = g_new0(struct dispatcher, 1);
-
-	dispatcher->settings = settings;
-	dispatcher->data = data;
+	dispatcher->pool = pool;
 	dispatcher->environment = worker_process_environment();
-	dispatcher->worker = (struct worker_process)WORKER_PROCESS_INIT;
-	pthread_mutex_init(&dispatcher->lock, NULL);
-	dispatcher->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (dispatcher->wake >= 0) {
-		errno = start_thread(dispatcher);
-		if (errno == 0)
-			return dispatcher;
-	}
-	error_set_errno(error, "cannot start the engine");
-	release(dispatcher);
-	return NULL;
+	dispatcher->wake = g_steal_fd(&wake);
+	g_mutex_init(&dispatcher->lock);
+	dispatcher->worker = WORKER_PROCESS_NONE;
+	dispatcher->settings = MESSAGE_NEW(MESSAGE_SETTINGS);
+	dispatcher->settings.body = g_steal_pointer(&body);
+	dispatcher->settings.fds[0] = metrics_share();
+	thread_pool_push(pool, dispatch, dispatcher);
+	return dispatcher;
 }
 
 void dispatcher_free(struct dispatcher *dispatcher)
 {
-	if (!dispatcher)
-		return;
-
-	pthread_mutex_lock(&dispatcher->lock);
+	g_mutex_lock(&dispatcher->lock);
 	dispatcher->stopping = true;
-	pthread_mutex_unlock(&dispatcher->lock);
+	g_mutex_unlock(&dispatcher->lock);
 	eventfd_write(dispatcher->wake, 1);
-	pthread_join(dispatcher->thread, NULL);
-	release(dispatcher);
+	thread_pool_free(dispatcher->pool);
+
+	message_clear(&dispatcher->settings);
+	g_clear_pointer(&dispatcher->new_settings, g_variant_unref);
+	g_strfreev(dispatcher->environment);
+	fd_close(&dispatcher->wake);
+	g_mutex_clear(&dispatcher->lock);
+	g_free(dispatcher);
 }
 
-void dispatcher_reconfigure(struct dispatcher *dispatcher)
+void dispatcher_reconfigure(struct dispatcher *dispatcher, GVariant *settings)
 {
-	pthread_mutex_lock(&dispatcher->lock);
-	dispatcher->reconfigured = true;
-	pthread_mutex_unlock(&dispatcher->lock);
+	guard(&dispatcher->lock);
+
+	g_clear_pointer(&dispatcher->new_settings, g_variant_unref);
+	dispatcher->new_settings = g_variant_ref_sink(settings);
 }
 
 void dispatcher_submit(struct dispatcher *dispatcher, enum message_kind kind,
@@ -450,9 +414,13 @@ void dispatcher_submit(struct dispatcher *dispatcher, enum message_kind kind,
 	task->done = done;
 	task->data = data;
 
-	/* Under the lock, since done may lead to dispatcher_free() at once. */
-	pthread_mutex_lock(&dispatcher->lock);
-	g_queue_push_tail(&dispatcher->submitted, task);
+	/* Locked to the end, since done may lead to dispatcher_free() at once.
+	 */
+	guard(&dispatcher->lock);
+	GQueue refused = G_QUEUE_INIT;
+	g_queue_push_tail(
+		dispatcher->stopping ? &refused : &dispatcher->submitted, task);
+	if (dispatcher->stopping)
+		fail_stopped(dispatcher, &refused);
 	eventfd_write(dispatcher->wake, 1);
-	pthread_mutex_unlock(&dispatcher->lock);
 }

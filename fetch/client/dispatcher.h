@@ -1,7 +1,10 @@
 /*
- * Gets an answer to each message, whatever becomes of the worker. One thread
- * starts the worker when there is work, sends again what a dead worker left
- * unanswered, keeps the deadlines, and replaces a worker that is stuck.
+ * Gets an answer to each message for the worker. One thread, the dispatcher's,
+ * starts the worker when there is work, resends what a dead worker left
+ * unanswered, times messages out, and replaces a worker that is stuck.
+ *
+ * So that a stalled disk cannot delay that thread, it leaves callbacks, logging
+ * and closing the worker's files to the other threads of a pool.
  */
 #pragma once
 
@@ -9,28 +12,28 @@
 
 struct dispatcher;
 
-/* Fills in the body and descriptors of a MESSAGE_SETTINGS. */
-typedef void settings_source(struct message *settings, void *data);
-
 /*
- * Gets either reply or error, on the dispatcher's thread with no lock held. It
- * may take the reply's descriptors, and may submit more.
+ * Gets either reply or error, with no lock held. Several may run at once, in
+ * any order. It may take the reply's descriptors, and may submit more.
  */
 typedef void reply_callback(struct message *reply, const GError *error,
 			    void *data);
 
-struct dispatcher *dispatcher_new(settings_source *settings, void *data,
-				  GError **error);
-
-/* Fails what is unanswered, and gives follow-up work a moment to finish. */
-void dispatcher_free(struct dispatcher *dispatcher);
-
-/* Has the settings sent again, ahead of whatever is submitted later. */
-void dispatcher_reconfigure(struct dispatcher *dispatcher);
+/* settings is the floating body of the MESSAGE_SETTINGS for each new worker. */
+struct dispatcher *dispatcher_new(GVariant *settings, GError **error);
 
 /*
- * Never blocks. Calls done exactly once, within allowance microseconds.
- * Consumes a floating body, which may be NULL.
+ * Fails what is unanswered, gives the worker a moment to finish its follow-ups,
+ * and waits for every callback.
+ */
+void dispatcher_free(struct dispatcher *dispatcher);
+
+/* The worker gets these floating settings before anything submitted later. */
+void dispatcher_reconfigure(struct dispatcher *dispatcher, GVariant *settings);
+
+/*
+ * Never blocks. Calls done exactly once, within timeout microseconds. Consumes
+ * a floating body, which may be NULL.
  */
 void dispatcher_submit(struct dispatcher *dispatcher, enum message_kind kind,
 		       GVariant *body, int64_t timeout, reply_callback *done,

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/guard.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
@@ -10,45 +11,39 @@
 #include "fetch/client/fetch_call.h"
 #include "index/cache.h"
 
-#include <fcntl.h>
-#include <pthread.h>
 #include <semaphore.h>
 #include <unistd.h>
 
 #define MAX_FAILURES 32
 
 struct engine {
-	char *cache;
-	char *config_path;
-	bool offline;
-	bool ambient_credentials;
-	int metrics;
+	struct engine_options options; /* owns its strings */
 	struct dispatcher *dispatcher;
 
-	pthread_mutex_t lock; /* guards the rest, and the errands' waiters */
+	GMutex lock; /* guards the rest, and each fetch's waiters */
 	struct config *config;
 	unsigned reloads;
-	GHashTable *fetches; /* by key */
+	GHashTable *fetches; /* struct shared_fetch *, by key */
 	GQueue failures;     /* struct activity *, the oldest first */
 };
 
 /* A fetch under way, on behalf of all who made an equal request meanwhile. */
-struct engine_fetch {
+struct shared_fetch {
 	struct engine *engine;
 	GBytes *key;
 	struct request *request;
-	GPtrArray *known; /* the charts that the worker may point at */
-	GArray *waiters;  /* struct waiter */
+	GPtrArray *known; /* the charts that the worker need not send again */
+	GArray *waiters;  /* struct fetch_waiter */
 	int64_t started;  /* by g_get_real_time() */
 	int64_t started_monotonic;
 };
 
-struct waiter {
+struct fetch_waiter {
 	fetch_callback *done;
 	void *data;
 };
 
-struct caller {
+struct call_waiter {
 	call_callback *done;
 	void *data;
 };
@@ -75,18 +70,16 @@ static struct activity *activity_copy(const struct activity *activity)
 	return copy;
 }
 
-static struct activity *
-pending_describe_locked(const struct engine_fetch *pending)
+static struct activity *describe_locked(const struct shared_fetch *fetch)
 {
-	const struct request *request = pending->request;
+	const struct request *request = fetch->request;
 	struct activity *activity = g_new0(struct activity, 1);
 
-	activity->source =
-		url_redact(request->repository ? request->repository : "");
-	activity->chart = g_strdup(request->name ? request->name : "");
-	activity->version = g_strdup(request->version ? request->version : "");
-	activity->started = pending->started;
-	activity->waiters = pending->waiters->len;
+	activity->source = url_redact(request->repository ?: "");
+	activity->chart = g_strdup(request->name ?: "");
+	activity->version = g_strdup(request->version ?: "");
+	activity->started = fetch->started;
+	activity->waiters = fetch->waiters->len;
 	return activity;
 }
 
@@ -95,57 +88,51 @@ GPtrArray *engine_activity(struct engine *engine)
 	GPtrArray *all = g_ptr_array_new_with_free_func(activity_free);
 	int64_t recent = g_get_real_time() - RECENT_FAILURE_LIFETIME;
 	GHashTableIter fetches;
-	void *pending;
+	void *fetch;
 
-	pthread_mutex_lock(&engine->lock);
+	guard(&engine->lock);
 	g_hash_table_iter_init(&fetches, engine->fetches);
-	while (g_hash_table_iter_next(&fetches, NULL, &pending))
-		g_ptr_array_add(all, pending_describe_locked(pending));
+	while (g_hash_table_iter_next(&fetches, NULL, &fetch))
+		g_ptr_array_add(all, describe_locked(fetch));
 	for (GList *link = engine->failures.head; link; link = link->next) {
 		const struct activity *failure = link->data;
 		if (failure->started > recent)
 			g_ptr_array_add(all, activity_copy(failure));
 	}
-	pthread_mutex_unlock(&engine->lock);
 	return all;
 }
 
-static void describe_settings(struct message *settings, void *data)
+static GVariant *pack_settings(const struct engine_options *options,
+			       const struct config *config)
 {
-	struct engine *engine = data;
-	g_autoptr(config_t) config = engine_config(engine);
-
-	/* The text, since the file may by now be one that a reload refused. */
+	/* The worker gets the text, as the file may change or become invalid.
+	 */
 	GVariant *text = g_variant_new_from_bytes(G_VARIANT_TYPE_BYTESTRING,
 						  config->text, true);
-	settings->body = g_variant_ref_sink(g_variant_new(
-		SETTINGS_FORMAT, engine->cache, config->path, text,
-		engine->offline, engine->ambient_credentials,
-		log_current_level(), log_current_format()));
-	if (engine->metrics >= 0)
-		settings->fds[0] = fcntl(engine->metrics, F_DUPFD_CLOEXEC, 0);
+
+	return g_variant_new(SETTINGS_FORMAT, options->cache, config->path,
+			     text, options->offline,
+			     options->ambient_credentials, log_current_level(),
+			     log_current_format());
 }
 
 struct engine *engine_new(const struct engine_options *options, GError **error)
 {
 	g_autoptr(config_t) config = config_load(options->config, error);
-	if (!config)
-		return NULL;
-
-	g_autoptr(cache_t) cache = cache_open(options->cache, error);
+	g_autoptr(cache_t) cache =
+		config ? cache_open(options->cache, error) : NULL;
 	if (!cache)
 		return NULL;
 
 	g_autoptr(engine_t) engine = g_new0(struct engine, 1);
-	engine->cache = g_strdup(cache_path(cache));
-	engine->config_path = g_strdup(options->config);
-	engine->offline = options->offline;
-	engine->ambient_credentials = options->ambient_credentials;
-	engine->metrics = metrics_share();
-	pthread_mutex_init(&engine->lock, NULL);
-	engine->config = g_steal_pointer(&config);
+	engine->options = *options;
+	engine->options.cache = g_strdup(cache_path(cache));
+	engine->options.config = g_strdup(options->config);
+	g_mutex_init(&engine->lock);
+	engine->config = config_ref(config);
 	engine->fetches = g_hash_table_new(g_bytes_hash, g_bytes_equal);
-	engine->dispatcher = dispatcher_new(describe_settings, engine, error);
+	engine->dispatcher =
+		dispatcher_new(pack_settings(&engine->options, config), error);
 	return engine->dispatcher ? g_steal_pointer(&engine) : NULL;
 }
 
@@ -153,11 +140,11 @@ void engine_free(struct engine *engine)
 {
 	if (!engine)
 		return;
-	dispatcher_free(engine->dispatcher);
-	g_free(engine->cache);
-	g_free(engine->config_path);
-	fd_close(&engine->metrics);
-	pthread_mutex_destroy(&engine->lock);
+	if (engine->dispatcher)
+		dispatcher_free(engine->dispatcher);
+	g_free((char *)engine->options.cache);
+	g_free((char *)engine->options.config);
+	g_mutex_clear(&engine->lock);
 	config_unref(engine->config);
 	g_hash_table_unref(engine->fetches);
 	g_queue_clear_full(&engine->failures, activity_free);
@@ -166,41 +153,30 @@ void engine_free(struct engine *engine)
 
 struct config *engine_config(struct engine *engine)
 {
-	pthread_mutex_lock(&engine->lock);
-	struct config *config = config_ref(engine->config);
-	pthread_mutex_unlock(&engine->lock);
-	return config;
+	guard(&engine->lock);
+	return config_ref(engine->config);
 }
 
 bool engine_reload(struct engine *engine, GError **error)
 {
-	struct config *config = config_load(engine->config_path, error);
+	struct config *config = config_load(engine->options.config, error);
 	if (!config)
 		return false;
 
-	pthread_mutex_lock(&engine->lock);
+	guard(&engine->lock);
 	config_unref(engine->config);
 	engine->config = config;
 	engine->reloads++;
-	dispatcher_reconfigure(engine->dispatcher);
-	pthread_mutex_unlock(&engine->lock);
+	dispatcher_reconfigure(engine->dispatcher,
+			       pack_settings(&engine->options, config));
 	return true;
 }
 
-static void pending_free(struct engine_fetch *pending)
-{
-	g_bytes_unref(pending->key);
-	request_free(pending->request);
-	g_ptr_array_unref(pending->known);
-	g_array_unref(pending->waiters);
-	g_free(pending);
-}
-
-static void count_outcome(const struct engine_fetch *pending,
-			  const struct fetched *result)
+static void count_result(const struct shared_fetch *fetch,
+			 const struct fetched *result)
 {
 	metrics_observe(HISTOGRAM_FETCH,
-			g_get_monotonic_time() - pending->started_monotonic);
+			g_get_monotonic_time() - fetch->started_monotonic);
 	if (result->error) {
 		metrics_count_error(result->error->code);
 		return;
@@ -212,100 +188,99 @@ static void count_outcome(const struct engine_fetch *pending,
 	metrics_add(METRIC_STALE_SERVES, stale);
 }
 
-/* After this nobody joins the errand. */
-static void close_fetch(struct engine_fetch *pending, const GError *error)
+/* Records and logs any failure. After this, no waiter can join the fetch. */
+static void close_fetch(struct shared_fetch *fetch, const GError *error)
 {
-	struct engine *engine = pending->engine;
-	g_autofree char *subject = NULL;
+	struct engine *engine = fetch->engine;
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&engine->lock);
 
-	pthread_mutex_lock(&engine->lock);
-	g_hash_table_remove(engine->fetches, pending->key);
-	if (error) {
-		struct activity *failure = pending_describe_locked(pending);
-		failure->error = g_error_copy(error);
-		subject = g_strdup_printf("%s%s%s from %s", failure->chart,
-					  failure->version[0] ? " " : "",
-					  failure->version, failure->source);
-		g_queue_push_tail(&engine->failures, failure);
-		if (engine->failures.length > MAX_FAILURES)
-			activity_free(g_queue_pop_head(&engine->failures));
-	}
-	pthread_mutex_unlock(&engine->lock);
+	g_hash_table_remove(engine->fetches, fetch->key);
+	if (!error)
+		return;
 
-	if (error)
-		log_warning("cannot fetch %s: %s", subject, error->message);
+	struct activity *failure = describe_locked(fetch);
+	g_autofree char *subject =
+		g_strdup_printf("%s%s%s from %s", failure->chart,
+				failure->version[0] ? " " : "",
+				failure->version, failure->source);
+	failure->error = g_error_copy(error);
+	g_queue_push_tail(&engine->failures, failure);
+	if (engine->failures.length > MAX_FAILURES)
+		activity_free(g_queue_pop_head(&engine->failures));
+
+	g_clear_pointer(&locker, g_mutex_locker_free);
+	log_warning("cannot fetch %s: %s", subject, error->message);
 }
 
 static void finish_fetch(struct message *reply, const GError *error, void *data)
 {
-	struct engine_fetch *pending = data;
+	struct shared_fetch *fetch = data;
 	struct fetched result = { 0 };
 	g_autoptr(GError) malformed = NULL;
 	g_autoptr(chart_t) chart =
-		reply ? fetch_call_read_reply(reply, pending->request,
-					      pending->known,
-					      &result.provenance, &malformed)
+		reply ? fetch_call_read_reply(reply, fetch->request,
+					      fetch->known, &result.provenance,
+					      &malformed)
 		      : NULL;
 
 	result.chart = chart;
 	result.error = error ? error : malformed;
-	count_outcome(pending, &result);
-	close_fetch(pending, result.error);
-	for (unsigned i = 0; i < pending->waiters->len; i++) {
-		const struct waiter *waiter =
-			&g_array_index(pending->waiters, struct waiter, i);
+	count_result(fetch, &result);
+	close_fetch(fetch, result.error);
+	for (unsigned i = 0; i < fetch->waiters->len; i++) {
+		const struct fetch_waiter *waiter =
+			&g_array_index(fetch->waiters, struct fetch_waiter, i);
 		waiter->done(&result, waiter->data);
 	}
-	pending_free(pending);
+	g_bytes_unref(fetch->key);
+	request_free(fetch->request);
+	g_ptr_array_unref(fetch->known);
+	g_array_unref(fetch->waiters);
+	g_free(fetch);
 }
 
-static struct engine_fetch *start_fetch_locked(struct engine *engine,
+static struct shared_fetch *start_fetch_locked(struct engine *engine,
 					       GBytes *key,
 					       const struct request *request)
 {
-	struct engine_fetch *pending = g_new0(struct engine_fetch, 1);
+	struct shared_fetch *fetch = g_new0(struct shared_fetch, 1);
 
-	pending->engine = engine;
-	pending->key = g_bytes_ref(key);
-	pending->request = request_copy(request);
-	pending->known = fetch_call_known(request);
-	pending->waiters = g_array_new(false, false, sizeof(struct waiter));
-	pending->started = g_get_real_time();
-	pending->started_monotonic = g_get_monotonic_time();
-	g_hash_table_insert(engine->fetches, pending->key, pending);
+	fetch->engine = engine;
+	fetch->key = g_bytes_ref(key);
+	fetch->request = request_copy(request);
+	fetch->known = fetch_call_known(request);
+	fetch->waiters = g_array_new(false, false, sizeof(struct fetch_waiter));
+	fetch->started = g_get_real_time();
+	fetch->started_monotonic = g_get_monotonic_time();
+	g_hash_table_insert(engine->fetches, fetch->key, fetch);
 	dispatcher_submit(engine->dispatcher, MESSAGE_FETCH,
-			  fetch_call_request(request, pending->known),
-			  engine->config->deadline, finish_fetch, pending);
-	return pending;
+			  fetch_call_request(request, fetch->known),
+			  engine->config->deadline, finish_fetch, fetch);
+	return fetch;
 }
 
 void engine_fetch(struct engine *engine, const struct request *request,
 		  fetch_callback *done, void *data)
 {
-	struct waiter waiter = { done, data };
+	struct fetch_waiter waiter = { done, data };
+	guard(&engine->lock);
 
-	pthread_mutex_lock(&engine->lock);
-
-	/* What an earlier config allowed must not answer a later request. */
+	/* A request made after a reload must not join a fetch from before. */
 	g_autoptr(GVariant) identity = g_variant_ref_sink(g_variant_new(
 		"(uv)", engine->reloads, request_to_variant(request)));
-	g_autoptr(GBytes) key = g_bytes_new(g_variant_get_data(identity),
-					    g_variant_get_size(identity));
+	g_autoptr(GBytes) key = g_variant_get_data_as_bytes(identity);
 
-	struct engine_fetch *pending =
-		g_hash_table_lookup(engine->fetches, key);
-	if (pending)
+	struct shared_fetch *fetch = g_hash_table_lookup(engine->fetches, key);
+	if (fetch)
 		metrics_add(METRIC_COALESCED_WAITS, 1);
 	else
-		pending = start_fetch_locked(engine, key, request);
-	g_array_append_val(pending->waiters, waiter);
-	pthread_mutex_unlock(&engine->lock);
+		fetch = start_fetch_locked(engine, key, request);
+	g_array_append_val(fetch->waiters, waiter);
 }
 
-static void finish_trim(struct message *reply, const GError *error, void *data)
+static void finish_trim(struct message *reply G_GNUC_UNUSED,
+			const GError *error, void *data G_GNUC_UNUSED)
 {
-	(void)reply;
-	(void)data;
 	if (error)
 		log_debug("the cache may be untrimmed: %s", error->message);
 }
@@ -318,35 +293,34 @@ void engine_trim(struct engine *engine)
 
 static void finish_call(struct message *reply, const GError *error, void *data)
 {
-	g_autofree struct caller *caller = data;
+	g_autofree struct call_waiter *waiter = data;
 	g_autoptr(GError) empty = NULL;
 
-	if (reply && reply->body) {
-		caller->done(reply->body, g_steal_fd(&reply->fds[0]), NULL,
-			     caller->data);
-		return;
-	}
-	if (reply)
+	if (reply && !reply->body)
 		error_set(&empty, CHARTFS_ERROR_CORRUPT,
 			  "the worker's answer is empty");
-	caller->done(NULL, -1, reply ? empty : error, caller->data);
+	if (!reply || empty)
+		waiter->done(NULL, -1, error ?: empty, waiter->data);
+	else
+		waiter->done(reply->body, g_steal_fd(&reply->fds[0]), NULL,
+			     waiter->data);
 }
 
 void engine_call(struct engine *engine, enum engine_call call,
 		 GVariant *arguments, call_callback *done, void *data)
 {
 	g_autoptr(config_t) config = engine_config(engine);
-	struct caller caller = { done, data };
+	struct call_waiter waiter = { done, data };
 
 	dispatcher_submit(engine->dispatcher, MESSAGE_CALL,
 			  g_variant_new(CALL_TYPE, call, arguments),
 			  call == CALL_GIT ? config->deadline
 					   : LOCAL_CALL_TIMEOUT,
-			  finish_call, g_memdup2(&caller, sizeof(caller)));
+			  finish_call, g_memdup2(&waiter, sizeof(waiter)));
 }
 
 /* What a callback leaves for the thread that waits for it. */
-struct outcome {
+struct sync_result {
 	sem_t ready;
 	struct chart *chart;
 	enum provenance provenance;
@@ -355,60 +329,60 @@ struct outcome {
 	GError *error;
 };
 
-static void outcome_await(struct outcome *outcome, GError **error)
+static void await_result(struct sync_result *box, GError **error)
 {
-	TEMP_FAILURE_RETRY(sem_wait(&outcome->ready));
-	sem_destroy(&outcome->ready);
-	if (outcome->error)
-		g_propagate_error(error, outcome->error);
+	TEMP_FAILURE_RETRY(sem_wait(&box->ready));
+	sem_destroy(&box->ready);
+	if (box->error)
+		g_propagate_error(error, box->error);
 }
 
 static void keep_fetched(const struct fetched *result, void *data)
 {
-	struct outcome *outcome = data;
+	struct sync_result *box = data;
 
-	outcome->chart = result->chart ? chart_ref(result->chart) : NULL;
-	outcome->provenance = result->provenance;
-	outcome->error = result->error ? g_error_copy(result->error) : NULL;
-	sem_post(&outcome->ready);
+	box->chart = result->chart ? chart_ref(result->chart) : NULL;
+	box->provenance = result->provenance;
+	box->error = result->error ? g_error_copy(result->error) : NULL;
+	sem_post(&box->ready);
 }
 
 struct chart *engine_fetch_sync(struct engine *engine,
 				const struct request *request,
 				enum provenance *provenance, GError **error)
 {
-	struct outcome outcome = { 0 };
+	struct sync_result box = { 0 };
 
-	sem_init(&outcome.ready, 0, 0);
-	engine_fetch(engine, request, keep_fetched, &outcome);
-	outcome_await(&outcome, error);
+	sem_init(&box.ready, 0, 0);
+	engine_fetch(engine, request, keep_fetched, &box);
+	await_result(&box, error);
 	if (provenance)
-		*provenance = outcome.provenance;
-	return outcome.chart;
+		*provenance = box.provenance;
+	return box.chart;
 }
 
 static void keep_reply(GVariant *reply, int fd, const GError *error, void *data)
 {
-	struct outcome *outcome = data;
+	struct sync_result *box = data;
 
-	outcome->reply = reply ? g_variant_ref(reply) : NULL;
-	outcome->fd = fd;
-	outcome->error = error ? g_error_copy(error) : NULL;
-	sem_post(&outcome->ready);
+	box->reply = reply ? g_variant_ref(reply) : NULL;
+	box->fd = fd;
+	box->error = error ? g_error_copy(error) : NULL;
+	sem_post(&box->ready);
 }
 
 GVariant *engine_call_sync(struct engine *engine, enum engine_call call,
 			   GVariant *arguments, int *fd, GError **error)
 {
-	struct outcome outcome = { 0 };
+	struct sync_result box = { 0 };
 
-	sem_init(&outcome.ready, 0, 0);
-	engine_call(engine, call, arguments, keep_reply, &outcome);
-	outcome_await(&outcome, error);
+	sem_init(&box.ready, 0, 0);
+	engine_call(engine, call, arguments, keep_reply, &box);
+	await_result(&box, error);
 	if (fd)
-		*fd = g_steal_fd(&outcome.fd);
-	fd_close(&outcome.fd);
-	return outcome.reply;
+		*fd = g_steal_fd(&box.fd);
+	fd_close(&box.fd);
+	return box.reply;
 }
 
 GVariant *engine_ask(struct engine *engine, enum engine_call call,

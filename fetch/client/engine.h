@@ -1,7 +1,7 @@
 /*
- * The one way into fetching, for the mount and for every command. It runs an
- * unprivileged worker process, restarts it, and retries once what it died on.
- * Every function is safe from any thread.
+ * Fetches charts, for the mount and for every command. It runs an unprivileged
+ * worker process, restarts it if it dies, and retries the interrupted work
+ * once. Every function is safe from any thread.
  */
 #pragma once
 
@@ -22,13 +22,12 @@ struct engine_options {
 };
 
 /*
- * Fails on a bad config or an unusable cache. Starts a thread: fork first. The
- * worker starts with the first work, and inherits standard error and the log's
- * settings as they are then.
+ * Fails on a bad config or an unusable cache. Starts threads: fork first. The
+ * worker starts when first needed, and logs with the settings in force now.
  */
 struct engine *engine_new(const struct engine_options *options, GError **error);
 
-/* Fails whatever is pending, after a short wait for follow-up work. */
+/* Fails what is pending, and waits for callbacks and, briefly, follow-ups. */
 void engine_free(struct engine *engine);
 
 /* A reference to the config in force. */
@@ -47,12 +46,14 @@ struct fetched {
 typedef void fetch_callback(const struct fetched *result, void *data);
 
 /*
- * Never blocks. Calls done exactly once, from the engine's thread with no
- * lock held, by the deadline at the latest; done must not wait for the
- * engine. Equal requests share one flight. Failures are logged and counted
- * here. While a chart is referenced, a request for the same name that leads to
- * the same content, file name and selected version gets the same struct chart,
- * and the archive is not even read.
+ * Never blocks. Calls done exactly once, by the deadline, on one of the
+ * engine's threads with no lock held. Callbacks may run at the same time as
+ * each other, and must not wait for the engine. Equal requests share one fetch,
+ * and their callbacks run in turn. Failures are logged and counted here.
+ *
+ * While a chart is referenced, a request for the same name that leads to the
+ * same content, file name and selected version gets the same struct chart, and
+ * the archive is not even read.
  */
 void engine_fetch(struct engine *engine, const struct request *request,
 		  fetch_callback *done, void *data);

@@ -18,7 +18,7 @@ static const char *key_of(const struct request *request)
 
 GPtrArray *fetch_call_known(const struct request *request)
 {
-	return chart_recall(key_of(request));
+	return chart_list_known(key_of(request));
 }
 
 GVariant *fetch_call_request(const struct request *request,
@@ -101,16 +101,10 @@ static struct chart *read_reply(struct message *reply,
 	if (!contents)
 		return find_by_id(known, id);
 
-	/* Another request may have brought the same chart meanwhile. */
-	g_autoptr(GPtrArray) living = fetch_call_known(request);
-	struct chart *chart = find_by_id(living, id);
-	if (chart)
-		return chart;
-
-	chart = build_chart(id, contents, g_steal_fd(&reply->fds[FD_CONTENT]));
-	if (chart)
-		chart_remember(chart, key_of(request));
-	return chart;
+	/* Another request may have fetched the same chart meanwhile. */
+	g_autoptr(chart_t) chart =
+		build_chart(id, contents, g_steal_fd(&reply->fds[FD_CONTENT]));
+	return chart ? chart_share(chart, key_of(request)) : NULL;
 }
 
 struct chart *fetch_call_read_reply(struct message *reply,

@@ -1,8 +1,7 @@
 /*
- * Both ends of a MESSAGE_FETCH, by which a chart gets from the worker to the
- * engine: as one file that holds the archive and then each unpacked file, with
- * a description of where they lie. A chart that the engine still holds is only
- * pointed at, and neither read nor unpacked again.
+ * The engine's side of a MESSAGE_FETCH. The worker sends a chart as one file,
+ * which holds the archive and then each unpacked file, with a list of their
+ * sizes. For a chart that the engine already knows, it sends only the id.
  */
 #pragma once
 
@@ -11,19 +10,16 @@
 #include "fetch/protocol/chart.h"
 #include "fetch/protocol/message.h"
 
-/* The engine's side: a floating body. held has struct chart *. */
+/* The charts with request's name that are still referenced: struct chart *. */
+GPtrArray *fetch_call_known(const struct request *request);
+
+/* Returns a floating message body. */
 GVariant *fetch_call_request(const struct request *request,
 			     const GPtrArray *known);
 
-/*
- * The engine's side again, with the same request and held. Checks all that the
- * worker says, and takes the descriptors that it needs from reply.
- */
+/* Checks all that the worker says, and takes the descriptors that it needs. */
 struct chart *fetch_call_read_reply(struct message *reply,
 				    const struct request *request,
 				    const GPtrArray *known,
 				    enum provenance *provenance,
 				    GError **error);
-
-/* The living charts that earlier parcels for request's chart name brought. */
-GPtrArray *fetch_call_known(const struct request *request);

@@ -46,7 +46,7 @@ char **worker_process_environment(void)
 /* Returns an error number, as posix_spawn() does. */
 static int spawn(pid_t *pid, int socket, char **environment)
 {
-	/* Anything inherited could pin the mount, or be served by it. */
+	/* An inherited file could keep the mount busy, or lie on it. */
 	posix_spawn_file_actions_t actions;
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_adddup2(&actions, socket, WORKER_FD);
@@ -56,10 +56,8 @@ static int spawn(pid_t *pid, int socket, char **environment)
 	posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDOUT_FILENO);
 	posix_spawn_file_actions_addchdir_np(&actions, "/");
 
-	/* In its own session it is out of a terminal's reach, and vice versa.
-	 */
-	sigset_t none;
-	sigset_t all;
+	/* Its own session separates the worker from the user's terminal. */
+	sigset_t none, all;
 	sigemptyset(&none);
 	sigfillset(&all);
 	posix_spawnattr_t attributes;
@@ -70,7 +68,7 @@ static int spawn(pid_t *pid, int socket, char **environment)
 						      POSIX_SPAWN_SETSIGMASK |
 						      POSIX_SPAWN_SETSIGDEF);
 
-	/* Still this very binary after an upgrade has replaced its file. */
+	/* This path names the running binary even after an upgrade. */
 	char *argv[] = { WORKER_NAME, NULL };
 	int result = posix_spawn(pid, "/proc/self/exe", &actions, &attributes,
 				 argv, environment);
@@ -114,14 +112,19 @@ void worker_process_dismiss(const struct worker_process *process,
 		await_hang_up(process, timeout_ms);
 }
 
+void worker_process_kill(const struct worker_process *process)
+{
+	/* Until it is reaped, no other process group can have its number. */
+	if (process->pid)
+		kill(-process->pid, SIGKILL);
+}
+
 int worker_process_end(struct worker_process *process)
 {
 	if (!process->pid)
 		return -1;
 
-	/* Until it is waited for, no other group can have its number. */
-	kill(-process->pid, SIGKILL);
-
+	worker_process_kill(process);
 	int status = -1;
 	int flags = await_hang_up(process, KILL_TIMEOUT_MS) ? 0 : WNOHANG;
 	TEMP_FAILURE_RETRY(waitpid(process->pid, &status, flags));
@@ -130,8 +133,10 @@ int worker_process_end(struct worker_process *process)
 	return status;
 }
 
-char *process_describe_exit(int status)
+char *worker_process_describe_exit(int status)
 {
+	if (status == -1)
+		return g_strdup("went away");
 	if (WIFSIGNALED(status))
 		return g_strdup_printf("died of signal %d (%s)",
 				       WTERMSIG(status),

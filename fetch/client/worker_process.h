@@ -1,4 +1,4 @@
-/* Starting and ending the worker process. For one thread at a time. */
+/* Starts and ends a worker process. Use each from one thread at a time. */
 #pragma once
 
 #include <glib.h>
@@ -10,10 +10,7 @@ struct worker_process {
 	int socket; /* non-blocking; -1 while none runs */
 };
 
-#define WORKER_PROCESS_INIT  \
-	{                    \
-		.socket = -1 \
-	}
+#define WORKER_PROCESS_NONE ((struct worker_process){ .socket = -1 })
 
 /*
  * This process's environment, with the relative paths that the worker reads
@@ -32,11 +29,12 @@ bool worker_process_start(struct worker_process *process, char **environment,
 void worker_process_dismiss(const struct worker_process *process,
 			    int timeout_ms);
 
-/*
- * Kills the worker and its helpers, if one runs, and hardly blocks. Returns the
- * wait status, or -1 if it is not known.
+/* Kills the worker and its children. Never blocks. */
+void worker_process_kill(const struct worker_process *process);
+
+/* Kills and reaps it, if one runs. Returns the wait status, or -1 if unknown.
  */
 int worker_process_end(struct worker_process *process);
 
 /* Any process's wait status in words, such as "exited with status 1". */
-char *process_describe_exit(int status);
+char *worker_process_describe_exit(int status);

@@ -2,34 +2,34 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/guard.h"
 #include "base/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-struct chart_state {
+struct chart_private {
 	struct chart chart;
 	unsigned references;
 	int lease;
 	bool in_use;
-	char *key;  /* NULL unless remembered */
-	GList link; /* in remembered */
+	char *key; /* NULL unless it is in known_charts */
+	GList link;
 };
 
-/* Guards remembered, and all of every chart_state but its chart. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static GQueue remembered = G_QUEUE_INIT;
+/* Guards known_charts, and all of every chart_private but its chart. */
+static GMutex lock;
+static GQueue known_charts = G_QUEUE_INIT;
 
-static struct chart_state *state_of(struct chart *chart)
+static struct chart_private *private_of(struct chart *chart)
 {
-	return (struct chart_state *)chart;
+	return (struct chart_private *)chart;
 }
 
 static void entry_clear(struct chart_entry *entry)
@@ -47,21 +47,21 @@ static void entry_free(void *entry)
 
 struct chart *chart_new(int fd)
 {
-	struct chart_state *state = g_new0(struct chart_state, 1);
+	struct chart_private *private = g_new0(struct chart_private, 1);
 
-	state->chart.fd = fd;
-	state->chart.root.children = g_ptr_array_new_with_free_func(entry_free);
-	state->references = 1;
-	state->lease = -1;
-	state->in_use = true;
-	return &state->chart;
+	private->chart.fd = fd;
+	private->chart.root.children =
+		g_ptr_array_new_with_free_func(entry_free);
+	private->references = 1;
+	private->lease = -1;
+	private->in_use = true;
+	return &private->chart;
 }
 
 struct chart *chart_ref(struct chart *chart)
 {
-	pthread_mutex_lock(&lock);
-	state_of(chart)->references++;
-	pthread_mutex_unlock(&lock);
+	guard(&lock);
+	private_of(chart)->references++;
 	return chart;
 }
 
@@ -70,12 +70,12 @@ void chart_unref(struct chart *chart)
 	if (!chart)
 		return;
 
-	struct chart_state *state = state_of(chart);
-	pthread_mutex_lock(&lock);
-	bool last = --state->references == 0;
-	if (last && state->key)
-		g_queue_unlink(&remembered, &state->link);
-	pthread_mutex_unlock(&lock);
+	struct chart_private *private = private_of(chart);
+	g_mutex_lock(&lock);
+	bool last = --private->references == 0;
+	if (last && private->key)
+		g_queue_unlink(&known_charts, &private->link);
+	g_mutex_unlock(&lock);
 	if (!last)
 		return;
 
@@ -86,9 +86,9 @@ void chart_unref(struct chart *chart)
 	fd_close(&chart->fd);
 	entry_clear(&chart->archive);
 	entry_clear(&chart->root);
-	fd_close(&state->lease);
-	g_free(state->key);
-	g_free(state);
+	fd_close(&private->lease);
+	g_free(private->key);
+	g_free(private);
 }
 
 struct chart *chart_new_packed(const char *name, const char *version,
@@ -236,35 +236,34 @@ bool chart_write(const struct chart *chart, const struct chart_entry *entry,
 	return true;
 }
 
-/* If an eviction has got in first, so be it: the chart has its own copy. */
-static void apply_lease_locked(const struct chart_state *state)
+/* It is harmless to lose to an eviction: the chart has its own copy. */
+static void apply_lease_locked(const struct chart_private *private)
 {
-	if (state->lease >= 0)
-		flock(state->lease,
-		      state->in_use ? LOCK_SH | LOCK_NB : LOCK_UN);
+	if (private->lease >= 0)
+		flock(private->lease,
+		      private->in_use ? LOCK_SH | LOCK_NB : LOCK_UN);
 }
 
 void chart_set_in_use(struct chart *chart, bool in_use)
 {
-	struct chart_state *state = state_of(chart);
+	struct chart_private *private = private_of(chart);
 
-	pthread_mutex_lock(&lock);
-	if (state->in_use != in_use) {
-		state->in_use = in_use;
-		apply_lease_locked(state);
+	guard(&lock);
+	if (private->in_use != in_use) {
+		private->in_use = in_use;
+		apply_lease_locked(private);
 	}
-	pthread_mutex_unlock(&lock);
 }
 
 void chart_set_lease(struct chart *chart, int lease)
 {
-	struct chart_state *state = state_of(chart);
+	struct chart_private *private = private_of(chart);
 
-	pthread_mutex_lock(&lock);
-	int earlier = state->lease;
-	state->lease = lease;
-	apply_lease_locked(state);
-	pthread_mutex_unlock(&lock);
+	g_mutex_lock(&lock);
+	int earlier = private->lease;
+	private->lease = lease;
+	apply_lease_locked(private);
+	g_mutex_unlock(&lock);
 	fd_close(&earlier);
 }
 
@@ -274,30 +273,47 @@ void chart_close_files(struct chart *chart)
 	fd_close(&chart->fd);
 }
 
-void chart_remember(struct chart *chart, const char *key)
+/* Compares what a chart id consists of; see calls.h. */
+static bool is_same(const struct chart *a, const struct chart *b)
 {
-	struct chart_state *state = state_of(chart);
-
-	pthread_mutex_lock(&lock);
-	state->key = g_strdup(key);
-	state->link.data = state;
-	g_queue_push_tail_link(&remembered, &state->link);
-	pthread_mutex_unlock(&lock);
+	return memcmp(&a->digest, &b->digest, sizeof(a->digest)) == 0 &&
+	       strcmp(a->archive.name, b->archive.name) == 0 &&
+	       strcmp(a->selected, b->selected) == 0;
 }
 
-GPtrArray *chart_recall(const char *key)
+struct chart *chart_share(struct chart *chart, const char *key)
+{
+	guard(&lock);
+
+	for (GList *link = known_charts.head; link; link = link->next) {
+		struct chart_private *other = link->data;
+		if (strcmp(other->key, key) == 0 &&
+		    is_same(&other->chart, chart)) {
+			other->references++;
+			return &other->chart;
+		}
+	}
+
+	struct chart_private *private = private_of(chart);
+	private->key = g_strdup(key);
+	private->link.data = private;
+	private->references++;
+	g_queue_push_tail_link(&known_charts, &private->link);
+	return chart;
+}
+
+GPtrArray *chart_list_known(const char *key)
 {
 	GPtrArray *charts =
 		g_ptr_array_new_with_free_func((GDestroyNotify)chart_unref);
+	guard(&lock);
 
-	pthread_mutex_lock(&lock);
-	for (GList *link = remembered.head; link; link = link->next) {
-		struct chart_state *state = link->data;
-		if (strcmp(state->key, key) == 0) {
-			state->references++;
-			g_ptr_array_add(charts, &state->chart);
+	for (GList *link = known_charts.head; link; link = link->next) {
+		struct chart_private *private = link->data;
+		if (strcmp(private->key, key) == 0) {
+			private->references++;
+			g_ptr_array_add(charts, &private->chart);
 		}
 	}
-	pthread_mutex_unlock(&lock);
 	return charts;
 }

@@ -1,7 +1,7 @@
 /*
- * A chart as the worker hands it over: immutable and reference-counted.
+ * A fetched chart: its archive and files, immutable and reference-counted.
  *
- * Its bytes lie in one nameless file of their own, copied from the cache and
+ * Its bytes lie in one unlinked file of their own, copied from the cache and
  * verified on the way. Nothing that later happens to the cache, eviction and
  * damage included, can change or shorten what a reader sees.
  */
@@ -35,7 +35,7 @@ struct chart {
 struct chart *chart_ref(struct chart *chart);
 void chart_unref(struct chart *chart);
 
-/* A chart with only an archive, which is not looked into; root is empty. */
+/* A chart with only an archive, which is not unpacked; root is empty. */
 struct chart *chart_new_packed(const char *name, const char *version,
 			       const char *file_name, GBytes *archive,
 			       GError **error);
@@ -61,7 +61,7 @@ void chart_set_in_use(struct chart *chart, bool in_use);
 /* Keeps only the description, for a process that reads no chart's files. */
 void chart_close_files(struct chart *chart);
 
-/* The rest is for the engine, which builds charts and shares them out. */
+/* The rest is for the engine, which builds charts and shares them. */
 
 /* A chart without names or files, to be filled in. Takes fd. */
 struct chart *chart_new(int fd);
@@ -73,11 +73,14 @@ bool chart_add_file(struct chart *chart, const char *path, uint64_t offset,
 /* Takes lease (see index/blobs.h) in place of any earlier one. */
 void chart_set_lease(struct chart *chart, int lease);
 
-/* Lets chart_recall() find the finished chart for as long as it lives. */
-void chart_remember(struct chart *chart, const char *key);
+/*
+ * Returns a reference to the known chart with this key and chart's id. If there
+ * is none, chart becomes that one, until it is freed.
+ */
+struct chart *chart_share(struct chart *chart, const char *key);
 
-/* References, which the array drops, to the charts remembered under key. */
-GPtrArray *chart_recall(const char *key);
+/* References, which the array drops, to the known charts with this key. */
+GPtrArray *chart_list_known(const char *key);
 
 typedef struct chart chart_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(chart_t, chart_unref)

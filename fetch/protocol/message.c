@@ -36,15 +36,16 @@ void message_clear(struct message *message)
 		fd_close(&message->fds[i]);
 }
 
-void message_set_error(struct message *message, const GError *error)
+bool message_send_error(int socket, uint64_t id, const GError *error)
 {
+	g_auto(message_t) failure = MESSAGE_NEW(MESSAGE_FAILURE);
 	unsigned code =
 		error->domain == CHARTFS_ERROR ? error->code : CHARTFS_ERROR_IO;
 
-	message_clear(message);
-	message->kind = MESSAGE_FAILURE;
-	message->body = g_variant_ref_sink(
+	failure.id = id;
+	failure.body = g_variant_ref_sink(
 		g_variant_new("(u^ay)", code, error->message));
+	return message_send(socket, &failure);
 }
 
 GError *message_error(const struct message *message)
@@ -111,7 +112,7 @@ bool message_send(int socket, const struct message *message)
 	       send_packet(socket, message, nothing, file);
 }
 
-/* Sorts what came into slots. Returns false if any descriptor is missing. */
+/* Puts the received descriptors in their slots. False if any is missing. */
 static bool take_descriptors(struct msghdr *packet, uint32_t slots,
 			     struct message *message, int *body_fd)
 {
@@ -141,7 +142,7 @@ static bool take_descriptors(struct msghdr *packet, uint32_t slots,
 
 static GBytes *read_body_file(int fd)
 {
-	/* Only memory files know of seals; reading another kind might block. */
+	/* Only memory files support seals. Reading any other might block. */
 	if (fcntl(fd, F_GET_SEALS) < 0 || lseek(fd, 0, SEEK_SET) < 0)
 		return NULL;
 	return fd_read_all(fd, MAX_BODY_SIZE);
@@ -184,7 +185,7 @@ enum message_status message_receive(int socket, struct message *message)
 	message->id = header.id;
 	message->deadline = header.deadline;
 	if (!complete) {
-		/* The kernel drops those for which there is no free number. */
+		/* The kernel drops descriptors beyond our limit. */
 		errno = EMFILE;
 		return RECEIVE_INCOMPLETE;
 	}
@@ -196,5 +197,5 @@ enum message_status message_receive(int socket, struct message *message)
 		return RECEIVE_INCOMPLETE;
 	if (g_bytes_get_size(bytes) > 0)
 		message->body = unbox(bytes);
-	return RECEIVE_RECEIVED;
+	return RECEIVE_OK;
 }

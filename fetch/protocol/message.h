@@ -18,7 +18,7 @@
 enum message_kind {
 	/* To the worker. All but the first get one answer, with the same id. */
 	MESSAGE_SETTINGS, /* SETTINGS_FORMAT, and the metrics' descriptor */
-	MESSAGE_FETCH,	  /* see fetch/client/fetch_call.h */
+	MESSAGE_FETCH,	  /* FETCH_REQUEST_TYPE in calls.h */
 	MESSAGE_CALL,	  /* CALL_TYPE */
 	MESSAGE_TRIM,
 	MESSAGE_PING,
@@ -26,7 +26,7 @@ enum message_kind {
 	/* From the worker. */
 	MESSAGE_REPLY,
 	MESSAGE_FAILURE, /* see message_error(); id 0 if it could not start */
-	MESSAGE_RESTART, /* it can do no more, but a new process could */
+	MESSAGE_RESTART, /* asks to be replaced by a new process */
 };
 
 /* Cache, config's path and text, offline, ambient, log level and format. */
@@ -43,16 +43,13 @@ struct message {
 	int fds[MESSAGE_FDS];
 };
 
-#define MESSAGE_INIT              \
-	{                         \
-		.fds = { -1, -1 } \
-	}
+#define MESSAGE_NEW(k) ((struct message){ .kind = (k), .fds = { -1, -1 } })
 
 /* Releases the body and closes the descriptors. */
 void message_clear(struct message *message);
 
-/* Turns message into a MESSAGE_FAILURE that carries error. */
-void message_set_error(struct message *message, const GError *error);
+/* Sends a MESSAGE_FAILURE that carries error. Returns false with errno set. */
+bool message_send_error(int socket, uint64_t id, const GError *error);
 
 /* The error that a MESSAGE_FAILURE carries. Never NULL. */
 GError *message_error(const struct message *message);
@@ -61,13 +58,13 @@ GError *message_error(const struct message *message);
 bool message_send(int socket, const struct message *message);
 
 enum message_status {
-	RECEIVE_RECEIVED,
+	RECEIVE_OK,
 	RECEIVE_INCOMPLETE, /* only the kind and id could be taken; see errno */
 	RECEIVE_EMPTY,	    /* nothing is waiting on a non-blocking socket */
-	RECEIVE_CLOSED,	    /* or the peer talks nonsense */
+	RECEIVE_CLOSED,	    /* or the packet is malformed */
 };
 
-/* Fills in a cleared message. Trusts nothing about the sender. */
+/* Fills in a new message. Trusts nothing about the sender. */
 enum message_status message_receive(int socket, struct message *message);
 
 typedef struct message message_t;

@@ -2,6 +2,7 @@
 
 #include "base/config.h"
 #include "base/error.h"
+#include "base/guard.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
@@ -22,25 +23,21 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-struct worker {
-	/* What each task starts from; only the main thread uses it. */
-	struct job job;
-
-	pthread_mutex_t lock; /* guards the rest */
-	pthread_cond_t changed;
-	unsigned tasks;
-	unsigned follow_ups;   /* tasks that go on after their answer */
-	pthread_t last_thread; /* the latest to finish, not yet joined */
-	bool has_last_thread;
-};
-
 /* One message, served by a thread of its own so that it delays no other. */
 struct task {
-	struct worker *worker;
 	struct job job; /* holds a reference to the config */
 	struct message message;
-	bool following_up;
+	bool following_up; /* it goes on working after its answer */
 };
+
+static struct {
+	GMutex lock; /* guards the rest */
+	GCond changed;
+	unsigned running;
+	unsigned following_up;
+	pthread_t last_thread; /* the latest to finish, not yet joined */
+	bool has_last_thread;
+} tasks;
 
 static call_handler *const handlers[] = {
 	[CALL_PLAN] = serve_plan,
@@ -50,20 +47,10 @@ static call_handler *const handlers[] = {
 	[CALL_LOCK] = serve_helm_lock,
 };
 
-static void send_failure(uint64_t id, const GError *error)
+static void send_empty(enum message_kind kind, uint64_t id)
 {
-	g_auto(message_t) failure = MESSAGE_INIT;
+	struct message message = MESSAGE_NEW(kind);
 
-	failure.id = id;
-	message_set_error(&failure, error);
-	message_send(WORKER_FD, &failure);
-}
-
-static void send_bare(enum message_kind kind, uint64_t id)
-{
-	struct message message = MESSAGE_INIT;
-
-	message.kind = kind;
 	message.id = id;
 	message_send(WORKER_FD, &message);
 }
@@ -74,32 +61,28 @@ static void answer(const struct task *task, struct message *reply,
 {
 	g_autoptr(GError) unsent = NULL;
 
-	reply->kind = MESSAGE_REPLY;
 	reply->id = task->message.id;
-	if (error && cache_is_replaced(task->job.cache)) {
-		send_bare(MESSAGE_RESTART, reply->id);
-	} else if (error) {
-		send_failure(reply->id, error);
-	} else if (!message_send(WORKER_FD, reply)) {
+	if (!error && !message_send(WORKER_FD, reply))
 		error_set_errno(&unsent, "the worker cannot send its answer");
-		send_failure(reply->id, unsent);
-	}
+	if (error && cache_is_replaced(task->job.cache))
+		send_empty(MESSAGE_RESTART, reply->id);
+	else if (error || unsent)
+		message_send_error(WORKER_FD, reply->id, error ?: unsent);
 	message_clear(reply);
 }
 
-/* Call it before answering, as the engine may take its leave right after. */
+/* Call this before answering, since the engine may hang up right after. */
 static void begin_follow_up(struct task *task)
 {
-	pthread_mutex_lock(&task->worker->lock);
-	task->worker->follow_ups++;
-	pthread_mutex_unlock(&task->worker->lock);
+	guard(&tasks.lock);
+	tasks.following_up++;
 	task->following_up = true;
 }
 
 static void run_fetch(struct task *task)
 {
 	struct job *job = &task->job;
-	struct message reply = MESSAGE_INIT;
+	struct message reply = MESSAGE_NEW(MESSAGE_REPLY);
 	g_autoptr(request_t) request = NULL;
 	g_autoptr(GError) error = NULL;
 	g_autoptr(resolution_t) resolution =
@@ -121,7 +104,7 @@ static void run_call(struct task *task)
 	g_variant_get(task->message.body, CALL_TYPE, &call, &arguments);
 	g_assert(call < G_N_ELEMENTS(handlers));
 
-	struct message reply = MESSAGE_INIT;
+	struct message reply = MESSAGE_NEW(MESSAGE_REPLY);
 	g_autoptr(GError) error = NULL;
 	GVariant *result =
 		handlers[call](&task->job, arguments, &reply.fds[0], &error);
@@ -129,30 +112,28 @@ static void run_call(struct task *task)
 	answer(task, &reply, result ? NULL : error);
 }
 
-/* A large cache may take any time, so the answer does not wait for it. */
+/* Trimming a large cache takes long, so the answer is sent first. */
 static void run_trim(struct task *task)
 {
 	g_autoptr(GError) error = NULL;
 
-	send_bare(MESSAGE_REPLY, task->message.id);
+	send_empty(MESSAGE_REPLY, task->message.id);
 	if (!quota_trim(task->job.cache, task->job.config->max_size, &error))
 		log_warning("cannot trim the cache: %s", error->message);
 }
 
 static void task_end(struct task *task)
 {
-	struct worker *worker = task->worker;
 	bool followed_up = task->following_up;
 
 	config_unref(task->job.config);
 	message_clear(&task->message);
 	g_free(task);
 
-	pthread_mutex_lock(&worker->lock);
-	worker->tasks--;
-	worker->follow_ups -= followed_up;
-	pthread_cond_signal(&worker->changed);
-	pthread_mutex_unlock(&worker->lock);
+	guard(&tasks.lock);
+	tasks.running--;
+	tasks.following_up -= followed_up;
+	g_cond_signal(&tasks.changed);
 }
 
 /*
@@ -160,14 +141,14 @@ static void task_end(struct task *task)
  * exit() must not overtake them. So each thread joins the one that finished
  * before it, and the main thread joins the last.
  */
-static void join_last_thread(struct worker *worker)
+static void join_last_thread(void)
 {
-	pthread_mutex_lock(&worker->lock);
-	pthread_t last = worker->last_thread;
-	bool exists = worker->has_last_thread;
-	worker->last_thread = pthread_self();
-	worker->has_last_thread = true;
-	pthread_mutex_unlock(&worker->lock);
+	g_mutex_lock(&tasks.lock);
+	pthread_t last = tasks.last_thread;
+	bool exists = tasks.has_last_thread;
+	tasks.last_thread = pthread_self();
+	tasks.has_last_thread = true;
+	g_mutex_unlock(&tasks.lock);
 
 	if (exists)
 		pthread_join(last, NULL);
@@ -178,36 +159,34 @@ static void *task_run(void *data)
 	struct task *task = data;
 
 	if (cache_is_replaced(task->job.cache))
-		send_bare(MESSAGE_RESTART, task->message.id);
+		send_empty(MESSAGE_RESTART, task->message.id);
 	else if (task->message.kind == MESSAGE_FETCH)
 		run_fetch(task);
 	else if (task->message.kind == MESSAGE_CALL)
 		run_call(task);
 	else
 		run_trim(task);
-	join_last_thread(task->worker);
+	join_last_thread();
 	task_end(task);
 	return NULL;
 }
 
-/* Takes what message holds. */
-static bool task_start(struct worker *worker, struct message *message,
+/* Takes message's body. */
+static void task_start(const struct job *job, struct message *message,
 		       GError **error)
 {
 	struct task *task = g_new0(struct task, 1);
 
-	task->worker = worker;
-	task->job = worker->job;
-	task->job.config = config_ref(worker->job.config);
+	task->job = *job;
+	task->job.config = config_ref(job->config);
 	task->job.deadline = message->deadline;
-	task->message = (struct message)MESSAGE_INIT;
-	task->message.kind = message->kind;
+	task->message = MESSAGE_NEW(message->kind);
 	task->message.id = message->id;
 	task->message.body = g_steal_pointer(&message->body);
 
-	pthread_mutex_lock(&worker->lock);
-	worker->tasks++;
-	pthread_mutex_unlock(&worker->lock);
+	g_mutex_lock(&tasks.lock);
+	tasks.running++;
+	g_mutex_unlock(&tasks.lock);
 	if (message->kind == MESSAGE_TRIM)
 		begin_follow_up(task);
 
@@ -216,15 +195,13 @@ static bool task_start(struct worker *worker, struct message *message,
 	if (errno != 0) {
 		error_set_errno(error, "the worker cannot start a thread");
 		task_end(task);
-		return false;
 	}
-	return true;
 }
 
 static bool set_up(struct job *job, const char *cache, bool ambient,
 		   GError **error)
 {
-	/* In between, since the directory may have to be created. */
+	/* Landlock comes last, because the cache may have to be created. */
 	if (!sandbox_drop_privileges(error))
 		return false;
 	job->cache = cache_open(cache, error);
@@ -270,7 +247,7 @@ static bool apply_settings(struct job *job, const struct message *settings,
 }
 
 /* Returns false if the worker cannot go on. */
-static bool handle(struct worker *worker, struct message *message,
+static bool handle(struct job *job, struct message *message,
 		   enum message_status status)
 {
 	g_autoptr(GError) error = NULL;
@@ -278,48 +255,46 @@ static bool handle(struct worker *worker, struct message *message,
 	if (status == RECEIVE_INCOMPLETE)
 		error_set_errno(&error, "the worker cannot take a message");
 	else if (message->kind == MESSAGE_SETTINGS)
-		apply_settings(&worker->job, message, &error);
+		apply_settings(job, message, &error);
 	else if (message->kind == MESSAGE_PING)
-		send_bare(MESSAGE_REPLY, message->id);
+		send_empty(MESSAGE_REPLY, message->id);
 	else
-		task_start(worker, message, &error);
+		task_start(job, message, &error);
 
 	if (error)
-		send_failure(message->id, error);
+		message_send_error(WORKER_FD, message->id, error);
 	return !error || message->kind != MESSAGE_SETTINGS;
 }
 
 /*
- * Even a worker that has failed reads on until the engine hangs up. Leaving
+ * Even a worker that has failed reads on until the engine hangs up. Exiting
  * with messages unread would reset the socket, and lose the reason.
  */
-static void serve(struct worker *worker)
+static void serve(void)
 {
+	/* Each task starts from a copy. Tasks may outlive this function. */
+	static struct job job;
+
 	for (bool working = true;;) {
-		g_auto(message_t) message = MESSAGE_INIT;
+		g_auto(message_t) message = MESSAGE_NEW(MESSAGE_PING);
 		enum message_status status =
 			message_receive(WORKER_FD, &message);
 		if (status == RECEIVE_CLOSED)
 			return;
-		working = working && handle(worker, &message, status);
+		working = working && handle(&job, &message, status);
 	}
 }
 
 /* Returns whether no task at all is left. */
-static bool await_follow_ups(struct worker *worker)
+static bool await_follow_ups(void)
 {
-	struct timespec end;
-	clock_gettime(CLOCK_MONOTONIC, &end);
-	end.tv_sec += ORPHAN_FOLLOW_UP_TIMEOUT_S;
+	int64_t end =
+		g_get_monotonic_time() + SECONDS(ORPHAN_FOLLOW_UP_TIMEOUT_S);
+	guard(&tasks.lock);
 
-	int waited = 0;
-	pthread_mutex_lock(&worker->lock);
-	while (worker->follow_ups > 0 && waited == 0)
-		waited = pthread_cond_clockwait(&worker->changed, &worker->lock,
-						CLOCK_MONOTONIC, &end);
-	bool idle = worker->tasks == 0;
-	pthread_mutex_unlock(&worker->lock);
-	return idle;
+	for (bool in_time = true; in_time && tasks.following_up > 0;)
+		in_time = g_cond_wait_until(&tasks.changed, &tasks.lock, end);
+	return tasks.running == 0;
 }
 
 static bool has_engine(void)
@@ -331,14 +306,8 @@ static bool has_engine(void)
 	return type == SOCK_SEQPACKET;
 }
 
-int worker_main(int argc, char **argv)
+int worker_main(int argc, char **argv G_GNUC_UNUSED)
 {
-	static struct worker worker = {
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.changed = PTHREAD_COND_INITIALIZER,
-	};
-
-	(void)argv;
 	if (argc != 1 || !has_engine()) {
 		log_error(WORKER_NAME " is started by chartfs, not by hand");
 		return EXIT_FAILURE;
@@ -351,11 +320,11 @@ int worker_main(int argc, char **argv)
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 
-	serve(&worker);
-	bool idle = await_follow_ups(&worker);
-	join_last_thread(&worker);
+	serve();
+	bool idle = await_follow_ups();
+	join_last_thread();
 
-	/* Exit handlers would pull libraries from under the abandoned tasks. */
+	/* Exit handlers would shut down libraries that tasks still use. */
 	if (!idle)
 		_exit(EXIT_SUCCESS);
 	return EXIT_SUCCESS;

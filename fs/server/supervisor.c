@@ -173,7 +173,7 @@ static bool start_server(struct supervisor *self, GError **error)
 
 static bool restart_server(struct supervisor *self, GError **error)
 {
-	g_autofree char *fate = process_describe_exit(self->status);
+	g_autofree char *fate = worker_process_describe_exit(self->status);
 	log_error("the filesystem process %s; starting another", fate);
 	fd_close(&self->channel);
 
@@ -323,7 +323,8 @@ static bool finish(struct supervisor *self)
 	stop_server(self);
 
 	if (self->status != 0) {
-		g_autofree char *fate = process_describe_exit(self->status);
+		g_autofree char *fate =
+			worker_process_describe_exit(self->status);
 		log_error("the filesystem process %s", fate);
 	}
 	log_info("stopped serving %s", self->path);
