@@ -1,4 +1,4 @@
-/* Locks that are held to the end of a scope. */
+/* guard(&mutex) locks a GMutex until the end of the scope. */
 #pragma once
 
 #include <glib.h>

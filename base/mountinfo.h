@@ -1,4 +1,4 @@
-/* This process's mounts, as the kernel lists them. Touches none of them. */
+/* Lists this process's mounts, without sending a request to any of them. */
 #pragma once
 
 #include <glib.h>
@@ -17,13 +17,9 @@ struct mount_entry {
 /* An array of struct mount_entry *, which it frees, oldest first. */
 GPtrArray *mountinfo_read(GError **error);
 
-/* The same from text in the form of mountinfo. Skips malformed lines. */
-GPtrArray *mountinfo_parse(const char *text);
-
 /*
- * The mount that a lookup of path ends in, which is never one that another
- * covers; or NULL. path is absolute and has no symbolic link. table may be
- * NULL.
+ * The topmost mount that path lies on, or NULL. path is absolute and has no
+ * symbolic link. table may be NULL.
  */
 const struct mount_entry *mountinfo_containing(const GPtrArray *table,
 					       const char *path);

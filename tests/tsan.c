@@ -1,7 +1,7 @@
 /*
  * GLib locks and counts references by futexes and atomics of its own, which
- * ThreadSanitizer cannot see. With --enable-tsan these definitions stand in
- * front of GLib's, and tell it what they order.
+ * ThreadSanitizer cannot see. With --enable-tsan these definitions wrap
+ * GLib's, and report each acquire and release to it.
  */
 #include <dlfcn.h>
 #include <glib.h>
@@ -67,7 +67,7 @@ gpointer g_async_queue_pop(GAsyncQueue *queue)
 
 static _Thread_local GDestroyNotify clear_next;
 
-/* Whoever drops the last reference follows all who dropped one before. */
+/* Dropping the last reference happens after every earlier drop. */
 static void acquire_and_clear(gpointer box)
 {
 	__tsan_acquire(box);

@@ -148,8 +148,8 @@ bool helm_pull(struct engine *engine, const struct helm_args *args,
 
 		request->remote = find_remote(args->untardir ?: ".");
 		g_ptr_array_add(requests, request);
-		g_ptr_array_add(charts, engine_fetch_sync(engine, request, NULL,
-							  error));
+		g_ptr_array_add(charts,
+				engine_fetch_sync(engine, request, error));
 		if (!charts->pdata[i])
 			return false;
 	}

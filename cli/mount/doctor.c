@@ -331,10 +331,9 @@ static void check_cache(struct report *report)
 
 static void check_mount(struct report *report, const char *path)
 {
-	g_autoptr(health_t) health = health_new(path);
 	g_autoptr(GError) error = NULL;
 
-	if (health_check(health, &error)) {
+	if (health_check(path, &error)) {
 		found_ok(report, "%s answers", path);
 		return;
 	}

@@ -157,9 +157,8 @@ static bool check_backing_answers(const struct mount_command *self,
 	if (!self->backing || device_parse_path(self->backing) >= 0)
 		return true;
 
-	g_autoptr(health_t) health = health_new(self->backing);
 	g_autoptr(GError) failure = NULL;
-	health_check(health, &failure);
+	health_check(self->backing, &failure);
 	return !error_is(failure, CHARTFS_ERROR_TIMEOUT) ||
 	       fail(error, CHARTFS_ERROR_INVALID,
 		    "%s; to cover it in place, open it before mounting and "
@@ -309,7 +308,7 @@ static int serve_in_background(struct mount_command *self, const char *here)
 	g_autoptr(GError) error = NULL;
 	autofd int channel = -1;
 
-	enum daemon_side side = daemon_fork(&channel, &error);
+	enum daemon_side side = daemonize_fork(&channel, &error);
 	if (side == DAEMON_CHILD) {
 		log_options_begin(&self->logging, self->log_fd);
 		struct supervisor *supervisor =
@@ -358,7 +357,7 @@ int command_mount(int argc, char **argv)
 				.command = -1 },
 	};
 
-	daemon_reserve_streams();
+	daemonize_reserve_streams();
 	parse_arguments(&self, argc, argv);
 	int status = run(&self);
 	mount_command_clear(&self);

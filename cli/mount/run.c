@@ -221,7 +221,7 @@ static bool mount_tree(const struct run *self, GError **error)
 					 "takes Linux 5.3");
 
 	autofd int channel = -1;
-	enum daemon_side side = daemon_fork(&channel, error);
+	enum daemon_side side = daemonize_fork(&channel, error);
 	if (side == DAEMON_CHILD)
 		exit(supervise(self, is_private, command, channel));
 	return side == DAEMON_CALLER &&
@@ -314,7 +314,7 @@ int command_run(int argc, char **argv)
 		.wraps = true,
 	};
 
-	daemon_reserve_streams();
+	daemonize_reserve_streams();
 	self.options = options_parse(&usage, argc, argv);
 	int status = execute(&self, option_lists);
 

@@ -98,7 +98,7 @@ static void fail_all(struct thread_pool *pool, GQueue *tasks,
 static void reap_worker(void *data)
 {
 	g_autofree struct old_worker *old = data;
-	int status = worker_process_end(&old->process);
+	int status = worker_process_end(&old->process, 0);
 	g_autofree char *cause = old->fault
 					 ? g_strdup(old->fault)
 					 : worker_process_describe_exit(status);
@@ -355,8 +355,7 @@ static void dispatch(void *data)
 		send_tasks(dispatcher);
 	fail_stopped(dispatcher, &dispatcher->sent);
 	fail_stopped(dispatcher, &dispatcher->unsent);
-	worker_process_dismiss(&dispatcher->worker, FOLLOW_UP_TIMEOUT_MS);
-	worker_process_end(&dispatcher->worker);
+	worker_process_end(&dispatcher->worker, FOLLOW_UP_TIMEOUT_MS);
 }
 
 struct dispatcher *dispatcher_new(GVariant *settings, GError **error)
@@ -414,8 +413,7 @@ void dispatcher_submit(struct dispatcher *dispatcher, enum message_kind kind,
 	task->done = done;
 	task->data = data;
 
-	/* Locked to the end, since done may lead to dispatcher_free() at once.
-	 */
+	/* Stay locked, since done may lead to dispatcher_free() at once. */
 	guard(&dispatcher->lock);
 	GQueue refused = G_QUEUE_INIT;
 	g_queue_push_tail(

@@ -48,7 +48,7 @@ struct call_waiter {
 	void *data;
 };
 
-static void activity_free(void *data)
+static void activity_clear(void *data)
 {
 	struct activity *activity = data;
 
@@ -56,24 +56,17 @@ static void activity_free(void *data)
 	g_free(activity->chart);
 	g_free(activity->version);
 	g_clear_error(&activity->error);
-	g_free(activity);
 }
 
-static struct activity *activity_copy(const struct activity *activity)
+static void activity_unref(void *activity)
 {
-	struct activity *copy = g_memdup2(activity, sizeof(*activity));
-
-	copy->source = g_strdup(activity->source);
-	copy->chart = g_strdup(activity->chart);
-	copy->version = g_strdup(activity->version);
-	copy->error = activity->error ? g_error_copy(activity->error) : NULL;
-	return copy;
+	g_atomic_rc_box_release_full(activity, activity_clear);
 }
 
 static struct activity *describe_locked(const struct shared_fetch *fetch)
 {
 	const struct request *request = fetch->request;
-	struct activity *activity = g_new0(struct activity, 1);
+	struct activity *activity = g_atomic_rc_box_new0(struct activity);
 
 	activity->source = url_redact(request->repository ?: "");
 	activity->chart = g_strdup(request->name ?: "");
@@ -85,7 +78,7 @@ static struct activity *describe_locked(const struct shared_fetch *fetch)
 
 GPtrArray *engine_activity(struct engine *engine)
 {
-	GPtrArray *all = g_ptr_array_new_with_free_func(activity_free);
+	GPtrArray *all = g_ptr_array_new_with_free_func(activity_unref);
 	int64_t recent = g_get_real_time() - RECENT_FAILURE_LIFETIME;
 	GHashTableIter fetches;
 	void *fetch;
@@ -97,7 +90,8 @@ GPtrArray *engine_activity(struct engine *engine)
 	for (GList *link = engine->failures.head; link; link = link->next) {
 		const struct activity *failure = link->data;
 		if (failure->started > recent)
-			g_ptr_array_add(all, activity_copy(failure));
+			g_ptr_array_add(all,
+					g_atomic_rc_box_acquire(link->data));
 	}
 	return all;
 }
@@ -105,8 +99,7 @@ GPtrArray *engine_activity(struct engine *engine)
 static GVariant *pack_settings(const struct engine_options *options,
 			       const struct config *config)
 {
-	/* The worker gets the text, as the file may change or become invalid.
-	 */
+	/* The worker gets the text, as the file may change meanwhile. */
 	GVariant *text = g_variant_new_from_bytes(G_VARIANT_TYPE_BYTESTRING,
 						  config->text, true);
 
@@ -147,7 +140,7 @@ void engine_free(struct engine *engine)
 	g_mutex_clear(&engine->lock);
 	config_unref(engine->config);
 	g_hash_table_unref(engine->fetches);
-	g_queue_clear_full(&engine->failures, activity_free);
+	g_queue_clear_full(&engine->failures, activity_unref);
 	g_free(engine);
 }
 
@@ -206,7 +199,7 @@ static void close_fetch(struct shared_fetch *fetch, const GError *error)
 	failure->error = g_error_copy(error);
 	g_queue_push_tail(&engine->failures, failure);
 	if (engine->failures.length > MAX_FAILURES)
-		activity_free(g_queue_pop_head(&engine->failures));
+		activity_unref(g_queue_pop_head(&engine->failures));
 
 	g_clear_pointer(&locker, g_mutex_locker_free);
 	log_warning("cannot fetch %s: %s", subject, error->message);
@@ -323,7 +316,6 @@ void engine_call(struct engine *engine, enum engine_call call,
 struct sync_result {
 	sem_t ready;
 	struct chart *chart;
-	enum provenance provenance;
 	GVariant *reply;
 	int fd;
 	GError *error;
@@ -342,22 +334,18 @@ static void keep_fetched(const struct fetched *result, void *data)
 	struct sync_result *box = data;
 
 	box->chart = result->chart ? chart_ref(result->chart) : NULL;
-	box->provenance = result->provenance;
 	box->error = result->error ? g_error_copy(result->error) : NULL;
 	sem_post(&box->ready);
 }
 
 struct chart *engine_fetch_sync(struct engine *engine,
-				const struct request *request,
-				enum provenance *provenance, GError **error)
+				const struct request *request, GError **error)
 {
 	struct sync_result box = { 0 };
 
 	sem_init(&box.ready, 0, 0);
 	engine_fetch(engine, request, keep_fetched, &box);
 	await_result(&box, error);
-	if (provenance)
-		*provenance = box.provenance;
 	return box.chart;
 }
 
@@ -371,29 +359,22 @@ static void keep_reply(GVariant *reply, int fd, const GError *error, void *data)
 	sem_post(&box->ready);
 }
 
-GVariant *engine_call_sync(struct engine *engine, enum engine_call call,
-			   GVariant *arguments, int *fd, GError **error)
+GVariant *engine_ask(struct engine *engine, enum engine_call call,
+		     GVariant *arguments, const char *type, int *fd,
+		     GError **error)
 {
 	struct sync_result box = { 0 };
 
 	sem_init(&box.ready, 0, 0);
 	engine_call(engine, call, arguments, keep_reply, &box);
 	await_result(&box, error);
-	if (fd)
-		*fd = g_steal_fd(&box.fd);
-	fd_close(&box.fd);
-	return box.reply;
-}
 
-GVariant *engine_ask(struct engine *engine, enum engine_call call,
-		     GVariant *arguments, const char *type, int *fd,
-		     GError **error)
-{
-	g_autoptr(GVariant) reply =
-		engine_call_sync(engine, call, arguments, fd, error);
-
+	g_autoptr(GVariant) reply = box.reply;
+	autofd int received = box.fd;
 	if (reply && !g_variant_is_of_type(reply, G_VARIANT_TYPE(type)))
 		return fail_null(error, CHARTFS_ERROR_CORRUPT,
 				 "the worker's answer is malformed");
+	if (fd)
+		*fd = g_steal_fd(&received);
 	return g_steal_pointer(&reply);
 }

@@ -58,10 +58,9 @@ typedef void fetch_callback(const struct fetched *result, void *data);
 void engine_fetch(struct engine *engine, const struct request *request,
 		  fetch_callback *done, void *data);
 
-/* engine_fetch(), waited for. provenance may be NULL. */
+/* engine_fetch(), waited for. */
 struct chart *engine_fetch_sync(struct engine *engine,
-				const struct request *request,
-				enum provenance *provenance, GError **error);
+				const struct request *request, GError **error);
 
 /* Asks the worker to bring the cache within its quota. Never blocks. */
 void engine_trim(struct engine *engine);
@@ -74,11 +73,7 @@ typedef void call_callback(GVariant *reply, int fd, const GError *error,
 void engine_call(struct engine *engine, enum engine_call call,
 		 GVariant *arguments, call_callback *done, void *data);
 
-/* engine_call(), waited for. fd may be NULL. Check the reply's type. */
-GVariant *engine_call_sync(struct engine *engine, enum engine_call call,
-			   GVariant *arguments, int *fd, GError **error);
-
-/* engine_call_sync(), which fails unless the reply is of this type. */
+/* engine_call(), waited for. The reply must match type. fd may be NULL. */
 GVariant *engine_ask(struct engine *engine, enum engine_call call,
 		     GVariant *arguments, const char *type, int *fd,
 		     GError **error);
@@ -93,7 +88,7 @@ struct activity {
 	GError *error; /* NULL while under way */
 };
 
-/* A snapshot of struct activity *, which the array frees. */
+/* The current struct activity *, read-only, which the array frees. */
 GPtrArray *engine_activity(struct engine *engine);
 
 typedef struct engine engine_t;

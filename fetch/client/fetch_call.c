@@ -11,14 +11,9 @@ static GVariant *chart_id_of(const struct chart *chart)
 			    chart->selected);
 }
 
-static const char *key_of(const struct request *request)
-{
-	return request->name ? request->name : "";
-}
-
 GPtrArray *fetch_call_known(const struct request *request)
 {
-	return chart_list_known(key_of(request));
+	return chart_list_known(request->name ?: "");
 }
 
 GVariant *fetch_call_request(const struct request *request,
@@ -104,7 +99,7 @@ static struct chart *read_reply(struct message *reply,
 	/* Another request may have fetched the same chart meanwhile. */
 	g_autoptr(chart_t) chart =
 		build_chart(id, contents, g_steal_fd(&reply->fds[FD_CONTENT]));
-	return chart ? chart_share(chart, key_of(request)) : NULL;
+	return chart ? chart_share(chart, request->name ?: "") : NULL;
 }
 
 struct chart *fetch_call_read_reply(struct message *reply,

@@ -1,4 +1,4 @@
-/* The YAML work that the worker does for the stand-in, from both sides. */
+/* Asks the worker to read and write Helm's YAML files for the stand-in. */
 #pragma once
 
 #include "fetch/client/engine.h"

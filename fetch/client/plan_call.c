@@ -155,8 +155,8 @@ struct plan *plan_call(struct engine *engine, const struct worktree *tree,
 			g_variant_new("(ub^ay@" SNAPSHOT_TYPE ")", kind,
 				      tree->uid == geteuid(), directory,
 				      snapshot_to_variant(plan->snapshot)));
-		g_autoptr(GVariant) reply = engine_call_sync(
-			engine, CALL_PLAN, arguments, NULL, error);
+		g_autoptr(GVariant) reply = engine_ask(
+			engine, CALL_PLAN, arguments, "*", NULL, error);
 
 		if (!reply)
 			return NULL;

@@ -105,13 +105,6 @@ static bool await_hang_up(const struct worker_process *process, int timeout_ms)
 	return TEMP_FAILURE_RETRY(poll(&end, 1, timeout_ms)) > 0;
 }
 
-void worker_process_dismiss(const struct worker_process *process,
-			    int timeout_ms)
-{
-	if (process->pid && shutdown(process->socket, SHUT_WR) == 0)
-		await_hang_up(process, timeout_ms);
-}
-
 void worker_process_kill(const struct worker_process *process)
 {
 	/* Until it is reaped, no other process group can have its number. */
@@ -119,12 +112,15 @@ void worker_process_kill(const struct worker_process *process)
 		kill(-process->pid, SIGKILL);
 }
 
-int worker_process_end(struct worker_process *process)
+int worker_process_end(struct worker_process *process, int grace_ms)
 {
 	if (!process->pid)
 		return -1;
 
+	if (shutdown(process->socket, SHUT_WR) == 0)
+		await_hang_up(process, grace_ms);
 	worker_process_kill(process);
+
 	int status = -1;
 	int flags = await_hang_up(process, KILL_TIMEOUT_MS) ? 0 : WNOHANG;
 	TEMP_FAILURE_RETRY(waitpid(process->pid, &status, flags));

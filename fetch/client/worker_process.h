@@ -25,16 +25,14 @@ char **worker_process_environment(void);
 bool worker_process_start(struct worker_process *process, char **environment,
 			  GError **error);
 
-/* Asks the worker to exit, and waits for that for at most timeout_ms. */
-void worker_process_dismiss(const struct worker_process *process,
-			    int timeout_ms);
-
 /* Kills the worker and its children. Never blocks. */
 void worker_process_kill(const struct worker_process *process);
 
-/* Kills and reaps it, if one runs. Returns the wait status, or -1 if unknown.
+/*
+ * Gives the worker, if one runs, grace_ms to exit, then kills and reaps it.
+ * Returns the wait status, or -1 if it is not known.
  */
-int worker_process_end(struct worker_process *process);
+int worker_process_end(struct worker_process *process, int grace_ms);
 
 /* Any process's wait status in words, such as "exited with status 1". */
 char *worker_process_describe_exit(int status);

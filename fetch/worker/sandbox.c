@@ -30,7 +30,7 @@ struct ruleset_attributes {
 	uint64_t scoped;
 };
 
-/* Version 1 forbids every rename between directories, which publishing is. */
+/* Version 1 forbids renames between directories, which the cache needs. */
 #define ABI_WITH_REFER 2
 #define ABI_WITH_TRUNCATE 3
 #define ABI_WITH_SCOPES 6

@@ -1,6 +1,6 @@
 /*
- * How the worker gives up what it does not need. Both steps bind only the
- * calling thread and what it starts later, so take them before any other runs.
+ * Restricts what the worker may do. Both steps apply only to the calling thread
+ * and those that it starts later, so take them before starting any.
  */
 #pragma once
 

@@ -57,7 +57,7 @@ static GVariant *pack_contents(const struct job *job,
 			     (uint64_t)g_bytes_get_size(archive), &files);
 }
 
-static bool is_listed(GVariant *ids, const struct resolution *resolution)
+static bool is_known(GVariant *ids, const struct resolution *resolution)
 {
 	g_autoptr(GVariant) wanted =
 		chart_id_new(&resolution->digest, resolution->file_name,
@@ -71,7 +71,7 @@ static bool is_listed(GVariant *ids, const struct resolution *resolution)
 	return false;
 }
 
-/* Leaves the archive out only of a resolution that labels lists. */
+/* Reads the archive unless the engine knows the chart, by one of ids. */
 static struct resolution *resolve_unless_known(const struct job *job,
 					       const struct request *request,
 					       GVariant *ids, GError **error)
@@ -84,12 +84,12 @@ static struct resolution *resolve_unless_known(const struct job *job,
 		digest_parse(hex, &digests[i], NULL);
 	}
 
-	struct job sparing = *job;
-	sparing.known = digests;
-	sparing.known_count = count;
+	struct job with_known = *job;
+	with_known.known = digests;
+	with_known.known_count = count;
 	g_autoptr(resolution_t) resolution =
-		resolve_chart(&sparing, request, error);
-	if (!resolution || resolution->archive || is_listed(ids, resolution))
+		resolve_chart(&with_known, request, error);
+	if (!resolution || resolution->archive || is_known(ids, resolution))
 		return g_steal_pointer(&resolution);
 
 	/* The same bytes, but under another name. */
@@ -111,7 +111,7 @@ struct resolution *serve_fetch(const struct job *job, GVariant *body,
 		return NULL;
 
 	GVariant *contents = NULL;
-	if (!is_listed(ids, resolution)) {
+	if (!is_known(ids, resolution)) {
 		contents = pack_contents(job, resolution,
 					 &reply->fds[FD_CONTENT], error);
 		if (!contents)

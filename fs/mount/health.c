@@ -1,5 +1,5 @@
 /*
- * The mount is touched by a child process. A thread would not do: once its
+ * The mount is probed by a child process. A thread would not do: once its
  * request has been read, it sleeps unkillably until the answer comes, and so
  * would keep a crashed server, and the connection with it, from ever ending.
  */
@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/guard.h"
 #include "base/timing.h"
 
 #include <errno.h>
@@ -21,35 +22,15 @@
 
 #define NOT_FUSE EMEDIUMTYPE
 
-struct health {
+/* The latest probe. It is kept so that a stuck mount collects only one. */
+static struct {
+	GMutex lock; /* guards the rest */
 	char *path;
-	GMutex lock; /* guards the probe, so that at most one is ever stuck */
-	pid_t probe;
-	int verdict_fd; /* gives the probe's errno; -1 when there is no probe */
-};
+	pid_t pid;
+	int result_fd; /* gives the probe's errno; -1 once that has been read */
+} probe = { .result_fd = -1 };
 
-struct health *health_new(const char *path)
-{
-	struct health *health = g_new0(struct health, 1);
-
-	health->path = g_strdup(path);
-	health->verdict_fd = -1;
-	g_mutex_init(&health->lock);
-	return health;
-}
-
-void health_free(struct health *health)
-{
-	/* It may be past killing, so it is not waited for. */
-	if (health->verdict_fd >= 0)
-		kill(health->probe, SIGKILL);
-	fd_close(&health->verdict_fd);
-	g_mutex_clear(&health->lock);
-	g_free(health->path);
-	g_free(health);
-}
-
-static int touch(const char *path)
+static int query_mount(const char *path)
 {
 	struct statx attributes;
 	struct statfs filesystem;
@@ -62,17 +43,17 @@ static int touch(const char *path)
 }
 
 /* After fork() in a threaded process: system calls only. */
-G_GNUC_NORETURN static void run_probe(const char *path, int verdict_fd)
+G_GNUC_NORETURN static void run_probe(const char *path, int result_fd)
 {
 	/* A stuck probe must hold open neither /dev/fuse nor anyone's pipe. */
-	dup2(verdict_fd, STDIN_FILENO);
+	dup2(result_fd, STDIN_FILENO);
 	closefrom(STDIN_FILENO + 1);
 
-	int verdict = touch(path);
-	_exit(!fd_write_all(STDIN_FILENO, &verdict, sizeof(verdict)));
+	int result = query_mount(path);
+	_exit(!fd_write_all(STDIN_FILENO, &result, sizeof(result)));
 }
 
-static bool start_probe_locked(struct health *health, GError **error)
+static bool start_probe_locked(const char *path, GError **error)
 {
 	int ends[2];
 	if (pipe2(ends, O_CLOEXEC) < 0)
@@ -80,41 +61,44 @@ static bool start_probe_locked(struct health *health, GError **error)
 	autofd int reader = ends[0];
 	autofd int writer = ends[1];
 
-	health->probe = fork();
-	if (health->probe < 0)
+	probe.pid = fork();
+	if (probe.pid < 0)
 		return fail_errno(error, "cannot start a probe");
-	if (health->probe == 0)
-		run_probe(health->path, writer);
+	if (probe.pid == 0)
+		run_probe(path, writer);
 
-	health->verdict_fd = g_steal_fd(&reader);
+	g_free(probe.path);
+	probe.path = g_strdup(path);
+	probe.result_fd = g_steal_fd(&reader);
 	return true;
 }
 
-/* Returns the probe's errno, or ETIMEDOUT and leaves it running. */
-static int await_probe_locked(struct health *health, int64_t deadline)
+/* Returns the probe's errno, or ETIMEDOUT if it is stuck, maybe unkillably. */
+static int await_probe_locked(int64_t deadline)
 {
-	struct pollfd wanted = { .fd = health->verdict_fd, .events = POLLIN };
+	struct pollfd wanted = { .fd = probe.result_fd, .events = POLLIN };
 	int ready;
 
 	do {
 		int64_t left = deadline - g_get_monotonic_time();
 		ready = poll(&wanted, 1, (int)(MAX(left, 0) / 1000));
 	} while (ready < 0 && errno == EINTR);
-	if (ready <= 0)
+	if (ready <= 0) {
+		kill(probe.pid, SIGKILL);
 		return ETIMEDOUT;
+	}
 
-	int verdict;
-	if (read(health->verdict_fd, &verdict, sizeof(verdict)) !=
-	    sizeof(verdict))
-		verdict = ECANCELED;
-	fd_close(&health->verdict_fd);
-	TEMP_FAILURE_RETRY(waitpid(health->probe, NULL, 0));
-	return verdict;
+	int result;
+	if (read(probe.result_fd, &result, sizeof(result)) != sizeof(result))
+		result = ECANCELED;
+	fd_close(&probe.result_fd);
+	TEMP_FAILURE_RETRY(waitpid(probe.pid, NULL, 0));
+	return result;
 }
 
-static bool judge(const char *path, int verdict, GError **error)
+static bool explain(const char *path, int result, GError **error)
 {
-	switch (verdict) {
+	switch (result) {
 	case 0:
 		return true;
 	case ETIMEDOUT:
@@ -132,22 +116,22 @@ static bool judge(const char *path, int verdict, GError **error)
 		return fail(error, CHARTFS_ERROR_DENIED,
 			    "%s is closed to this user", path);
 	default:
-		errno = verdict;
+		errno = result;
 		return fail_errno(error, "%s", path);
 	}
 }
 
-bool health_check(struct health *health, GError **error)
+bool health_check(const char *path, GError **error)
 {
-	int64_t deadline =
-		g_get_monotonic_time() + HEALTH_TIMEOUT_S * G_TIME_SPAN_SECOND;
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&health->lock);
+	int64_t deadline = g_get_monotonic_time() + SECONDS(HEALTH_TIMEOUT_S);
+	guard(&probe.lock);
 
-	/* A late verdict is about the past, and only makes way for a probe. */
-	if (health->verdict_fd >= 0 &&
-	    await_probe_locked(health, deadline) == ETIMEDOUT)
-		return judge(health->path, ETIMEDOUT, error);
+	/* An earlier probe of path must end first. Its result is outdated. */
+	if (g_strcmp0(path, probe.path) != 0)
+		fd_close(&probe.result_fd);
+	if (probe.result_fd >= 0 && await_probe_locked(deadline) == ETIMEDOUT)
+		return explain(path, ETIMEDOUT, error);
 
-	return start_probe_locked(health, error) &&
-	       judge(health->path, await_probe_locked(health, deadline), error);
+	return start_probe_locked(path, error) &&
+	       explain(path, await_probe_locked(deadline), error);
 }

@@ -6,8 +6,8 @@
 #include "base/mountinfo.h"
 #include "base/timing.h"
 #include "fs/fuse/device.h"
-#include "fs/mount/fusermount.h"
 #include "fs/mount/health.h"
+#include "fs/mount/socketpair.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,6 +16,9 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* libfuse's set-uid program, which mounts for unprivileged users. */
+#define FUSERMOUNT "fusermount3"
 
 /* MOVE_MOUNT_BENEATH, which is newer than the headers that we build with. */
 #define MOUNT_BENEATH 0x200
@@ -40,7 +43,7 @@ static bool cannot_lock(int fd)
 
 int mountpoint_lock(const char *path)
 {
-	/* The directory itself changes identity when it is covered. */
+	/* Lock the parent, since path names another inode once mounted. */
 	g_autofree char *parent = g_path_get_dirname(path);
 	int fd = open_directory(parent);
 
@@ -48,7 +51,7 @@ int mountpoint_lock(const char *path)
 	return fd;
 }
 
-bool mountpoint_clear(const char *path, char **occupant, GError **error)
+bool mountpoint_clear(const char *path, char **live_source, GError **error)
 {
 	for (;;) {
 		g_autoptr(GPtrArray) table = mountinfo_read(error);
@@ -59,20 +62,19 @@ bool mountpoint_clear(const char *path, char **occupant, GError **error)
 		if (!entry)
 			return true;
 
-		/* One that is slow, or somebody else's, is not ours to end. */
-		g_autoptr(health_t) health = health_new(path);
-		g_autoptr(GError) verdict = NULL;
-		if (health_check(health, &verdict)) {
-			*occupant = g_strdup(entry->source);
+		/* A mount that is slow, or somebody else's, must stay. */
+		g_autoptr(GError) problem = NULL;
+		if (health_check(path, &problem)) {
+			*live_source = g_strdup(entry->source);
 			return true;
 		}
-		if (error_is(verdict, CHARTFS_ERROR_NOT_FOUND))
+		if (error_is(problem, CHARTFS_ERROR_NOT_FOUND))
 			continue;
-		if (!error_is(verdict, CHARTFS_ERROR_UNAVAILABLE))
-			return fail(error, verdict->code,
+		if (!error_is(problem, CHARTFS_ERROR_UNAVAILABLE))
+			return fail(error, problem->code,
 				    "%s, and is already mounted; "
 				    "\"chartfs unmount\" removes that mount",
-				    verdict->message);
+				    problem->message);
 
 		if (!mountpoint_detach(path, true, error))
 			return false;
@@ -96,21 +98,67 @@ int mountpoint_open(const char *path, GError **error)
 	return fd;
 }
 
-static int attach_by_helper(const char *path, const char *source,
-			    const struct mount_options *options, GError **error)
+static void socket_to_stdin(void *data)
 {
-	g_autofree char *list = mount_options_for_helper(options);
+	const int *socket = data;
+
+	if (*socket >= 0)
+		dup2(*socket, STDIN_FILENO);
+}
+
+/* It sends a new connection to socket, which may be -1 for unmounting. */
+static bool run_fusermount(const char *const *command, int socket,
+			   GError **error)
+{
+	g_auto(GStrv) environment =
+		g_environ_setenv(g_get_environ(), "_FUSE_COMMFD", "0", true);
+	g_autofree char *output = NULL;
+	g_autoptr(GError) reason = NULL;
+	int status;
+
+	if (!g_spawn_sync("/", (char **)command, environment,
+			  G_SPAWN_SEARCH_PATH | G_SPAWN_STDOUT_TO_DEV_NULL,
+			  socket_to_stdin, &socket, NULL, &output, &status,
+			  &reason)) {
+		if (g_error_matches(reason, G_SPAWN_ERROR, G_SPAWN_ERROR_NOENT))
+			return fail(error, CHARTFS_ERROR_DENIED,
+				    "without root this takes " FUSERMOUNT
+				    ": install the fuse3 package");
+		return fail(error, CHARTFS_ERROR_IO, "%s", reason->message);
+	}
+	if (status == 0)
+		return true;
+	return fail(error, CHARTFS_ERROR_DENIED, "%s",
+		    *output ? g_strstrip(g_strdelimit(output, "\n", ' '))
+			    : FUSERMOUNT " failed");
+}
+
+static int attach_by_fusermount(const char *path, const char *source,
+				const struct mount_options *options,
+				GError **error)
+{
+	g_autofree char *list = mount_options_format(options, true);
 	g_autofree char *named =
 		g_strdup_printf("%s,subtype=chartfs,fsname=%s", list, source);
+	const char *command[] = { FUSERMOUNT, "-o", named, "--", path, NULL };
 	g_autoptr(GError) reason = NULL;
+	autofd int ours = -1;
+	autofd int theirs = -1;
 
-	int connection = fusermount_attach(path, named, &reason);
-	if (connection < 0)
-		error_set(error, reason->code,
-			  "no permission to mount %s (%s); in a container, "
-			  "mounting takes CAP_SYS_ADMIN",
-			  path, reason->message);
-	return connection;
+	if (socketpair_open(&ours, &theirs, &reason) &&
+	    run_fusermount(command, theirs, &reason)) {
+		fd_close(&theirs);
+		int connection = socketpair_receive_fd(ours);
+		if (connection >= 0)
+			return connection;
+		error_set(&reason, CHARTFS_ERROR_IO,
+			  FUSERMOUNT " sent no descriptor");
+	}
+	error_set(error, reason->code,
+		  "no permission to mount %s (%s); in a container, "
+		  "mounting takes CAP_SYS_ADMIN",
+		  path, reason->message);
+	return -1;
 }
 
 int mountpoint_attach(const char *path, const char *source,
@@ -126,20 +174,21 @@ int mountpoint_attach(const char *path, const char *source,
 	if (connection < 0)
 		return -1;
 
-	g_autofree char *list = mount_options_for_kernel(options);
+	g_autofree char *list = mount_options_format(options, false);
 	g_autofree char *data =
 		g_strdup_printf("fd=%d,rootmode=%o,user_id=%u,group_id=%u,%s",
 				connection, S_IFDIR, getuid(), getgid(), list);
 	if (mount(source, path, "fuse.chartfs", options->flags, data) == 0)
 		return g_steal_fd(&connection);
 	if (errno == EPERM || errno == EACCES)
-		return attach_by_helper(path, source, options, error);
+		return attach_by_fusermount(path, source, options, error);
 
 	error_set_errno(error, "cannot mount %s", path);
 	return -1;
 }
 
-static bool place(int tree, const char *path, unsigned flags, GError **error)
+static bool move_onto(int tree, const char *path, unsigned flags,
+		      GError **error)
 {
 	return move_mount(tree, "", AT_FDCWD, path,
 			  MOVE_MOUNT_F_EMPTY_PATH | flags) == 0 ||
@@ -149,8 +198,7 @@ static bool place(int tree, const char *path, unsigned flags, GError **error)
 int mountpoint_replace(const char *path, const char *source,
 		       const struct mount_options *options, GError **error)
 {
-	/* A mount cannot be taken from under another, but one can be put there.
-	 */
+	/* Mount on top, then move the new mount beneath the dead one. */
 	autofd int connection = mountpoint_attach(path, source, options, error);
 	if (connection < 0)
 		return -1;
@@ -160,24 +208,23 @@ int mountpoint_replace(const char *path, const char *source,
 	if (!mountpoint_detach(path, true, error))
 		return -1;
 
-	bool beneath = tree >= 0 && place(tree, path, MOUNT_BENEATH, NULL);
+	bool beneath = tree >= 0 && move_onto(tree, path, MOUNT_BENEATH, NULL);
 	if (!mountpoint_detach(path, true, error))
 		return -1;
 	log_warning("removed a dead mount from %s", path);
 	if (tree < 0)
 		return mountpoint_attach(path, source, options, error);
-	return beneath || place(tree, path, 0, error) ? g_steal_fd(&connection)
-						      : -1;
+	return beneath || move_onto(tree, path, 0, error)
+		       ? g_steal_fd(&connection)
+		       : -1;
 }
 
 bool mountpoint_is_dead(const char *path)
 {
-	g_autoptr(health_t) health = health_new(path);
-	g_autoptr(GError) verdict = NULL;
+	g_autoptr(GError) problem = NULL;
 
-	return mountpoint_device(path) != 0 &&
-	       !health_check(health, &verdict) &&
-	       error_is(verdict, CHARTFS_ERROR_UNAVAILABLE);
+	return mountpoint_device(path) != 0 && !health_check(path, &problem) &&
+	       error_is(problem, CHARTFS_ERROR_UNAVAILABLE);
 }
 
 dev_t mountpoint_device(const char *path)
@@ -195,7 +242,10 @@ bool mountpoint_detach(const char *path, bool lazy, GError **error)
 		return true;
 	if (errno != EPERM && errno != EACCES)
 		return fail_errno(error, "cannot unmount %s", path);
-	if (fusermount_detach(path, lazy, error))
+
+	const char *command[] = { FUSERMOUNT, lazy ? "-uz" : "-u", "--", path,
+				  NULL };
+	if (run_fusermount(command, -1, error))
 		return true;
 
 	g_prefix_error(error, "cannot unmount %s: ", path);

@@ -1,4 +1,4 @@
-/* Putting a mount on a directory, and taking it off. Paths are resolved. */
+/* Mounts and unmounts chartfs. Paths are absolute, with no symbolic link. */
 #pragma once
 
 #include "fs/mount/options.h"
@@ -10,30 +10,30 @@
 #define SOURCE_CATALOG "chartfs-catalog"
 
 /*
- * Makes others who would mount path wait, until the result is closed. It may
- * be -1: this is a courtesy, which a stranger must not be able to block.
+ * Locks path against other "chartfs mount" commands until the result, which may
+ * be -1, is closed. It gives up after a wait, since any user can hold the lock.
  */
 int mountpoint_lock(const char *path);
 
 /*
  * Unmounts what dead servers left on path. If a live chartfs is mounted there,
- * sets *occupant to its source, which the caller frees.
+ * sets *live_source to its source, which the caller frees.
  */
-bool mountpoint_clear(const char *path, char **occupant, GError **error);
+bool mountpoint_clear(const char *path, char **live_source, GError **error);
 
 /* Opens a directory, which it creates if it is missing; or returns -1. */
 int mountpoint_open(const char *path, GError **error);
 
 /*
  * Mounts, through fusermount3 if need be, and returns the connection or -1.
- * Whoever then touches path waits for a server.
+ * Any access to path then blocks until a server reads from it.
  */
 int mountpoint_attach(const char *path, const char *source,
 		      const struct mount_options *options, GError **error);
 
 /*
  * mountpoint_attach() in place of a dead chartfs mount, with no moment in which
- * writers could reach the bare directory. Takes privilege, and Linux 6.5 to
+ * writers could reach the bare directory. Needs privilege, and Linux 6.5 to
  * close that gap altogether.
  */
 int mountpoint_replace(const char *path, const char *source,

@@ -4,7 +4,6 @@
 #include "base/fd.h"
 #include "fs/mount/socketpair.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <string.h>
@@ -35,31 +34,31 @@ static bool enter_as_user(GError **error)
 
 bool namespace_enter(GError **error)
 {
-	/* A user namespace would cost root its power over others' files. */
+	/* In a user namespace, root would lose access to others' files. */
 	if (unshare(CLONE_NEWNS) < 0 && !enter_as_user(error))
 		return false;
 	return mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) == 0 ||
 	       fail_errno(error, "cannot keep mounts private");
 }
 
-static bool send_one(int channel, const char *path, GError **error)
+static bool send_one(int socket, const char *path, GError **error)
 {
 	autofd int fd = open(path, O_RDONLY | O_CLOEXEC);
 
-	return (fd >= 0 && socketpair_send_fd(channel, fd)) ||
+	return (fd >= 0 && socketpair_send_fd(socket, fd)) ||
 	       fail_errno(error, "cannot pass on %s", path);
 }
 
-bool namespace_send(int channel, GError **error)
+bool namespace_send(int socket, GError **error)
 {
-	return send_one(channel, "/proc/self/ns/user", error) &&
-	       send_one(channel, "/proc/self/ns/mnt", error);
+	return send_one(socket, "/proc/self/ns/user", error) &&
+	       send_one(socket, "/proc/self/ns/mnt", error);
 }
 
-bool namespace_receive(int channel, struct namespaces *out)
+bool namespace_receive(int socket, struct namespaces *out)
 {
-	out->user = socketpair_receive_fd(channel);
-	out->mount = socketpair_receive_fd(channel);
+	out->user = socketpair_receive_fd(socket);
+	out->mount = socketpair_receive_fd(socket);
 	return out->user >= 0 && out->mount >= 0;
 }
 

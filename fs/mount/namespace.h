@@ -1,10 +1,10 @@
-/* A mount namespace of one's own, with or without privilege. */
+/* Creates and joins the private mount namespace of "chartfs run". */
 #pragma once
 
 #include <glib.h>
 #include <stdbool.h>
 
-/* Descriptors that keep another process's namespaces within reach. */
+/* Descriptors for another process's namespaces. */
 struct namespaces {
 	int user;
 	int mount;
@@ -17,9 +17,9 @@ struct namespaces {
  */
 bool namespace_enter(GError **error);
 
-/* Passes this process's namespaces over a channel. */
-bool namespace_send(int channel, GError **error);
-bool namespace_receive(int channel, struct namespaces *out);
+/* Passes this process's namespaces over a socket. */
+bool namespace_send(int socket, GError **error);
+bool namespace_receive(int socket, struct namespaces *out);
 
-/* Moves this process, which has one thread, to those. */
+/* Moves this process, which has one thread, into the target namespaces. */
 bool namespace_join(const struct namespaces *target, GError **error);

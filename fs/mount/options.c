@@ -75,7 +75,7 @@ bool mount_options_parse(struct mount_options *options, const char *list,
 	g_autoptr(GString) word = g_string_new(NULL);
 	bool quoted = false;
 
-	/* A label with categories holds commas, and so comes in quotes. */
+	/* An SELinux label may contain commas, and then comes in quotes. */
 	for (; *list; list++) {
 		if (*list == '"') {
 			quoted = !quoted;
@@ -93,7 +93,7 @@ bool mount_options_parse(struct mount_options *options, const char *list,
 	return apply(options, word->str, error);
 }
 
-static GString *filesystem_options(const struct mount_options *options)
+char *mount_options_format(const struct mount_options *options, bool with_flags)
 {
 	/* chartfs checks no permissions itself, so the kernel always must. */
 	GString *list = g_string_new("default_permissions");
@@ -103,19 +103,7 @@ static GString *filesystem_options(const struct mount_options *options)
 	if (options->context)
 		g_string_append_printf(list, ",context=\"%s\"",
 				       options->context);
-	return list;
-}
-
-char *mount_options_for_kernel(const struct mount_options *options)
-{
-	return g_string_free(filesystem_options(options), false);
-}
-
-char *mount_options_for_helper(const struct mount_options *options)
-{
-	GString *list = filesystem_options(options);
-
-	for (size_t i = 0; i < G_N_ELEMENTS(flags); i++)
+	for (size_t i = 0; with_flags && i < G_N_ELEMENTS(flags); i++)
 		if ((options->flags ^ DEFAULT_FLAGS) & flags[i].bit)
 			g_string_append_printf(list, ",%s",
 					       options->flags & flags[i].bit

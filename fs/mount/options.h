@@ -1,4 +1,4 @@
-/* What -o says, in the forms that mount(2) and fusermount3 take. */
+/* Parses -o, and formats the options for mount(2) and fusermount3. */
 #pragma once
 
 #include <glib.h>
@@ -17,11 +17,9 @@ void mount_options_clear(struct mount_options *options);
 bool mount_options_parse(struct mount_options *options, const char *list,
 			 GError **error);
 
-/* The options that the filesystem reads, which leaves out the flags. */
-char *mount_options_for_kernel(const struct mount_options *options);
-
-/* All of them. */
-char *mount_options_for_helper(const struct mount_options *options);
+/* fusermount3 needs the flags in the list; mount(2) takes them separately. */
+char *mount_options_format(const struct mount_options *options,
+			   bool with_flags);
 
 typedef struct mount_options mount_options_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(mount_options_t, mount_options_clear)

@@ -13,19 +13,14 @@
 struct walk {
 	char *here;
 	unsigned links;
-	const char *fence; /* a directory not to look into, or NULL */
-	bool fenced;	   /* the walk stopped there */
+	const char *stop_at; /* a directory not to look into, or NULL */
+	bool stopped;	     /* the walk has entered stop_at */
 };
 
 static void move_to(struct walk *walk, char *path)
 {
 	g_free(walk->here);
 	walk->here = path;
-}
-
-static bool is_behind_fence(const struct walk *walk, const char *path)
-{
-	return walk->fence && path_contains(walk->fence, path);
 }
 
 static bool walk_path(struct walk *walk, const char *path);
@@ -37,8 +32,9 @@ static bool walk_name(struct walk *walk, const char *name)
 		return true;
 	}
 
-	walk->fenced = is_behind_fence(walk, walk->here);
-	if (walk->fenced)
+	walk->stopped =
+		walk->stop_at && path_contains(walk->stop_at, walk->here);
+	if (walk->stopped)
 		return true;
 
 	g_autofree char *next = g_build_filename(walk->here, name, NULL);
@@ -55,17 +51,17 @@ static bool walk_path(struct walk *walk, const char *path)
 		move_to(walk, g_strdup("/"));
 
 	g_auto(GStrv) names = g_strsplit(path, "/", -1);
-	for (char **name = names; *name && !walk->fenced; name++)
+	for (char **name = names; *name && !walk->stopped; name++)
 		if (**name && strcmp(*name, ".") != 0 &&
 		    !walk_name(walk, *name))
 			return false;
 	return true;
 }
 
-/* Where the walk ended: at path, or at the fence. */
-static char *follow(const char *path, const char *fence, GError **error)
+/* Resolves path, but stops on entering stop_at, which may be NULL. */
+static char *follow(const char *path, const char *stop_at, GError **error)
 {
-	struct walk walk = { .fence = fence };
+	struct walk walk = { .stop_at = stop_at };
 
 	if (!*path)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
@@ -86,14 +82,16 @@ char *realpath_resolve(const char *path, GError **error)
 	return follow(path, NULL, error);
 }
 
-bool realpath_check_outside(const char *directory, const char *path,
+bool realpath_check_outside(const char *mount_path, const char *path,
 			    const char *what, GError **error)
 {
-	g_autofree char *end = follow(path, directory, error);
+	g_autofree char *end = follow(path, mount_path, error);
 	if (!end)
 		return false;
-	if (path_contains(directory, end))
-		return fail(error, CHARTFS_ERROR_INVALID, "%s %s lies under %s",
-			    what, path, directory);
+	if (path_contains(mount_path, end))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "%s %s lies under %s, where chartfs would wait for "
+			    "itself to read it; keep it elsewhere",
+			    what, path, mount_path);
 	return true;
 }

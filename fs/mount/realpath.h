@@ -1,4 +1,4 @@
-/* Where a path leads, and whether that is inside a directory. */
+/* Resolves symbolic links in paths that may be missing or on a dead mount. */
 #pragma once
 
 #include <glib.h>
@@ -12,8 +12,8 @@
 char *realpath_resolve(const char *path, GError **error);
 
 /*
- * Fails if the way to path, through its symbolic links, leads into directory,
- * which is resolved. what names path in the message, as in "the cache".
+ * Fails if resolving path passes through mount_path, which is resolved.
+ * what names path in the message, as in "the cache".
  */
-bool realpath_check_outside(const char *directory, const char *path,
+bool realpath_check_outside(const char *mount_path, const char *path,
 			    const char *what, GError **error);

@@ -1,23 +1,12 @@
 #include "fs/mount/socketpair.h"
 
 #include "base/error.h"
+#include "fetch/protocol/message.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
-
-#define SUCCESS (-1)
-
-struct report {
-	int code; /* SUCCESS, or an enum error_code */
-	char message[4096];
-};
-
-union rights {
-	struct cmsghdr header;
-	char space[CMSG_SPACE(sizeof(int))];
-};
 
 bool socketpair_open(int *one_end, int *other_end, GError **error)
 {
@@ -30,64 +19,50 @@ bool socketpair_open(int *one_end, int *other_end, GError **error)
 	return true;
 }
 
-void socketpair_report(int channel, const GError *error)
+void socketpair_report(int socket, const GError *error)
 {
-	struct report report = { .code = error ? error->code : SUCCESS };
-
 	if (error)
-		g_strlcpy(report.message, error->message,
-			  sizeof(report.message));
-	TEMP_FAILURE_RETRY(
-		send(channel, &report, sizeof(report), MSG_NOSIGNAL));
+		message_send_error(socket, 0, error);
+	else
+		message_send(socket, &MESSAGE_NEW(MESSAGE_REPLY));
 }
 
-bool socketpair_await(int channel, GError **error)
+bool socketpair_await(int socket, GError **error)
 {
-	struct report report;
+	g_auto(message_t) report = MESSAGE_NEW(MESSAGE_FAILURE);
 
-	if (TEMP_FAILURE_RETRY(recv(channel, &report, sizeof(report), 0)) !=
-	    sizeof(report))
+	if (message_receive(socket, &report) != RECEIVE_OK)
 		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 			    "the filesystem process died as it started");
-	return report.code == SUCCESS ||
-	       fail(error, report.code, "%s", report.message);
+	if (report.kind != MESSAGE_REPLY)
+		g_propagate_error(error, message_error(&report));
+	return report.kind == MESSAGE_REPLY;
 }
 
-static struct msghdr message_of(struct iovec *data, union rights *rights)
+bool socketpair_send_fd(int socket, int fd)
 {
-	return (struct msghdr){
-		.msg_iov = data,
-		.msg_iovlen = 1,
-		.msg_control = rights,
-		.msg_controllen = sizeof(*rights),
-	};
+	return message_send(socket, &(struct message){ .fds = { fd, -1 } });
 }
 
-bool socketpair_send_fd(int channel, int fd)
-{
-	char byte = 0;
-	struct iovec data = { &byte, 1 };
-	union rights rights = { .space = { 0 } };
-	struct msghdr message = message_of(&data, &rights);
-
-	rights.header.cmsg_level = SOL_SOCKET;
-	rights.header.cmsg_type = SCM_RIGHTS;
-	rights.header.cmsg_len = CMSG_LEN(sizeof(fd));
-	memcpy(CMSG_DATA(&rights.header), &fd, sizeof(fd));
-	return TEMP_FAILURE_RETRY(sendmsg(channel, &message, MSG_NOSIGNAL)) > 0;
-}
-
-int socketpair_receive_fd(int channel)
+/* This ignores the packet's bytes, so that fusermount3 can be the sender. */
+int socketpair_receive_fd(int socket)
 {
 	char byte;
-	struct iovec data = { &byte, 1 };
-	union rights rights = { .space = { 0 } };
-	struct msghdr message = message_of(&data, &rights);
+	union {
+		struct cmsghdr header;
+		char space[CMSG_SPACE(sizeof(int))];
+	} control = { .space = { 0 } };
+	struct msghdr packet = {
+		.msg_iov = &(struct iovec){ &byte, 1 },
+		.msg_iovlen = 1,
+		.msg_control = &control,
+		.msg_controllen = sizeof(control),
+	};
 	int fd = -1;
 
-	if (TEMP_FAILURE_RETRY(recvmsg(channel, &message, MSG_CMSG_CLOEXEC)) >
-		    0 &&
-	    rights.header.cmsg_type == SCM_RIGHTS)
-		memcpy(&fd, CMSG_DATA(&rights.header), sizeof(fd));
+	ssize_t size =
+		TEMP_FAILURE_RETRY(recvmsg(socket, &packet, MSG_CMSG_CLOEXEC));
+	if (size > 0 && control.header.cmsg_type == SCM_RIGHTS)
+		memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
 	return fd;
 }

@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Whoever reads the other end of such a pipe would wait for us to exit. */
+/* The reader of an inherited pipe would wait until the daemon exits. */
 static void close_inherited(void)
 {
 	g_autoptr(GDir) open_fds = g_dir_open("/proc/self/fd", 0, NULL);
@@ -31,7 +31,7 @@ static void close_inherited(void)
 	dup2(null, STDOUT_FILENO);
 }
 
-enum daemon_side daemon_fork(int *channel, GError **error)
+enum daemon_side daemonize_fork(int *socket, GError **error)
 {
 	autofd int callers = -1;
 	autofd int daemons = -1;
@@ -45,31 +45,30 @@ enum daemon_side daemon_fork(int *channel, GError **error)
 	}
 	if (pid > 0) {
 		TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
-		*channel = g_steal_fd(&callers);
+		*socket = g_steal_fd(&callers);
 		return DAEMON_CALLER;
 	}
 
-	/* If this fork fails, the caller finds the channel closed. */
+	/* If this fork fails, the caller finds the socket closed. */
 	setsid();
 	if (fork() != 0)
 		_exit(EXIT_SUCCESS);
 
 	close_inherited();
 	g_unsetenv("NOTIFY_SOCKET");
-	*channel = g_steal_fd(&daemons);
+	*socket = g_steal_fd(&daemons);
 	return DAEMON_CHILD;
 }
 
-void daemon_reserve_streams(void)
+void daemonize_reserve_streams(void)
 {
-	/* Close-on-exec, so a command that we become finds them as they were.
-	 */
+	/* With O_CLOEXEC, a command that we exec finds them closed again. */
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		if (fcntl(fd, F_GETFD) < 0)
 			open("/dev/null", O_RDWR | O_CLOEXEC);
 }
 
-void daemon_notify_ready(void)
+void daemonize_notify_ready(void)
 {
 	static const char message[] = "READY=1";
 	const char *name = g_getenv("NOTIFY_SOCKET");

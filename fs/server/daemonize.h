@@ -1,4 +1,4 @@
-/* Leaving the caller behind: its terminal, its pipes and its signals. */
+/* Starts a daemon, detached from its caller's terminal and pipes. */
 #pragma once
 
 #include <glib.h>
@@ -12,13 +12,13 @@ enum daemon_side {
 
 /*
  * Forks a process that is nobody's child, in a session of its own, and gives
- * each side an end of a channel. Of what the program inherited, the daemon
+ * each side one end of a socket pair. Of what the program inherited, the daemon
  * keeps standard error and descriptors that were since made close-on-exec.
  */
-enum daemon_side daemon_fork(int *channel, GError **error);
+enum daemon_side daemonize_fork(int *socket, GError **error);
 
 /* Opens closed standard streams, so that nothing else gets their numbers. */
-void daemon_reserve_streams(void);
+void daemonize_reserve_streams(void);
 
 /* Tells systemd, if it is waiting to hear, that the service has started. */
-void daemon_notify_ready(void);
+void daemonize_notify_ready(void);

@@ -1,8 +1,8 @@
 /*
  * Most requests take a few microseconds, and waking a sleeping thread takes
  * longer than that. So one thread, the reader, answers them all, and polls for
- * a moment after each instead of sleeping. A second, the watcher, looks in
- * once a tick. If the reader is held up or requests are queueing, it starts to
+ * a moment after each instead of sleeping. A second, the watcher, checks
+ * once a tick. If the reader is blocked or requests are queueing, it starts to
  * serve too, and one of the sleepers becomes the watcher. Whoever finds the
  * queue empty while another is the reader goes back to sleep.
  */
@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/guard.h"
 #include "base/metrics.h"
 #include "base/timing.h"
 #include "fs/fuse/device.h"
@@ -27,10 +28,11 @@
 
 #define THREADS 16
 
+/* The watcher pauses after this many ticks without a request. */
 #define IDLE_TICKS 20
 
-/* After polling in vain, up to this many requests are slept for instead. */
-#define MAX_SPIN_PENALTY 256
+/* After polling has found nothing, it is skipped up to this many times. */
+#define MAX_SPIN_BACKOFF 256
 
 /* The largest write and its header, unless the kernel's limit was raised. */
 #define BUFFER_SIZE ((1 << 20) + 4096)
@@ -44,18 +46,18 @@ struct loop {
 	GThread *threads[THREADS];
 
 	_Atomic bool ended;
-	_Atomic int failure;	  /* an errno, or 0 */
-	_Atomic unsigned served;  /* counts requests as they start */
-	_Atomic bool has_reader;  /* a thread waits for the next request */
-	_Atomic bool watcher_off; /* it must be woken for the next request */
+	_Atomic int failure;	     /* an errno, or 0 */
+	_Atomic unsigned served;     /* counts requests as they start */
+	_Atomic bool has_reader;     /* a thread waits for the next request */
+	_Atomic bool watcher_paused; /* it must be woken for the next request */
 
 	/* Only the reader uses these. */
-	unsigned spin_penalty;
+	unsigned spin_backoff;
 	unsigned spins_to_skip;
 
 	GMutex watch; /* held by the watcher; the sleepers queue on it */
-	GMutex lock;  /* orders changes of watcher_off with waits on alarm */
-	GCond alarm;
+	GMutex lock;  /* orders changes of watcher_paused with waits on wake */
+	GCond wake;
 };
 
 struct buffer {
@@ -66,10 +68,9 @@ struct buffer {
 
 static void wake_watcher(struct loop *loop)
 {
-	g_mutex_lock(&loop->lock);
-	loop->watcher_off = false;
-	g_cond_signal(&loop->alarm);
-	g_mutex_unlock(&loop->lock);
+	guard(&loop->lock);
+	loop->watcher_paused = false;
+	g_cond_signal(&loop->wake);
 }
 
 static void end(struct loop *loop)
@@ -101,8 +102,8 @@ static bool receive(struct loop *loop, struct buffer *buffer)
 }
 
 /*
- * Polling is a loss when callers pause, and worse when they need this very
- * processor. Both show as polling in vain, which makes it rarer.
+ * Polling wastes time when callers pause, or need this same processor. In both
+ * cases it finds nothing, so each miss makes it rarer.
  */
 static bool spin(struct loop *loop, struct buffer *buffer)
 {
@@ -116,13 +117,13 @@ static bool spin(struct loop *loop, struct buffer *buffer)
 	int64_t deadline = g_get_monotonic_time() + REQUEST_SPIN;
 	do {
 		if (receive(loop, buffer)) {
-			loop->spin_penalty /= 2;
+			loop->spin_backoff /= 2;
 			return true;
 		}
 	} while (g_get_monotonic_time() < deadline);
 
-	loop->spins_to_skip = loop->spin_penalty;
-	loop->spin_penalty = MIN(2 * loop->spin_penalty + 1, MAX_SPIN_PENALTY);
+	loop->spins_to_skip = loop->spin_backoff;
+	loop->spin_backoff = MIN(2 * loop->spin_backoff + 1, MAX_SPIN_BACKOFF);
 	return false;
 }
 
@@ -178,10 +179,10 @@ static void serve(struct loop *loop, const struct buffer *buffer)
 	const struct fuse_in_header *header = buffer->bytes;
 
 	loop->served++;
-	if (loop->watcher_off)
+	if (loop->watcher_paused)
 		wake_watcher(loop);
 
-	/* A server died on it: it may be half done, or even the cause. */
+	/* A server died during this request, perhaps halfway or from it. */
 	if (header->unique & DEVICE_RESENT) {
 		refuse(loop->fd, header, ECONNABORTED);
 		return;
@@ -194,14 +195,13 @@ static void serve(struct loop *loop, const struct buffer *buffer)
 }
 
 /* Sleeps until a request is served after the one numbered seen. */
-static void doze(struct loop *loop, unsigned seen)
+static void pause_watcher(struct loop *loop, unsigned seen)
 {
-	g_mutex_lock(&loop->lock);
-	loop->watcher_off = true;
-	while (loop->watcher_off && loop->served == seen && !loop->ended)
-		g_cond_wait(&loop->alarm, &loop->lock);
-	loop->watcher_off = false;
-	g_mutex_unlock(&loop->lock);
+	guard(&loop->lock);
+	loop->watcher_paused = true;
+	while (loop->watcher_paused && loop->served == seen && !loop->ended)
+		g_cond_wait(&loop->wake, &loop->lock);
+	loop->watcher_paused = false;
 }
 
 static bool has_queue(const struct loop *loop)
@@ -215,6 +215,7 @@ static bool has_queue(const struct loop *loop)
 static void watch(struct loop *loop)
 {
 	unsigned idle = 0;
+	guard(&loop->watch);
 
 	while (!loop->ended) {
 		unsigned seen = loop->served;
@@ -226,7 +227,7 @@ static void watch(struct loop *loop)
 
 		idle = moved ? 0 : idle + 1;
 		if (idle >= IDLE_TICKS && loop->has_reader)
-			doze(loop, seen);
+			pause_watcher(loop, seen);
 	}
 }
 
@@ -240,9 +241,7 @@ static void *work(void *data)
 		while (next_request(loop, &buffer))
 			serve(loop, &buffer);
 
-		g_mutex_lock(&loop->watch);
 		watch(loop);
-		g_mutex_unlock(&loop->watch);
 	}
 	g_free(buffer.bytes);
 	return NULL;
@@ -262,14 +261,14 @@ static bool read_handshake(int fd, struct handshake *handshake, GError **error)
 			    "mount a new one");
 	}
 
-	/* The request grows at its end, by fields that libfuse predates. */
+	/* Newer kernels append fields, which libfuse does not read. */
 	handshake->size = MIN((size_t)size, sizeof(handshake->request));
 	memcpy(handshake->request, request, handshake->size);
 	return true;
 }
 
-bool loop_shake_hands(struct fuse_session *session, struct handshake *handshake,
-		      GError **error)
+bool loop_handshake(struct fuse_session *session, struct handshake *handshake,
+		    GError **error)
 {
 	int fd = fuse_session_fd(session);
 
@@ -278,7 +277,7 @@ bool loop_shake_hands(struct fuse_session *session, struct handshake *handshake,
 	if (handshake->size == 0 && !read_handshake(fd, handshake, error))
 		return false;
 
-	/* The kernel drops the answer to a replay, as one to no request. */
+	/* After a restart the kernel ignores our answer, having had one. */
 	process(session, handshake->request, handshake->size);
 	return !fuse_session_exited(session) ||
 	       fail(error, CHARTFS_ERROR_UNAVAILABLE,
@@ -306,7 +305,7 @@ struct loop *loop_start(struct fuse_session *session, GError **error)
 	loop->may_spin = has_several_processors();
 	g_mutex_init(&loop->watch);
 	g_mutex_init(&loop->lock);
-	g_cond_init(&loop->alarm);
+	g_cond_init(&loop->wake);
 
 	for (size_t i = 0; i < THREADS; i++) {
 		loop->threads[i] =
@@ -335,7 +334,7 @@ bool loop_stop(struct loop *loop, GError **error)
 	close(loop->ended_fd);
 	g_mutex_clear(&loop->watch);
 	g_mutex_clear(&loop->lock);
-	g_cond_clear(&loop->alarm);
+	g_cond_clear(&loop->wake);
 	g_free(loop);
 
 	errno = failure;

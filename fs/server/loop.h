@@ -15,11 +15,11 @@ struct handshake {
 };
 
 /*
- * Gives the session its first request: handshake's if it holds one, or else
- * the kernel's, which it then holds.
+ * Gives the session its FUSE_INIT request. The first server reads that from the
+ * kernel and saves it in handshake; a restarted server replays it.
  */
-bool loop_shake_hands(struct fuse_session *session, struct handshake *handshake,
-		      GError **error);
+bool loop_handshake(struct fuse_session *session, struct handshake *handshake,
+		    GError **error);
 
 struct loop *loop_start(struct fuse_session *session, GError **error);
 

@@ -120,20 +120,20 @@ static struct addrinfo *resolve(const char *address, GError **error)
 }
 
 /* Returns -1 with errno set. */
-static int listen_at(const struct addrinfo *place)
+static int listen_at(const struct addrinfo *candidate)
 {
 	const int on = 1;
 	const int off = 0;
-	autofd int fd = socket(place->ai_family,
+	autofd int fd = socket(candidate->ai_family,
 			       SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (fd < 0)
 		return -1;
 
 	/* A restarted mount must get its port back at once. */
 	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-	if (place->ai_family == AF_INET6)
+	if (candidate->ai_family == AF_INET6)
 		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
-	if (bind(fd, place->ai_addr, place->ai_addrlen) < 0 ||
+	if (bind(fd, candidate->ai_addr, candidate->ai_addrlen) < 0 ||
 	    listen(fd, SOMAXCONN) < 0)
 		return -1;
 	return g_steal_fd(&fd);
@@ -141,19 +141,19 @@ static int listen_at(const struct addrinfo *place)
 
 static int listen_on(const char *address, GError **error)
 {
-	g_autoptr(addrinfo_t) places = resolve(address, error);
-	if (!places)
+	g_autoptr(addrinfo_t) candidates = resolve(address, error);
+	if (!candidates)
 		return -1;
 
-	/* For every interface, IPv6 takes both families, where it exists. */
+	/* For ":PORT" prefer IPv6, whose socket accepts IPv4 as well. */
 	int preferred = address[0] == ':' ? AF_INET6 : AF_INET;
-	const struct addrinfo *place = places;
-	while (place->ai_family != preferred && place->ai_next)
-		place = place->ai_next;
+	const struct addrinfo *candidate = candidates;
+	while (candidate->ai_family != preferred && candidate->ai_next)
+		candidate = candidate->ai_next;
 
-	int fd = listen_at(place);
-	if (fd < 0 && errno == EAFNOSUPPORT && place != places)
-		fd = listen_at(places);
+	int fd = listen_at(candidate);
+	if (fd < 0 && errno == EAFNOSUPPORT && candidate != candidates)
+		fd = listen_at(candidates);
 	if (fd < 0)
 		error_set_errno(error, "cannot listen on %s", address);
 	return fd;

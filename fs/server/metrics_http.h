@@ -1,4 +1,4 @@
-/* The HTTP server behind --metrics. */
+/* The HTTP server that --metrics starts, for /metrics and /healthz. */
 #pragma once
 
 #include <glib.h>
@@ -6,7 +6,7 @@
 
 struct metrics_http;
 
-/* Both are called from the exporter's threads, several at a time. */
+/* Both are called from the server's threads, several at a time. */
 struct metrics_http_pages {
 	void (*metrics)(void *data, GString *out);
 	bool (*health)(void *data, GError **error);

@@ -3,7 +3,6 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/metrics.h"
-#include "fetch/client/engine.h"
 #include "fs/mount/health.h"
 #include "fs/server/metrics_http.h"
 #include "fs/server/status_socket.h"
@@ -12,25 +11,15 @@
 
 /* Nothing changes once the threads that read it have started. */
 struct monitor {
+	const struct session_options *options;
 	struct engine *engine;
-	const struct filesystem_type *type;
 	void *filesystem;
-	unsigned restart_count;
-	char *mount_path;
 	int64_t started;
-	struct health *health;	      /* NULL without a mount_path */
 	struct metrics_http *server;  /* NULL unless asked for */
 	struct status_socket *status; /* NULL if the cache cannot hold it */
 };
 
-static unsigned count_parked(const struct monitor *monitor)
-{
-	return monitor->type->parked
-		       ? monitor->type->parked(monitor->filesystem)
-		       : 0;
-}
-
-static unsigned count_flights(const struct monitor *monitor)
+static unsigned count_fetches(const struct monitor *monitor)
 {
 	g_autoptr(GPtrArray) activities = engine_activity(monitor->engine);
 	unsigned count = 0;
@@ -51,14 +40,15 @@ static void render_metrics(void *data, GString *out)
 	metrics_render_gauge(out, "cache_quota_bytes",
 			     "The configured max-size.", config->max_size);
 	metrics_render_gauge(out, "flights", "Fetches under way.",
-			     count_flights(monitor));
-	metrics_render_gauge(out, "parked_requests",
-			     "Requests from the kernel that wait for a fetch.",
-			     count_parked(monitor));
+			     count_fetches(monitor));
+	metrics_render_gauge(
+		out, "parked_requests",
+		"Requests from the kernel that wait for a fetch.",
+		monitor->options->type->parked(monitor->filesystem));
 	metrics_render_gauge(
 		out, "server_restarts",
 		"Times this mount's server crashed and was replaced.",
-		monitor->restart_count);
+		monitor->options->filesystem.restart_count);
 	metrics_render_gauge(out, "start_time_seconds",
 			     "When this server started, since the epoch.",
 			     monitor->started / G_USEC_PER_SEC);
@@ -72,7 +62,8 @@ static bool check_health(void *data, GError **error)
 {
 	const struct monitor *monitor = data;
 
-	return !monitor->health || health_check(monitor->health, error);
+	return !monitor->options->visible ||
+	       health_check(monitor->options->filesystem.mount_path, error);
 }
 
 static void set_text(json_t *object, const char *key, const char *text)
@@ -114,15 +105,15 @@ static json_t *report_activity(const struct activity *activity)
 static void report_activities(json_t *report, struct engine *engine)
 {
 	g_autoptr(GPtrArray) activities = engine_activity(engine);
-	json_t *flights = json_array();
+	json_t *fetches = json_array();
 	json_t *errors = json_array();
 
 	for (unsigned i = 0; i < activities->len; i++) {
 		const struct activity *activity = activities->pdata[i];
-		json_array_append_new(activity->error ? errors : flights,
+		json_array_append_new(activity->error ? errors : fetches,
 				      report_activity(activity));
 	}
-	json_object_set_new(report, "flights", flights);
+	json_object_set_new(report, "flights", fetches);
 	json_object_set_new(report, "recent_errors", errors);
 }
 
@@ -148,39 +139,39 @@ static void report_counters(json_t *report)
 static json_t *report_status(void *data)
 {
 	const struct monitor *monitor = data;
+	const struct session_options *options = monitor->options;
 	g_autoptr(config_t) config = engine_config(monitor->engine);
 	json_t *report = json_object();
 
-	set_text(report, "path", monitor->mount_path);
-	set_text(report, "kind", monitor->type->name);
+	set_text(report, "path",
+		 options->visible ? options->filesystem.mount_path : NULL);
+	set_text(report, "kind", options->type->name);
 	set_text(report, "version", PACKAGE_VERSION);
 	set_number(report, "pid", getpid());
 	set_seconds_since(report, "uptime_seconds", monitor->started);
-	set_number(report, "server_restarts", monitor->restart_count);
+	set_number(report, "server_restarts",
+		   options->filesystem.restart_count);
 	set_text(report, "config", config->path);
 	set_text(report, "metrics",
 		 monitor->server ? metrics_http_address(monitor->server)
 				 : NULL);
-	set_number(report, "parked_requests", count_parked(monitor));
+	set_number(report, "parked_requests",
+		   options->type->parked(monitor->filesystem));
 	report_counters(report);
 	report_activities(report, monitor->engine);
 	return report;
 }
 
-struct monitor *monitor_start(const struct monitor_options *options,
+struct monitor *monitor_start(const struct session_options *options,
+			      struct engine *engine, void *filesystem,
 			      GError **error)
 {
-	struct monitor *monitor = g_new(struct monitor, 1);
-	*monitor = (struct monitor){
-		.engine = options->engine,
-		.type = options->type,
-		.filesystem = options->filesystem,
-		.restart_count = options->restart_count,
-		.mount_path = g_strdup(options->mount_path),
-		.started = g_get_real_time(),
-		.health = options->mount_path ? health_new(options->mount_path)
-					      : NULL,
-	};
+	struct monitor *monitor = g_new0(struct monitor, 1);
+
+	monitor->options = options;
+	monitor->engine = engine;
+	monitor->filesystem = filesystem;
+	monitor->started = g_get_real_time();
 
 	if (options->metrics_address) {
 		const struct metrics_http_pages pages = { render_metrics,
@@ -198,8 +189,8 @@ struct monitor *monitor_start(const struct monitor_options *options,
 
 	/* A full disk must not stop a mount that could serve what is cached. */
 	g_autoptr(GError) reason = NULL;
-	monitor->status = status_socket_start(options->cache, report_status,
-					      monitor, &reason);
+	monitor->status = status_socket_start(options->engine.cache,
+					      report_status, monitor, &reason);
 	if (!monitor->status)
 		log_warning("\"chartfs status\" will not show this mount: %s",
 			    reason->message);
@@ -210,7 +201,5 @@ void monitor_stop(struct monitor *monitor)
 {
 	g_clear_pointer(&monitor->status, status_socket_stop);
 	g_clear_pointer(&monitor->server, metrics_http_stop);
-	g_clear_pointer(&monitor->health, health_free);
-	g_free(monitor->mount_path);
 	g_free(monitor);
 }

@@ -1,21 +1,12 @@
-/* How a mount is watched from outside: metrics, health and status. */
+/* Reports a mount's metrics, health and status to other programs. */
 #pragma once
 
-#include "fs/fuse/filesystem.h"
+#include "fs/server/session.h"
 
 struct monitor;
 
-struct monitor_options {
-	struct engine *engine;
-	const char *cache;
-	const char *mount_path; /* NULL if it cannot be reached from here */
-	const char *metrics_address; /* ADDR:PORT, or NULL not to listen */
-	const struct filesystem_type *type;
-	void *filesystem;
-	unsigned restart_count;
-};
-
-/* Copies options. Starts threads: fork first. */
-struct monitor *monitor_start(const struct monitor_options *options,
+/* Borrows its arguments. Starts threads: fork first. */
+struct monitor *monitor_start(const struct session_options *options,
+			      struct engine *engine, void *filesystem,
 			      GError **error);
 void monitor_stop(struct monitor *monitor);

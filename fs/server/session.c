@@ -25,20 +25,6 @@ struct session {
 	struct loop *loop;
 };
 
-static bool check_outside(const char *mount_path, const char *path,
-			  const char *what, GError **error)
-{
-	g_autoptr(GError) reason = NULL;
-
-	if (realpath_check_outside(mount_path, path, what, &reason))
-		return true;
-	return fail(error, reason->code, "%s%s", reason->message,
-		    error_is(reason, CHARTFS_ERROR_INVALID)
-			    ? ", where chartfs would wait for itself to read "
-			      "it; keep it elsewhere"
-			    : "");
-}
-
 bool session_check(const struct session_options *options, GError **error)
 {
 	const char *mount_path = options->filesystem.mount_path;
@@ -46,11 +32,11 @@ bool session_check(const struct session_options *options, GError **error)
 
 	if (!options->visible)
 		return true;
-	if (!check_outside(mount_path, options->engine.cache, "the cache",
-			   error))
+	if (!realpath_check_outside(mount_path, options->engine.cache,
+				    "the cache", error))
 		return false;
-	return !config ||
-	       check_outside(mount_path, config, "the config file", error);
+	return !config || realpath_check_outside(mount_path, config,
+						 "the config file", error);
 }
 
 G_GNUC_PRINTF(2, 0)
@@ -104,34 +90,19 @@ static bool start_fuse(struct session *session, int *connection, GError **error)
 	return true;
 }
 
-static bool start_monitor(struct session *session, GError **error)
+static bool start_serving(struct session *session, struct handshake *handshake,
+			  GError **error)
 {
-	const struct session_options *options = session->options;
-	const struct monitor_options settings = {
-		.engine = session->engine,
-		.cache = options->engine.cache,
-		.mount_path = options->visible ? options->filesystem.mount_path
-					       : NULL,
-		.metrics_address = options->metrics_address,
-		.type = options->type,
-		.filesystem = session->filesystem,
-		.restart_count = options->filesystem.restart_count,
-	};
-
-	session->monitor = monitor_start(&settings, error);
-	return session->monitor != NULL;
-}
-
-static bool start_loop(struct session *session, struct handshake *handshake,
-		       GError **error)
-{
-	if (!loop_shake_hands(session->fuse, handshake, error))
+	session->monitor = monitor_start(session->options, session->engine,
+					 session->filesystem, error);
+	if (!session->monitor ||
+	    !loop_handshake(session->fuse, handshake, error))
 		return false;
 	session->loop = loop_start(session->fuse, error);
 	if (!session->loop)
 		return false;
 
-	/* The dead server may have made a change and not lived to say so. */
+	/* The dead server may have made changes without telling the kernel. */
 	if (session->options->filesystem.restart_count > 0) {
 		device_expire_names(fuse_session_fd(session->fuse));
 		fuse_lowlevel_notify_inval_inode(session->fuse, FUSE_ROOT_ID, 0,
@@ -203,8 +174,7 @@ int session_run(const struct session_options *options, int connection,
 	bool started = signals >= 0 && session_check(options, &error) &&
 		       start_filesystem(&session, &error) &&
 		       start_fuse(&session, &connection, &error) &&
-		       start_monitor(&session, &error) &&
-		       start_loop(&session, handshake, &error);
+		       start_serving(&session, handshake, &error);
 
 	socketpair_report(supervisor, error);
 	if (started)

@@ -1,4 +1,4 @@
-/* The filesystem process: one life of a server on a connection. */
+/* The filesystem process, or server: starts its parts, serves and stops. */
 #pragma once
 
 #include "fetch/client/engine.h"
@@ -8,7 +8,7 @@
 struct session_options {
 	const struct filesystem_type *type;
 	struct engine_options engine;
-	struct filesystem_options filesystem; /* less the engine */
+	struct filesystem_options filesystem; /* without the engine */
 	const char *metrics_address;	      /* or NULL */
 	/* The server sees the mount at filesystem.mount_path. */
 	bool visible;
@@ -16,13 +16,13 @@ struct session_options {
 
 /*
  * Fails if the cache, the config or a file that it names lies under the mount,
- * where a server that reached for it would wait for itself.
+ * where the server would deadlock on reading it.
  */
 bool session_check(const struct session_options *options, GError **error);
 
 /*
- * Serves connection, which it closes. Reports on the channel to the supervisor
- * once it serves or cannot, and stops when that channel or the connection
+ * Serves connection, which it closes. Reports on the socket to the supervisor
+ * once it serves or cannot, and stops when that socket or the connection
  * ends. Takes the signals of signals_block(). Returns an exit status.
  */
 int session_run(const struct session_options *options, int connection,

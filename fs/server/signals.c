@@ -26,7 +26,7 @@ void signals_block(void)
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 
-	/* Left ignored by a parent, it would make children vanish unseen. */
+	/* If SIGCHLD stayed ignored, we could not wait for children. */
 	signal(SIGCHLD, SIG_DFL);
 }
 

@@ -31,7 +31,7 @@ struct status_socket {
 	GThread *thread;
 };
 
-/* Goes by descriptor, since a cache's path may not fit a socket address. */
+/* Uses /proc/self/fd, since a cache's path may not fit a socket address. */
 static struct sockaddr_un address_of(int directory_fd, const char *name)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
@@ -71,23 +71,22 @@ static int open_directory(const char *cache)
 	return open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
+/* Sorted by name. */
 static GPtrArray *list_sockets(int directory_fd)
 {
 	GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
-	struct dirent **entries = NULL;
+	g_autofree struct dirent **entries = NULL;
 	int count = scandirat(directory_fd, ".", &entries, NULL, alphasort);
 
 	for (int i = 0; i < count; i++) {
-		const char *name = entries[i]->d_name;
+		g_autofree struct dirent *entry = entries[i];
 		struct stat st;
-		if (g_str_has_suffix(name, SUFFIX) &&
-		    fstatat(directory_fd, name, &st, AT_SYMLINK_NOFOLLOW) ==
-			    0 &&
+		if (g_str_has_suffix(entry->d_name, SUFFIX) &&
+		    !fstatat(directory_fd, entry->d_name, &st,
+			     AT_SYMLINK_NOFOLLOW) &&
 		    S_ISSOCK(st.st_mode))
-			g_ptr_array_add(names, g_strdup(name));
-		free(entries[i]);
+			g_ptr_array_add(names, g_strdup(entry->d_name));
 	}
-	free((void *)entries);
 	return names;
 }
 
@@ -195,7 +194,7 @@ struct status_socket *status_socket_start(const char *cache,
 		.stop_fd = g_steal_fd(&stop_fd),
 		.name = g_steal_pointer(&name),
 	};
-	status->thread = g_thread_new("control", serve, status);
+	status->thread = g_thread_new("status", serve, status);
 	return status;
 }
 
@@ -218,7 +217,7 @@ static json_t *unanswered(const char *name, const char *reason)
 			 reason);
 }
 
-/* Returns NULL if the mount is no more. */
+/* Returns NULL if the mount has ended. */
 static json_t *ask(int directory_fd, const char *name)
 {
 	static const char refused[] = "it answers only its owner";

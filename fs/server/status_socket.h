@@ -1,7 +1,7 @@
 /*
- * Control sockets. Each mount keeps one in its cache's mounts/ directory, and
- * sends one JSON object to its owner or root when they connect. It reads
- * nothing from anyone.
+ * The sockets that "chartfs status" reads. Each mount keeps one in its cache's
+ * mounts/ directory. When its owner or root connects, it sends one JSON object.
+ * It reads nothing from anyone.
  */
 #pragma once
 

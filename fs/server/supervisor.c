@@ -17,24 +17,21 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Times are in milliseconds. */
-#define FOREVER (-1)
+#define FOREVER (-1) /* as a timeout, which is otherwise in milliseconds */
 
-/* Callers wait while a restart is tried, so there must be an end to it. */
+/* Callers are blocked during a restart, so the attempts are limited. */
 #define RESTART_ATTEMPTS 20
 
 enum event {
-	EVENT_TIMEOUT = 0,
 	EVENT_REPORT = 1 << 0,	 /* the server has started, or failed to */
-	EVENT_EXIT = 1 << 1,	 /* there is no server */
-	EVENT_FLUSHED = 1 << 2,	 /* there is no flusher */
-	EVENT_STOP = 1 << 3,	 /* a signal has asked for the end */
+	EVENT_EXIT = 1 << 1,	 /* no filesystem process is running */
+	EVENT_FLUSHED = 1 << 2,	 /* the child of flush() has ended */
+	EVENT_STOP = 1 << 3,	 /* a signal has asked us to stop */
 	EVENT_FINISHED = 1 << 4, /* the command has ended */
 };
 
@@ -47,14 +44,14 @@ struct supervisor {
 	bool stopping;
 	pid_t flusher;
 
-	pid_t server; /* 0 when there is none */
-	int status;   /* how the last one ended */
-	int channel;
+	pid_t server;	 /* 0 when there is none */
+	int exit_status; /* how the last one ended */
+	int socket;
 	bool cloned; /* it reads from a descriptor of its own */
 	unsigned restart_count;
 };
 
-/* As a container's first process we inherit orphans, so this takes any. */
+/* Reaps any child, since a container's first process inherits orphans. */
 static void reap(struct supervisor *self)
 {
 	int status;
@@ -62,7 +59,7 @@ static void reap(struct supervisor *self)
 	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
 		if (pid == self->server) {
 			self->server = 0;
-			self->status = status;
+			self->exit_status = status;
 		} else if (pid == self->flusher) {
 			self->flusher = 0;
 		}
@@ -81,12 +78,12 @@ static void take_signals(struct supervisor *self)
 	}
 }
 
-/* Returns those of the events that hold, as soon as any does. */
+/* Waits for any of the events, and returns those that have happened. */
 static unsigned await(struct supervisor *self, unsigned events, int timeout)
 {
 	int64_t deadline = g_get_monotonic_time() / 1000 + timeout;
 	struct pollfd fds[] = {
-		{ events & EVENT_REPORT ? self->channel : -1, POLLIN, 0 },
+		{ events & EVENT_REPORT ? self->socket : -1, POLLIN, 0 },
 		{ events & EVENT_FINISHED ? self->options->command : -1, POLLIN,
 		  0 },
 		{ self->signals, POLLIN, 0 },
@@ -109,23 +106,23 @@ static unsigned await(struct supervisor *self, unsigned events, int timeout)
 }
 
 G_GNUC_NORETURN static void become_server(struct supervisor *self,
-					  int connection, int channel)
+					  int connection, int socket)
 {
 	struct session_options options = self->options->session;
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	prctl(PR_SET_NAME, "chartfs-server");
-	close(self->channel);
+	close(self->socket);
 	close(self->signals);
 
 	options.filesystem.restart_count = self->restart_count;
-	exit(session_run(&options, connection, self->handshake, channel));
+	exit(session_run(&options, connection, self->handshake, socket));
 }
 
 static bool spawn_server(struct supervisor *self, GError **error)
 {
 	autofd int theirs = -1;
-	if (!socketpair_open(&self->channel, &theirs, error))
+	if (!socketpair_open(&self->socket, &theirs, error))
 		return false;
 
 	autofd int clone = device_clone(self->options->connection);
@@ -144,13 +141,13 @@ static bool spawn_server(struct supervisor *self, GError **error)
 
 static void stop_server(struct supervisor *self)
 {
-	fd_close(&self->channel);
+	fd_close(&self->socket);
 	if (await(self, EVENT_EXIT, STOP_TIMEOUT_MS))
 		return;
 
 	log_error("the filesystem process does not stop; killing it");
 	kill(self->server, SIGKILL);
-	self->status = W_EXITCODE(0, SIGKILL);
+	self->exit_status = W_EXITCODE(0, SIGKILL);
 	await(self, EVENT_EXIT, STOP_TIMEOUT_MS);
 }
 
@@ -165,7 +162,7 @@ static bool start_server(struct supervisor *self, GError **error)
 			       "%d seconds",
 			       START_TIMEOUT_MS / 1000);
 	}
-	if (started && socketpair_await(self->channel, error))
+	if (started && socketpair_await(self->socket, error))
 		return true;
 	stop_server(self);
 	return false;
@@ -173,12 +170,13 @@ static bool start_server(struct supervisor *self, GError **error)
 
 static bool restart_server(struct supervisor *self, GError **error)
 {
-	g_autofree char *fate = worker_process_describe_exit(self->status);
-	log_error("the filesystem process %s; starting another", fate);
-	fd_close(&self->channel);
+	g_autofree char *cause =
+		worker_process_describe_exit(self->exit_status);
+	log_error("the filesystem process %s; starting another", cause);
+	fd_close(&self->socket);
 
 	for (int attempt = 1;; attempt++) {
-		/* Ending the connection is then all that frees its callers. */
+		/* Callers of lost requests wait until the connection ends. */
 		if (!self->cloned && !device_requeue(self->options->connection))
 			return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 				    "that takes /dev/fuse or Linux 6.9");
@@ -207,7 +205,7 @@ static bool is_attached(const struct supervisor *self)
 	       !device_has_ended(self->options->connection);
 }
 
-/* Returns when it is time to stop. Fails if a crash could not be mended. */
+/* Returns when it is time to stop. Fails if the server cannot be restarted. */
 static bool keep_serving(struct supervisor *self, GError **error)
 {
 	const struct supervisor_options *options = self->options;
@@ -234,8 +232,8 @@ static bool keep_serving(struct supervisor *self, GError **error)
 }
 
 /*
- * Has the kernel hand over what was written to open or mapped files. A child
- * does the asking, since nothing may make the supervisor wait for the mount.
+ * Makes the kernel write back open and mapped files. A child calls syncfs(),
+ * because the supervisor must never block on the mount.
  */
 static void flush(struct supervisor *self)
 {
@@ -288,7 +286,7 @@ static void supervisor_free(struct supervisor *self)
 	if (self->handshake != MAP_FAILED)
 		munmap(self->handshake, sizeof(*self->handshake));
 	fd_close(&self->signals);
-	fd_close(&self->channel);
+	fd_close(&self->socket);
 	g_free(self);
 }
 
@@ -301,7 +299,7 @@ struct supervisor *supervisor_start(const struct supervisor_options *options,
 		.path = options->session.filesystem.mount_path,
 		.device = options->device,
 		.signals = -1,
-		.channel = -1,
+		.socket = -1,
 	};
 
 	if (!prepare(self, error) || !start_server(self, error)) {
@@ -310,7 +308,7 @@ struct supervisor *supervisor_start(const struct supervisor_options *options,
 		return NULL;
 	}
 	log_info("serving %s", self->path);
-	daemon_notify_ready();
+	daemonize_notify_ready();
 	return self;
 }
 
@@ -322,20 +320,20 @@ static bool finish(struct supervisor *self)
 		log_error("%s", error->message);
 	stop_server(self);
 
-	if (self->status != 0) {
-		g_autofree char *fate =
-			worker_process_describe_exit(self->status);
-		log_error("the filesystem process %s", fate);
+	if (self->exit_status != 0) {
+		g_autofree char *cause =
+			worker_process_describe_exit(self->exit_status);
+		log_error("the filesystem process %s", cause);
 	}
 	log_info("stopped serving %s", self->path);
-	return !error && self->status == 0;
+	return !error && self->exit_status == 0;
 }
 
 static void give_up(struct supervisor *self, const GError *reason)
 {
 	log_error("cannot serve %s again: %s", self->path, reason->message);
 
-	/* Left in place, the dead mount keeps writers from what it covers. */
+	/* Otherwise the dead mount stays, so that nothing writes under it. */
 	if (self->stopping || self->options->command >= 0)
 		unmount(self, NULL);
 }

@@ -1,6 +1,7 @@
 /*
- * Keeps a mount served. The supervisor holds the connection and does little
- * else, so that the mount outlives any crash of the filesystem process.
+ * Starts the filesystem process, and restarts it. The supervisor holds the
+ * connection and does little else, so that the mount outlives any crash of the
+ * filesystem process.
  */
 #pragma once
 
@@ -15,9 +16,8 @@ struct supervisor_options {
 	dev_t device; /* of the mount to remove at the end; 0 for none */
 
 	/* For a mount that serves one command; else -1 and NULL. */
-	int command; /* a pidfd */
-	const struct namespaces
-		*namespaces; /* NULL if others may be using it */
+	int command;			     /* a pidfd */
+	const struct namespaces *namespaces; /* NULL if the mount is public */
 };
 
 /*
