@@ -160,7 +160,12 @@ def test_each_call_fails_in_turn(sandbox, repo, chart, call, lasting):
 
     def hit_an_eventfd():
         """One thread wakes another by that write, which cannot fail."""
-        return re.search(r"eventfd.*INJECTED", trace.read_text())
+        # strace splits a call's line if another thread acts meanwhile.
+        calls = re.findall(r"^(\d+) (.*)", trace.read_text(), re.M)
+        threads = "\n".join(
+            "".join(text for owner, text in calls if owner == thread)
+            for thread in dict(calls))
+        return re.search(r"eventfd[^=]*= -1 EIO[^=]*INJECTED", threads)
 
     for turn in itertools.count(1):
         trace.write_text("")
