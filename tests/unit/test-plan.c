@@ -144,6 +144,7 @@ static char *describe(const struct plan *plan)
 	return g_strchug(g_string_free(out, false));
 }
 
+/* NOLINTBEGIN(bugprone-suspicious-missing-comma): texts are joined macros */
 static const struct example {
 	const char *name;
 	enum plan_kind kind;
@@ -396,6 +397,8 @@ static void test_archives(G_GNUC_UNUSED void *fixture,
 				==, downloads[i].expected);
 	}
 }
+
+/* NOLINTEND(bugprone-suspicious-missing-comma) */
 
 static void add(const char *name, void (*test)(void *, const void *),
 		const void *data)
