@@ -306,21 +306,21 @@ static int serve_here(struct mount_command *self, const char *here)
 static int serve_in_background(struct mount_command *self, const char *here)
 {
 	g_autoptr(GError) error = NULL;
-	autofd int channel = -1;
+	autofd int socket_fd = -1;
 
-	enum daemon_side side = daemonize_fork(&channel, &error);
+	enum daemon_side side = daemonize_fork(&socket_fd, &error);
 	if (side == DAEMON_CHILD) {
 		log_options_begin(&self->logging, self->log_fd);
 		struct supervisor *supervisor =
 			supervisor_start(&self->supervisor, &error);
-		socketpair_report(channel, error);
+		socketpair_report(socket_fd, error);
 		return supervisor ? supervisor_run(supervisor)
 				  : command_failed(error);
 	}
 
 	if (side == DAEMON_FAILED && self->supervisor.device)
 		mountpoint_detach(self->path, true, NULL);
-	if (side == DAEMON_FAILED || !socketpair_await(channel, &error))
+	if (side == DAEMON_FAILED || !socketpair_await(socket_fd, &error))
 		return command_failed(error);
 	warn_if_inside(self, here);
 	return EXIT_SUCCESS;

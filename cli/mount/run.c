@@ -142,13 +142,14 @@ static bool attach_publicly(const struct run *self,
 	return options->connection >= 0;
 }
 
-static bool receive_mount(const struct run *self, int channel,
+static bool receive_mount(const struct run *self, int socket_fd,
 			  struct supervisor_options *options,
 			  struct namespaces *namespaces, GError **error)
 {
 	options->namespaces = namespaces;
-	options->connection = socketpair_receive_fd(channel);
-	if (options->connection < 0 || !namespace_receive(channel, namespaces))
+	options->connection = socketpair_receive_fd(socket_fd);
+	if (options->connection < 0 ||
+	    !namespace_receive(socket_fd, namespaces))
 		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 			    "the mount was not made");
 
@@ -159,7 +160,7 @@ static bool receive_mount(const struct run *self, int channel,
 
 /* The daemon's main function. command is a pidfd. */
 static int supervise(const struct run *self, bool is_private, int command,
-		     int channel)
+		     int socket_fd)
 {
 	struct supervisor_options options = {
 		.session = {
@@ -183,26 +184,26 @@ static int supervise(const struct run *self, bool is_private, int command,
 		log_options_open(&self->logging, self->tree, false, &error);
 	if (log_fd >= 0) {
 		log_options_begin(&self->logging, log_fd);
-		if ((is_private ? receive_mount(self, channel, &options,
+		if ((is_private ? receive_mount(self, socket_fd, &options,
 						&namespaces, &error)
 				: attach_publicly(self, &options, &error)) &&
 		    options.connection >= 0)
 			supervisor = supervisor_start(&options, &error);
 	}
 
-	socketpair_report(channel, error);
+	socketpair_report(socket_fd, error);
 	return supervisor ? supervisor_run(supervisor) : EXIT_FAILURE;
 }
 
-static bool send_mount(const struct run *self, int channel, GError **error)
+static bool send_mount(const struct run *self, int socket_fd, GError **error)
 {
 	autofd int connection = attach_privately(self, error);
 	if (connection < 0)
 		return false;
 
 	/* If the daemon has failed already, its report says why. */
-	return !socketpair_send_fd(channel, connection) ||
-	       namespace_send(channel, error);
+	return !socketpair_send_fd(socket_fd, connection) ||
+	       namespace_send(socket_fd, error);
 }
 
 static bool mount_tree(const struct run *self, GError **error)
@@ -220,13 +221,13 @@ static bool mount_tree(const struct run *self, GError **error)
 		return fail_errno(error, "cannot watch the command, which "
 					 "takes Linux 5.3");
 
-	autofd int channel = -1;
-	enum daemon_side side = daemonize_fork(&channel, error);
+	autofd int socket_fd = -1;
+	enum daemon_side side = daemonize_fork(&socket_fd, error);
 	if (side == DAEMON_CHILD)
-		exit(supervise(self, is_private, command, channel));
+		exit(supervise(self, is_private, command, socket_fd));
 	return side == DAEMON_CALLER &&
-	       (!is_private || send_mount(self, channel, error)) &&
-	       socketpair_await(channel, error);
+	       (!is_private || send_mount(self, socket_fd, error)) &&
+	       socketpair_await(socket_fd, error);
 }
 
 static bool cwd_is_on_fuse(void)
