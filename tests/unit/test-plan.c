@@ -33,9 +33,9 @@ struct config *engine_config(G_GNUC_UNUSED struct engine *engine)
 	return config_ref(job.config);
 }
 
-GVariant *engine_call_sync(G_GNUC_UNUSED struct engine *engine,
-			   enum engine_call call, GVariant *arguments, int *fd,
-			   GError **error)
+GVariant *engine_ask(G_GNUC_UNUSED struct engine *engine, enum engine_call call,
+		     GVariant *arguments, G_GNUC_UNUSED const char *type,
+		     int *fd, GError **error)
 {
 	g_assert_cmpint(call, ==, CALL_PLAN);
 
