@@ -25,6 +25,15 @@ struct request *request_copy(const struct request *request)
 	return request_from_variant(value);
 }
 
+void login_clear(struct login *login)
+{
+	g_free(login->username);
+	g_free(login->password);
+	g_free(login->cert_file);
+	g_free(login->key_file);
+	g_free(login->ca_file);
+}
+
 void request_free(struct request *request)
 {
 	if (!request)
@@ -33,11 +42,7 @@ void request_free(struct request *request)
 	g_free(request->name);
 	g_free(request->version);
 	g_free(request->remote);
-	g_free(request->login.username);
-	g_free(request->login.password);
-	g_free(request->login.cert_file);
-	g_free(request->login.key_file);
-	g_free(request->login.ca_file);
+	login_clear(&request->login);
 	g_free(request);
 }
 

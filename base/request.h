@@ -1,4 +1,4 @@
-/* A wish for one chart, as a manifest or a command line spells it. */
+/* A request names one chart, as a manifest or a command line spells it. */
 #pragma once
 
 #include <glib.h>
@@ -11,7 +11,7 @@ enum selection {
 	SELECT_LOCKED,	   /* the version that a Chart.lock records */
 };
 
-/* Credentials that the caller brings itself, such as helm's flags. */
+/* Credentials and TLS settings, such as helm's flags give. */
 struct login {
 	char *username;
 	char *password;
@@ -39,6 +39,7 @@ struct request *request_new(const char *repository, const char *name,
 			    const char *version, enum selection selection);
 struct request *request_copy(const struct request *request);
 void request_free(struct request *request);
+void login_clear(struct login *login);
 
 /* Returns a floating value that holds every field, secrets included. */
 GVariant *request_to_variant(const struct request *request);

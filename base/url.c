@@ -134,8 +134,8 @@ static char *get_part(CURLU *handle, CURLUPart part)
 }
 
 /*
- * Credentials go by origin, so the host must be the one that libcurl will
- * connect to. Its own parser has the last word.
+ * Credentials are matched by URL origin, so the host must be the one that
+ * libcurl will connect to. libcurl's own parser therefore reads it.
  */
 static bool parse_host(struct url *url, const char *start, const char *end)
 {
@@ -256,7 +256,7 @@ char *url_identity(const char *text, GError **error)
 	if (!url)
 		return NULL;
 
-	/* Helm asks "/r//" for "/r//index.yaml": that is another place. */
+	/* Helm asks "/r//" for "/r//index.yaml", so "//" is significant. */
 	if (!g_str_has_suffix(url->path, "//"))
 		cut_suffix(url->path, "/");
 	return url_format(url);
@@ -308,28 +308,29 @@ char *url_redact(const char *text)
 	return g_string_free(shown, false);
 }
 
-char *url_join(const char *text, const char *reference, GError **error)
+/* The text of reference, made absolute. Changes base's path. */
+static char *join(struct url *base, const char *reference)
 {
-	g_autofree char *joined = NULL;
-	g_autoptr(url_t) base = url_parse(text, error);
-	if (!base)
-		return NULL;
+	if (scheme_length(reference) > 0)
+		return g_strdup(reference);
+	if (g_str_has_prefix(reference, "//"))
+		return g_strconcat(base->scheme, ":", reference, NULL);
 
 	g_autofree char *authority = url_authority(base);
-	if (scheme_length(reference) > 0) {
-		joined = g_strdup(reference);
-	} else if (g_str_has_prefix(reference, "//")) {
-		joined = g_strconcat(base->scheme, ":", reference, NULL);
-	} else {
-		if (*reference == '/')
-			base->path[0] = '\0';
-		else if (!strchr("?#", *reference))
-			strrchr(base->path, '/')[1] = '\0';
-		joined = g_strconcat(base->scheme, "://", authority, base->path,
-				     reference, NULL);
-	}
+	if (*reference == '/')
+		base->path[0] = '\0';
+	else if (!strchr("?#", *reference))
+		strrchr(base->path, '/')[1] = '\0';
+	return g_strconcat(base->scheme, "://", authority, base->path,
+			   reference, NULL);
+}
 
-	g_autoptr(url_t) url = url_parse(joined, error);
+char *url_join(const char *text, const char *reference, GError **error)
+{
+	g_autoptr(url_t) base = url_parse(text, error);
+	g_autofree char *joined = base ? join(base, reference) : NULL;
+	g_autoptr(url_t) url = joined ? url_parse(joined, error) : NULL;
+
 	return url ? g_steal_pointer(&joined) : NULL;
 }
 
@@ -342,16 +343,15 @@ char *url_resolve(const char *repository, const char *reference, GError **error)
 	if (!base)
 		return NULL;
 
-	g_autofree char *authority = url_authority(base);
-	cut_suffix(base->path, "/");
-	g_autofree char *directory = g_strconcat(base->scheme, "://", authority,
-						 base->path, "/", NULL);
-	g_autofree char *joined = url_join(directory, reference, error);
-	g_autoptr(url_t) url = joined ? url_parse(joined, error) : NULL;
+	g_autofree char *path = base->path;
+	cut_suffix(path, "/");
+	base->path = g_strconcat(path, "/", NULL);
+	g_autofree char *joined = join(base, reference);
+	g_autoptr(url_t) url = url_parse(joined, error);
 	if (!url)
 		return NULL;
 
-	/* Helm drops the reference's query, even if it has no other. */
+	/* Helm always replaces the reference's query with the repository's. */
 	g_free(url->query);
 	url->query = g_steal_pointer(&base->query);
 	return url_format(url);
@@ -457,7 +457,7 @@ char *url_rebase(const char *text, const char *prefix, const char *replacement)
 	if (!rest)
 		return NULL;
 
-	/* A query may be the origin's secret; only helm-git's goes along. */
+	/* A query may be the origin's secret, so only helm-git's is kept. */
 	bool git = g_str_has_prefix(url->scheme, GIT_PREFIX);
 	const char *query = git ? url->query : target->query;
 	g_autofree char *authority = url_authority(target);
@@ -493,7 +493,7 @@ static struct url *parse_remote(const char *remote)
 
 bool url_matches_remote(const char *pattern, const char *remote)
 {
-	/* No host may hold "*", so a name that none has stands in for it. */
+	/* A host cannot hold "*", so a placeholder replaces it for parsing. */
 	static const char star[] = "_chartfs_star_";
 	g_autoptr(GString) hidden = g_string_new(pattern);
 	g_string_replace(hidden, "*", star, 0);

@@ -1,4 +1,4 @@
-/* Repository URLs: their identity, and how Helm joins references to them. */
+/* Parses, compares, joins and redacts the URLs of repositories. */
 #pragma once
 
 #include <glib.h>
@@ -15,9 +15,9 @@ enum url_kind {
 enum url_kind url_kind(const char *url);
 
 /*
- * One spelling for all that mean the same repository: no userinfo, default
- * port or trailing slash, and the scheme and host in lower case. The query
- * stays, and may be a secret. Sets CHARTFS_ERROR_INVALID.
+ * The canonical form of a repository's URL: no userinfo, default port or
+ * trailing slash, and the scheme and host in lower case. The query stays, and
+ * may be a secret. Sets CHARTFS_ERROR_INVALID.
  */
 char *url_identity(const char *text, GError **error);
 
@@ -31,7 +31,7 @@ char *url_redact(const char *text);
 char *url_resolve(const char *repository, const char *reference,
 		  GError **error);
 
-/* Resolves a Location or Link header by RFC 3986, less the userinfo of text. */
+/* Resolves a Location or Link header by RFC 3986. Drops text's userinfo. */
 char *url_join(const char *text, const char *reference, GError **error);
 
 /* Same scheme, host and port, with default ports equal. */
@@ -43,7 +43,7 @@ bool url_same_origin(const char *a, const char *b);
  */
 bool url_has_prefix(const char *url, const char *prefix);
 
-/* Whether prefix is one of url, and longer than rival. Either may be NULL. */
+/* Whether url has prefix, and it is longer than rival. Both may be NULL. */
 bool url_is_closer_prefix(const char *url, const char *prefix,
 			  const char *rival);
 
@@ -77,7 +77,7 @@ void url_free(struct url *url);
 /* "host" or "host:port". */
 char *url_authority(const struct url *url);
 
-/* The whole URL but for its userinfo. */
+/* The URL without its userinfo. */
 char *url_format(const struct url *url);
 
 /* The port, or the scheme's default. */

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-/* Whether asking for the chart, with no login, would give this very record. */
+/* Whether a request with no login would be served this record. */
 static bool is_visible(const struct job *job, const struct record *record)
 {
 	g_autoptr(request_t) request =

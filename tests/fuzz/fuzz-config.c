@@ -1,7 +1,7 @@
 /* The input stands for a configuration file and for a netrc file. */
 #include "base/config.h"
 #include "base/text.h"
-#include "fetch/worker/auth/netrc.h"
+#include "fetch/worker/auth/providers.h"
 
 #include <stdint.h>
 
@@ -26,7 +26,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	g_autofree char *text = text_decode(data, size);
 	g_autofree char *login = NULL;
 	g_autofree char *password = NULL;
-	if (text && netrc_find(text, "h", &login, &password))
+	if (text && netrc_parse(text, "h", &login, &password))
 		g_assert_true(login && password);
 	return 0;
 }

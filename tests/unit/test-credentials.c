@@ -1,6 +1,6 @@
 #include "base/config.h"
 #include "fetch/worker/auth/credentials.h"
-#include "fetch/worker/auth/netrc.h"
+#include "fetch/worker/auth/providers.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -71,7 +71,7 @@ static void test_netrc_syntax(void)
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
 		g_autofree char *login = NULL;
 		g_autofree char *password = NULL;
-		netrc_find(cases[i][0], "h", &login, &password);
+		netrc_parse(cases[i][0], "h", &login, &password);
 		g_assert_cmpstr(password, ==, cases[i][1]);
 	}
 }

@@ -1,8 +1,11 @@
-#include "fetch/worker/auth/argocd.h"
-
+/*
+ * Reads Argo CD's repository Secrets, mounted as volumes: each directory that
+ * has a file called "url" is one. The longest matching URL wins.
+ */
 #include "base/error.h"
 #include "base/text.h"
 #include "base/url.h"
+#include "fetch/worker/auth/providers.h"
 
 #include <string.h>
 
@@ -49,7 +52,7 @@ static char *key_path(const char *directory, const char *key)
 }
 
 /* Argo CD writes a registry without a scheme, and ssh as "git@host:path". */
-static char *spell_url(const char *directory, const char *text)
+static char *normalise_url(const char *directory, const char *text)
 {
 	if (!strstr(text, "://") &&
 	    (read_flag(directory, "enableOCI") || !strchr(text, '@')))
@@ -57,15 +60,15 @@ static char *spell_url(const char *directory, const char *text)
 	return url_from_git_remote(text);
 }
 
-static bool consider(struct search *search, const char *directory,
-		     GError **error)
+static bool compare_secret(struct search *search, const char *directory,
+			   GError **error)
 {
 	g_autofree char *text = NULL;
 	if (!read_key(directory, "url", &text, error))
 		return false;
 
 	g_autofree char *prefix =
-		text ? spell_url(directory, g_strstrip(text)) : NULL;
+		text ? normalise_url(directory, g_strstrip(text)) : NULL;
 	if (url_is_closer_prefix(search->url, prefix, search->prefix)) {
 		g_free(search->directory);
 		g_free(search->prefix);
@@ -106,7 +109,7 @@ static bool search_under(struct search *search, const char *top, GError **error)
 			g_autofree char *marker =
 				g_build_filename(directory, "url", NULL);
 			if (!(g_file_test(marker, G_FILE_TEST_IS_REGULAR)
-				      ? consider(search, directory, error)
+				      ? compare_secret(search, directory, error)
 				      : add_children(directory, next, error)))
 				return false;
 		}

@@ -6,10 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/url.h"
-#include "fetch/worker/auth/argocd.h"
-#include "fetch/worker/auth/docker_config.h"
-#include "fetch/worker/auth/helm_repositories.h"
-#include "fetch/worker/auth/netrc.h"
+#include "fetch/worker/auth/providers.h"
 
 #include <string.h>
 
@@ -18,11 +15,7 @@ void credential_free(struct credential *credential)
 	if (!credential)
 		return;
 	g_free(credential->origin);
-	g_free(credential->login.username);
-	g_free(credential->login.password);
-	g_free(credential->login.cert_file);
-	g_free(credential->login.key_file);
-	g_free(credential->login.ca_file);
+	login_clear(&credential->login);
 	g_free(credential->token);
 	g_free(credential->identity_token);
 	g_free(credential->ssh_key);
@@ -44,7 +37,7 @@ static void fill(char **field, const char *value)
 		*field = g_strdup(value);
 }
 
-/* Takes how to reach and recognise the server, which is no secret. */
+/* Copies the settings for reaching and verifying the server; none is secret. */
 static void merge_trust(struct credential *into, const struct credential *from)
 {
 	fill(&into->login.ca_file, from->login.ca_file);
@@ -54,7 +47,10 @@ static void merge_trust(struct credential *into, const struct credential *from)
 	into->login.pass_credentials |= from->login.pass_credentials;
 }
 
-/* Takes what into lacks. The halves of a pair never come from two places. */
+/*
+ * Copies the secrets that into lacks. A username and its password, or a
+ * certificate and its key, always come from one place.
+ */
 static void merge_secrets(struct credential *into,
 			  const struct credential *from)
 {
@@ -78,11 +74,11 @@ static bool is_ssh(const struct url *url)
 	return g_str_has_suffix(url->scheme, "ssh");
 }
 
-static void take_request(struct credential *credential, const struct url *url,
-			 const struct request *request)
+static void merge_request(struct credential *credential, const struct url *url,
+			  const struct request *request)
 {
 	if (request) {
-		/* As in Helm, half a login is none. */
+		/* As in Helm, a username or a password alone is ignored. */
 		struct credential given = { .login = request->login };
 		if (!given.login.username || !*given.login.username ||
 		    !given.login.password || !*given.login.password)
@@ -118,9 +114,9 @@ static bool read_secret(const struct named_file *file, char **value,
 	return true;
 }
 
-static bool take_section(struct credential *credential,
-			 const struct source_config *source, bool admitted,
-			 GError **error)
+static bool merge_section(struct credential *credential,
+			  const struct source_config *source, bool admitted,
+			  GError **error)
 {
 	g_autoptr(credential_t) found = g_new0(struct credential, 1);
 	found->login = (struct login){
@@ -137,8 +133,7 @@ static bool take_section(struct credential *credential,
 	if (!admitted)
 		return true;
 
-	/* With a username, a token is what GitLab and others call a password.
-	 */
+	/* With a username, the token is sent as the password. */
 	char **token =
 		source->username ? &found->login.password : &found->token;
 	if (!read_secret(&source->password, &found->login.password, error) ||
@@ -151,113 +146,74 @@ static bool take_section(struct credential *credential,
 	return true;
 }
 
-static bool find_in_netrc(G_GNUC_UNUSED const struct job *job, const char *path,
-			  const char *url, struct credential *found,
-			  GError **error)
-{
-	g_autoptr(url_t) parts = url_parse(url, error);
-	g_autofree char *text = parts ? text_read(path, error) : NULL;
-	if (!text)
-		return false;
+/* Where a program keeps the user's own file. Either variable may be NULL. */
+struct own_file {
+	const char *variable;		/* names the file */
+	const char *directory_variable; /* names its directory */
+	const char *(*base)(void);	/* failing both: base/directory/name */
+	const char *directory;
+	const char *name;
+};
 
-	struct login *login = &found->login;
-	g_autofree char *authority = url_authority(parts);
-	if (!netrc_find(text, authority, &login->username, &login->password))
-		netrc_find(text, parts->host, &login->username,
-			   &login->password);
-	return true;
+static char *own_path(const struct own_file *own)
+{
+	const char *file = own->variable ? g_getenv(own->variable) : NULL;
+	const char *directory = own->directory_variable
+					? g_getenv(own->directory_variable)
+					: NULL;
+
+	if (file && *file)
+		return g_strdup(file);
+	if (directory && *directory)
+		return g_build_filename(directory, own->name, NULL);
+	return g_build_filename(own->base(), own->directory, own->name, NULL);
 }
 
-static const char *getenv_set(const char *name)
-{
-	const char *value = g_getenv(name);
-
-	return value && *value ? value : NULL;
-}
-
-static char *helm_file(const char *variable, const char *name)
-{
-	const char *home = getenv_set("HELM_CONFIG_HOME");
-
-	if (getenv_set(variable))
-		return g_strdup(g_getenv(variable));
-	return home ? g_build_filename(home, name, NULL)
-		    : g_build_filename(g_get_user_config_dir(), "helm", name,
-				       NULL);
-}
-
-static char *own_helm_repositories(void)
-{
-	return helm_file("HELM_REPOSITORY_CONFIG", "repositories.yaml");
-}
-
-static char *own_helm_registry(void)
-{
-	return helm_file("HELM_REGISTRY_CONFIG", "registry/config.json");
-}
-
-static char *own_docker(void)
-{
-	const char *directory = getenv_set("DOCKER_CONFIG");
-
-	return directory ? g_build_filename(directory, "config.json", NULL)
-			 : g_build_filename(g_get_home_dir(), ".docker",
-					    "config.json", NULL);
-}
-
-static char *own_netrc(void)
-{
-	return getenv_set("NETRC")
-		       ? g_strdup(g_getenv("NETRC"))
-		       : g_build_filename(g_get_home_dir(), ".netrc", NULL);
-}
-
-static bool wants_anything(G_GNUC_UNUSED const struct credential *credential,
-			   G_GNUC_UNUSED const struct url *url)
-{
-	return true;
-}
-
-static bool wants_repository(G_GNUC_UNUSED const struct credential *credential,
-			     const struct url *url)
+static bool is_repository(const struct url *url)
 {
 	return g_str_has_prefix(url->scheme, "http");
 }
 
-static bool wants_registry(const struct credential *credential,
-			   const struct url *url)
+static bool is_registry(const struct url *url)
 {
-	return !credential_has_secret(credential) &&
-	       g_str_equal(url->scheme, "oci");
+	return g_str_equal(url->scheme, "oci");
 }
 
-/* netrc names no scheme, and a manifest must not pick one that is in clear. */
-static bool wants_netrc(const struct credential *credential,
-			const struct url *url)
+/* netrc names no scheme, so a manifest could otherwise pick plain HTTP. */
+static bool is_secure_http(const struct url *url)
 {
-	return !credential_has_secret(credential) &&
-	       (g_str_has_suffix(url->scheme, "https") ||
-		(g_str_has_suffix(url->scheme, "http") &&
-		 url_is_loopback(url)));
+	return g_str_has_suffix(url->scheme, "https") ||
+	       (g_str_has_suffix(url->scheme, "http") && url_is_loopback(url));
 }
+
+static const struct own_file own_repositories = { "HELM_REPOSITORY_CONFIG",
+						  "HELM_CONFIG_HOME",
+						  g_get_user_config_dir, "helm",
+						  "repositories.yaml" };
 
 #define NAMED(field) offsetof(struct credentials_config, field)
 
-/* Other programs' files, in the order in which they are asked. */
+/* Other programs' files, in the order in which they are read. */
 static const struct provider {
-	size_t named;		 /* where the config names the file */
-	char *(*own_path)(void); /* where the user's own is; may be NULL */
-	bool (*wanted)(const struct credential *so_far, const struct url *url);
-	bool (*find)(const struct job *job, const char *path, const char *url,
-		     struct credential *found, GError **error);
+	provider_find *find;
+	size_t named; /* where the config names the file */
+	bool (*serves)(const struct url *url); /* NULL for every URL */
+	bool only_secrets;	    /* skipped once a secret is found */
+	const struct own_file *own; /* may be NULL */
 } providers[] = {
-	{ NAMED(argocd_secrets), NULL, wants_anything, argocd_find },
-	{ NAMED(helm_repositories), own_helm_repositories, wants_repository,
-	  helm_repositories_find },
-	{ NAMED(helm_registry), own_helm_registry, wants_registry,
-	  docker_config_find },
-	{ NAMED(docker), own_docker, wants_registry, docker_config_find },
-	{ NAMED(netrc), own_netrc, wants_netrc, find_in_netrc },
+	{ argocd_find, NAMED(argocd_secrets), NULL, false, NULL },
+	{ helm_repositories_find, NAMED(helm_repositories), is_repository,
+	  false, &own_repositories },
+	{ docker_config_find, NAMED(helm_registry), is_registry, true,
+	  &(const struct own_file){ "HELM_REGISTRY_CONFIG", "HELM_CONFIG_HOME",
+				    g_get_user_config_dir, "helm",
+				    "registry/config.json" } },
+	{ docker_config_find, NAMED(docker), is_registry, true,
+	  &(const struct own_file){ NULL, "DOCKER_CONFIG", g_get_home_dir,
+				    ".docker", "config.json" } },
+	{ netrc_find, NAMED(netrc), is_secure_http, true,
+	  &(const struct own_file){ "NETRC", NULL, g_get_home_dir, "",
+				    ".netrc" } },
 };
 
 static bool is_ambient(const struct job *job)
@@ -272,16 +228,20 @@ static void ignore_own_file(const GError *error)
 		log_warning("%s; going on without it", error->message);
 }
 
-static bool take_provider(const struct job *job,
-			  const struct provider *provider,
-			  struct credential *credential, bool admitted,
-			  GError **error)
+static bool merge_provider(const struct job *job,
+			   const struct provider *provider,
+			   const struct url *url, struct credential *credential,
+			   bool admitted, GError **error)
 {
+	if ((provider->serves && !provider->serves(url)) ||
+	    (provider->only_secrets && credential_has_secret(credential)))
+		return true;
+
 	const struct named_file *named =
 		G_STRUCT_MEMBER_P(&job->config->credentials, provider->named);
 	g_autofree char *path = g_strdup(named->path);
-	if (!path && provider->own_path && is_ambient(job))
-		path = provider->own_path();
+	if (!path && provider->own && is_ambient(job))
+		path = own_path(provider->own);
 	if (!path)
 		return true;
 
@@ -308,8 +268,8 @@ static void fill_if_exists(char **field, const char *directory,
 		fill(field, path);
 }
 
-static void take_host_files(const struct job *job, const struct url *url,
-			    struct credential *credential)
+static void merge_host_files(const struct job *job, const struct url *url,
+			     struct credential *credential)
 {
 	const struct credentials_config *named = &job->config->credentials;
 
@@ -367,27 +327,26 @@ struct credential *credentials_find(const struct job *job, const char *url,
 				    const struct request *request,
 				    GError **error)
 {
-	g_autofree char *spelled = url_from_git_remote(url);
-	g_autoptr(url_t) parts = url_parse(spelled, error);
+	g_autofree char *as_url = url_from_git_remote(url);
+	g_autoptr(url_t) parts = url_parse(as_url, error);
 	if (!parts)
 		return NULL;
 
 	g_autoptr(credential_t) credential = g_new0(struct credential, 1);
-	bool admitted = config_admits_remote(job->config, spelled,
+	bool admitted = config_admits_remote(job->config, as_url,
 					     request ? request->remote : NULL);
 	credential->origin = url_format(parts);
 	credential->ambient = admitted && is_ambient(job);
-	take_request(credential, parts, request);
-	if (!take_section(credential, config_source(job->config, spelled),
-			  admitted, error))
+	merge_request(credential, parts, request);
+	if (!merge_section(credential, config_source(job->config, as_url),
+			   admitted, error))
 		return NULL;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(providers); i++)
-		if (providers[i].wanted(credential, parts) &&
-		    !take_provider(job, &providers[i], credential, admitted,
-				   error))
+		if (!merge_provider(job, &providers[i], parts, credential,
+				    admitted, error))
 			return NULL;
-	take_host_files(job, parts, credential);
+	merge_host_files(job, parts, credential);
 
 	if (credential->token && text_has_control(credential->token))
 		return fail_null(error, CHARTFS_ERROR_INVALID,
@@ -401,10 +360,10 @@ char **credentials_repositories(const struct job *job)
 {
 	g_autofree char *path =
 		g_strdup(job->config->credentials.helm_repositories.path);
-	/* To its owner, even a shared mount may tell what a name stands for. */
+	/* Even a shared mount may resolve its owner's repository names. */
 	if (!path && (is_ambient(job) ||
 		      (job->for_owner && job->config->credentials.ambient)))
-		path = own_helm_repositories();
+		path = own_path(&own_repositories);
 
 	g_autoptr(GError) error = NULL;
 	char **list = path ? helm_repositories_list(job, path, &error) : NULL;

@@ -1,4 +1,7 @@
-/* Finding the credential for a URL. Files are reread when they change. */
+/*
+ * Finds the credential for a URL: in the request, then the config, then other
+ * programs' files. Those are read at each use, so a change applies at once.
+ */
 #pragma once
 
 #include "base/request.h"
@@ -14,20 +17,20 @@ struct credential {
 	char *identity_token;  /* a registry exchanges it for a token */
 	char *ssh_key;	       /* the private key itself */
 	char *ssh_known_hosts; /* a path */
-	char *issuer; /* of a short-lived secret; stands for it in the scope */
-	bool from_request; /* a secret came with the request, not from a file */
+	char *issuer; /* of a short-lived secret, which it replaces in scope */
+	bool from_request; /* the secret is not from a file */
 	bool ambient; /* the user's own files and agents may be consulted */
 	/*
-	 * Keys whatever is fetched with this credential: "" when it holds no
-	 * secret, else a salted hash that is safe to store.
+	 * Part of the cache key of whatever is fetched with this credential: ""
+	 * when it holds no secret, else a salted hash that is safe to store.
 	 */
 	char *scope;
 };
 
 /*
- * The credential for url, which may hold userinfo; an anonymous one if there
- * is none. Of request, which may be NULL, only login and remote count. Safe
- * from any thread; may run a credential helper, within the job's deadline.
+ * The credential for url, which may hold userinfo; an anonymous one if there is
+ * none. Uses only the login and remote of request, which may be NULL. Safe from
+ * any thread; may run a credential helper, within the job's deadline.
  */
 struct credential *credentials_find(const struct job *job, const char *url,
 				    const struct request *request,
@@ -37,7 +40,7 @@ void credential_free(struct credential *credential);
 /* Whether it has a password or a token of either kind. */
 bool credential_has_secret(const struct credential *credential);
 
-/* Helm's repositories.yaml as helm_repositories_list() gives it; never NULL. */
+/* Helm's repositories: a name, its URL, the next name and so on. Never NULL. */
 char **credentials_repositories(const struct job *job);
 
 /* The URL that Helm's repositories.yaml has for name, or NULL. */

@@ -1,16 +1,16 @@
-#include "fetch/worker/auth/docker_config.h"
-
+/* Reads Docker's config.json, whose format Helm's registry config shares. */
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/url.h"
 #include "fetch/worker/auth/docker_helper.h"
+#include "fetch/worker/auth/providers.h"
 
 #include <string.h>
 
 #define HUB_SERVER "https://index.docker.io/v1/"
 
-/* The host in a key such as "https://host/v1/", with one name for the Hub. */
+/* The host in a key such as "https://host/v1/"; HUB_SERVER for Docker Hub. */
 static char *registry_of(const char *key)
 {
 	static const char *const hub[] = { "docker.io", "index.docker.io",
@@ -46,7 +46,7 @@ static bool decode_auth(const char *auth, struct login *login)
 	if (!colon)
 		return false;
 
-	/* What "echo user:password | base64" leaves at the end is not meant. */
+	/* Drops the line end that "echo user:password | base64" leaves. */
 	login->username = g_strndup(pair, colon - pair);
 	login->password = g_strndup(colon + 1, strcspn(colon + 1, "\r\n"));
 	return true;

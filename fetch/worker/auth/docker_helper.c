@@ -29,7 +29,7 @@ static void prepare_child(G_GNUC_UNUSED void *data)
 	setpgid(0, 0);
 }
 
-/* Its standard error is dropped: nothing says that it holds no secret. */
+/* Discards the helper's standard error, which might hold a secret. */
 static bool spawn(const char *program, const char *server, GPid *pid,
 		  int *output, GError **error)
 {
@@ -73,11 +73,6 @@ static char *read_output(int fd, int64_t deadline, GError **error)
 			 "its answer is too long");
 }
 
-static json_t *parse_answer(const char *answer)
-{
-	return json_loads(answer, 0, NULL);
-}
-
 /* Returns a JSON object. */
 static char *run(const char *name, const char *server, int64_t deadline,
 		 GError **error)
@@ -93,14 +88,14 @@ static char *run(const char *name, const char *server, int64_t deadline,
 	if (!spawn(program, server, &pid, &output, error))
 		return NULL;
 
-	/* After an answer, spare any agent that the helper has started. */
+	/* Kill the whole group only on failure: it may hold a useful agent. */
 	g_autofree char *answer = read_output(output, deadline, error);
 	kill(answer ? pid : -pid, SIGKILL);
 	TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
 	if (!answer)
 		return NULL;
 
-	json_auto_t *object = parse_answer(answer);
+	json_auto_t *object = json_loads(answer, 0, NULL);
 	if (json_is_object(object))
 		return g_steal_pointer(&answer);
 	if (strstr(answer, "credentials not found"))
@@ -154,7 +149,7 @@ void docker_helper_ask(const struct job *job, const char *path,
 	g_autofree char *key = g_strdup_printf("helper %s %s %u %s", name,
 					       server, geteuid(), path);
 
-	/* Half the time is kept for fetching without it. */
+	/* Half of the time is kept for fetching without a credential. */
 	int64_t now = g_get_monotonic_time();
 	int64_t deadline = now + MIN(HELPER_TIMEOUT, (job->deadline - now) / 2);
 	if (!ttl_table_claim(table, key, job->deadline))
@@ -164,7 +159,7 @@ void docker_helper_ask(const struct job *job, const char *path,
 		answer = refresh(table, key, name, server, deadline);
 	ttl_table_release(table, key);
 
-	json_auto_t *object = answer ? parse_answer(answer) : NULL;
+	json_auto_t *object = answer ? json_loads(answer, 0, NULL) : NULL;
 	const char *username = json_member_text(object, "Username");
 	const char *secret = json_member_text(object, "Secret");
 	if (!username || !secret)

@@ -1,45 +1,32 @@
-#include "fetch/worker/auth/helm_repositories.h"
-
+/* Reads Helm's repositories.yaml. The longest matching URL wins. */
 #include "base/config.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/url.h"
+#include "fetch/worker/auth/providers.h"
 #include "fetch/worker/formats/yaml_tree.h"
 
-static const struct value *repositories(const struct yaml_tree *document)
+/* Returns the file's entries, which *document owns. */
+static const GPtrArray *load(const struct job *job, const char *path,
+			     struct yaml_tree **document, GError **error)
 {
-	return value_get(document->root, "repositories");
-}
-
-static struct yaml_tree *load(const struct job *job, const char *path,
-			      GError **error)
-{
+	static const GPtrArray none;
 	g_autoptr(GBytes) text = text_read_bytes(path, error);
-	g_autoptr(yaml_tree_t) document =
+	*document =
 		text ? yaml_tree_parse(path, text, &job->config->limits, error)
 		     : NULL;
-	if (!document)
+	if (!*document)
 		return NULL;
 
-	const struct value *root = document->root;
-	const struct value *list = repositories(document);
+	const struct value *root = (*document)->root;
+	const struct value *list = value_get(root, "repositories");
 	if (root->kind == VALUE_SCALAR || root->kind == VALUE_LIST ||
 	    (list && list->kind != VALUE_LIST && list->kind != VALUE_NULL))
 		return fail_null(
 			error, CHARTFS_ERROR_INVALID,
 			"%s:%u: expected a list under \"repositories\"", path,
 			list ? list->line : root->line);
-	return g_steal_pointer(&document);
-}
-
-/* NULL past the last. */
-static const struct value *entry_at(const struct yaml_tree *document, size_t i)
-{
-	const struct value *list = repositories(document);
-
-	return list && list->kind == VALUE_LIST && i < list->items->len
-		       ? list->items->pdata[i]
-		       : NULL;
+	return list && list->kind == VALUE_LIST ? list->items : &none;
 }
 
 /* Helm writes "" for what was not given. */
@@ -76,16 +63,17 @@ bool helm_repositories_find(const struct job *job, const char *path,
 			    const char *url, struct credential *found,
 			    GError **error)
 {
-	g_autoptr(yaml_tree_t) document = load(job, path, error);
-	if (!document)
+	g_autoptr(yaml_tree_t) document = NULL;
+	const GPtrArray *entries = load(job, path, &document, error);
+	if (!entries)
 		return false;
 
 	const struct value *best = NULL;
-	const struct value *entry = NULL;
-	for (size_t i = 0; (entry = entry_at(document, i)); i++)
-		if (url_is_closer_prefix(url, value_get_text(entry, "url"),
-					 value_get_text(best, "url")))
-			best = entry;
+	for (size_t i = 0; i < entries->len; i++)
+		if (url_is_closer_prefix(
+			    url, value_get_text(entries->pdata[i], "url"),
+			    value_get_text(best, "url")))
+			best = entries->pdata[i];
 	if (best)
 		read_entry(best, &found->login);
 	return true;
@@ -94,15 +82,15 @@ bool helm_repositories_find(const struct job *job, const char *path,
 char **helm_repositories_list(const struct job *job, const char *path,
 			      GError **error)
 {
-	g_autoptr(yaml_tree_t) document = load(job, path, error);
-	if (!document)
+	g_autoptr(yaml_tree_t) document = NULL;
+	const GPtrArray *entries = load(job, path, &document, error);
+	if (!entries)
 		return NULL;
 
 	g_autoptr(GStrvBuilder) list = g_strv_builder_new();
-	const struct value *entry = NULL;
-	for (size_t i = 0; (entry = entry_at(document, i)); i++) {
-		const char *name = value_get_text(entry, "name");
-		const char *url = value_get_text(entry, "url");
+	for (size_t i = 0; i < entries->len; i++) {
+		const char *name = value_get_text(entries->pdata[i], "name");
+		const char *url = value_get_text(entries->pdata[i], "url");
 
 		if (name && url && *url)
 			g_strv_builder_add_many(list, name, url, NULL);

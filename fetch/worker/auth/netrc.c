@@ -1,6 +1,8 @@
-#include "fetch/worker/auth/netrc.h"
+/* Reads the netrc format of ftp, curl and git. */
+#include "base/text.h"
+#include "base/url.h"
+#include "fetch/worker/auth/providers.h"
 
-#include <glib.h>
 #include <string.h>
 
 static char *next_word(const char **cursor)
@@ -54,8 +56,8 @@ static void read_entry(const char **cursor, char **login, char **password)
 	}
 }
 
-bool netrc_find(const char *text, const char *machine, char **login,
-		char **password)
+bool netrc_parse(const char *text, const char *machine, char **login,
+		 char **password)
 {
 	bool wanted = false;
 
@@ -78,4 +80,20 @@ bool netrc_find(const char *text, const char *machine, char **login,
 						: NULL;
 		wanted = name && g_ascii_strcasecmp(name, machine) == 0;
 	}
+}
+
+bool netrc_find(G_GNUC_UNUSED const struct job *job, const char *path,
+		const char *url, struct credential *found, GError **error)
+{
+	g_autoptr(url_t) parts = url_parse(url, error);
+	g_autofree char *text = parts ? text_read(path, error) : NULL;
+	if (!text)
+		return false;
+
+	struct login *login = &found->login;
+	g_autofree char *authority = url_authority(parts);
+	if (!netrc_parse(text, authority, &login->username, &login->password))
+		netrc_parse(text, parts->host, &login->username,
+			    &login->password);
+	return true;
 }

@@ -1,7 +1,7 @@
 /*
- * A flight is an exclusive flock() on a file named after the key. Its holder
- * unlinks the file before letting go, so no lock files pile up, and a note
- * written into it after that reaches exactly those who have it open.
+ * The lock is an exclusive flock() on a file named after the key. Its holder
+ * unlinks the file before unlocking, so lock files do not pile up. An error
+ * written to it after that reaches exactly the waiters, who have it open.
  */
 #include "fetch/worker/common/single_flight.h"
 
@@ -18,7 +18,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define NOTE_MAX_SIZE 65536
+#define MAX_FAILURE_SIZE 65536
 
 struct single_flight {
 	char *path;
@@ -56,19 +56,19 @@ static bool wait_for_lock(int fd, int64_t deadline, bool *waited,
 	return true;
 }
 
-/* A note is the error's code in one byte, and then its message. */
-static void write_note(int fd, const GError *failure)
+/* Writes the error's code as one letter, and then its message. */
+static void write_failure(int fd, const GError *failure)
 {
-	g_autofree char *note =
+	g_autofree char *content =
 		g_strdup_printf("%c%s", 'a' + failure->code, failure->message);
 
-	fd_write_all(fd, note, strlen(note));
+	fd_write_all(fd, content, strlen(content));
 }
 
-static bool check_note(int fd, GError **error)
+static bool check_failure(int fd, GError **error)
 {
-	g_autoptr(GBytes) note = fd_read_all(fd, NOTE_MAX_SIZE);
-	const char *text = note ? g_bytes_get_data(note, NULL) : NULL;
+	g_autoptr(GBytes) content = fd_read_all(fd, MAX_FAILURE_SIZE);
+	const char *text = content ? g_bytes_get_data(content, NULL) : NULL;
 
 	if (!text || text[0] < 'a' || text[0] >= 'a' + CHARTFS_ERROR_COUNT)
 		return true;
@@ -91,33 +91,33 @@ struct single_flight *single_flight_begin(const struct job *job,
 		struct stat status;
 		if (fd >= 0 && fstat(fd, &status) == 0 &&
 		    status.st_nlink == 0) {
-			if (!check_note(fd, error))
+			if (!check_failure(fd, error))
 				return NULL;
 			continue;
 		}
 
-		struct single_flight *flight = g_new0(struct single_flight, 1);
-		flight->path = g_steal_pointer(&path);
-		flight->fd = g_steal_fd(&fd);
-		return flight;
+		struct single_flight *lock = g_new0(struct single_flight, 1);
+		lock->path = g_steal_pointer(&path);
+		lock->fd = g_steal_fd(&fd);
+		return lock;
 	}
 }
 
-void single_flight_fail(struct single_flight *flight, const GError *error)
+void single_flight_fail(struct single_flight *lock, const GError *error)
 {
-	if (!flight->failure && error && error->domain == CHARTFS_ERROR &&
+	if (!lock->failure && error && error->domain == CHARTFS_ERROR &&
 	    !error_is(error, CHARTFS_ERROR_TIMEOUT))
-		flight->failure = g_error_copy(error);
+		lock->failure = g_error_copy(error);
 }
 
-void single_flight_end(struct single_flight *flight)
+void single_flight_end(struct single_flight *lock)
 {
-	if (!flight)
+	if (!lock)
 		return;
-	if (flight->fd >= 0 && unlink(flight->path) == 0 && flight->failure)
-		write_note(flight->fd, flight->failure);
-	fd_close(&flight->fd);
-	g_clear_error(&flight->failure);
-	g_free(flight->path);
-	g_free(flight);
+	if (lock->fd >= 0 && unlink(lock->path) == 0 && lock->failure)
+		write_failure(lock->fd, lock->failure);
+	fd_close(&lock->fd);
+	g_clear_error(&lock->failure);
+	g_free(lock->path);
+	g_free(lock);
 }

@@ -1,4 +1,7 @@
-/* The single-flight lock. It spans processes and dies with its holder. */
+/*
+ * The single-flight lock lets one thread, of any process, do a fetch while the
+ * others wait for its result. It is released if its holder dies.
+ */
 #pragma once
 
 #include "fetch/worker/common/job.h"
@@ -11,21 +14,20 @@ struct single_flight;
  * Blocks until the caller is the only one working on key, or fails with
  * CHARTFS_ERROR_TIMEOUT at the job's deadline. Look in the cache again
  * afterwards: the previous holder has probably done the work. If that holder
- * called single_flight_fail() meanwhile, fails with its error instead.
+ * called single_flight_fail(), fails with its error instead.
  *
- * The key may hold secrets. Where the cache cannot be written, nobody could
- * share in the work, and nobody waits.
+ * The key may hold secrets. If the cache cannot be written, no result could be
+ * shared, so this returns at once.
  */
 struct single_flight *single_flight_begin(const struct job *job,
 					  const char *key, GError **error);
 
 /*
- * Has single_flight_end() pass error to those who are waiting then, and to
- * nobody later. A timeout is not passed on, as they have deadlines of their
- * own.
+ * Makes single_flight_end() pass error to the current waiters. A timeout is not
+ * passed on, since they have deadlines of their own.
  */
-void single_flight_fail(struct single_flight *flight, const GError *error);
-void single_flight_end(struct single_flight *flight);
+void single_flight_fail(struct single_flight *lock, const GError *error);
+void single_flight_end(struct single_flight *lock);
 
 typedef struct single_flight single_flight_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(single_flight_t, single_flight_end)

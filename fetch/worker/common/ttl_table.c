@@ -51,7 +51,7 @@ void ttl_table_put(struct ttl_table *table, const char *key, const char *value,
 	memcpy(entry->value, value, size);
 
 	g_mutex_lock(&table->lock);
-	/* Every value can be had again, so nothing cleverer is called for. */
+	/* Any value can be fetched again, so a full table is simply emptied. */
 	if (g_hash_table_size(table->entries) >= MAX_ENTRIES)
 		g_hash_table_remove_all(table->entries);
 	g_hash_table_replace(table->entries, g_strdup(key), entry);

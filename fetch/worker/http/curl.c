@@ -29,7 +29,7 @@ struct transfer {
 	GByteArray *body;
 	uint64_t body_bytes;
 	int64_t last_arrival; /* 0 until the body starts */
-	bool heard_enough;    /* of an error's body */
+	bool truncated;	      /* we stopped reading a long error body */
 	GError *error;	      /* why a callback stopped it */
 	char reason[CURL_ERROR_SIZE];
 };
@@ -132,18 +132,18 @@ static bool accept_body(struct transfer *transfer, const char *bytes,
 static size_t on_body(char *bytes, size_t size, size_t count, void *data)
 {
 	struct transfer *transfer = data;
-	bool go_on = false;
+	bool proceed = false;
 
 	size *= count;
 	if (is_success(transfer)) {
-		go_on = accept_body(transfer, bytes, size);
+		proceed = accept_body(transfer, bytes, size);
 	} else {
 		g_byte_array_append(transfer->body, (uint8_t *)bytes, size);
-		transfer->heard_enough = transfer->body->len > MAX_ERROR_BODY;
-		go_on = !transfer->heard_enough;
+		transfer->truncated = transfer->body->len > MAX_ERROR_BODY;
+		proceed = !transfer->truncated;
 	}
 	transfer->last_arrival = g_get_monotonic_time();
-	return go_on ? size : 0;
+	return proceed ? size : 0;
 }
 
 static int on_progress(void *data, G_GNUC_UNUSED curl_off_t download_total,
@@ -168,7 +168,10 @@ static bool read_pem(const char *path, char **text, GError **error)
 	       fail(error, CHARTFS_ERROR_INVALID, "%s", cause->message);
 }
 
-/* By content, so that a renewed certificate gets a new connection. */
+/*
+ * Loads the TLS files. *identity hashes their content, so that a renewed
+ * certificate gets a new connection.
+ */
 static bool load_tls(struct transfer *transfer, struct digest *identity,
 		     GError **error)
 {
@@ -232,7 +235,7 @@ static void set_tls(const struct transfer *transfer)
 	if (transfer->cert && transfer->key) {
 		set_blob(curl, CURLOPT_SSLCERT_BLOB, transfer->cert);
 		set_blob(curl, CURLOPT_SSLKEY_BLOB, transfer->key);
-		/* Or OpenSSL asks the terminal about an encrypted key. */
+		/* Otherwise OpenSSL prompts for an encrypted key. */
 		curl_easy_setopt(curl, CURLOPT_KEYPASSWD, "");
 	}
 	curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, tls->insecure ? 0L : 1L);
@@ -346,7 +349,7 @@ static enum retry_class retry_class_after(CURLcode code)
 	case CURLE_BAD_CONTENT_ENCODING:
 		return RETRY_UNDECODABLE;
 	default:
-		return RETRY_HOPELESS;
+		return RETRY_NEVER;
 	}
 }
 
@@ -391,7 +394,7 @@ static struct http_response *perform(struct transfer *transfer,
 	metrics_add(METRIC_DOWNLOADED_BYTES, received);
 	if (!request->optional)
 		metrics_add(METRIC_ORIGIN_REQUESTS, 1);
-	if (code != CURLE_OK && !transfer->heard_enough) {
+	if (code != CURLE_OK && !transfer->truncated) {
 		fail_transfer(transfer, code, deadline, error);
 		return NULL;
 	}
@@ -418,7 +421,7 @@ struct http_response *http_attempt_run(const struct job *job,
 	};
 	struct digest identity;
 
-	attempt->retry_class = RETRY_HOPELESS;
+	attempt->retry_class = RETRY_NEVER;
 	if (g_get_monotonic_time() >= job->deadline)
 		return fail_null(error, CHARTFS_ERROR_TIMEOUT,
 				 "the deadline has passed");

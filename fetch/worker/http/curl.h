@@ -1,6 +1,6 @@
 /*
- * One HTTP request and its response, by libcurl. Redirects, retries and who
- * may be told what are left to fetch/worker/http/http.c, the only caller.
+ * Makes one HTTP attempt with libcurl. http.c, the only caller, decides on
+ * redirects, retries and which host gets a credential.
  */
 #pragma once
 
@@ -16,16 +16,16 @@ struct tls_options {
 	const char *key_file;
 };
 
-/* What, after a failure, another attempt can hope for. */
+/* How an attempt failed, which decides whether to retry. */
 enum retry_class {
-	RETRY_HOPELESS,
+	RETRY_NEVER,
 	RETRY_UNREACHABLE, /* no connection was made */
 	RETRY_CUT,	   /* the connection broke or stalled */
 	RETRY_UNDECODABLE, /* it may work without decoding */
 };
 
 struct http_attempt {
-	/* Gives all but the URL and the authorization. */
+	/* The next two fields override the request's own. */
 	const struct http_request *request;
 	const struct url *url;
 	const char *authorization; /* may be NULL */

@@ -40,7 +40,7 @@ char *http_basic_authorization(const char *username, const char *password)
 	return g_strconcat("Basic ", encoded, NULL);
 }
 
-/* Of where a redirect led, only the host is shown: the rest may be signed. */
+/* Shows only the host of a redirect, since the rest may be a signed URL. */
 static char *describe(const char *url, const char *reached)
 {
 	g_autofree char *shown = url_redact(url);
@@ -85,16 +85,16 @@ bool http_fail_status(const struct http_response *response, const char *url,
 		    meaning);
 }
 
-/* A move from http to https, on the default ports, stays at home. */
-static bool is_home(const char *origin, const struct url *url)
+/* The same URL origin, or its upgrade to https on the default ports. */
+static bool is_within_origin(const char *origin, const struct url *url)
 {
 	g_autofree char *text = url_format(url);
-	g_autoptr(url_t) home = url_parse(origin, NULL);
+	g_autoptr(url_t) first = url_parse(origin, NULL);
 
 	return url_same_origin(origin, text) ||
-	       (home && g_str_equal(home->scheme, "http") &&
+	       (first && g_str_equal(first->scheme, "http") &&
 		g_str_equal(url->scheme, "https") &&
-		g_str_equal(home->host, url->host) && !home->port &&
+		g_str_equal(first->host, url->host) && !first->port &&
 		!url->port);
 }
 
@@ -108,12 +108,12 @@ static bool may_authenticate(const struct http_request *request,
 {
 	const struct credential *credential = request->credential;
 	if (request->authorization)
-		return is_home(request->url, url);
+		return is_within_origin(request->url, url);
 	if (!credential)
 		return false;
 
 	g_autoptr(url_t) first = url_parse(request->url, NULL);
-	return is_home(credential->origin, url) ||
+	return is_within_origin(credential->origin, url) ||
 	       (credential->login.pass_credentials &&
 		g_str_equal(first->host, url->host));
 }
@@ -153,7 +153,7 @@ static struct tls_options choose_tls(const struct config *config,
 		tls.cert_file = login->cert_file;
 		tls.key_file = login->key_file;
 	}
-	if (credential && is_home(credential->origin, url))
+	if (credential && is_within_origin(credential->origin, url))
 		return tls;
 
 	/* A private repository may keep its archives in a public store. */
@@ -240,9 +240,9 @@ static struct http_response *run_with_retries(const struct job *job,
 }
 
 /* Asks url, which is the request's own or one that it was redirected to. */
-static struct http_response *visit(const struct job *job,
-				   struct http_request *request,
-				   const struct url *url, GError **error)
+static struct http_response *request_url(const struct job *job,
+					 struct http_request *request,
+					 const struct url *url, GError **error)
 {
 	g_autofree char *authorization = choose_authorization(request, url);
 	struct http_attempt attempt = {
@@ -283,8 +283,10 @@ static bool check_allowed(const struct job *job,
 }
 
 /* Where a redirect leads, if chartfs may go there. */
-static char *follow(const struct job *job, const struct http_request *request,
-		    const struct http_response *response, GError **error)
+static char *redirect_target(const struct job *job,
+			     const struct http_request *request,
+			     const struct http_response *response,
+			     GError **error)
 {
 	g_autofree char *next =
 		url_join(response->url, redirect_location(response), NULL);
@@ -306,16 +308,16 @@ static char *follow(const struct job *job, const struct http_request *request,
 }
 
 /* Leaves in *reached the last URL that it tried. */
-static struct http_response *travel(const struct job *job,
-				    struct http_request *request,
-				    char **reached, GError **error)
+static struct http_response *follow_redirects(const struct job *job,
+					      struct http_request *request,
+					      char **reached, GError **error)
 {
 	uint64_t limit = job->config->limits.redirects;
 
 	for (uint64_t redirects = 0;; redirects++) {
 		g_autoptr(url_t) url = url_parse(*reached, error);
 		g_autoptr(http_response_t) response =
-			url ? visit(job, request, url, error) : NULL;
+			url ? request_url(job, request, url, error) : NULL;
 		if (!response || !redirect_location(response))
 			return g_steal_pointer(&response);
 		if (redirects == limit)
@@ -324,7 +326,7 @@ static struct http_response *travel(const struct job *job,
 				"past the redirects limit of %" G_GUINT64_FORMAT,
 				limit);
 
-		char *next = follow(job, request, response, error);
+		char *next = redirect_target(job, request, response, error);
 		if (!next)
 			return NULL;
 		g_free(*reached);
@@ -353,7 +355,7 @@ struct http_response *http_send(const struct job *job,
 		error_set(error, CHARTFS_ERROR_UNAVAILABLE,
 			  "not asked, since chartfs is offline");
 	else
-		response = travel(job, &current, &reached, error);
+		response = follow_redirects(job, &current, &reached, error);
 
 	g_autofree char *shown = describe(request->url, reached);
 	if (response)

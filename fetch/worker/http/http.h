@@ -1,6 +1,6 @@
 /*
- * HTTP requests under the project's rules: the deadline, retries, the allow
- * list, offline, proxies, redirects and a limit on connections per host.
+ * Makes HTTP requests, applying the deadline, retries, the allow list, offline
+ * mode, proxies, redirects and a limit on connections per host.
  */
 #pragma once
 
@@ -51,7 +51,7 @@ struct http_request {
 	 */
 	const char *authorization;
 	const char *allowed_origin; /* has passed the allow list already */
-	bool optional; /* not to an origin: neither retried nor counted */
+	bool optional; /* neither retried nor counted as an origin request */
 };
 
 struct http_response {
@@ -74,7 +74,7 @@ struct http_response *http_get(const struct job *job,
 			       const struct http_request *request,
 			       GError **error);
 
-/* http_get(), but any final status is an answer. */
+/* Like http_get(), but returns the response whatever its status. */
 struct http_response *http_send(const struct job *job,
 				const struct http_request *request,
 				GError **error);

@@ -78,7 +78,7 @@ static struct slot *take_locked(struct pool *pool, const char *host,
 
 	struct slot *slot = pop_idle_locked(pool, host, identity);
 	if (!slot) {
-		/* Those that idle under other identities count as well. */
+		/* Idle connections of other identities count too. */
 		if (count_slots(&pool->idle, host) >= room)
 			g_queue_push_head(retired,
 					  pop_idle_locked(pool, host, NULL));

@@ -1,4 +1,4 @@
-/* Connections, kept for reuse and rationed by host. Safe from any thread. */
+/* Keeps connections for reuse, and limits them per host. Thread-safe. */
 #pragma once
 
 #include "base/digest.h"

@@ -1,4 +1,4 @@
-/* Which proxy to use, by Go's rules, which are Helm's and not libcurl's. */
+/* Chooses a proxy by Go's rules, which Helm follows and libcurl does not. */
 #pragma once
 
 #include "base/url.h"

@@ -7,10 +7,14 @@
 
 #include <string.h>
 
+#define MEDIA_MANIFEST "application/vnd.oci.image.manifest.v1+json"
+#define MEDIA_INDEX "application/vnd.oci.image.index.v1+json"
+#define MEDIA_CONFIG "application/vnd.cncf.helm.config.v1+json"
+#define MEDIA_CHART "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 #define MEDIA_LEGACY_CHART "application/tar+gzip"
 #define DIGEST_PREFIX "sha256:"
 
-/* The first two are the distribution specification's. */
+/* The first two limits come from the distribution specification. */
 #define MAX_TAG_LENGTH 128
 #define MAX_MANIFEST_SIZE (4 << 20)
 #define MAX_INDEX_ENTRIES 16
@@ -127,9 +131,9 @@ static json_t *get_document(const struct registry *registry,
 	return json_read_object(url, response->body, error);
 }
 
-/* Signatures and attestations may lie beside the chart. */
-static json_t *unwrap(const struct registry *registry, json_t *entries,
-		      GError **error)
+/* An OCI index may list signatures and attestations beside the chart. */
+static json_t *find_chart_in_index(const struct registry *registry,
+				   json_t *entries, GError **error)
 {
 	if (json_array_size(entries) > MAX_INDEX_ENTRIES)
 		return fail_null(error, CHARTFS_ERROR_TOO_LARGE,
@@ -169,8 +173,9 @@ json_t *artifact_get_manifest(const struct registry *registry,
 		get_document(registry, reference, digest, error);
 	json_t *entries = json_member(document, "manifests");
 
-	return json_is_array(entries) ? unwrap(registry, entries, error)
-				      : g_steal_pointer(&document);
+	return json_is_array(entries)
+		       ? find_chart_in_index(registry, entries, error)
+		       : g_steal_pointer(&document);
 }
 
 bool artifact_get_digest(const struct registry *registry, const char *reference,
@@ -248,13 +253,13 @@ static char *begin_upload(const struct registry *registry,
 		return NULL;
 
 	const char *location = http_response_header(response, "Location");
-	g_autofree char *place =
+	g_autofree char *upload_url =
 		location ? url_join(response->url, location, NULL) : NULL;
-	if (!place || (g_str_has_prefix(url, "https:") &&
-		       !g_str_has_prefix(place, "https:")))
+	if (!upload_url || (g_str_has_prefix(url, "https:") &&
+			    !g_str_has_prefix(upload_url, "https:")))
 		return fail_null(error, CHARTFS_ERROR_UNAVAILABLE,
 				 "%s gave no safe place to upload to", url);
-	return g_strconcat(place, strchr(place, '?') ? "&" : "?",
+	return g_strconcat(upload_url, strchr(upload_url, '?') ? "&" : "?",
 			   "digest=", reference, NULL);
 }
 
@@ -280,17 +285,18 @@ bool artifact_put(const struct registry *registry, const char *tag,
 		  GBytes *config, GBytes *archive, json_t *annotations,
 		  GError **error)
 {
-	json_auto_t *settings = put_blob(registry, MEDIA_CONFIG, config, error);
+	json_auto_t *config_blob =
+		put_blob(registry, MEDIA_CONFIG, config, error);
 	json_auto_t *layer =
-		settings ? put_blob(registry, MEDIA_CHART, archive, error)
-			 : NULL;
+		config_blob ? put_blob(registry, MEDIA_CHART, archive, error)
+			    : NULL;
 	if (!layer)
 		return false;
 
 	json_auto_t *manifest =
 		json_pack("{si ss sO s[O] sO}", "schemaVersion", 2, "mediaType",
-			  MEDIA_MANIFEST, "config", settings, "layers", layer,
-			  "annotations", annotations);
+			  MEDIA_MANIFEST, "config", config_blob, "layers",
+			  layer, "annotations", annotations);
 	g_autoptr(GBytes) body = json_write(manifest);
 	g_autofree char *url = registry_url(registry, "manifests", tag);
 	g_autoptr(http_response_t) response =

@@ -1,4 +1,4 @@
-/* How a Helm chart is laid out in a registry: its manifest and its blobs. */
+/* Reads and writes the manifest and blobs of a Helm chart in a registry. */
 #pragma once
 
 #include "base/digest.h"
@@ -6,12 +6,7 @@
 
 #include <jansson.h>
 
-#define MEDIA_MANIFEST "application/vnd.oci.image.manifest.v1+json"
-#define MEDIA_INDEX "application/vnd.oci.image.index.v1+json"
-#define MEDIA_CONFIG "application/vnd.cncf.helm.config.v1+json"
-#define MEDIA_CHART "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
-
-/* What a manifest says of a blob, or an index of a manifest. */
+/* A reference from a manifest to a blob, or from an index to a manifest. */
 struct descriptor {
 	struct digest digest;
 	uint64_t size;

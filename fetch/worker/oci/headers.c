@@ -57,7 +57,9 @@ struct challenge headers_challenge(const char *value)
 	struct challenge challenge = { 0 };
 	const char *cursor = value ? value : "";
 
-	/* Commas part both challenges and parameters; only "=" tells which. */
+	/*
+	 * Commas separate challenges and parameters; only a parameter has "=".
+	 */
 	for (skip(&cursor, " \t,;"); *cursor; skip(&cursor, " \t,;")) {
 		g_autofree char *name = read_until(&cursor, " \t,;=");
 		g_autofree char *text = read_value(&cursor);

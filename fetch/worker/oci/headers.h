@@ -1,4 +1,4 @@
-/* The two HTTP headers with a grammar that registries need read. */
+/* Parses the WWW-Authenticate and Link headers that registries send. */
 #pragma once
 
 #include <glib.h>

@@ -13,8 +13,8 @@
 
 #define MAX_TOKEN_REPLY (1 << 20)
 
-/* What answers a challenge. */
-struct pass {
+/* An Authorization header, and how long it may be reused. */
+struct challenge_answer {
 	char *authorization;
 	int64_t lifetime;
 };
@@ -161,7 +161,7 @@ static struct http_response *ask_for_token(const struct registry *registry,
 	if (!response || response->status == HTTP_OK)
 		return g_steal_pointer(&response);
 
-	/* OAuth refuses with 400; and no status here speaks of the chart. */
+	/* OAuth refuses with 400. A 404 here does not mean a missing chart. */
 	if (response->status == HTTP_BAD_REQUEST)
 		response->status = HTTP_UNAUTHORIZED;
 	http_fail_status(response, realm, error);
@@ -186,8 +186,8 @@ static bool check_realm(const struct registry *registry, const char *realm,
 }
 
 static bool get_token(const struct registry *registry,
-		      const struct challenge *challenge, struct pass *pass,
-		      GError **error)
+		      const struct challenge *challenge,
+		      struct challenge_answer *answer, GError **error)
 {
 	if (!check_realm(registry, challenge->realm, error))
 		return false;
@@ -209,29 +209,29 @@ static bool get_token(const struct registry *registry,
 		json_integer_value(json_member(reply, "expires_in"));
 	if (seconds <= 0)
 		seconds = DEFAULT_TOKEN_LIFETIME_S;
-	pass->authorization = g_strconcat("Bearer ", token, NULL);
-	pass->lifetime =
+	answer->authorization = g_strconcat("Bearer ", token, NULL);
+	answer->lifetime =
 		MIN(seconds, MAX_TOKEN_LIFETIME_S) * G_TIME_SPAN_SECOND;
 	return true;
 }
 
-/* Succeeds without an authorization if there is nothing to offer. */
+/* Succeeds without an authorization if there is no credential to send. */
 static bool answer_challenge(const struct registry *registry,
 			     const struct http_response *response,
-			     struct pass *pass, GError **error)
+			     struct challenge_answer *answer, GError **error)
 {
 	g_auto(challenge_t) challenge = headers_challenge(
 		http_response_header(response, "WWW-Authenticate"));
 
 	if (challenge.scheme == CHALLENGE_BEARER)
-		return get_token(registry, &challenge, pass, error);
+		return get_token(registry, &challenge, answer, error);
 	if (challenge.scheme == CHALLENGE_BASIC)
-		pass->authorization = basic_authorization(registry);
-	pass->lifetime = SECONDS(MAX_TOKEN_LIFETIME_S);
+		answer->authorization = basic_authorization(registry);
+	answer->lifetime = SECONDS(MAX_TOKEN_LIFETIME_S);
 	return true;
 }
 
-/* Replaces *authorization, which was refused; perhaps with NULL. */
+/* Replaces *authorization, which was refused, with a new one or NULL. */
 static bool renew(const struct registry *registry, const char *key,
 		  const struct http_response *refusal, char **authorization,
 		  GError **error)
@@ -242,20 +242,21 @@ static bool renew(const struct registry *registry, const char *key,
 			    "no token came by the deadline");
 
 	/* Another thread may have done the work while this one waited. */
-	struct pass pass = { .authorization = ttl_table_get(table, key) };
+	struct challenge_answer answer = { .authorization =
+						   ttl_table_get(table, key) };
 	bool done = true;
-	if (!pass.authorization ||
-	    g_strcmp0(pass.authorization, *authorization) == 0) {
-		g_clear_pointer(&pass.authorization, g_free);
-		done = answer_challenge(registry, refusal, &pass, error);
-		if (pass.authorization)
-			ttl_table_put(table, key, pass.authorization,
-				      pass.lifetime);
+	if (!answer.authorization ||
+	    g_strcmp0(answer.authorization, *authorization) == 0) {
+		g_clear_pointer(&answer.authorization, g_free);
+		done = answer_challenge(registry, refusal, &answer, error);
+		if (answer.authorization)
+			ttl_table_put(table, key, answer.authorization,
+				      answer.lifetime);
 	}
 	ttl_table_release(table, key);
 
 	g_free(*authorization);
-	*authorization = pass.authorization;
+	*authorization = answer.authorization;
 	return done;
 }
 
@@ -268,8 +269,8 @@ struct http_response *registry_send(const struct registry *registry,
 		return send_as(registry, request, NULL, error);
 
 	g_autofree char *scope = wanted_scope(registry);
-	g_autofree char *key = g_strjoin(" ", "pass", registry->origin, scope,
-					 credential->scope, NULL);
+	g_autofree char *key = g_strjoin(" ", "authorization", registry->origin,
+					 scope, credential->scope, NULL);
 	g_autofree char *authorization =
 		credential->token
 			? g_strconcat("Bearer ", credential->token, NULL)
@@ -277,8 +278,7 @@ struct http_response *registry_send(const struct registry *registry,
 	g_autoptr(http_response_t) response =
 		send_as(registry, request, authorization, error);
 
-	/* A blob store's challenge is not the registry's, and gets no answer.
-	 */
+	/* Answer only the registry's own challenge, not a blob store's. */
 	if (!response || response->status != HTTP_UNAUTHORIZED ||
 	    credential->token ||
 	    !url_same_origin(registry->origin, response->url))

@@ -1,11 +1,11 @@
-/* One repository of an OCI registry: where it is, and how to be let in. */
+/* Sends requests to one repository of an OCI registry, and logs in to it. */
 #pragma once
 
 #include "fetch/worker/http/http.h"
 
 enum registry_role {
 	REGISTRY_ORIGIN,
-	/* The config itself names these, and builds can do without them. */
+	/* The shared registry skips the allow list and is not retried. */
 	REGISTRY_SHARED_PULL,
 	REGISTRY_SHARED_PUSH,
 };

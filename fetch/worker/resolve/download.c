@@ -25,6 +25,7 @@ static struct download *download_new(const struct query *query,
 	struct download *download = g_new0(struct download, 1);
 
 	download->record = record_copy(&record);
+	download->started = g_get_monotonic_time();
 	return download;
 }
 

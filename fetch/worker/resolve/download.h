@@ -8,6 +8,7 @@ struct download {
 	struct record *record; /* not yet in the chart database */
 	GBytes *archive;       /* NULL if the cached archive is current */
 	char *from;	       /* a URL that is safe to show */
+	int64_t started;       /* by g_get_monotonic_time() */
 };
 
 /*

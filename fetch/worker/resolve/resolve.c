@@ -134,7 +134,7 @@ static void record_outage(const struct query *query,
 static struct resolution *ask_upstream(const struct query *query,
 				       GError **error)
 {
-	/* The key names a lock file that other releases share. */
+	/* "wish" must stay: older releases on this cache use the same key. */
 	g_autofree char *key =
 		g_strjoin("\n", "wish", query->source->key.text,
 			  query->request->name, query->spec, NULL);

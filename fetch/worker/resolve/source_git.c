@@ -93,10 +93,10 @@ static void add_index_entries(const char *name,
 
 	g_autoptr(GArray) all = index_entries_unpack(entries);
 	for (unsigned i = 0; i < all->len; i++) {
-		const struct index_entry *next =
-			&g_array_index(all, struct index_entry, i);
+		struct index_entry entry =
+			g_array_index(all, struct index_entry, i);
 
-		add_version(search, next->version, next->url);
+		add_version(search, entry.version, entry.url);
 	}
 }
 

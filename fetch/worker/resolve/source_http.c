@@ -1,13 +1,19 @@
 /* Helm repositories: an index.yaml over HTTP, and the archives it lists. */
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "fetch/worker/formats/index_yaml.h"
+#include "fetch/worker/http/http.h"
 #include "fetch/worker/resolve/download.h"
 #include "fetch/worker/resolve/index_refresh.h"
-#include "fetch/worker/resolve/index_stream.h"
 
+#include <errno.h>
+#include <pthread.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 /* Helm 3.19 and 4 send the same header. */
 #define ACCEPT_ARCHIVE "Accept: application/gzip,application/octet-stream"
@@ -17,6 +23,147 @@ static bool parse_version(struct query *query, GError **error G_GNUC_UNUSED)
 	query->pinned = version_is_pinned(query->request->version);
 	return true;
 }
+
+/*
+ * Parses an index while it downloads. The transfer pushes bytes and the parser
+ * pulls them, so the parser has a thread of its own. Every chart is written to
+ * the cache; the query's chart is also kept in memory, in case that fails.
+ */
+struct index_stream {
+	const struct query *query;
+	bool withhold; /* URLs that may hold a secret are not cached */
+	int input;     /* the transfer's end; -1 unless the parser is running */
+	pthread_t parser;
+
+	/* Only the parser uses these, until it is joined. */
+	int output;
+	struct repo_index_writer *writer;
+	struct index_entries *wanted;
+	GError *error;
+};
+
+static struct index_entries *
+without_secrets(const struct index_entries *entries)
+{
+	g_autoptr(GArray) all = index_entries_unpack(entries);
+	struct index_entries *safe = index_entries_new();
+
+	for (unsigned i = 0; i < all->len; i++) {
+		struct index_entry entry =
+			g_array_index(all, struct index_entry, i);
+
+		if (strpbrk(entry.url, "?@"))
+			entry.url = INDEX_URL_WITHHELD;
+		index_entries_add(safe, &entry);
+	}
+	return safe;
+}
+
+static void store_chart(const char *name, const struct index_entries *entries,
+			void *data)
+{
+	struct index_stream *stream = data;
+	g_autoptr(index_entries_t) safe =
+		stream->withhold ? without_secrets(entries) : NULL;
+
+	repo_index_writer_add(stream->writer, name, safe ? safe : entries);
+	if (strcmp(name, stream->query->request->name) != 0)
+		return;
+	g_string_truncate(stream->wanted->packed, 0);
+	g_string_append_len(stream->wanted->packed, entries->packed->str,
+			    (ssize_t)entries->packed->len);
+}
+
+static size_t receive(void *data, char *buffer, size_t size)
+{
+	const struct index_stream *stream = data;
+	ssize_t got = TEMP_FAILURE_RETRY(read(stream->output, buffer, size));
+
+	return got > 0 ? got : 0;
+}
+
+static void *run_parser(void *data)
+{
+	struct index_stream *stream = data;
+	g_autoptr(yaml_stream_t) events = yaml_stream_new(
+		receive, stream, &stream->query->job.config->limits);
+
+	if (!index_yaml_read(events, store_chart, stream, &stream->error))
+		g_prefix_error(&stream->error, "cannot read the index: ");
+	fd_close(&stream->output);
+	return NULL;
+}
+
+static bool start_parser(struct index_stream *stream, GError **error)
+{
+	int ends[2];
+
+	/* Unlike a pipe, a socket can be written without risking SIGPIPE. */
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+		return fail_errno(error, "cannot start the index parser");
+	stream->input = ends[0];
+	stream->output = ends[1];
+	stream->writer = repo_index_writer_new(stream->query->job.cache);
+	stream->wanted = index_entries_new();
+
+	errno = pthread_create(&stream->parser, NULL, run_parser, stream);
+	if (errno == 0)
+		return true;
+	fd_close(&stream->input);
+	fd_close(&stream->output);
+	return fail_errno(error, "cannot start the index parser");
+}
+
+static bool stop_parser(struct index_stream *stream, GError **error)
+{
+	if (stream->input >= 0) {
+		shutdown(stream->input, SHUT_WR);
+		pthread_join(stream->parser, NULL);
+		fd_close(&stream->input);
+	}
+	if (stream->error)
+		g_propagate_error(error, g_error_copy(stream->error));
+	return !stream->error;
+}
+
+static bool sink_reset(void *data, GError **error G_GNUC_UNUSED)
+{
+	struct index_stream *stream = data;
+
+	stop_parser(stream, NULL);
+	g_clear_pointer(&stream->writer, repo_index_writer_free);
+	g_clear_pointer(&stream->wanted, index_entries_free);
+	g_clear_error(&stream->error);
+	return true;
+}
+
+static bool sink_write(void *data, const void *bytes, size_t size,
+		       GError **error)
+{
+	struct index_stream *stream = data;
+	const char *next = bytes;
+
+	if (!stream->writer && !start_parser(stream, error))
+		return false;
+	while (size > 0 && stream->input >= 0) {
+		ssize_t sent = TEMP_FAILURE_RETRY(
+			send(stream->input, next, size, MSG_NOSIGNAL));
+		/* The parser has failed, or has seen the document's end. */
+		if (sent < 0)
+			return stop_parser(stream, error);
+		next += sent;
+		size -= sent;
+	}
+	return true;
+}
+
+static void index_stream_clear(struct index_stream *stream)
+{
+	sink_reset(stream, NULL);
+}
+
+typedef struct index_stream index_stream_t;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(index_stream_t, index_stream_clear)
 
 /* A validator goes back into a header, so it must be plain text. */
 static char *validator(const struct http_response *response, const char *name)
@@ -33,8 +180,8 @@ static char *validator(const struct http_response *response, const char *name)
  * Last-Modified counts whole seconds. If it is the current second, the index
  * could change again unnoticed, so it is dropped.
  */
-static void take_validators(struct index_entries *entries,
-			    const struct http_response *response)
+static void store_validators(struct index_entries *entries,
+			     const struct http_response *response)
 {
 	entries->etag = validator(response, "ETag");
 	entries->last_modified = validator(response, "Last-Modified");
@@ -63,10 +210,9 @@ static struct index_entries *download_index(const struct query *query,
 	if (!url)
 		return NULL;
 
-	g_autoptr(index_stream_t) stream =
-		index_stream_new(job, query->request->name, via->is_private);
+	g_auto(index_stream_t) stream = { query, via->is_private, .input = -1 };
 	g_autofree char *header = conditional_header(*cached);
-	struct http_sink sink = index_stream_sink(stream);
+	struct http_sink sink = { sink_write, sink_reset, &stream };
 	const struct http_request request = {
 		.url = url,
 		.credential = via->credential,
@@ -83,16 +229,16 @@ static struct index_entries *download_index(const struct query *query,
 	if (response->status == HTTP_NOT_MODIFIED && header)
 		return g_steal_pointer(cached);
 
-	struct repo_index_writer *writer;
-	struct index_entries *entries =
-		index_stream_finish(stream, &writer, error);
-	if (!entries) {
+	if (!stream.writer)
+		return fail_null(error, CHARTFS_ERROR_CORRUPT,
+				 "%s: the index is empty", via->shown);
+	if (!stop_parser(&stream, error)) {
 		g_prefix_error(error, "%s: ", via->shown);
 		return NULL;
 	}
-	take_validators(entries, response);
-	index_refresh_store(query, via, writer, entries);
-	return entries;
+	store_validators(stream.wanted, response);
+	index_refresh_store(query, via, stream.writer, stream.wanted);
+	return g_steal_pointer(&stream.wanted);
 }
 
 static bool get_url(struct download *download, const struct job *job,
@@ -165,7 +311,7 @@ static bool fetch_url(struct download *download, const struct query *query,
 			       : get_url(download, &query->job, url, credential,
 					 error);
 
-	/* A password in the index is known to all who may read the index. */
+	/* A password in the index is known to whoever may read the index. */
 	if (fetched && credential == own && !has_userinfo(url))
 		download_require_credential(download, url, own);
 	return fetched;

@@ -42,7 +42,7 @@ static bool select_entry(const struct query *query, const struct source *via,
 	return true;
 }
 
-static void log_download(const struct download *download, int64_t start)
+static void log_download(const struct download *download)
 {
 	g_autofree char *size = g_format_size_full(
 		g_bytes_get_size(download->archive), G_FORMAT_SIZE_IEC_UNITS);
@@ -50,7 +50,8 @@ static void log_download(const struct download *download, int64_t start)
 	log_info("fetched %s %s from %s: %s in %" G_GINT64_FORMAT " ms",
 		 download->record->name, download->record->version,
 		 download->from, size,
-		 (g_get_monotonic_time() - start) / G_TIME_SPAN_MILLISECOND);
+		 (g_get_monotonic_time() - download->started) /
+			 G_TIME_SPAN_MILLISECOND);
 }
 
 /* Succeeds even if the cache is full or read-only. */
@@ -82,13 +83,13 @@ static struct resolution *fetch_shared(const struct query *query,
 				       const char *version, const char *digest,
 				       int64_t checked)
 {
-	int64_t start = g_get_monotonic_time();
+
 	g_autoptr(download_t) download =
 		download_shared(query, version, digest);
 
 	if (!download)
 		return NULL;
-	log_download(download, start);
+	log_download(download);
 	return store(query, download, FROM_SHARED, checked);
 }
 
@@ -174,13 +175,12 @@ fetch_version_locked(const struct query *query,
 	if (shared)
 		return shared;
 
-	int64_t start = g_get_monotonic_time();
 	g_autoptr(download_t) download = download_candidate(
 		query, candidate, cached ? known : NULL, error);
 	if (!download)
 		return NULL;
 	if (download->archive)
-		log_download(download, start);
+		log_download(download);
 	if (!should_keep_cached(query, known, cached != NULL, download->record))
 		return store(query, download, FROM_ORIGIN, candidate->checked);
 

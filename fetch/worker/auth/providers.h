@@ -1,0 +1,26 @@
+/* The readers of other programs' credential files, for credentials.c. */
+#pragma once
+
+#include "fetch/worker/auth/credentials.h"
+
+/*
+ * Fills found, which is blank, with what the file at path has for url. Having
+ * nothing is not an error. May block until the job's deadline.
+ */
+typedef bool provider_find(const struct job *job, const char *path,
+			   const char *url, struct credential *found,
+			   GError **error);
+
+provider_find argocd_find, docker_config_find, helm_repositories_find,
+	netrc_find;
+
+/* Every entry of a repositories.yaml: a name, its URL, the next name... */
+char **helm_repositories_list(const struct job *job, const char *path,
+			      GError **error);
+
+/*
+ * Copies out the first netrc entry for machine that has a password. "default"
+ * never counts: it would go to any host that a manifest names.
+ */
+bool netrc_parse(const char *text, const char *machine, char **login,
+		 char **password);
