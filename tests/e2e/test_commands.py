@@ -13,7 +13,7 @@ from support import (Chart, Gate, Status, kustomization, read_tree, wait_until,
 
 COMMANDS = ["mount", "unmount", "run", "fetch", "vendor", "explain", "ls",
             "status", "gc", "verify", "evict", "export", "import", "doctor"]
-LEDGER = ".chartfs-vendor"
+RECORD = ".chartfs-vendor"
 
 
 @pytest.fixture
@@ -155,7 +155,7 @@ def test_fetch_shows_progress_on_a_terminal(sandbox, tree):
 class TestVendor:
     def without_ledgers(self, root):
         return {name: content for name, content in read_tree(root).items()
-                if not name.endswith((LEDGER, ".lock"))}
+                if not name.endswith((RECORD, ".lock"))}
 
     @pytest.mark.parametrize("mounted", [False, True])
     def test_writes_what_the_tools_do(self, sandbox, tree, mounted):
@@ -202,7 +202,7 @@ class TestVendor:
                                                   status=1).stderr
         assert self.without_ledgers(tree / "umbrella/charts") == mine
         assert sorted(os.listdir(tree / "base/charts")) == [
-            LEDGER, "demo-1.0.0", "demo-2.0.0"]
+            RECORD, "demo-1.0.0", "demo-2.0.0"]
 
     def test_a_shared_home_keeps_what_others_need(self, sandbox, repo, chart):
         for name in "ab":
@@ -238,7 +238,7 @@ class TestVendor:
         both = kustomization(tree / "umbrella", resources=[])
         for _ in range(2):
             sandbox.chartfs("vendor", both)
-            assert sorted(os.listdir(both / "charts")) == [LEDGER, "demo-1.0.0.tgz"]
+            assert sorted(os.listdir(both / "charts")) == [RECORD, "demo-1.0.0.tgz"]
 
     def test_a_failure_changes_nothing(self, sandbox, repo, tree):
         sandbox.chartfs("vendor", tree)
@@ -255,4 +255,4 @@ class TestVendor:
             run.wait()
         assert chart.stamp in sandbox.build(tree / "base").stdout
         assert sorted(os.listdir(tree / "base/charts")) == [
-            LEDGER, "demo-1.0.0"]
+            RECORD, "demo-1.0.0"]

@@ -101,6 +101,18 @@ def test_links_lead_somewhere(page):
             for heading in headings], (file, anchor)
 
 
+def test_the_architecture_names_real_files():
+    """A later name in a table's cell may leave out the first one's folders."""
+    sources = [f"/{path.relative_to(ROOT)}"
+               for top in ("base", "cli", "fetch", "fs", "index")
+               for path in (ROOT / top).rglob("*.[ch]")]
+    names = re.findall(r"`([a-z_/]+\.[ch])`",
+                       (ROOT / "docs/architecture.md").read_text())
+    assert len(names) > 30
+    assert [name for name in names
+            if not any(path.endswith(f"/{name}") for path in sources)] == []
+
+
 SHELLS = {
     "bash": """. {0}/bash/chartfs; COMP_WORDS=({1})
         COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _chartfs chartfs

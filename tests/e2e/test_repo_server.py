@@ -52,7 +52,7 @@ def test_an_umbrella_on_two_branches(sandbox, repo, mount, repo_server,
     assert repo.downloads == 2
 
 
-def test_its_walks_find_no_phantom(sandbox, repo, mount, repo_server):
+def test_its_walks_find_no_projection(sandbox, repo, mount, repo_server):
     chart = repo.add(Chart())
     git = sandbox.git(sandbox.directory("gitops"))
     kustomization(git.path / "base", chart.entry(repo.url))
