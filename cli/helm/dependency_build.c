@@ -237,7 +237,7 @@ bool helm_dependency_build(struct engine *engine, const struct helm_args *args,
 		return false;
 
 	g_autoptr(plan_t) plan =
-		plan_call(engine, tree, relative, PLAN_HELM, error);
+		plan_call(engine, tree, relative, PLAN_HELM, NULL, error);
 	g_auto(GStrv) repositories =
 		plan ? helm_call_list_repositories(engine, error) : NULL;
 	struct building self = { engine,    args,	  plan,

@@ -10,7 +10,6 @@
 
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* Calls allowed for one plan, besides two per level of a file:// chart. */
 #define SPARE_ROUNDS 64
@@ -107,13 +106,15 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 	g_auto(GStrv) bases = NULL;
 	g_autoptr(GVariantIter) decls = NULL;
 	g_autoptr(GVariantIter) vendored_charts = NULL;
-	gboolean invalid, locked, complete, unwatched;
+	gboolean invalid, locked, complete, named, unwatched;
 
 	g_variant_get(value, PLAN_FORMAT, &plan->refusal, &invalid, &locked,
-		      &complete, &unwatched, &bases, &decls, &vendored_charts);
+		      &complete, &named, &unwatched, &bases, &decls,
+		      &vendored_charts);
 	plan->invalid = invalid;
 	plan->locked = locked;
 	plan->complete = complete;
+	plan->names_repositories = named;
 	if (unwatched)
 		plan->expires =
 			g_get_monotonic_time() + UNWATCHED_PLAN_LIFETIME;
@@ -142,7 +143,7 @@ static void take_manifests(const struct plan *plan, const struct worktree *tree)
 
 struct plan *plan_call(struct engine *engine, const struct worktree *tree,
 		       const char *directory, enum plan_kind kind,
-		       GError **error)
+		       char **repositories, GError **error)
 {
 	g_autoptr(config_t) config = engine_config(engine);
 	g_autoptr(plan_t) plan = plan_new(kind, directory);
@@ -152,8 +153,8 @@ struct plan *plan_call(struct engine *engine, const struct worktree *tree,
 	take_manifests(plan, tree);
 	while (rounds--) {
 		g_autoptr(GVariant) arguments = g_variant_ref_sink(
-			g_variant_new("(ub^ay@" SNAPSHOT_TYPE ")", kind,
-				      tree->uid == geteuid(), directory,
+			g_variant_new("(um^aay^ay@" SNAPSHOT_TYPE ")", kind,
+				      repositories, directory,
 				      snapshot_to_variant(plan->snapshot)));
 		g_autoptr(GVariant) reply = engine_ask(
 			engine, CALL_PLAN, arguments, "*", NULL, error);

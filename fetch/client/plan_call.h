@@ -9,10 +9,13 @@
  * Blocks for a few short calls to the worker, never on the network. A missing
  * or invalid manifest gives a plan with a refusal; NULL means that the worker
  * failed.
+ *
+ * A command passes NULL for repositories, and "@name" is then its user's. A
+ * mount passes its caller's: name, URL, name, URL and so on.
  */
 struct plan *plan_call(struct engine *engine, const struct worktree *tree,
 		       const char *directory, enum plan_kind kind,
-		       GError **error);
+		       char **repositories, GError **error);
 
 /*
  * Whether every file that the plan was made from is still the same. Cheap

@@ -90,9 +90,9 @@ static bool add_dir(struct search *search, const char *directory,
 	g_autofree char *relative = NULL;
 	const struct worktree *tree =
 		tree_of(search->scan, directory, &relative, error);
-	struct plan *plan =
-		tree ? plan_call(search->engine, tree, relative, kind, error)
-		     : NULL;
+	struct plan *plan = tree ? plan_call(search->engine, tree, relative,
+					     kind, NULL, error)
+				 : NULL;
 	if (!plan)
 		return false;
 

@@ -59,18 +59,18 @@ enum engine_call {
 };
 
 /*
- * CALL_PLAN takes the kind of plan, whether the caller is the user that chartfs
- * runs as, the directory and a snapshot. The reply is a PLAN_TYPE, or a
- * QUERIES_TYPE if the snapshot lacks files.
+ * CALL_PLAN takes the kind of plan, the repositories of a mount's caller, the
+ * directory and a snapshot. The reply is a PLAN_TYPE, or a QUERIES_TYPE if the
+ * snapshot lacks files.
  */
-#define PLAN_CALL_TYPE "(ubay" SNAPSHOT_TYPE ")"
+#define PLAN_CALL_TYPE "(umaayay" SNAPSHOT_TYPE ")"
 #define DECL_TYPE "(ayuaymaymaymvmvmaybmaymaymay)"
 #define DECL_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^ay)"
 #define PACKAGE_TYPE "(ayayayay)"
 #define VENDORED_TYPE "(ayayaybaybb)"
 #define VENDORED_FORMAT "(^ay^ay^ayb^aybb)"
-#define PLAN_TYPE "(maybbbbaaya" DECL_TYPE "a" VENDORED_TYPE ")"
-#define PLAN_FORMAT "(m^aybbbb^aaya" DECL_TYPE "a" VENDORED_TYPE ")"
+#define PLAN_TYPE "(maybbbbbaaya" DECL_TYPE "a" VENDORED_TYPE ")"
+#define PLAN_FORMAT "(m^aybbbbb^aaya" DECL_TYPE "a" VENDORED_TYPE ")"
 
 /*
  * The reply to CALL_LISTING: the cached charts, sorted, as source URL, name,

@@ -70,6 +70,7 @@ struct plan {
 	/* For LAYOUT_ARCHIVES. */
 	GPtrArray *vendored_charts; /* struct vendored_chart * */
 	bool locked;		    /* a lock file chose the versions */
+	bool names_repositories;    /* some dependency has an "@name" */
 	/*
 	 * The declarations cover all that "helm dependency build" would write.
 	 * Any refusal is then about the real files in charts/.

@@ -58,7 +58,8 @@ static GVariant *plan_to_variant(const struct plan *plan, GError **error)
 				      vendored->current, vendored->downloaded);
 	}
 	return g_variant_new(PLAN_FORMAT, plan->refusal, plan->invalid,
-			     plan->locked, plan->complete, plan->expires != 0,
+			     plan->locked, plan->complete,
+			     plan->names_repositories, plan->expires != 0,
 			     plan->bases, decls, vendored_charts);
 }
 
@@ -109,17 +110,17 @@ GVariant *serve_plan(const struct job *job, GVariant *arguments,
 				 "malformed call for a plan");
 
 	unsigned kind;
-	gboolean for_owner;
+	g_auto(GStrv) repositories = NULL;
 	const char *directory;
 	g_autoptr(GVariant) results = NULL;
-	g_variant_get(arguments, "(ub^&ay@" SNAPSHOT_TYPE ")", &kind,
-		      &for_owner, &directory, &results);
+	g_variant_get(arguments, "(um^aay^&ay@" SNAPSHOT_TYPE ")", &kind,
+		      &repositories, &directory, &results);
 	if (kind >= PLAN_KIND_COUNT)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "unknown kind of manifest");
 
 	struct job own = *job;
-	own.for_owner = for_owner;
+	own.repositories = repositories;
 
 	g_autoptr(snapshot_t) snapshot = snapshot_from_variant(results);
 	g_autoptr(plan_t) plan = plan_new(kind, directory);

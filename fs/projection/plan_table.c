@@ -214,7 +214,7 @@ static struct current_plan *make_plan(struct plan_table *plans,
 
 	g_autoptr(GError) error = NULL;
 	struct plan *plan = plan_call(plans->mount->engine, &top->tree,
-				      top->directory, dir->kind, &error);
+				      top->directory, dir->kind, NULL, &error);
 	if (!plan) {
 		log_warning("cannot read the manifests in /%s: %s",
 			    dir->directory, error->message);

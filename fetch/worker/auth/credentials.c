@@ -360,9 +360,9 @@ char **credentials_repositories(const struct job *job)
 {
 	g_autofree char *path =
 		g_strdup(job->config->credentials.helm_repositories.path);
-	/* Even a shared mount may resolve its owner's repository names. */
-	if (!path && (is_ambient(job) ||
-		      (job->for_owner && job->config->credentials.ambient)))
+	/* The names that the mount's owner has added mean nothing to a caller.
+	 */
+	if (!path && is_ambient(job) && !job->repositories)
 		path = own_path(&own_repositories);
 
 	g_autoptr(GError) error = NULL;
@@ -371,12 +371,17 @@ char **credentials_repositories(const struct job *job)
 	return list ?: g_new0(char *, 1);
 }
 
+static char *find_url(char **repositories, const char *name)
+{
+	for (char **pair = repositories; pair && *pair; pair += 2)
+		if (g_str_equal(pair[0], name))
+			return g_strdup(pair[1]);
+	return NULL;
+}
+
 char *credentials_repository_url(const struct job *job, const char *name)
 {
 	g_auto(GStrv) list = credentials_repositories(job);
 
-	for (char **pair = list; *pair; pair += 2)
-		if (g_str_equal(pair[0], name))
-			return g_strdup(pair[1]);
-	return NULL;
+	return find_url(job->repositories, name) ?: find_url(list, name);
 }

@@ -21,8 +21,9 @@ struct job {
 	struct ttl_table *ttl_table; /* tokens and helpers' answers */
 	int64_t deadline;	     /* by g_get_monotonic_time() */
 	bool offline;		     /* by the config, or for this job alone */
-	bool ambient;	/* the user's own credential files may be read */
-	bool for_owner; /* the caller is the user that chartfs runs as */
+	bool ambient; /* the user's own credential files may be read */
+	/* Those of a mount's caller, as name, URL, name and so on; or NULL. */
+	char **repositories;
 	/* The archives that the engine already has a verified copy of. */
 	const struct digest *known;
 	size_t known_count;

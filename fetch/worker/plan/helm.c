@@ -335,6 +335,7 @@ bool plan_helm(struct plan *plan, struct snapshot *snapshot,
 	bool named = false;
 	bool resolved =
 		plan_helm_resolve_names(job, local->chart, &named, error);
+	plan->names_repositories = named;
 	plan->expires = named; /* repositories.yaml is not in the snapshot */
 	if (!resolved)
 		return false;
