@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	/* With a sound seal, or nothing behind it would be reached. */
 	struct digest digest = digest_of(data, size);
 	GString *sealed = g_string_new_len((const char *)data, (ssize_t)size);
-	g_string_append_printf(sealed, EXPORT_SEAL_PREFIX "%s\n",
+	g_string_append_printf(sealed, EXPORT_TRAILER_PREFIX "%s\n",
 			       digest_hex(&digest).text);
 
 	g_autoptr(GBytes) export = g_string_free_to_bytes(sealed);
