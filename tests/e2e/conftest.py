@@ -5,6 +5,10 @@
         base = kustomization(mount() / "base", chart.entry(repo.url))
         assert chart.stamp in sandbox.build(base).stdout
         assert repo.downloads == 1
+
+With @pytest.mark.production the same test runs once in each mode of
+Production, or in those that the mark names. Its sandbox is then a Production,
+its own file operations are uid 999's, and its repositories use https.
 """
 
 import contextlib
@@ -13,8 +17,8 @@ import os
 
 import pytest
 
-from support import (GENERATIONS, Missing, RepoServer, Repository, Sandbox,
-                     find_tools)
+from support import (GENERATIONS, MODES, Missing, Production, RepoServer,
+                     Repository, Sandbox, find_tools, privileged)
 from support.host import real_data
 
 
@@ -23,10 +27,17 @@ def pytest_configure():
     os.umask(0o022)
 
 
+def pytest_generate_tests(metafunc):
+    mark = metafunc.definition.get_closest_marker("production")
+    if mark:
+        metafunc.parametrize("sandbox", mark.args or MODES, indirect=True)
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item, call):
     """Skips on Missing, except in CI; shows the mounts' logs on failure."""
-    report = (yield).get_result()
+    with privileged():  # The report quotes source files.
+        report = (yield).get_result()
     if not report.failed:
         return
     if call.excinfo.errisinstance(Missing) and os.getenv("CI") != "true":
@@ -41,9 +52,14 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture
-def sandbox():
-    with Sandbox() as box:
-        yield box
+def sandbox(request):
+    """A Production if the test gives it a mode as its parameter."""
+    if hasattr(request, "param"):
+        with Production(request.param) as box, box.as_user():
+            yield box
+    else:
+        with Sandbox() as box:
+            yield box
 
 
 @pytest.fixture(scope="module")
@@ -78,11 +94,16 @@ def each_mode(request):
 
 
 @pytest.fixture
-def new_repo():
+def new_repo(request):
     """Starts a Repository, with that class's arguments."""
+    defaults = {}
+    if "sandbox" in request.fixturenames:
+        box = request.getfixturevalue("sandbox")
+        if isinstance(box, Production):
+            defaults["tls"] = box.tls
     with contextlib.ExitStack() as stack:
         yield lambda *charts, **options: stack.enter_context(
-            Repository(*charts, **options))
+            Repository(*charts, **defaults | options))
 
 
 @pytest.fixture

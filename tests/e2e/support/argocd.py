@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from .host import USER, as_user, free_port
+from .host import USER, as_user, free_port, privileged
 from .tools import find_program, find_tools
 
 PROTO = Path(__file__).with_name("repo-server.proto")
@@ -13,12 +13,14 @@ PROTO = Path(__file__).with_name("repo-server.proto")
 class RepoServer:
     """Works under tmpdir, never as root, until the sandbox closes."""
 
+    @privileged()
     def __init__(self, sandbox, tmpdir, *arguments, env=None, prefix=()):
         find_tools()
         self.sandbox = sandbox
         self.port = free_port()
         self._grpcurl = find_program("grpcurl")
         state = sandbox.directory(f"argocd-{self.port}", 0o777)
+        self._root = 0 if os.geteuid() == 0 else None
         user = USER if os.geteuid() == 0 else None
         if user:
             os.chown(tmpdir, user, user)
@@ -32,7 +34,7 @@ class RepoServer:
             "--port", self.port, "--metrics-address", "127.0.0.1",
             "--metrics-port", free_port(), "--disable-tls",
             "--redis", f"127.0.0.1:{redis}", *arguments,
-            port=self.port, env={
+            port=self.port, user=self._root, env={
                 "HOME": state,
                 "TMPDIR": os.fspath(tmpdir),
                 "ARGOCD_BINARY_NAME": "argocd-repo-server",
@@ -48,7 +50,8 @@ class RepoServer:
         return self.sandbox.spawn(
             self._grpcurl, "-plaintext", "-import-path", PROTO.parent,
             "-proto", PROTO.name, "-d", json.dumps(request),
-            f"127.0.0.1:{self.port}", f"repository.RepoServerService/{method}")
+            f"127.0.0.1:{self.port}", f"repository.RepoServerService/{method}",
+            user=self._root)
 
     def _generate(self, url, revision, name, **source):
         return self._call(

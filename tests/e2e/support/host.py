@@ -1,6 +1,7 @@
 """What this machine offers: programs, privileges, ports and scratch space."""
 
 import atexit
+import contextlib
 import functools
 import os
 import shutil
@@ -10,6 +11,8 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+from .syscalls import set_filesystem_ids
 
 ROOT = Path(__file__).resolve().parents[3]
 TOOLS = Path(os.environ.get("CHARTFS_TOOLS", ROOT / ".tools")).absolute()
@@ -55,6 +58,29 @@ def as_user(uid=USER):
     return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
 
 
+@contextlib.contextmanager
+def acting_as(uid):
+    """Makes this thread's file operations those of uid and its group.
+
+    The kernel checks permissions, chooses owners and names the caller of a
+    FUSE request by the fsuid. The other ids stay root's, so the thread can
+    still signal any process, and start one as any user.
+    """
+    need_root()
+    previous = set_filesystem_ids(uid, uid)
+    try:
+        yield
+    finally:
+        set_filesystem_ids(*previous)
+
+
+@contextlib.contextmanager
+def privileged():
+    """Suspends acting_as(). It also serves as a decorator."""
+    with acting_as(0) if os.geteuid() == 0 else contextlib.nullcontext():
+        yield
+
+
 def real_data():
     """A folder of real charts and manifests, or None."""
     path = Path(os.getenv("CHARTFS_TEST_DATA", ROOT.parent / "shared/data"))
@@ -96,11 +122,18 @@ def _shelf():
     return path
 
 
-@functools.cache
-def publish(**programs):
-    """A directory for PATH with these programs, which any user can run."""
+def session_directory():
+    """Like public_directory(), and removed when this process ends."""
     directory = Path(tempfile.mkdtemp(dir=_shelf()))
     directory.chmod(0o755)
+    return directory
+
+
+@functools.cache
+@privileged()
+def publish(**programs):
+    """A directory for PATH with these programs, which any user can run."""
+    directory = session_directory()
     for name, path in programs.items():
         (directory / name).symlink_to(_reachable(Path(path).resolve()))
     return directory
@@ -112,8 +145,7 @@ def _reachable(program):
     if os.geteuid() != 0 or all(path.stat().st_mode & stat.S_IXOTH
                                 for path in [program, *program.parents]):
         return program
-    copy = Path(tempfile.mkdtemp(dir=_shelf()), program.name)
-    copy.parent.chmod(0o755)
+    copy = session_directory() / program.name
     try:
         os.link(program, copy)
     except OSError:

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from .host import need_fuse, wait_until
+from .host import need_fuse, privileged, wait_until
 
 
 def fuse_mounts(pid="self"):
@@ -49,6 +49,7 @@ def process_tree(pid):
     return pids
 
 
+@privileged()
 def waits_for_mount(task):
     """Whether the thread with this /proc folder awaits a FUSE reply."""
     try:
@@ -76,6 +77,7 @@ class Usage(NamedTuple):
     private: int  # anonymous memory, in bytes
 
 
+@privileged()
 def usage(pids):
     """What these processes hold together."""
     memory = descriptors = threads = private = 0

@@ -14,7 +14,7 @@ from pathlib import Path
 from .files import to_bytes, write_tree
 from .git import GitTree
 from .host import (SYSTEM_PATH, USER, Missing, as_user, is_listening,
-                   need_root, public_directory, wait_until)
+                   need_root, privileged, public_directory, wait_until)
 from .mount import Mount, detach, fuse_mounts, is_parked, process_tree
 from .tools import chartfs_bin, find_tools
 
@@ -50,6 +50,7 @@ class Process:
         self.command = [os.fspath(word) if isinstance(word, os.PathLike)
                         else str(word) for word in command]
         self._logs = Path(tempfile.mkdtemp(dir=logs))
+        self._logs.chmod(0o755)
         (self._logs / "in").write_bytes(to_bytes(input or b""))
         with open(self._logs / "in", "rb") as stdin, \
                 open(self._logs / "out", "ab") as stdout, \
@@ -168,12 +169,20 @@ class Sandbox:
         path.chmod(mode)
         return path
 
+    @privileged()
+    def home_of(self, user):
+        """HOME for the commands of this uid."""
+        home = self.directory(f"home-{user}")
+        os.chown(home, user, user)
+        return home
+
     def give(self, path, user=USER):
         """Makes user the owner of a tree, and returns it."""
         need_root()
-        self.run("chown", "-R", f"{user}:{user}", path)
+        self.run("chown", "-R", f"{user}:{user}", path, user=0)
         return path
 
+    @privileged()
     def configure(self, text="", **cache):
         """Writes the config file: [cache] keys (_ for -), and then text."""
         path = self.root / "chartfs.conf"
@@ -197,9 +206,7 @@ class Sandbox:
         variables = dict(self.env)
         if user is not None:
             command = [*as_user(user), *command]
-            home = self.directory(f"home-{user}")
-            os.chown(home, user, user)
-            variables["HOME"] = home
+            variables["HOME"] = self.home_of(user)
         variables.update(env or {})
         process = Process(
             command, self._logs, cwd=cwd or self.root, **options,
@@ -246,6 +253,7 @@ class Sandbox:
         reports += [process.stderr for process in self.processes]
         return [text for text in reports if SANITIZER_REPORT.search(text)]
 
+    @privileged()
     def close(self):
         # Callbacks run last first, and all of them even if one fails.
         with contextlib.ExitStack() as steps:

@@ -1,18 +1,43 @@
 """Real servers on loopback: a registry, nginx, and the keys that they need."""
 
 import base64
+import functools
 import json
 import os
+import shutil
 import ssl
+import subprocess
 import time
 import urllib.parse
 
 import yaml
 
 from .files import write_tree
-from .host import free_port
+from .host import free_port, privileged, session_directory
 from .repository import Repository
 from .tools import find_program
+
+
+@functools.cache
+@privileged()
+def _certificates():
+    """A folder with the keys, which are slow to make, for the whole run."""
+    directory = session_directory()
+
+    def issue(name, *options):
+        subprocess.run(
+            ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-noenc",
+             "-subj", f"/CN={name}", "-out", f"{name}.crt",
+             "-keyout", f"{name}.key", *options],
+            cwd=directory, check=True, capture_output=True, timeout=120)
+        (directory / f"{name}.key").chmod(0o644)
+
+    issue("ca")
+    signed = ["-CA", "ca.crt", "-CAkey", "ca.key",
+              "-addext", "basicConstraints=CA:FALSE"]
+    issue("server", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
+    issue("client", *signed)
+    return directory
 
 
 class Authority:
@@ -21,20 +46,15 @@ class Authority:
     def __init__(self, sandbox):
         self._sandbox = sandbox
         self.directory = sandbox.directory("authority")
-        self.ca, self._ca_key = self._issue("ca")
-        signed = ["-CA", self.ca, "-CAkey", self._ca_key,
-                  "-addext", "basicConstraints=CA:FALSE"]
-        self.cert, self.key = self._issue(
-            "server", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
-        self.client_cert, self.client_key = self._issue("client", *signed)
+        for path in _certificates().iterdir():
+            if not (self.directory / path.name).exists():
+                shutil.copy(path, self.directory)
+        self.ca, self._ca_key = self._pair("ca")
+        self.cert, self.key = self._pair("server")
+        self.client_cert, self.client_key = self._pair("client")
 
-    def _issue(self, name, *options):
-        cert, key = (self.directory / f"{name}.{end}" for end in ["crt", "key"])
-        self._sandbox.run("openssl", "req", "-x509", "-newkey", "rsa:2048",
-                          "-noenc", "-subj", f"/CN={name}", "-out", cert,
-                          "-keyout", key, *options)
-        key.chmod(0o644)
-        return cert, key
+    def _pair(self, name):
+        return self.directory / f"{name}.crt", self.directory / f"{name}.key"
 
     def context(self):
         """For Repository(tls=...)."""

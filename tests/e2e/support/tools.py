@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from .host import ROOT, TOOLS, Missing, need_program, publish
+from .host import ROOT, TOOLS, Missing, need_program, privileged, publish
 
 CHARTFS = Path(os.environ.get("CHARTFS", ROOT / "build/chartfs")).absolute()
 
@@ -60,6 +60,7 @@ def _tools_on_path():
 
 
 @functools.cache
+@privileged()
 def find_tools(generation=None):
     """The named generation; by default the newest, or else PATH's."""
     if generation is None:
@@ -77,6 +78,7 @@ def find_tools(generation=None):
 
 
 @functools.cache
+@privileged()
 def find_program(name):
     """argocd, oras, nginx and the like, from the tools folder or PATH."""
     found = sorted(TOOLS.glob(f"*/bin/{name}"))
