@@ -56,6 +56,11 @@ static const struct setting credential_settings[] = {
 	{ 0 },
 };
 
+static const struct setting caller_settings[] = {
+	{ "show-charts-to", CONFIG(show_charts_to), SETTING_PROGRAMS },
+	{ 0 },
+};
+
 static const struct setting source_settings[] = {
 	{ "allow", SOURCE(allow), SETTING_PERMISSION },
 	{ "mirror", SOURCE(mirrors), SETTING_URLS },
@@ -87,6 +92,7 @@ static const struct section {
 	{ "cache", cache_settings },
 	{ "limits", limit_settings },
 	{ "credentials", credential_settings },
+	{ "callers", caller_settings },
 };
 
 /* GKeyFile is no use: it has no line numbers, and hides repeated keys. */
@@ -237,7 +243,7 @@ static bool parse_heading(struct parser *parser, char *line, GError **error)
 	}
 	return fail(
 		error, CHARTFS_ERROR_INVALID,
-		"unknown section; expected [cache], [limits], [credentials] or [source URL]");
+		"unknown section; expected [cache], [limits], [credentials], [callers] or [source URL]");
 }
 
 static const struct setting *find_setting(const struct setting *table,
@@ -287,7 +293,7 @@ static bool parse_assignment(struct parser *parser, char *line, GError **error)
 
 	void *field = G_STRUCT_MEMBER_P(parser->object, setting->offset);
 	if (!g_hash_table_add(parser->seen, field) &&
-	    setting->kind != SETTING_URLS && setting->kind != SETTING_REMOTES)
+	    !config_value_is_list(setting))
 		return fail(error, CHARTFS_ERROR_INVALID, "%s is set twice",
 			    setting->key);
 

@@ -69,7 +69,8 @@ struct config {
 	int64_t shared_timeout;
 	struct limits limits;
 	struct credentials_config credentials;
-	GPtrArray *sources; /* struct source_config *, longest URL first */
+	char **show_charts_to; /* programs' names and paths, or NULL */
+	GPtrArray *sources;    /* struct source_config *, longest URL first */
 };
 
 /*

@@ -163,6 +163,17 @@ static char *parse_remote(const char *value, GError **error)
 	return g_strdup(value);
 }
 
+static char *parse_program(const char *value, GError **error)
+{
+	if (g_path_is_absolute(value))
+		return g_canonicalize_filename(value, NULL);
+	if (strchr(value, '/'))
+		return fail_null(
+			error, CHARTFS_ERROR_INVALID,
+			"expected a program's name or its absolute path");
+	return g_strdup(value);
+}
+
 static bool store_list(char ***field, const char *value,
 		       char *(*parse)(const char *, GError **), GError **error)
 {
@@ -196,6 +207,13 @@ static void store_file(struct named_file *field, const char *value,
 	field->where = g_strdup_printf("%s:%u", path, line);
 }
 
+bool config_value_is_list(const struct setting *setting)
+{
+	return setting->kind == SETTING_URLS ||
+	       setting->kind == SETTING_REMOTES ||
+	       setting->kind == SETTING_PROGRAMS;
+}
+
 bool config_value_store(const struct setting *setting, void *object,
 			const char *value, const char *path, unsigned line,
 			GError **error)
@@ -221,6 +239,8 @@ bool config_value_store(const struct setting *setting, void *object,
 		return store_list(field, value, parse_url, error);
 	case SETTING_REMOTES:
 		return store_list(field, value, parse_remote, error);
+	case SETTING_PROGRAMS:
+		return store_list(field, value, parse_program, error);
 	case SETTING_TEXT:
 		*(char **)field = g_strdup(value);
 		break;
@@ -280,8 +300,7 @@ void config_values_clear(const struct setting *table, void *object)
 		} else if (table->kind == SETTING_TEXT ||
 			   table->kind == SETTING_REGISTRY) {
 			g_free(*(char **)field);
-		} else if (table->kind == SETTING_URLS ||
-			   table->kind == SETTING_REMOTES) {
+		} else if (config_value_is_list(table)) {
 			g_strfreev(*(char ***)field);
 		}
 	}

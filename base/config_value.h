@@ -17,6 +17,7 @@ enum setting_kind {
 	SETTING_REGISTRY,   /* char * */
 	SETTING_URLS,	    /* char **; the key may be repeated */
 	SETTING_REMOTES,    /* char **; the key may be repeated */
+	SETTING_PROGRAMS,   /* char **; the key may be repeated */
 	SETTING_FILE,	    /* struct named_file */
 	SETTING_DIRECTORY,  /* struct named_file */
 };
@@ -29,6 +30,9 @@ struct setting {
 	bool may_be_zero;
 	const char *words[2]; /* of a choice */
 };
+
+/* Whether the key may be repeated. */
+bool config_value_is_list(const struct setting *setting);
 
 /*
  * Stores a value that was read at a line of the file at path. Sets

@@ -50,8 +50,12 @@
 #define UNWATCHED_PLAN_LIFETIME SECONDS(2)
 /* One command looks a path up several times. The origin is asked once. */
 #define CATALOG_BACKOFF SECONDS(1)
-/* Short, since exec() changes which program a process is. */
+/* A thread's id is not given to another process this soon. */
 #define CALLER_CACHE_LIFETIME MILLISECONDS(100)
+/* Reading a caller's facts takes milliseconds, unless a filesystem hangs. */
+#define CALLER_READ_TIMEOUT_S 3
+/* A caller whose facts could not be read seldom has to wait for them again. */
+#define CALLER_RETRY_DELAY SECONDS(30)
 
 /* --- The kernel's caches --- */
 

@@ -7,8 +7,10 @@
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/common/table.h"
+#include "cli/mount/blindness.h"
 #include "fs/mount/health.h"
 #include "fs/mount/realpath.h"
+#include "fs/server/status_socket.h"
 #include "index/cache.h"
 #include "index/temp_file.h"
 
@@ -375,6 +377,38 @@ static void check_mounts(struct report *report)
 		found_ok(report, "nothing is mounted");
 }
 
+static void check_visibility(struct report *report, json_t *mount)
+{
+	g_autofree char *description = blindness_describe(mount);
+	if (!description) {
+		found_ok(report, "%s can identify its callers",
+			 json_member_text(mount, "path") ?: "a private mount");
+		return;
+	}
+
+	g_autofree char *costs = g_strjoinv("; ", (char **)blindness_costs);
+	g_autofree char *fix = g_strconcat(
+		"builds work as it is, except that ", costs,
+		". To lift these limits, run chartfs in its callers' pid "
+		"namespace (in a pod, shareProcessNamespace) with that "
+		"namespace's /proc, and let each caller read its own executable",
+		NULL);
+	found_warning(report, fix, "%s", description);
+}
+
+/* Mounts that do not answer are left to check_mounts(). */
+static void check_callers(struct report *report)
+{
+	json_auto_t *mounts =
+		status_socket_ask_all(report->options->cache, NULL);
+	size_t i;
+	json_t *mount;
+
+	json_array_foreach(mounts, i, mount)
+		if (json_object_get(mount, "callers"))
+			check_visibility(report, mount);
+}
+
 static const struct {
 	const char *name;
 	void (*run)(struct report *report);
@@ -386,6 +420,7 @@ static const struct {
 	{ "config", check_config },
 	{ "cache", check_cache },
 	{ "mounts", check_mounts },
+	{ "callers", check_callers },
 };
 
 int command_doctor(int argc, char **argv)

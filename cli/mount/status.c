@@ -4,6 +4,7 @@
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/common/table.h"
+#include "cli/mount/blindness.h"
 #include "fs/server/status_socket.h"
 
 #include <stdio.h>
@@ -87,6 +88,18 @@ static void print_below(const struct table *table)
 	table_print(table);
 }
 
+static void print_blindness(json_t *mount)
+{
+	g_autofree char *description = blindness_describe(mount);
+	if (!description)
+		return;
+
+	g_autofree char *shown = log_printable(description);
+	printf("\n%s.\nFor the callers that it cannot identify:\n", shown);
+	for (const char *const *cost = blindness_costs; *cost; cost++)
+		printf("  - %s\n", *cost);
+}
+
 static void print_mount(json_t *mount)
 {
 	g_autoptr(table_t) summary =
@@ -103,6 +116,7 @@ static void print_mount(json_t *mount)
 	table_print(summary);
 	print_below(fetches);
 	print_below(errors);
+	print_blindness(mount);
 }
 
 /* Moves the mounts that gave no report to an array of their own. */

@@ -44,7 +44,7 @@ char **worker_process_environment(void)
 }
 
 /* Returns an error number, as posix_spawn() does. */
-static int spawn(pid_t *pid, int socket, char **environment)
+static int spawn(pid_t *pid, int socket, const char *option, char **environment)
 {
 	/* An inherited file could keep the mount busy, or lie on it. */
 	posix_spawn_file_actions_t actions;
@@ -69,7 +69,7 @@ static int spawn(pid_t *pid, int socket, char **environment)
 						      POSIX_SPAWN_SETSIGDEF);
 
 	/* This path names the running binary even after an upgrade. */
-	char *argv[] = { WORKER_NAME, NULL };
+	char *argv[] = { WORKER_NAME, (char *)option, NULL };
 	int result = posix_spawn(pid, "/proc/self/exe", &actions, &attributes,
 				 argv, environment);
 	posix_spawnattr_destroy(&attributes);
@@ -80,6 +80,13 @@ static int spawn(pid_t *pid, int socket, char **environment)
 bool worker_process_start(struct worker_process *process, char **environment,
 			  GError **error)
 {
+	return worker_process_start_with(process, NULL, environment, error);
+}
+
+bool worker_process_start_with(struct worker_process *process,
+			       const char *option, char **environment,
+			       GError **error)
+{
 	int pair[2];
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return fail_errno(error, "cannot start the worker");
@@ -87,7 +94,7 @@ bool worker_process_start(struct worker_process *process, char **environment,
 	autofd int ours = pair[0];
 	autofd int theirs = pair[1];
 	pid_t pid;
-	errno = spawn(&pid, theirs, environment);
+	errno = spawn(&pid, theirs, option, environment);
 	if (errno != 0)
 		return fail_errno(error, "cannot start the worker");
 

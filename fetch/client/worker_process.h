@@ -25,6 +25,11 @@ char **worker_process_environment(void);
 bool worker_process_start(struct worker_process *process, char **environment,
 			  GError **error);
 
+/* The same, with one argument that chooses another mode, unless it is NULL. */
+bool worker_process_start_with(struct worker_process *process,
+			       const char *option, char **environment,
+			       GError **error);
+
 /* Kills the worker and its children. Never blocks. */
 void worker_process_kill(const struct worker_process *process);
 

@@ -6,9 +6,11 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
+#include "fetch/protocol/inspect_call.h"
 #include "fetch/protocol/message.h"
 #include "fetch/worker/common/ttl_table.h"
 #include "fetch/worker/http/http.h"
+#include "fetch/worker/inspector.h"
 #include "fetch/worker/sandbox.h"
 #include "fetch/worker/serve.h"
 #include "index/cache.h"
@@ -306,12 +308,15 @@ static bool has_engine(void)
 	return type == SOCK_SEQPACKET;
 }
 
-int worker_main(int argc, char **argv G_GNUC_UNUSED)
+int worker_main(int argc, char **argv)
 {
-	if (argc != 1 || !has_engine()) {
+	bool inspects = argc == 2 && g_str_equal(argv[1], INSPECTOR_OPTION);
+	if ((argc != 1 && !inspects) || !has_engine()) {
 		log_error(WORKER_NAME " is started by chartfs, not by hand");
 		return EXIT_FAILURE;
 	}
+	if (inspects)
+		inspector_run();
 
 	/* If the parent is gone already, the closed socket says so. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);

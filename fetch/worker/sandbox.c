@@ -101,10 +101,11 @@ bool sandbox_confine(const char *directory, GError **error)
 	autofd int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled,
 					  sizeof(handled), 0);
 	if (ruleset < 0 ||
-	    !allow(ruleset, directory, known & ~SPECIAL_WRITES) ||
+	    (directory &&
+	     !allow(ruleset, directory, known & ~SPECIAL_WRITES)) ||
 	    !allow(ruleset, "/dev/null", known & FILE_WRITES) ||
 	    syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
 		return fail_errno(error, "cannot confine the worker to %s",
-				  directory);
+				  directory ?: "reading");
 	return true;
 }

@@ -13,6 +13,7 @@ bool sandbox_drop_privileges(GError **error);
 /*
  * Forbids writing anywhere but below directory and to /dev/null, and since
  * Linux 6.12 signalling other processes. Succeeds, and does nothing, where
- * Landlock is missing, disabled or older than Linux 5.19.
+ * Landlock is missing, disabled or older than Linux 5.19. directory may be
+ * NULL.
  */
 bool sandbox_confine(const char *directory, GError **error);

@@ -35,22 +35,22 @@ static struct catalog *catalog_of(fuse_req_t req)
 }
 
 /* A node with its content, which a directory above the slots lacks. */
-struct view {
+struct node_view {
 	struct catalog_node *node;
 	struct slot_content *content;
 	const struct file_tree *tree;
 	const struct file_tree_item *item;
 };
 
-static void view_clear(struct view *view)
+static void view_clear(struct node_view *view)
 {
 	g_clear_pointer(&view->content, slot_content_unref);
 }
 
-#define autoview __attribute__((cleanup(view_clear))) struct view
+#define autoview __attribute__((cleanup(view_clear))) struct node_view
 
 /* Returns false if the node's content has gone. */
-static bool view_read(struct view *view)
+static bool view_read(struct node_view *view)
 {
 	const struct catalog_node *node = view->node;
 
@@ -63,15 +63,15 @@ static bool view_read(struct view *view)
 }
 
 /* On failure answers req, and returns a view with no node. */
-static struct view view_of(fuse_req_t req, struct catalog_node *node)
+static struct node_view view_of(fuse_req_t req, struct catalog_node *node)
 {
-	struct view view = { .node = node };
+	struct node_view view = { .node = node };
 	int failure = node && node->slot ? slot_failure(node->slot) : 0;
 
 	if (node && (!node->slot || (!failure && view_read(&view))))
 		return view;
 	fuse_reply_err(req, failure ?: ESTALE);
-	return (struct view){ 0 };
+	return (struct node_view){ 0 };
 }
 
 static const struct catalog_path *subject_of(const struct catalog_node *node)
@@ -79,12 +79,12 @@ static const struct catalog_path *subject_of(const struct catalog_node *node)
 	return slot_subject(node->slot);
 }
 
-static struct view view_by_id(fuse_req_t req, fuse_ino_t id)
+static struct node_view view_by_id(fuse_req_t req, fuse_ino_t id)
 {
 	return view_of(req, catalog_nodes_get(catalog_of(req)->nodes, id));
 }
 
-static struct stat status_of(fuse_req_t req, const struct view *view)
+static struct stat status_of(fuse_req_t req, const struct node_view *view)
 {
 	const struct catalog_node *node = view->node;
 	bool is_archive =
@@ -114,7 +114,7 @@ static bool is_top(const struct catalog_node *node)
 	return node->slot && !*node->inner;
 }
 
-static void reply_entry(fuse_req_t req, const struct view *view)
+static void reply_entry(fuse_req_t req, const struct node_view *view)
 {
 	struct catalog_nodes *nodes = catalog_of(req)->nodes;
 	bool provisional = view->node->slot && !view->tree;
@@ -150,8 +150,8 @@ static void look_up_slot(fuse_req_t req, const char *path,
 	reply_entry(req, &view);
 }
 
-static void look_up_item(fuse_req_t req, struct view *view, const char *path,
-			 const char *name)
+static void look_up_item(fuse_req_t req, struct node_view *view,
+			 const char *path, const char *name)
 {
 	const struct catalog_node *parent = view->node;
 	g_autofree char *inner = path_child(parent->inner, name);
@@ -188,7 +188,8 @@ static void look_up(fuse_req_t req, fuse_ino_t parent, const char *name)
 	else if (subject->kind != CATALOG_DIRECTORY)
 		look_up_slot(req, path, g_steal_pointer(&subject));
 	else
-		reply_entry(req, &(struct view){ .node = catalog_nodes_add(
+		reply_entry(req,
+			    &(struct node_view){ .node = catalog_nodes_add(
 							 catalog_of(req)->nodes,
 							 path, 0, NULL, 0) });
 }
@@ -320,7 +321,7 @@ static void release_file(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
 	fuse_reply_err(req, 0);
 }
 
-static struct dirents *list_items(const struct view *view)
+static struct dirents *list_items(const struct node_view *view)
 {
 	const struct catalog_node *node = view->node;
 	struct dirents *entries =

@@ -1,93 +1,270 @@
 #include "fs/fuse/caller.h"
 
 #include "base/fd.h"
+#include "base/guard.h"
 #include "base/timing.h"
+#include "fs/caller/procfs.h"
+#include "fs/caller/visibility.h"
+#include "fs/fuse/process_table.h"
+#include "fs/fuse/view.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define CACHE_SIZE 16
 
-struct caller_cache {
+struct callers {
+	struct engine *engine;
+	struct tasks *tasks;
+
+	GMutex lock; /* guards the table */
+	struct process_table *table;
+};
+
+/* The thread that sent a request. A field is 0 where it is not known. */
+struct sender {
 	pid_t thread;
 	pid_t process;
-	enum role role;
+	pid_t parent;
 	int64_t time;
 };
 
-static void *check_proc(void *unused G_GNUC_UNUSED)
+static struct sender sender_of(fuse_req_t req)
 {
-	g_autofree char *self = g_file_read_link("/proc/self", NULL);
+	static _Thread_local struct sender cache[CACHE_SIZE];
+	pid_t thread = fuse_req_ctx(req)->pid;
 
-	return GINT_TO_POINTER(self && strtol(self, NULL, 10) == getpid());
+	if (thread <= 0 || !procfs_is_usable())
+		return (struct sender){ 0 };
+
+	struct sender *last = &cache[thread % CACHE_SIZE];
+	int64_t now = g_get_monotonic_time();
+	if (last->thread != thread ||
+	    now - last->time > CALLER_CACHE_LIFETIME) {
+		last->thread = thread;
+		last->time = now;
+		procfs_find_process(thread, &last->process, &last->parent);
+	}
+	return *last;
 }
 
-/* A /proc of another pid namespace would describe strangers. */
-static bool proc_is_ours(void)
+static enum role role_of(pid_t process)
 {
-	static GOnce once = G_ONCE_INIT;
+	g_autofree char *path = g_strdup_printf("/proc/%d/comm", process);
+	g_autofree char *name = NULL;
 
-	return g_once(&once, check_proc, NULL) != NULL;
-}
-
-static enum role role_of(const char *status)
-{
-	static const char *const renderers[] = { "Name:\thelm\n",
-						 "Name:\tkustomize\n",
-						 "Name:\tkubectl\n" };
-
-	if (g_str_has_prefix(status, "Name:\tgit\n"))
+	if (process == 0 || !g_file_get_contents(path, &name, NULL, NULL))
+		return ROLE_UNKNOWN;
+	if (g_str_equal(name, "git\n"))
 		return ROLE_GIT;
-	for (size_t i = 0; i < G_N_ELEMENTS(renderers); i++)
-		if (g_str_has_prefix(status, renderers[i]))
-			return ROLE_RENDERER;
-	return ROLE_UNKNOWN;
-}
-
-static struct caller_cache look_up(pid_t thread, int64_t now)
-{
-	struct caller_cache cached = { .thread = thread, .time = now };
-	char text[256];
-
-	snprintf(text, sizeof(text), "/proc/%d/status", thread);
-	autofd int fd = open(text, O_RDONLY | O_CLOEXEC);
-	ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof(text) - 1);
-	if (size < 0)
-		return cached;
-
-	text[size] = '\0';
-	const char *group = strstr(text, "\nTgid:");
-	if (group)
-		cached.process = strtol(group + strlen("\nTgid:"), NULL, 10);
-	cached.role = role_of(text);
-	return cached;
+	return g_str_equal(name, "helm\n") ||
+			       g_str_equal(name, "kustomize\n") ||
+			       g_str_equal(name, "kubectl\n")
+		       ? ROLE_RENDERER
+		       : ROLE_UNKNOWN;
 }
 
 struct caller caller_of(fuse_req_t req)
 {
-	static _Thread_local struct caller_cache cache[CACHE_SIZE];
 	const struct fuse_ctx *context = fuse_req_ctx(req);
-	struct caller caller = { .uid = context->uid, .gid = context->gid };
 
-	if (context->pid <= 0 || !proc_is_ours())
-		return caller;
-
-	struct caller_cache *last = &cache[context->pid % CACHE_SIZE];
-	int64_t now = g_get_monotonic_time();
-	if (last->thread != context->pid ||
-	    now - last->time > CALLER_CACHE_LIFETIME)
-		*last = look_up(context->pid, now);
-	caller.process = last->process;
-	caller.role = last->role;
-	return caller;
+	return (struct caller){
+		.uid = context->uid,
+		.gid = context->gid,
+		.process = sender_of(req).process,
+		.role = role_of(sender_of(req).process),
+	};
 }
 
 bool process_may_be_running(pid_t process)
 {
-	return process == 0 || kill(process, 0) == 0 || errno != ESRCH;
+	if (process == 0)
+		return true;
+
+	autofd int pidfd = procfs_open_pidfd(process);
+	if (pidfd >= 0)
+		return !procfs_has_exited(pidfd);
+	return kill(process, 0) == 0 || errno != ESRCH;
+}
+
+struct callers *callers_new(struct engine *engine, struct parking *parking)
+{
+	struct callers *callers = g_new0(struct callers, 1);
+
+	callers->engine = engine;
+	callers->tasks = tasks_new(parking);
+	g_mutex_init(&callers->lock);
+	callers->table = process_table_new(callers->tasks);
+	return callers;
+}
+
+void callers_free(struct callers *callers)
+{
+	tasks_free(callers->tasks);
+	process_table_free(callers->table);
+	g_mutex_clear(&callers->lock);
+	g_free(callers);
+}
+
+/* Adds what a task has read to facts. A failure is a fact too. */
+static void add_fact(struct facts *facts, enum fact fact, GVariant *result)
+{
+	if (fact == FACT_PROGRAM) {
+		facts->has_program = true;
+		facts->program = result ? g_variant_get_uint32(result)
+					: PROGRAM_UNREADABLE;
+	} else {
+		facts->has_arguments = true;
+		facts->arguments =
+			result ? g_variant_dup_bytestring_array(result, NULL)
+			       : NULL;
+	}
+}
+
+/* Returns the task that reads a fact, or NULL if the view is settled. */
+static struct task *read_fact(struct callers *callers, struct caller *caller,
+			      const struct executable *executable,
+			      enum fact fact)
+{
+	guard(&callers->lock);
+	struct process *process =
+		process_table_add(callers->table, caller->process, executable);
+	if (!process)
+		return NULL;
+
+	if (process_is_git(process))
+		caller->view = VIEW_REAL;
+	else if (fact == FACT_PROGRAM)
+		return task_ref(
+			process_read_program(process, caller, executable->fd));
+	else if (fact == FACT_ARGUMENTS)
+		return task_ref(process_read_arguments(process, caller));
+	return NULL;
+}
+
+/* Returns false while a fact that the view depends on is being read. */
+static bool choose_view(struct callers *callers, struct caller *caller,
+			const struct executable *executable)
+{
+	g_autoptr(config_t) config = engine_config(callers->engine);
+	struct facts facts = { .path = executable->path,
+			       .process_name = executable->process_name };
+	bool is_reading = false;
+
+	while (!is_reading) {
+		enum fact missing = view_choose(&facts, config->show_charts_to,
+						&caller->view);
+		if (caller->view == VIEW_REAL)
+			break;
+
+		g_autoptr(task_t) task =
+			read_fact(callers, caller, executable, missing);
+		if (!task)
+			break;
+		is_reading = task_is_running(task);
+		if (!is_reading)
+			add_fact(&facts, missing, task_result(task));
+	}
+	g_strfreev(facts.arguments);
+	return !is_reading;
+}
+
+bool callers_identify(struct callers *callers, fuse_req_t req,
+		      struct caller *out)
+{
+	*out = caller_of(req);
+	if (out->process == 0) {
+		visibility_count(fuse_req_ctx(req)->pid > 0, false);
+		return true;
+	}
+
+	/*
+	 * An inspector may read from this mount, and must not wait for itself.
+	 * It is known as our child even where its executable is closed to us.
+	 * None of these is counted, since they come from inside a sidecar too.
+	 */
+	g_auto(executable_t) executable =
+		procfs_executable(out->process, out->uid, out->gid);
+	if (sender_of(req).parent == getpid() ||
+	    executable_is_ours(&executable) ||
+	    view_is_chartfs(executable.path)) {
+		out->view = VIEW_REAL;
+		return true;
+	}
+
+	if (!choose_view(callers, out, &executable))
+		return false;
+
+	/* A caller that was killed meanwhile says nothing about the mount. */
+	if (out->view != VIEW_BLIND || process_may_be_running(out->process))
+		visibility_count(true, out->view != VIEW_BLIND);
+	return true;
+}
+
+bool callers_helm_repositories(struct callers *callers,
+			       const struct caller *caller, char ***out)
+{
+	*out = NULL;
+	if (caller->view == VIEW_BLIND)
+		return true;
+
+	guard(&callers->lock);
+	struct process *process =
+		process_table_find(callers->table, caller->process);
+	if (!process)
+		return true;
+
+	struct task *task = process_read_repositories(process, caller);
+	if (task_is_running(task))
+		return false;
+	if (task_result(task))
+		*out = g_variant_dup_bytestring_array(task_result(task), NULL);
+	return true;
+}
+
+static struct task *find_running_task(struct callers *callers, pid_t pid)
+{
+	guard(&callers->lock);
+	struct process *process = process_table_find(callers->table, pid);
+	struct task *task = process ? process_running_task(process) : NULL;
+
+	return task ? task_ref(task) : NULL;
+}
+
+void callers_wait(struct callers *callers, fuse_req_t req,
+		  parking_resume *resume, void *data, GDestroyNotify destroy)
+{
+	g_autoptr(task_t) task =
+		find_running_task(callers, sender_of(req).process);
+
+	if (task) {
+		task_wait(task, req, resume, data, destroy);
+		return;
+	}
+	resume(req, data);
+	if (destroy)
+		destroy(data);
+}
+
+void callers_mark_as_git(struct callers *callers, fuse_req_t req)
+{
+	struct caller caller = caller_of(req);
+	if (caller.process == 0)
+		return;
+
+	g_auto(executable_t) executable =
+		procfs_executable(caller.process, caller.uid, caller.gid);
+	guard(&callers->lock);
+	struct process *process =
+		process_table_add(callers->table, caller.process, &executable);
+	if (process)
+		process_mark_as_git(process);
+}
+
+void callers_sweep(struct callers *callers)
+{
+	tasks_sweep(callers->tasks);
+	guard(&callers->lock);
+	process_table_sweep(callers->table);
 }

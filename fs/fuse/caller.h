@@ -1,11 +1,23 @@
 /*
- * Who sent a request. The process and its role are hints that sharpen what
- * chartfs does: from another pid namespace neither is known.
+ * Who sent a request, and so which view of the tree it gets.
+ *
+ * The view follows from facts about the process: its executable, the Go modules
+ * in that, and its arguments. They are the caller's own word, so they choose
+ * only what that caller is shown. Every function is safe from any thread, and
+ * none blocks or sends a request to the mount.
  */
 #pragma once
 
-#include <fuse_lowlevel.h>
-#include <stdbool.h>
+#include "fetch/client/engine.h"
+#include "fs/fuse/parking.h"
+
+enum view {
+	VIEW_BLIND,   /* the process cannot be seen or read, so we must guess */
+	VIEW_REAL,    /* no projection at all: git, archivers, Argo CD */
+	VIEW_BY_PATH, /* projections by their paths: kustomize, a shell */
+	VIEW_HELM,    /* also in the listings that helm's loader makes */
+	VIEW_LISTED,  /* also in every listing of a chart: trivy */
+};
 
 enum role {
 	ROLE_UNKNOWN,
@@ -17,11 +29,44 @@ struct caller {
 	uid_t uid;
 	gid_t gid;
 	pid_t process; /* 0 for all that cannot be told apart */
+	enum view view;
 	enum role role;
 };
 
-/* May read /proc, so it is not for every request. */
+/* The user and the process alone. The view is left as VIEW_BLIND. */
 struct caller caller_of(fuse_req_t req);
 
 /* True also for 0. */
 bool process_may_be_running(pid_t process);
+
+struct callers;
+
+/* The arguments must outlast the result. */
+struct callers *callers_new(struct engine *engine, struct parking *parking);
+void callers_free(struct callers *callers);
+
+/* Returns false while the facts are being read; see callers_wait(). */
+bool callers_identify(struct callers *callers, fuse_req_t req,
+		      struct caller *out);
+
+/*
+ * Sets *out to the repositories that an identified caller has given to "helm
+ * repo add": name, URL, name, URL and so on; or to NULL if they cannot be
+ * known. Free it with g_strfreev(). Returns false while they are being read;
+ * see callers_wait().
+ */
+bool callers_helm_repositories(struct callers *callers,
+			       const struct caller *caller, char ***out);
+
+/*
+ * As parking_wait(), until what is being read about req's sender is known or
+ * has timed out. The wait is short, and a signal does not interrupt it.
+ */
+void callers_wait(struct callers *callers, fuse_req_t req,
+		  parking_resume *resume, void *data, GDestroyNotify destroy);
+
+/* req's sender has locked a git index, and gets VIEW_REAL whatever it is. */
+void callers_mark_as_git(struct callers *callers, fuse_req_t req);
+
+/* Times readings out, and forgets processes that have exited. */
+void callers_sweep(struct callers *callers);

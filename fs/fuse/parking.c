@@ -97,8 +97,9 @@ static void interrupt(fuse_req_t req, void *data)
 	}
 }
 
-void parking_wait(struct parking *parking, struct latch *latch, fuse_req_t req,
-		  parking_resume *resume, void *data, GDestroyNotify destroy)
+static struct wait *wait_new(struct parking *parking, fuse_req_t req,
+			     parking_resume *resume, void *data,
+			     GDestroyNotify destroy)
 {
 	struct wait *wait = g_new(struct wait, 1);
 	*wait = (struct wait){
@@ -110,7 +111,12 @@ void parking_wait(struct parking *parking, struct latch *latch, fuse_req_t req,
 		.data = data,
 		.destroy = destroy,
 	};
-	fuse_req_interrupt_func(req, interrupt, wait);
+	return wait;
+}
+
+static void park_or_finish(struct wait *wait, struct latch *latch)
+{
+	struct parking *parking = wait->parking;
 
 	g_mutex_lock(&parking->lock);
 	int failure = parking->closed ? ENOTCONN : 0;
@@ -123,6 +129,22 @@ void parking_wait(struct parking *parking, struct latch *latch, fuse_req_t req,
 
 	if (!parked)
 		finish(wait, failure);
+}
+
+void parking_wait(struct parking *parking, struct latch *latch, fuse_req_t req,
+		  parking_resume *resume, void *data, GDestroyNotify destroy)
+{
+	struct wait *wait = wait_new(parking, req, resume, data, destroy);
+
+	fuse_req_interrupt_func(req, interrupt, wait);
+	park_or_finish(wait, latch);
+}
+
+void parking_wait_uninterruptible(struct parking *parking, struct latch *latch,
+				  fuse_req_t req, parking_resume *resume,
+				  void *data, GDestroyNotify destroy)
+{
+	park_or_finish(wait_new(parking, req, resume, data, destroy), latch);
 }
 
 /* Ends the waits in queue. Called with the lock held, and drops it. */

@@ -33,6 +33,11 @@ void parking_free(struct parking *parking);
 void parking_wait(struct parking *parking, struct latch *latch, fuse_req_t req,
 		  parking_resume *resume, void *data, GDestroyNotify destroy);
 
+/* The same, but a signal does not end the wait. The wait must be short. */
+void parking_wait_uninterruptible(struct parking *parking, struct latch *latch,
+				  fuse_req_t req, parking_resume *resume,
+				  void *data, GDestroyNotify destroy);
+
 /* Opens latch for good, and resumes its requests. */
 void parking_open(struct parking *parking, struct latch *latch);
 

@@ -3,9 +3,11 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "fs/caller/visibility.h"
 #include "fs/mount/health.h"
 #include "fs/server/metrics_http.h"
 #include "fs/server/status_socket.h"
+#include "fs/workdir/filesystem.h"
 
 #include <unistd.h>
 
@@ -136,6 +138,20 @@ static void report_counters(json_t *report)
 			    total > 0 ? json_real(hits / total) : json_null());
 }
 
+static json_t *report_callers(void)
+{
+	struct visibility visibility = visibility_get();
+	json_t *callers = json_object();
+
+	json_object_set_new(callers, "blind",
+			    json_boolean(visibility.blind_because));
+	set_text(callers, "reason", visibility.blind_because);
+	set_number(callers, "identified_requests", visibility.identified);
+	set_number(callers, "requests_without_pid", visibility.without_pid);
+	set_number(callers, "unreadable_requests", visibility.unreadable);
+	return callers;
+}
+
 static json_t *report_status(void *data)
 {
 	const struct monitor *monitor = data;
@@ -157,6 +173,9 @@ static json_t *report_status(void *data)
 				 : NULL);
 	set_number(report, "parked_requests",
 		   options->type->parked(monitor->filesystem));
+	/* The catalog shows every caller the same tree. */
+	if (options->type == &workdir_filesystem)
+		json_object_set_new(report, "callers", report_callers());
 	report_counters(report);
 	report_activities(report, monitor->engine);
 	return report;

@@ -64,7 +64,7 @@ def test_the_man_page_has_each_command_with_its_flags(sandbox):
 def config_keys():
     """Each key that base/config.c accepts, paired with its section."""
     sections = {"cache": "cache", "limit": "limits", "source": "source",
-                "credential": "credentials"}
+                "credential": "credentials", "caller": "callers"}
     keys = {(sections[name], key) for name, table in re.findall(
                 r"(\w+)_settings\[\] = {(.*?)^};",
                 (ROOT / "base/config.c").read_text(), re.M | re.S)

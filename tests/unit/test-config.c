@@ -39,6 +39,17 @@ static void test_values(void)
 	g_assert_null(config_source(config, "https://h/teams")->username);
 }
 
+static void test_programs(void)
+{
+	g_autoptr(config_t) config = parse("[callers]\n"
+					   "show-charts-to = a, /opt//b\n"
+					   "show-charts-to = c.sh",
+					   NULL);
+	const char *const expected[] = { "a", "/opt/b", "c.sh", NULL };
+
+	g_assert_cmpstrv(config->show_charts_to, expected);
+}
+
 static void test_errors(void)
 {
 	static const char *const cases[][2] = {
@@ -61,6 +72,8 @@ static void test_errors(void)
 		  "2: shared: expected an oci*" },
 		{ "[limits]\nredirects = 1.5",
 		  "2: redirects: expected a whole*" },
+		{ "[callers]\nshow-charts-to = bin/x",
+		  "2: *its absolute path" },
 		{ "[source h]", "1: *is not a URL*" },
 		{ "[source https://u:hunter2@h]", "1: *takes no user*" },
 		{ "[source oci://h]\n[source oci://H/]", "2: *at line 1" },
@@ -140,6 +153,7 @@ int main(int argc, char **argv)
 {
 	g_test_init(&argc, &argv, NULL);
 	g_test_add_func("/config/values", test_values);
+	g_test_add_func("/config/programs", test_programs);
 	g_test_add_func("/config/errors", test_errors);
 	g_test_add_func("/config/allow-list", test_allow_list);
 	g_test_add_func("/config/remotes", test_remotes);

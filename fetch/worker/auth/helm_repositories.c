@@ -7,14 +7,12 @@
 #include "fetch/worker/formats/yaml_tree.h"
 
 /* Returns the file's entries, which *document owns. */
-static const GPtrArray *load(const struct job *job, const char *path,
-			     struct yaml_tree **document, GError **error)
+static const GPtrArray *parse(const char *path, GBytes *text,
+			      const struct limits *limits,
+			      struct yaml_tree **document, GError **error)
 {
 	static const GPtrArray none;
-	g_autoptr(GBytes) text = text_read_bytes(path, error);
-	*document =
-		text ? yaml_tree_parse(path, text, &job->config->limits, error)
-		     : NULL;
+	*document = yaml_tree_parse(path, text, limits, error);
 	if (!*document)
 		return NULL;
 
@@ -63,8 +61,11 @@ bool helm_repositories_find(const struct job *job, const char *path,
 			    const char *url, struct credential *found,
 			    GError **error)
 {
+	g_autoptr(GBytes) text = text_read_bytes(path, error);
 	g_autoptr(yaml_tree_t) document = NULL;
-	const GPtrArray *entries = load(job, path, &document, error);
+	const GPtrArray *entries =
+		text ? parse(path, text, &job->config->limits, &document, error)
+		     : NULL;
 	if (!entries)
 		return false;
 
@@ -82,8 +83,18 @@ bool helm_repositories_find(const struct job *job, const char *path,
 char **helm_repositories_list(const struct job *job, const char *path,
 			      GError **error)
 {
+	g_autoptr(GBytes) text = text_read_bytes(path, error);
+
+	return text ? helm_repositories_parse(path, text, &job->config->limits,
+					      error)
+		    : NULL;
+}
+
+char **helm_repositories_parse(const char *path, GBytes *text,
+			       const struct limits *limits, GError **error)
+{
 	g_autoptr(yaml_tree_t) document = NULL;
-	const GPtrArray *entries = load(job, path, &document, error);
+	const GPtrArray *entries = parse(path, text, limits, &document, error);
 	if (!entries)
 		return NULL;
 

@@ -1,6 +1,7 @@
 /* The readers of other programs' credential files, for credentials.c. */
 #pragma once
 
+#include "base/limits.h"
 #include "fetch/worker/auth/credentials.h"
 
 /*
@@ -17,6 +18,10 @@ provider_find argocd_find, docker_config_find, helm_repositories_find,
 /* Every entry of a repositories.yaml: a name, its URL, the next name... */
 char **helm_repositories_list(const struct job *job, const char *path,
 			      GError **error);
+
+/* The same, for text that has been read from path. */
+char **helm_repositories_parse(const char *path, GBytes *text,
+			       const struct limits *limits, GError **error);
 
 /*
  * Copies out the first netrc entry for machine that has a password. "default"

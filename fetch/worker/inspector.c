@@ -1,0 +1,130 @@
+#include "fetch/worker/inspector.h"
+
+#include "base/fd.h"
+#include "base/limits.h"
+#include "base/timing.h"
+#include "fetch/protocol/inspect_call.h"
+#include "fetch/protocol/message.h"
+#include "fetch/worker/auth/providers.h"
+#include "fetch/worker/program_kind.h"
+#include "fetch/worker/sandbox.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/openat2.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define INSPECTOR_NAME "chartfs-inspect"
+
+/* A mount that does not run as root has only its own user to offer. */
+static bool become(uid_t uid, gid_t gid)
+{
+	if (uid == 0 || geteuid() != 0)
+		return true;
+	return setgroups(0, NULL) == 0 && setresgid(gid, gid, gid) == 0 &&
+	       setresuid(uid, uid, uid) == 0;
+}
+
+/* Follows the opening of the file, for which root may need its capabilities. */
+static bool enter_sandbox(void)
+{
+	return sandbox_drop_privileges(NULL) && sandbox_confine(NULL, NULL);
+}
+
+/* Reading a pipe or a device would take the caller's input away from it. */
+static int open_regular(int path_fd)
+{
+	struct stat st;
+
+	if (fstat(path_fd, &st) < 0 || !S_ISREG(st.st_mode))
+		return -1;
+	return open(fd_path(path_fd).text, O_RDONLY | O_CLOEXEC);
+}
+
+static GVariant *examine_program(int executable)
+{
+	autofd int fd = open(fd_path(executable).text, O_RDONLY | O_CLOEXEC);
+	if (fd < 0 && errno == EACCES)
+		return g_variant_new_uint32(PROGRAM_UNREADABLE);
+	if (fd < 0 || !enter_sandbox())
+		return NULL;
+
+	g_autoptr(GMappedFile) file =
+		g_mapped_file_new_from_fd(fd, false, NULL);
+	if (!file)
+		return NULL;
+
+	g_autoptr(GBytes) bytes = g_mapped_file_get_bytes(file);
+	g_autoptr(go_buildinfo_t) info = go_buildinfo_parse(bytes);
+	return g_variant_new_uint32(program_kind_of(info));
+}
+
+static GVariant *list_repositories(int root, const char *path)
+{
+	static const struct limits limits = LIMITS_DEFAULT;
+	struct open_how how = {
+		.flags = O_PATH | O_CLOEXEC,
+		.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS,
+	};
+	autofd int found =
+		(int)syscall(SYS_openat2, root, path, &how, sizeof(how));
+	if (found < 0)
+		return errno == ENOENT ? g_variant_new_bytestring_array(NULL, 0)
+				       : NULL;
+
+	autofd int fd = open_regular(found);
+	if (fd < 0 || !enter_sandbox())
+		return NULL;
+
+	g_autoptr(GBytes) text = fd_read_all(fd, limits.manifest_size);
+	g_auto(GStrv) list =
+		text ? helm_repositories_parse(path, text, &limits, NULL)
+		     : NULL;
+	return list ? g_variant_new_bytestring_array((const char **)list, -1)
+		    : NULL;
+}
+
+static bool answer(void)
+{
+	g_auto(message_t) call = MESSAGE_NEW(MESSAGE_CALL);
+	if (message_receive(WORKER_FD, &call) != RECEIVE_OK || !call.body)
+		return false;
+
+	unsigned inspection;
+	unsigned uid;
+	unsigned gid;
+	g_autofree char *path = NULL;
+	g_variant_get(call.body, INSPECT_CALL_FORMAT, &inspection, &uid, &gid,
+		      &path);
+	if (!become(uid, gid))
+		return false;
+
+	/* A change of user clears this setting, so it comes afterwards. */
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	GVariant *result = inspection == INSPECT_PROGRAM
+				   ? examine_program(call.fds[0])
+				   : list_repositories(call.fds[0], path);
+	if (!result)
+		return false;
+
+	g_autoptr(GVariant) boxed =
+		g_variant_ref_sink(g_variant_new_variant(result));
+	return send(WORKER_FD, g_variant_get_data(boxed),
+		    g_variant_get_size(boxed), MSG_NOSIGNAL) >= 0;
+}
+
+void inspector_run(void)
+{
+	prctl(PR_SET_NAME, INSPECTOR_NAME);
+
+	/* The parent may have died too early for the signal to be sent. */
+	alarm(CALLER_READ_TIMEOUT_S);
+	_exit(answer() ? EXIT_SUCCESS : EXIT_FAILURE);
+}

@@ -1,0 +1,10 @@
+/* What a running helm will do, by its arguments and its environment. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Whether it downloads charts itself, as "helm dependency build" does. */
+bool helm_command_downloads(char **argv);
+
+/* The path of its repositories.yaml, which may be relative or empty. */
+char *helm_command_repository_config(char **argv, char **environment);
