@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define MAX_ATTEMPTS 20
+#define NAME_TEMPLATE SCAN_SCRATCH "XXXXXX"
 
 /* Deletes the staging directories that killed processes left long ago. */
 static void sweep(const struct staging *staging)
@@ -28,7 +29,9 @@ static void sweep(const struct staging *staging)
 	/* The rename keeps an owner that wakes up from finding half a tree. */
 	for (const char *name; listing && (name = g_dir_read_name(listing));)
 		if (g_str_has_prefix(name, SCAN_SCRATCH) &&
+		    strlen(name) == strlen(NAME_TEMPLATE) &&
 		    fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+		    S_ISDIR(status.st_mode) &&
 		    dirtree_modified(&status) <= long_ago &&
 		    renameat(parent, name, staging->fd, name) == 0)
 			dirtree_remove(staging->fd, name);
@@ -49,8 +52,8 @@ static unsigned count_missing(const char *directory)
 static char *make_staging(const char *directory)
 {
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-		g_autofree char *path = g_build_filename(
-			directory, SCAN_SCRATCH "XXXXXX", NULL);
+		g_autofree char *path =
+			g_build_filename(directory, NAME_TEMPLATE, NULL);
 		if (g_mkdir_with_parents(directory, 0755) == 0 &&
 		    g_mkdtemp_full(path, 0755))
 			return g_steal_pointer(&path);
@@ -145,15 +148,19 @@ static bool directory_digest(const char *path, struct digest *digest)
 
 bool staging_digest(const char *path, struct digest *digest)
 {
-	autofd int fd =
-		open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
 	struct stat status;
-
-	if (fd < 0 || fstat(fd, &status) < 0)
+	if (lstat(path, &status) < 0)
 		return false;
+
+	/* A blind mount takes for Helm whoever opens a directory as a file. */
 	if (S_ISDIR(status.st_mode))
 		return directory_digest(path, digest);
-	return S_ISREG(status.st_mode) && digest_of_fd(fd, digest);
+
+	autofd int fd = S_ISREG(status.st_mode)
+				? open(path, O_RDONLY | O_NONBLOCK |
+						     O_NOFOLLOW | O_CLOEXEC)
+				: -1;
+	return fd >= 0 && digest_of_fd(fd, digest);
 }
 
 static bool same_tree(const char *ours, const char *theirs)

@@ -46,12 +46,25 @@ static char *charts_of(const struct scanned_dir *dir)
 				NULL);
 }
 
+/* Whether a real file is at path, which is absolute and lies in dir's tree. */
+static bool is_real(const struct scanned_dir *dir, const char *path)
+{
+	return scan_is_real(dir->tree, path_below(dir->tree->path, path));
+}
+
+static struct vendor_record *record_in(const struct scanned_dir *dir,
+				       const char *directory)
+{
+	return is_real(dir, directory) ? vendor_record_read(directory)
+				       : vendor_record_new(directory);
+}
+
 /* Archives are written all together, so one that is missing needs the rest. */
 static bool needs_archives(const struct scanned_dir *dir)
 {
 	const struct plan *plan = dir->plan;
 	g_autofree char *directory = charts_of(dir);
-	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
+	g_autoptr(vendor_record_t) record = record_in(dir, directory);
 	bool needed = record->entries->len > 0;
 
 	for (unsigned i = 0; i < plan->decls->len; i++) {
@@ -71,7 +84,7 @@ static bool needs_fetch(const struct scanned_dir *dir,
 
 	g_autofree char *home =
 		g_build_filename(dir->tree->path, decl->home, NULL);
-	g_autoptr(vendor_record_t) record = vendor_record_read(home);
+	g_autoptr(vendor_record_t) record = record_in(dir, home);
 	return !scan_is_real(dir->tree, path_of(decl)) ||
 	       vendor_record_owns(record, path_in_home(decl));
 }
@@ -134,7 +147,7 @@ static bool apply(const struct run *run, const struct scanned_dir *dir,
 	for (unsigned i = 0; i < charts->len; i++)
 		writes |= g_array_index(charts, struct vendor_item, i).chart !=
 			  NULL;
-	if (!writes && (!g_file_test(record, G_FILE_TEST_EXISTS) ||
+	if (!writes && (!is_real(dir, record) ||
 			g_file_test(directory, G_FILE_TEST_IS_SYMLINK)))
 		return true;
 	return check_home(dir, directory, run->options->operands, error) &&
@@ -169,10 +182,9 @@ static bool want_unpacked(const struct chart_states *states,
 		return fail(error, CHARTFS_ERROR_INVALID, "%s",
 			    why ?: "two charts are declared for one path");
 
-	const struct vendor_item wanted = {
-		outcome->chart, &outcome->chart->root, path_in_home(decl),
-		scan_is_real(dir->tree, path_of(decl))
-	};
+	const struct vendor_item wanted = { outcome->chart,
+					    &outcome->chart->root,
+					    path_in_home(decl) };
 	g_array_append_val(charts, wanted);
 	return true;
 }
@@ -267,7 +279,7 @@ static bool vendor_archives(const struct run *run,
 	const struct plan *plan = dir->plan;
 	g_autofree char *directory = charts_of(dir);
 	g_autoptr(GArray) charts = wanted_new();
-	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
+	g_autoptr(vendor_record_t) record = record_in(dir, directory);
 
 	bool has_repository = false;
 	for (unsigned i = 0; i < plan->decls->len; i++) {
@@ -291,12 +303,8 @@ static bool vendor_archives(const struct run *run,
 
 	for (unsigned i = 0; i < downloads->len; i++) {
 		const struct chart *chart = downloads->pdata[i];
-		g_autofree char *path = g_build_filename(
-			plan->directory, "charts", chart->archive.name, NULL);
-		const struct vendor_item wanted = {
-			chart, &chart->archive, chart->archive.name,
-			scan_is_real(dir->tree, path)
-		};
+		const struct vendor_item wanted = { chart, &chart->archive,
+						    chart->archive.name };
 
 		g_array_append_val(charts, wanted);
 	}

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "fetch/client/real_files.h"
 #include "fetch/protocol/plan.h"
 
 #include <errno.h>
@@ -9,7 +10,7 @@
 #include <unistd.h>
 
 #define HEADING \
-	"# What \"chartfs vendor\" wrote here, and may replace. Format 1.\n"
+	"# What \"chartfs vendor\" wrote here, and may replace. Format 1."
 
 static void entry_free(void *data)
 {
@@ -29,7 +30,8 @@ static bool is_chart_path(const char *directory, const char *path)
 
 	g_autofree char *parent = g_build_filename(directory, names[0], NULL);
 	return !names[1] || (plan_is_file_name(names[1]) &&
-			     !g_file_test(parent, G_FILE_TEST_IS_SYMLINK));
+			     !(real_files_exist(directory, names[0]) &&
+			       g_file_test(parent, G_FILE_TEST_IS_SYMLINK)));
 }
 
 static char *read_text(const char *directory)
@@ -68,6 +70,18 @@ struct vendor_record *vendor_record_read(const char *directory)
 					  fields[2]);
 	}
 	return record;
+}
+
+bool vendor_record_check(const char *directory, GError **error)
+{
+	g_autofree char *text = read_text(directory);
+
+	/* A merge may have put a conflict marker above the heading. */
+	return (text && (!*text || strstr(text, HEADING))) ||
+	       !real_files_exist(directory, VENDOR_RECORD_NAME) ||
+	       fail(error, CHARTFS_ERROR_INVALID,
+		    "%s/%s is not a record that vendor can read; remove it first",
+		    directory, VENDOR_RECORD_NAME);
 }
 
 void vendor_record_free(struct vendor_record *record)
@@ -117,6 +131,7 @@ bool vendor_record_owns(const struct vendor_record *record, const char *path)
 	struct digest actual;
 
 	return vendor_record_lists(record, path) &&
+	       real_files_exist(record->directory, path) &&
 	       staging_digest(whole, &actual) &&
 	       has_entry(record, path, &actual, NULL);
 }
@@ -139,7 +154,7 @@ bool vendor_record_write(const struct vendor_record *record,
 		return unlink(path) == 0 || errno == ENOENT ||
 		       fail_errno(error, "cannot delete %s", path);
 
-	g_autoptr(GString) text = g_string_new(HEADING);
+	g_autoptr(GString) text = g_string_new(HEADING "\n");
 	g_ptr_array_sort(record->entries, compare_entries);
 	for (unsigned i = 0; i < record->entries->len; i++) {
 		const struct vendor_record_entry *entry =

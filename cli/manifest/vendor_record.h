@@ -23,9 +23,15 @@ struct vendor_record {
 /* An empty one, whatever the directory holds. */
 struct vendor_record *vendor_record_new(const char *directory);
 
-/* One that is missing is empty, and a line that makes no sense is dropped. */
+/*
+ * One that is missing is empty, and a line that makes no sense is dropped.
+ * directory must not be a projection.
+ */
 struct vendor_record *vendor_record_read(const char *directory);
 void vendor_record_free(struct vendor_record *record);
+
+/* Fails if some other file has the record's name, and would be overwritten. */
+bool vendor_record_check(const char *directory, GError **error);
 
 /* Does nothing if that very entry is there. */
 void vendor_record_add(struct vendor_record *record,

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "cli/manifest/vendor_record.h"
+#include "fetch/client/real_files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -98,6 +99,22 @@ static bool check_other_owners(const struct sync *self, const char *path,
 	return true;
 }
 
+/* Renames from over nothing, or over a projection. Sets errno. */
+static bool move_in(const struct sync *self, const char *from, const char *to,
+		    const char *path)
+{
+	if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
+		return true;
+
+	/* The flag also protects a projection, and NFS lacks it. */
+	if (errno != EEXIST && errno != EINVAL && errno != ENOSYS)
+		return false;
+	if (!real_files_exist(self->record->directory, path))
+		return rename(from, to) == 0;
+	errno = EEXIST;
+	return false;
+}
+
 static bool put(const struct sync *self, const struct vendor_item *wanted,
 		const char *temp, GError **error)
 {
@@ -105,18 +122,18 @@ static bool put(const struct sync *self, const struct vendor_item *wanted,
 		g_build_filename(self->staging->path, temp, NULL);
 	g_autofree char *to =
 		g_build_filename(self->record->directory, wanted->path, NULL);
-	bool is_own = wanted->is_real &&
-		      vendor_record_owns(self->record, wanted->path);
 	struct digest fresh, present;
 
-	if (wanted->is_real && !is_own)
-		return true;
 	if (!chart_write(wanted->chart, wanted->entry, self->staging->fd, temp,
 			 error))
 		return false;
 	if (!staging_digest(from, &fresh))
 		return fail_errno(error, "cannot read %s", from);
 
+	/* This comes after the slow part, during which the user may write. */
+	bool is_own = vendor_record_owns(self->record, wanted->path);
+	if (!is_own && real_files_exist(self->record->directory, wanted->path))
+		return true;
 	if (is_own && !check_other_owners(self, wanted->path, &fresh, error))
 		return false;
 
@@ -129,9 +146,10 @@ static bool put(const struct sync *self, const struct vendor_item *wanted,
 	if (!make_parent(to, error) ||
 	    !vendor_record_write(self->record, self->staging, error))
 		return false;
-	if (renameat2(AT_FDCWD, from, AT_FDCWD, to,
-		      is_own && wanted->entry->children ? RENAME_EXCHANGE : 0) <
-	    0)
+
+	unsigned flags = wanted->entry->children ? RENAME_EXCHANGE : 0;
+	if (is_own ? renameat2(AT_FDCWD, from, AT_FDCWD, to, flags) < 0
+		   : !move_in(self, from, to, wanted->path))
 		return fail_errno(error, "cannot write %s", to);
 	announce(self, "wrote", to);
 	return true;
@@ -187,6 +205,8 @@ bool vendor_sync(const char *directory, const struct vendor_owners *owners,
 	autofd int lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
 		return fail_errno(error, "cannot lock %s", directory);
+	if (!vendor_record_check(directory, error))
+		return false;
 
 	g_autofree char *relative = relative_path(directory, owners->current);
 	g_autoptr(vendor_record_t) record = vendor_record_read(directory);
@@ -195,15 +215,13 @@ bool vendor_sync(const char *directory, const struct vendor_owners *owners,
 				   relative, owners->all, quiet };
 
 	for (unsigned i = 0; i < charts->len; i++) {
-		struct vendor_item wanted =
-			g_array_index(charts, struct vendor_item, i);
+		const struct vendor_item *wanted =
+			&g_array_index(charts, struct vendor_item, i);
 		g_autofree char *temp = g_strdup_printf("new-%u", i);
 
-		/* Another run may have written it while this one waited. */
-		wanted.is_real |= vendor_record_owns(record, wanted.path);
-		if (!wanted.chart)
-			keep(&self, wanted.path);
-		else if (!put(&self, &wanted, temp, error))
+		if (!wanted->chart)
+			keep(&self, wanted->path);
+		else if (!put(&self, wanted, temp, error))
 			return false;
 	}
 	return discard_unwanted(&self, error);

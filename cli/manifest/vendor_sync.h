@@ -8,7 +8,6 @@ struct vendor_item {
 	const struct chart *chart;	 /* NULL to keep whatever is there */
 	const struct chart_entry *entry; /* its archive, or its root */
 	const char *path;
-	bool is_real; /* something is there, other than a mount's projection */
 };
 
 /* The manifests that charts are written for, by their absolute paths. */

@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "fetch/client/plan_call.h"
+#include "fetch/client/real_files.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -28,37 +29,13 @@ struct contents {
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
 
-static bool is_listed(const struct worktree *tree, const char *directory,
-		      const char *name)
-{
-	g_autofree char *resolved = NULL;
-	autofd int fd = worktree_open(tree, directory, &resolved);
-	g_autoptr(DIR) listing = fd < 0 ? NULL : opendir(fd_path(fd).text);
-	const struct dirent *entry;
-
-	while (listing && (entry = readdir(listing)))
-		if (strcmp(entry->d_name, name) == 0)
-			return !worktree_is_projected(tree, entry->d_ino);
-	return false;
-}
-
 bool scan_is_real(const struct worktree *tree, const char *path)
 {
-	struct stat st;
+	g_autofree char *parent = path_parent(path);
+	g_autofree char *resolved = NULL;
+	autofd int fd = worktree_open(tree, parent, &resolved);
 
-	if (!tree->shows_projections)
-		return fstatat(tree->fd, path, &st, AT_SYMLINK_NOFOLLOW) == 0;
-
-	for (const char *name = path; *name;) {
-		size_t length = strcspn(name, "/");
-		g_autofree char *directory = g_strndup(path, name - path);
-		g_autofree char *child = g_strndup(name, length);
-
-		if (!is_listed(tree, directory, child))
-			return false;
-		name += length + (name[length] == '/');
-	}
-	return true;
+	return fd >= 0 && real_files_exist(fd_path(fd).text, path_name(path));
 }
 
 /* Returns the work tree of directory. The scan keeps one of each. */
@@ -198,8 +175,9 @@ static bool search_below(struct search *search, const char *path, bool in_chart,
 static bool search_operand(struct search *search, const char *operand,
 			   GError **error)
 {
+	g_autofree char *real = worktree_realpath(operand);
 	struct stat st;
-	if (stat(operand, &st) != 0)
+	if (!real || stat(real, &st) != 0)
 		return fail_errno(error, "cannot read %s", operand);
 
 	/* A manifest that is a link belongs to the directory of the link. */

@@ -68,7 +68,7 @@ static char *describe_entry(DIR *directory, const struct dirent *entry)
 }
 
 /* Fails like fd_read_all(); limit counts entries. */
-static GBytes *read_entries(const struct worktree *tree, int fd, uint64_t limit)
+static GBytes *read_entries(int fd, uint64_t limit)
 {
 	DIR *directory = opendir(fd_path(fd).text);
 	if (!directory)
@@ -78,8 +78,7 @@ static GBytes *read_entries(const struct worktree *tree, int fd, uint64_t limit)
 	const struct dirent *entry;
 	while (errno = 0, entries->len <= limit && (entry = readdir(directory)))
 		if (strcmp(entry->d_name, ".") != 0 &&
-		    strcmp(entry->d_name, "..") != 0 &&
-		    !worktree_is_projected(tree, entry->d_ino))
+		    strcmp(entry->d_name, "..") != 0)
 			g_ptr_array_add(entries,
 					describe_entry(directory, entry));
 
@@ -96,11 +95,10 @@ static GBytes *read_entries(const struct worktree *tree, int fd, uint64_t limit)
 	return g_string_free_to_bytes(text);
 }
 
-static GBytes *read_bytes(const struct snapshot_entry *entry,
-			  const struct worktree *tree, int located)
+static GBytes *read_bytes(const struct snapshot_entry *entry, int located)
 {
 	if (entry->query == ASK_ENTRIES)
-		return read_entries(tree, located, entry->limit);
+		return read_entries(located, entry->limit);
 	if ((uint64_t)entry->st.st_size > entry->limit) {
 		errno = EFBIG;
 		return NULL;
@@ -153,7 +151,7 @@ static void fill(struct snapshot *snapshot, struct snapshot_entry *entry,
 	const char *limit = choose_limit(snapshot, entry);
 	entry->was_read = true;
 	entry->stat_suffices = is_old_enough(&entry->st);
-	result->bytes = read_bytes(entry, tree, fd);
+	result->bytes = read_bytes(entry, fd);
 	if (result->bytes) {
 		entry->digest = digest_of_bytes(result->bytes);
 		snapshot->size += g_bytes_get_size(result->bytes);
@@ -207,12 +205,11 @@ static bool same_stat(const struct stat *a, const struct stat *b)
 
 /* Whether reading the file again gives the result that entry has. */
 static bool reads_the_same(const struct snapshot_entry *entry,
-			   struct snapshot_entry *now,
-			   const struct worktree *tree, int fd)
+			   struct snapshot_entry *now, int fd)
 {
 	now->limit = entry->limit;
 
-	g_autoptr(GBytes) bytes = read_bytes(now, tree, fd);
+	g_autoptr(GBytes) bytes = read_bytes(now, fd);
 	if (!bytes)
 		return entry->result.type ==
 		       (errno == EFBIG ? FILE_TOO_LARGE : FILE_REFUSED);
@@ -240,7 +237,7 @@ static bool is_unchanged(struct snapshot_entry *entry,
 
 	bool stat_suffices =
 		is_old_enough(&now->st) && result->type != FILE_REFUSED;
-	if (!reads_the_same(entry, now, tree, fd))
+	if (!reads_the_same(entry, now, fd))
 		return false;
 	g_atomic_int_set(&entry->stat_suffices, stat_suffices);
 	return true;

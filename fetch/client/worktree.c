@@ -2,11 +2,12 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "fetch/client/real_files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdint.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -21,11 +22,6 @@ struct walk {
 	int fd;	       /* refers to done; -1 at the root */
 	unsigned links;
 };
-
-bool worktree_is_projected(const struct worktree *tree, ino_t inode)
-{
-	return tree->shows_projections && (uint64_t)inode >> 63;
-}
 
 static bool fail_with(int code)
 {
@@ -75,17 +71,42 @@ static bool walk_link(struct walk *walk, int link)
 	return true;
 }
 
+/* Whether name may be looked up: doing that to a projection starts a fetch. */
+static bool may_be_real(const struct walk *walk, int parent, const char *name)
+{
+	GHashTable *known = walk->tree->real_directories;
+	if (!known)
+		return true;
+
+	g_autofree char *path = path_child(walk->done->str, name);
+	g_autoptr(GHashTable) real = g_hash_table_contains(known, path)
+					     ? NULL
+					     : real_files_list(parent);
+	if (!real)
+		return true;
+
+	GHashTableIter all;
+	void *sibling, *type;
+	g_hash_table_iter_init(&all, real);
+	while (g_hash_table_iter_next(&all, &sibling, &type))
+		if (GPOINTER_TO_UINT(type) == DT_DIR)
+			g_hash_table_add(known,
+					 path_child(walk->done->str, sibling));
+	return g_hash_table_contains(real, name) || fail_with(ENOENT);
+}
+
 static bool walk_down(struct walk *walk, const char *name)
 {
-	autofd int fd = openat(walk->fd < 0 ? walk->tree->fd : walk->fd, name,
-			       O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	int parent = walk->fd < 0 ? walk->tree->fd : walk->fd;
+	autofd int fd =
+		may_be_real(walk, parent, name)
+			? openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC)
+			: -1;
 	struct stat st;
 	bool found = fd >= 0 && fstat(fd, &st) == 0;
 
 	if (found && S_ISLNK(st.st_mode))
 		return walk_link(walk, fd);
-	if (found && worktree_is_projected(walk->tree, st.st_ino))
-		found = fail_with(ENOENT);
 
 	g_string_append(walk->done, walk->done->len ? "/" : "");
 	g_string_append(walk->done, name);

@@ -22,8 +22,12 @@ struct worktree {
 	/* The user to read as; see fsuid_read_as(). */
 	uid_t uid;
 	gid_t gid;
-	/* fd is on a chartfs mount, whose projected files must be ignored. */
-	bool shows_projections;
+	/*
+	 * NULL in a mount, which reads the files beneath itself. A command has
+	 * to pass over projections, and keeps here the set of paths that it has
+	 * found to be real directories, to save listing their parents again.
+	 */
+	GHashTable *real_directories;
 };
 
 /* Opens the git directory (O_PATH), following a .git file; or returns -1. */
@@ -39,6 +43,3 @@ int worktree_open_git_config(const struct worktree *tree);
  */
 int worktree_open(const struct worktree *tree, const char *path,
 		  char **resolved);
-
-/* Whether an inode number, as stat or readdir gave it, is a projection's. */
-bool worktree_is_projected(const struct worktree *tree, ino_t inode);

@@ -2,13 +2,11 @@
 
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/mountinfo.h"
 #include "base/path.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 
 const char *worktree_find_below(struct worktree *tree, const char *directory)
 {
@@ -40,24 +38,30 @@ const char *worktree_find_below(struct worktree *tree, const char *directory)
 	return inside;
 }
 
-/* The root of the chartfs mount that path is on, or NULL. */
-static const char *find_mount(const char *path)
+/* The whole file system, as one tree. */
+static struct worktree *worktree_new(void)
 {
-	/* A scan asks about many directories, so the table is kept. */
-	static GPtrArray *table;
-	struct statfs filesystem;
-	struct stat st;
-	if (statfs(path, &filesystem) < 0 ||
-	    filesystem.f_type != FUSE_SUPER_MAGIC || stat(path, &st) < 0)
-		return NULL;
+	struct worktree *tree = g_new0(struct worktree, 1);
 
-	const struct mount_entry *mount = mountinfo_containing(table, path);
-	if (!mount || mount->device != st.st_dev) {
-		g_clear_pointer(&table, g_ptr_array_unref);
-		table = mountinfo_read(NULL);
-		mount = mountinfo_containing(table, path);
-	}
-	return mount && mount_entry_is_chartfs(mount) ? mount->path : NULL;
+	tree->path = g_strdup("/");
+	tree->fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	tree->backing_fd = -1;
+	tree->real_directories =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	return tree;
+}
+
+char *worktree_realpath(const char *path)
+{
+	struct worktree *everything = worktree_new();
+	g_autofree char *absolute = path_absolute(path);
+	g_autofree char *resolved = NULL;
+	autofd int fd = worktree_open(everything, absolute, &resolved);
+	bool is_missing = fd < 0 && errno == ENOENT;
+
+	worktree_free(everything);
+	errno = ENOENT;
+	return is_missing ? NULL : realpath(path, NULL);
 }
 
 struct worktree *worktree_find(const char *directory, char **relative,
@@ -67,20 +71,13 @@ struct worktree *worktree_find(const char *directory, char **relative,
 	if (!path)
 		return fail_errno_null(error, "cannot read %s", directory);
 
-	const char *mount = find_mount(path);
-	struct worktree tree = { .path = g_strdup(mount ?: "/"),
-				 .backing_fd = -1,
-				 .shows_projections = mount != NULL };
-	tree.fd = open(tree.path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	const char *inside =
-		worktree_find_below(&tree, path_below(tree.path, path));
-	if (tree.fd < 0) {
-		error_set_errno(error, "cannot read %s", tree.path);
-		g_free((char *)tree.path);
-		return NULL;
-	}
-	*relative = g_strdup(inside);
-	return g_memdup2(&tree, sizeof(tree));
+	g_autoptr(worktree_t) tree = worktree_new();
+	const char *inside = worktree_find_below(tree, path_below("/", path));
+	if (tree->fd < 0)
+		return fail_errno_null(error, "cannot read %s", tree->path);
+	if (relative)
+		*relative = g_strdup(inside);
+	return g_steal_pointer(&tree);
 }
 
 void worktree_free(struct worktree *tree)
@@ -89,5 +86,6 @@ void worktree_free(struct worktree *tree)
 		return;
 	fd_close(&tree->fd);
 	g_free((char *)tree->path);
+	g_hash_table_unref(tree->real_directories);
 	g_free(tree);
 }

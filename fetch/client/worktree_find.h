@@ -15,10 +15,17 @@
 const char *worktree_find_below(struct worktree *tree, const char *directory);
 
 /*
- * For commands, on their main thread. Without a .git, the root is that of the
- * chartfs mount, or else "/". Sets *relative to directory's path in the tree.
+ * For commands, on their main thread. The tree is the same on a mount as
+ * beneath it; without a .git, its root is "/". Sets *relative, unless that is
+ * NULL, to directory's path in the tree.
  */
 struct worktree *worktree_find(const char *directory, char **relative,
 			       GError **error);
 
 void worktree_free(struct worktree *tree);
+
+/* Like realpath(), but a projection does not exist. Also for commands. */
+char *worktree_realpath(const char *path);
+
+typedef struct worktree worktree_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(worktree_t, worktree_free)
