@@ -32,10 +32,6 @@
 #define LONG_BACKOFF SECONDS(130)
 /* Helm lists a chart right after it looks for .helmignore, unless starved. */
 #define HELM_PROBE_LIFETIME SECONDS(5)
-/* Most git commands hold index.lock for less than this. */
-#define INDEX_LOCK_WAIT MILLISECONDS(500)
-/* An older index.lock was left by a crash. */
-#define INDEX_LOCK_LIFETIME MINUTES(10)
 /* The many lookups of one build share a check of the manifests. */
 #define PLAN_CHECK_INTERVAL MILLISECONDS(100)
 /* A worker that failed to plan is not asked again by every lookup. */
@@ -56,6 +52,8 @@
 #define CALLER_READ_TIMEOUT_S 3
 /* A caller whose facts could not be read seldom has to wait for them again. */
 #define CALLER_RETRY_DELAY SECONDS(30)
+/* An archive is unpacked over a copied-up chart well within this time. */
+#define OVERWRITE_WINDOW SECONDS(30)
 
 /* --- The kernel's caches --- */
 
@@ -92,8 +90,6 @@
 #define LOOP_WATCH_INTERVAL 1000
 /* How late anything above may expire. */
 #define SWEEP_INTERVAL SECONDS(1)
-/* How often a request that waits for index.lock looks again. */
-#define DEFERRAL MILLISECONDS(10)
 /* Generous, since a starting pod may get very little CPU. */
 #define START_TIMEOUT_MS 60000
 /* Writing back open files takes requests, which may never be answered. */

@@ -433,7 +433,7 @@ static void start(void *data, struct fuse_session *session G_GNUC_UNUSED)
 {
 	struct catalog *catalog = data;
 
-	catalog->timer = timer_start(catalog->parking, sweep, catalog);
+	catalog->timer = timer_start(sweep, catalog);
 	engine_trim(catalog->engine);
 }
 
@@ -449,7 +449,6 @@ static void destroy(void *data)
 {
 	struct catalog *catalog = data;
 
-	g_clear_pointer(&catalog->timer, timer_free);
 	handles_free(catalog->files);
 	handles_free(catalog->directories);
 	catalog_nodes_free(catalog->nodes);

@@ -49,22 +49,6 @@ static struct sender sender_of(fuse_req_t req)
 	return *last;
 }
 
-static enum role role_of(pid_t process)
-{
-	g_autofree char *path = g_strdup_printf("/proc/%d/comm", process);
-	g_autofree char *name = NULL;
-
-	if (process == 0 || !g_file_get_contents(path, &name, NULL, NULL))
-		return ROLE_UNKNOWN;
-	if (g_str_equal(name, "git\n"))
-		return ROLE_GIT;
-	return g_str_equal(name, "helm\n") ||
-			       g_str_equal(name, "kustomize\n") ||
-			       g_str_equal(name, "kubectl\n")
-		       ? ROLE_RENDERER
-		       : ROLE_UNKNOWN;
-}
-
 struct caller caller_of(fuse_req_t req)
 {
 	const struct fuse_ctx *context = fuse_req_ctx(req);
@@ -73,7 +57,6 @@ struct caller caller_of(fuse_req_t req)
 		.uid = context->uid,
 		.gid = context->gid,
 		.process = sender_of(req).process,
-		.role = role_of(sender_of(req).process),
 	};
 }
 

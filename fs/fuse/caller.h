@@ -19,18 +19,11 @@ enum view {
 	VIEW_LISTED,  /* also in every listing of a chart: trivy */
 };
 
-enum role {
-	ROLE_UNKNOWN,
-	ROLE_GIT,      /* must never see a projection */
-	ROLE_RENDERER, /* helm, kustomize or kubectl, and so surely not git */
-};
-
 struct caller {
 	uid_t uid;
 	gid_t gid;
 	pid_t process; /* 0 for all that cannot be told apart */
 	enum view view;
-	enum role role;
 };
 
 /* The user and the process alone. The view is left as VIEW_BLIND. */

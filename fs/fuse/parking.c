@@ -175,12 +175,6 @@ void parking_open(struct parking *parking, struct latch *latch)
 	drain(parking, &latch->waits, 0);
 }
 
-void parking_wake(struct parking *parking, struct latch *latch)
-{
-	g_mutex_lock(&parking->lock);
-	drain(parking, &latch->waits, 0);
-}
-
 void parking_close(struct parking *parking)
 {
 	g_mutex_lock(&parking->lock);

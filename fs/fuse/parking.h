@@ -41,9 +41,6 @@ void parking_wait_uninterruptible(struct parking *parking, struct latch *latch,
 /* Opens latch for good, and resumes its requests. */
 void parking_open(struct parking *parking, struct latch *latch);
 
-/* Resumes the requests that wait at latch now, and leaves it shut. */
-void parking_wake(struct parking *parking, struct latch *latch);
-
 /*
  * Answers ENOTCONN to every parked request, and to any parked later. When it
  * returns, no resume function is running.

@@ -335,6 +335,12 @@ void nodes_unref(struct nodes *nodes, struct node *node)
 	unlock(nodes);
 }
 
+char *nodes_name(struct nodes *nodes, const struct node *node)
+{
+	guard(&nodes->lock);
+	return node->links ? g_strdup(node->links->name) : NULL;
+}
+
 bool nodes_has_name(struct nodes *nodes, const struct node *node)
 {
 	guard(&nodes->lock);

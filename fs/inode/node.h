@@ -81,6 +81,8 @@ struct node *nodes_parent(struct nodes *nodes, const struct node *node,
 struct node *nodes_ref(struct nodes *nodes, struct node *node);
 void nodes_unref(struct nodes *nodes, struct node *node);
 
+/* A copy of the name under which the node was last seen, or NULL. */
+char *nodes_name(struct nodes *nodes, const struct node *node);
 bool nodes_has_name(struct nodes *nodes, const struct node *node);
 
 /*

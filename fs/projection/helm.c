@@ -4,30 +4,32 @@
 #include "base/path.h"
 #include "base/timing.h"
 #include "fetch/client/snapshot_read.h"
-#include "fetch/protocol/snapshot.h"
 #include "fs/projection/local_subcharts.h"
 
-#include <string.h>
+struct probe {
+	uint64_t reader;
+	int64_t time;
+};
 
 /* How far one process has got in loading one chart. */
 struct helm_load {
 	pid_t process;
 	uid_t uid;
-	int64_t probed; /* or 0 */
 	int64_t touched;
-	/* When the process was last seen to load this as part of another chart.
-	 */
-	int64_t as_subchart;
+	GArray *probes;	     /* several, where callers cannot be told apart */
+	int64_t as_subchart; /* when it last loaded this within another chart */
 
 	/* Both NULL until it has been shown a charts/. */
 	struct current_plan *current;
 	struct slot *slot;
-	bool loading;
+	bool is_private;    /* planned with the caller's own repositories */
+	bool listed;	    /* it has listed charts/ */
 	GPtrArray *deleted; /* names; any withdraws the rest from listings */
 };
 
 struct helm_projection {
 	const struct filesystem_options *mount;
+	struct callers *callers;
 	struct plan_table *plans;
 	struct slots *slots;
 
@@ -41,17 +43,20 @@ static void helm_load_free(void *data)
 
 	g_clear_pointer(&load->current, current_plan_unref);
 	g_clear_pointer(&load->slot, slot_unref);
+	g_array_unref(load->probes);
 	g_ptr_array_unref(load->deleted);
 	g_free(load);
 }
 
 struct helm_projection *
 helm_projection_new(const struct filesystem_options *mount,
-		    struct plan_table *plans, struct slots *slots)
+		    struct callers *callers, struct plan_table *plans,
+		    struct slots *slots)
 {
 	struct helm_projection *helm = g_new0(struct helm_projection, 1);
 
 	helm->mount = mount;
+	helm->callers = callers;
 	helm->plans = plans;
 	helm->slots = slots;
 	g_mutex_init(&helm->lock);
@@ -99,6 +104,7 @@ static struct helm_load *add_locked(struct helm_projection *helm,
 	load->process = caller->process;
 	load->uid = caller->uid;
 	load->touched = g_get_monotonic_time();
+	load->probes = g_array_new(false, false, sizeof(struct probe));
 	load->deleted = g_ptr_array_new_with_free_func(g_free);
 	g_ptr_array_add(loads, load);
 	return load;
@@ -112,27 +118,53 @@ static struct helm_load *get_locked(struct helm_projection *helm,
 		       ?: add_locked(helm, caller, chart);
 }
 
+static struct probe *probe_at(const struct helm_load *load, unsigned index)
+{
+	return &g_array_index(load->probes, struct probe, index);
+}
+
+static void end_probe(struct helm_load *load, uint64_t reader)
+{
+	for (unsigned i = 0; i < load->probes->len; i++) {
+		if (probe_at(load, i)->reader == reader) {
+			g_array_remove_index(load->probes, i);
+			return;
+		}
+	}
+}
+
+static bool is_probing(struct helm_load *load)
+{
+	int64_t expired = g_get_monotonic_time() - HELM_PROBE_LIFETIME;
+
+	while (load->probes->len > 0 && probe_at(load, 0)->time <= expired)
+		g_array_remove_index(load->probes, 0);
+	return load->probes->len > 0;
+}
+
 void helm_projection_probe(struct helm_projection *helm,
-			   const struct caller *caller, const char *chart)
+			   const struct caller *caller, const char *chart,
+			   uint64_t reader)
 {
+	const struct probe probe = { reader, g_get_monotonic_time() };
+
 	guard(&helm->lock);
-	get_locked(helm, caller, chart)->probed = g_get_monotonic_time();
+	struct helm_load *load = get_locked(helm, caller, chart);
+	/* Helm reads .helmignore a second time in step 3. */
+	if (reader)
+		end_probe(load, reader);
+	g_array_append_val(load->probes, probe);
 }
 
-void helm_projection_cancel_probe(struct helm_projection *helm,
-				  const char *chart)
+void helm_projection_end_probe(struct helm_projection *helm,
+			       const struct caller *caller, const char *chart,
+			       uint64_t reader)
 {
 	guard(&helm->lock);
-	const GPtrArray *loads = g_hash_table_lookup(helm->charts, chart);
+	struct helm_load *load = find_locked(helm, caller, chart);
 
-	for (unsigned i = 0; loads && i < loads->len; i++)
-		((struct helm_load *)loads->pdata[i])->probed = 0;
-}
-
-static bool is_probing(const struct helm_load *load)
-{
-	return load->probed &&
-	       g_get_monotonic_time() - load->probed < HELM_PROBE_LIFETIME;
+	if (load)
+		end_probe(load, reader);
 }
 
 static bool is_subchart(const struct helm_load *load)
@@ -141,33 +173,37 @@ static bool is_subchart(const struct helm_load *load)
 	       g_get_monotonic_time() - load->as_subchart < READER_TIMEOUT;
 }
 
-enum approach {
-	APPROACH_OTHER,
-	APPROACH_PROBED,
-	APPROACH_SUBCHART,
+enum purpose {
+	PURPOSE_WALK,
+	PURPOSE_LOAD,
+	PURPOSE_SUBCHART,
 };
 
-static enum approach approach_of(struct helm_projection *helm,
-				 const struct caller *caller, const char *chart)
+/* Why the caller lists the chart. */
+static enum purpose purpose_of(struct helm_projection *helm,
+			       const struct caller *caller, const char *chart)
 {
 	guard(&helm->lock);
-	const struct helm_load *load = find_locked(helm, caller, chart);
+	struct helm_load *load = find_locked(helm, caller, chart);
 
 	if (load && is_subchart(load))
-		return APPROACH_SUBCHART;
-	return load && is_probing(load) ? APPROACH_PROBED : APPROACH_OTHER;
+		return PURPOSE_SUBCHART;
+	if (caller->view == VIEW_LISTED || (load && is_probing(load)))
+		return PURPOSE_LOAD;
+	return PURPOSE_WALK;
 }
 
-/* Helm takes a chart's subcharts as they are, and so must find real files
- * alone. */
+/* Helm takes a subchart as it is, and so must find only real files there. */
 static void mark_subcharts(struct helm_projection *helm,
 			   const struct caller *caller, const char *chart,
 			   const struct current_plan *current)
 {
+	/* A helm that packs file:// dependencies has VIEW_REAL. */
+	bool may_pack = current && caller->view != VIEW_HELM;
 	g_auto(worktree_root_t) top =
 		worktree_root_open(helm->mount, caller, chart);
 	g_autoptr(GPtrArray) subcharts =
-		local_subcharts_find(&top, current ? current->plan : NULL);
+		local_subcharts_find(&top, may_pack ? current->plan : NULL);
 
 	guard(&helm->lock);
 	for (unsigned i = 0; i < subcharts->len; i++) {
@@ -181,82 +217,94 @@ static void mark_subcharts(struct helm_projection *helm,
 static struct slot *slot_of(struct helm_projection *helm,
 			    const struct current_plan *current)
 {
-	g_autofree char *path = path_child(current->directory, CHARTS_NAME "/");
-
-	if (current->plan->refusal)
+	if (!current || current->plan->refusal)
 		return NULL;
+
+	g_autofree char *path = path_child(current->directory, CHARTS_NAME "/");
 	return chart_slot_get(helm->slots, path, current->plan, NULL);
 }
 
-bool helm_projection_list_chart(struct helm_projection *helm,
-				const struct caller *caller, const char *chart)
+/* Records what a listing of the chart has shown. slot may be NULL. */
+static void note_listing(struct helm_projection *helm,
+			 const struct caller *caller, const char *chart,
+			 struct current_plan *current, struct slot *slot,
+			 bool is_private)
 {
-	enum approach approach = approach_of(helm, caller, chart);
-	if (approach == APPROACH_SUBCHART)
+	guard(&helm->lock);
+	struct helm_load *load = get_locked(helm, caller, chart);
+
+	/* The names of an earlier listing stay resolvable. */
+	if (load->slot && (load->slot != slot || load->deleted->len > 0)) {
+		GArray *probes = load->probes;
+
+		load = add_locked(helm, caller, chart);
+		g_array_append_vals(load->probes, probes->data, probes->len);
+	}
+	if (!slot)
+		return;
+
+	g_clear_pointer(&load->current, current_plan_unref);
+	g_clear_pointer(&load->slot, slot_unref);
+	load->current = current_plan_ref(current);
+	load->slot = slot_ref(slot);
+	load->is_private = is_private;
+	load->touched = g_get_monotonic_time();
+}
+
+enum chart_listing helm_projection_list_chart(struct helm_projection *helm,
+					      const struct caller *caller,
+					      const char *chart)
+{
+	enum purpose purpose = purpose_of(helm, caller, chart);
+	if (purpose == PURPOSE_SUBCHART)
 		mark_subcharts(helm, caller, chart, NULL);
-	if (approach != APPROACH_PROBED)
-		return false;
+	if (purpose != PURPOSE_LOAD)
+		return LISTING_REAL;
 
 	plan_table_invalidate(helm->plans);
 	g_autoptr(current_plan_t) current =
 		plan_table_get(helm->plans, caller, PLAN_HELM, chart);
-	g_autoptr(slot_t) slot = current ? slot_of(helm, current) : NULL;
 
-	mark_subcharts(helm, caller, chart, current);
-	guard(&helm->lock);
-	/* The names of an earlier listing stay resolvable. */
-	struct helm_load *load = get_locked(helm, caller, chart);
-	if (load->slot && (load->slot != slot || load->deleted->len > 0)) {
-		int64_t probed = load->probed;
-
-		load = add_locked(helm, caller, chart);
-		load->probed = probed;
+	/* "@name" means what this caller has given to "helm repo add". */
+	g_auto(GStrv) repositories = NULL;
+	if (current && current->plan->names_repositories &&
+	    !callers_helm_repositories(helm->callers, caller, &repositories))
+		return LISTING_UNDECIDED;
+	bool is_private = repositories && *repositories;
+	if (is_private) {
+		current_plan_unref(current);
+		current = plan_table_plan_privately(helm->plans, caller, chart,
+						    repositories);
 	}
-	if (!slot)
-		return false;
 
-	g_clear_pointer(&load->current, current_plan_unref);
-	g_clear_pointer(&load->slot, slot_unref);
-	load->current = g_steal_pointer(&current);
-	load->slot = g_steal_pointer(&slot);
-	load->touched = g_get_monotonic_time();
-	return true;
+	g_autoptr(slot_t) slot = slot_of(helm, current);
+	mark_subcharts(helm, caller, chart, current);
+	note_listing(helm, caller, chart, current, slot, is_private);
+	return slot ? LISTING_WITH_CHARTS : LISTING_REAL;
 }
 
-/* With begin, Chart.yaml is being opened. */
-static struct slot *loading(struct helm_projection *helm,
-			    const struct caller *caller, const char *chart,
-			    bool begin)
+static struct slot *note_load(struct helm_projection *helm,
+			      const struct caller *caller, const char *chart)
 {
 	guard(&helm->lock);
 	struct helm_load *load = find_locked(helm, caller, chart);
 
 	if (!load || !load->slot || load->deleted->len > 0 || is_subchart(load))
 		return NULL;
-	/* Callers that cannot be told apart must not keep a load alive. */
-	if (begin && (caller->process || is_probing(load))) {
-		load->loading = true;
-		load->touched = g_get_monotonic_time();
-	} else if (begin || !load->loading) {
-		return NULL;
-	}
+	end_probe(load, 0);
+	load->listed = true;
 	return slot_ref(load->slot);
 }
 
-void helm_projection_load(struct helm_projection *helm,
-			  const struct caller *caller, const char *chart)
+struct slot *helm_projection_load(struct helm_projection *helm,
+				  const struct caller *caller,
+				  const char *chart)
 {
-	g_autoptr(slot_t) slot = loading(helm, caller, chart, true);
+	struct slot *slot = note_load(helm, caller, chart);
 
 	if (slot && !slot_add_reader(slot, caller->process))
 		slot_fetch(slot);
-}
-
-struct slot *helm_projection_loading(struct helm_projection *helm,
-				     const struct caller *caller,
-				     const char *chart)
-{
-	return loading(helm, caller, chart, false);
+	return slot;
 }
 
 /* Unlike plan_table_get(), this never waits for the worker. */
@@ -307,8 +355,8 @@ static struct excerpt latest(struct helm_projection *helm,
 	for (unsigned i = loads ? loads->len : 0; i-- > 0;) {
 		const struct helm_load *load = loads->pdata[i];
 
-		if (!load->loading || load->uid != caller->uid ||
-		    (!anybody && !is_own(load, caller)))
+		if (!load->listed || load->uid != caller->uid ||
+		    (!is_own(load, caller) && (!anybody || load->is_private)))
 			continue;
 		if (hides(load, name))
 			break;
@@ -380,12 +428,12 @@ static gboolean sweep_chart(void *chart G_GNUC_UNUSED, void *value,
 	bool seen_load = false;
 
 	for (unsigned i = loads->len; i-- > 0;) {
-		const struct helm_load *load = loads->pdata[i];
+		struct helm_load *load = loads->pdata[i];
 		/* The latest load is what others find by name. */
-		bool needed = (load->loading && !seen_load) ||
+		bool needed = (load->listed && !seen_load) ||
 			      process_may_be_running(load->process);
 
-		seen_load |= load->loading;
+		seen_load |= load->listed;
 		if (!is_probing(load) &&
 		    (!needed || now - load->touched > READER_TIMEOUT))
 			g_ptr_array_remove_index(loads, i);

@@ -178,7 +178,7 @@ void kustomize_projection_list(const struct kustomize_projection *self,
 		const char *chart = served->pdata[i];
 		g_autoptr(slot_t) slot =
 			kustomize_projection_chart(self, caller, chart);
-		if (!slot)
+		if (!slot || !blind_builds_allow(self->blind, caller, chart))
 			continue;
 
 		/* A walk that goes on into it must cause no request. */
@@ -284,4 +284,26 @@ void kustomize_projection_prefetch(const struct kustomize_projection *self,
 	include_overlays(&build);
 	for (unsigned i = 0; i < found->len; i++)
 		prefetch_dir(&build, found->pdata[i]);
+}
+
+void kustomize_projection_start_build(const struct kustomize_projection *self,
+				      const struct caller *caller,
+				      const char *directory)
+{
+	g_autoptr(current_plan_t) current =
+		plan_table_get(self->plans, caller, PLAN_KUSTOMIZE, directory);
+
+	for (unsigned i = 0; current && i < current->plan->decls->len; i++) {
+		const struct chart_decl *decl = current->plan->decls->pdata[i];
+		if (!decl->request || !decl->path)
+			continue;
+
+		g_autofree char *path = path_child(current->root, decl->path);
+		g_autofree char *alias =
+			decl->alias ? path_child(current->root, decl->alias)
+				    : NULL;
+		/* The load of a real chart would go unseen, and never end. */
+		if (!worktree_root_has(self->mount, path))
+			blind_builds_start(self->blind, path, alias);
+	}
 }

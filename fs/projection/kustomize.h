@@ -7,6 +7,7 @@
 
 #include "fs/fuse/dirents.h"
 #include "fs/inode/chart_slot.h"
+#include "fs/projection/blind_builds.h"
 #include "fs/projection/plan_table.h"
 
 /* Borrowed from the projection. */
@@ -14,6 +15,7 @@ struct kustomize_projection {
 	const struct filesystem_options *mount;
 	struct plan_table *plans;
 	struct slots *slots;
+	struct blind_builds *blind;
 };
 
 /* The slot of the chart that belongs at path, or NULL. */
@@ -38,3 +40,8 @@ void kustomize_projection_list(const struct kustomize_projection *self,
 void kustomize_projection_prefetch(const struct kustomize_projection *self,
 				   const struct caller *caller,
 				   const char *path);
+
+/* A blind caller has read the kustomization in directory, to build it. */
+void kustomize_projection_start_build(const struct kustomize_projection *self,
+				      const struct caller *caller,
+				      const char *directory);

@@ -2,39 +2,9 @@
 #include "fs/projection/private.h"
 
 #include "base/path.h"
-#include "base/timing.h"
-#include "fs/projection/worktree_root.h"
 
 #include <errno.h>
 #include <string.h>
-
-enum gate {
-	GATE_OPEN,
-	GATE_WAIT,
-	GATE_SHUT,
-};
-
-/* For the topmost projected name on a path, which every walk passes. */
-static enum gate gate_at(struct projection *self, const struct caller *caller,
-			 const char *path)
-{
-	if (caller->role != ROLE_UNKNOWN)
-		return GATE_OPEN;
-
-	g_autofree char *directory = path_parent(path);
-	g_auto(worktree_root_t) top =
-		worktree_root_open(self->mount, caller, directory);
-	int64_t age = worktree_root_lock_age(&top);
-	if (age < 0 || age > INDEX_LOCK_LIFETIME)
-		return GATE_OPEN;
-	if (age < INDEX_LOCK_WAIT)
-		return GATE_WAIT;
-
-	/* The caller may now run helm to pull the chart, which must not find
-	 * it. */
-	plan_table_remove(self->plans, path);
-	return GATE_SHUT;
-}
 
 static struct projected_file *find_archive(struct projection *self,
 					   const struct caller *caller,
@@ -77,6 +47,13 @@ static struct projected_file *find(struct projection *self,
 			       ? projected_file_new_ignore(place)
 			       : NULL;
 
+	/* A blind caller sees archives as long as it sees their charts/. */
+	g_autofree char *directory = path_parent(path);
+	bool is_archive = g_str_has_suffix(path, ".tgz");
+	if (!blind_builds_allow(self->blind, caller,
+				is_archive ? directory : path))
+		return NULL;
+
 	projection_plan_beside(self, caller, parent, path);
 	g_autoptr(slot_t) slot =
 		kustomize_projection_chart(&self->kustomize, caller, path);
@@ -93,17 +70,21 @@ static struct projected_file *absent(int code)
 	return NULL;
 }
 
-/* Spares nearly every missing name the rest of the work. */
-static bool may_be_projected(struct projection *self, const char *path)
+bool projection_may_have(struct projection *self, struct node *parent,
+			 const char *name)
 {
-	return plan_table_declares_below(self->plans, path) ||
-	       strcmp(path_name(path), CHARTS_NAME) == 0 ||
-	       g_str_has_suffix(path, ".tgz");
+	if (!parent->real || strcmp(name, CHARTS_NAME) == 0 ||
+	    g_str_has_suffix(name, ".tgz"))
+		return true;
+
+	g_autofree char *path = nodes_path(self->nodes, parent, name);
+	return path && plan_table_declares_below(self->plans, path);
 }
 
 struct projected_file *projection_lookup(struct projection *self,
-					 fuse_req_t req, struct node *parent,
-					 const char *name, bool *final)
+					 const struct caller *caller,
+					 struct node *parent, const char *name,
+					 bool *final)
 {
 	struct stat status;
 	const struct place place = { parent->id, &status, name };
@@ -119,45 +100,33 @@ struct projected_file *projection_lookup(struct projection *self,
 	g_autofree char *path = nodes_path(self->nodes, parent, name);
 	if (!path)
 		return absent(is_topmost ? ENOENT : ESTALE);
-	if (is_topmost && !may_be_projected(self, path))
-		return absent(ENOENT);
-
-	struct caller caller = caller_of(req);
-	if (caller.role == ROLE_GIT ||
+	if (caller->view == VIEW_REAL ||
 	    (is_topmost && !backing_stat(self->backing, parent, &status)))
 		return absent(ENOENT);
 
-	g_autoptr(projected_file_t) projected =
-		find(self, &caller, parent, path, &place);
-	enum gate gate = projected && is_topmost ? gate_at(self, &caller, path)
-						 : GATE_OPEN;
-	if (!projected || gate == GATE_SHUT)
+	struct projected_file *projected =
+		find(self, caller, parent, path, &place);
+	if (!projected)
 		return absent(ENOENT);
-
-	if (gate == GATE_WAIT ||
-	    (projected->kind == PROJECTED_CHART &&
-	     !slot_add_reader(projected->slot, caller.process)))
+	if (projected->kind == PROJECTED_CHART &&
+	    !slot_add_reader(projected->slot, caller->process))
 		*final = false;
-	return g_steal_pointer(&projected);
+	return projected;
 }
 
 /* A GETATTR on its way. The kernel keeps the node alive until the answer. */
 struct getattr_request {
-	struct projection *projection;
-	struct timer *timer;
 	struct node *node;
 	lookup_callback *done;
 };
 
-static void conclude(fuse_req_t req, void *data)
+static void answer_getattr(fuse_req_t req, void *data)
 {
 	const struct getattr_request *getattr = data;
 	const struct projected_file *projected = getattr->node->projected;
-	int failure = 0;
+	int failure = ENOENT;
 
-	if (slot_failure(projected->slot)) {
-		failure = ENOENT;
-	} else {
+	if (!slot_failure(projected->slot)) {
 		/* On ESTALE the kernel looks again, and finds a new node. */
 		g_auto(content_t) content = projected_file_content(projected);
 
@@ -166,60 +135,24 @@ static void conclude(fuse_req_t req, void *data)
 	getattr->done(req, getattr->node, failure);
 }
 
-static void await_chart(const struct getattr_request *getattr, fuse_req_t req,
-			const struct caller *caller, const char *path)
+void projection_finish_lookup(struct projection *self, fuse_req_t req,
+			      struct node *node, lookup_callback *done)
 {
-	g_autoptr(slot_t) slot = slot_ref(getattr->node->projected->slot);
-
-	slot_add_reader(slot, caller->process);
-	bool started = slot_fetch(slot);
-	slot_wait(slot, req, conclude, g_memdup2(getattr, sizeof(*getattr)),
-		  g_free);
-	if (started && path)
-		kustomize_projection_prefetch(&getattr->projection->kustomize,
-					      caller, path);
-}
-
-static bool has_real_parent(struct projection *self, const struct node *node)
-{
-	g_autofree char *name = NULL;
-	struct node *parent = nodes_parent(self->nodes, node, &name);
-	if (!parent)
-		return false;
-
-	bool real = parent->real;
-	nodes_unref(self->nodes, parent);
-	return real;
-}
-
-static void answer_getattr(fuse_req_t req, void *data)
-{
-	const struct getattr_request *getattr = data;
-	struct projection *self = getattr->projection;
-	struct node *node = getattr->node;
-	struct caller caller = caller_of(req);
-	g_autofree char *path = nodes_path(self->nodes, node, NULL);
-	enum gate gate = path && has_real_parent(self, node)
-				 ? gate_at(self, &caller, path)
-				 : GATE_OPEN;
-
-	if (gate == GATE_WAIT)
-		timer_defer(getattr->timer, req, answer_getattr,
-			    g_memdup2(getattr, sizeof(*getattr)), g_free);
-	else if (gate == GATE_OPEN && node->projected->kind == PROJECTED_CHART)
-		await_chart(getattr, req, &caller, path);
-	else
-		getattr->done(req, node, gate == GATE_SHUT ? ENOENT : 0);
-}
-
-void projection_finish_lookup(struct projection *self, struct timer *timer,
-			      fuse_req_t req, struct node *node,
-			      lookup_callback *done)
-{
-	struct getattr_request getattr = { self, timer, node, done };
-
-	if (node->projected->kind == PROJECTED_MEMBER)
+	if (node->projected->kind != PROJECTED_CHART) {
 		done(req, node, 0);
-	else
-		answer_getattr(req, &getattr);
+		return;
+	}
+
+	/* req and node may be gone once the request has been parked. */
+	const struct getattr_request getattr = { node, done };
+	const struct caller caller = caller_of(req);
+	g_autofree char *path = nodes_path(self->nodes, node, NULL);
+	g_autoptr(slot_t) slot = slot_ref(node->projected->slot);
+
+	slot_add_reader(slot, caller.process);
+	bool started = slot_fetch(slot);
+	slot_wait(slot, req, answer_getattr,
+		  g_memdup2(&getattr, sizeof(getattr)), g_free);
+	if (started && path)
+		kustomize_projection_prefetch(&self->kustomize, &caller, path);
 }

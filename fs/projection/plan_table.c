@@ -205,6 +205,30 @@ static void log_refusals(const struct manifest_dir *dir,
 	}
 }
 
+/* NULL if the worker fails. */
+static struct current_plan *call_planner(struct plan_table *plans,
+					 const struct worktree_root *top,
+					 enum plan_kind kind,
+					 char **repositories)
+{
+	g_autofree char *directory = path_join(top->root, top->directory);
+	g_autoptr(GError) error = NULL;
+	struct plan *plan =
+		plan_call(plans->mount->engine, &top->tree, top->directory,
+			  kind, repositories, &error);
+	if (!plan) {
+		log_warning("cannot read the manifests in /%s: %s", directory,
+			    error->message);
+		return NULL;
+	}
+
+	struct current_plan *made = g_atomic_rc_box_new(struct current_plan);
+	made->plan = plan;
+	made->directory = g_steal_pointer(&directory);
+	made->root = g_strdup(top->root);
+	return made;
+}
+
 static struct current_plan *make_plan(struct plan_table *plans,
 				      struct manifest_dir *dir,
 				      const struct worktree_root *top)
@@ -212,22 +236,27 @@ static struct current_plan *make_plan(struct plan_table *plans,
 	if (top->tree.fd < 0 || g_get_monotonic_time() < dir->retry)
 		return NULL;
 
-	g_autoptr(GError) error = NULL;
-	struct plan *plan = plan_call(plans->mount->engine, &top->tree,
-				      top->directory, dir->kind, NULL, &error);
-	if (!plan) {
-		log_warning("cannot read the manifests in /%s: %s",
-			    dir->directory, error->message);
+	char *no_repositories = NULL;
+	struct current_plan *made =
+		call_planner(plans, top, dir->kind, &no_repositories);
+	if (made)
+		log_refusals(dir, made->plan);
+	else
 		dir->retry = g_get_monotonic_time() + PLAN_RETRY_DELAY;
-		return NULL;
-	}
-	log_refusals(dir, plan);
-
-	struct current_plan *made = g_atomic_rc_box_new(struct current_plan);
-	made->plan = plan;
-	made->directory = g_strdup(dir->directory);
-	made->root = g_strdup(top->root);
 	return made;
+}
+
+struct current_plan *plan_table_plan_privately(struct plan_table *plans,
+					       const struct caller *caller,
+					       const char *chart,
+					       char **repositories)
+{
+	g_auto(worktree_root_t) top =
+		worktree_root_open(plans->mount, caller, chart);
+
+	return top.tree.fd < 0
+		       ? NULL
+		       : call_planner(plans, &top, PLAN_HELM, repositories);
 }
 
 static struct current_plan *refresh(struct plan_table *plans,

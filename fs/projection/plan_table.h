@@ -32,6 +32,15 @@ struct current_plan *plan_table_get(struct plan_table *plans,
 				    const struct caller *caller,
 				    enum plan_kind kind, const char *directory);
 
+/*
+ * Plans a Helm chart with the caller's own repositories: name, URL, name, URL
+ * and so on. The table does not keep the result, which may be NULL.
+ */
+struct current_plan *plan_table_plan_privately(struct plan_table *plans,
+					       const struct caller *caller,
+					       const char *chart,
+					       char **repositories);
+
 /* Records a kustomization that the caller has opened to build it. */
 void plan_table_open(struct plan_table *plans, const struct caller *caller,
 		     const char *directory);

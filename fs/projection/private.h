@@ -1,9 +1,11 @@
-/* The projection's state, for projection.c, lookup.c and readdir.c alone. */
+/* The projection's state, for the files that implement projection.h. */
 #pragma once
 
 #include "fs/projection/helm.h"
 #include "fs/projection/kustomize.h"
 #include "fs/projection/projection.h"
+
+#define CHART_NAME "Chart.yaml"
 
 struct projection {
 	const struct filesystem_options *mount;
@@ -11,6 +13,7 @@ struct projection {
 	struct nodes *nodes;
 	struct plan_table *plans;
 	struct slots *slots;
+	struct blind_builds *blind;
 	struct kustomize_projection kustomize;
 	struct helm_projection *helm;
 };
@@ -22,3 +25,6 @@ char *projection_chart_of(const char *path);
 void projection_plan_beside(struct projection *self,
 			    const struct caller *caller, struct node *parent,
 			    const char *path);
+
+bool projection_has_file(struct projection *self, struct node *directory,
+			 const char *name);

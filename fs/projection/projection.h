@@ -1,15 +1,19 @@
 /*
  * Decides what the mount shows beyond the backing. The request handlers report
- * what callers do, and ask here when a name is not real.
+ * what callers do (notes.c), and ask here about names that are not real
+ * (lookup.c) and about listings (readdir.c).
+ *
+ * Identifying a caller costs time, so each question has a cheap test that says
+ * whether the answer can depend on who asks.
  *
  * Every function is safe from any thread. They may block briefly while the
  * worker reads a manifest, and never for the network.
  */
 #pragma once
 
+#include "fs/fuse/caller.h"
 #include "fs/fuse/dirents.h"
 #include "fs/fuse/filesystem.h"
-#include "fs/fuse/timer.h"
 #include "fs/inode/backing.h"
 
 struct projection;
@@ -17,7 +21,8 @@ struct projection;
 /* The arguments must outlast the projection. */
 struct projection *projection_new(const struct filesystem_options *mount,
 				  struct backing *backing,
-				  struct parking *parking);
+				  struct parking *parking,
+				  struct callers *callers);
 void projection_free(struct projection *self);
 
 /* Forgets what has expired. For the timer thread. */
@@ -27,21 +32,35 @@ void projection_sweep(struct projection *self);
 void projection_note_change(struct projection *self);
 
 /*
- * Whether each lookup of this name must go to projection_note_lookup(). st
- * is NULL for a name that does not exist.
+ * Whether each lookup of a name must be noted, and so must not be cached. st is
+ * NULL for a name that does not exist.
  */
-bool projection_watches(const char *name, const struct stat *st);
-void projection_note_lookup(struct projection *self, fuse_req_t req,
-			    struct node *parent, const char *name);
+bool projection_watches_lookup(const char *name, const struct stat *st);
+void projection_note_lookup(struct projection *self,
+			    const struct caller *caller, struct node *parent,
+			    const char *name);
 
-/* A real file is being opened for reading, or has been created. */
-void projection_note_open(struct projection *self, fuse_req_t req,
-			  struct node *node);
-void projection_note_creation(struct projection *self, struct node *parent,
-			      const char *name);
+/*
+ * Whether it must be noted when a real file of this name is opened for reading,
+ * and when a program that may be helm or kustomize then reads it. reader is a
+ * number for that process, and not 0.
+ */
+bool projection_watches_file(const char *name);
+void projection_note_open(struct projection *self, const struct caller *caller,
+			  struct node *parent, const char *name);
+void projection_note_read(struct projection *self, const struct caller *caller,
+			  struct node *parent, const char *name,
+			  uint64_t reader);
+
+/* Any file is being opened for reading. A blind mount follows builds by it. */
+void projection_note_progress(struct projection *self, struct node *node);
+
+/* A file has been created. */
+void projection_note_creation(struct projection *self, fuse_req_t req,
+			      struct node *parent, const char *name);
 
 /* A directory, real or not, or a projected archive, has been deleted. */
-void projection_note_rmdir(struct projection *self, fuse_req_t req,
+void projection_note_rmdir(struct projection *self, const struct caller *caller,
 			   struct node *parent, const char *name);
 void projection_note_unlink(struct projection *self, struct node *parent,
 			    const char *name);
@@ -50,22 +69,29 @@ void projection_note_unlink(struct projection *self, struct node *parent,
 bool projection_rules_out(struct projection *self, struct node *parent,
 			  const char *name);
 
+/* Whether a name that is not real may be projected for anyone. */
+bool projection_may_have(struct projection *self, struct node *parent,
+			 const char *name);
+
 /*
- * What to show for a name that is not real, or NULL with errno set. Clears
- * *final if that is provisional: the kernel must then ask for the node's
- * attributes, which projection_finish_lookup() answers.
+ * What to show for that name, or NULL with errno set. Clears *final if that is
+ * provisional: the kernel must then ask for the node's attributes, which
+ * projection_finish_lookup() answers.
  */
 struct projected_file *projection_lookup(struct projection *self,
-					 fuse_req_t req, struct node *parent,
-					 const char *name, bool *final);
+					 const struct caller *caller,
+					 struct node *parent, const char *name,
+					 bool *final);
 
 /* Answers req; failure is an errno or 0. May run on any thread. */
 typedef void lookup_callback(fuse_req_t req, struct node *node, int failure);
 
 /* Calls done once it is known whether a projected node exists. May park. */
-void projection_finish_lookup(struct projection *self, struct timer *timer,
-			      fuse_req_t req, struct node *node,
-			      lookup_callback *done);
+void projection_finish_lookup(struct projection *self, fuse_req_t req,
+			      struct node *node, lookup_callback *done);
+
+/* Whether a directory's listing may depend on who asks. */
+bool projection_may_list(struct projection *self, struct node *node);
 
 /*
  * Answers req, and takes entries: all those of a projected directory, or those
@@ -74,10 +100,14 @@ void projection_finish_lookup(struct projection *self, struct timer *timer,
 typedef void list_callback(fuse_req_t req, struct node *node,
 			   struct dirents *entries);
 
-/* For a directory that is being opened with these flags. May park. */
-void projection_list(struct projection *self, fuse_req_t req, struct node *node,
-		     int flags, list_callback *done);
+/*
+ * For a directory that is being opened with these flags. May park. Returns
+ * false, leaving req alone, if it has to be asked again after callers_wait().
+ */
+bool projection_list(struct projection *self, const struct caller *caller,
+		     fuse_req_t req, struct node *node, int flags,
+		     list_callback *done);
 
 /* Whether rmdir() of a projected directory should succeed. */
-bool projection_is_empty(struct projection *self, fuse_req_t req,
+bool projection_is_empty(struct projection *self, const struct caller *caller,
 			 struct node *node);

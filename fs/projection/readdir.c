@@ -1,7 +1,6 @@
 /* Which projections a directory lists, and to whom: the answers to OPENDIR. */
+#include "base/path.h"
 #include "fs/projection/private.h"
-
-#include "fs/projection/worktree_root.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -86,7 +85,8 @@ static void add_served(const struct opendir_request *request, const char *path,
 	kustomize_projection_list(&request->projection->kustomize,
 				  &request->caller, path, request->node->id,
 				  entries);
-	if (request->chart)
+	if (request->chart && blind_builds_allow(request->projection->blind,
+						 &request->caller, path))
 		add_archives(request, false, entries);
 }
 
@@ -107,58 +107,99 @@ list_projected_parent(const struct opendir_request *request, const char *path,
 	return entries;
 }
 
-static struct dirents *list_chart(const struct opendir_request *request,
-				  const char *path)
+/* Helm omits O_DIRECTORY; git, find, grep, cp and rm set it. */
+static bool may_be_loader(const struct caller *caller, int flags)
 {
-	if (!helm_projection_list_chart(request->projection->helm,
-					&request->caller, path))
-		return NULL;
-
-	struct dirents *entries = start_listing(request->node);
-	dirents_add(entries, CHARTS_NAME, S_IFDIR,
-		    projected_inode(request->node->id, CHARTS_NAME, 0));
-	return entries;
+	if (caller->view == VIEW_HELM || caller->view == VIEW_BLIND)
+		return !(flags & O_DIRECTORY);
+	return caller->view == VIEW_LISTED;
 }
 
-void projection_list(struct projection *self, fuse_req_t req, struct node *node,
-		     int flags, list_callback *done)
+bool projection_may_list(struct projection *self, struct node *node)
 {
-	/* Helm omits O_DIRECTORY; git, find, grep, cp and rm set it. */
-	bool may_be_helm = !(flags & O_DIRECTORY);
-	bool real = node->real;
+	if (!node->real)
+		return !projected_file_is_in_chart(node->projected);
+	if (projection_has_file(self, node, CHART_NAME))
+		return true;
 
-	if (real && !may_be_helm) {
-		done(req, node, NULL);
-		return;
+	g_autofree char *name = nodes_name(self->nodes, node);
+	return g_strcmp0(name, CHARTS_NAME) == 0;
+}
+
+/* Returns false if it cannot tell yet. */
+static bool list_chart(const struct opendir_request *request, fuse_req_t req,
+		       const char *path)
+{
+	struct projection *self = request->projection;
+	struct node *node = request->node;
+	enum chart_listing listing =
+		projection_has_file(self, node, CHART_NAME)
+			? helm_projection_list_chart(self->helm,
+						     &request->caller, path)
+			: LISTING_REAL;
+	if (listing == LISTING_UNDECIDED)
+		return false;
+
+	struct dirents *entries = NULL;
+	if (listing == LISTING_WITH_CHARTS) {
+		g_autofree char *charts = path_child(path, CHARTS_NAME);
+
+		if (request->caller.view == VIEW_BLIND)
+			blind_builds_start(self->blind, charts, NULL);
+		entries = start_listing(node);
+		dirents_add(entries, CHARTS_NAME, S_IFDIR,
+			    projected_inode(node->id, CHARTS_NAME, 0));
 	}
+	request->done(req, node, entries);
+	return true;
+}
+
+/* The slot that the loader is to wait for in the charts/ at path, or NULL. */
+static struct slot *start_load(const struct opendir_request *request,
+			       const char *path)
+{
+	struct projection *self = request->projection;
+
+	if (!request->chart || (request->caller.view == VIEW_BLIND &&
+				!blind_builds_want(self->blind, path)))
+		return NULL;
+	return helm_projection_load(self->helm, &request->caller,
+				    request->chart);
+}
+
+bool projection_list(struct projection *self, const struct caller *caller,
+		     fuse_req_t req, struct node *node, int flags,
+		     list_callback *done)
+{
+	bool real = node->real;
 	if (!real && projected_file_is_in_chart(node->projected)) {
 		list_members(req, node, done);
-		return;
+		return true;
 	}
 
-	g_autofree char *path = nodes_path(self->nodes, node, NULL);
+	bool loader = may_be_loader(caller, flags);
+	g_autofree char *path =
+		loader || !real ? nodes_path(self->nodes, node, NULL) : NULL;
 	g_autofree char *chart = path ? projection_chart_of(path) : NULL;
-	struct opendir_request request = { self, node, caller_of(req), chart,
-					   done };
-	g_autoptr(slot_t) slot =
-		chart && may_be_helm
-			? helm_projection_loading(self->helm, &request.caller,
-						  chart)
-			: NULL;
+	struct opendir_request request = { self, node, *caller, chart, done };
+	g_autoptr(slot_t) slot = loader ? start_load(&request, path) : NULL;
 
 	if (slot) {
 		request.chart = g_steal_pointer(&chart);
 		slot_wait(slot, req, list_for_loader,
 			  g_memdup2(&request, sizeof(request)),
 			  opendir_request_free);
-	} else if (real) {
-		done(req, node, path ? list_chart(&request, path) : NULL);
-	} else {
+	} else if (!real) {
 		done(req, node, list_projected_parent(&request, path, flags));
+	} else if (path) {
+		return list_chart(&request, req, path);
+	} else {
+		done(req, node, NULL);
 	}
+	return true;
 }
 
-bool projection_is_empty(struct projection *self, fuse_req_t req,
+bool projection_is_empty(struct projection *self, const struct caller *caller,
 			 struct node *node)
 {
 	if (projected_file_is_in_chart(node->projected))
@@ -166,8 +207,8 @@ bool projection_is_empty(struct projection *self, fuse_req_t req,
 
 	g_autofree char *path = nodes_path(self->nodes, node, NULL);
 	g_autofree char *chart = path ? projection_chart_of(path) : NULL;
-	const struct opendir_request request = { self, node, caller_of(req),
-						 chart, NULL };
+	const struct opendir_request request = { self, node, *caller, chart,
+						 NULL };
 	g_autoptr(dirents_t) entries = list_projected_parent(&request, path, 0);
 	return dirents_is_empty(entries);
 }

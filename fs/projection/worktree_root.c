@@ -1,6 +1,5 @@
 #include "fs/projection/worktree_root.h"
 
-#include "base/dirtree.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "fetch/client/worktree_find.h"
@@ -40,15 +39,15 @@ bool worktree_root_has(const struct filesystem_options *mount, const char *path)
 	return top.tree.fd >= 0;
 }
 
-int64_t worktree_root_lock_age(const struct worktree_root *top)
+bool worktree_root_has_git(const struct filesystem_options *mount,
+			   const char *path)
 {
-	autofd int git =
-		top->tree.fd < 0 ? -1 : worktree_open_git_dir(&top->tree);
+	g_autofree char *parent = path_parent(path);
+	g_auto(worktree_root_t) top =
+		worktree_root_open(mount, &(struct caller){ 0 }, parent);
 	struct stat st;
 
-	if (git < 0 || fstatat(git, "index.lock", &st, AT_SYMLINK_NOFOLLOW) < 0)
-		return -1;
-
-	int64_t age = g_get_real_time() - dirtree_modified(&st);
-	return ABS(age);
+	if (top.tree.fd < 0 && *parent)
+		return worktree_root_has_git(mount, parent);
+	return fstatat(top.tree.fd, ".git", &st, AT_SYMLINK_NOFOLLOW) == 0;
 }

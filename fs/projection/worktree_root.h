@@ -24,8 +24,9 @@ void worktree_root_close(struct worktree_root *top);
 bool worktree_root_has(const struct filesystem_options *mount,
 		       const char *path);
 
-/* Microseconds since git took the tree's index.lock, or -1 if it has not. */
-int64_t worktree_root_lock_age(const struct worktree_root *top);
+/* Whether path, which need not exist, lies in a git work tree. */
+bool worktree_root_has_git(const struct filesystem_options *mount,
+			   const char *path);
 
 typedef struct worktree_root worktree_root_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(worktree_root_t, worktree_root_close)

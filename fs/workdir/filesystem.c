@@ -4,6 +4,7 @@
 #include "fs/fuse/device.h"
 #include "fs/workdir/kernel_passthrough.h"
 #include "fs/workdir/ops.h"
+#include "fs/workdir/overwrite.h"
 #include "fs/workdir/workdir.h"
 
 /* The kernel forgets nodes only when memory is short, unless it is asked. */
@@ -76,8 +77,10 @@ static void *create(const struct filesystem_options *options, GError **error)
 	workdir->backing = backing;
 	workdir->nodes = backing_nodes(backing);
 	workdir->parking = parking_new();
-	workdir->projection =
-		projection_new(&workdir->options, backing, workdir->parking);
+	workdir->callers = callers_new(options->engine, workdir->parking);
+	workdir->projection = projection_new(
+		&workdir->options, backing, workdir->parking, workdir->callers);
+	workdir->overwrites = overwrites_new(workdir);
 	workdir->passthrough = kernel_passthrough_new();
 	workdir->files = handles_new(options->restart_count, open_file_free);
 	workdir->directories =
@@ -104,6 +107,8 @@ static void sweep(void *data)
 {
 	struct workdir *workdir = data;
 
+	callers_sweep(workdir->callers);
+	overwrites_sweep(workdir->overwrites);
 	projection_sweep(workdir->projection);
 	if (workdir->can_prune)
 		prune(workdir);
@@ -114,7 +119,7 @@ static void start(void *data, struct fuse_session *session)
 	struct workdir *workdir = data;
 
 	workdir->session = session;
-	workdir->timer = timer_start(workdir->parking, sweep, workdir);
+	workdir->timer = timer_start(sweep, workdir);
 	engine_trim(workdir->options.engine);
 }
 
@@ -130,12 +135,13 @@ static void destroy(void *data)
 {
 	struct workdir *workdir = data;
 
-	g_clear_pointer(&workdir->timer, timer_free);
 	handles_free(workdir->files);
 	handles_free(workdir->directories);
 	kernel_passthrough_free(workdir->passthrough);
+	overwrites_free(workdir->overwrites);
 	backing_free(workdir->backing);
 	projection_free(workdir->projection);
+	callers_free(workdir->callers);
 	parking_free(workdir->parking);
 	g_mutex_clear(&workdir->copy_up_lock);
 	g_free(workdir);

@@ -43,8 +43,8 @@ void op_getattr(fuse_req_t req, fuse_ino_t id,
 	if (node && node->real)
 		reply_current(req, node, 0);
 	else if (node)
-		projection_finish_lookup(workdir->projection, workdir->timer,
-					 req, node, reply_current);
+		projection_finish_lookup(workdir->projection, req, node,
+					 reply_current);
 }
 
 static struct timespec time_to_set(struct timespec wanted, int which, int given,

@@ -109,11 +109,18 @@ static void reply_opened(fuse_req_t req, struct node *node,
 
 void op_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
+	struct projection *projection = workdir_of(req)->projection;
+	const struct retry retry = { id, .with_file = op_opendir,
+				     .file = *file };
+	struct caller caller = { .view = VIEW_REAL };
 	struct node *node = workdir_node(req, id);
 
-	if (node)
-		projection_list(workdir_of(req)->projection, req, node,
-				file->flags, reply_opened);
+	if (!node || (projection_may_list(projection, node) &&
+		      !workdir_identify(req, &retry, &caller)))
+		return;
+	if (!projection_list(projection, &caller, req, node, file->flags,
+			     reply_opened))
+		workdir_retry(req, &retry);
 }
 
 /* One answer to READDIR or READDIRPLUS, as it is filled. */

@@ -8,6 +8,7 @@
 #include "fs/fuse/extent.h"
 #include "fs/workdir/copy_up.h"
 #include "fs/workdir/kernel_passthrough.h"
+#include "fs/workdir/overwrite.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -26,6 +27,7 @@ struct open_file {
 	int fd; /* -1 for a projection */
 	bool writable;
 	bool is_direct;		/* the kernel leaves set-id bits to us */
+	atomic_bool is_watched; /* its first read is to be noted */
 	struct content content; /* of a projection, other than a .gitignore */
 };
 
@@ -106,6 +108,7 @@ static void open_projection(fuse_req_t req, struct node *node,
 		}
 		slot_count_open_files(node->projected->slot, 1);
 	}
+	projection_note_progress(workdir_of(req)->projection, node);
 	file->keep_cache = true;
 	add_file(workdir_of(req), node, -1, file)->content = content;
 	reply_open(req, file);
@@ -125,17 +128,28 @@ static bool revalidate(struct workdir *workdir, struct node *node,
 	       stamp;
 }
 
-void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+/* Reports to the projection that node is opened, or with reader also read. */
+static void note_manifest(struct workdir *workdir, const struct caller *caller,
+			  struct node *node, uint64_t reader)
+{
+	g_autofree char *name = NULL;
+	struct node *parent = nodes_parent(workdir->nodes, node, &name);
+	if (!parent)
+		return;
+
+	if (!reader)
+		projection_note_open(workdir->projection, caller, parent, name);
+	else if (projection_watches_file(name))
+		projection_note_read(workdir->projection, caller, parent, name,
+				     reader);
+	nodes_unref(workdir->nodes, parent);
+}
+
+/* caller is NULL unless the file is watched. */
+static void open_real(fuse_req_t req, const struct caller *caller,
+		      struct node *node, struct fuse_file_info *file)
 {
 	struct workdir *workdir = workdir_of(req);
-	struct node *node = workdir_node(req, id);
-	if (!node)
-		return;
-	if (!node->real) {
-		open_projection(req, node, file);
-		return;
-	}
-
 	struct stat st;
 	int fd = backing_open(workdir->backing, node,
 			      file->flags & PASSED_FLAGS, &st);
@@ -144,18 +158,50 @@ void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 		return;
 	}
 
+	/* Without the page cache, every reader has to send a READ. */
+	file->direct_io = caller && caller->view == VIEW_BLIND &&
+			  !(file->flags & O_NONBLOCK);
 	file->keep_cache =
 		workdir->options.exclusive || revalidate(workdir, node, &st);
-	if (!add_file(workdir, node, fd, file)->writable)
-		projection_note_open(workdir->projection, req, node);
+	struct open_file *open = add_file(workdir, node, fd, file);
+	open->is_watched = file->direct_io;
+
+	if (open->writable)
+		overwrites_note(workdir->overwrites, node, NULL, false);
+	else
+		projection_note_progress(workdir->projection, node);
+	if (caller)
+		note_manifest(workdir, caller, node, 0);
+	if (caller && caller->view != VIEW_BLIND)
+		note_manifest(workdir, caller, node, caller->process);
 	reply_open(req, file);
+}
+
+void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+	struct node *node = workdir_node(req, id);
+	if (!node)
+		return;
+
+	const struct retry retry = { id, .with_file = op_open, .file = *file };
+	g_autofree char *name = nodes_name(workdir_of(req)->nodes, node);
+	bool watched = name && projection_watches_file(name) &&
+		       (file->flags & O_ACCMODE) == O_RDONLY;
+	struct caller caller;
+
+	if (!node->real)
+		open_projection(req, node, file);
+	else if (!watched)
+		open_real(req, NULL, node, file);
+	else if (workdir_identify(req, &retry, &caller))
+		open_real(req, &caller, node, file);
 }
 
 static int create_in(fuse_req_t req, struct node *parent, const char *name,
 		     mode_t mode, int flags)
 {
 	struct workdir *workdir = workdir_of(req);
-	if (!copy_up_parent(workdir, parent))
+	if (!overwrite_prepare(req, parent, flags & O_EXCL))
 		return -1;
 
 	autoborrowed directory = backing_borrow(workdir->backing, parent);
@@ -194,7 +240,12 @@ void op_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	const struct fuse_entry_param entry =
 		workdir_entry(workdir, node, name, &st);
 	projection_note_change(workdir->projection);
-	projection_note_creation(workdir->projection, parent, name);
+	projection_note_creation(workdir->projection, req, parent, name);
+	overwrites_note(workdir->overwrites, parent, name,
+			file->flags & O_EXCL);
+	/* This makes a git of any program, such as an editor with libgit2. */
+	if (strcmp(name, "index.lock") == 0)
+		callers_mark_as_git(workdir->callers, req);
 
 	/* Otherwise the kernel sends a GETXATTR before each write. */
 	file->direct_io = (file->flags & O_ACCMODE) == O_WRONLY;
@@ -214,15 +265,32 @@ int open_file_fd(fuse_req_t req, const struct fuse_file_info *file)
 	return open ? open->fd : -1;
 }
 
+/*
+ * A blind mount's guess at who reads a manifest. Go makes a file non-blocking
+ * after opening it, which git, tar and the shell's tools never do. lock_owner
+ * differs between processes that run at the same time.
+ */
+static void note_first_read(fuse_req_t req, struct open_file *open,
+			    const struct fuse_file_info *file)
+{
+	if (atomic_exchange(&open->is_watched, false) &&
+	    (file->flags & O_NONBLOCK)) {
+		const struct caller caller = caller_of(req);
+
+		note_manifest(workdir_of(req), &caller, open->node,
+			      file->lock_owner ?: 1);
+	}
+}
+
 void op_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
 	     off_t offset, struct fuse_file_info *file)
 {
-	const struct open_file *open =
-		handles_get(workdir_of(req)->files, file->fh);
+	struct open_file *open = handles_get(workdir_of(req)->files, file->fh);
 
 	if (!open) {
 		fuse_reply_err(req, ESTALE);
 	} else if (open->fd >= 0) {
+		note_first_read(req, open, file);
 		extent_reply(extent_of_file(open->fd), req, size, offset);
 	} else if (open->content.entry) {
 		const struct extent extent = { open->content.chart->fd,

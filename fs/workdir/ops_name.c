@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/fsuid.h"
 #include "fs/workdir/copy_up.h"
+#include "fs/workdir/overwrite.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,13 +24,13 @@ static void reply_missing(fuse_req_t req, struct node *parent, const char *name)
 		fuse_reply_err(req, ENOENT);
 }
 
-static void look_up_projection(fuse_req_t req, struct node *parent,
-			       const char *name)
+static void look_up_projection(fuse_req_t req, const struct caller *caller,
+			       struct node *parent, const char *name)
 {
 	struct workdir *workdir = workdir_of(req);
 	bool final = true;
 	struct projected_file *projected = projection_lookup(
-		workdir->projection, req, parent, name, &final);
+		workdir->projection, caller, parent, name, &final);
 	if (!projected) {
 		if (errno == ENOENT)
 			reply_missing(req, parent, name);
@@ -57,27 +58,43 @@ void op_lookup(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 	struct node *parent = workdir_node(req, parent_id);
 	if (!parent)
 		return;
-	if (!parent->real) {
-		look_up_projection(req, parent, name);
-		return;
-	}
 
 	struct stat st;
-	struct node *node = backing_lookup(workdir->backing, parent, name, &st);
-	if (!node && errno != ENOENT) {
+	bool real = parent->real;
+	struct node *node =
+		real ? backing_lookup(workdir->backing, parent, name, &st)
+		     : NULL;
+	if (real && !node && errno != ENOENT) {
 		fuse_reply_err(req, errno);
 		return;
 	}
 
-	if (projection_watches(name, node ? &st : NULL))
-		projection_note_lookup(workdir->projection, req, parent, name);
+	const struct retry retry = { parent_id, op_lookup, .name = name };
+	bool watched =
+		real && projection_watches_lookup(name, node ? &st : NULL);
+	bool projectable =
+		!node && projection_may_have(workdir->projection, parent, name);
+	struct caller caller;
+	if ((watched || projectable) &&
+	    !callers_identify(workdir->callers, req, &caller)) {
+		if (node)
+			nodes_forget(workdir->nodes, node, 1);
+		workdir_retry(req, &retry);
+		return;
+	}
+
+	if (watched)
+		projection_note_lookup(workdir->projection, &caller, parent,
+				       name);
 	if (node) {
 		const struct fuse_entry_param entry =
 			workdir_entry(workdir, node, name, &st);
 
 		workdir_reply_entry(req, node, &entry);
+	} else if (projectable) {
+		look_up_projection(req, &caller, parent, name);
 	} else {
-		look_up_projection(req, parent, name);
+		reply_missing(req, parent, name);
 	}
 }
 
@@ -133,7 +150,7 @@ static struct node *make_node(fuse_req_t req, struct node *parent,
 			      struct stat *st)
 {
 	struct workdir *workdir = workdir_of(req);
-	if (!copy_up_parent(workdir, parent))
+	if (!overwrite_prepare(req, parent, true))
 		return NULL;
 
 	autoborrowed directory = backing_borrow(workdir->backing, parent);
@@ -141,6 +158,7 @@ static struct node *make_node(fuse_req_t req, struct node *parent,
 	    make_in(directory.fd, name, new, fuse_req_ctx(req)) < 0)
 		return NULL;
 	projection_note_change(workdir->projection);
+	overwrites_note(workdir->overwrites, parent, name, false);
 	return backing_lookup(workdir->backing, parent, name, st);
 }
 
@@ -224,9 +242,9 @@ static bool is_projected(struct workdir *workdir, struct node *parent,
 	return child != NULL;
 }
 
-static bool unlink_name(struct workdir *workdir, struct node *parent,
-			const char *name)
+static bool unlink_name(fuse_req_t req, struct node *parent, const char *name)
 {
+	struct workdir *workdir = workdir_of(req);
 	struct node *child = projected_child(workdir, parent, name);
 	if (!child && !parent->real) {
 		errno = ESTALE;
@@ -238,7 +256,7 @@ static bool unlink_name(struct workdir *workdir, struct node *parent,
 	if (child)
 		nodes_unref(workdir->nodes, child);
 	if (kind == PROJECTED_MEMBER)
-		return (parent->real || copy_up_chart(workdir, parent)) &&
+		return (parent->real || overwrite_copy_up(req, parent)) &&
 		       backing_unlink(workdir->backing, parent, name, 0);
 
 	if (kind == PROJECTED_IGNORE)
@@ -254,14 +272,13 @@ void op_unlink(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 	struct node *parent = workdir_node(req, parent_id);
 
 	if (parent)
-		workdir_reply_change(
-			req, unlink_name(workdir_of(req), parent, name));
+		workdir_reply_change(req, unlink_name(req, parent, name));
 }
 
-static bool remove_directory(fuse_req_t req, struct node *parent,
+static bool remove_directory(struct workdir *workdir,
+			     const struct caller *caller, struct node *parent,
 			     const char *name)
 {
-	struct workdir *workdir = workdir_of(req);
 	struct node *child = projected_child(workdir, parent, name);
 	if (!child) {
 		errno = ESTALE;
@@ -269,7 +286,7 @@ static bool remove_directory(fuse_req_t req, struct node *parent,
 						      name, AT_REMOVEDIR);
 	}
 
-	bool empty = projection_is_empty(workdir->projection, req, child);
+	bool empty = projection_is_empty(workdir->projection, caller, child);
 	if (empty)
 		nodes_unlink(workdir->nodes, parent, name, child);
 	nodes_unref(workdir->nodes, child);
@@ -279,13 +296,18 @@ static bool remove_directory(fuse_req_t req, struct node *parent,
 
 void op_rmdir(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 {
+	struct workdir *workdir = workdir_of(req);
+	const struct retry retry = { parent_id, op_rmdir, .name = name };
+	struct caller caller = { .view = VIEW_REAL };
 	struct node *parent = workdir_node(req, parent_id);
-	if (!parent)
+	if (!parent ||
+	    (projection_may_have(workdir->projection, parent, name) &&
+	     !workdir_identify(req, &retry, &caller)))
 		return;
 
-	bool removed = remove_directory(req, parent, name);
+	bool removed = remove_directory(workdir, &caller, parent, name);
 	if (removed)
-		projection_note_rmdir(workdir_of(req)->projection, req, parent,
+		projection_note_rmdir(workdir->projection, &caller, parent,
 				      name);
 	workdir_reply_change(req, removed);
 }
@@ -300,6 +322,7 @@ void op_rename(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	if (!new_parent)
 		return;
 
+	overwrites_note(workdir->overwrites, new_parent, new_name, false);
 	/* EXDEV has mv(1) copy and delete instead, and both of those work. */
 	if (!new_parent->real &&
 	    projected_file_is_in_chart(new_parent->projected))

@@ -25,6 +25,42 @@ struct node *workdir_real_node(fuse_req_t req, fuse_ino_t id)
 	return NULL;
 }
 
+static void run_again(fuse_req_t req, void *data)
+{
+	struct retry *retry = data;
+
+	if (retry->with_name)
+		retry->with_name(req, retry->id, retry->name);
+	else
+		retry->with_file(req, retry->id, &retry->file);
+}
+
+static void retry_free(void *data)
+{
+	struct retry *retry = data;
+
+	g_free((char *)retry->name);
+	g_free(retry);
+}
+
+void workdir_retry(fuse_req_t req, const struct retry *retry)
+{
+	struct retry *copy = g_memdup2(retry, sizeof(*retry));
+
+	copy->name = g_strdup(retry->name);
+	callers_wait(workdir_of(req)->callers, req, run_again, copy,
+		     retry_free);
+}
+
+bool workdir_identify(fuse_req_t req, const struct retry *retry,
+		      struct caller *caller)
+{
+	if (callers_identify(workdir_of(req)->callers, req, caller))
+		return true;
+	workdir_retry(req, retry);
+	return false;
+}
+
 ino_t workdir_inode(const struct workdir *workdir, dev_t device, ino_t inode)
 {
 	/* The mount is one device, though there may be several beneath it. */
@@ -66,7 +102,7 @@ struct fuse_entry_param workdir_entry(const struct workdir *workdir,
 	struct fuse_entry_param entry = { .ino = node->id, .attr = *st };
 
 	entry.attr_timeout = workdir_present(workdir, node, &entry.attr);
-	if (!projection_watches(name, st))
+	if (!projection_watches_lookup(name, st))
 		entry.entry_timeout = workdir->timeout;
 	return entry;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/fuse/handles.h"
+#include "fs/fuse/timer.h"
 #include "fs/inode/backing.h"
 #include "fs/projection/projection.h"
 
@@ -13,6 +14,7 @@ struct workdir {
 	struct backing *backing;
 	struct nodes *nodes;
 	struct parking *parking;
+	struct callers *callers;
 	struct projection *projection;
 	struct timer *timer;
 	struct kernel_passthrough *passthrough;
@@ -22,6 +24,7 @@ struct workdir {
 	dev_t device;	     /* of the backing's root */
 	bool can_prune;	     /* the timer thread's own */
 	GMutex copy_up_lock; /* held while a projection is copied up */
+	struct overwrites *overwrites;
 };
 
 static inline struct workdir *workdir_of(fuse_req_t req)
@@ -34,6 +37,23 @@ struct node *workdir_node(fuse_req_t req, fuse_ino_t id);
 
 /* The same for a request that changes the node: EROFS for a projection. */
 struct node *workdir_real_node(fuse_req_t req, fuse_ino_t id);
+
+/* The handler and the arguments of a request, for running it again. */
+struct retry {
+	fuse_ino_t id;
+	void (*with_name)(fuse_req_t req, fuse_ino_t id, const char *name);
+	const char *name;
+	void (*with_file)(fuse_req_t req, fuse_ino_t id,
+			  struct fuse_file_info *file);
+	struct fuse_file_info file;
+};
+
+/* Parks req until more is known about its sender, and then runs it again. */
+void workdir_retry(fuse_req_t req, const struct retry *retry);
+
+/* Identifies req's sender; or else calls workdir_retry() and returns false. */
+bool workdir_identify(fuse_req_t req, const struct retry *retry,
+		      struct caller *caller);
 
 /* The number that the mount shows for a real file. */
 ino_t workdir_inode(const struct workdir *workdir, dev_t device, ino_t inode);

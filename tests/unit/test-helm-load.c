@@ -17,6 +17,7 @@ struct fixture {
 	char *root;
 	struct filesystem_options mount;
 	struct parking *parking;
+	struct callers *callers;
 	struct plan_table *plans;
 	struct slots *slots;
 	struct helm_projection *helm;
@@ -56,10 +57,12 @@ static void set_up(struct fixture *f, const void *data G_GNUC_UNUSED)
 	};
 	g_assert_nonnull(f->mount.engine);
 	f->parking = parking_new();
+	f->callers = callers_new(f->mount.engine, f->parking);
 	f->plans = plan_table_new(&f->mount);
 	f->slots = slots_new(&chart_slot_type, f->mount.engine, f->parking);
-	f->helm = helm_projection_new(&f->mount, f->plans, f->slots);
-	f->caller = (struct caller){ getuid(), getgid(), .process = getpid() };
+	f->helm =
+		helm_projection_new(&f->mount, f->callers, f->plans, f->slots);
+	f->caller = (struct caller){ getuid(), getgid(), getpid(), VIEW_HELM };
 }
 
 static void tear_down(struct fixture *f, const void *data G_GNUC_UNUSED)
@@ -68,6 +71,7 @@ static void tear_down(struct fixture *f, const void *data G_GNUC_UNUSED)
 	helm_projection_free(f->helm);
 	slots_free(f->slots);
 	plan_table_free(f->plans);
+	callers_free(f->callers);
 	parking_free(f->parking);
 	close(f->mount.backing_fd);
 	dirtree_remove(AT_FDCWD, f->root);
@@ -75,10 +79,16 @@ static void tear_down(struct fixture *f, const void *data G_GNUC_UNUSED)
 }
 
 /* Returns whether the chart's listing has a charts/. */
+static bool list(struct fixture *f, const char *chart)
+{
+	return helm_projection_list_chart(f->helm, &f->caller, chart) ==
+	       LISTING_WITH_CHARTS;
+}
+
 static bool probe_and_list(struct fixture *f, const char *chart)
 {
-	helm_projection_probe(f->helm, &f->caller, chart);
-	return helm_projection_list_chart(f->helm, &f->caller, chart);
+	helm_projection_probe(f->helm, &f->caller, chart, 0);
+	return list(f, chart);
 }
 
 static bool finds(struct fixture *f, const struct caller *caller)
@@ -92,10 +102,9 @@ static bool finds(struct fixture *f, const struct caller *caller)
 static void load(struct fixture *f)
 {
 	g_assert_true(probe_and_list(f, "app"));
-	helm_projection_load(f->helm, &f->caller, "app");
 
 	g_autoptr(slot_t) slot =
-		helm_projection_loading(f->helm, &f->caller, "app");
+		helm_projection_load(f->helm, &f->caller, "app");
 	g_assert_nonnull(slot);
 	g_autoptr(slot_content_t) content =
 		slot_read(slot, slot_generation(slot));
@@ -107,21 +116,40 @@ static void load(struct fixture *f)
 
 static void test_order(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
-	g_assert_false(helm_projection_list_chart(f->helm, &f->caller, "app"));
+	g_assert_false(list(f, "app"));
+	g_assert_null(helm_projection_load(f->helm, &f->caller, "app"));
 
-	helm_projection_probe(f->helm, &f->caller, "app");
-	helm_projection_cancel_probe(f->helm, "app");
-	g_assert_false(helm_projection_list_chart(f->helm, &f->caller, "app"));
+	helm_projection_probe(f->helm, &f->caller, "app", 0);
+	helm_projection_end_probe(f->helm, &f->caller, "app", 0);
+	g_assert_false(list(f, "app"));
 
-	helm_projection_probe(f->helm, &f->caller, "app");
+	helm_projection_probe(f->helm, &f->caller, "app", 0);
 	clock_offset += HELM_PROBE_LIFETIME;
-	g_assert_false(helm_projection_list_chart(f->helm, &f->caller, "app"));
+	g_assert_false(list(f, "app"));
 
-	/* Nothing is fetched before Chart.yaml is opened. */
-	g_assert_true(probe_and_list(f, "app"));
-	g_assert_null(helm_projection_loading(f->helm, &f->caller, "app"));
+	/* A probe serves one load. */
 	load(f);
+	g_assert_false(list(f, "app"));
 	g_assert_false(probe_and_list(f, "lib"));
+
+	f->caller.view = VIEW_LISTED;
+	g_assert_true(list(f, "app"));
+}
+
+/* On a blind mount, a walk that reads files runs beside a helm. */
+static void test_readers(struct fixture *f, const void *data G_GNUC_UNUSED)
+{
+	const uint64_t helm = 1, walk = 2;
+
+	f->caller = (struct caller){ getuid(), getgid(), 0, VIEW_BLIND };
+	helm_projection_probe(f->helm, &f->caller, "app", helm);
+	helm_projection_probe(f->helm, &f->caller, "app", walk);
+	helm_projection_end_probe(f->helm, &f->caller, "app", walk);
+	g_assert_true(list(f, "app"));
+
+	helm_projection_probe(f->helm, &f->caller, "app", helm);
+	helm_projection_end_probe(f->helm, &f->caller, "app", helm);
+	g_assert_false(list(f, "app"));
 }
 
 static void test_others(struct fixture *f, const void *data G_GNUC_UNUSED)
@@ -130,7 +158,8 @@ static void test_others(struct fixture *f, const void *data G_GNUC_UNUSED)
 
 	other.process = getppid();
 	g_assert_true(probe_and_list(f, "app"));
-	g_assert_false(helm_projection_list_chart(f->helm, &other, "app"));
+	g_assert_cmpint(helm_projection_list_chart(f->helm, &other, "app"), ==,
+			LISTING_REAL);
 	g_assert_false(finds(f, &other));
 
 	/* The same user finds the archives by name while they are current. */
@@ -146,7 +175,12 @@ static void test_others(struct fixture *f, const void *data G_GNUC_UNUSED)
 
 static void test_subchart(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
+	/* helm itself is only shown projections when it packs nothing. */
 	write_chart(f, "outer", "app");
+	probe_and_list(f, "outer");
+	g_assert_true(probe_and_list(f, "app"));
+
+	f->caller.view = VIEW_LISTED;
 	probe_and_list(f, "outer");
 	g_assert_false(probe_and_list(f, "app"));
 
@@ -159,7 +193,7 @@ static void test_deletion(struct fixture *f, const void *data G_GNUC_UNUSED)
 	load(f);
 	helm_projection_remove(f->helm, "app", ARCHIVE);
 	g_assert_false(finds(f, &f->caller));
-	g_assert_null(helm_projection_loading(f->helm, &f->caller, "app"));
+	g_assert_null(helm_projection_load(f->helm, &f->caller, "app"));
 	load(f);
 	g_assert_true(finds(f, &f->caller));
 }
@@ -185,6 +219,7 @@ int main(int argc, char **argv)
 
 	g_test_init(&argc, &argv, NULL);
 	ADD("order", test_order);
+	ADD("readers", test_readers);
 	ADD("others", test_others);
 	ADD("subchart", test_subchart);
 	ADD("deletion", test_deletion);

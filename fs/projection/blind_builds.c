@@ -1,0 +1,189 @@
+#include "fs/projection/blind_builds.h"
+
+#include "base/guard.h"
+#include "base/path.h"
+#include "base/timing.h"
+#include "fs/projection/worktree_root.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+/* The builds of one chart. A path and its alias share them. */
+struct chart_builds {
+	GArray *started; /* the times of those in progress, oldest first */
+	unsigned near_end;
+	int64_t used;
+};
+
+struct blind_builds {
+	const struct filesystem_options *mount;
+	atomic_bool is_empty;
+
+	GMutex lock;   /* guards charts, and all that it holds */
+	GTree *charts; /* by key_of() their paths */
+};
+
+/* With these keys, all that lies at or below a path is one range of the tree.
+ */
+static char *key_of(const char *path)
+{
+	return *path ? g_strconcat(path, "/", NULL) : g_strdup("");
+}
+
+static void chart_builds_clear(void *chart)
+{
+	g_array_unref(((struct chart_builds *)chart)->started);
+}
+
+static void chart_builds_unref(void *chart)
+{
+	g_rc_box_release_full(chart, chart_builds_clear);
+}
+
+static int compare_keys(const void *a, const void *b, void *data G_GNUC_UNUSED)
+{
+	return strcmp(a, b);
+}
+
+struct blind_builds *blind_builds_new(const struct filesystem_options *mount)
+{
+	struct blind_builds *builds = g_new0(struct blind_builds, 1);
+
+	builds->mount = mount;
+	builds->is_empty = true;
+	g_mutex_init(&builds->lock);
+	builds->charts =
+		g_tree_new_full(compare_keys, NULL, g_free, chart_builds_unref);
+	return builds;
+}
+
+void blind_builds_free(struct blind_builds *builds)
+{
+	g_tree_unref(builds->charts);
+	g_mutex_clear(&builds->lock);
+	g_free(builds);
+}
+
+bool blind_builds_is_empty(const struct blind_builds *builds)
+{
+	return builds->is_empty;
+}
+
+static struct chart_builds *find_locked(struct blind_builds *builds,
+					const char *path)
+{
+	g_autofree char *key = key_of(path);
+
+	return g_tree_lookup(builds->charts, key);
+}
+
+void blind_builds_start(struct blind_builds *builds, const char *path,
+			const char *alias)
+{
+	guard(&builds->lock);
+	struct chart_builds *chart = find_locked(builds, path);
+
+	if (!chart) {
+		chart = g_rc_box_new0(struct chart_builds);
+		chart->started = g_array_new(false, false, sizeof(int64_t));
+		g_tree_replace(builds->charts, key_of(path), chart);
+	}
+	if (alias)
+		g_tree_replace(builds->charts, key_of(alias),
+			       g_rc_box_acquire(chart));
+	chart->used = g_get_monotonic_time();
+	g_array_append_val(chart->started, chart->used);
+	builds->is_empty = false;
+}
+
+void blind_builds_near_end(struct blind_builds *builds, const char *path)
+{
+	guard(&builds->lock);
+	struct chart_builds *chart = find_locked(builds, path);
+
+	if (chart && chart->near_end < chart->started->len)
+		chart->near_end++;
+}
+
+void blind_builds_end(struct blind_builds *builds, const char *path)
+{
+	guard(&builds->lock);
+	struct chart_builds *chart = find_locked(builds, path);
+
+	if (chart && chart->near_end > 0) {
+		chart->near_end--;
+		g_array_remove_index(chart->started, 0);
+	}
+}
+
+/* A build that fails never loads its chart, and so has to time out. */
+static bool is_finished(struct chart_builds *chart)
+{
+	int64_t oldest = g_get_monotonic_time() - READER_TIMEOUT;
+
+	while (chart->started->len > 0 &&
+	       g_array_index(chart->started, int64_t, 0) < oldest)
+		g_array_remove_index(chart->started, 0);
+	chart->near_end = MIN(chart->near_end, chart->started->len);
+	return chart->started->len == 0;
+}
+
+static bool is_idle(struct chart_builds *chart)
+{
+	return is_finished(chart) &&
+	       g_get_monotonic_time() - chart->used > PLAN_IDLE_LIFETIME;
+}
+
+/* Drops the charts at or below path that pass the test, if there is one. */
+static void drop(struct blind_builds *builds, const char *path,
+		 bool (*test)(struct chart_builds *chart))
+{
+	g_autofree char *prefix = key_of(path);
+	g_autoptr(GPtrArray) keys = g_ptr_array_new();
+
+	guard(&builds->lock);
+	for (GTreeNode *node = g_tree_lower_bound(builds->charts, prefix);
+	     node && g_str_has_prefix(g_tree_node_key(node), prefix);
+	     node = g_tree_node_next(node))
+		if (!test || test(g_tree_node_value(node)))
+			g_ptr_array_add(keys, g_tree_node_key(node));
+	for (unsigned i = 0; i < keys->len; i++)
+		g_tree_remove(builds->charts, keys->pdata[i]);
+	builds->is_empty = g_tree_nnodes(builds->charts) == 0;
+}
+
+void blind_builds_note_git(struct blind_builds *builds, const char *root)
+{
+	drop(builds, root, is_finished);
+}
+
+void blind_builds_remove(struct blind_builds *builds, const char *directory)
+{
+	drop(builds, directory, NULL);
+}
+
+void blind_builds_sweep(struct blind_builds *builds)
+{
+	drop(builds, "", is_idle);
+}
+
+bool blind_builds_want(struct blind_builds *builds, const char *path)
+{
+	g_autofree char *prefix = key_of(path);
+
+	guard(&builds->lock);
+	GTreeNode *node = g_tree_lower_bound(builds->charts, prefix);
+	if (!node || !g_str_has_prefix(g_tree_node_key(node), prefix))
+		return false;
+
+	struct chart_builds *chart = g_tree_node_value(node);
+	chart->used = g_get_monotonic_time();
+	return true;
+}
+
+bool blind_builds_allow(struct blind_builds *builds,
+			const struct caller *caller, const char *path)
+{
+	return caller->view != VIEW_BLIND || blind_builds_want(builds, path) ||
+	       !worktree_root_has_git(builds->mount, path);
+}

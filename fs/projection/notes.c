@@ -1,0 +1,199 @@
+/* Records what callers do. lookup.c and readdir.c act on it. */
+#include "fs/projection/private.h"
+
+#include "base/path.h"
+
+#include <string.h>
+
+#define HELMIGNORE_NAME ".helmignore"
+
+void projection_note_change(struct projection *self)
+{
+	plan_table_invalidate(self->plans);
+}
+
+bool projection_watches_file(const char *name)
+{
+	return strcmp(name, HELMIGNORE_NAME) == 0 ||
+	       strcmp(name, CHART_NAME) == 0 ||
+	       g_strv_contains(kustomization_names, name);
+}
+
+bool projection_watches_lookup(const char *name, const struct stat *st)
+{
+	if (!st)
+		return strcmp(name, HELMIGNORE_NAME) == 0;
+
+	/* An OPEN would not tell by which of its names a file was found. */
+	bool is_linked = S_ISLNK(st->st_mode) ||
+			 (S_ISREG(st->st_mode) && st->st_nlink > 1);
+	return is_linked && strcmp(name, CHART_NAME) != 0 &&
+	       projection_watches_file(name);
+}
+
+static bool follows_helm(const struct caller *caller)
+{
+	return caller->view == VIEW_HELM || caller->view == VIEW_BLIND;
+}
+
+void projection_note_open(struct projection *self, const struct caller *caller,
+			  struct node *parent, const char *name)
+{
+	if (caller->view == VIEW_REAL ||
+	    !g_strv_contains(kustomization_names, name))
+		return;
+
+	g_autofree char *directory = nodes_path(self->nodes, parent, NULL);
+	if (directory)
+		plan_table_open(self->plans, caller, directory);
+}
+
+void projection_note_read(struct projection *self, const struct caller *caller,
+			  struct node *parent, const char *name,
+			  uint64_t reader)
+{
+	g_autofree char *directory = nodes_path(self->nodes, parent, NULL);
+	if (!directory || !follows_helm(caller))
+		return;
+
+	if (strcmp(name, CHART_NAME) == 0) {
+		helm_projection_end_probe(self->helm, caller, directory,
+					  reader);
+	} else if (strcmp(name, HELMIGNORE_NAME) == 0) {
+		if (projection_has_file(self, parent, CHART_NAME))
+			helm_projection_probe(self->helm, caller, directory,
+					      reader);
+	} else if (caller->view == VIEW_BLIND) {
+		kustomize_projection_start_build(&self->kustomize, caller,
+						 directory);
+	}
+}
+
+void projection_note_lookup(struct projection *self,
+			    const struct caller *caller, struct node *parent,
+			    const char *name)
+{
+	projection_note_open(self, caller, parent, name);
+	projection_note_read(self, caller, parent, name, 0);
+}
+
+void projection_note_creation(struct projection *self, fuse_req_t req,
+			      struct node *parent, const char *name)
+{
+	g_autofree char *chart = strcmp(name, HELMIGNORE_NAME) == 0
+					 ? nodes_path(self->nodes, parent, NULL)
+					 : NULL;
+
+	if (chart) {
+		const struct caller caller = caller_of(req);
+
+		helm_projection_end_probe(self->helm, &caller, chart, 0);
+	}
+}
+
+/* git opens its index, or the .git file that leads there, before it looks. */
+static void note_git(struct projection *self, const char *path)
+{
+	g_autofree char *padded = g_strconcat("/", path, "/", NULL);
+	char *git = strstr(padded, "/.git/");
+
+	if (git &&
+	    (g_str_has_suffix(git, "/index/") || strcmp(git, "/.git/") == 0)) {
+		*git = '\0';
+		blind_builds_note_git(self->blind, padded + (git != padded));
+	}
+}
+
+/* Finds the file that Helm reads last, or the one *skip files before that. */
+static const struct chart_entry *last_file(const struct chart_entry *entry,
+					   unsigned *skip)
+{
+	if (!entry->children)
+		return (*skip)-- == 0 ? entry : NULL;
+
+	const struct chart_entry *found = NULL;
+	for (unsigned i = entry->children->len; i-- > 0 && !found;)
+		found = last_file(entry->children->pdata[i], skip);
+	return found;
+}
+
+static void note_member(struct projection *self, const char *path,
+			const struct projected_file *member)
+{
+	g_auto(content_t) content = projected_file_content(member);
+	if (!content.entry || !g_str_has_suffix(path, member->path))
+		return;
+
+	const struct chart_entry *root = &content.chart->root;
+	g_autofree char *chart =
+		g_strndup(path, strlen(path) - strlen(member->path) - 1);
+	if (content.entry == last_file(root, &(unsigned){ 1 }))
+		blind_builds_near_end(self->blind, chart);
+	else if (content.entry == last_file(root, &(unsigned){ 0 }))
+		blind_builds_end(self->blind, chart);
+}
+
+static void note_archive(struct projection *self, const char *path,
+			 const struct projected_file *archive)
+{
+	g_auto(content_t) content = projected_file_content(archive);
+	if (!content.entry)
+		return;
+
+	for (unsigned i = 0; i < content.owner->charts->len; i++) {
+		const struct chart *other = content.owner->charts->pdata[i];
+
+		if (strcmp(other->archive.name, archive->path) > 0)
+			return;
+	}
+
+	g_autofree char *charts = path_parent(path);
+	blind_builds_near_end(self->blind, charts);
+	blind_builds_end(self->blind, charts);
+}
+
+void projection_note_progress(struct projection *self, struct node *node)
+{
+	g_autofree char *path = blind_builds_is_empty(self->blind)
+					? NULL
+					: nodes_path(self->nodes, node, NULL);
+	if (!path)
+		return;
+
+	if (node->real)
+		note_git(self, path);
+	else if (node->projected->kind == PROJECTED_MEMBER)
+		note_member(self, path, node->projected);
+	else if (node->projected->kind == PROJECTED_ARCHIVE)
+		note_archive(self, path, node->projected);
+}
+
+void projection_note_rmdir(struct projection *self, const struct caller *caller,
+			   struct node *parent, const char *name)
+{
+	g_autofree char *path = nodes_path(self->nodes, parent, name);
+	if (!path)
+		return;
+
+	g_autofree char *chart = projection_chart_of(path);
+	if (chart) {
+		if (caller->view != VIEW_REAL)
+			projection_plan_beside(self, caller, parent, path);
+		helm_projection_remove(self->helm, chart, NULL);
+	}
+	if (chart || plan_table_declares_below(self->plans, path)) {
+		slots_clear_backoff(self->slots, path);
+		blind_builds_remove(self->blind, path);
+	}
+	plan_table_remove(self->plans, path);
+}
+
+void projection_note_unlink(struct projection *self, struct node *parent,
+			    const char *name)
+{
+	g_autofree char *path = nodes_path(self->nodes, parent, NULL);
+	g_autofree char *chart = path ? projection_chart_of(path) : NULL;
+
+	if (chart)
+		helm_projection_remove(self->helm, chart, name);
+}

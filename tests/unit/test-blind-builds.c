@@ -1,0 +1,84 @@
+#include "base/timing.h"
+#include "fs/projection/blind_builds.h"
+#include "tests/unit/fakes.h"
+
+#define PATH "tree/base/charts/demo-1.0.0/demo"
+#define ALIAS "tree/base/charts/demo"
+
+static struct blind_builds *builds;
+
+static void load(const char *path)
+{
+	blind_builds_near_end(builds, path);
+	blind_builds_end(builds, path);
+}
+
+static bool survives_git(const char *root)
+{
+	blind_builds_note_git(builds, root);
+	return blind_builds_want(builds, PATH);
+}
+
+static void test_paths(void)
+{
+	g_assert_true(blind_builds_is_empty(builds));
+	blind_builds_start(builds, PATH, ALIAS);
+	g_assert_true(blind_builds_want(builds, "tree/base/charts"));
+	g_assert_true(blind_builds_want(builds, ALIAS));
+	g_assert_false(blind_builds_want(builds, "tree/base/chart"));
+	g_assert_false(blind_builds_want(builds, "tree/base/charts/demo-1"));
+
+	/* An old kustomize loads the alias. */
+	load(ALIAS);
+	g_assert_true(survives_git("tre"));
+	g_assert_true(survives_git("tree/other"));
+	g_assert_false(survives_git("tree"));
+	g_assert_true(blind_builds_is_empty(builds));
+}
+
+static void test_in_progress(void)
+{
+	blind_builds_start(builds, PATH, NULL);
+	blind_builds_start(builds, PATH, NULL);
+	load(PATH);
+
+	/* kustomize reads values.yaml, which is the last file. */
+	blind_builds_end(builds, PATH);
+	g_assert_true(survives_git(""));
+	load(PATH);
+	g_assert_true(blind_builds_want(builds, PATH));
+	g_assert_false(survives_git(""));
+}
+
+static void test_expiry(void)
+{
+	blind_builds_start(builds, PATH, NULL);
+	blind_builds_near_end(builds, PATH);
+	clock_offset += READER_TIMEOUT + 1;
+	blind_builds_sweep(builds);
+	blind_builds_end(builds, PATH);
+	g_assert_true(blind_builds_want(builds, PATH));
+	g_assert_false(survives_git(""));
+
+	blind_builds_start(builds, PATH, NULL);
+	clock_offset += PLAN_IDLE_LIFETIME + 1;
+	blind_builds_sweep(builds);
+	g_assert_false(blind_builds_want(builds, PATH));
+
+	blind_builds_start(builds, PATH, ALIAS);
+	blind_builds_remove(builds, "tree/base/charts");
+	g_assert_true(blind_builds_is_empty(builds));
+}
+
+int main(int argc, char **argv)
+{
+	g_test_init(&argc, &argv, NULL);
+	g_test_add_func("/blind-builds/paths", test_paths);
+	g_test_add_func("/blind-builds/in-progress", test_in_progress);
+	g_test_add_func("/blind-builds/expiry", test_expiry);
+
+	builds = blind_builds_new(NULL);
+	int status = g_test_run();
+	blind_builds_free(builds);
+	return status;
+}
