@@ -28,6 +28,7 @@ struct unpacker {
 	struct archive *reader;
 	const struct limits *limits;
 	GTree *files;
+	GPtrArray *order;
 	GHashTable *directories; /* the paths that the files imply */
 	uint64_t entries;	 /* so far, of any type */
 	uint64_t file_count;
@@ -187,7 +188,9 @@ static bool add_entry(struct unpacker *unpacker, struct archive_entry *entry,
 	GBytes *content = read_content(unpacker->reader, size, error);
 	if (!content)
 		return false;
-	g_tree_replace(unpacker->files, g_steal_pointer(&path), content);
+	if (!g_tree_lookup(unpacker->files, path))
+		g_ptr_array_add(unpacker->order, path);
+	g_tree_insert(unpacker->files, g_steal_pointer(&path), content);
 	return true;
 }
 
@@ -249,12 +252,13 @@ static bool open_reader(struct archive *reader, GBytes *archive, GError **error)
 }
 
 static bool read_files(GBytes *archive, const struct limits *limits,
-		       GTree *files, GError **error)
+		       struct chart_contents *contents, GError **error)
 {
 	g_autoptr(archive_t) reader = archive_read_new();
 	g_autoptr(GHashTable) directories =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	struct unpacker unpacker = { reader, limits, files,
+	struct unpacker unpacker = { reader, limits, contents->files,
+				     contents->order,
 				     .directories = directories };
 
 	/*
@@ -330,7 +334,8 @@ struct chart_contents *chart_archive_unpack(GBytes *archive,
 	g_autoptr(chart_contents_t) contents = g_new0(struct chart_contents, 1);
 	contents->files = g_tree_new_full(compare_paths, NULL, g_free,
 					  (GDestroyNotify)g_bytes_unref);
-	if (!read_files(archive, limits, contents->files, error) ||
+	contents->order = g_ptr_array_new();
+	if (!read_files(archive, limits, contents, error) ||
 	    !read_metadata(contents, limits, error))
 		return NULL;
 	return g_steal_pointer(&contents);
@@ -343,6 +348,7 @@ void chart_contents_free(struct chart_contents *contents)
 	g_free(contents->name);
 	g_free(contents->version);
 	g_tree_unref(contents->files);
+	g_ptr_array_unref(contents->order);
 	g_free(contents);
 }
 
@@ -375,6 +381,17 @@ static bool pack_file(struct archive *writer, const char *top, const char *path,
 
 GBytes *chart_archive_pack(const char *name, GTree *files, GError **error)
 {
+	g_autoptr(GPtrArray) paths = g_ptr_array_new();
+
+	for (GTreeNode *node = g_tree_node_first(files); node;
+	     node = g_tree_node_next(node))
+		g_ptr_array_add(paths, g_tree_node_key(node));
+	return chart_archive_pack_in_order(name, files, paths, error);
+}
+
+GBytes *chart_archive_pack_in_order(const char *name, GTree *files,
+				    const GPtrArray *paths, GError **error)
+{
 	g_autoptr(GByteArray) packed = g_byte_array_new();
 	g_autoptr(archive_t) writer = archive_write_new();
 
@@ -386,10 +403,9 @@ GBytes *chart_archive_pack(const char *name, GTree *files, GError **error)
 
 	bool ok = archive_write_open(writer, packed, NULL, collect, NULL) ==
 		  ARCHIVE_OK;
-	for (GTreeNode *node = g_tree_node_first(files); ok && node;
-	     node = g_tree_node_next(node))
-		ok = pack_file(writer, name, g_tree_node_key(node),
-			       g_tree_node_value(node));
+	for (unsigned i = 0; ok && i < paths->len; i++)
+		ok = pack_file(writer, name, paths->pdata[i],
+			       g_tree_lookup(files, paths->pdata[i]));
 	if (!ok || archive_write_close(writer) != ARCHIVE_OK)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "cannot package %s: %s", name,

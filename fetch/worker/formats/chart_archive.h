@@ -9,6 +9,7 @@ struct chart_contents {
 	char *name;    /* from Chart.yaml */
 	char *version; /* from Chart.yaml; "" if it has none */
 	GTree *files;  /* path inside the chart (char *) to GBytes, by strcmp */
+	GPtrArray *order; /* the keys of files, as they come in the archive */
 };
 
 /*
@@ -25,6 +26,10 @@ GTree *chart_archive_files_new(void);
 
 /* A reproducible .tgz of files (as above) under the top directory name. */
 GBytes *chart_archive_pack(const char *name, GTree *files, GError **error);
+
+/* The same, with the files in the order of paths, which holds their keys. */
+GBytes *chart_archive_pack_in_order(const char *name, GTree *files,
+				    const GPtrArray *paths, GError **error);
 
 typedef struct chart_contents chart_contents_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(chart_contents_t, chart_contents_free)

@@ -112,30 +112,42 @@ static bool read_dependency(const char *file, const struct value *map,
  * Go decodes a list over the entries that it already has, so those of a
  * requirements.yaml inherit fields from Chart.yaml's, by position.
  */
-static bool read_dependencies(const char *file, const struct value *root,
-			      const struct limits *limits, GPtrArray *out,
-			      GError **error)
+static bool read_dependency_list(const char *file, const struct value *list,
+				 const struct limits *limits, GPtrArray *out,
+				 GError **error)
 {
-	const GPtrArray *items;
-	if (!value_read_list(root, "dependencies", file, &items, error))
+	if (!value_is_null(list) &&
+	    !value_expect(list, VALUE_LIST, file, "dependencies", error))
 		return false;
 
-	unsigned count = items->len;
+	unsigned count = list->items ? list->items->len : 0;
 	if (count > limits->charts_per_manifest)
 		return fail(error, CHARTFS_ERROR_TOO_LARGE,
 			    "%s:%u: more charts than charts-per-manifest "
 			    "(%" PRIu64 ")",
-			    file, value_get(root, "dependencies")->line,
-			    limits->charts_per_manifest);
+			    file, list->line, limits->charts_per_manifest);
 
 	g_ptr_array_set_size(out, (int)MIN(out->len, count));
 	for (unsigned i = 0; i < count; i++) {
 		if (i == out->len)
 			g_ptr_array_add(out, g_new0(struct dependency, 1));
-		if (!read_dependency(file, items->pdata[i], out->pdata[i],
+		if (!read_dependency(file, list->items->pdata[i], out->pdata[i],
 				     error))
 			return false;
 	}
+	return true;
+}
+
+static bool read_dependencies(const char *file, const struct value *root,
+			      const struct limits *limits, GPtrArray *out,
+			      GError **error)
+{
+	g_autoptr(GPtrArray) lists = value_get_all(root, "dependencies");
+
+	for (unsigned i = 0; i < lists->len; i++)
+		if (!read_dependency_list(file, lists->pdata[i], limits, out,
+					  error))
+			return false;
 	return true;
 }
 
@@ -172,32 +184,90 @@ static void append_dependencies(GString *json, const GPtrArray *dependencies)
 	g_string_append_c(json, ']');
 }
 
-static char *fingerprint(const struct chart_yaml *chart,
-			 const struct value *root)
-{
-	static const char *const fields[] = {
-		"home",	       "sources",    "description", "keywords",
-		"maintainers", "icon",	     "condition",   "tags",
-		"appVersion",  "deprecated", "annotations", "kubeVersion",
-		"type",
-	};
-	GString *json = g_string_new(NULL);
+/* The rest of Helm's metadata, which only templates read. */
+static const char *const other_fields[] = {
+	"home",	       "sources",    "description", "keywords",
+	"maintainers", "icon",	     "condition",   "tags",
+	"appVersion",  "deprecated", "annotations", "kubeVersion",
+	"type",
+};
 
-	append_field(json, "apiVersion", chart->api_version);
-	append_field(json, "name", chart->name);
-	append_field(json, "version", chart->version);
-	append_dependencies(json, chart->dependencies);
-	for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
-		const struct value *value = value_get(root, fields[i]);
-		if (value_is_empty(value))
+/* NULL if Helm would leave the field out of a file that it writes. */
+static char *field_to_json(const char *key, const struct value *value)
+{
+	if (value_is_empty(value))
+		return NULL;
+
+	GString *json = g_string_new(NULL);
+	if (g_str_equal(key, "deprecated"))
+		go_json_append_value(json, value);
+	else if (g_str_equal(key, "annotations"))
+		go_json_append_strings(json, value, go_json_text);
+	else
+		go_json_append_strings(json, value, clean_text);
+	return g_string_free(json, g_str_equal(json->str, "false"));
+}
+
+static void read_other_fields(struct chart_yaml *chart,
+			      const struct value *root)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(other_fields); i++) {
+		const char *key = other_fields[i];
+		const struct value *value = value_get(root, key);
+		if (value_is_null(value))
 			continue;
 
-		g_autofree char *text = value->text ? clean_text(value) : NULL;
-		append_field(json, fields[i], text ?: "");
-		if (!text)
-			go_json_append_value(json, value);
+		char *json = field_to_json(key, value);
+		g_datalist_set_data_full(&chart->other_fields, key, json,
+					 json ? g_free : NULL);
 	}
-	return g_string_free(json, false);
+}
+
+/* JSON is YAML, once the characters that YAML forbids or folds are escaped. */
+static void append_line(GString *yaml, const char *key, const char *json)
+{
+	g_string_append_printf(yaml, "%s: ", key);
+	for (const char *next = json; *next; next = g_utf8_next_char(next)) {
+		gunichar character = g_utf8_get_char(next);
+
+		if (g_unichar_iscntrl(character) || character == 0xfeff ||
+		    character == 0xfffe || character == 0xffff)
+			g_string_append_printf(yaml, "\\u%04x", character);
+		else
+			g_string_append_unichar(yaml, character);
+	}
+	g_string_append_c(yaml, '\n');
+}
+
+static void append_text_line(GString *yaml, const char *key, const char *text)
+{
+	g_autoptr(GString) json = g_string_new(NULL);
+
+	go_json_append_string(json, text);
+	append_line(yaml, key, json->str);
+}
+
+char *chart_yaml_format(struct chart_yaml *chart)
+{
+	GString *yaml = g_string_new(NULL);
+
+	append_text_line(yaml, "apiVersion", chart->api_version);
+	append_text_line(yaml, "name", chart->name);
+	append_text_line(yaml, "version", chart->version);
+	for (size_t i = 0; i < G_N_ELEMENTS(other_fields); i++) {
+		const char *json = g_datalist_get_data(&chart->other_fields,
+						       other_fields[i]);
+
+		if (json)
+			append_line(yaml, other_fields[i], json);
+	}
+	if (chart->lists_dependencies) {
+		g_autoptr(GString) json = g_string_new(NULL);
+
+		append_dependencies(json, chart->dependencies);
+		append_line(yaml, "dependencies", json->str);
+	}
+	return g_string_free(yaml, false);
 }
 
 bool chart_yaml_is_type(const char *text)
@@ -253,10 +323,12 @@ static bool read_metadata(struct chart_yaml *chart, const char *file,
 	if (!read_text(file, root, "apiVersion", &chart->api_version, error) ||
 	    !read_text(file, root, "name", &chart->name, error) ||
 	    !read_text(file, root, "version", &chart->version, error) ||
-	    (dependencies && !read_dependencies(file, root, limits,
-						chart->dependencies, error)))
+	    !read_dependencies(file, root, limits, chart->dependencies, error))
 		return false;
 
+	if (dependencies)
+		chart->lists_dependencies = !value_is_null(dependencies);
+	read_other_fields(chart, root);
 	chart->api_version = chart->api_version ?: g_strdup("v1");
 	return check_identity(chart, file, root, error);
 }
@@ -273,7 +345,6 @@ struct chart_yaml *chart_yaml_parse(const char *name, GBytes *bytes,
 	chart->dependencies = g_ptr_array_new_with_free_func(dependency_free);
 	if (!read_metadata(chart, name, tree->root, limits, error))
 		return NULL;
-	chart->fingerprint = fingerprint(chart, tree->root);
 	return g_steal_pointer(&chart);
 }
 
@@ -332,7 +403,7 @@ void chart_yaml_free(struct chart_yaml *chart)
 	g_free(chart->version);
 	g_free(chart->file);
 	g_ptr_array_unref(chart->dependencies);
-	g_free(chart->fingerprint);
+	g_datalist_clear(&chart->other_fields);
 	g_free(chart);
 }
 

@@ -29,8 +29,9 @@ struct chart_yaml {
 	char *version;
 	char *file;		 /* that declares the dependencies */
 	GPtrArray *dependencies; /* struct dependency * */
-	/* Equal for two Chart.yaml files that Helm would read as the same. */
-	char *fingerprint;
+	/* Helm tells "dependencies: []" from a chart that lacks the key. */
+	bool lists_dependencies;
+	GData *other_fields; /* a field's name to its value in JSON */
 };
 
 struct chart_lock {
@@ -52,6 +53,12 @@ struct chart_yaml *chart_yaml_load(const char *directory, GBytes *bytes,
 				   GBytes *requirements,
 				   const struct limits *limits, GError **error);
 void chart_yaml_free(struct chart_yaml *chart);
+
+/*
+ * Writes the chart's fields as a Chart.yaml. Two files that Helm would read as
+ * the same give the same text.
+ */
+char *chart_yaml_format(struct chart_yaml *chart);
 
 /* Whether Helm accepts text as a chart's type, or as a dependency's alias. */
 bool chart_yaml_is_type(const char *text);

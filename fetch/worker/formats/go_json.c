@@ -42,13 +42,23 @@ static char *format_number(double number, const struct notation *notation)
 	return g_strdup_printf("%.*se%+d", (int)(mark - text), text, exponent);
 }
 
+/* A double would lose the last digits of a long decimal number. */
+static char *format_integer(const struct value *scalar)
+{
+	const char *text = scalar->text;
+
+	if (*text != '0' && !text[strspn(text, G_CSET_DIGITS)])
+		return g_strdup(text);
+	return g_strdup_printf("%.0f", value_number(scalar) + 0.0);
+}
+
 char *go_json_text(const struct value *scalar)
 {
 	switch (value_scalar_type(scalar)) {
 	case SCALAR_BOOL:
 		return g_strdup(value_is_true(scalar) ? "true" : "false");
 	case SCALAR_INTEGER:
-		return g_strdup_printf("%.0f", value_number(scalar) + 0.0);
+		return format_integer(scalar);
 	case SCALAR_FLOAT:
 		return format_number(value_number(scalar), &as_text);
 	case SCALAR_STRING:
@@ -96,14 +106,22 @@ static void append_scalar(GString *json, const struct value *value)
 	g_string_append(json, text);
 }
 
-/* NOLINTBEGIN(misc-no-recursion): yaml-depth bounds it */
-static void append_map(GString *json, const struct value *map)
+static int compare_keys(const void *a, const void *b, G_GNUC_UNUSED void *data)
 {
-	g_autoptr(GTree) sorted = g_tree_new((GCompareFunc)strcmp);
+	return strcmp(a, b);
+}
+
+/* NOLINTBEGIN(misc-no-recursion): yaml-depth bounds it */
+static void append_map(GString *json, const struct value *map,
+		       char *(*text_of)(const struct value *scalar))
+{
+	g_autoptr(GTree) sorted =
+		g_tree_new_full(compare_keys, NULL, g_free, NULL);
 	const char *separator = "";
 
+	/* A key is a scalar like any other: an unquoted on is "true". */
 	for (unsigned i = 0; i < map->keys->len; i++)
-		g_tree_insert(sorted, map->keys->pdata[i],
+		g_tree_insert(sorted, go_json_text(map->keys->pdata[i]),
 			      map->items->pdata[i]);
 
 	g_string_append_c(json, '{');
@@ -112,32 +130,44 @@ static void append_map(GString *json, const struct value *map)
 		g_string_append(json, separator);
 		go_json_append_string(json, g_tree_node_key(node));
 		g_string_append_c(json, ':');
-		go_json_append_value(json, g_tree_node_value(node));
+		go_json_append_strings(json, g_tree_node_value(node), text_of);
 		separator = ",";
 	}
 	g_string_append_c(json, '}');
 }
 
-void go_json_append_value(GString *json, const struct value *value)
+void go_json_append_strings(GString *json, const struct value *value,
+			    char *(*text_of)(const struct value *scalar))
 {
+	g_autofree char *text = text_of && value->text ? text_of(value) : NULL;
+
 	switch (value->kind) {
 	case VALUE_NULL:
 		g_string_append(json, "null");
 		break;
 	case VALUE_SCALAR:
-		append_scalar(json, value);
+		if (text)
+			go_json_append_string(json, text);
+		else
+			append_scalar(json, value);
 		break;
 	case VALUE_MAP:
-		append_map(json, value);
+		append_map(json, value, text_of);
 		break;
 	case VALUE_LIST:
 		g_string_append_c(json, '[');
 		for (unsigned i = 0; i < value->items->len; i++) {
 			g_string_append(json, i ? "," : "");
-			go_json_append_value(json, value->items->pdata[i]);
+			go_json_append_strings(json, value->items->pdata[i],
+					       text_of);
 		}
 		g_string_append_c(json, ']');
 		break;
 	}
 }
 /* NOLINTEND(misc-no-recursion) */
+
+void go_json_append_value(GString *json, const struct value *value)
+{
+	go_json_append_strings(json, value, NULL);
+}

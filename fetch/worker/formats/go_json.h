@@ -14,3 +14,7 @@ void go_json_append_string(GString *json, const char *text);
 
 /* Appends any value, compactly and with sorted keys. */
 void go_json_append_value(GString *json, const struct value *value);
+
+/* The same, but each scalar becomes the string that text_of() returns. */
+void go_json_append_strings(GString *json, const struct value *value,
+			    char *(*text_of)(const struct value *scalar));

@@ -81,16 +81,16 @@ static bool check_fields(const char *file, const struct value *map,
 			 const char *const *fields, GError **error)
 {
 	for (unsigned i = 0; fields && i < map->keys->len; i++) {
-		const char *key = map->keys->pdata[i];
+		const struct value *key = map->keys->pdata[i];
 		const struct value *item = map->items->pdata[i];
 		const char *const *field = fields;
 
-		while (*field && g_ascii_strcasecmp(*field, key) != 0)
+		while (*field && g_ascii_strcasecmp(*field, key->text) != 0)
 			field++;
 		if (!*field)
 			return fail(error, CHARTFS_ERROR_INVALID,
 				    "%s:%u: unknown field \"%.80s\"", file,
-				    item->line, key);
+				    item->line, key->text);
 	}
 	return true;
 }

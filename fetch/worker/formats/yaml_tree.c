@@ -182,15 +182,16 @@ static struct node *read_alias(struct reader *reader, uint64_t depth,
 }
 
 /* positions maps each of the map's keys to its position plus one. */
-static void map_put(struct value *map, GTree *positions, char *key, void *item,
-		    bool replace)
+static void map_put(struct value *map, GTree *positions, struct value *key,
+		    void *item, bool replace)
 {
-	unsigned found = GPOINTER_TO_UINT(g_tree_lookup(positions, key));
+	unsigned found = GPOINTER_TO_UINT(g_tree_lookup(positions, key->text));
 
 	if (!found) {
 		g_ptr_array_add(map->keys, key);
 		g_ptr_array_add(map->items, item);
-		g_tree_insert(positions, key, GUINT_TO_POINTER(map->keys->len));
+		g_tree_insert(positions, key->text,
+			      GUINT_TO_POINTER(map->keys->len));
 	} else if (replace) {
 		map->items->pdata[found - 1] = item;
 	}
@@ -226,7 +227,7 @@ static struct node *read_node(struct reader *reader, uint64_t depth,
 static bool read_pair(struct reader *reader, struct node *map, GTree *positions,
 		      uint64_t depth, GError **error)
 {
-	const struct node *key = read_node(reader, depth, error);
+	struct node *key = read_node(reader, depth, error);
 	if (!key)
 		return false;
 	if (key->value.kind != VALUE_SCALAR)
@@ -242,7 +243,7 @@ static bool read_pair(struct reader *reader, struct node *map, GTree *positions,
 	if (!key->value.quoted && strcmp(key->value.text, "<<") == 0)
 		return map_merge(reader, &map->value, positions, &item->value,
 				 error);
-	map_put(&map->value, positions, key->value.text, item, true);
+	map_put(&map->value, positions, &key->value, item, true);
 	return true;
 }
 
@@ -378,22 +379,36 @@ void yaml_tree_free(struct yaml_tree *tree)
 	g_free(tree);
 }
 
+GPtrArray *value_get_all(const struct value *map, const char *key)
+{
+	GPtrArray *values = g_ptr_array_new();
+	if (!map || map->kind != VALUE_MAP)
+		return values;
+
+	/* Go sorts the keys on the way to JSON. */
+	g_autoptr(GTree) sorted = g_tree_new_with_data(compare_names, NULL);
+	for (unsigned i = 0; i < map->keys->len; i++) {
+		const struct value *next = map->keys->pdata[i];
+
+		if (g_ascii_strcasecmp(next->text, key) == 0)
+			g_tree_insert(sorted, next->text, map->items->pdata[i]);
+	}
+	for (GTreeNode *node = g_tree_node_first(sorted); node;
+	     node = g_tree_node_next(node))
+		g_ptr_array_add(values, g_tree_node_value(node));
+	return values;
+}
+
 const struct value *value_get(const struct value *map, const char *key)
 {
-	if (!map || map->kind != VALUE_MAP)
-		return NULL;
-
-	/* Go sorts the keys on the way to JSON, where the last match wins. */
-	const char *best = NULL;
+	g_autoptr(GPtrArray) values = value_get_all(map, key);
 	const struct value *found = NULL;
-	for (unsigned i = 0; i < map->keys->len; i++) {
-		const char *next = map->keys->pdata[i];
-		if (g_ascii_strcasecmp(next, key) == 0 &&
-		    g_strcmp0(next, best) > 0) {
-			best = next;
-			found = map->items->pdata[i];
-		}
-	}
+
+	/* A null empties a list, but leaves a scalar as it is. */
+	for (unsigned i = 0; i < values->len; i++)
+		if (!found || found->kind != VALUE_SCALAR ||
+		    !value_is_null(values->pdata[i]))
+			found = values->pdata[i];
 	return found;
 }
 

@@ -31,7 +31,7 @@ struct value {
 	unsigned line;
 	char *text;	  /* of a scalar */
 	bool quoted;	  /* the scalar is a string whatever it looks like */
-	GPtrArray *keys;  /* of a map: char * */
+	GPtrArray *keys;  /* of a map: struct value *, all scalars */
 	GPtrArray *items; /* of a list or map: struct value * */
 };
 
@@ -57,7 +57,17 @@ struct yaml_tree *yaml_tree_parse_stream(const char *name, GBytes *bytes,
 
 void yaml_tree_free(struct yaml_tree *tree);
 
-/* Ignores case, as Go's decoders do. NULL if map is NULL or lacks the key. */
+/*
+ * The values (struct value *, borrowed) under every spelling of key. Go ignores
+ * case, and decodes each of them over those before it, in this order. The array
+ * is empty if map is NULL or not a map.
+ */
+GPtrArray *value_get_all(const struct value *map, const char *key);
+
+/*
+ * The one of those that decides a field, or NULL. Not for a map or a list of
+ * maps, whose spellings Go merges.
+ */
 const struct value *value_get(const struct value *map, const char *key);
 
 /* The text of the scalar under key, or NULL. */

@@ -6,7 +6,7 @@
 #include "base/url.h"
 #include "base/version.h"
 #include "fetch/worker/auth/credentials.h"
-#include "fetch/worker/formats/chart_archive.h"
+#include "fetch/worker/formats/chart_package.h"
 #include "fetch/worker/plan/local_chart.h"
 #include "fetch/worker/plan/planner.h"
 #include "fetch/worker/plan/vendored.h"
@@ -145,42 +145,13 @@ static bool check_in_place(const struct local_chart *parent,
 	return local != NULL;
 }
 
-/* Helm rewrites what it packages, and in these cases changes its meaning. */
-static bool check_packable(const struct local_chart *local, GError **error)
-{
-	const struct chart_yaml *chart = local->chart;
-	const GPtrArray *dependencies = chart->dependencies;
-
-	if (strcmp(chart->api_version, "v1") == 0 && dependencies->len &&
-	    !g_str_has_suffix(chart->file, "requirements.yaml"))
-		return fail(error, CHARTFS_ERROR_NOT_FOUND,
-			    "Helm drops the dependencies in %s when it "
-			    "packages a chart of apiVersion v1",
-			    chart->file);
-
-	for (unsigned i = 0; i < dependencies->len; i++) {
-		for (unsigned k = 0; k < i; k++) {
-			const struct dependency *a = dependencies->pdata[i];
-			const struct dependency *b = dependencies->pdata[k];
-
-			if (strcmp(a->name, b->name) == 0 &&
-			    g_strcmp0(a->version, b->version) != 0)
-				return fail(error, CHARTFS_ERROR_NOT_FOUND,
-					    "Helm merges the two versions of "
-					    "%s in %s when it packages them",
-					    a->name, chart->file);
-		}
-	}
-	return true;
-}
-
 static bool package(const struct local_chart *parent, struct chart_decl *decl,
 		    const struct dependency *wanted, GError **error)
 {
 	g_autoptr(local_chart_t) local = open_dependency(
 		parent, wanted, wanted->repository + strlen(FILE_SCHEME),
 		error);
-	if (!local || !check_packable(local, error))
+	if (!local)
 		return false;
 
 	g_autoptr(GTree) files = local_chart_files(local, error);
@@ -191,7 +162,7 @@ static bool package(const struct local_chart *parent, struct chart_decl *decl,
 	g_autofree char *file =
 		g_strconcat(chart->name, "-", chart->version, ".tgz", NULL);
 	g_autoptr(GBytes) archive =
-		chart_archive_pack(chart->name, files, error);
+		chart_package(local->directory, files, local->limits, error);
 	if (archive)
 		decl->packaged = chart_new_packed(chart->name, chart->version,
 						  file, archive, error);

@@ -25,7 +25,7 @@ struct local_chart *local_chart_open(struct snapshot *snapshot,
 void local_chart_free(struct local_chart *local);
 
 /*
- * The files that Helm would package, for chart_archive_pack(), in the order in
+ * The files that Helm would package, for chart_package(), in the order in
  * which it would. Links are followed.
  */
 GTree *local_chart_files(const struct local_chart *local, GError **error);

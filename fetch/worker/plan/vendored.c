@@ -12,25 +12,38 @@ static bool is_fetched(const struct chart_decl *decl)
 	return decl->request || decl->packaged;
 }
 
-static char *fingerprint(GBytes *chart_yaml, const struct limits *limits)
+static char *reformat(GBytes *chart_yaml, const struct limits *limits)
 {
 	g_autoptr(chart_yaml_t) chart =
 		chart_yaml_parse("", chart_yaml, limits, NULL);
 
-	return chart ? g_strdup(chart->fingerprint) : NULL;
+	return chart ? chart_yaml_format(chart) : NULL;
 }
 
-static bool same_file(const char *name, GBytes *ours, GBytes *theirs,
+/* path, relative to the innermost subchart that it lies in. */
+static const char *path_in_subchart(const char *path)
+{
+	const char *end;
+
+	while (g_str_has_prefix(path, "charts/") &&
+	       (end = strchr(path + strlen("charts/"), '/')))
+		path = end + 1;
+	return path;
+}
+
+static bool same_file(const char *path, GBytes *ours, GBytes *theirs,
 		      const struct limits *limits)
 {
-	/* Helm writes these two anew, and no template sees the lock. */
-	if (strcmp(name, "Chart.lock") == 0)
-		return true;
-	if (!theirs || strcmp(name, "Chart.yaml") != 0)
-		return theirs && g_bytes_equal(ours, theirs);
+	const char *name = path_in_subchart(path);
 
-	g_autofree char *a = fingerprint(ours, limits);
-	g_autofree char *b = fingerprint(theirs, limits);
+	/* Helm writes these two anew, and no template sees the lock. */
+	if (!theirs || strcmp(name, "Chart.lock") == 0)
+		return theirs != NULL;
+	if (strcmp(name, "Chart.yaml") != 0)
+		return g_bytes_equal(ours, theirs);
+
+	g_autofree char *a = reformat(ours, limits);
+	g_autofree char *b = reformat(theirs, limits);
 	return a && g_strcmp0(a, b) == 0;
 }
 
