@@ -67,7 +67,8 @@ class Production(Sandbox):
         path = Path(path or self.work)
         if not self.blind:
             return path
-        return self.directory("backing" / path.relative_to(self.root))
+        with self.as_user():
+            return self.directory("backing" / path.relative_to(self.root))
 
     def mount(self, path=None, *arguments, prefix=(), **options):
         if self.mode != "shared":
