@@ -25,7 +25,7 @@ static const char *reason_for(const struct visibility *counts)
 	if (counts->without_pid > 0)
 		return "requests come from outside its pid namespace";
 	if (counts->unreadable > 0)
-		return "some callers' executables or arguments could not be read";
+		return "a caller's executable or arguments could not be read";
 
 	/* A container may hold its callers too, which the first one shows. */
 	if (counts->identified == 0 && procfs_in_child_namespace())
