@@ -78,6 +78,7 @@ nobase_dist_doc_DATA = \
 	docs/architecture.md \
 	docs/argocd.md \
 	docs/cache.md \
+	docs/callers.md \
 	docs/catalog.md \
 	docs/configuration.md \
 	docs/credentials.md \

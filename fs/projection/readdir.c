@@ -107,11 +107,11 @@ list_projected_parent(const struct opendir_request *request, const char *path,
 	return entries;
 }
 
-/* Helm omits O_DIRECTORY; git, find, grep, cp and rm set it. */
+/* Helm sets neither flag. tar sets O_NOFOLLOW, and other walks O_DIRECTORY. */
 static bool may_be_loader(const struct caller *caller, int flags)
 {
 	if (caller->view == VIEW_HELM || caller->view == VIEW_BLIND)
-		return !(flags & O_DIRECTORY);
+		return !(flags & (O_DIRECTORY | O_NOFOLLOW));
 	return caller->view == VIEW_LISTED;
 }
 

@@ -153,6 +153,13 @@ class TestBesideGit:
         sandbox.run(renamed, "checkout", "-q", vendored, cwd=git.path)
         assert_is_mine(sandbox, git.path / "base", mine)
 
+    def test_tar_after_a_build(self, sandbox, git):
+        git.commit({"umbrella/charts/.gitkeep": ""})
+        sandbox.helm("template", git.path / "umbrella")
+        listing = sandbox.run("tar", "-cvf", sandbox.root / "all.tar", "umbrella",
+                              cwd=git.path).stdout
+        assert ".gitkeep" in listing and ".tgz" not in listing
+
     def test_reading_by_path(self, sandbox, git, chart):
         """Whatever a listing shows can be read."""
         sandbox.build(git.path / "base")
