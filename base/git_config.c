@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 /* Undoes quoting, and drops a trailing comment. */
@@ -36,13 +35,13 @@ static char *remote_name(const char *header)
 }
 
 /* The value in a line such as "url = x", or NULL for another key. */
-static char *url_value(const char *line)
+static char *key_value(const char *line, const char *key)
 {
 	line += strspn(line, " \t");
-	if (g_ascii_strncasecmp(line, "url", strlen("url")) != 0)
+	if (g_ascii_strncasecmp(line, key, strlen(key)) != 0)
 		return NULL;
 
-	line += strlen("url");
+	line += strlen(key);
 	line += strspn(line, " \t");
 	return *line == '=' ? read_value(line + 1) : NULL;
 }
@@ -68,7 +67,7 @@ char *git_config_remote(GBytes *config)
 		}
 
 		/* Of a remote's several URLs, git fetches from the first. */
-		g_autofree char *url = section ? url_value(line) : NULL;
+		g_autofree char *url = section ? key_value(line, "url") : NULL;
 		if (!url || !*url)
 			continue;
 		if (strcmp(section, "origin") == 0)
@@ -80,4 +79,17 @@ char *git_config_remote(GBytes *config)
 		several |= strcmp(section, first_name) != 0;
 	}
 	return several ? NULL : g_steal_pointer(&first_url);
+}
+
+bool git_config_has_submodule(const char *gitmodules, const char *path)
+{
+	g_auto(GStrv) lines = g_strsplit(gitmodules, "\n", -1);
+
+	for (char **line = lines; *line; line++) {
+		g_autofree char *value = key_value(*line, "path");
+
+		if (g_strcmp0(value, path) == 0)
+			return true;
+	}
+	return false;
 }

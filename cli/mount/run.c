@@ -12,7 +12,7 @@
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/mount/log_options.h"
-#include "fetch/client/worktree_find.h"
+#include "cli/mount/run_scope.h"
 #include "fs/fuse/device.h"
 #include "fs/mount/mountpoint.h"
 #include "fs/mount/namespace.h"
@@ -55,17 +55,6 @@ static void suggest_stand_in(GError **error)
 		  "%s. Without FUSE, use the stand-in for helm: kustomize "
 		  "build --enable-helm --helm-command chartfs-helm",
 		  cause->message);
-}
-
-static char *find_work_tree(const char *here)
-{
-	g_autofree char *relative = NULL;
-	struct worktree *tree = worktree_find(here, &relative, NULL);
-	char *root = g_strdup(tree && strcmp(tree->path, "/") != 0 ? tree->path
-								   : here);
-
-	worktree_free(tree);
-	return root;
 }
 
 /* Sets *covered if a live mount is over path already. Clears a dead one. */
@@ -248,7 +237,7 @@ static bool enter_mount(struct run *self, GError **error)
 
 		if (!covered) {
 			g_free(self->tree);
-			self->tree = find_work_tree(self->here);
+			self->tree = run_scope_find(self->here);
 			if (!mount_tree(self, error))
 				return false;
 		}
@@ -282,6 +271,7 @@ static int execute(struct run *self, char **option_lists)
 	signal(SIGCHLD, inherited);
 
 	char **command = self->options.operands;
+	run_scope_warn(self->here, command + 1);
 	execvp(command[0], command);
 	log_error("cannot run %s: %s", command[0], g_strerror(errno));
 	return errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
