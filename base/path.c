@@ -2,6 +2,7 @@
 
 #include <glib.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 const char *path_below(const char *directory, const char *path)
@@ -68,6 +69,19 @@ char *path_absolute(const char *path)
 
 	g_autofree char *here = g_get_current_dir();
 	return g_build_filename(here, path, NULL);
+}
+
+char *path_canonical(const char *path)
+{
+	g_autofree char *absolute = path_absolute(path);
+	g_autofree char *whole = g_strconcat(absolute, "/", NULL);
+	const char *last = g_strrstr(whole, "/../");
+	const char *rest = last ? last + strlen("/..") : whole;
+	g_autofree char *front = g_strndup(whole, rest - whole);
+	g_autofree char *real = last ? realpath(front, NULL) : NULL;
+	g_autofree char *joined = g_build_filename(real ?: front, rest, NULL);
+
+	return g_canonicalize_filename(joined, NULL);
 }
 
 bool path_is_name(const char *name)

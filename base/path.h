@@ -1,4 +1,5 @@
-/* Operations on paths as text, with no file access. A tree's root is "". */
+/* Operations on paths, as text unless one says otherwise. A tree's root is "".
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -26,6 +27,12 @@ char *path_join(const char *directory, const char *path);
 
 /* path from the working directory, with no ".." applied; NULL for NULL. */
 char *path_absolute(const char *path);
+
+/*
+ * An absolute path without "." or "..", for the file that open() would find.
+ * Reads the symbolic links before a "..", and leaves the others as they are.
+ */
+char *path_canonical(const char *path);
 
 /* Whether name is one path component, and neither "." nor "..". */
 bool path_is_name(const char *name);

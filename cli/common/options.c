@@ -1,6 +1,7 @@
 #include "cli/common/options.h"
 
 #include "base/log.h"
+#include "base/path.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -10,7 +11,7 @@ static char *path_setting(const char *flag, const char *variable)
 {
 	const char *path = flag ? flag : g_getenv(variable);
 
-	return path && *path ? g_canonicalize_filename(path, NULL) : NULL;
+	return path && *path ? path_canonical(path) : NULL;
 }
 
 static struct options options_new(const char *cache, const char *config)

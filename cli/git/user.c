@@ -1,5 +1,6 @@
 #include "cli/git/user.h"
 
+#include "base/path.h"
 #include "base/text.h"
 #include "base/url.h"
 #include "cli/git/spawn.h"
@@ -24,7 +25,7 @@ static char *path_setting(const char *variable, const char *config,
 	g_autofree char *path =
 		g_strdup(g_getenv(variable)) ?: value_in(config, key);
 
-	return path && *path ? g_canonicalize_filename(path, NULL) : NULL;
+	return path && *path ? path_canonical(path) : NULL;
 }
 
 static void read_http_settings(struct git_user *user)
@@ -70,7 +71,7 @@ static bool take_ssh_option(struct git_user *user, const char *option)
 	if (!g_str_equal(key, "userknownhostsfile") || !option[length])
 		return g_strv_contains(harmless, key);
 	g_free(user->known_hosts);
-	user->known_hosts = g_canonicalize_filename(option + length + 1, NULL);
+	user->known_hosts = path_canonical(option + length + 1);
 	return true;
 }
 

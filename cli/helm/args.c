@@ -3,6 +3,7 @@
 #include "base/path.h"
 
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define BOTH (HELM_PULL | HELM_DEPENDENCY_BUILD)
@@ -147,4 +148,12 @@ void helm_args_apply_login(const struct helm_args *args,
 	request->login.cert_file = path_absolute(given->cert_file);
 	request->login.key_file = path_absolute(given->key_file);
 	request->login.ca_file = path_absolute(given->ca_file);
+}
+
+char *helm_args_clean_path(const char *path)
+{
+	/* GLib would start from $PWD, which may hold symbolic links. */
+	g_autofree char *here = realpath(".", NULL);
+
+	return g_canonicalize_filename(path, here);
 }

@@ -38,3 +38,9 @@ bool helm_args_parse(char **argv, struct helm_args *args);
 /* Gives request the credential and TLS flags, with absolute paths. */
 void helm_args_apply_login(const struct helm_args *args,
 			   struct request *request);
+
+/*
+ * The absolute path that Helm writes to when it is given path. Go applies each
+ * ".." as text, except the leading ones, which it leaves to the kernel.
+ */
+char *helm_args_clean_path(const char *path);

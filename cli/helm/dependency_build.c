@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/url.h"
+#include "base/version.h"
 #include "cli/common/staging.h"
 #include "cli/helm/real_helm.h"
 #include "fetch/client/batch.h"
@@ -13,7 +14,10 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
+
+#define FILE_SCHEME "file://"
 
 struct building {
 	struct engine *engine;
@@ -51,6 +55,89 @@ static bool check_repositories(const struct building *self, GError **error)
 	return true;
 }
 
+/* Whether Helm would choose the version from its own cached index. */
+static bool uses_cached_index(const struct building *self,
+			      const struct chart_decl *decl)
+{
+	return self->args->skip_refresh && !self->plan->locked &&
+	       decl->request && url_kind(decl->request->repository) != URL_OCI;
+}
+
+static bool check_ranges(const struct building *self, GError **error)
+{
+	for (unsigned i = 0; i < self->plan->decls->len; i++) {
+		const struct chart_decl *decl = self->plan->decls->pdata[i];
+
+		if (uses_cached_index(self, decl) &&
+		    !version_is_pinned(decl->request->version))
+			return fail(
+				error, CHARTFS_ERROR_NOT_FOUND,
+				"the version of %s depends on helm's cached index",
+				decl->name);
+	}
+	return true;
+}
+
+static bool check_pins(const struct building *self, GError **error)
+{
+	for (unsigned i = 0; i < self->plan->decls->len; i++) {
+		const struct chart_decl *decl = self->plan->decls->pdata[i];
+
+		if (uses_cached_index(self, decl) &&
+		    !helm_check_exact(decl->request, self->fetched[i], error))
+			return false;
+	}
+	return true;
+}
+
+static const char *chart_operand(const struct helm_args *args)
+{
+	return args->operands->len ? args->operands->pdata[0] : ".";
+}
+
+static bool same_place(const char *a, const char *b)
+{
+	g_autofree char *real_a = realpath(a, NULL);
+	g_autofree char *real_b = realpath(b, NULL);
+
+	return real_a && g_strcmp0(real_a, real_b) == 0;
+}
+
+/*
+ * Helm joins path to the chart's as text, starting from $PWD when it reads and
+ * from the real working directory when it writes. The plan starts from the
+ * chart's real directory. After a symbolic link, ".." can make these differ.
+ */
+static bool check_path(const struct building *self, const char *path,
+		       GError **error)
+{
+	const char *operand = chart_operand(self->args);
+	g_autofree char *logical = g_canonicalize_filename(operand, NULL);
+	g_autofree char *physical = helm_args_clean_path(operand);
+	g_autofree char *read = g_canonicalize_filename(path, logical);
+	g_autofree char *written = g_canonicalize_filename(path, physical);
+	g_autofree char *planned =
+		g_canonicalize_filename(path, self->directory);
+
+	return (same_place(planned, read) && same_place(planned, written)) ||
+	       fail(error, CHARTFS_ERROR_NOT_FOUND,
+		    "helm may not find %s, because of a symbolic link",
+		    planned);
+}
+
+static bool check_paths(const struct building *self, GError **error)
+{
+	for (unsigned i = 0; i < self->plan->decls->len; i++) {
+		const struct chart_decl *decl = self->plan->decls->pdata[i];
+
+		if (decl->packaged &&
+		    !check_path(self, decl->repository + strlen(FILE_SCHEME),
+				error))
+			return false;
+	}
+	return check_path(self, ".", error);
+}
+
 /* Whether Helm has refreshed this repository for an earlier dependency. */
 static bool was_refreshed(const GPtrArray *decls, unsigned position)
 {
@@ -81,6 +168,8 @@ static void print_refresh(const struct building *self)
 	const GPtrArray *decls = self->plan->decls;
 	bool any = false;
 
+	if (self->args->skip_refresh)
+		return;
 	for (unsigned i = 0; i < decls->len && !self->plan->locked; i++) {
 		const struct chart_decl *decl = decls->pdata[i];
 
@@ -92,7 +181,7 @@ static void print_refresh(const struct building *self)
 		print_update(decl->repository);
 	}
 
-	if (self->args->skip_refresh || !*self->repositories)
+	if (!*self->repositories)
 		return;
 	puts("Hang tight while we grab the latest from your chart repositories...");
 	for (char **pair = self->repositories; *pair; pair += 2)
@@ -214,7 +303,8 @@ static bool build(struct building *self, struct scanned_dir *dir,
 	g_autofree struct chart **fetched = batch_charts(batch, plan);
 	g_autoptr(GPtrArray) downloads = plan_downloads(plan, fetched, error);
 	self->fetched = fetched;
-	if (!downloads || !write_charts(self, downloads, error) ||
+	if (!downloads || !check_pins(self, error) ||
+	    !write_charts(self, downloads, error) ||
 	    (!plan->locked && !write_lock(self, error)))
 		return false;
 	print_refresh(self);
@@ -225,14 +315,13 @@ static bool build(struct building *self, struct scanned_dir *dir,
 bool helm_dependency_build(struct engine *engine, const struct helm_args *args,
 			   GError **error)
 {
-	const char *operand =
-		args->operands->len ? args->operands->pdata[0] : ".";
-	g_autofree char *directory = realpath(operand, NULL);
+	const char *operand = chart_operand(args);
+	g_autofree char *directory = worktree_realpath(operand);
 	if (!directory)
 		return fail_errno(error, "cannot read %s", operand);
 
 	g_autofree char *relative = NULL;
-	struct worktree *tree = worktree_find(directory, &relative, error);
+	g_autoptr(worktree_t) tree = worktree_find(directory, &relative, error);
 	if (!tree)
 		return false;
 
@@ -243,9 +332,7 @@ bool helm_dependency_build(struct engine *engine, const struct helm_args *args,
 	struct building self = { engine,    args,	  plan,
 				 directory, repositories, NULL };
 	struct scanned_dir dir = { tree, plan };
-	bool built = repositories && check_repositories(&self, error) &&
-		     build(&self, &dir, error);
-
-	worktree_free(tree);
-	return built;
+	return repositories && check_repositories(&self, error) &&
+	       check_ranges(&self, error) && check_paths(&self, error) &&
+	       build(&self, &dir, error);
 }

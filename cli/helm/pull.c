@@ -4,8 +4,10 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/git_config.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "base/url.h"
+#include "base/version.h"
 #include "cli/common/staging.h"
 #include "cli/helm/real_helm.h"
 #include "fetch/client/helm_call.h"
@@ -32,6 +34,18 @@ void helm_pull_announce(const struct request *request,
 		has_reference ? "" : g_strdelimit(tag, "+", '_'));
 	if (*chart->manifest)
 		fprintf(out, "Digest: %s\n", chart->manifest);
+}
+
+bool helm_check_exact(const struct request *request, const struct chart *chart,
+		      GError **error)
+{
+	const char *wanted = request->version + (*request->version == 'v');
+	const char *found = chart->selected + (*chart->selected == 'v');
+
+	return g_str_equal(wanted, found) ||
+	       fail(error, CHARTFS_ERROR_NOT_FOUND,
+		    "helm's cached index may have another build of %s %s",
+		    request->name, request->version);
 }
 
 static void warn_if_inexact(const struct request *request,
@@ -62,6 +76,13 @@ static char *find_repository(struct engine *engine, const char *name)
 	return NULL;
 }
 
+/* Helm finds REPOSITORY/NAME in the index of the last "helm repo update". */
+static bool uses_cached_index(const struct helm_args *args,
+			      const char *reference)
+{
+	return !args->repo && url_kind(reference) != URL_OCI;
+}
+
 static struct request *read_reference(struct engine *engine,
 				      const struct helm_args *args,
 				      const char *reference, GError **error)
@@ -80,6 +101,10 @@ static struct request *read_reference(struct engine *engine,
 	if (!repository)
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
 				 "the chart is not named by its repository");
+	if (uses_cached_index(args, reference) &&
+	    !version_is_pinned(args->version))
+		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
+				 "the version depends on helm's cached index");
 
 	struct request *request =
 		request_new(repository, slash ? slash + 1 : reference,
@@ -92,7 +117,7 @@ static struct request *read_reference(struct engine *engine,
 /* The git remote of the work tree that path is or will be in, or NULL. */
 static char *find_remote(const char *path)
 {
-	g_autofree char *directory = g_canonicalize_filename(path, NULL);
+	g_autofree char *directory = g_strdup(path);
 
 	while (!g_file_test(directory, G_FILE_TEST_IS_DIR)) {
 		char *parent = g_path_get_dirname(directory);
@@ -101,24 +126,46 @@ static char *find_remote(const char *path)
 		directory = parent;
 	}
 
-	g_autofree char *relative = NULL;
-	struct worktree *tree = worktree_find(directory, &relative, NULL);
+	g_autoptr(worktree_t) tree = worktree_find(directory, NULL, NULL);
 	autofd int fd = tree ? worktree_open_git_config(tree) : -1;
 	g_autoptr(GBytes) config =
 		fd < 0 ? NULL : text_read_bytes(fd_path(fd).text, NULL);
 
-	g_clear_pointer(&tree, worktree_free);
 	return config ? git_config_remote(config) : NULL;
+}
+
+/* The directory to write in, as the flags spell it. */
+static char *output_path(const struct helm_args *args)
+{
+	const char *below =
+		args->untar && args->untardir ? args->untardir : ".";
+
+	return *below == '/' ? g_strdup(below)
+			     : g_build_filename(args->destination ?: ".", below,
+						NULL);
+}
+
+static char *output_directory(const struct helm_args *args)
+{
+	g_autofree char *path = output_path(args);
+
+	return helm_args_clean_path(path);
+}
+
+static bool check_untardir(const struct helm_args *args, GError **error)
+{
+	g_autofree char *path = output_path(args);
+	g_autofree char *inside = path_join("", path);
+
+	return !args->untar || *path == '/' || inside ||
+	       fail(error, CHARTFS_ERROR_NOT_FOUND,
+		    "some versions of helm refuse to unpack in %s", path);
 }
 
 static bool save(const struct helm_args *args, const struct chart *chart,
 		 GError **error)
 {
-	g_autofree char *destination =
-		g_canonicalize_filename(args->destination ?: ".", NULL);
-	g_autofree char *directory = g_canonicalize_filename(
-		args->untar && args->untardir ? args->untardir : ".",
-		destination);
+	g_autofree char *directory = output_directory(args);
 	if (!args->untar && !g_file_test(directory, G_FILE_TEST_IS_DIR))
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "%s is no directory", directory);
@@ -139,18 +186,24 @@ bool helm_pull(struct engine *engine, const struct helm_args *args,
 		g_ptr_array_new_with_free_func((GDestroyNotify)request_free);
 	g_autoptr(GPtrArray) charts =
 		g_ptr_array_new_with_free_func((GDestroyNotify)chart_unref);
+	g_autofree char *place = args->untardir ? output_directory(args)
+						: helm_args_clean_path(".");
 
+	if (!check_untardir(args, error))
+		return false;
 	for (unsigned i = 0; i < args->operands->len; i++) {
 		struct request *request = read_reference(
 			engine, args, args->operands->pdata[i], error);
 		if (!request)
 			return false;
 
-		request->remote = find_remote(args->untardir ?: ".");
+		request->remote = find_remote(place);
 		g_ptr_array_add(requests, request);
 		g_ptr_array_add(charts,
 				engine_fetch_sync(engine, request, error));
-		if (!charts->pdata[i])
+		if (!charts->pdata[i] ||
+		    (uses_cached_index(args, args->operands->pdata[i]) &&
+		     !helm_check_exact(request, charts->pdata[i], error)))
 			return false;
 	}
 	for (unsigned i = 0; i < charts->len; i++)

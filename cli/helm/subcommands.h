@@ -12,6 +12,14 @@ bool helm_pull(struct engine *engine, const struct helm_args *args,
 bool helm_dependency_build(struct engine *engine, const struct helm_args *args,
 			   GError **error);
 
+/*
+ * For a pinned version that Helm would look up in its own cached index. Fails
+ * if chart has build metadata that the request lacks: there may be other
+ * builds.
+ */
+bool helm_check_exact(const struct request *request, const struct chart *chart,
+		      GError **error);
+
 /* Prints what helm prints after a pull from an OCI registry. */
 void helm_pull_announce(const struct request *request,
 			const struct chart *chart);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "fetch/worker/auth/credentials.h"
+#include "fetch/worker/formats/yaml_tree.h"
 #include "fetch/worker/plan/helm.h"
 
 #include <string.h>
@@ -25,15 +26,10 @@ GVariant *serve_helm_repositories(const struct job *job,
 /* Whether YAML would read text, left bare, as anything but a string. */
 static bool looks_typed(const char *text)
 {
-	static const char *const words[] = { "",     "~",    "null",  "y",
-					     "yes",  "n",    "no",    "on",
-					     "off",  "true", "false", ".inf",
-					     ".nan", NULL };
-	g_autofree char *lower = g_ascii_strdown(text, -1);
-	char *end = NULL;
+	const struct value bare = { VALUE_SCALAR, .text = (char *)text };
 
-	g_ascii_strtod(text, &end);
-	return !*end || g_strv_contains(words, lower);
+	return value_scalar_type(&bare) != SCALAR_STRING ||
+	       g_strv_contains(WORDS("", "~", "null", "Null", "NULL"), text);
 }
 
 /* Quotes as Helm does, for the characters that names, URLs and ranges have. */

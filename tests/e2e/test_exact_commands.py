@@ -2,13 +2,14 @@
 
 import fcntl
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from support import (Chart, kustomization, need_root, read_tree, wait_until,
-                     write_tree)
+from support import (Chart, kustomization, need_fuse, need_root, read_tree,
+                     wait_until, write_tree)
 
 RECORD = ".chartfs-vendor"
 UNPACKED = "base/charts/demo-1.0.0/demo"
@@ -158,3 +159,158 @@ class TestVendorDestroysNothing:
         sandbox.chartfs("vendor", tree)
         assert sorted(path.name for path in charts.glob(".chartfs-stage-*")) == [
             ".chartfs-stage-a.yaml", ".chartfs-stage-my-notes"]
+
+
+class TestStandIn:
+    @staticmethod
+    def compare(sandbox, *arguments, cwd="."):
+        """Runs helm and the stand-in on equal trees, as a shell in cwd would.
+
+        Returns the files that both leave.
+        """
+        start = shutil.copytree(sandbox.work, sandbox.root / "start",
+                                symlinks=True)
+        outcomes = []
+        for program in "helm", "chartfs-helm":
+            shutil.rmtree(sandbox.work)
+            shutil.copytree(start, sandbox.work, symlinks=True)
+            result = sandbox.run(program, *arguments, cwd=sandbox.work / cwd,
+                                 env={"PWD": sandbox.work / cwd})
+            files = {name: re.sub(rb'generated: ".*"', b"", content)
+                     for name, content in read_tree(sandbox.work).items()
+                     if isinstance(content, bytes)}
+            outcomes.append((result.stdout, result.stderr, files))
+        assert outcomes[1] == outcomes[0]
+        shutil.rmtree(start)
+        return files
+
+    @pytest.mark.parametrize("older, newer, wanted", [
+        ("1.0.0", "1.1.0", "^1"), ("1.0.0+a", "1.0.0+b", "1.0.0")])
+    def test_helms_cached_index_chooses(self, sandbox, repo, older, newer,
+                                        wanted):
+        chart = repo.add(Chart("demo", older))
+        sandbox.helm("repo", "add", "named", repo.url)
+        repo.add(Chart("demo", newer))
+        declare(sandbox.work, repo, chart, version=wanted)
+        assert f"umbrella/charts/{chart.filename}" in self.compare(
+            sandbox, "dependency", "build", "--skip-refresh", "umbrella")
+        assert chart.filename in self.compare(
+            sandbox, "pull", "named/demo", "--version", wanted)
+
+    def test_a_pin_needs_no_cached_index(self, sandbox, repo, chart):
+        declare(sandbox.work, repo, chart)
+        sandbox.helm("dependency", "update", sandbox.work / "umbrella")
+        (sandbox.work / "umbrella/Chart.lock").unlink()
+        self.compare(sandbox, "dependency", "build", "--skip-refresh",
+                     "umbrella")
+        assert sandbox.chartfs("ls").stdout.count("demo") == 1
+
+    @pytest.fixture
+    def link(self, sandbox):
+        """work/link, which leads to work/deep/target."""
+        (sandbox.work / "link").symlink_to("deep/target")
+        return sandbox.directory("work/deep/target")
+
+    @pytest.mark.parametrize("cwd, flags, written", [
+        ("link", "-d ..", "deep/demo-1.0.0.tgz"),
+        (".", "--untar -d link --untardir ../new", "new/demo/Chart.yaml"),
+        (".", "-d link/..", "demo-1.0.0.tgz")])
+    def test_pull_beside_a_link(self, sandbox, repo, chart, link, cwd, flags,
+                                written):
+        assert written in self.compare(sandbox, "pull", "--repo", repo.url,
+                                       "demo", *flags.split(), cwd=cwd)
+        assert repo.downloads == 2 and "demo" in sandbox.chartfs("ls").stdout
+
+    def test_unpacking_above_the_working_directory(self, sandbox, repo, chart, link):
+        """Helm 4 refuses."""
+        theirs, ours = (
+            sandbox.run(program, "pull", "--repo", repo.url, "demo", "--untar",
+                        "--untardir", f"../{program}", cwd=link, status=None)
+            for program in ["helm", "chartfs-helm"])
+        assert (ours.returncode, ours.stderr) == (theirs.returncode, theirs.stderr)
+
+    @pytest.mark.parametrize("cwd, operand", [("link", "."), (".", "link")])
+    def test_a_local_dependency_beside_a_link(self, sandbox, link, cwd, operand):
+        Chart("app", dependencies=[Chart("lib").dependency(
+            "file://../lib", version="*")]).write(link)
+        Chart("lib", "1.0.0").write(sandbox.work / "lib")
+        Chart("lib", "2.0.0").write(sandbox.work / "deep/lib")
+        for program in "helm", "chartfs-helm":
+            sandbox.run(program, "dependency", "build", operand,
+                        cwd=sandbox.work / cwd, env={"PWD": sandbox.work / cwd})
+            assert os.listdir(link / "charts") == ["lib-1.0.0.tgz"]
+            shutil.rmtree(link / "charts")
+            (link / "Chart.lock").unlink()
+
+    def test_dependency_build_out_of_a_link(self, sandbox, repo, chart, link):
+        for name in ".", "deep":
+            declare(sandbox.work / name, repo, chart)
+        assert ARCHIVE in self.compare(sandbox, "dependency", "build",
+                                       "link/../umbrella")
+
+    def test_the_cache_beside_a_link(self, sandbox, repo, chart, link):
+        here = sandbox.work / "link"
+        sandbox.run("chartfs-helm", "pull", "--repo", repo.url, "demo", cwd=here,
+                    env={"PWD": here, "CHARTFS_CACHE": "../cache"})
+        assert (here / "../cache").is_dir()
+        assert not (sandbox.work / "cache").exists()
+
+    def test_a_lock_with_keys_and_names_that_are_not_strings(self, sandbox, repo):
+        repo.add(Chart("1_0"))
+        write_tree(sandbox.work, {"Chart.yaml": f"""\
+apiVersion: v2
+name: app
+version: 1.0.0
+dependencies:
+- name: "1_0"
+  version: 1.0.0
+  repository: {repo.url}
+  import-values:
+  - {{child: a, parent: b, on: 1, N: 2, "off": 3, 0x10: 4, 1.50: 5, 1e7: 6}}
+"""})
+        assert "Chart.lock" in self.compare(sandbox, "dependency", "build")
+        assert "1_0" in sandbox.chartfs("ls").stdout
+
+
+class TestRun:
+    @pytest.fixture(autouse=True)
+    def fuse(self):
+        need_fuse()
+
+    def test_a_base_in_the_outermost_superproject(self, sandbox, repo, chart,
+                                                  tools):
+        inner, middle = (sandbox.git(sandbox.directory(name))
+                         for name in ["inner", "middle"])
+        outer = sandbox.git()
+        kustomization(inner.path, resources=["../../../base"])
+        kustomization(outer.path / "base", chart.entry(repo.url))
+        local = "-c", "protocol.file.allow=always", "submodule"
+        for parent, child, path in (middle, inner, "a #1/b"), (outer, middle, "m"):
+            child.commit()
+            parent(*local, "add", "--name", "part", child.url, path)
+        outer(*local, "update", "--init", "--recursive")
+        outer.commit()
+
+        here = outer.path / "m/a #1/b"
+        result = sandbox.chartfs("run", "--", *tools.build("."), cwd=here)
+        assert not (outer.path / "base/charts").exists()
+        assert (result.stdout, result.stderr) == (sandbox.build(here).stdout, "")
+
+    def test_it_warns_of_what_it_does_not_cover(self, sandbox, repo, chart, tools):
+        """The tree lies in another, of which it is no submodule."""
+        declare(sandbox.git().path, repo, chart)
+        here = sandbox.git(sandbox.work / "tree").path
+        declare(here, repo, chart)
+        (here / "link").symlink_to("../base")
+        outside = ["../base", "link", f"{sandbox.work}/umbrella/Chart.yaml"]
+        quiet = ["", ".", "base", "umbrella/Chart.yaml", UNPACKED, "../absent",
+                 "../umbrella/values.yaml", "-o", "..", "--output-dir=.."]
+        warnings = sandbox.chartfs("run", "--", "/bin/true", *quiet, *outside,
+                                   "--chart=../umbrella", cwd=here).stderr
+        assert re.findall(r"(\S+) is outside the mount on (\S+),", warnings) == [
+            (path, str(here)) for path in [*outside, "../umbrella"]]
+        assert warnings.count("\n") == 4 and not repo.requests
+
+        result = sandbox.chartfs("run", "--", *tools.build("../base"), cwd=here)
+        assert result.stdout == sandbox.build(here / "base").stdout
+        assert "chartfs mount" in result.stderr
