@@ -190,7 +190,9 @@ class TestStandIn:
                                         wanted):
         chart = repo.add(Chart("demo", older))
         sandbox.helm("repo", "add", "named", repo.url)
+        repo.remove(chart)
         repo.add(Chart("demo", newer))
+        repo.add(chart)  # Of two builds of one version, the first is chosen.
         declare(sandbox.work, repo, chart, version=wanted)
         assert f"umbrella/charts/{chart.filename}" in self.compare(
             sandbox, "dependency", "build", "--skip-refresh", "umbrella")
