@@ -88,7 +88,7 @@ static void assess_chart(struct chart_states *states, struct chart_state *state,
 	const struct worktree *tree = state->dir->tree;
 	const struct outcome *outcome = batch_outcome(states->batch, decl);
 	g_autofree char *why = NULL;
-	g_autoptr(GError) misnamed = NULL;
+	g_autoptr(GError) unfit = NULL;
 
 	if (decl->refusal)
 		refuse(state, decl->refusal, decl->invalid);
@@ -99,8 +99,9 @@ static void assess_chart(struct chart_states *states, struct chart_state *state,
 		       false);
 	else if (!take_outcome(state, outcome, offline) || !decl->path)
 		return;
-	else if (!chart_decl_accepts(decl, outcome->chart, &misnamed))
-		refuse(state, misnamed->message, true);
+	else if (!chart_decl_accepts(decl, outcome->chart, &unfit))
+		refuse(state, unfit->message,
+		       !error_is(unfit, CHARTFS_ERROR_NOT_FOUND));
 	else if (!chart_decl_pick(all_decls, decl->path, &why))
 		refuse(state, why, false);
 	else

@@ -177,10 +177,13 @@ static bool want_unpacked(const struct chart_states *states,
 	g_autoptr(GPtrArray) all_decls = scan_decls(states->scan, dir->tree);
 	g_autofree char *why = NULL;
 	const struct chart_decl *pick =
-		chart_decl_pick(all_decls, path_of(decl), &why);
+		flat ? chart_decl_pick(all_decls, path_of(decl), &why)
+		     : chart_decl_pick_for_new(all_decls, decl->path, &why);
 	if (!pick || !chart_decl_equivalent(pick, decl))
 		return fail(error, CHARTFS_ERROR_INVALID, "%s",
 			    why ?: "two charts are declared for one path");
+	if (!chart_decl_accepts(decl, outcome->chart, error))
+		return false;
 
 	const struct vendor_item wanted = { outcome->chart,
 					    &outcome->chart->root,

@@ -44,12 +44,14 @@ static bool read_decl(struct plan *plan, GVariantIter *values, GError **error)
 	struct chart_decl *decl = plan_add_decl(plan, NULL, 0, NULL);
 	g_autoptr(GVariant) request = NULL;
 	g_autoptr(GVariant) package = NULL;
-	gboolean invalid;
+	gboolean invalid, stable_only;
 
 	g_variant_iter_next(values, DECL_FORMAT, &decl->file, &decl->line,
 			    &decl->name, &decl->repository, &decl->version,
 			    &request, &package, &decl->refusal, &invalid,
-			    &decl->home, &decl->path, &decl->alias);
+			    &decl->home, &decl->path, &decl->alias,
+			    &stable_only);
+	decl->stable_only = stable_only;
 	decl->invalid = invalid;
 	decl->request = request ? request_from_variant(request) : NULL;
 	if ((request && (!decl->request || !decl->request->repository)) ||
@@ -106,13 +108,14 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 	g_auto(GStrv) bases = NULL;
 	g_autoptr(GVariantIter) decls = NULL;
 	g_autoptr(GVariantIter) vendored_charts = NULL;
-	gboolean invalid, locked, complete, named, unwatched;
+	gboolean invalid, locked, enclosed, complete, named, unwatched;
 
 	g_variant_get(value, PLAN_FORMAT, &plan->refusal, &invalid, &locked,
-		      &complete, &named, &unwatched, &bases, &decls,
+		      &enclosed, &complete, &named, &unwatched, &bases, &decls,
 		      &vendored_charts);
 	plan->invalid = invalid;
 	plan->locked = locked;
+	plan->enclosed = enclosed;
 	plan->complete = complete;
 	plan->names_repositories = named;
 	if (unwatched)

@@ -57,11 +57,12 @@ static const struct worktree *tree_of(struct scan *scan, const char *directory,
 	return tree;
 }
 
+/* A chart that is part of another is left out, unless the user has named it. */
 static bool add_dir(struct search *search, const char *directory,
-		    enum plan_kind kind, GError **error)
+		    enum plan_kind kind, bool named, GError **error)
 {
-	if (!g_hash_table_add(search->planned,
-			      g_strdup_printf("%d%s", kind, directory)))
+	g_autofree char *key = g_strdup_printf("%d%s", kind, directory);
+	if (g_hash_table_contains(search->planned, key))
 		return true;
 
 	g_autofree char *relative = NULL;
@@ -72,10 +73,15 @@ static bool add_dir(struct search *search, const char *directory,
 				 : NULL;
 	if (!plan)
 		return false;
+	if (plan->enclosed && !named) {
+		plan_unref(plan);
+		return true;
+	}
 
 	struct scanned_dir *dir = g_new(struct scanned_dir, 1);
 	*dir = (struct scanned_dir){ tree, plan };
 	g_ptr_array_add(search->scan->dirs, dir);
+	g_hash_table_add(search->planned, g_steal_pointer(&key));
 	return true;
 }
 
@@ -137,7 +143,7 @@ static bool is_pulled_chart(const struct scan *scan, const char *path)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it */
-static bool search_below(struct search *search, const char *path, bool in_chart,
+static bool search_below(struct search *search, const char *path, bool named,
 			 GError **error)
 {
 	g_autoptr(GPtrArray) directories =
@@ -155,8 +161,7 @@ static bool search_below(struct search *search, const char *path, bool in_chart,
 		return true;
 	for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
 		if (contents.kinds[kind] &&
-		    !(in_chart && manifest_kinds[kind].skipped_in_charts) &&
-		    !add_dir(search, path, kind, error))
+		    !add_dir(search, path, kind, named, error))
 			return false;
 
 	for (unsigned i = 0; i < directories->len; i++) {
@@ -165,8 +170,7 @@ static bool search_below(struct search *search, const char *path, bool in_chart,
 		if (contents.chart && (g_str_has_suffix(next, "/charts") ||
 				       g_str_has_suffix(next, "/templates")))
 			continue;
-		if (!search_below(search, next, in_chart || contents.chart,
-				  error))
+		if (!search_below(search, next, false, error))
 			return false;
 	}
 	return true;
@@ -188,7 +192,7 @@ static bool search_operand(struct search *search, const char *operand,
 	if (!path)
 		return fail_errno(error, "cannot read %s", operand);
 	if (S_ISDIR(st.st_mode))
-		return search_below(search, path, false, error);
+		return search_below(search, path, true, error);
 
 	bool known = false;
 	for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
@@ -198,7 +202,7 @@ static bool search_operand(struct search *search, const char *operand,
 		    !(files && g_strv_contains(files, name)))
 			continue;
 		known = true;
-		if (!add_dir(search, path, kind, error))
+		if (!add_dir(search, path, kind, true, error))
 			return false;
 	}
 	return known ||
@@ -217,7 +221,7 @@ static bool follow(struct search *search, const struct scanned_dir *dir,
 		g_autofree char *path =
 			g_build_filename(dir->tree->path, *base, NULL);
 
-		if (!add_dir(search, path, plan->kind, error))
+		if (!add_dir(search, path, plan->kind, false, error))
 			return false;
 	}
 
@@ -231,7 +235,7 @@ static bool follow(struct search *search, const struct scanned_dir *dir,
 		autofd int fd = worktree_open(dir->tree, decl->path, &resolved);
 		g_autofree char *path =
 			g_build_filename(dir->tree->path, resolved, NULL);
-		if (fd >= 0 && !add_dir(search, path, PLAN_HELM, error))
+		if (fd >= 0 && !add_dir(search, path, PLAN_HELM, false, error))
 			return false;
 	}
 	return true;

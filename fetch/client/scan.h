@@ -25,9 +25,10 @@ struct scan {
 /*
  * Plans every manifest at or below each of paths (NULL-terminated), and the
  * local bases that kustomizations among them name. A path may also be a
- * manifest itself. Links to directories, .git and subcharts are not
- * searched. Works the same on a mount, and makes no request. A manifest that is
- * invalid gives a plan that says so; a path that cannot be read is an error.
+ * manifest itself. Links to directories, .git, and charts that Helm
+ * loads with an outer chart are not searched. Works the same on a mount, and
+ * makes no request. A manifest that is invalid gives a plan that says so; a
+ * path that cannot be read is an error.
  */
 struct scan *scan_new(struct engine *engine, char *const *paths,
 		      GError **error);

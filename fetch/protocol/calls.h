@@ -64,13 +64,13 @@ enum engine_call {
  * snapshot lacks files.
  */
 #define PLAN_CALL_TYPE "(umaayay" SNAPSHOT_TYPE ")"
-#define DECL_TYPE "(ayuaymaymaymvmvmaybmaymaymay)"
-#define DECL_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^ay)"
+#define DECL_TYPE "(ayuaymaymaymvmvmaybmaymaymayb)"
+#define DECL_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^ayb)"
 #define PACKAGE_TYPE "(ayayayay)"
 #define VENDORED_TYPE "(ayayaybaybb)"
 #define VENDORED_FORMAT "(^ay^ay^ayb^aybb)"
-#define PLAN_TYPE "(maybbbbbaaya" DECL_TYPE "a" VENDORED_TYPE ")"
-#define PLAN_FORMAT "(m^aybbbbb^aaya" DECL_TYPE "a" VENDORED_TYPE ")"
+#define PLAN_TYPE "(maybbbbbbaaya" DECL_TYPE "a" VENDORED_TYPE ")"
+#define PLAN_FORMAT "(m^aybbbbbb^aaya" DECL_TYPE "a" VENDORED_TYPE ")"
 
 /*
  * The reply to CALL_LISTING: the cached charts, sorted, as source URL, name,

@@ -21,7 +21,6 @@ struct manifest_kind {
 	/* A scan plans a directory if a file name matches one of these globs.
 	 */
 	const char *const *patterns;
-	bool skipped_in_charts; /* ... unless it lies inside a Helm chart */
 	enum chart_layout layout;
 	const char *vendor_owner; /* the manifest's name in a vendor record */
 };
@@ -41,8 +40,7 @@ extern const char *const kustomization_names[];
 	    .files = WORDS(".helmignore", "Chart.yaml", "requirements.yaml", \
 			   "Chart.lock", "requirements.lock"),               \
 	    .patterns = WORDS("Chart.yaml", "requirements.yaml"),            \
-	    .skipped_in_charts = true, .layout = LAYOUT_ARCHIVES,            \
-	    .vendor_owner = "Chart.yaml")
+	    .layout = LAYOUT_ARCHIVES, .vendor_owner = "Chart.yaml")
 
 #define KIND_CONSTANT(constant, ...) constant,
 enum plan_kind {

@@ -143,7 +143,8 @@ bool plan_same_repository(const char *a, const char *b)
 bool chart_decl_equivalent(const struct chart_decl *a,
 			   const struct chart_decl *b)
 {
-	if (strcmp(a->name, b->name) != 0 || !a->refusal != !b->refusal)
+	if (strcmp(a->name, b->name) != 0 || !a->refusal != !b->refusal ||
+	    a->stable_only != b->stable_only)
 		return false;
 	if (a->packaged || b->packaged)
 		return a->packaged && b->packaged &&
@@ -181,13 +182,17 @@ bool plan_equivalent(const struct plan *a, const struct plan *b)
 	return same;
 }
 
-/* Whether decl prevents pick from being served at path. */
+/*
+ * Whether decl prevents pick from being served at path. With aliases, the
+ * reader may be an old kustomize, which uses the first chart of a name for all
+ * of them.
+ */
 static bool conflicts(const struct chart_decl *decl,
-		      const struct chart_decl *pick, const char *path)
+		      const struct chart_decl *pick, const char *path,
+		      bool aliases)
 {
-	bool by_alias = g_strcmp0(pick->path, path) != 0;
-
-	if (g_strcmp0(by_alias ? decl->alias : decl->path, path) == 0)
+	if (g_strcmp0(decl->path, path) == 0 ||
+	    (aliases && g_strcmp0(decl->alias, path) == 0))
 		return !chart_decl_equivalent(decl, pick);
 
 	/* Helm would unpack one of the two charts inside the other. */
@@ -212,8 +217,8 @@ static const struct chart_decl *find_by_path(const GPtrArray *decls,
 	return by_alias;
 }
 
-const struct chart_decl *chart_decl_pick(const GPtrArray *decls,
-					 const char *path, char **why)
+static const struct chart_decl *
+pick_for(const GPtrArray *decls, const char *path, bool aliases, char **why)
 {
 	const struct chart_decl *pick = find_by_path(decls, path);
 	if (!pick)
@@ -226,7 +231,7 @@ const struct chart_decl *chart_decl_pick(const GPtrArray *decls,
 	for (unsigned i = 0; i < decls->len && !reason; i++) {
 		const struct chart_decl *decl = decls->pdata[i];
 
-		if (conflicts(decl, pick, path))
+		if (conflicts(decl, pick, path, aliases))
 			reason = g_strdup_printf(
 				"%s:%u and %s:%u declare different charts "
 				"for %s",
@@ -241,15 +246,33 @@ const struct chart_decl *chart_decl_pick(const GPtrArray *decls,
 	return NULL;
 }
 
+const struct chart_decl *chart_decl_pick(const GPtrArray *decls,
+					 const char *path, char **why)
+{
+	return pick_for(decls, path, true, why);
+}
+
+const struct chart_decl *chart_decl_pick_for_new(const GPtrArray *decls,
+						 const char *path, char **why)
+{
+	return pick_for(decls, path, false, why);
+}
+
 bool chart_decl_accepts(const struct chart_decl *decl,
 			const struct chart *chart, GError **error)
 {
-	if (strcmp(decl->name, chart->name) == 0)
-		return true;
-	return fail(error, CHARTFS_ERROR_INVALID,
-		    "the archive for %s holds a chart named %.80s, which "
-		    "kustomize would not find",
-		    decl->name, chart->name);
+	if (strcmp(decl->name, chart->name) != 0)
+		return fail(
+			error, CHARTFS_ERROR_INVALID,
+			"the archive for %s holds a chart named %.80s, which "
+			"kustomize would not find",
+			decl->name, chart->name);
+	if (decl->stable_only && !version_satisfies(chart->selected, "*"))
+		return fail(error, CHARTFS_ERROR_NOT_FOUND,
+			    "devel chooses %s %.80s, but kustomize before 5.7 "
+			    "ignores devel in a generator; give a version",
+			    decl->name, chart->selected);
+	return true;
 }
 
 bool vendored_chart_satisfies(const struct vendored_chart *vendored,

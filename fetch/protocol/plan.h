@@ -30,6 +30,11 @@ struct chart_decl {
 	char *home;  /* chartHome */
 	char *path;  /* where kustomize 5.3 and later look */
 	char *alias; /* where older ones look, if that differs */
+	/*
+	 * Only some versions of kustomize honour the request's devel. They all
+	 * choose the same chart unless that request finds a prerelease.
+	 */
+	bool stable_only;
 };
 
 /* A real chart in a Helm chart's charts/. */
@@ -70,7 +75,8 @@ struct plan {
 	/* For LAYOUT_ARCHIVES. */
 	GPtrArray *vendored_charts; /* struct vendored_chart * */
 	bool locked;		    /* a lock file chose the versions */
-	bool names_repositories;    /* some dependency has an "@name" */
+	bool enclosed; /* an outer chart loads this one, so it is refused */
+	bool names_repositories; /* some dependency has an "@name" */
 	/*
 	 * The declarations cover all that "helm dependency build" would write.
 	 * Any refusal is then about the real files in charts/.
@@ -112,6 +118,13 @@ void plan_unref(struct plan *plan);
 const struct chart_decl *chart_decl_pick(const GPtrArray *decls,
 					 const char *path, char **why);
 
+/*
+ * The same for a path that is only meant for kustomize 5.3 and later, where it
+ * does not matter what older ones expect there.
+ */
+const struct chart_decl *chart_decl_pick_for_new(const GPtrArray *decls,
+						 const char *path, char **why);
+
 /* Whether two declarations would be served the same chart. */
 bool chart_decl_equivalent(const struct chart_decl *a,
 			   const struct chart_decl *b);
@@ -119,7 +132,10 @@ bool chart_decl_equivalent(const struct chart_decl *a,
 /* Whether two plans would be served the same charts. */
 bool plan_equivalent(const struct plan *a, const struct plan *b);
 
-/* Whether helm would have unpacked chart at the declaration's path. */
+/*
+ * Whether helm would have unpacked chart at the declaration's path. Sets
+ * CHARTFS_ERROR_NOT_FOUND if that depends on the version of kustomize.
+ */
 bool chart_decl_accepts(const struct chart_decl *decl,
 			const struct chart *chart, GError **error);
 

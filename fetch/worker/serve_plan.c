@@ -45,7 +45,7 @@ static GVariant *plan_to_variant(const struct plan *plan, GError **error)
 			decl->request ? request_to_variant(decl->request)
 				      : NULL,
 			package, decl->refusal, decl->invalid, decl->home,
-			decl->path, decl->alias);
+			decl->path, decl->alias, decl->stable_only);
 	}
 	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
 		const struct vendored_chart *vendored =
@@ -58,7 +58,7 @@ static GVariant *plan_to_variant(const struct plan *plan, GError **error)
 				      vendored->current, vendored->downloaded);
 	}
 	return g_variant_new(PLAN_FORMAT, plan->refusal, plan->invalid,
-			     plan->locked, plan->complete,
+			     plan->locked, plan->enclosed, plan->complete,
 			     plan->names_repositories, plan->expires != 0,
 			     plan->bases, decls, vendored_charts);
 }

@@ -13,8 +13,7 @@ static void add(GPtrArray *found, const struct worktree_root *top,
 	g_autofree char *resolved = NULL;
 	autofd int fd = worktree_open(&top->tree, path, &resolved);
 
-	/* One that lies inside the chart is never projected into anyway. */
-	if (fd >= 0 && !path_contains(top->directory, resolved))
+	if (fd >= 0 && !g_str_equal(top->directory, resolved))
 		g_ptr_array_add(found, path_child(top->root, resolved));
 }
 

@@ -19,9 +19,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (chart) {
 		g_autofree char *digest = chart_lock_digest(
 			chart, lock && lock->dependencies ? lock : NULL);
+		g_autofree char *text = chart_yaml_format(chart);
 
 		g_assert_true(g_str_has_prefix(digest, "sha256:"));
+		g_assert_true(g_utf8_validate(text, -1, NULL));
 	}
+	g_ptr_array_unref(chart_yaml_skim(bytes, &limits));
 	if (rules)
 		helmignore_ignores(rules, "templates/tests/a.yaml", size % 2);
 	return 0;

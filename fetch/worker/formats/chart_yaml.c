@@ -394,6 +394,27 @@ struct chart_yaml *chart_yaml_load(const char *directory, GBytes *bytes,
 						: NULL;
 }
 
+GPtrArray *chart_yaml_skim(GBytes *bytes, const struct limits *limits)
+{
+	GPtrArray *found = g_ptr_array_new_with_free_func(dependency_free);
+	g_autoptr(yaml_tree_t) tree = yaml_tree_parse("", bytes, limits, NULL);
+	const struct value *list =
+		tree ? value_get(tree->root, "dependencies") : NULL;
+	if (!list || list->kind != VALUE_LIST)
+		return found;
+
+	for (unsigned i = 0; i < list->items->len; i++) {
+		struct dependency *next = g_new0(struct dependency, 1);
+
+		read_dependency("", list->items->pdata[i], next, NULL);
+		if (next->name && next->repository)
+			g_ptr_array_add(found, next);
+		else
+			dependency_free(next);
+	}
+	return found;
+}
+
 void chart_yaml_free(struct chart_yaml *chart)
 {
 	if (!chart)

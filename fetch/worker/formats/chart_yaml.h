@@ -55,6 +55,12 @@ struct chart_yaml *chart_yaml_load(const char *directory, GBytes *bytes,
 void chart_yaml_free(struct chart_yaml *chart);
 
 /*
+ * What can be read of the dependencies (struct dependency *) in a Chart.yaml or
+ * requirements.yaml that may be invalid. Each has a name and a repository.
+ */
+GPtrArray *chart_yaml_skim(GBytes *bytes, const struct limits *limits);
+
+/*
  * Writes the chart's fields as a Chart.yaml. Two files that Helm would read as
  * the same give the same text.
  */

@@ -11,6 +11,7 @@
 
 struct rule {
 	char *pattern;
+	bool malformed; /* it matches nothing */
 	bool negated;
 	bool directories_only;
 	bool whole_path; /* else the last component */
@@ -88,13 +89,21 @@ static const char *try_term(const char *pattern, gunichar character,
 	return pattern;
 }
 
-static bool is_well_formed(const char *pattern)
+/*
+ * Go reads a pattern in parts, from one star to the next. Returns the start of
+ * the first part that is malformed, after its star, or NULL.
+ */
+static const char *find_malformed(const char *pattern)
 {
+	const char *part = pattern;
 	bool matches;
 
-	while (pattern && *pattern)
+	while (pattern && *pattern) {
+		if (*pattern == '*')
+			part = pattern + 1;
 		pattern = try_term(pattern, 0, &matches);
-	return pattern != NULL;
+	}
+	return pattern ? NULL : part;
 }
 
 /* Go's filepath.Match(), for a pattern that is well formed. */
@@ -125,8 +134,20 @@ static bool glob_matches(const char *pattern, const char *text)
 	return true;
 }
 
-/* Changes line. Returns false if its pattern is malformed. */
-static bool add_rule(struct helmignore *rules, char *line)
+/*
+ * Helm checks a rule by trying it on "abc". Go stops at the first part that
+ * does not match, and so never sees the fault in a rule such as "foo*[".
+ */
+static bool helm_accepts(const char *line)
+{
+	const char *fault = find_malformed(line);
+	g_autofree char *before = fault ? g_strndup(line, fault - line) : NULL;
+
+	return !fault || (*before && !glob_matches(before, "abc"));
+}
+
+/* Changes line. */
+static void add_rule(struct helmignore *rules, char *line)
 {
 	struct rule rule = { .negated = *line == '!' };
 
@@ -136,8 +157,8 @@ static bool add_rule(struct helmignore *rules, char *line)
 		line[strlen(line) - 1] = '\0';
 	rule.whole_path = strchr(line, '/');
 	rule.pattern = g_strdup(line + (*line == '/'));
+	rule.malformed = find_malformed(rule.pattern) != NULL;
 	g_array_append_val(rules->rules, rule);
-	return is_well_formed(rule.pattern);
 }
 
 static bool is_space(const char *text)
@@ -186,9 +207,10 @@ static bool add_lines(struct helmignore *rules, const char *name, char *text,
 			return fail(error, CHARTFS_ERROR_INVALID,
 				    "%s:%u: Helm does not allow ** in a rule",
 				    name, number);
-		if (!add_rule(rules, line))
+		if (!helm_accepts(line))
 			return fail(error, CHARTFS_ERROR_INVALID,
 				    "%s:%u: malformed pattern", name, number);
+		add_rule(rules, line);
 	}
 	return true;
 }
@@ -236,6 +258,7 @@ bool helmignore_ignores(const struct helmignore *rules, const char *path,
 		const struct rule *rule =
 			&g_array_index(rules->rules, struct rule, i);
 		bool matches =
+			!rule->malformed &&
 			(is_directory || !rule->directories_only) &&
 			glob_matches(rule->pattern,
 				     rule->whole_path ? path : path_name(path));

@@ -61,7 +61,7 @@ static bool check_string(const char *file, const struct value *value,
 	return true;
 }
 
-/* Leaves *out alone if the field is empty or not there. */
+/* Leaves *out alone if the field is null or not there. */
 static bool read_string(const char *file, const struct value *map,
 			const char *key, const char **out, GError **error)
 {
@@ -71,8 +71,7 @@ static bool read_string(const char *file, const struct value *map,
 		return true;
 	if (!check_string(file, value, key, error))
 		return false;
-	if (*value->text)
-		*out = value->text;
+	*out = *value->text ? value->text : NULL;
 	return true;
 }
 
@@ -95,41 +94,69 @@ static bool check_fields(const char *file, const struct value *map,
 	return true;
 }
 
+/* Sets the fields that map has, and leaves the others. */
 static bool read_chart(const char *file, const struct value *map,
-		       const struct form *form, GPtrArray *charts,
+		       const struct form *form, struct kustomize_chart *chart,
 		       GError **error)
 {
-	if (!value_expect(map, VALUE_MAP, file, "a chart", error) ||
-	    !check_fields(file, map, form->fields, error))
-		return false;
-
-	struct kustomize_chart *chart = g_new0(struct kustomize_chart, 1);
-	g_ptr_array_add(charts, chart);
 	chart->line = map->line;
-	if (!read_string(file, map, form->name, &chart->name, error) ||
-	    !read_string(file, map, form->version, &chart->version, error) ||
-	    !read_string(file, map, form->repository, &chart->repository,
-			 error) ||
-	    (form->home &&
-	     !read_string(file, map, form->home, &chart->home, error)))
-		return false;
-	if (!chart->name)
-		return fail(error, CHARTFS_ERROR_INVALID,
-			    "%s:%u: a chart has no %s", file, map->line,
-			    form->name);
-	return value_read_bool(map, "devel", file, &chart->devel, error);
+	if (value_is_null(map))
+		return true;
+	return value_expect(map, VALUE_MAP, file, "a chart", error) &&
+	       check_fields(file, map, form->fields, error) &&
+	       read_string(file, map, form->name, &chart->name, error) &&
+	       read_string(file, map, form->version, &chart->version, error) &&
+	       read_string(file, map, form->repository, &chart->repository,
+			   error) &&
+	       (!form->home ||
+		read_string(file, map, form->home, &chart->home, error)) &&
+	       value_read_bool(map, "devel", file, &chart->devel, error);
 }
 
+static bool check_name(const char *file, const struct kustomize_chart *chart,
+		       const struct form *form, GError **error)
+{
+	return chart->name ||
+	       fail(error, CHARTFS_ERROR_INVALID, "%s:%u: a chart has no %s",
+		    file, chart->line, form->name);
+}
+
+/*
+ * A file may spell key in several ways. Go decodes each list over the entries
+ * that it has, by position. The last list gives the length, and only an empty
+ * one makes Go forget the entries beyond its end.
+ */
 static bool read_charts(const char *file, const struct value *root,
 			const char *key, const struct form *form,
 			GPtrArray *charts, GError **error)
 {
-	const GPtrArray *items;
+	g_autoptr(GPtrArray) lists = value_get_all(root, key);
+	unsigned first = charts->len;
+	unsigned count = 0;
 
-	if (!value_read_list(root, key, file, &items, error))
-		return false;
-	for (unsigned i = 0; i < items->len; i++)
-		if (!read_chart(file, items->pdata[i], form, charts, error))
+	for (unsigned i = 0; i < lists->len; i++) {
+		const struct value *list = lists->pdata[i];
+		if (!value_is_null(list) &&
+		    !value_expect(list, VALUE_LIST, file, key, error))
+			return false;
+
+		count = list->items ? list->items->len : 0;
+		if (count == 0)
+			g_ptr_array_set_size(charts, (int)first);
+		for (unsigned k = 0; k < count; k++) {
+			if (first + k == charts->len)
+				g_ptr_array_add(
+					charts,
+					g_new0(struct kustomize_chart, 1));
+			if (!read_chart(file, list->items->pdata[k], form,
+					charts->pdata[first + k], error))
+				return false;
+		}
+	}
+
+	g_ptr_array_set_size(charts, (int)(first + count));
+	for (unsigned i = first; i < charts->len; i++)
+		if (!check_name(file, charts->pdata[i], form, error))
 			return false;
 	return true;
 }
@@ -141,15 +168,22 @@ static bool read_charts(const char *file, const struct value *root,
 static bool assign_home(const char *file, const struct value *root,
 			GPtrArray *charts, GError **error)
 {
-	const struct value *globals = value_get(root, "helmGlobals");
+	g_autoptr(GPtrArray) maps = value_get_all(root, "helmGlobals");
+	const struct value *globals = NULL;
 	const char *home = NULL;
 
-	if (!value_is_null(globals) &&
-	    (!value_expect(globals, VALUE_MAP, file, "helmGlobals", error) ||
-	     !check_fields(file, globals, WORDS("chartHome", "configHome"),
-			   error) ||
-	     !read_string(file, globals, "chartHome", &home, error)))
-		return false;
+	for (unsigned i = 0; i < maps->len; i++) {
+		globals = maps->pdata[i];
+		if (value_is_null(globals))
+			home = NULL;
+		else if (!value_expect(globals, VALUE_MAP, file, "helmGlobals",
+				       error) ||
+			 !check_fields(file, globals,
+				       WORDS("chartHome", "configHome"),
+				       error) ||
+			 !read_string(file, globals, "chartHome", &home, error))
+			return false;
+	}
 
 	for (unsigned i = charts->len; value_is_null(globals) && !home && i--;)
 		home = ((struct kustomize_chart *)charts->pdata[i])->home;
@@ -278,12 +312,14 @@ static bool read_configs(const char *file, const struct value *value,
 	if (strcmp(kind, "HelmChartInflationGenerator") != 0 ||
 	    g_strcmp0(value_get_text(value, "apiVersion"), "builtin") != 0)
 		return true;
-	if (!read_chart(file, value, &generator_form, charts, error))
-		return false;
 
-	struct kustomize_chart *chart = charts->pdata[charts->len - 1];
+	struct kustomize_chart *chart = g_new0(struct kustomize_chart, 1);
+	g_ptr_array_add(charts, chart);
+	if (!read_chart(file, value, &generator_form, chart, error))
+		return false;
 	chart->home = chart->home ?: DEFAULT_HOME;
-	return true;
+	chart->from_generator = true;
+	return check_name(file, chart, &generator_form, error);
 }
 
 struct kustomization *

@@ -11,6 +11,8 @@ struct kustomize_chart {
 	const char *repository;
 	const char *home; /* never NULL */
 	bool devel;
+	bool from_generator; /* where kustomize ignores fields it does not know
+			      */
 };
 
 struct kustomization {

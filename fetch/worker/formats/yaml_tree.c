@@ -10,6 +10,13 @@
 /* A long scalar counts as one more node for each so many bytes. */
 #define BYTES_PER_NODE 64
 
+/*
+ * Go's parser allows \' in double quotes, and libyaml does not. Only the parser
+ * knows where such quotes are, so this noncharacter stands in for the
+ * backslash.
+ */
+#define MASKED_BACKSLASH "\xef\xb7\x90"
+
 struct node {
 	struct value value;
 	uint64_t weight; /* in nodes, with aliases expanded; 0 while open */
@@ -21,6 +28,7 @@ struct reader {
 	GBytes *bytes;
 	const struct limits *limits;
 	bool merge_overrides;
+	bool masked; /* bytes has MASKED_BACKSLASH in it */
 	yaml_parser_t parser;
 	yaml_event_t event; /* the current one */
 	/* Not a hash table, whose keys a hostile file could make collide. */
@@ -129,6 +137,15 @@ static char *scalar_text(const yaml_char_t *bytes, size_t size)
 	return g_string_free(text, false);
 }
 
+static void unmask(char **text, yaml_scalar_style_t style)
+{
+	g_auto(GStrv) parts = g_strsplit(*text, MASKED_BACKSLASH, -1);
+
+	g_free(*text);
+	*text = g_strjoinv(style == YAML_DOUBLE_QUOTED_SCALAR_STYLE ? "" : "\\",
+			   parts);
+}
+
 static struct node *read_scalar(struct reader *reader, GError **error)
 {
 	const yaml_event_t *event = &reader->event;
@@ -145,6 +162,8 @@ static struct node *read_scalar(struct reader *reader, GError **error)
 	struct value *value = &node->value;
 	node->weight = 1 + size / BYTES_PER_NODE;
 	value->text = scalar_text(bytes, size);
+	if (reader->masked)
+		unmask(&value->text, event->data.scalar.style);
 	if (tag)
 		value->quoted =
 			!g_strv_contains(WORDS(YAML_NULL_TAG, YAML_BOOL_TAG,
@@ -323,6 +342,27 @@ static const struct value *read_documents(struct reader *reader, bool all,
 	return NULL;
 }
 
+/* A copy with each \' masked, or NULL if there is none or it cannot be undone.
+ */
+static GBytes *mask_escaped_quotes(const char *data, size_t size)
+{
+	if (!size || !memmem(data, size, "\\'", 2) ||
+	    memmem(data, size, MASKED_BACKSLASH, strlen(MASKED_BACKSLASH)) ||
+	    !g_utf8_validate_len(data, size, NULL))
+		return NULL;
+
+	GString *masked = g_string_sized_new(size);
+	bool escapes = false; /* this byte starts an escape */
+	for (size_t i = 0; i < size; i++) {
+		escapes = !escapes && data[i] == '\\';
+		if (escapes && i + 1 < size && data[i + 1] == '\'')
+			g_string_append(masked, MASKED_BACKSLASH);
+		else
+			g_string_append_c(masked, data[i]);
+	}
+	return g_string_free_to_bytes(masked);
+}
+
 static struct yaml_tree *parse(const char *name, GBytes *bytes,
 			       const struct limits *limits, bool all,
 			       GError **error)
@@ -335,12 +375,18 @@ static struct yaml_tree *parse(const char *name, GBytes *bytes,
 				 " bytes)",
 				 name, limits->manifest_size);
 
+	g_autoptr(GBytes) masked =
+		mask_escaped_quotes((const char *)data, size);
+	if (masked)
+		data = g_bytes_get_data(masked, &size);
+
 	g_autoptr(yaml_tree_t) tree = g_new0(struct yaml_tree, 1);
 	g_autoptr(GTree) anchors =
 		g_tree_new_full(compare_names, NULL, g_free, NULL);
 	struct reader reader = {
 		.name = name,
-		.bytes = bytes,
+		.bytes = masked ?: bytes,
+		.masked = masked != NULL,
 		.limits = limits,
 		.merge_overrides = !all,
 		.anchors = anchors,

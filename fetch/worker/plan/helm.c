@@ -16,23 +16,51 @@
 /*
  * Nothing is projected in a chart that lies inside another. Helm would load it
  * with the outer chart, whose "helm dependency build" would not have made it.
+ * That does not hold where the outer chart's .helmignore hides it.
  */
-static bool check_outermost(struct snapshot *snapshot, const char *directory,
+static bool check_outermost(struct plan *plan, struct snapshot *snapshot,
 			    GError **error)
 {
-	g_autofree char *parent = g_strdup(directory);
+	g_autofree char *charts = path_child(plan->directory, "charts");
+	g_autofree char *parent = g_strdup(plan->directory);
 
 	while (*parent) {
 		*(strrchr(parent, '/') ?: parent) = '\0';
 
 		g_autofree char *file = path_child(parent, "Chart.yaml");
-		if (snapshot_ask(snapshot, ASK_TYPE, file)->type ==
-		    FILE_REGULAR)
+		plan->enclosed =
+			snapshot_ask(snapshot, ASK_TYPE, file)->type ==
+				FILE_REGULAR &&
+			!local_chart_hides(snapshot, parent,
+					   *parent ? path_below(parent, charts)
+						   : charts);
+		if (plan->enclosed)
 			return fail(error, CHARTFS_ERROR_NOT_FOUND,
-				    "%s lies inside the chart of %s", directory,
-				    file);
+				    "%s lies inside the chart of %s, whose "
+				    ".helmignore does not hide it",
+				    plan->directory, file);
 	}
 	return true;
+}
+
+static bool is_local(const struct dependency *dependency)
+{
+	return dependency->repository &&
+	       g_str_has_prefix(dependency->repository, FILE_SCHEME);
+}
+
+static void declare_one(struct plan *plan, const char *file,
+			const struct dependency *dependency)
+{
+	struct chart_decl *decl =
+		plan_add_decl(plan, file, dependency->line, dependency->name);
+
+	decl->version = g_strdup(dependency->version);
+	/* A path holds no credentials, whatever it looks like. */
+	if (is_local(dependency))
+		decl->repository = g_strdup(dependency->repository);
+	else if (dependency->repository)
+		decl->repository = url_redact(dependency->repository);
 }
 
 /* Declares each dependency. Fails if none has a repository. */
@@ -43,14 +71,9 @@ static bool declare(struct plan *plan, const struct chart_yaml *chart,
 
 	for (unsigned i = 0; i < chart->dependencies->len; i++) {
 		const struct dependency *next = chart->dependencies->pdata[i];
-		struct chart_decl *decl = plan_add_decl(plan, chart->file,
-							next->line, next->name);
 
-		decl->version = g_strdup(next->version);
-		if (next->repository) {
-			decl->repository = url_redact(next->repository);
-			any = true;
-		}
+		declare_one(plan, chart->file, next);
+		any |= next->repository != NULL;
 	}
 	return any || fail(error, CHARTFS_ERROR_NOT_FOUND,
 			   "%s declares no dependency that has a repository",
@@ -169,7 +192,10 @@ static bool package(const struct local_chart *parent, struct chart_decl *decl,
 	return decl->packaged != NULL;
 }
 
-/* Helm keeps one repository for each name, and resolves ranges in that. */
+/*
+ * Helm keeps one index for each name, and looks up every version in that, even
+ * an exact one. It does not use the index for an oci:// repository.
+ */
 static bool check_one_source(const struct chart_yaml *chart,
 			     const struct dependency *wanted, GError **error)
 {
@@ -205,7 +231,7 @@ static bool add_request(const struct local_chart *local,
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "%s has \"%.80s\" for %s, which is not a version",
 			    local->lock_file, wanted->version, wanted->name);
-	if (!local->lock && !version_is_pinned(wanted->version) &&
+	if (!local->lock && url_kind(url) != URL_OCI &&
 	    !check_one_source(local->chart, wanted, error))
 		return false;
 
@@ -231,7 +257,7 @@ static bool provide(const struct job *job, const struct local_chart *local,
 			    "\"%.80s\" is not a chart name", wanted->name);
 	if (!wanted->repository)
 		return check_in_place(local, wanted, error);
-	if (g_str_has_prefix(wanted->repository, FILE_SCHEME))
+	if (is_local(wanted))
 		return package(local, decl, wanted, error);
 	return add_request(local, decl, wanted, error);
 }
@@ -260,41 +286,57 @@ static bool provide_all(struct plan *plan, const struct local_chart *local,
 	return false;
 }
 
-/* Helm loads no requirements.yaml on its own, but "explain" still lists it. */
-static void declare_lone_requirements(struct plan *plan,
-				      struct snapshot *snapshot,
-				      const struct limits *limits)
+/*
+ * Lists what a file declares when the chart is refused unread. A mount needs
+ * the file:// dependencies even then, to keep projections out of what Helm
+ * packages. The others are only for "explain", and are left out if the chart is
+ * invalid.
+ */
+static void declare_unread(struct plan *plan, struct snapshot *snapshot,
+			   const char *name, bool invalid,
+			   const struct limits *limits)
 {
-	static const char text[] = "{name: stray, version: 0.0.0}";
-	g_autoptr(GBytes) stub = g_bytes_new_static(text, strlen(text));
-	g_autofree char *path =
-		path_child(plan->directory, "requirements.yaml");
+	g_autofree char *file = path_child(plan->directory, name);
 	const struct file_result *result =
-		snapshot_ask(snapshot, ASK_MANIFEST, path);
-	g_autoptr(chart_yaml_t) chart =
-		result->type == FILE_REGULAR
-			? chart_yaml_load(plan->directory, stub, result->bytes,
-					  limits, NULL)
-			: NULL;
+		snapshot_ask(snapshot, ASK_MANIFEST, file);
+	if (result->type != FILE_REGULAR)
+		return;
 
-	if (chart)
-		declare(plan, chart, NULL);
+	g_autoptr(GPtrArray) found = chart_yaml_skim(result->bytes, limits);
+	for (unsigned i = 0; i < found->len; i++)
+		if (!invalid || is_local(found->pdata[i]))
+			declare_one(plan, file, found->pdata[i]);
+}
+
+static struct local_chart *open_chart(struct plan *plan,
+				      struct snapshot *snapshot,
+				      const struct limits *limits,
+				      GError **error)
+{
+	g_autofree char *file = path_child(plan->directory, "Chart.yaml");
+	bool candidate = check_outermost(plan, snapshot, error) &&
+			 (snapshot_ask(snapshot, ASK_MANIFEST, file)->type !=
+				  FILE_MISSING ||
+			  fail(error, CHARTFS_ERROR_NOT_FOUND,
+			       "%s does not exist", file));
+	struct local_chart *local =
+		candidate ? local_chart_open(snapshot, plan->directory, limits,
+					     error)
+			  : NULL;
+
+	if (!local) {
+		declare_unread(plan, snapshot, "Chart.yaml", candidate, limits);
+		declare_unread(plan, snapshot, "requirements.yaml", candidate,
+			       limits);
+	}
+	return local;
 }
 
 bool plan_helm(struct plan *plan, struct snapshot *snapshot,
 	       const struct job *job, GError **error)
 {
-	g_autofree char *file = path_child(plan->directory, "Chart.yaml");
-	if (snapshot_ask(snapshot, ASK_MANIFEST, file)->type == FILE_MISSING) {
-		declare_lone_requirements(plan, snapshot, &job->config->limits);
-		return fail(error, CHARTFS_ERROR_NOT_FOUND, "%s does not exist",
-			    file);
-	}
-	if (!check_outermost(snapshot, plan->directory, error))
-		return false;
-
-	g_autoptr(local_chart_t) local = local_chart_open(
-		snapshot, plan->directory, &job->config->limits, error);
+	g_autoptr(local_chart_t) local =
+		open_chart(plan, snapshot, &job->config->limits, error);
 	if (!local || !declare(plan, local->chart, error))
 		return false;
 
@@ -322,5 +364,5 @@ bool plan_helm(struct plan *plan, struct snapshot *snapshot,
 		return false;
 
 	plan->complete = true;
-	return vendored_check(plan, error);
+	return vendored_check(plan, local, error);
 }

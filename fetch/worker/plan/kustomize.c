@@ -145,6 +145,7 @@ static bool add_request(struct chart_decl *decl,
 	decl->request = request_new(chart->repository, chart->name,
 				    chart->version, SELECT_PULL);
 	decl->request->devel = chart->devel && !chart->version;
+	decl->stable_only = decl->request->devel && chart->from_generator;
 	return true;
 }
 

@@ -105,6 +105,24 @@ void local_chart_free(struct local_chart *local)
 	g_free(local);
 }
 
+bool local_chart_hides(struct snapshot *snapshot, const char *directory,
+		       const char *subdirectory)
+{
+	g_autofree char *file = path_child(directory, ".helmignore");
+	const struct file_result *result =
+		snapshot_ask(snapshot, ASK_MANIFEST, file);
+	g_autoptr(helmignore_t) rules =
+		result->type == FILE_REGULAR
+			? helmignore_parse(directory, result->bytes, NULL)
+			: NULL;
+	g_autofree char *path = g_strdup(subdirectory);
+
+	for (; rules && *path; *(strrchr(path, '/') ?: path) = '\0')
+		if (helmignore_ignores(rules, path, true))
+			return true;
+	return false;
+}
+
 /* Whether the parent may have yet to answer. The walk goes on, to ask more. */
 static bool is_pending(const struct snapshot *snapshot, enum file_type type)
 {

@@ -25,6 +25,14 @@ struct local_chart *local_chart_open(struct snapshot *snapshot,
 void local_chart_free(struct local_chart *local);
 
 /*
+ * Whether Helm stays out of a subdirectory when it loads the chart in
+ * directory, because .helmignore hides that or one above it. False if the rules
+ * are invalid.
+ */
+bool local_chart_hides(struct snapshot *snapshot, const char *directory,
+		       const char *subdirectory);
+
+/*
  * The files that Helm would package, for chart_package(), in the order in
  * which it would. Links are followed.
  */

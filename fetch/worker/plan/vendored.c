@@ -223,11 +223,29 @@ static bool is_duplicated(const struct plan *plan,
 	return false;
 }
 
-bool vendored_check(const struct plan *plan, GError **error)
+/* Whether Helm loads a chart of this name from charts/, in any version. */
+static bool loads_name(const struct plan *plan, const struct local_chart *local,
+		       const char *name)
+{
+	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
+		const struct vendored_chart *vendored =
+			plan->vendored_charts->pdata[i];
+		g_autofree char *path = path_child("charts", vendored->file);
+
+		if (g_str_equal(vendored->name, name) &&
+		    !helmignore_ignores(local->rules, path, vendored->unpacked))
+			return true;
+	}
+	return false;
+}
+
+bool vendored_check(const struct plan *plan, const struct local_chart *local,
+		    GError **error)
 {
 	g_autofree char *path = path_child(plan->directory, "charts");
 	const struct vendored_chart *duplicated = NULL;
 	bool missing = false;
+	bool renders = true;
 
 	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
 		const struct vendored_chart *vendored =
@@ -245,11 +263,18 @@ bool vendored_check(const struct plan *plan, GError **error)
 		const struct chart_decl *decl = plan->decls->pdata[i];
 
 		missing |= is_fetched(decl) && !plan_find_vendored(plan, decl);
+		renders &= loads_name(plan, local, decl->name);
 	}
 
 	if (!missing)
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "%s already holds every dependency", path);
+	/* Argo CD builds the dependencies only if "helm template" fails. */
+	if (renders)
+		return fail(error, CHARTFS_ERROR_NOT_FOUND,
+			    "%s holds a chart of each dependency's name, so "
+			    "Helm renders without the versions that it lacks",
+			    path);
 	if (duplicated)
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "%s/%s holds %s %s unpacked, and \"helm dependency "

@@ -14,6 +14,7 @@ bool vendored_read(struct plan *plan, const struct local_chart *local,
 
 /*
  * Sets CHARTFS_ERROR_NOT_FOUND unless adding archives to charts/ can give
- * what "helm dependency build" would leave, and some archive is missing.
+ * what "helm dependency build" would leave, and Helm misses a dependency.
  */
-bool vendored_check(const struct plan *plan, GError **error);
+bool vendored_check(const struct plan *plan, const struct local_chart *local,
+		    GError **error);
