@@ -10,6 +10,7 @@ import difflib
 from dataclasses import dataclass
 
 from . import allowed
+from .places import list_archive
 from .steps import BUILDS, STAND_IN_KINDS, Case, Publication, Step
 
 
@@ -58,9 +59,11 @@ class Failure:
         return f"{self.place}, {self.trial.step.kind}: {self.aspect}"
 
 
-def describe_file(file):
+def describe_file(path, file):
     if file is None:
         return "nothing"
+    if path.endswith(".tgz") and isinstance(file.content, bytes):
+        return f"mode {file.mode:o}, an archive of\n{list_archive(file.content)}"
     return f"mode {file.mode:o}, {str(file.content)[:400]}"
 
 
@@ -81,8 +84,9 @@ def first_difference(trial, place, expected, actual):
         theirs, ours = expected.files.get(path), actual.files.get(path)
         if theirs != ours and not any(rule(trial, place, path, theirs, ours)
                                       for rule in allowed.FILE_RULES):
-            return "other files", (f"{path}\nplain: {describe_file(theirs)}\n"
-                                   f"{place}: {describe_file(ours)}{errors}")
+            return "other files", (
+                f"{path}\nplain: {describe_file(path, theirs)}\n"
+                f"{place}: {describe_file(path, ours)}{errors}")
     return None
 
 
