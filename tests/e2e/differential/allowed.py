@@ -1,6 +1,7 @@
 """The differences that are no fault, one function for each.
 
-All but those in Helm's own behaviour are in docs/differences.md.
+All but those in Helm's own behaviour are in docs/differences.md or
+docs/stand-in.md.
 """
 
 import io
@@ -11,7 +12,7 @@ import tarfile
 
 import yaml
 
-from .steps import BUILDS, template
+from .steps import BUILDS, download, template
 
 # Go starts to iterate over a small map at one of eight positions.
 TRIES_FOR_ANOTHER_ORDER = 60
@@ -154,6 +155,15 @@ def build_metadata_selects_the_version(trial, place, expected, actual):
                 for release in origin.releases if release.chart.version == twin])
 
 
+def stand_in_finds_a_locked_version(trial, place, expected, actual):
+    """With --skip-refresh, Helm fails if its cached index lacks the version."""
+    if (place == "stand-in" and "--skip-refresh" in trial.step.command
+            and expected.status != 0 and trial.published
+            and any(f"{real_directory(trial)}/{name}.lock" in trial.before
+                    for name in ["Chart", "requirements"])):
+        yield trial.ask_oracle(download("build", trial.step.directory))
+
+
 def helm_picks_between_two_copies_at_random(trial, place, expected, actual):
     """If charts/ has a chart twice, Helm's own renders can disagree."""
     copies = [match.groups() for path in expected.files if (match := re.fullmatch(
@@ -172,4 +182,5 @@ def helm_picks_between_two_copies_at_random(trial, place, expected, actual):
 
 OUTCOME_RULES = [blind_mount_cannot_see_dependency_update,
                  blind_mount_holds_a_version, build_metadata_selects_the_version,
+                 stand_in_finds_a_locked_version,
                  helm_picks_between_two_copies_at_random]

@@ -53,6 +53,10 @@ def template(directory):
     return Step("helm template", f"template_as_argocd {directory}", directory)
 
 
+def download(verb, directory):
+    return Step(f"dependency {verb}", f"helm dependency {verb} {directory} >&2")
+
+
 def git(command):
     return Step(f"git {command.split()[0]}", f"git {command}")
 
@@ -132,7 +136,8 @@ class Case:
             directory = self._dice.choice(self.tree.chart_targets)
             steps.append(Step(
                 "dependency build", 'HELM_REPOSITORY_CACHE="$FIRST_INDEXES" '
-                f"helm dependency build --skip-refresh {directory} >&2"))
+                f"helm dependency build --skip-refresh {directory} >&2",
+                directory))
         return steps
 
     def _vendor(self):
@@ -154,9 +159,7 @@ class Case:
     def _download(self):
         dice = self._dice
         directory = dice.choice(self.tree.chart_targets)
-        verb = dice.choice(["build", "update"])
-        steps = [Step(f"dependency {verb}",
-                      f"helm dependency {verb} {directory} >&2")]
+        steps = [download(dice.choice(["build", "update"]), directory)]
         if self._has_git and dice.percent(30):
             # Helm ignores what follows the end of an archive.
             steps += [Step("patch", "git ls-files --others '*.tgz' | while read "
