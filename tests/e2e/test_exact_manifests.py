@@ -248,19 +248,20 @@ def test_commands_still_add_the_missing_version(box, origin, roots, command):
 
 
 @pytest.mark.production("blind")
-@pytest.mark.parametrize("case", ["enclosed", "over_limit", "ignored_part"])
-def test_a_real_build_packs_no_projection(sandbox, repo, mount, case):
+@pytest.mark.parametrize("case, path", [
+    ("enclosed", "../../part"), ("over_limit", "../../part"),
+    ("ignores_the_part", "parts/part"), ("ignored_by_the_part", "..")])
+def test_a_real_build_packs_no_projection(sandbox, repo, mount, case, path):
     repo.add(Chart())
     if case == "over_limit":
         sandbox.configure("[limits]\ncharts-per-manifest = 1\n")
-    root = mount()
+    root = sandbox.git(mount()).path
     if case == "enclosed":
         Chart("outer").write(root / "app")
-    path = "parts/part" if case == "ignored_part" else "../../part"
     chart = umbrella(root / "app", needs(f"file://{path}", "part"),
                      needs(repo.url), files={".helmignore": "parts/\n"})
     Chart("part", dependencies=[needs(repo.url)],
-          files={".helmignore": ""}).write(chart / path)
+          files={".helmignore": "umbrella/\n"}).write(chart / path)
 
     sandbox.helm("dependency", "build", chart)
     with tarfile.open(chart / "charts/part-1.0.0.tgz") as archive:
