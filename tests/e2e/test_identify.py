@@ -186,11 +186,13 @@ def test_callers_that_have_exited_are_forgotten(sandbox, work, projected):
                                capture_output=True, text=True).stdout
         return links.count("pidfd")
 
-    # The test's own process may be a caller too.
-    sandbox.run("sh", "-ec", 'for i in $(seq 200); do cat "$0"; done',
-                projected)
-    assert watched() <= 32
-    wait_until(lambda: watched() <= 1, "the pidfds to be closed")
+    shell = sandbox.spawn(
+        "sh", "-ec", 'test -f "$0"; for i in $(seq 100); do cat "$0"; done; '
+        "echo finished; read _", projected, stdin=subprocess.PIPE)
+    wait_until(lambda: "finished" in shell.stdout, "the callers")
+    assert 1 <= watched() <= 32
+    shell.popen.stdin.close()
+    wait_until(lambda: watched() == 0, "the pidfds to be closed")
 
 
 @pytest.mark.parametrize("name", ["lister", "{directory}/lister", "script"])

@@ -70,6 +70,21 @@ static uint64_t read_number(const struct elf *elf, struct span span,
 	((elf)->is_64_bit ? READ_MEMBER(elf, span, Elf64_##type, member) \
 			  : READ_MEMBER(elf, span, Elf32_##type, member))
 
+/* A damaged file may claim more headers than it has room for. */
+static uint64_t section_count(const struct elf *elf)
+{
+	uint64_t count = FIELD(elf, elf->file, Ehdr, e_shnum);
+
+	return MIN(count, elf->file.size / sizeof(Elf32_Shdr));
+}
+
+static uint64_t segment_count(const struct elf *elf)
+{
+	uint64_t count = FIELD(elf, elf->file, Ehdr, e_phnum);
+
+	return MIN(count, elf->file.size / sizeof(Elf32_Phdr));
+}
+
 static struct span section_header(const struct elf *elf, uint64_t index)
 {
 	struct span table =
@@ -118,7 +133,7 @@ static struct span find_in_sections(const struct elf *elf, uint64_t count)
 /* Like Go's own reader, this searches only the first writable segment. */
 static struct span find_in_segments(const struct elf *elf)
 {
-	for (uint64_t i = 0; i < FIELD(elf, elf->file, Ehdr, e_phnum); i++) {
+	for (uint64_t i = 0; i < segment_count(elf); i++) {
 		struct span header = segment_header(elf, i);
 		struct span data = segment_data(elf, header);
 		if (!data.size || !(FIELD(elf, header, Phdr, p_flags) & PF_W))
@@ -135,7 +150,7 @@ static struct span find_in_segments(const struct elf *elf)
 /* What the program finds from a virtual address to the end of its segment. */
 static struct span at_address(const struct elf *elf, uint64_t address)
 {
-	for (uint64_t i = 0; i < FIELD(elf, elf->file, Ehdr, e_phnum); i++) {
+	for (uint64_t i = 0; i < segment_count(elf); i++) {
 		struct span header = segment_header(elf, i);
 		struct span data = segment_data(elf, header);
 		uint64_t start = FIELD(elf, header, Phdr, p_vaddr);
@@ -238,7 +253,7 @@ struct go_buildinfo *go_buildinfo_parse(GBytes *executable)
 		.is_64_bit = file.data[EI_CLASS] == ELFCLASS64,
 		.is_big_endian = file.data[EI_DATA] == ELFDATA2MSB,
 	};
-	uint64_t sections = FIELD(&elf, file, Ehdr, e_shnum);
+	uint64_t sections = section_count(&elf);
 	struct span header = sections > 0 ? find_in_sections(&elf, sections)
 					  : find_in_segments(&elf);
 	if (header.size < HEADER_SIZE ||
