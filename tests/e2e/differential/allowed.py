@@ -4,6 +4,7 @@ All but those in Helm's own behaviour are in docs/differences.md or
 docs/stand-in.md.
 """
 
+import dataclasses
 import io
 import itertools
 import posixpath
@@ -164,6 +165,25 @@ def stand_in_finds_a_locked_version(trial, place, expected, actual):
         yield trial.ask_oracle(download("build", trial.step.directory))
 
 
+def local_chart_needs_no_build(trial, place, expected, actual):
+    """kustomize's helm finds a local chart's dependencies projected."""
+    step = trial.step
+    if (place == "stand-in" or step.kind != "kustomize build"
+            or ", but missing in charts" not in expected.errors):
+        return
+    for kustomization in trial.case.tree.kustomizations:
+        if kustomization.target == step.directory and kustomization.local:
+            directory = kustomization.local.directory
+            commands = [download("build", directory).command, step.command]
+            if (lock := f"{directory}/requirements.lock") not in trial.before:
+                commands.insert(1, f"rm -f {lock}")
+            built = dataclasses.replace(step, command=" && ".join(commands))
+            if place == "blind":
+                yield from as_of_any_index(trial, built, actual)
+            else:
+                yield trial.ask_oracle(built)
+
+
 def helm_picks_between_two_copies_at_random(trial, place, expected, actual):
     """If charts/ has a chart twice, Helm's own renders can disagree."""
     copies = [match.groups() for path in expected.files if (match := re.fullmatch(
@@ -182,5 +202,5 @@ def helm_picks_between_two_copies_at_random(trial, place, expected, actual):
 
 OUTCOME_RULES = [blind_mount_cannot_see_dependency_update,
                  blind_mount_holds_a_version, build_metadata_selects_the_version,
-                 stand_in_finds_a_locked_version,
+                 stand_in_finds_a_locked_version, local_chart_needs_no_build,
                  helm_picks_between_two_copies_at_random]

@@ -259,9 +259,9 @@ class Kustomization:
         self._entries = [(Wish(tree), self._options(dice))
                          for _ in range(dice.choice([1, 1, 2]))]
         self._extras = {}
-        self._local = None
+        self.local = None
         if dice.percent(10):
-            self._local = LocalChart(
+            self.local = LocalChart(
                 tree, f"{self._home_path}/{tree.new_name('part')}", depth=1)
         elif self._home == "charts" and dice.percent(6):
             self._extras = {"shared/.gitkeep": ""} | link(self._home_path,
@@ -303,8 +303,8 @@ class Kustomization:
         entries = [{"name": wish.name, "version": wish.constraint,
                     "repo": wish.origin.url, **options}
                    for wish, options in self._entries]
-        if self._local:
-            entries.append({"name": self._local.name, "releaseName": "local"})
+        if self.local:
+            entries.append({"name": self.local.name, "releaseName": "local"})
         home = {} if self._home == "charts" else {"chartHome": self._home}
 
         if self._form == "helmCharts":
