@@ -26,8 +26,8 @@ bool version_check_constraint(const char *constraint, GError **error);
 
 /*
  * Applies the request's version, selection and devel to the versions of an
- * index, given in file order; invalid ones are passed over. Returns the
- * position chosen, or -1 with CHARTFS_ERROR_NOT_FOUND or _INVALID.
+ * index; NULL and invalid ones are passed over, and of equal ones the first is
+ * taken. Returns its position, or -1 with CHARTFS_ERROR_NOT_FOUND or _INVALID.
  */
 int version_select(const struct request *request, const char *const *versions,
 		   size_t count, GError **error);

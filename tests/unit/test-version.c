@@ -64,12 +64,14 @@ static void test_selection_rules(void)
 		{ SELECT_DEPENDENCY, false, NULL, "1.0.0", "NONE" },
 		{ SELECT_DEPENDENCY, false, "1.0.0", "v1.0.0 1.0.0", "v1.0.0" },
 		{ SELECT_DEPENDENCY, false, "3.0.0+b", "3.0.0+a v3.0.0+b",
-		  "v3.0.0+b" },
+		  "3.0.0+a" },
 		{ SELECT_DEPENDENCY, false, "3.0.0+c", "3.0.0+a", "3.0.0+a" },
 		{ SELECT_LOCKED, false, "1.2", "1.2.5 1.2.0", "1.2.0" },
 		{ SELECT_LOCKED, false, "1.2", "1.2.5", "NONE" },
 		{ SELECT_LOCKED, false, "1.0.0+b", "1.0.0+a 1.0.0+b",
-		  "1.0.0+b" },
+		  "1.0.0+a" },
+		{ SELECT_LOCKED, false, "1.0.0", "v1.0.0 1.0.0", "v1.0.0" },
+		{ SELECT_PULL, false, "1.0.0+b", "1.0.0+a 1.0.0+b", "1.0.0+b" },
 		{ SELECT_LOCKED, false, "1.0.0-a", "v1.0.0-a", "v1.0.0-a" },
 	};
 

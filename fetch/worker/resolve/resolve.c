@@ -52,12 +52,14 @@ static struct resolution *serve_cached_selection(const struct query *query)
 /* The record for a version spec that has no cached selection yet. */
 static struct record *find_by_cached_index(const struct query *query)
 {
-	g_autofree char *version = upstream_select_cached(query);
+	bool ambiguous = false;
+	g_autofree char *version = upstream_select_cached(query, &ambiguous);
 
 	if (version)
 		return query_find(query, version);
-	return query->pinned ? query_find(query, query->request->version)
-			     : NULL;
+	return query->pinned && !ambiguous
+		       ? query_find(query, query->request->version)
+		       : NULL;
 }
 
 /* Serves a pinned version that was cached under another version spec. */
@@ -241,6 +243,24 @@ static bool claim_recheck(const struct query *query,
 	return chart_db_renew(query->job.cache, record, &selection, since);
 }
 
+/*
+ * Removes a pinned version's record if the index now has several archives for
+ * it, of which Helm may take another. "republished = keep" prevents that.
+ */
+static bool forget_if_ambiguous(const struct query *query,
+				struct record *record)
+{
+	bool ambiguous = false;
+
+	g_free(upstream_select_cached(query, &ambiguous));
+	if (!ambiguous || query->source->settings->keep_republished)
+		return false;
+
+	g_autoptr(GPtrArray) records = g_ptr_array_new();
+	g_ptr_array_add(records, record);
+	return chart_db_remove(query->job.cache, records, NULL);
+}
+
 static struct resolution *recheck(struct query *query, bool must_claim)
 {
 	struct cached_selection selection;
@@ -254,7 +274,7 @@ static struct resolution *recheck(struct query *query, bool must_claim)
 
 	g_autoptr(GError) cause = NULL;
 	struct resolution *resolution = ask_upstream(query, &cause);
-	if (!resolution)
+	if (!resolution && !forget_if_ambiguous(query, record))
 		record_outage(query, record, cause);
 	return resolution;
 }

@@ -7,6 +7,7 @@
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/resolve/download.h"
 #include "fetch/worker/resolve/index_refresh.h"
+#include "fetch/worker/resolve/index_select.h"
 #include "index/blobs.h"
 
 #include <string.h>
@@ -28,18 +29,34 @@ static bool select_entry(const struct query *query, const struct source *via,
 			    "%s has no chart \"%s\"", via->shown,
 			    query->request->name);
 
-	g_autofree const char **versions = g_new(const char *, all->len);
-	for (unsigned i = 0; i < all->len; i++)
-		versions[i] = g_array_index(all, struct index_entry, i).version;
-
-	int position =
-		version_select(query->request, versions, all->len, error);
-	if (position < 0) {
+	const struct index_entry *entry = index_select(
+		query->request, all, via->kind->pins_are_tags, error);
+	if (!entry) {
 		g_prefix_error(error, "%s: ", via->shown);
 		return false;
 	}
-	*chosen = g_array_index(all, struct index_entry, position);
+	*chosen = *entry;
 	return true;
+}
+
+/* False if the query pins build metadata that the index does not list. */
+static bool lists_build(const struct query *query,
+			const struct index_entries *entries,
+			const struct index_entry *selected)
+{
+	if (query_is_met_by(query, selected->version))
+		return true;
+
+	g_autoptr(GArray) all = index_entries_unpack(entries);
+	for (unsigned i = 0; i < all->len; i++) {
+		const char *version =
+			g_array_index(all, struct index_entry, i).version;
+
+		if (version_compare(version, selected->version) == 0 &&
+		    query_is_met_by(query, version))
+			return true;
+	}
+	return false;
 }
 
 static void log_download(const struct download *download)
@@ -223,7 +240,7 @@ static struct resolution *resolve_by_index(const struct query *query,
 		    not_before < query->started;
 	if (!select_entry(query, via, entries, &candidate.entry, error))
 		return NULL;
-	if (*outdated && !query_is_met_by(query, candidate.entry.version))
+	if (*outdated && !lists_build(query, entries, &candidate.entry))
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND, "%s has no %s",
 				 via->shown, query->label);
 
@@ -257,6 +274,7 @@ static struct resolution *resolve_via(const struct query *query,
 		query, via, query->not_before, &outdated, &cause);
 	if (outdated && (error_is(cause, CHARTFS_ERROR_NOT_FOUND) ||
 			 error_is(cause, CHARTFS_ERROR_DENIED) ||
+			 error_is(cause, CHARTFS_ERROR_INVALID) ||
 			 error_is(cause, CHARTFS_ERROR_CORRUPT)))
 		return resolve_by_index(query, via, query->started, &outdated,
 					error);
@@ -283,11 +301,22 @@ static struct source *open_mirror(const struct query *query, const char *url,
 			   error);
 }
 
+/* Whether the cached index shows that a pin may select another version. */
+static bool cached_index_disagrees(const struct query *query)
+{
+	bool ambiguous = false;
+	g_autofree char *version = upstream_select_cached(query, &ambiguous);
+
+	return ambiguous ||
+	       (version && strcmp(version, query->request->version) != 0);
+}
+
 struct resolution *upstream_resolve(const struct query *query, GError **error)
 {
 	struct resolution *resolution = NULL;
 
-	if (query->pinned && !query->rechecking)
+	if (query->pinned && !query->rechecking &&
+	    !cached_index_disagrees(query))
 		resolution = fetch_shared(query, query->request->version, "",
 					  query->started);
 
@@ -309,20 +338,26 @@ struct resolution *upstream_resolve(const struct query *query, GError **error)
 }
 
 static char *select_cached_via(const struct query *query,
-			       const struct source *via)
+			       const struct source *via, bool *ambiguous)
 {
 	if (!via || is_literal_tag(query, via))
 		return NULL;
 
 	g_autoptr(index_entries_t) entries = index_refresh_cached(query, via);
-	struct index_entry entry;
-	if (!entries || !select_entry(query, via, entries, &entry, NULL) ||
-	    !query_is_met_by(query, entry.version))
+	if (!entries)
 		return NULL;
-	return g_strdup(entry.version);
+
+	g_autoptr(GError) cause = NULL;
+	struct index_entry entry;
+	if (!select_entry(query, via, entries, &entry, &cause)) {
+		*ambiguous |= error_is(cause, CHARTFS_ERROR_INVALID);
+		return NULL;
+	}
+	return lists_build(query, entries, &entry) ? g_strdup(entry.version)
+						   : NULL;
 }
 
-char *upstream_select_cached(const struct query *query)
+char *upstream_select_cached(const struct query *query, bool *ambiguous)
 {
 	g_auto(GStrv) urls =
 		config_mirrors(query->job.config, query->source->address);
@@ -330,7 +365,10 @@ char *upstream_select_cached(const struct query *query)
 
 	for (char **url = urls; !version && url[1]; url++) {
 		g_autoptr(source_t) mirror = open_mirror(query, *url, NULL);
-		version = select_cached_via(query, mirror);
+		version = select_cached_via(query, mirror, ambiguous);
 	}
-	return version ? version : select_cached_via(query, query->source);
+	if (!version)
+		version = select_cached_via(query, query->source, ambiguous);
+	*ambiguous &= !version;
+	return version;
 }

@@ -9,5 +9,8 @@
  */
 struct resolution *upstream_resolve(const struct query *query, GError **error);
 
-/* The version that the cached indexes select, however old they are; or NULL. */
-char *upstream_select_cached(const struct query *query);
+/*
+ * The version that the cached index selects, however old that is; or NULL.
+ * Sets *ambiguous, which starts false, if Helm's choice cannot be predicted.
+ */
+char *upstream_select_cached(const struct query *query, bool *ambiguous);
