@@ -77,6 +77,7 @@ static const char *parse_path(struct git_ref *reference, const char *text)
 		g_uri_unescape_segment(at < end ? at + 1 : end, end, NULL);
 	if (!directory)
 		return "its directory has a bad % escape";
+	reference->leading_slash = *directory == '/';
 	reference->directory =
 		path_join("", directory + strspn(directory, "/"));
 	return reference->directory ? NULL

@@ -10,9 +10,10 @@
 
 /* git+SCHEME://HOST/REPOSITORY[@DIRECTORY][?ref=REVISION&...] */
 struct git_ref {
-	char *repository; /* a URL without "git+"; may hold userinfo */
-	char *directory;  /* relative and normal; "" for the root */
-	char *revision;	  /* "HEAD" unless given */
+	char *repository;   /* a URL without "git+"; may hold userinfo */
+	char *directory;    /* relative and normal; "" for the root */
+	char *revision;	    /* "HEAD" unless given */
+	bool leading_slash; /* the directory was written as "@/..." */
 	bool update_dependencies;
 	bool package;
 };

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import stat
 
@@ -204,6 +205,101 @@ class TestCharts:
         sandbox.configure(max_size="1K")
         sandbox.chartfs("gc")
         assert not sandbox.chartfs("ls").stdout
+
+
+def rendered(sandbox, url, version="1.0.0"):
+    """The stamps in a build of the chart demo, sorted."""
+    base = kustomization(sandbox.mount() / "base",
+                         Chart("demo", version).entry(url))
+    return sorted(re.findall(r"chart: (\S+)", sandbox.build(base).stdout))
+
+
+class TestAsHelmGit:
+    """What rendered() must return was observed with helm-git 1.4.1."""
+
+    SOURCE = "demo/1.0.0/original"
+
+    @pytest.mark.parametrize("directory, written, stamp", [
+        (".", "", SOURCE),
+        ("charts", "/charts", SOURCE),
+        ("charts", "charts", "demo/2.0.0/packaged"),
+    ])
+    def test_an_index_beside_sources(self, sandbox, http, origin, repo,
+                                     directory, written, stamp):
+        chart = repo.add(Chart("demo", "2.0.0", "packaged"))
+        Chart().write(origin.path / "demo")
+        origin.commit({f"{directory}/index.yaml": repo.index(),
+                       f"{directory}/{chart.filename}": chart.archive})
+        assert rendered(sandbox, chart_url(http, directory=written),
+                        ">=1") == [stamp]
+
+    @pytest.mark.parametrize("directory, written, stamp", [
+        ("charts", "charts", "demo/1.0.0/packaged"),
+        ("charts/demo", "charts", SOURCE),
+        (".", "", SOURCE),
+    ])
+    def test_an_archive_beside_sources(self, sandbox, http, origin, directory,
+                                       written, stamp):
+        chart = Chart(marker="packaged")
+        Chart().write(origin.path / "demo")
+        origin.commit({f"{directory}/{chart.filename}": chart.archive})
+        assert rendered(sandbox, chart_url(http, directory=written)) == [stamp]
+
+    def test_an_index_without_its_archive(self, sandbox, http, origin, repo):
+        repo.add(Chart(marker="packaged"))
+        origin.commit({"charts/index.yaml": repo.index()})
+        assert rendered(sandbox, chart_url(http)) == [self.SOURCE]
+
+    @pytest.mark.parametrize("api_version, subcharts", [
+        ("v1", ["sub/1.0.0/original"]), ("v2", [])])
+    def test_a_disabled_subchart(self, sandbox, http, origin, repo,
+                                 api_version, subcharts):
+        wanted = repo.add(Chart("sub")).dependency(repo.url, condition="use")
+        Chart(apiVersion=api_version, dependencies=[wanted], files={
+            "values.yaml": {"marker": "original", "use": False},
+        }).write(origin.path / "charts/demo")
+        origin.commit()
+        assert rendered(sandbox, chart_url(http)) == [self.SOURCE, *subcharts]
+
+    def test_an_empty_list_deletes_archives(self, sandbox, http, origin):
+        old = Chart("old")
+        Chart(dependencies=[], files={f"charts/{old.filename}": old.archive}
+              ).write(origin.path / "charts/demo")
+        origin.commit()
+        assert rendered(sandbox, chart_url(http)) == [self.SOURCE]
+
+    def test_a_branch_and_a_tag_of_one_name(self, sandbox, http, origin):
+        origin("tag", "stable")
+        release(origin, "1.1.0")
+        origin("branch", "stable")
+        assert rendered(sandbox, chart_url(http, "stable"), "1.x") == [
+            "demo/1.1.0/original"]
+
+    def test_a_root_index_without_sources(self, sandbox, http, origin, repo):
+        """helm-git fails here, so no other chart could be the right one."""
+        chart = repo.add(Chart("demo", "2.0.0"))
+        origin.commit({"index.yaml": repo.index(),
+                       chart.filename: chart.archive})
+        assert version_at(sandbox, chart_url(http, directory="")) == "2.0.0"
+
+    def test_one_version_in_two_directories(self, sandbox, http, origin):
+        Chart(marker="other").write(origin.path / "charts/other")
+        origin.commit()
+        assert "may take either" in version_at(sandbox, chart_url(http))
+
+    def test_a_sibling_with_dependencies(self, sandbox, http, origin):
+        sub = Chart("sub")
+        sub.write(origin.path / "charts/sub")
+        lib = Chart("lib", dependencies=[sub.dependency("file://../sub")])
+        lib.write(origin.path / "charts/lib")
+        Chart(dependencies=[lib.dependency("file://../lib")]).write(
+            origin.path / "charts/demo")
+        unbuilt = origin.commit()
+        origin.commit({f"charts/lib/charts/{sub.filename}": sub.archive})
+        assert rendered(sandbox, chart_url(http)) == [
+            self.SOURCE, lib.stamp, sub.stamp]
+        assert "before or after" in version_at(sandbox,
+                                               chart_url(http, unbuilt))
 
 
 def route(sandbox, server):

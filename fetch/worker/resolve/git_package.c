@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/version.h"
 #include "fetch/worker/formats/chart_archive.h"
+#include "fetch/worker/formats/chart_package.h"
 #include "fetch/worker/plan/chart_walk.h"
 #include "fetch/worker/plan/helm.h"
 #include "fetch/worker/resolve/resolve.h"
@@ -125,6 +126,36 @@ static void drop_archives(struct package *package,
 		g_tree_remove(package->walk.files, outdated->pdata[i]);
 }
 
+/* helm-git updates the chart in its directory, and those in the children. */
+static bool is_updated_too(const struct git_packager *packager,
+			   const char *path)
+{
+	const struct git_file *directory =
+		git_files_find(packager->files, path, NULL);
+	g_autofree char *parent = path_parent(directory ? directory->path : "");
+
+	return directory == packager->top ||
+	       g_str_equal(parent, packager->top->path);
+}
+
+/*
+ * helm-git updates its charts in place, in the order of the directory on disk.
+ * So one that another depends on is packaged either before or after its update.
+ */
+static bool check_same_after_update(const struct git_packager *packager,
+				    const char *directory, GBytes *before,
+				    GError **error)
+{
+	g_autoptr(GBytes) after = git_package(packager, directory, true, error);
+
+	return after &&
+	       (g_bytes_equal(before, after) ||
+		fail(error, CHARTFS_ERROR_INVALID,
+		     "helm-git may package \"%.200s\" before or after it "
+		     "updates that chart's own dependencies",
+		     directory));
+}
+
 static GBytes *get_local(const struct package *package,
 			 const struct dependency *dependency, char **file_name,
 			 GError **error)
@@ -147,18 +178,21 @@ static GBytes *get_local(const struct package *package,
 
 	*file_name =
 		g_strconcat(chart->name, "-", chart->version, ".tgz", NULL);
-	return git_package(package->packager, directory, false, error);
+
+	g_autoptr(GBytes) archive =
+		git_package(package->packager, directory, false, error);
+	if (archive && chart->lists_dependencies &&
+	    is_updated_too(package->packager, directory) &&
+	    !check_same_after_update(package->packager, directory, archive,
+				     error))
+		return NULL;
+	return g_steal_pointer(&archive);
 }
 
 static GBytes *get_remote(const struct package *package,
 			  const struct dependency *dependency, char **file_name,
 			  GError **error)
 {
-	static _Thread_local unsigned nesting;
-	if (nesting >= MAX_NESTING)
-		return fail_null(error, CHARTFS_ERROR_INVALID,
-				 "the charts depend on each other in a circle");
-
 	struct job job = *package->packager->job;
 	g_autoptr(request_t) request =
 		request_new(dependency->repository, dependency->name,
@@ -166,10 +200,8 @@ static GBytes *get_remote(const struct package *package,
 	request->remote = g_strdup(package->packager->request->remote);
 	job.known_count = 0;
 
-	nesting++;
 	g_autoptr(resolution_t) resolution =
 		resolve_chart(&job, request, error);
-	nesting--;
 	if (!resolution)
 		return NULL;
 	*file_name = g_strdup(resolution->file_name);
@@ -184,11 +216,18 @@ static bool add_dependency(struct package *package,
 	if (!dependency->version)
 		return fail(error, CHARTFS_ERROR_INVALID, "it has no version");
 
+	static _Thread_local unsigned nesting;
+	if (nesting >= MAX_NESTING)
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "the charts depend on each other in a circle");
+
 	g_autofree char *file_name = NULL;
+	nesting++;
 	GBytes *archive =
 		g_str_has_prefix(dependency->repository, FILE_SCHEME)
 			? get_local(package, dependency, &file_name, error)
 			: get_remote(package, dependency, &file_name, error);
+	nesting--;
 	if (!archive)
 		return false;
 
@@ -202,7 +241,8 @@ static bool add_dependency(struct package *package,
 static bool update_dependencies(struct package *package,
 				struct chart_yaml *chart, GError **error)
 {
-	if (chart->dependencies->len == 0)
+	/* With "dependencies: []", Helm still deletes the archives. */
+	if (!chart->lists_dependencies)
 		return true;
 	if (!plan_helm_resolve_names(package->packager->job, chart, NULL,
 				     error))
@@ -246,5 +286,5 @@ GBytes *git_package(const struct git_packager *packager, const char *directory,
 	if (!rules || !list_directory(&package.walk, directory, "", error) ||
 	    (update && !update_dependencies(&package, chart, error)))
 		return NULL;
-	return chart_archive_pack(chart->name, files, error);
+	return chart_package(directory, files, package.walk.limits, error);
 }

@@ -11,6 +11,7 @@ struct git_packager {
 	const struct job *job;
 	const struct git_files *files;
 	const struct request *request; /* dependencies inherit its remote */
+	const struct git_file *top;    /* where helm-git looks for charts */
 };
 
 /* Reads the chart in directory. CHARTFS_ERROR_NOT_FOUND means there is none. */

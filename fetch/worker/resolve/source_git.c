@@ -1,13 +1,17 @@
 /*
  * Charts kept in git, named in helm-git's syntax. What is cached is the git
  * mirror, and the chart is packaged from it on each request.
+ *
+ * Helm asks helm-git for two files: index.yaml, and then an archive. For each,
+ * helm-git returns the committed file of that name if there is one. Otherwise
+ * it packages and indexes the charts in the directory and in its children.
  */
 #include "base/git_ref.h"
 #include "base/path.h"
-#include "base/version.h"
 #include "fetch/worker/formats/index_yaml.h"
 #include "fetch/worker/git/mirror.h"
 #include "fetch/worker/resolve/git_package.h"
+#include "fetch/worker/resolve/index_select.h"
 #include "fetch/worker/resolve/resolve.h"
 #include "fetch/worker/resolve/source.h"
 
@@ -17,54 +21,167 @@ struct search {
 	struct git_packager packager;
 	const struct git_ref *reference;
 	struct resolution *out;
-
-	/* The versions of the wanted chart, and the path or URL of each. */
-	GPtrArray *versions;
-	GPtrArray *locations;
-	char *archive_url; /* set if an index points to a git+ URL */
+	struct index_entries *entries; /* of the wanted chart */
+	char **archive_url;	       /* as for search_url() */
 };
 
-static void add_version(struct search *search, const char *version,
-			const char *place)
+/* A directory that helm-git would package as the wanted chart. */
+struct chart_source {
+	const struct git_file *directory;
+	char *version;
+	char *file_name; /* of the archive */
+};
+
+static void chart_source_free(void *data)
 {
-	g_ptr_array_add(search->versions, g_strdup(version));
-	g_ptr_array_add(search->locations, g_strdup(place));
+	struct chart_source *source = data;
+
+	g_free(source->version);
+	g_free(source->file_name);
+	g_free(source);
 }
 
-/* The path or URL of the version that the request selects, or NULL. */
-static const char *choose(struct search *search, GError **error)
+static int compare_file_names(const void *a, const void *b)
 {
-	const struct request *request = search->packager.request;
-	if (search->versions->len == 0)
-		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
-				 "there is no chart %.80s in \"%.200s\" at %s",
-				 request->name, search->reference->directory,
-				 search->reference->revision);
+	return strcmp((*(struct chart_source *const *)a)->file_name,
+		      (*(struct chart_source *const *)b)->file_name);
+}
 
-	int chosen = version_select(request, (void *)search->versions->pdata,
-				    search->versions->len, error);
-	if (chosen < 0)
+static bool add_source(const struct search *search, GPtrArray *sources,
+		       const struct git_file *directory, GError **error)
+{
+	g_autoptr(GError) cause = NULL;
+	g_autoptr(chart_yaml_t) chart = git_package_describe(
+		&search->packager, directory->path, &cause);
+
+	if (chart && g_str_equal(chart->name, search->packager.request->name)) {
+		struct chart_source *source = g_new(struct chart_source, 1);
+
+		source->directory = directory;
+		source->version = g_strdup(chart->version);
+		source->file_name = g_strconcat(chart->name, "-",
+						chart->version, ".tgz", NULL);
+		g_ptr_array_add(sources, source);
+	}
+	if (chart || error_is(cause, CHARTFS_ERROR_NOT_FOUND))
+		return true;
+	g_propagate_error(error, g_steal_pointer(&cause));
+	return false;
+}
+
+/* Each struct chart_source *, in the order that "helm repo index" reads. */
+static GPtrArray *find_sources(const struct search *search,
+			       const struct git_file *top, GError **error)
+{
+	g_autoptr(GPtrArray) sources =
+		g_ptr_array_new_with_free_func(chart_source_free);
+
+	if (!search->reference->package)
+		return g_steal_pointer(&sources);
+	if (!add_source(search, sources, top, error))
 		return NULL;
-	g_free(search->out->selected);
-	search->out->selected = g_strdup(search->versions->pdata[chosen]);
-	return search->locations->pdata[chosen];
+	for (unsigned i = 0; i < top->children->len; i++) {
+		const struct git_file *child = top->children->pdata[i];
+
+		if (child->children &&
+		    !add_source(search, sources, child, error))
+			return NULL;
+	}
+	g_ptr_array_sort(sources, compare_file_names);
+	return g_steal_pointer(&sources);
 }
 
-static bool read_archive(struct search *search, const char *path,
-			 GError **error)
+static const struct git_file *find_directory(const struct search *search,
+					     const char *path, GError **error)
 {
-	const struct git_files *files = search->packager.files;
-	const struct git_file *file = git_files_find(files, path, error);
-	if (!file)
-		return false;
-	if (file->children)
-		return fail(error, CHARTFS_ERROR_NOT_FOUND,
-			    "%.200s is a directory", path);
+	const struct git_file *file =
+		git_files_find(search->packager.files, path, error);
 
-	search->out->file_name = g_path_get_basename(path);
-	search->out->archive = git_file_read(
-		files->repository, file,
-		search->packager.job->config->limits.archive_size, error);
+	if (file && !file->children)
+		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
+				 "%.200s is not a directory", path);
+	return file;
+}
+
+static const struct git_file *find_committed(const struct search *search,
+					     const struct git_file *directory,
+					     const char *name)
+{
+	g_autofree char *path = path_child(directory->path, name);
+	const struct git_file *file =
+		git_files_find(search->packager.files, path, NULL);
+
+	return file && !file->children ? file : NULL;
+}
+
+/*
+ * helm-git looks for a committed file at "DIRECTORY/NAME", so it finds none if
+ * the directory is empty or starts with a slash. We then use one only if there
+ * are no sources, where helm-git fails.
+ */
+static bool prefers_committed(const struct search *search,
+			      const struct git_file *directory)
+{
+	return *directory->path && !search->reference->leading_slash;
+}
+
+/* Leaves *found NULL if no source is packaged under file_name. */
+static bool find_source_of(const struct search *search,
+			   const struct git_file *top, const char *file_name,
+			   const struct git_file **found, GError **error)
+{
+	g_autoptr(GPtrArray) sources = find_sources(search, top, error);
+
+	for (unsigned i = 0; sources && i < sources->len; i++) {
+		const struct chart_source *source = sources->pdata[i];
+
+		if (strcmp(source->file_name, file_name) != 0)
+			continue;
+		if (*found &&
+		    !git_oid_equal(&(*found)->id, &source->directory->id))
+			return fail(
+				error, CHARTFS_ERROR_INVALID,
+				"both \"%.200s\" and \"%.200s\" make %.200s, "
+				"and helm-git may take either",
+				(*found)->path, source->directory->path,
+				file_name);
+		*found = source->directory;
+	}
+	return sources != NULL;
+}
+
+/* Does what helm-git does when it is asked for the archive at path. */
+static bool get_archive(struct search *search, const char *path, GError **error)
+{
+	const char *name = path_name(path);
+	g_autofree char *parent = path_parent(path);
+	const struct git_file *top = find_directory(search, parent, error);
+	if (!top)
+		return false;
+
+	const struct git_file *committed = find_committed(search, top, name);
+	const struct git_file *source = NULL;
+	if (!(committed && prefers_committed(search, top)) &&
+	    !find_source_of(search, top, name, &source, error))
+		return false;
+	if (!source && !committed)
+		return fail(
+			error, CHARTFS_ERROR_NOT_FOUND,
+			"%.200s is not committed, and no chart there makes it",
+			path);
+
+	struct git_packager packager = search->packager;
+	packager.top = top;
+	g_free(search->out->file_name);
+	search->out->file_name = g_strdup(name);
+	search->out->archive =
+		source ? git_package(&packager, source->path,
+				     search->reference->update_dependencies,
+				     error)
+		       : git_file_read(
+				 packager.files->repository, committed,
+				 packager.job->config->limits.archive_size,
+				 error);
 	return search->out->archive != NULL;
 }
 
@@ -84,25 +201,20 @@ static size_t feed(void *data, char *buffer, size_t size)
 	return size;
 }
 
-static void add_index_entries(const char *name,
-			      const struct index_entries *entries, void *data)
+static void keep_entries(const char *name, const struct index_entries *entries,
+			 void *data)
 {
 	struct search *search = data;
 	if (strcmp(name, search->packager.request->name) != 0)
 		return;
 
-	g_autoptr(GArray) all = index_entries_unpack(entries);
-	for (unsigned i = 0; i < all->len; i++) {
-		struct index_entry entry =
-			g_array_index(all, struct index_entry, i);
-
-		add_version(search, entry.version, entry.url);
-	}
+	g_string_truncate(search->entries->packed, 0);
+	g_string_append_len(search->entries->packed, entries->packed->str,
+			    (ssize_t)entries->packed->len);
 }
 
-/* Like helm-git, uses a committed index.yaml instead of generating one. */
-static bool search_index(struct search *search, const struct git_file *index,
-			 GError **error)
+static bool read_index(struct search *search, const struct git_file *index,
+		       GError **error)
 {
 	const struct limits *limits = &search->packager.job->config->limits;
 	g_autoptr(GBytes) text =
@@ -114,113 +226,125 @@ static bool search_index(struct search *search, const struct git_file *index,
 	struct unread rest = { 0 };
 	rest.start = g_bytes_get_data(text, &rest.size);
 	g_autoptr(yaml_stream_t) events = yaml_stream_new(feed, &rest, limits);
-	const char *url =
-		index_yaml_read(events, add_index_entries, search, error)
-			? choose(search, error)
-			: NULL;
-	if (!url)
+	return index_yaml_read(events, keep_entries, search, error);
+}
+
+/* Fills search->entries from what helm-git would return as index.yaml. */
+static bool list_versions(struct search *search, const struct git_file *top,
+			  GError **error)
+{
+	const struct git_file *index =
+		find_committed(search, top, "index.yaml");
+	if (index && prefers_committed(search, top))
+		return read_index(search, index, error);
+	if (!index && !search->reference->package)
+		return fail(error, CHARTFS_ERROR_NOT_FOUND,
+			    "package=0 needs an index.yaml in \"%.200s\"",
+			    top->path);
+
+	g_autoptr(GPtrArray) sources = find_sources(search, top, error);
+	if (!sources)
 		return false;
-	if (url_kind(url) == URL_GIT) {
-		search->archive_url = g_strdup(url);
+	if (index && sources->len == 0)
+		return read_index(search, index, error);
+
+	for (unsigned i = 0; i < sources->len; i++) {
+		const struct chart_source *source = sources->pdata[i];
+
+		if (i == 0 || compare_file_names(&sources->pdata[i - 1],
+						 &sources->pdata[i]) != 0)
+			index_entries_add(
+				search->entries,
+				&(struct index_entry){ source->version,
+						       source->file_name, "" });
+	}
+	return true;
+}
+
+static bool search_directory(struct search *search, GError **error)
+{
+	const struct request *request = search->packager.request;
+	const struct git_ref *reference = search->reference;
+	const struct git_file *top =
+		find_directory(search, reference->directory, error);
+	if (!top || !list_versions(search, top, error))
+		return false;
+
+	g_autoptr(GArray) all = index_entries_unpack(search->entries);
+	if (all->len == 0)
+		return fail(error, CHARTFS_ERROR_NOT_FOUND,
+			    "there is no chart %.80s in \"%.200s\" at %s",
+			    request->name, reference->directory,
+			    reference->revision);
+
+	const struct index_entry *entry =
+		index_select(request, all, false, error);
+	if (!entry)
+		return false;
+	g_free(search->out->selected);
+	search->out->selected = g_strdup(entry->version);
+	if (url_kind(entry->url) == URL_GIT) {
+		*search->archive_url = g_strdup(entry->url);
 		return true;
 	}
 
 	g_autofree char *path =
-		strstr(url, "://")
-			? NULL
-			: path_join(search->reference->directory, url);
+		*entry->url && !strstr(entry->url, "://")
+			? path_join(reference->directory, entry->url)
+			: NULL;
 	if (!path)
-		return fail(error, CHARTFS_ERROR_NOT_FOUND,
-			    "%s has the archive outside git", index->path);
-	return read_archive(search, path, error);
+		return fail(
+			error, CHARTFS_ERROR_NOT_FOUND,
+			"the index in \"%.200s\" has the archive outside git",
+			reference->directory);
+	return get_archive(search, path, error);
 }
 
-static bool add_chart_directory(struct search *search,
-				const struct git_file *directory,
-				GError **error)
+/* helm-git runs "git checkout", which prefers a branch to a tag of its name. */
+static git_commit *find_commit(struct git_mirror *mirror, const char *revision,
+			       GError **error)
 {
+	if (git_ref_is_commit_id(revision) || g_str_equal(revision, "HEAD"))
+		return git_mirror_resolve(mirror, revision, error);
+
+	g_autofree char *branch = g_strconcat("refs/heads/", revision, NULL);
 	g_autoptr(GError) cause = NULL;
-	g_autoptr(chart_yaml_t) chart = git_package_describe(
-		&search->packager, directory->path, &cause);
+	git_commit *commit = git_mirror_resolve(mirror, branch, &cause);
 
-	if (chart && g_str_equal(chart->name, search->packager.request->name))
-		add_version(search, chart->version, directory->path);
-	if (chart || error_is(cause, CHARTFS_ERROR_NOT_FOUND))
-		return true;
-	g_propagate_error(error, g_steal_pointer(&cause));
-	return false;
-}
-
-static bool search_sources(struct search *search, const struct git_file *top,
-			   GError **error)
-{
-	if (!search->reference->package)
-		return fail(error, CHARTFS_ERROR_NOT_FOUND,
-			    "package=0 needs an index.yaml in \"%.200s\"",
-			    top->path);
-	if (!add_chart_directory(search, top, error))
-		return false;
-	for (unsigned i = 0; i < top->children->len; i++) {
-		const struct git_file *child = top->children->pdata[i];
-
-		if (child->children &&
-		    !add_chart_directory(search, child, error))
-			return false;
-	}
-
-	const char *directory = choose(search, error);
-	if (!directory)
-		return false;
-	search->out->file_name =
-		g_strconcat(search->packager.request->name, "-",
-			    search->out->selected, ".tgz", NULL);
-	search->out->archive =
-		git_package(&search->packager, directory,
-			    search->reference->update_dependencies, error);
-	return search->out->archive != NULL;
-}
-
-static bool search_commit(struct search *search, GError **error)
-{
-	const struct git_files *files = search->packager.files;
-	const char *path = search->reference->directory;
-	const struct git_file *top = git_files_find(files, path, error);
-	if (!top)
-		return false;
-	if (!top->children)
-		return search->out->selected
-			       ? read_archive(search, path, error)
-			       : fail(error, CHARTFS_ERROR_NOT_FOUND,
-				      "%.200s is not a directory", path);
-
-	g_autofree char *name = path_child(top->path, "index.yaml");
-	const struct git_file *index = git_files_find(files, name, NULL);
-	return index && !index->children ? search_index(search, index, error)
-					 : search_sources(search, top, error);
+	if (error_is(cause, CHARTFS_ERROR_NOT_FOUND))
+		return git_mirror_resolve(mirror, revision, error);
+	if (cause)
+		g_propagate_error(error, g_steal_pointer(&cause));
+	return commit;
 }
 
 static bool read_mirror(struct git_mirror *mirror, void *data, GError **error)
 {
 	struct search *search = data;
 	g_autoptr(git_commit) commit =
-		git_mirror_resolve(mirror, search->reference->revision, error);
+		find_commit(mirror, search->reference->revision, error);
 	g_autoptr(git_files_t) files =
 		commit ? git_files_new(commit, error) : NULL;
-	g_autoptr(GPtrArray) versions = g_ptr_array_new_with_free_func(g_free);
-	g_autoptr(GPtrArray) locations = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(index_entries_t) entries = index_entries_new();
 
 	search->packager.files = files;
-	search->versions = versions;
-	search->locations = locations;
+	search->entries = entries;
 	if (mirror->stale)
 		search->out->provenance = FROM_STALE_CACHE;
 	else if (mirror->fetched && search->out->provenance == FROM_CACHE)
 		search->out->provenance = FROM_ORIGIN;
-	g_clear_pointer(&search->out->file_name, g_free);
-	return files && search_commit(search, error);
+	if (!files)
+		return false;
+	return search->archive_url
+		       ? search_directory(search, error)
+		       : get_archive(search, search->reference->directory,
+				     error);
 }
 
-/* Sets *archive_url, and no archive, if an index points to another URL. */
+/*
+ * With archive_url, url names a directory; if an index there points to another
+ * URL, this sets *archive_url and no archive. Without, url names an archive.
+ */
 static bool search_url(const struct job *job, const struct request *request,
 		       const char *url, struct resolution *out,
 		       char **archive_url, GError **error)
@@ -241,14 +365,12 @@ static bool search_url(const struct job *job, const struct request *request,
 	};
 	const char *const revisions[] = { reference->revision, NULL };
 	const struct git_needs needs = { .revisions = revisions };
-	struct search search = { { job, NULL, request },
-				 reference,
-				 .out = out };
-	bool found = git_mirror_read(job, &access, &needs, read_mirror, &search,
-				     error);
-
-	*archive_url = search.archive_url;
-	return found;
+	struct search search = { .packager = { .job = job, .request = request },
+				 .reference = reference,
+				 .out = out,
+				 .archive_url = archive_url };
+	return git_mirror_read(job, &access, &needs, read_mirror, &search,
+			       error);
 }
 
 static struct resolution *resolve(const struct job *job,
@@ -256,17 +378,13 @@ static struct resolution *resolve(const struct job *job,
 {
 	g_autoptr(resolution_t) out = g_new0(struct resolution, 1);
 	g_autofree char *second = NULL;
-	g_autofree char *third = NULL;
 
 	out->lease = -1;
 	out->provenance = FROM_CACHE;
 	if (!search_url(job, request, request->repository, out, &second,
 			error) ||
-	    (second && !search_url(job, request, second, out, &third, error)))
+	    (second && !search_url(job, request, second, out, NULL, error)))
 		return NULL;
-	if (!out->archive)
-		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
-				 "the index points to another index");
 	out->digest = digest_of_bytes(out->archive);
 	return g_steal_pointer(&out);
 }
