@@ -27,9 +27,16 @@ def pytest_configure():
     os.umask(0o022)
 
 
+def chooses_its_modes(test):
+    """Whether it parametrizes sandbox itself, to pair modes with tools."""
+    return any("sandbox" in mark.kwargs["indirect"]
+               for mark in test.iter_markers("parametrize")
+               if isinstance(mark.kwargs.get("indirect"), list))
+
+
 def pytest_generate_tests(metafunc):
     mark = metafunc.definition.get_closest_marker("production")
-    if mark:
+    if mark and not chooses_its_modes(metafunc.definition):
         metafunc.parametrize("sandbox", mark.args or MODES, indirect=True)
 
 

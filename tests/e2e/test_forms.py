@@ -3,6 +3,8 @@
 A form writes a tree under root and returns the directory to render.
 """
 
+import contextlib
+import functools
 import json
 import shutil
 import textwrap
@@ -10,10 +12,15 @@ import textwrap
 import pytest
 import yaml
 
-from support import (Chart, Repository, find_tools, kustomization, read_tree,
-                     write_tree)
+from support import (Chart, Production, Repository, find_tools, kustomization,
+                     privileged, read_tree, write_tree)
+from support.servers import Authority
 
-HELMS = ["helm4", "helm3.14"]
+# One generation for each mode. Blind, as a sidecar is, gets Argo CD's helm.
+each_mode_and_helm = pytest.mark.parametrize("mode, generation", [
+    ("shared", "helm3.14"), ("exclusive", "helm4"), ("blind", "helm3.19")])
+sighted_and_blind = pytest.mark.production("shared", "blind")
+
 VERSIONS = ["1.0.0", "1.2.0", "1.2.5", "1.10.2", "2.0.0-rc.1"]
 
 KUSTOMIZE_FORMS = {}
@@ -29,23 +36,43 @@ def form(table):
 
 
 @pytest.fixture(scope="module")
-def origin():
+def origin(module_sandbox):
     with Repository(*(Chart("demo", version) for version in VERSIONS),
-                    Chart("other"), Chart("vee", "v3.0.0")) as repository:
+                    Chart("other"), Chart("vee", "v3.0.0"),
+                    tls=Authority(module_sandbox).context()) as repository:
         yield repository
 
 
 @pytest.fixture(scope="module")
-def work(module_sandbox):
-    return module_sandbox.mount(module_sandbox.work, "--exclusive")
+def sandbox_for(origin):
+    """sandbox_for(mode) has work mounted, and the module's tests share it."""
+    with contextlib.ExitStack() as stack:
+        @functools.cache
+        def start(mode):
+            box = stack.enter_context(Production(mode))
+            box.helm("repo", "add", "named", origin.url)
+            if box.blind:
+                # It cannot read the names from its callers.
+                write_tree(box.root, {"repositories.yaml": {"repositories": [
+                    {"name": "named", "url": origin.url}]}})
+                box.configure("[credentials]\n"
+                              "helm-repositories = repositories.yaml\n")
+            box.mount()
+            return box
+        yield start
 
 
 @pytest.fixture
-def roots(request, module_sandbox, work, origin):
+def box(sandbox_for, mode):
+    with sandbox_for(mode).as_user():
+        yield sandbox_for(mode)
+
+
+@pytest.fixture
+def roots(request, box):
     """A plain directory, and one on the mount."""
-    module_sandbox.helm("repo", "add", "--force-update", "named", origin.url)
     name = request.node.name.translate(str.maketrans("[]", "--"))
-    return module_sandbox.directory(f"plain/{name}"), work / name
+    return box.directory(f"plain/{name}"), box.work / name
 
 
 def entry(url, **fields):
@@ -183,18 +210,18 @@ def inline_generator(root, url):
     return kustomization(root, generators=[yaml.safe_dump(generator(url))])
 
 
-@pytest.mark.parametrize("generation", HELMS)
+@each_mode_and_helm
 @pytest.mark.parametrize("name", KUSTOMIZE_FORMS)
-def test_kustomize(module_sandbox, origin, roots, name, generation):
+def test_kustomize(box, origin, roots, name, generation):
     # kustomize 5.4 does not know devel.
     tools = find_tools("helm3.19" if (name, generation) == (
         "devel", "helm3.14") else generation)
     plain, mounted = (KUSTOMIZE_FORMS[name](root, origin.url)
                       for root in roots)
-    expected = module_sandbox.build(plain, tools=tools).stdout_bytes
+    expected = box.build(plain, tools=tools).stdout_bytes
     before = read_tree(roots[1])
     origin.requests.clear()
-    assert module_sandbox.build(mounted, tools=tools).stdout_bytes == expected
+    assert box.build(mounted, tools=tools).stdout_bytes == expected
     assert b"demo/" in expected
     assert not any(request.from_helm for request in origin.requests)
     assert read_tree(roots[1]) == before
@@ -271,11 +298,11 @@ def chart_inside_a_chart(root, url):
     return umbrella(root, needs(url))
 
 
-@pytest.mark.parametrize("generation", HELMS)
+@each_mode_and_helm
 @pytest.mark.parametrize("name", HELM_FORMS)
-def test_helm(module_sandbox, origin, roots, name, generation):
+def test_helm(box, origin, roots, name, generation):
     def helm(*arguments):
-        return module_sandbox.helm(*arguments, tools=find_tools(generation))
+        return box.helm(*arguments, tools=find_tools(generation))
 
     plain, mounted = (HELM_FORMS[name](root, origin.url) for root in roots)
     helm("dependency", "build", plain)
@@ -290,27 +317,26 @@ def test_helm(module_sandbox, origin, roots, name, generation):
     assert not any(request.from_helm for request in origin.requests)
 
 
-@pytest.mark.parametrize("generation", HELMS)
-def test_a_local_chart_that_kustomize_inflates(module_sandbox, origin, roots,
-                                               generation):
+@each_mode_and_helm
+def test_a_local_chart_that_kustomize_inflates(box, origin, roots, generation):
     tools = find_tools(generation)
     for root in roots:
         umbrella(root / "charts", needs(origin.url))
         kustomization(root, {"name": "umbrella", "releaseName": "test"})
-    module_sandbox.helm("dependency", "build", roots[0] / "charts/umbrella")
-    plain, mounted = (module_sandbox.build(root, tools=tools).stdout
+    box.helm("dependency", "build", roots[0] / "charts/umbrella")
+    plain, mounted = (box.build(root, tools=tools).stdout
                       for root in roots)
     assert plain == mounted and "demo/1.0.0" in plain
 
 
+@sighted_and_blind
 def test_the_lock_decides(sandbox, repo, mount):
     old = repo.add(Chart())
-    plain = umbrella(sandbox.work, needs(repo.url, "1.x"))
+    plain = umbrella(sandbox.beneath(), needs(repo.url, "1.x"))
     sandbox.helm("dependency", "update", plain)
     shutil.rmtree(plain / "charts")
     repo.add(Chart("demo", "1.1.0"))
-    mount()
-    assert old.stamp in sandbox.helm("template", plain).stdout
+    assert old.stamp in sandbox.helm("template", mount() / plain.name).stdout
 
 
 @form(REFUSED_FORMS)
@@ -340,20 +366,20 @@ def second_copy(root, url):
 
 
 @pytest.mark.parametrize("name", REFUSED_FORMS)
-def test_nothing_unless_helm_would_leave_it(module_sandbox, origin, roots,
-                                            name):
+@pytest.mark.parametrize("mode", ["exclusive", "blind"])
+def test_nothing_unless_helm_would_leave_it(box, origin, roots, name):
     """Each form is named by words of the reason."""
     plain, mounted = (REFUSED_FORMS[name](root, origin.url) for root in roots)
-    assert module_sandbox.helm("template", mounted, status=1).stderr == (
-        module_sandbox.helm("template", plain, status=1).stderr)
-    explained = module_sandbox.chartfs("explain", mounted, status=None)
+    assert box.helm("template", mounted, status=1).stderr == (
+        box.helm("template", plain, status=1).stderr)
+    explained = box.chartfs("explain", mounted, status=None)
     assert name.replace("_", " ") in explained.stdout
 
 
-@pytest.mark.parametrize("generation", HELMS)
-def test_helms_other_commands(module_sandbox, origin, roots, generation):
+@each_mode_and_helm
+def test_helms_other_commands(box, origin, roots, generation):
     def helm(*arguments):
-        return module_sandbox.helm(*arguments, tools=find_tools(generation))
+        return box.helm(*arguments, tools=find_tools(generation))
 
     plain, mounted = (local_with_dependencies_of_its_own(root, origin.url)
                       for root in roots)
@@ -370,12 +396,17 @@ def test_helms_other_commands(module_sandbox, origin, roots, generation):
         assert helm("template", mounted).stdout == expected
 
 
+@sighted_and_blind
 def test_the_real_umbrella_renders_from_its_lock(sandbox, repo, mount,
                                                  shared_data):
-    for path in shared_data.glob("repo/*.tgz"):
-        repo.add(Chart.load(path))
-    lock = yaml.safe_load((shared_data / "umbrella/Chart.lock").read_text())
-    plain = shutil.copytree(shared_data / "umbrella", sandbox.root / "plain")
+    with privileged():
+        for path in shared_data.glob("repo/*.tgz"):
+            repo.add(Chart.load(path))
+        files = {name: content for name, content in
+                 read_tree(shared_data / "umbrella").items()
+                 if content is not None}
+    lock = yaml.safe_load(files["Chart.lock"])
+    plain = write_tree(sandbox.root / "plain", files)
     write_tree(plain / "charts", {
         name: repo.files[f"/{name}"] for name in (
             "{name}-{version}.tgz".format(**locked)
@@ -386,6 +417,6 @@ def test_the_real_umbrella_renders_from_its_lock(sandbox, repo, mount,
     sandbox.configure("".join(
         f"[source {url}]\nmirror = {repo.url}\n"
         for url in {locked["repository"] for locked in lock["dependencies"]}))
-    mounted = shutil.copytree(shared_data / "umbrella", mount() / "chart")
+    mounted = write_tree(mount() / "chart", files)
     assert sandbox.helm("template", mounted).stdout == (
         sandbox.helm("template", plain).stdout)

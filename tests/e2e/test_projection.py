@@ -1,14 +1,20 @@
 """What a projected chart is like, and what can be done to it."""
 
 import errno
+import itertools
 import os
 import shutil
+import signal
 import stat
 
 import pytest
 
-from support import (USER, Chart, Gate, Status, error_of, kustomization,
-                     need_root, read_tree, wait_until)
+from support import (GENERATIONS, USER, Chart, Gate, Status, error_of,
+                     find_tools, kustomization, need_program, need_root,
+                     read_tree, wait_until)
+
+pytestmark = pytest.mark.production
+sighted_and_blind = pytest.mark.production("shared", "blind")
 
 PATH = "charts/demo-1.0.0/demo"
 
@@ -19,8 +25,8 @@ def chart(repo):
 
 
 @pytest.fixture
-def work(mount, sandbox, each_mode):
-    return mount(sandbox.work, *each_mode)
+def work(mount):
+    return mount()
 
 
 @pytest.fixture
@@ -50,11 +56,32 @@ def listing_as_helm(directory):
         os.close(fd)
 
 
-def load_as_helm(chart):
-    (chart / ".helmignore").exists()
-    assert "charts" in listing_as_helm(chart)
+def steps_of_helm_find_charts(chart):
+    """Takes the loader's first steps in a chart that has no .helmignore."""
+    assert not (chart / ".helmignore").exists()
+    found = "charts" in listing_as_helm(chart)
     (chart / "Chart.yaml").read_bytes()
+    return found
+
+
+def load_as_helm(sandbox, chart):
+    """Lists charts/ after a load. Only a blind mount takes Python for helm."""
+    if sandbox.blind:
+        assert steps_of_helm_find_charts(chart)
+    else:
+        sandbox.helm("template", chart)
     return listing_as_helm(chart / "charts")
+
+
+def start_and_pause(sandbox, path, *command):
+    """Returns a Process that has opened path, and now waits for SIGCONT."""
+    process = sandbox.spawn(
+        need_program("strace"), "-f", "-P", path, "--trace=openat",
+        "--inject=openat:signal=STOP", *command)
+    wait_until(lambda: "stopped by" in process.stderr or not process.running,
+               f"{process} to open {path}")
+    assert process.running, process.stderr
+    return process
 
 
 def test_found_by_name_and_never_listed(repo, base, chart):
@@ -80,33 +107,58 @@ def test_each_path_has_a_node_of_its_own(work, repo, base, chart):
                for entry in os.scandir(base / PATH))
 
 
+def creations(base):
+    """Each call that makes "new" in base's chart, and fails if it exists."""
+    new = base / PATH / "new"
+    return {"open": lambda: open(new, "x").close(), "mkdir": new.mkdir,
+            "symlink": lambda: new.symlink_to("values.yaml"),
+            "link": lambda: os.link(base / "kustomization.yaml", new)}
+
+
 def test_read_only(sandbox, base, chart):
     file, new = base / PATH / "values.yaml", base / PATH / "new"
     for call in [(open, file, "w"), (open, file, "r+"), (os.truncate, file, 0),
-                 (os.chmod, file, 0o600), (os.utime, file), (open, new, "x"),
-                 (os.mkdir, new), (os.symlink, "target", new),
+                 (os.chmod, file, 0o600), (os.utime, file), (open, new, "w"),
                  (os.setxattr, file, "user.key", b""), (os.rename, file, new),
-                 (os.link, base / "kustomization.yaml", new),
                  (os.chmod, base / PATH, 0o700)]:
         assert error_of(*call) == errno.EROFS, call
+    if not sandbox.blind:
+        for name, create in creations(base).items():
+            assert error_of(create) == errno.EROFS, name
     assert error_of(os.link, file, base / "link") == errno.EXDEV
     assert error_of(os.rmdir, base / PATH) == errno.ENOTEMPTY
     assert files_of(base / PATH) == chart.files
     sandbox.chartfs("verify")
 
 
+@pytest.mark.production("blind")
+def test_creating_inside_makes_a_chart_ordinary(sandbox, work, repo, chart):
+    """The caller could be git or tar, which must be able to write there."""
+    for name in creations(work.path):
+        base = kustomization(work / name, chart.entry(repo.url))
+        assert files_of(base / PATH) == chart.files
+        creations(base)[name]()
+        real = sandbox.beneath() / name / PATH
+        assert "new" in os.listdir(real)
+        assert {path: content for path, content in files_of(real).items()
+                if path != "new"} == chart.files
+
+    fresh = kustomization(work / "fresh", chart.entry(repo.url))
+    assert files_of(fresh / PATH) == chart.files
+    sandbox.chartfs("verify")
+
+
 def test_owner_and_modes(sandbox, base, chart):
     need_root()
-    sandbox.give(base)
-    assert chart.stamp in sandbox.build(base, user=USER).stdout
+    assert chart.stamp in sandbox.build(base).stdout
     for name, mode in [("charts", 0o755), (PATH, 0o755),
                        (f"{PATH}/values.yaml", 0o644)]:
         info = (base / name).stat()
         assert (info.st_uid, info.st_gid, stat.S_IMODE(info.st_mode)) == (
             USER, USER, mode)
-    refused = sandbox.run("touch", base / PATH / "new", user=USER, status=1)
+    refused = sandbox.run("touch", base / PATH / "new", status=1)
     assert "Read-only" in refused.stderr
-    sandbox.run("rm", base / PATH / "values.yaml", user=USER)
+    sandbox.run("rm", base / PATH / "values.yaml")
     assert (base / PATH / "Chart.yaml").stat().st_uid == USER
 
 
@@ -126,8 +178,9 @@ def test_deleting_inside_makes_one_chart_ordinary(sandbox, work, repo, chart):
     assert files_of(fresh / PATH) == chart.files
     assert "charts" in os.listdir(base)
     work.stop()
-    assert os.listdir(base / "charts") == ["demo-1.0.0"]
-    assert set(files_of(base / PATH)) == set(chart.files) - {
+    real = sandbox.beneath() / "base"
+    assert os.listdir(real / "charts") == ["demo-1.0.0"]
+    assert set(files_of(real / PATH)) == set(chart.files) - {
         "a/b/c/d/e/f/deep"}
 
 
@@ -160,15 +213,19 @@ def test_creating_in_charts_makes_it_real(sandbox, base, chart):
     assert os.listdir(base / "charts") == ["notes"]
 
 
-@pytest.mark.parametrize("underneath", [False, True])
-def test_a_version_bump_shows_at_once(sandbox, repo, each_tools, underneath):
+@pytest.mark.parametrize("sandbox, generation", [
+    *zip(itertools.repeat("shared"), GENERATIONS),
+    *zip(itertools.cycle(["exclusive", "blind"]), GENERATIONS),
+], indirect=["sandbox"])
+def test_a_version_bump_shows_at_once(sandbox, repo, generation):
+    """Only a shared mount allows the change to be made underneath it."""
+    underneath, tools = sandbox.mode == "shared", find_tools(generation)
     charts = [repo.add(Chart("demo", f"1.{n}.0")) for n in range(2)]
     backing = sandbox.directory("backing")
-    work = sandbox.mount(sandbox.work, "--backing", backing,
-                         *([] if underneath else ["--exclusive"]))
+    work = sandbox.mount(sandbox.work, "--backing", backing)
     for chart in charts + charts[:1]:
         kustomization(backing if underneath else work, chart.entry(repo.url))
-        assert chart.stamp in sandbox.build(work, tools=each_tools).stdout
+        assert chart.stamp in sandbox.build(work, tools=tools).stdout
     assert repo.downloads == 2
 
 
@@ -197,6 +254,7 @@ def test_rival_claims_project_nothing(sandbox, work, new_repo):
     assert "different charts" in sandbox.chartfs("explain", work).stdout
 
 
+@pytest.mark.production("shared")
 def test_a_reader_keeps_its_version(sandbox, repo, mount):
     sandbox.configure(index_ttl="0s")
     base = kustomization(mount() / "base",
@@ -213,6 +271,7 @@ def test_a_reader_keeps_its_version(sandbox, repo, mount):
 
 
 @pytest.mark.concurrent
+@sighted_and_blind
 def test_a_builds_other_charts_are_fetched_early(sandbox, repo, mount, tools):
     work = mount()
     charts = [repo.add(Chart(f"chart{n}")) for n in range(4)]
@@ -236,20 +295,24 @@ class TestHelmDependencies:
         assert "charts" not in listing_as_helm(umbrella)
         (umbrella / ".helmignore").exists()
         assert "charts" not in os.listdir(umbrella)
+        if not sandbox.blind:
+            assert not steps_of_helm_find_charts(umbrella)
         assert not repo.requests
 
-        assert load_as_helm(umbrella) == ["demo-1.0.0.tgz", "other-1.0.0.tgz"]
+        assert load_as_helm(sandbox, umbrella) == ["demo-1.0.0.tgz",
+                                                   "other-1.0.0.tgz"]
         archive = umbrella / "charts/demo-1.0.0.tgz"
         assert archive.read_bytes() == chart.archive
         assert error_of(open, archive, "w") == errno.EROFS
 
-    def test_creating_helmignore_is_no_probe(self, umbrella):
+    def test_creating_helmignore_is_no_probe(self, sandbox, umbrella):
         (umbrella / ".helmignore").write_text("*.bak\n")
         assert "charts" not in listing_as_helm(umbrella)
-        assert len(load_as_helm(umbrella)) == 2
+        sandbox.helm("template", umbrella)
+        assert len(listing_as_helm(umbrella / "charts")) == 2
 
     def test_deleting_one_withdraws_all(self, sandbox, umbrella, chart):
-        load_as_helm(umbrella)
+        assert len(load_as_helm(sandbox, umbrella)) == 2
         (umbrella / "charts/demo-1.0.0.tgz").unlink()
         assert not list((umbrella / "charts").glob("*.tgz"))
         (umbrella / "charts/other-1.0.0.tgz").unlink()
@@ -258,15 +321,23 @@ class TestHelmDependencies:
         assert not (umbrella / "charts").exists()
 
     def test_a_listed_name_outlasts_a_bump(self, sandbox, repo, umbrella,
-                                           chart):
-        load_as_helm(umbrella)
+                                           chart, tools):
+        # It has listed both archives, and has yet to look the second up.
+        earlier = start_and_pause(sandbox, umbrella / "charts/demo-1.0.0.tgz",
+                                  tools.helm, "template", umbrella)
         newer = repo.add(Chart("demo", "2.0.0"))
         Chart("umbrella",
               dependencies=[newer.dependency(repo.url)]).write(umbrella)
         output = sandbox.helm("template", umbrella).stdout
         assert newer.stamp in output and chart.stamp not in output
-        assert (umbrella / "charts/demo-1.0.0.tgz").read_bytes() == (
-            chart.archive)
+        if sandbox.blind:  # Every caller may be the one that listed it.
+            assert (umbrella / "charts/demo-1.0.0.tgz").read_bytes() == (
+                chart.archive)
+
+        os.killpg(earlier.pid, signal.SIGCONT)
+        output = earlier.wait().stdout
+        assert chart.stamp in output and Chart("other").stamp in output
+        assert newer.stamp not in output
 
     def test_all_or_nothing(self, sandbox, repo, umbrella):
         repo.fault("/other-*", Status(404))

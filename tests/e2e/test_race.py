@@ -1,9 +1,13 @@
 """The main job: many cold builds of one chart, and one download."""
 
+import itertools
+
 import pytest
 
-from support import (Chart, Gate, kustomization, overlays, read_tree,
-                     wait_until)
+from support import (GENERATIONS, MODES, Chart, Gate, find_tools,
+                     kustomization, overlays, privileged, read_tree, wait_until)
+
+sighted_and_blind = pytest.mark.production("shared", "blind")
 
 
 @pytest.fixture
@@ -11,8 +15,9 @@ def chart(optional_data):
     """A real chart if there is one to hand."""
     if not optional_data:
         return Chart(files={f"files/{n}": f"{n}\n" for n in range(40)})
-    [path] = optional_data.glob("repo/prometheus-redis-exporter-*.tgz")
-    return Chart.load(path)
+    with privileged():
+        [path] = optional_data.glob("repo/prometheus-redis-exporter-*.tgz")
+        return Chart.load(path)
 
 
 def same_overlays(root, count, entry):
@@ -33,21 +38,27 @@ def test_builds_collide_without_chartfs(sandbox, repo, tools):
     assert any("already exists" in build.wait(None).stderr for build in builds)
 
 
-def test_64_cold_builds(sandbox, repo, mount, each_tools, chart):
+@pytest.mark.parametrize(
+    "sandbox, generation",
+    list(zip(itertools.cycle(reversed(MODES)), GENERATIONS)),
+    indirect=["sandbox"])
+def test_64_cold_builds(sandbox, repo, mount, generation, chart):
+    tools = find_tools(generation)
     entry = repo.add(chart).entry(repo.url)
     [plain] = same_overlays(sandbox.directory("plain"), 1, entry)
-    expected = sandbox.build(plain, tools=each_tools).stdout
+    expected = sandbox.build(plain, tools=tools).stdout
     assert chart.name in expected
     repo.requests.clear()
 
     directories = same_overlays(mount().path, 64, entry)
-    builds = [sandbox.spawn(*each_tools.build(path)) for path in directories]
+    builds = [sandbox.spawn(*tools.build(path)) for path in directories]
     assert {build.wait(timeout=200).stdout for build in builds} == {expected}
     assert (repo.index_requests, repo.downloads) == (1, 1)
     assert not any(request.from_helm for request in repo.requests)
 
 
 @pytest.mark.concurrent
+@sighted_and_blind
 def test_racing_builds_of_several_charts(sandbox, repo, mount, tools):
     charts = [repo.add(Chart(f"chart{number}")) for number in range(3)]
     entries = [chart.entry(repo.url) for chart in charts]
@@ -58,11 +69,13 @@ def test_racing_builds_of_several_charts(sandbox, repo, mount, tools):
     assert (repo.index_requests, repo.downloads) == (1, 3)
 
 
+@sighted_and_blind
 def test_real_charts_are_the_trees_that_helm_writes(
         sandbox, repo, mount, tools, shared_data):
-    paths = sorted(shared_data.glob("repo/*.tgz"))
-    assert paths
-    charts = [repo.add(Chart.load(path)) for path in paths]
+    with privileged():
+        charts = [repo.add(Chart.load(path))
+                  for path in sorted(shared_data.glob("repo/*.tgz"))]
+    assert charts
     base = kustomization(mount() / "base",
                          *(chart.entry(repo.url) for chart in charts))
     for chart in charts:
@@ -74,6 +87,7 @@ def test_real_charts_are_the_trees_that_helm_writes(
 
 
 @pytest.mark.concurrent
+@sighted_and_blind
 def test_two_mounts_download_once(sandbox, repo, mount, tools):
     chart = repo.add(Chart())
     gate = repo.fault("*.tgz", Gate())
@@ -89,10 +103,11 @@ def test_two_mounts_download_once(sandbox, repo, mount, tools):
     assert (repo.index_requests, repo.downloads) == (1, 1)
 
 
+@sighted_and_blind
 def test_a_killed_and_restarted_mount_downloads_once(sandbox, repo, mount):
     chart = repo.add(Chart())
-    base = kustomization(sandbox.work / "base", chart.entry(repo.url))
     first = mount()
+    base = kustomization(first / "base", chart.entry(repo.url))
     assert chart.stamp in sandbox.build(base).stdout
     first.kill()
     mount()
@@ -100,6 +115,7 @@ def test_a_killed_and_restarted_mount_downloads_once(sandbox, repo, mount):
     assert (repo.index_requests, repo.downloads) == (1, 1)
 
 
+@sighted_and_blind
 def test_the_log_names_chart_origin_and_duration(sandbox, repo, mount):
     chart = repo.add(Chart())
     work = mount()
