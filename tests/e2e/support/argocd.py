@@ -4,7 +4,8 @@ import json
 import os
 from pathlib import Path
 
-from .host import USER, as_user, free_port, privileged
+from .files import write_tree
+from .host import USER, as_user, free_port, privileged, wait_until
 from .tools import find_program, find_tools
 
 PROTO = Path(__file__).with_name("repo-server.proto")
@@ -21,7 +22,8 @@ class RepoServer:
         self._grpcurl = find_program("grpcurl")
         state = sandbox.directory(f"argocd-{self.port}", 0o777)
         self._root = 0 if os.geteuid() == 0 else None
-        user = USER if os.geteuid() == 0 else None
+        self._user = user = USER if os.geteuid() == 0 else None
+        self._sockets = sandbox.directory(state / "plugins", 0o777)
         if user:
             os.chown(tmpdir, user, user)
 
@@ -39,11 +41,29 @@ class RepoServer:
                 "TMPDIR": os.fspath(tmpdir),
                 "ARGOCD_BINARY_NAME": "argocd-repo-server",
                 "ARGOCD_GPG_ENABLED": "false",
-                "ARGOCD_PLUGINSOCKFILEPATH": state / "plugins",
+                "ARGOCD_PLUGINSOCKFILEPATH": self._sockets,
                 "ARGOCD_TLS_DATA_PATH": state / "tls",
                 "ARGOCD_SSH_DATA_PATH": state / "ssh",
                 "ARGOCD_ASK_PASS_SOCK": state / "askpass.sock",
                 **(env or {})})
+
+    def add_plugin(self, name, **spec):
+        """Starts a config management plugin, with a TMPDIR of its own."""
+        state = self.sandbox.directory(f"plugin-{self.port}-{name}", 0o777)
+        write_tree(state, {"plugin.yaml": {
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": "ConfigManagementPlugin",
+            "metadata": {"name": name}, "spec": spec}})
+        plugin = self.sandbox.spawn(
+            find_program("argocd"), "--config-dir-path", state,
+            user=self._user, env={
+                "TMPDIR": state,
+                "ARGOCD_BINARY_NAME": "argocd-cmp-server",
+                "ARGOCD_PLUGINSOCKFILEPATH": self._sockets})
+        socket = self._sockets / f"{name}.sock"
+        wait_until(lambda: socket.exists() or not plugin.running,
+                   f"{plugin} to listen", timeout=120)
+        assert plugin.running, plugin.stderr
 
     def _call(self, method, url, revision, **request):
         request = {"repo": {"repo": url}, "revision": revision, **request}
