@@ -40,6 +40,7 @@ declare -A tool_sets=(
 	[kustomize4]="kubernetes-client=1.25.3"
 	[argo]="argocd-cli=3.4.3 grpcurl helmfile oras"
 	[kubernetes]="kubernetes-server=1.34.3 etcd=3.4.16"
+	[trivy]="trivy=0.70.0"
 	[libfuse]="libfuse3=3.18.2"
 )
 
@@ -174,8 +175,8 @@ install_for_tests() {
 	local status=0
 	install_for_build "${demo_packages[@]}" "${test_packages[@]}" "$@"
 	install_servers || status=1
-	install_tool_sets helm4 helm3.19 helm3.14 kustomize4 argo kubernetes ||
-		status=1
+	install_tool_sets helm4 helm3.19 helm3.14 kustomize4 argo kubernetes \
+		trivy || status=1
 	[ $status != 0 ] || return 0
 
 	[ "${CI:-}" != true ] || die "CI needs every tool"
