@@ -221,6 +221,17 @@ static int create_in(fuse_req_t req, struct node *parent, const char *name,
 	return fd;
 }
 
+/* Whoever creates one does git's work, even an editor that uses libgit2. */
+static bool is_git_index_lock(struct workdir *workdir, struct node *parent,
+			      const char *name)
+{
+	if (strcmp(name, "index.lock") != 0)
+		return false;
+
+	autoborrowed directory = backing_borrow(workdir->backing, parent);
+	return faccessat(directory.fd, "HEAD", F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 void op_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	       mode_t mode, struct fuse_file_info *file)
 {
@@ -243,8 +254,7 @@ void op_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	projection_note_creation(workdir->projection, req, parent, name);
 	overwrites_note(workdir->overwrites, parent, name,
 			file->flags & O_EXCL);
-	/* This makes a git of any program, such as an editor with libgit2. */
-	if (strcmp(name, "index.lock") == 0)
+	if (is_git_index_lock(workdir, parent, name))
 		callers_mark_as_git(workdir->callers, req);
 
 	/* Otherwise the kernel sends a GETXATTR before each write. */

@@ -172,6 +172,7 @@ class TestBesideGit:
     @sighted_only
     def test_reading_by_path_needs_no_build(self, sandbox, git, chart):
         sandbox.run("touch", git.path / ".git/index.lock")
+        (git.path / "index.lock").touch()
         assert files_of(git.path / "base" / PATH) == chart.files
 
 
