@@ -1,6 +1,7 @@
 """Which entry of an odd index is taken. Real helm is the oracle."""
 
 import json
+import random
 import re
 
 import pytest
@@ -85,6 +86,40 @@ class TestEqualVersions:
         publish(repo, versions)
         assert helm_takes(sandbox, repo, way, version) == taken
         assert chartfs_takes(sandbox, repo, way, version) == taken
+
+    def test_generated_indexes(self, sandbox, repo):
+        """Sizes and orders that reach each step of Go's sort."""
+        choice, entries = random.Random(1), {}
+        for size in 10, 30, 49, 120:
+            for order in "up", "down", "text", "near", "random":
+                versions = ascending(size)
+                versions[7:7] = ["1.7.0", "1.7.0"]
+                if order == "down":
+                    versions.reverse()
+                elif order == "text":
+                    versions.sort()
+                elif order == "near":
+                    versions.insert(2, versions.pop(8))
+                elif order == "random":
+                    choice.shuffle(versions)
+                chart = Chart(f"{order}{size}", "1.7.0")
+                entries[chart.name] = []
+                for place, version in enumerate(versions):
+                    path = f"/{place}/{chart.filename}"
+                    repo.files[path] = chart.archive
+                    entries[chart.name].append({
+                        "name": chart.name, "version": version, "urls": [path]})
+        repo.files["/index.yaml"] = json.dumps(
+            {"apiVersion": "v1", "entries": entries}).encode()
+
+        sandbox.helm("pull", "--repo", repo.url, "--version=1.7.0", *entries)
+        sandbox.chartfs("fetch", kustomization(sandbox.work, *(
+            Chart(name, "1.7.0").entry(repo.url) for name in entries)))
+        helms, ours = ({request.path for request in repo.requests
+                        if request.from_helm == from_helm}
+                       for from_helm in [True, False])
+        assert len(ours - {"/index.yaml"}) == len(entries)
+        assert ours == helms
 
     def test_a_lock_does_not_prefer_its_own_spelling(self, sandbox, repo):
         publish(repo, ["1.0.0"])

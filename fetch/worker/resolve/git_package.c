@@ -138,6 +138,23 @@ static bool is_updated_too(const struct git_packager *packager,
 	       g_str_equal(parent, packager->top->path);
 }
 
+static bool have_same_files(GBytes *a, GBytes *b, const struct limits *limits)
+{
+	g_autoptr(chart_contents_t) x = chart_archive_unpack(a, limits, NULL);
+	g_autoptr(chart_contents_t) y = chart_archive_unpack(b, limits, NULL);
+	if (!x || !y || g_tree_nnodes(x->files) != g_tree_nnodes(y->files))
+		return false;
+
+	for (GTreeNode *node = g_tree_node_first(x->files); node;
+	     node = g_tree_node_next(node)) {
+		GBytes *other = g_tree_lookup(y->files, g_tree_node_key(node));
+
+		if (!other || !g_bytes_equal(other, g_tree_node_value(node)))
+			return false;
+	}
+	return true;
+}
+
 /*
  * helm-git updates its charts in place, in the order of the directory on disk.
  * So one that another depends on is packaged either before or after its update.
@@ -149,7 +166,8 @@ static bool check_same_after_update(const struct git_packager *packager,
 	g_autoptr(GBytes) after = git_package(packager, directory, true, error);
 
 	return after &&
-	       (g_bytes_equal(before, after) ||
+	       (have_same_files(before, after,
+				&packager->job->config->limits) ||
 		fail(error, CHARTFS_ERROR_INVALID,
 		     "helm-git may package \"%.200s\" before or after it "
 		     "updates that chart's own dependencies",
