@@ -92,6 +92,12 @@ static void make_real_locked(struct nodes *nodes, struct node *node,
 	g_hash_table_add(nodes->by_file, node);
 }
 
+static void forget_file_locked(struct nodes *nodes, struct node *node)
+{
+	if (g_hash_table_lookup(nodes->by_file, node) == node)
+		g_hash_table_remove(nodes->by_file, node);
+}
+
 static struct link *find_link_locked(struct nodes *nodes, struct node *parent,
 				     const char *name)
 {
@@ -130,8 +136,7 @@ static void collect_locked(struct nodes *nodes, struct node *node)
 		pending = g_slist_delete_link(pending, pending);
 
 		g_hash_table_remove(nodes->by_id, &node->id);
-		if (g_hash_table_lookup(nodes->by_file, node) == node)
-			g_hash_table_remove(nodes->by_file, node);
+		forget_file_locked(nodes, node);
 		g_queue_unlink(&nodes->by_age, &node->age);
 		nodes->unused = g_slist_prepend(nodes->unused, node);
 
@@ -370,6 +375,15 @@ void nodes_unlink(struct nodes *nodes, struct node *parent, const char *name,
 	struct link *link = find_link_locked(nodes, parent, name);
 	if (link && (!node || link->node == node))
 		drop_link_locked(nodes, link);
+	unlock(nodes);
+}
+
+void nodes_retire(struct nodes *nodes, struct node *node)
+{
+	g_mutex_lock(&nodes->lock);
+	forget_file_locked(nodes, node);
+	while (node->links)
+		drop_link_locked(nodes, node->links);
 	unlock(nodes);
 }
 

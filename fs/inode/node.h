@@ -96,6 +96,12 @@ char *nodes_path(struct nodes *nodes, const struct node *directory,
 void nodes_unlink(struct nodes *nodes, struct node *parent, const char *name,
 		  const struct node *node);
 
+/*
+ * For a file that was deleted without the kernel knowing. Its node loses its
+ * names, and is not given to the next file that has the same inode number.
+ */
+void nodes_retire(struct nodes *nodes, struct node *node);
+
 /* Follows a rename. Unless exchange is set, the target loses its name. */
 void nodes_rename(struct nodes *nodes, struct node *parent, const char *name,
 		  struct node *new_parent, const char *new_name, bool exchange);

@@ -135,9 +135,14 @@ static void delete_copies(struct workdir *workdir, const struct watch *watch,
 
 			delete_copies(workdir, watch, below, known, child,
 				      inner);
-		} else if (unlinkat(fd, child->name, 0) == 0 && known) {
-			nodes_unlink(workdir->nodes, node, child->name, known);
-			workdir_expire(workdir, known);
+		} else {
+			/* First, as a new file may get its inode number at
+			 * once. */
+			if (known)
+				nodes_retire(workdir->nodes, known);
+			unlinkat(fd, child->name, 0);
+			if (known)
+				workdir_expire(workdir, known);
 		}
 		if (known)
 			nodes_unref(workdir->nodes, known);
@@ -170,7 +175,7 @@ static bool note_path(struct workdir *workdir, struct watch *watch,
 }
 
 void overwrites_note(struct overwrites *overwrites, struct node *node,
-		 const char *name, bool unpacked)
+		     const char *name, bool unpacked)
 {
 	if (!overwrites->is_watching)
 		return;
@@ -183,8 +188,6 @@ void overwrites_note(struct overwrites *overwrites, struct node *node,
 			      unpacked))
 			g_ptr_array_remove_index_fast(overwrites->watches, i);
 }
-
-
 
 void overwrites_sweep(struct overwrites *overwrites)
 {

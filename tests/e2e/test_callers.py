@@ -193,6 +193,19 @@ class TestUnpacking:
         sandbox.run("tar", "-xf", sandbox.root / "mine.tar", cwd=base)
         assert_is_mine(sandbox, base, mine)
 
+    def test_no_deleted_name_lives_on(self, sandbox, work, repo):
+        """A deleted file's inode number goes to the next that is unpacked."""
+        published = repo.add(Chart("demo", files={".helmignore": "*.bak\n"}))
+        base = kustomization(work / "base", published.entry(repo.url))
+        sandbox.build(base)
+        mine = Chart(marker="mine", files={f"z{n}": "[\n" for n in range(8)})
+        mine.write(sandbox.root / "source" / PATH)
+        sandbox.run("tar", "-cf", sandbox.root / "mine.tar", "--sort=name",
+                    "-C", sandbox.root / "source", PATH)
+        sandbox.run("tar", "-xf", sandbox.root / "mine.tar", cwd=base)
+        assert not (base / PATH / ".helmignore").exists()
+        assert_is_mine(sandbox, base, mine)
+
     def test_patching_keeps_the_other_files(self, sandbox, base, chart, mine):
         source = mine.write(sandbox.root / "source")
         for name in "Chart.yaml", "values.yaml":

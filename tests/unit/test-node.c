@@ -84,6 +84,15 @@ static void test_links(struct fixture *f, const void *data G_GNUC_UNUSED)
 	g_assert_true(add(f, f->root, "one", S_IFDIR, 2) != file);
 }
 
+static void test_retire(struct fixture *f, const void *data G_GNUC_UNUSED)
+{
+	struct node *file = add(f, f->root, "old", S_IFREG, 2);
+
+	nodes_retire(f->nodes, file);
+	g_assert_true(add(f, f->root, "new", S_IFREG, 2) != file);
+	g_assert_false(nodes_has_name(f->nodes, file));
+}
+
 static void test_rename(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
 	struct node *a = add(f, f->root, "a", S_IFDIR, 2);
@@ -162,6 +171,7 @@ int main(int argc, char **argv)
 	g_test_init(&argc, &argv, NULL);
 	ADD("lifetime", test_lifetime);
 	ADD("links", test_links);
+	ADD("retire", test_retire);
 	ADD("rename", test_rename);
 	ADD("moved-beneath", test_moved_beneath);
 	ADD("projected", test_projected);

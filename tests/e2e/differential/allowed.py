@@ -1,7 +1,7 @@
 """The differences that are no fault, one function for each.
 
-All but those in Helm's own behaviour are in docs/differences.md or
-docs/stand-in.md.
+All but those in Helm's own behaviour are in docs/differences.md,
+docs/callers.md or docs/stand-in.md.
 """
 
 import dataclasses
@@ -75,6 +75,13 @@ def helm_3_leaves_an_empty_directory(trial, place, path, theirs, ours):
             and ours is None and theirs.content is None)
 
 
+def blind_unpack_keeps_directories(trial, place, path, theirs, ours):
+    """Those of the published chart stay, with no file in them."""
+    return (place == "blind" and theirs is None and ours.content is None
+            and trial.step.kind not in BUILDS
+            and re.search(r"/[a-z]+\d*/(charts|files|templates)$", path))
+
+
 def lock_holds_the_time(trial, place, path, theirs, ours):
     def timeless(file):
         return file.mode, re.sub(rb"generated: .*", b"", file.content)
@@ -115,7 +122,8 @@ def loaded_chart(files):
 
 
 FILE_RULES = [projection_leaves_no_files, helm_3_leaves_an_empty_directory,
-              lock_holds_the_time, local_chart_is_packed_anew]
+              blind_unpack_keeps_directories, lock_holds_the_time,
+              local_chart_is_packed_anew]
 
 
 # An outcome rule yields other outcomes that would be right too. It gets them
