@@ -7,7 +7,7 @@
 /* Helm picks a version differently for each caller; OCI has its own rule. */
 enum selection {
 	SELECT_PULL,	   /* an identical string first, else highest match */
-	SELECT_DEPENDENCY, /* the highest match */
+	SELECT_DEPENDENCY, /* highest match; an exact +build match wins */
 	SELECT_LOCKED,	   /* the version that a Chart.lock records */
 };
 

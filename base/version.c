@@ -76,6 +76,22 @@ static bool spec_admits(const struct spec *spec, const struct semver *version)
 	return constraint_admits(spec->range, version);
 }
 
+/* Whether version is an exact match, which wins over any higher one. */
+static bool spec_is_exact_match(const struct spec *spec, const char *text,
+				const struct semver *version)
+{
+	if (spec->selection == SELECT_PULL)
+		return strcmp(text, spec->text) == 0;
+
+	/* Helm would take whichever build its unstable sort put first. */
+	struct span build = spec->exact.build;
+	return spec->is_version && build.size > 0 &&
+	       build.size == version->build.size &&
+	       memcmp(build.start, version->build.start, build.size) == 0 &&
+	       spec->exact.numbers == 3 &&
+	       semver_compare(version, &spec->exact) == 0;
+}
+
 static int spec_choose(const struct spec *spec, const char *const *versions,
 		       size_t count)
 {
@@ -87,8 +103,7 @@ static int spec_choose(const struct spec *spec, const char *const *versions,
 
 		if (!versions[i] || !semver_parse(versions[i], &version))
 			continue;
-		if (spec->selection == SELECT_PULL &&
-		    strcmp(versions[i], spec->text) == 0)
+		if (spec_is_exact_match(spec, versions[i], &version))
 			return (int)i;
 		if (spec_admits(spec, &version) &&
 		    (chosen < 0 || semver_compare(&version, &highest) > 0)) {

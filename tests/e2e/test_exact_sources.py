@@ -79,7 +79,7 @@ class TestEqualVersions:
         ("pull", "1.x", [*ascending(60), "1.59.0+b"], 60),
         ("pull", "1.19.0", [*ascending(20), "v1.19.0"], 19),
         ("update", "1.19.0", [*ascending(20), "v1.19.0"], 20),
-        ("update", "3.0.0+b", ["3.0.0+a", "3.0.0+b"], 0),
+        ("update", "3.0.0+b", [*ascending(19), "3.0.0+b", "v3.0.0+b"], 20),
     ])
     def test_other_spellings(self, sandbox, repo, way, version, versions,
                              taken):
@@ -131,9 +131,9 @@ class TestEqualVersions:
         assert chartfs_takes(sandbox, repo, "locked", "1.0.0") == 0
 
     def test_a_cached_pull_does_not_decide_a_dependency(self, sandbox, repo):
-        charts = publish(repo, ["3.0.0+a", "3.0.0+b"])
-        assert gets(resolve(sandbox, repo.url, version="3.0.0+b"), charts[1])
-        assert chartfs_takes(sandbox, repo, "update", "3.0.0+b") == 0
+        charts = publish(repo, ["v3.0.0", "3.0.0"])
+        assert gets(resolve(sandbox, repo.url, version="3.0.0"), charts[1])
+        assert chartfs_takes(sandbox, repo, "update", "3.0.0") == 0
 
     def test_a_cached_choice_is_corrected(self, sandbox, repo):
         sandbox.configure(pinned_ttl="0s")

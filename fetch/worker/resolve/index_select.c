@@ -22,9 +22,17 @@ static bool is_eligible(const struct request *request,
 static bool is_tied(const struct request *request, const char *selected,
 		    const char *version)
 {
-	if (request->selection == SELECT_PULL &&
-	    g_strcmp0(request->version, selected) == 0)
-		return strcmp(version, selected) == 0;
+	if (request->selection == SELECT_PULL) {
+		if (g_strcmp0(request->version, selected) == 0)
+			return strcmp(version, selected) == 0;
+	} else if (version_is_pinned(request->version)) {
+		/* Unlike Helm, we prefer the build that a dependency names. */
+		const char *build = strchr(request->version, '+');
+
+		if (build && g_str_has_suffix(selected, build) &&
+		    !g_str_has_suffix(version, build))
+			return false;
+	}
 	return version_compare(version, selected) == 0;
 }
 

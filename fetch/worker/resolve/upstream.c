@@ -39,26 +39,6 @@ static bool select_entry(const struct query *query, const struct source *via,
 	return true;
 }
 
-/* False if the query pins build metadata that the index does not list. */
-static bool lists_build(const struct query *query,
-			const struct index_entries *entries,
-			const struct index_entry *selected)
-{
-	if (query_is_met_by(query, selected->version))
-		return true;
-
-	g_autoptr(GArray) all = index_entries_unpack(entries);
-	for (unsigned i = 0; i < all->len; i++) {
-		const char *version =
-			g_array_index(all, struct index_entry, i).version;
-
-		if (version_compare(version, selected->version) == 0 &&
-		    query_is_met_by(query, version))
-			return true;
-	}
-	return false;
-}
-
 static void log_download(const struct download *download)
 {
 	g_autofree char *size = g_format_size_full(
@@ -240,7 +220,7 @@ static struct resolution *resolve_by_index(const struct query *query,
 		    not_before < query->started;
 	if (!select_entry(query, via, entries, &candidate.entry, error))
 		return NULL;
-	if (*outdated && !lists_build(query, entries, &candidate.entry))
+	if (*outdated && !query_is_met_by(query, candidate.entry.version))
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND, "%s has no %s",
 				 via->shown, query->label);
 
@@ -353,8 +333,8 @@ static char *select_cached_via(const struct query *query,
 		*ambiguous |= error_is(cause, CHARTFS_ERROR_INVALID);
 		return NULL;
 	}
-	return lists_build(query, entries, &entry) ? g_strdup(entry.version)
-						   : NULL;
+	return query_is_met_by(query, entry.version) ? g_strdup(entry.version)
+						     : NULL;
 }
 
 char *upstream_select_cached(const struct query *query, bool *ambiguous)
