@@ -165,23 +165,22 @@ static void test_join(void)
 	}
 }
 
-struct chart_state {
+struct url_pair {
 	const char *first;
 	const char *second;
 	bool holds;
 };
 
-static void check_verdict(bool (*ask)(const char *, const char *),
-			  const struct chart_state *verdict)
+static void check_pair(bool (*ask)(const char *, const char *),
+		       const struct url_pair *pair)
 {
-	g_test_message("%s and %s", verdict->first, verdict->second);
-	g_assert_cmpint(ask(verdict->first, verdict->second), ==,
-			verdict->holds);
+	g_test_message("%s and %s", pair->first, pair->second);
+	g_assert_cmpint(ask(pair->first, pair->second), ==, pair->holds);
 }
 
 static void test_prefix(void)
 {
-	static const struct chart_state cases[] = {
+	static const struct url_pair cases[] = {
 		{ "https://H:443/team/a", "https://h/team/", true },
 		{ "https://h/te%61m", "https://h/team", true },
 		{ "https://h/g%2fp", "https://h/g%2Fp", true },
@@ -198,12 +197,12 @@ static void test_prefix(void)
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
-		check_verdict(url_has_prefix, &cases[i]);
+		check_pair(url_has_prefix, &cases[i]);
 }
 
 static void test_remotes(void)
 {
-	static const struct chart_state cases[] = {
+	static const struct url_pair cases[] = {
 		{ "https://g/team/*", "https://u:p@G/team/a.git", true },
 		{ "https://*.g/a", "https://x.g/a/", true },
 		{ "git@g:team/*", "ssh://git@g/team/a", true },
@@ -215,7 +214,7 @@ static void test_remotes(void)
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
-		check_verdict(url_matches_remote, &cases[i]);
+		check_pair(url_matches_remote, &cases[i]);
 }
 
 int main(int argc, char **argv)
