@@ -2,8 +2,8 @@
  * The directories whose manifests are in use, what each declares, and which
  * paths that concerns. Paths are relative to the mount.
  *
- * Every function is safe from any thread. Those that return plans may
- * block briefly for the worker, so the engine's thread must not call them.
+ * Every function is safe from any thread. Those that return plans may block
+ * briefly for the worker, so the engine's callbacks must not call them.
  */
 #pragma once
 
