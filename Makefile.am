@@ -118,7 +118,7 @@ EXTRA_DIST += \
 
 include tests/unit/sources.am
 
-noinst_HEADERS = tests/unit/fakes.h
+noinst_HEADERS = tests/unit/fakes.h tests/unit/scratch.h
 TESTS = $(check_PROGRAMS)
 EXTRA_DIST += .clang-format .clang-tidy .flake8 scripts \
 	tests/bench tests/e2e tests/fuzz

@@ -8,6 +8,7 @@
 #include "index/quota.h"
 #include "index/repo_index.h"
 #include "index/temp_file.h"
+#include "tests/unit/scratch.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -18,7 +19,7 @@
 /* GLib gives each test a home directory of its own, and deletes it. */
 static char *in_home(const char *name)
 {
-	return g_build_filename(g_get_home_dir(), name, NULL);
+	return g_build_filename(scratch, name, NULL);
 }
 
 static struct cache *open_cache(const char *name)
@@ -487,18 +488,18 @@ static void test_import_refusals(void)
 
 int main(int argc, char **argv)
 {
-	g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
-	g_test_add_func("/cache/open", test_open);
-	g_test_add_func("/cache/newer-format", test_newer_format);
-	g_test_add_func("/cache/blobs", test_blobs);
-	g_test_add_func("/cache/leases", test_leases);
-	g_test_add_func("/cache/chart-db", test_chart_db);
-	g_test_add_func("/cache/chart-db-damage", test_chart_db_damage);
-	g_test_add_func("/cache/repo-index", test_repo_index);
-	g_test_add_func("/cache/eviction-order", test_eviction_order);
-	g_test_add_func("/cache/trim-spares", test_trim_spares_what_is_in_use);
-	g_test_add_func("/cache/temp-files", test_temp_files);
-	g_test_add_func("/cache/export-round-trip", test_export_round_trip);
-	g_test_add_func("/cache/import-refusals", test_import_refusals);
+	g_test_init(&argc, &argv, NULL);
+	add_scratch_test("/cache/open", test_open);
+	add_scratch_test("/cache/newer-format", test_newer_format);
+	add_scratch_test("/cache/blobs", test_blobs);
+	add_scratch_test("/cache/leases", test_leases);
+	add_scratch_test("/cache/chart-db", test_chart_db);
+	add_scratch_test("/cache/chart-db-damage", test_chart_db_damage);
+	add_scratch_test("/cache/repo-index", test_repo_index);
+	add_scratch_test("/cache/eviction-order", test_eviction_order);
+	add_scratch_test("/cache/trim-spares", test_trim_spares_what_is_in_use);
+	add_scratch_test("/cache/temp-files", test_temp_files);
+	add_scratch_test("/cache/export-round-trip", test_export_round_trip);
+	add_scratch_test("/cache/import-refusals", test_import_refusals);
 	return g_test_run();
 }

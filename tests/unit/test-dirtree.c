@@ -1,6 +1,7 @@
 /* Walking and deleting trees, with links and long paths in the way. */
 #include "base/dirtree.h"
 #include "base/fd.h"
+#include "tests/unit/scratch.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -25,8 +26,7 @@ static bool exists(const char *path)
 /* Each test gets a directory of its own, which GLib deletes afterwards. */
 static void enter_sandbox(void)
 {
-	g_assert_no_errno(g_mkdir_with_parents(g_get_home_dir(), 0700));
-	g_assert_no_errno(chdir(g_get_home_dir()));
+	g_assert_no_errno(chdir(scratch));
 	put("outside/a", "keep");
 	put("outside/b", "keep");
 }
@@ -108,7 +108,7 @@ static void test_long_paths(void)
 		g_assert_no_errno(chdir(name));
 	}
 	put("file", "1234567");
-	g_assert_no_errno(chdir(g_get_home_dir()));
+	g_assert_no_errno(chdir(scratch));
 
 	g_assert_cmpuint(dirtree_size(name), ==, 7);
 	g_assert_true(dirtree_remove(AT_FDCWD, name));
@@ -117,11 +117,11 @@ static void test_long_paths(void)
 
 int main(int argc, char **argv)
 {
-	g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
-	g_test_add_func("/dirtree/links", test_links);
-	g_test_add_func("/dirtree/absent", test_absent);
-	g_test_add_func("/dirtree/moved-parent", test_moved_parent);
-	g_test_add_func("/dirtree/swap-in-mid-walk", test_swap_in_mid_walk);
-	g_test_add_func("/dirtree/long-paths", test_long_paths);
+	g_test_init(&argc, &argv, NULL);
+	add_scratch_test("/dirtree/links", test_links);
+	add_scratch_test("/dirtree/absent", test_absent);
+	add_scratch_test("/dirtree/moved-parent", test_moved_parent);
+	add_scratch_test("/dirtree/swap-in-mid-walk", test_swap_in_mid_walk);
+	add_scratch_test("/dirtree/long-paths", test_long_paths);
 	return g_test_run();
 }

@@ -116,7 +116,7 @@ def public_directory():
 
 
 @functools.cache
-def _shelf():
+def _published():
     path = public_directory()
     atexit.register(shutil.rmtree, path, ignore_errors=True)
     return path
@@ -124,7 +124,7 @@ def _shelf():
 
 def session_directory():
     """Like public_directory(), and removed when this process ends."""
-    directory = Path(tempfile.mkdtemp(dir=_shelf()))
+    directory = Path(tempfile.mkdtemp(dir=_published()))
     directory.chmod(0o755)
     return directory
 
