@@ -2,6 +2,7 @@
 #include "fs/projection/private.h"
 
 #include "base/path.h"
+#include "base/text.h"
 
 #include <string.h>
 
@@ -117,6 +118,26 @@ static const struct chart_entry *last_file(const struct chart_entry *entry,
 	return found;
 }
 
+/*
+ * A file that Helm reads shortly before the last one. If possible it is not a
+ * values file, since kustomize reads those before it runs helm.
+ */
+static const struct chart_entry *late_file(const struct chart_entry *root)
+{
+	for (unsigned i = root->children->len; i-- > 0;) {
+		const struct chart_entry *child = root->children->pdata[i];
+		unsigned skip = i + 1 == root->children->len;
+		const struct chart_entry *found =
+			g_strv_contains(WORDS(CHARTS_NAME, "crds", "templates"),
+					child->name)
+				? last_file(child, &skip)
+				: NULL;
+		if (found)
+			return found;
+	}
+	return last_file(root, &(unsigned){ 1 });
+}
+
 static void note_member(struct projection *self, const char *path,
 			const struct projected_file *member)
 {
@@ -127,7 +148,7 @@ static void note_member(struct projection *self, const char *path,
 	const struct chart_entry *root = &content.chart->root;
 	g_autofree char *chart =
 		g_strndup(path, strlen(path) - strlen(member->path) - 1);
-	if (content.entry == last_file(root, &(unsigned){ 1 }))
+	if (content.entry == late_file(root))
 		blind_builds_near_end(self->blind, chart);
 	else if (content.entry == last_file(root, &(unsigned){ 0 }))
 		blind_builds_end(self->blind, chart);

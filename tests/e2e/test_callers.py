@@ -104,6 +104,26 @@ class TestBesideGit:
         assert all(chart.stamp in build.wait().stdout for build in builds)
         assert not pulled_by_helm(repo)
 
+    @blind_only
+    def test_git_between_two_uses_of_a_chart(self, sandbox, repo, git, tools):
+        """kustomize itself reads the two files that Helm reads last."""
+        chart = repo.add(Chart("two", files={"values-prod.yaml": "marker: prod"}))
+        kustomization(
+            git.path / "twice",
+            chart.entry(repo.url) | {
+                "releaseName": "a", "namespace": "a",
+                "valuesFile": "charts/two-1.0.0/two/values-prod.yaml"},
+            chart.entry(repo.url) | {"releaseName": "b", "namespace": "b"})
+        helm = sandbox.directory("wrapper") / "helm"
+        helm.write_text(f'#!/bin/sh\ngit -C {git.path} status >/dev/null\n'
+                        f'exec {tools.helm} "$@"\n')
+        helm.chmod(0o755)
+        output = sandbox.build(git.path / "twice", f"--helm-command={helm}").stdout
+        assert "two/1.0.0/prod" in output and chart.stamp in output
+        assert not pulled_by_helm(repo)
+        git.status()
+        assert not (git.path / "twice/charts").exists()
+
     @pytest.mark.parametrize("built", [True, False])
     def test_archive_of_a_commit(self, sandbox, git, chart, mine, built):
         mine.write(sandbox.root / "source/base" / PATH)
