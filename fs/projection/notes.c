@@ -32,6 +32,16 @@ bool projection_watches_lookup(const char *name, const struct stat *st)
 	       projection_watches_file(name);
 }
 
+bool projection_may_cache_name(const char *name, const struct stat *st)
+{
+	/*
+	 * The kernel keeps what it has cached when a link is renamed, as by
+	 * ln -sf, and when a file gains a second name.
+	 */
+	return !S_ISLNK(st->st_mode) && strcmp(name, HELMIGNORE_NAME) != 0 &&
+	       !projection_watches_lookup(name, st);
+}
+
 static bool follows_helm(const struct caller *caller)
 {
 	return caller->view == VIEW_HELM || caller->view == VIEW_BLIND;

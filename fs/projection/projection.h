@@ -40,6 +40,9 @@ void projection_note_lookup(struct projection *self,
 			    const struct caller *caller, struct node *parent,
 			    const char *name);
 
+/* False for a real name whose lookups are watched, or may come to be. */
+bool projection_may_cache_name(const char *name, const struct stat *st);
+
 /*
  * Whether it must be noted when a real file of this name is opened for reading,
  * and when a program that may be helm or kustomize then reads it. reader is a

@@ -102,7 +102,7 @@ struct fuse_entry_param workdir_entry(const struct workdir *workdir,
 	struct fuse_entry_param entry = { .ino = node->id, .attr = *st };
 
 	entry.attr_timeout = workdir_present(workdir, node, &entry.attr);
-	if (!projection_watches_lookup(name, st))
+	if (projection_may_cache_name(name, st))
 		entry.entry_timeout = workdir->timeout;
 	return entry;
 }

@@ -310,6 +310,15 @@ class TestHelmsOwnSettings:
         assert "part/charts/demo/Chart.yaml" in listing
 
 
+@pytest.mark.production("exclusive", "blind")
+@pytest.mark.parametrize("change", [
+    "mv umbrella/.helmignore ignore; ln -s ../ignore new; mv new umbrella/.helmignore",
+    "cp -al umbrella copy"], ids=["symbolic", "hard"])
+def test_helmignore_becomes_a_link(sandbox, git, chart, change):
+    sandbox.run("sh", "-ec", change, cwd=git.path)
+    assert chart.stamp in sandbox.helm("template", git.path / "umbrella").stdout
+
+
 @sighted_only
 def test_a_program_that_the_config_names(sandbox, repo, chart):
     sandbox.configure("[callers]\nshow-charts-to = find\n")
