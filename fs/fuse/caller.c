@@ -116,7 +116,7 @@ static struct task *read_fact(struct callers *callers, struct caller *caller,
 	if (!process)
 		return NULL;
 
-	if (process_is_git(process))
+	if (process_is_kept_to_real(process))
 		caller->view = VIEW_REAL;
 	else if (fact == FACT_PROGRAM)
 		return task_ref(
@@ -230,7 +230,8 @@ void callers_wait(struct callers *callers, fuse_req_t req,
 		destroy(data);
 }
 
-void callers_mark_as_git(struct callers *callers, fuse_req_t req)
+static void keep_to_real(struct callers *callers, fuse_req_t req,
+			 bool only_copier)
 {
 	struct caller caller = caller_of(req);
 	if (caller.process == 0)
@@ -238,11 +239,24 @@ void callers_mark_as_git(struct callers *callers, fuse_req_t req)
 
 	g_auto(executable_t) executable =
 		procfs_executable(caller.process, caller.uid, caller.gid);
+	if (only_copier && !view_is_copier(executable.process_name))
+		return;
+
 	guard(&callers->lock);
 	struct process *process =
 		process_table_add(callers->table, caller.process, &executable);
 	if (process)
-		process_mark_as_git(process);
+		process_keep_to_real(process);
+}
+
+void callers_mark_as_git(struct callers *callers, fuse_req_t req)
+{
+	keep_to_real(callers, req, false);
+}
+
+void callers_note_new_kustomization(struct callers *callers, fuse_req_t req)
+{
+	keep_to_real(callers, req, true);
 }
 
 void callers_sweep(struct callers *callers)

@@ -61,5 +61,11 @@ void callers_wait(struct callers *callers, fuse_req_t req,
 /* req's sender has locked a git index, and gets VIEW_REAL whatever it is. */
 void callers_mark_as_git(struct callers *callers, fuse_req_t req);
 
+/*
+ * req's sender has created one. cp and mv get VIEW_REAL from then on: they go
+ * on to create the charts/ beside it, and fail if that seems to exist.
+ */
+void callers_note_new_kustomization(struct callers *callers, fuse_req_t req);
+
 /* Times readings out, and forgets processes that have exited. */
 void callers_sweep(struct callers *callers);

@@ -36,7 +36,7 @@ struct process {
 	struct file_id executable;
 	char name[MAX_PROCESS_NAME + 1];
 
-	bool is_git;
+	bool is_kept_to_real;
 	struct task *readings[READING_COUNT]; /* NULL until needed */
 };
 
@@ -260,7 +260,7 @@ struct process *process_table_add(struct process_table *table, pid_t pid,
 			 process->executable.inode == executable->id.inode;
 	if (!same_file || !g_str_equal(process->name, executable->process_name))
 		forget_readings(process);
-	process->is_git &= same_file;
+	process->is_kept_to_real &= same_file;
 	process->executable = executable->id;
 	g_strlcpy(process->name, executable->process_name,
 		  sizeof(process->name));
@@ -341,12 +341,12 @@ struct task *process_running_task(const struct process *process)
 	return NULL;
 }
 
-void process_mark_as_git(struct process *process)
+void process_keep_to_real(struct process *process)
 {
-	process->is_git = true;
+	process->is_kept_to_real = true;
 }
 
-bool process_is_git(const struct process *process)
+bool process_is_kept_to_real(const struct process *process)
 {
-	return process->is_git;
+	return process->is_kept_to_real;
 }

@@ -45,6 +45,6 @@ struct task *process_read_repositories(struct process *process,
 /* One of the process's tasks that is still running, or NULL. */
 struct task *process_running_task(const struct process *process);
 
-/* The mark lasts until the process runs another executable. */
-void process_mark_as_git(struct process *process);
-bool process_is_git(const struct process *process);
+/* Gives the process VIEW_REAL until it runs another executable. */
+void process_keep_to_real(struct process *process);
+bool process_is_kept_to_real(const struct process *process);

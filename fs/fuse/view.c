@@ -35,6 +35,11 @@ bool view_is_chartfs(const char *path)
 			WORDS("chartfs", "chartfs-helm", "git-remote-chartfs"));
 }
 
+bool view_is_copier(const char *process_name)
+{
+	return is_named(process_name, WORDS("cp", "mv"));
+}
+
 static bool config_names(char **named, const struct facts *facts)
 {
 	for (char **next = named; next && *next; next++) {

@@ -24,6 +24,9 @@ struct facts {
 /* Whether the executable's name alone shows it to be chartfs. */
 bool view_is_chartfs(const char *path);
 
+/* Whether a process of this name copies trees. */
+bool view_is_copier(const char *process_name);
+
 /*
  * Sets *out and returns FACT_NONE, or returns the fact that is needed next.
  * named is the config's show-charts-to, and may be NULL.

@@ -5,6 +5,7 @@
 #include "base/fsuid.h"
 #include "base/metrics.h"
 #include "base/timing.h"
+#include "fetch/protocol/manifest_kind.h"
 #include "fs/fuse/extent.h"
 #include "fs/workdir/copy_up.h"
 #include "fs/workdir/kernel_passthrough.h"
@@ -256,6 +257,8 @@ void op_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 			file->flags & O_EXCL);
 	if (is_git_index_lock(workdir, parent, name))
 		callers_mark_as_git(workdir->callers, req);
+	else if (g_strv_contains(kustomization_names, name))
+		callers_note_new_kustomization(workdir->callers, req);
 
 	/* Otherwise the kernel sends a GETXATTR before each write. */
 	file->direct_io = (file->flags & O_ACCMODE) == O_WRONLY;

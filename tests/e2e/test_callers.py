@@ -234,6 +234,16 @@ class TestUnpacking:
             "values.yaml": mine.files["values.yaml"]}
 
     @sighted_only
+    def test_copying_in_a_tree(self, sandbox, work, repo, chart, mine):
+        source = kustomization(sandbox.root / "source", chart.entry(repo.url))
+        mine.write(source / PATH)
+        (work / "base").mkdir()
+        sandbox.run("cp", "-a", source / "kustomization.yaml", source / "charts",
+                    work / "base")
+        assert_is_mine(sandbox, work / "base", mine)
+        assert not repo.requests
+
+    @sighted_only
     def test_helm_pull(self, sandbox, new_repo, base, mine):
         sandbox.helm("pull", "--untar", "--untardir", (base / PATH).parent,
                      "--repo", new_repo(mine).url, "demo")
