@@ -8,7 +8,7 @@
 
 struct probe {
 	uint64_t reader;
-	int64_t time;
+	int64_t expires;
 };
 
 /* How far one process has got in loading one chart. */
@@ -135,9 +135,9 @@ static void end_probe(struct helm_load *load, uint64_t reader)
 
 static bool is_probing(struct helm_load *load)
 {
-	int64_t expired = g_get_monotonic_time() - HELM_PROBE_LIFETIME;
+	int64_t now = g_get_monotonic_time();
 
-	while (load->probes->len > 0 && probe_at(load, 0)->time <= expired)
+	while (load->probes->len > 0 && probe_at(load, 0)->expires <= now)
 		g_array_remove_index(load->probes, 0);
 	return load->probes->len > 0;
 }
@@ -146,7 +146,11 @@ void helm_projection_probe(struct helm_projection *helm,
 			   const struct caller *caller, const char *chart,
 			   uint64_t reader)
 {
-	const struct probe probe = { reader, g_get_monotonic_time() };
+	/* A known helm's probe affects no other caller, so it can last. */
+	int64_t lifetime = caller->view == VIEW_HELM ? READER_TIMEOUT
+						     : HELM_PROBE_LIFETIME;
+	const struct probe probe = { reader,
+				     g_get_monotonic_time() + lifetime };
 
 	guard(&helm->lock);
 	struct helm_load *load = get_locked(helm, caller, chart);
@@ -429,12 +433,12 @@ static gboolean sweep_chart(void *chart G_GNUC_UNUSED, void *value,
 
 	for (unsigned i = loads->len; i-- > 0;) {
 		struct helm_load *load = loads->pdata[i];
+		bool running = process_may_be_running(load->process);
 		/* The latest load is what others find by name. */
-		bool needed = (load->listed && !seen_load) ||
-			      process_may_be_running(load->process);
+		bool needed = (load->listed && !seen_load) || running;
 
 		seen_load |= load->listed;
-		if (!is_probing(load) &&
+		if (!(running && is_probing(load)) &&
 		    (!needed || now - load->touched > READER_TIMEOUT))
 			g_ptr_array_remove_index(loads, i);
 	}

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from support import (Chart, Gate, kustomization, read_tree, wait_until,
-                     write_tree)
+from support import (Chart, Gate, kustomization, need_program, read_tree,
+                     wait_until, write_tree)
 
 PATH = "charts/demo-1.0.0/demo"
 EXTRA = """\
@@ -327,6 +327,16 @@ class TestHelmsOwnSettings:
 def test_helmignore_becomes_a_link(sandbox, git, chart, change):
     sandbox.run("sh", "-ec", change, cwd=git.path)
     assert chart.stamp in sandbox.helm("template", git.path / "umbrella").stdout
+
+
+@sighted_only
+@pytest.mark.soak
+def test_a_helm_that_is_starved_before_it_lists(sandbox, git, chart, tools):
+    umbrella = git.path / "umbrella"
+    render = sandbox.run(need_program("strace"), "-f", "-P", f"{umbrella}/",
+                         "--trace=openat", "--inject=openat:delay_enter=6s",
+                         tools.helm, "template", umbrella)
+    assert "DELAYED" in render.stderr and chart.stamp in render.stdout
 
 
 @sighted_only
