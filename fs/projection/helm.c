@@ -281,7 +281,10 @@ enum chart_listing helm_projection_list_chart(struct helm_projection *helm,
 						    repositories);
 	}
 
-	g_autoptr(slot_t) slot = slot_of(helm, current);
+	/* The config's URL for a name may not be the one that it would use. */
+	bool is_unsure = current && current->plan->names_repositories &&
+			 !repositories && caller->view != VIEW_BLIND;
+	g_autoptr(slot_t) slot = is_unsure ? NULL : slot_of(helm, current);
 	mark_subcharts(helm, caller, chart, current);
 	note_listing(helm, caller, chart, current, slot, is_private);
 	return slot ? LISTING_WITH_CHARTS : LISTING_REAL;

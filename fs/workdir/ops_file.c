@@ -168,7 +168,8 @@ static void open_real(fuse_req_t req, const struct caller *caller,
 	open->is_watched = file->direct_io;
 
 	if (open->writable)
-		overwrites_note(workdir->overwrites, node, NULL, false);
+		overwrites_note(workdir->overwrites, node, NULL,
+				CHANGE_WRITTEN);
 	else
 		projection_note_progress(workdir->projection, node);
 	if (caller)
@@ -254,7 +255,8 @@ void op_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	projection_note_change(workdir->projection);
 	projection_note_creation(workdir->projection, req, parent, name);
 	overwrites_note(workdir->overwrites, parent, name,
-			file->flags & O_EXCL);
+			file->flags & O_EXCL ? CHANGE_UNPACKED
+					     : CHANGE_WRITTEN);
 	if (is_git_index_lock(workdir, parent, name))
 		callers_mark_as_git(workdir->callers, req);
 	else if (g_strv_contains(kustomization_names, name))

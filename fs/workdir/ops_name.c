@@ -158,7 +158,7 @@ static struct node *make_node(fuse_req_t req, struct node *parent,
 	    make_in(directory.fd, name, new, fuse_req_ctx(req)) < 0)
 		return NULL;
 	projection_note_change(workdir->projection);
-	overwrites_note(workdir->overwrites, parent, name, false);
+	overwrites_note(workdir->overwrites, parent, name, CHANGE_WRITTEN);
 	return backing_lookup(workdir->backing, parent, name, st);
 }
 
@@ -255,9 +255,14 @@ static bool unlink_name(fuse_req_t req, struct node *parent, const char *name)
 		child ? child->projected->kind : PROJECTED_MEMBER;
 	if (child)
 		nodes_unref(workdir->nodes, child);
-	if (kind == PROJECTED_MEMBER)
-		return (parent->real || overwrite_copy_up(req, parent)) &&
-		       backing_unlink(workdir->backing, parent, name, 0);
+	if (kind == PROJECTED_MEMBER) {
+		if ((!parent->real && !overwrite_copy_up(req, parent)) ||
+		    !backing_unlink(workdir->backing, parent, name, 0))
+			return false;
+		overwrites_note(workdir->overwrites, parent, name,
+				CHANGE_DELETED);
+		return true;
+	}
 
 	if (kind == PROJECTED_IGNORE)
 		parent->projected->shows_ignore = false;
@@ -322,7 +327,8 @@ void op_rename(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	if (!new_parent)
 		return;
 
-	overwrites_note(workdir->overwrites, new_parent, new_name, false);
+	overwrites_note(workdir->overwrites, new_parent, new_name,
+			CHANGE_WRITTEN);
 	/* EXDEV has mv(1) copy and delete instead, and both of those work. */
 	if (!new_parent->real &&
 	    projected_file_is_in_chart(new_parent->projected))

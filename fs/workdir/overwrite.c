@@ -16,6 +16,7 @@ struct watch {
 	struct node *chart;
 	struct content copied;
 	GHashTable *written; /* paths inside the chart */
+	bool just_deleted;
 	bool has_new_manifest;
 	bool has_new_template; /* or other file in a subdirectory */
 };
@@ -153,15 +154,21 @@ static void delete_copies(struct workdir *workdir, const struct watch *watch,
 	}
 }
 
-/* Returns whether the watch has done its job. */
+/* Returns whether the watch is over. */
 static bool note_path(struct workdir *workdir, struct watch *watch,
-		      const char *path, bool unpacked)
+		      const char *path, enum change change)
 {
 	g_autofree char *chart = nodes_path(workdir->nodes, watch->chart, NULL);
 	const char *inner = chart ? path_below(chart, path) : NULL;
 	if (!inner || !watch->copied.entry)
 		return false;
 
+	bool is_patch = watch->just_deleted && change == CHANGE_DELETED;
+	watch->just_deleted = change == CHANGE_DELETED;
+	if (change == CHANGE_DELETED)
+		return is_patch;
+
+	bool unpacked = change == CHANGE_UNPACKED;
 	g_hash_table_add(watch->written, g_strdup(inner));
 	watch->has_new_manifest |= unpacked && strcmp(inner, "Chart.yaml") == 0;
 	watch->has_new_template |= unpacked && strchr(inner, '/');
@@ -175,7 +182,7 @@ static bool note_path(struct workdir *workdir, struct watch *watch,
 }
 
 void overwrites_note(struct overwrites *overwrites, struct node *node,
-		     const char *name, bool unpacked)
+		     const char *name, enum change change)
 {
 	if (!overwrites->is_watching)
 		return;
@@ -185,7 +192,7 @@ void overwrites_note(struct overwrites *overwrites, struct node *node,
 	guard(&overwrites->lock);
 	for (unsigned i = overwrites->watches->len; path && i-- > 0;)
 		if (note_path(workdir, overwrites->watches->pdata[i], path,
-			      unpacked))
+			      change))
 			g_ptr_array_remove_index_fast(overwrites->watches, i);
 }
 

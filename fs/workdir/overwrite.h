@@ -3,10 +3,12 @@
  *
  * Where callers are known, tar and git never see a projection. On a blind mount
  * they may, and then replace its files one by one, which copies the chart up.
- * Its other files must not stay mixed with theirs. So once Chart.yaml and a file
- * in a subdirectory, such as a template, have both been created exclusively, the
- * copied files that nobody has written are deleted. Replacing only one of the
- * two is taken for a patch.
+ * Its other files must not stay mixed with theirs. So once Chart.yaml and a
+ * file in a subdirectory, such as a template, have both been created
+ * exclusively, the copied files that nobody has written are deleted. Replacing
+ * only one of the two is taken for a patch. So is deleting two files in a row,
+ * as "git apply" does; an unpacker creates each file right after it has deleted
+ * it.
  *
  * Every function is safe from any thread.
  */
@@ -26,12 +28,15 @@ bool overwrite_copy_up(fuse_req_t req, struct node *directory);
  */
 bool overwrite_prepare(fuse_req_t req, struct node *directory, bool exclusive);
 
-/*
- * Somebody has written name in the directory node, or with name NULL node
- * itself. unpacked says that they created a file there exclusively.
- */
+enum change {
+	CHANGE_DELETED,
+	CHANGE_WRITTEN,
+	CHANGE_UNPACKED, /* a file was created exclusively */
+};
+
+/* Notes a change to name in the directory node, or with name NULL to node. */
 void overwrites_note(struct overwrites *overwrites, struct node *node,
-		     const char *name, bool unpacked);
+		     const char *name, enum change change);
 
 /* Stops watching the charts that were copied up a while ago. */
 void overwrites_sweep(struct overwrites *overwrites);

@@ -243,6 +243,16 @@ class TestUnpacking:
         assert_is_mine(sandbox, work / "base", mine)
         assert not repo.requests
 
+    @blind_only
+    def test_git_apply_keeps_the_other_files(self, sandbox, base, chart):
+        patched = {name: b"# patched\n" + chart.files[name]
+                   for name in ["Chart.yaml", "templates/extra.yaml"]}
+        chart.write(sandbox.root / "a" / PATH)
+        write_tree(chart.write(sandbox.root / "b" / PATH), patched)
+        patch = sandbox.run("diff", "-ru", "a", "b", status=1).stdout
+        sandbox.run("git", "apply", input=patch, cwd=base)
+        assert files_of(base / PATH) == chart.files | patched
+
     @sighted_only
     def test_helm_pull(self, sandbox, new_repo, base, mine):
         sandbox.helm("pull", "--untar", "--untardir", (base / PATH).parent,
@@ -287,6 +297,18 @@ class TestHelmsOwnSettings:
         failed = sandbox.helm("template", umbrella, status=1,
                               env={"HOME": sandbox.directory("empty")})
         assert "missing in charts/" in failed.stderr
+
+    @sighted_only
+    def test_the_config_stands_in_for_no_unread_file(self, sandbox, named, mount):
+        sandbox.configure("[credentials]\nhelm-repositories = "
+                          f"{sandbox.home_of(0)}/.config/helm/repositories.yaml\n")
+        umbrella = Chart("umbrella", dependencies=[
+            Chart().dependency("@stable")]).write(mount() / "umbrella")
+        assert "demo/1.0.0/root" in sandbox.helm("template", umbrella, env={
+            "HOME": sandbox.directory("empty")}).stdout
+        (sandbox.home / ".config/helm/repositories.yaml").chmod(0)
+        assert "missing in charts/" in sandbox.helm("template", umbrella,
+                                                    status=1).stderr
 
     @blind_only
     def test_a_blind_mount_guesses_no_name(self, sandbox, named, umbrella):
