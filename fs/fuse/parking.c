@@ -17,6 +17,7 @@ struct wait {
 	struct latch *latch; /* NULL unless parked; whoever clears it answers */
 	GList in_latch;
 	GList in_parking;
+	bool interruptible;
 	bool interrupted;
 	fuse_req_t req;
 	parking_resume *resume;
@@ -51,7 +52,7 @@ static void park_locked(struct wait *wait, struct latch *latch)
 	wait->latch = latch;
 	g_queue_push_tail_link(&latch->waits, &wait->in_latch);
 	g_queue_push_tail_link(&wait->parking->waits, &wait->in_parking);
-	wait->parking->count++;
+	wait->parking->count += wait->interruptible;
 }
 
 static void unpark_locked(struct wait *wait)
@@ -59,7 +60,7 @@ static void unpark_locked(struct wait *wait)
 	g_queue_unlink(&wait->latch->waits, &wait->in_latch);
 	g_queue_unlink(&wait->parking->waits, &wait->in_parking);
 	wait->latch = NULL;
-	wait->parking->count--;
+	wait->parking->count -= wait->interruptible;
 }
 
 /* Resumes a request that is not parked, or fails it with an errno. */
@@ -136,6 +137,7 @@ void parking_wait(struct parking *parking, struct latch *latch, fuse_req_t req,
 {
 	struct wait *wait = wait_new(parking, req, resume, data, destroy);
 
+	wait->interruptible = true;
 	fuse_req_interrupt_func(req, interrupt, wait);
 	park_or_finish(wait, latch);
 }

@@ -47,5 +47,5 @@ void parking_open(struct parking *parking, struct latch *latch);
  */
 void parking_close(struct parking *parking);
 
-/* Takes no lock. */
+/* The requests in parking_wait(), which wait for a fetch. Takes no lock. */
 unsigned parking_count(const struct parking *parking);
