@@ -171,6 +171,11 @@
  */
 #define SHARED_REGISTRY_BACKOFF SECONDS(30)
 
+/* --- The health of origins --- */
+
+/* A record is rewritten in milliseconds, unless its writer has been stopped. */
+#define HEALTH_LOCK_TIMEOUT MILLISECONDS(200)
+
 /* --- Credential helpers --- */
 
 /* A helper may log in to a cloud, and the fetch must still fit the deadline. */

@@ -22,6 +22,7 @@ enum cache_area {
 	AREA_CHART_DB,
 	AREA_LOCKS,
 	AREA_TEMP,
+	AREA_HEALTH,
 	AREA_COUNT,
 };
 
