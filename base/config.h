@@ -79,6 +79,14 @@ struct config {
  */
 struct config *config_load(const char *path, GError **error);
 
+/* Vets a file or directory that the config names under key. */
+typedef bool config_file_check(const char *key, const char *path,
+			       const void *data, GError **error);
+
+/* config_load(), which opens no such file before check has passed it. */
+struct config *config_load_checked(const char *path, config_file_check *check,
+				   const void *data, GError **error);
+
 /* Reads text as if it came from path, which may be NULL. Opens no file. */
 struct config *config_parse(const char *path, GBytes *text, GError **error);
 

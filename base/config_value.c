@@ -277,14 +277,20 @@ static bool names_file(const struct setting *setting)
 }
 
 bool config_values_check_files(const struct setting *table, const void *object,
-			       GError **error)
+			       config_file_check *check, const void *data, GError **error)
 {
 	for (; table->key; table++) {
 		if (!names_file(table))
 			continue;
 		const struct named_file *file =
 			G_STRUCT_MEMBER_P(object, table->offset);
-		if (file->path && !check_file(table, file, error))
+		if (!file->path)
+			continue;
+		if (check && !check(table->key, file->path, data, error)) {
+			g_prefix_error(error, "%s: ", file->where);
+			return false;
+		}
+		if (!check_file(table, file, error))
 			return false;
 	}
 	return true;

@@ -1,6 +1,8 @@
 /* Parses the values of configuration keys into the fields of a struct. */
 #pragma once
 
+#include "base/config.h"
+
 #include <glib.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -42,8 +44,12 @@ bool config_value_store(const struct setting *setting, void *object,
 			const char *value, const char *path, unsigned line,
 			GError **error);
 
-/* Checks that every file and directory named in object can be read. */
+/*
+ * Checks that every file and directory named in object passes check, unless that
+ * is NULL, and can be read.
+ */
 bool config_values_check_files(const struct setting *table, const void *object,
+			       config_file_check *check, const void *data,
 			       GError **error);
 
 /* Frees what config_value_store() put in object. */

@@ -109,9 +109,16 @@ static GVariant *pack_settings(const struct engine_options *options,
 			     log_current_format());
 }
 
+static struct config *load_config(const struct engine_options *options,
+				  GError **error)
+{
+	return config_load_checked(options->config, options->check_file,
+				   options->check_data, error);
+}
+
 struct engine *engine_new(const struct engine_options *options, GError **error)
 {
-	g_autoptr(config_t) config = config_load(options->config, error);
+	g_autoptr(config_t) config = load_config(options, error);
 	g_autoptr(cache_t) cache =
 		config ? cache_open(options->cache, error) : NULL;
 	if (!cache)
@@ -152,7 +159,7 @@ struct config *engine_config(struct engine *engine)
 
 bool engine_reload(struct engine *engine, GError **error)
 {
-	struct config *config = config_load(engine->options.config, error);
+	struct config *config = load_config(&engine->options, error);
 	if (!config)
 		return false;
 

@@ -19,6 +19,10 @@ struct engine_options {
 	const char *config;	  /* NULL for the defaults */
 	bool offline;		  /* whatever the config says */
 	bool ambient_credentials; /* read the user's Helm, Docker and netrc */
+
+	/* For config_load_checked(), also on reload. May be NULL. */
+	config_file_check *check_file;
+	const void *check_data;
 };
 
 /*

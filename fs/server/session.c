@@ -50,11 +50,22 @@ static void log_libfuse(enum fuse_log_level level, const char *format,
 		  "%s", g_strchomp(message));
 }
 
+static bool check_named_file(const char *key, const char *path,
+			     const void *mount_path, GError **error)
+{
+	return realpath_check_outside(mount_path, path, key, error);
+}
+
 static bool start_filesystem(struct session *session, GError **error)
 {
 	const struct session_options *options = session->options;
+	struct engine_options engine = options->engine;
 
-	session->engine = engine_new(&options->engine, error);
+	if (options->visible) {
+		engine.check_file = check_named_file;
+		engine.check_data = options->filesystem.mount_path;
+	}
+	session->engine = engine_new(&engine, error);
 	if (!session->engine)
 		return false;
 
