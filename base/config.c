@@ -383,13 +383,14 @@ struct config *config_load_checked(const char *path, config_file_check *check,
 		path ? text_read_bytes(path, error) : g_bytes_new_static("", 0);
 	g_autoptr(config_t) config =
 		text ? config_parse(path, text, error) : NULL;
-	if (!config ||
-	    !config_values_check_files(credential_settings, config, check, data, error))
+	if (!config || !config_values_check_files(credential_settings, config,
+						  check, data, error))
 		return NULL;
 
 	for (size_t i = 0; i < config->sources->len; i++)
-		if (!config_values_check_files(
-			    source_settings, config->sources->pdata[i], check, data, error))
+		if (!config_values_check_files(source_settings,
+					       config->sources->pdata[i], check,
+					       data, error))
 			return NULL;
 	return g_steal_pointer(&config);
 }

@@ -277,7 +277,8 @@ static bool names_file(const struct setting *setting)
 }
 
 bool config_values_check_files(const struct setting *table, const void *object,
-			       config_file_check *check, const void *data, GError **error)
+			       config_file_check *check, const void *data,
+			       GError **error)
 {
 	for (; table->key; table++) {
 		if (!names_file(table))

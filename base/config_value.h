@@ -45,8 +45,8 @@ bool config_value_store(const struct setting *setting, void *object,
 			GError **error);
 
 /*
- * Checks that every file and directory named in object passes check, unless that
- * is NULL, and can be read.
+ * Checks that every file and directory named in object passes check, unless
+ * that is NULL, and can be read.
  */
 bool config_values_check_files(const struct setting *table, const void *object,
 			       config_file_check *check, const void *data,

@@ -65,3 +65,8 @@ void fd_raise_limit(void)
 		setrlimit(RLIMIT_NOFILE, &limit);
 	}
 }
+
+unsigned fd_limit(void)
+{
+	return MIN(sysconf(_SC_OPEN_MAX), G_MAXINT);
+}

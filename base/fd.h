@@ -28,3 +28,6 @@ struct fd_path fd_path(int fd);
 
 /* Lets the process open as many files as its hard limit allows. */
 void fd_raise_limit(void);
+
+/* How many descriptors the process may have open now. */
+unsigned fd_limit(void);

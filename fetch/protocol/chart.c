@@ -10,7 +10,6 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -84,6 +83,7 @@ void chart_unref(struct chart *chart)
 	g_free(chart->selected);
 	g_free(chart->manifest);
 	fd_close(&chart->fd);
+	g_bytes_unref(chart->packed);
 	entry_clear(&chart->archive);
 	entry_clear(&chart->root);
 	fd_close(&private->lease);
@@ -101,11 +101,10 @@ struct chart *chart_new_packed(const char *name, const char *version,
 
 	size_t size;
 	const void *data = g_bytes_get_data(archive, &size);
-	autofd int fd = memfd_create("chartfs-chart", MFD_CLOEXEC);
-	if (fd < 0 || !fd_write_all(fd, data, size))
-		return fail_errno_null(error, "cannot hold %s", file_name);
+	struct chart *chart = chart_new(-1);
 
-	struct chart *chart = chart_new(g_steal_fd(&fd));
+	/* archive may be a part of something much larger. */
+	chart->packed = g_bytes_new(data, size);
 	chart->name = g_strdup(name);
 	chart->version = g_strdup(version);
 	chart->selected = g_strdup(version);
@@ -186,6 +185,9 @@ static bool copy_content(const struct chart *chart,
 {
 	char buffer[32768];
 
+	if (chart->packed)
+		return fd_write_all(to, g_bytes_get_data(chart->packed, NULL),
+				    entry->size);
 	for (uint64_t done = 0; done < entry->size;) {
 		ssize_t got = TEMP_FAILURE_RETRY(
 			pread(chart->fd, buffer,

@@ -28,6 +28,7 @@ struct chart {
 	char *manifest; /* "sha256:..." of its OCI manifest, or "" */
 	struct digest digest; /* of the archive */
 	int fd;
+	GBytes *packed; /* in place of fd, from chart_new_packed() */
 	struct chart_entry archive; /* named as Helm would save it */
 	struct chart_entry root;    /* the unpacked tree */
 };
@@ -35,7 +36,10 @@ struct chart {
 struct chart *chart_ref(struct chart *chart);
 void chart_unref(struct chart *chart);
 
-/* A chart with only an archive, which is not unpacked; root is empty. */
+/*
+ * A chart with only an archive, which is not unpacked; root is empty. It lies
+ * in memory and takes no descriptor, since any number of plans may hold one.
+ */
 struct chart *chart_new_packed(const char *name, const char *version,
 			       const char *file_name, GBytes *archive,
 			       GError **error);

@@ -10,21 +10,13 @@ static planner *const planners[] = { MANIFEST_KINDS(KIND_FUNCTION) };
 
 static GVariant *package_to_variant(const struct chart *chart)
 {
-	g_autoptr(GMappedFile) file =
-		g_mapped_file_new_from_fd(chart->fd, false, NULL);
-	if (!file)
-		return NULL;
-
-	const char *start =
-		g_mapped_file_get_contents(file) + chart->archive.offset;
 	return g_variant_new("(^ay^ay^ay@ay)", chart->name, chart->version,
 			     chart->archive.name,
-			     g_variant_new_fixed_array(G_VARIANT_TYPE_BYTE,
-						       start,
-						       chart->archive.size, 1));
+			     g_variant_new_from_bytes(G_VARIANT_TYPE_BYTESTRING,
+						      chart->packed, true));
 }
 
-static GVariant *plan_to_variant(const struct plan *plan, GError **error)
+static GVariant *plan_to_variant(const struct plan *plan)
 {
 	g_autoptr(GVariantBuilder) decls =
 		g_variant_builder_new(G_VARIANT_TYPE("a" DECL_TYPE));
@@ -33,12 +25,10 @@ static GVariant *plan_to_variant(const struct plan *plan, GError **error)
 
 	for (unsigned i = 0; i < plan->decls->len; i++) {
 		const struct chart_decl *decl = plan->decls->pdata[i];
-		GVariant *package = NULL;
+		GVariant *package = decl->packaged
+					    ? package_to_variant(decl->packaged)
+					    : NULL;
 
-		if (decl->packaged &&
-		    !(package = package_to_variant(decl->packaged)))
-			return fail_errno_null(error, "cannot hand over %s",
-					       decl->name);
 		g_variant_builder_add(
 			decls, DECL_FORMAT, decl->file, decl->line, decl->name,
 			decl->repository, decl->version,
@@ -129,6 +119,6 @@ GVariant *serve_plan(const struct job *job, GVariant *arguments,
 		refuse(plan, refusal);
 	set_remote(plan, snapshot);
 
-	return snapshot_is_complete(snapshot) ? plan_to_variant(plan, error)
+	return snapshot_is_complete(snapshot) ? plan_to_variant(plan)
 					      : snapshot_queries(snapshot);
 }

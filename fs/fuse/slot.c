@@ -1,12 +1,18 @@
 #include "fs/fuse/slot.h"
 
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/guard.h"
 #include "base/path.h"
 #include "base/timing.h"
 #include "fs/fuse/caller.h"
 
 #include <errno.h>
+
+/* Bounds memory and scratch disk where descriptors are plentiful. */
+#define MAX_CHARTS 1024
+/* How many evicted slots are remembered for their readers' sake. */
+#define MAX_EVICTED 1024
 
 /*
  * A process that uses a slot. Tools hold no descriptor between files, so it
@@ -21,10 +27,12 @@ struct slots {
 	const struct slot_type *type;
 	struct engine *engine;
 	struct parking *parking;
+	unsigned max_charts;
 
 	GMutex lock; /* guards the rest, and all that changes in a slot */
 	GHashTable *by_path;
 	GPtrArray *all; /* also those that a new subject has displaced */
+	GQueue evicted; /* those that had readers then, the oldest first */
 	uint64_t generations;
 };
 
@@ -43,6 +51,7 @@ struct slot {
 	int failure; /* an errno; a failed slot is replaced, never retried */
 	int64_t backoff_end;
 	GArray *readers;
+	char *evicted_identity; /* of the content that its readers have seen */
 	int open_files;
 	int64_t touched;
 };
@@ -80,6 +89,7 @@ static void slot_clear(void *data)
 	slot->table->type->free_subject(slot->subject);
 	g_clear_pointer(&slot->content, slot_content_unref);
 	g_array_unref(slot->readers);
+	g_free(slot->evicted_identity);
 }
 
 struct slot *slot_ref(struct slot *slot)
@@ -105,6 +115,8 @@ struct slots *slots_new(const struct slot_type *type, struct engine *engine,
 	slots->type = type;
 	slots->engine = engine;
 	slots->parking = parking;
+	/* With two descriptors to a chart, this is a quarter of them. */
+	slots->max_charts = MIN(fd_limit() / 8, MAX_CHARTS);
 	g_mutex_init(&slots->lock);
 	slots->by_path = g_hash_table_new(g_str_hash, g_str_equal);
 	slots->all = g_ptr_array_new_with_free_func((GDestroyNotify)slot_unref);
@@ -115,6 +127,7 @@ void slots_free(struct slots *slots)
 {
 	g_hash_table_unref(slots->by_path);
 	g_ptr_array_unref(slots->all);
+	g_queue_clear_full(&slots->evicted, (GDestroyNotify)slot_unref);
 	g_mutex_clear(&slots->lock);
 	g_free(slots);
 }
@@ -248,6 +261,70 @@ static void drop_locked(struct slots *slots, unsigned index)
 	g_ptr_array_remove_index_fast(slots->all, index);
 }
 
+static unsigned charts_held(const struct slot *slot)
+{
+	return slot->content ? MAX(slot->content->charts->len, 1) : 0;
+}
+
+static bool goes_before(const struct slot *a, const struct slot *b)
+{
+	if (!a->readers->len != !b->readers->len)
+		return !a->readers->len;
+	return a->touched < b->touched;
+}
+
+/* Evicts one slot, other than spared, if the table holds too many charts. */
+static bool evict_locked(struct slots *slots, const struct slot *spared)
+{
+	struct slot *victim = NULL;
+	unsigned index = 0;
+	unsigned held = 0;
+
+	for (unsigned i = 0; i < slots->all->len; i++) {
+		struct slot *slot = slots->all->pdata[i];
+
+		held += charts_held(slot);
+		if (slot != spared && charts_held(slot) && !slot->fetching &&
+		    !slot->open_files &&
+		    (!victim || goes_before(slot, victim))) {
+			victim = slot;
+			index = i;
+		}
+	}
+	if (held <= slots->max_charts || !victim)
+		return false;
+
+	if (victim->readers->len > 0 && victim->was_read) {
+		victim->evicted_identity = g_strdup(victim->content->identity);
+		g_queue_push_tail(&slots->evicted, slot_ref(victim));
+	}
+	if (slots->evicted.length > MAX_EVICTED)
+		slot_unref(g_queue_pop_head(&slots->evicted));
+	drop_locked(slots, index);
+	return true;
+}
+
+/* Whether slot replaces an evicted one whose readers have seen other content.
+ */
+static bool would_mix_locked(const struct slot *slot,
+			     const struct slot_content *content)
+{
+	const struct slots *slots = slot->table;
+
+	for (GList *link = slots->evicted.head; link; link = link->next) {
+		struct slot *old = link->data;
+
+		if (!g_str_equal(old->path, slot->path) ||
+		    g_str_equal(old->evicted_identity, content->identity) ||
+		    !slots->type->same_subject(old->subject, slot->subject))
+			continue;
+		prune_readers(old, g_get_monotonic_time());
+		if (old->readers->len > 0)
+			return true;
+	}
+	return false;
+}
+
 bool slots_sweep(struct slots *slots)
 {
 	g_autoptr(GHashTable) busy = g_hash_table_new(NULL, NULL);
@@ -352,13 +429,22 @@ void slot_finish(struct slot *slot, struct slot_content *content,
 {
 	struct slots *slots = slot->table;
 	g_autoptr(slot_content_t) unused G_GNUC_UNUSED = NULL;
+	g_autoptr(GError) changed = NULL;
 	int64_t now = g_get_monotonic_time();
 
 	g_mutex_lock(&slots->lock);
 	struct latch *latch = g_steal_pointer(&slot->fetching);
 	slot->touched = now;
+	if (content && would_mix_locked(slot, content)) {
+		unused = g_steal_pointer(&content);
+		error_set(&changed, CHARTFS_ERROR_UNAVAILABLE,
+			  "the content has changed under a reader");
+		error = changed;
+	}
 	if (content) {
 		unused = install_locked(slot, content);
+		while (evict_locked(slots, slot))
+			continue;
 	} else {
 		slot->failure = errno_of(error);
 		slot->backoff_end =
@@ -404,6 +490,12 @@ struct slot_content *slot_read(struct slot *slot, uint64_t generation)
 	if (!slot->in_use)
 		set_in_use(slot, true, NULL);
 	return g_atomic_rc_box_acquire(slot->content);
+}
+
+bool slot_has_content(struct slot *slot, uint64_t generation)
+{
+	guard(&slot->table->lock);
+	return slot->content && slot->generation == generation;
 }
 
 void slot_count_open_files(struct slot *slot, int change)

@@ -7,6 +7,11 @@
  * is usually a cache hit. If the content differs, it gets a new generation.
  * After a failed fetch the slot backs off: its path is absent for a while.
  *
+ * The table holds a bounded number of charts, so that they leave descriptors
+ * for ordinary files. Beyond that it evicts the least recently used slots,
+ * those without readers first. A reader then has the path fetched again, and
+ * that fails if the content is no longer the same.
+ *
  * Every function is safe from any thread, and none blocks.
  */
 #pragma once
@@ -99,6 +104,9 @@ int slot_failure(struct slot *slot);
 
 /* A reference to the content, which counts as read; NULL if it has gone. */
 struct slot_content *slot_read(struct slot *slot, uint64_t generation);
+
+/* Whether slot_read() would succeed. This does not count as a use. */
+bool slot_has_content(struct slot *slot, uint64_t generation);
 
 /* Counts open files, which keep the content in use. */
 void slot_count_open_files(struct slot *slot, int change);

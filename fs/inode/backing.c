@@ -8,7 +8,6 @@
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #define MAX_CACHED_DIRECTORIES 1024
@@ -120,14 +119,12 @@ static void finalize(struct node *node, void *data)
 struct backing *backing_new(int root_fd, unsigned restart_count, GError **error)
 {
 	struct stat st;
-	struct rlimit limit;
 	autofd int fd = fcntl(root_fd, F_DUPFD_CLOEXEC, 0);
-	if (fd < 0 || fstat(fd, &st) < 0 ||
-	    getrlimit(RLIMIT_NOFILE, &limit) < 0)
+	if (fd < 0 || fstat(fd, &st) < 0)
 		return fail_errno_null(error, "cannot use the directory");
 
 	struct backing *backing = g_new0(struct backing, 1);
-	backing->max_idle = MIN(limit.rlim_cur / 8, MAX_CACHED_DIRECTORIES);
+	backing->max_idle = MIN(fd_limit() / 8, MAX_CACHED_DIRECTORIES);
 	for (size_t i = 0; i < NAME_LOCKS; i++)
 		g_rw_lock_init(&backing->names[i]);
 	g_mutex_init(&backing->lock);

@@ -282,6 +282,30 @@ static void note_first_read(fuse_req_t req, struct open_file *open,
 	}
 }
 
+/* As extent_reply(), for a file that lies in memory. */
+static size_t reply_part(fuse_req_t req, const char *data, size_t length,
+			 size_t size, off_t offset)
+{
+	size_t skipped = MIN((size_t)offset, length);
+
+	size = MIN(size, length - skipped);
+	fuse_reply_buf(req, data + skipped, size);
+	return size;
+}
+
+static size_t reply_content(fuse_req_t req, const struct content *content,
+			    size_t size, off_t offset)
+{
+	const struct chart *chart = content->chart;
+	const struct extent extent = { chart->fd, content->entry->offset,
+				       content->entry->size };
+
+	if (!chart->packed)
+		return extent_reply(extent, req, size, offset);
+	return reply_part(req, g_bytes_get_data(chart->packed, NULL),
+			  extent.size, size, offset);
+}
+
 void op_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
 	     off_t offset, struct fuse_file_info *file)
 {
@@ -293,18 +317,11 @@ void op_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
 		note_first_read(req, open, file);
 		extent_reply(extent_of_file(open->fd), req, size, offset);
 	} else if (open->content.entry) {
-		const struct extent extent = { open->content.chart->fd,
-					       open->content.entry->offset,
-					       open->content.entry->size };
-
 		metrics_add(METRIC_SERVED_BYTES,
-			    extent_reply(extent, req, size, offset));
+			    reply_content(req, &open->content, size, offset));
 	} else {
-		size_t length = strlen(PROJECTED_IGNORE_TEXT);
-		size_t skipped = MIN((size_t)offset, length);
-
-		fuse_reply_buf(req, &PROJECTED_IGNORE_TEXT[skipped],
-			       MIN(size, length - skipped));
+		reply_part(req, PROJECTED_IGNORE_TEXT,
+			   strlen(PROJECTED_IGNORE_TEXT), size, offset);
 	}
 }
 

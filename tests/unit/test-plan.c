@@ -263,9 +263,7 @@ static void test_packaged_files(G_GNUC_UNUSED void *fixture,
 			      "lib/docs/a", "", "lib/templates", "->../shared",
 			      "shared/t.yaml", "text", "shared/.hidden", ""));
 	const struct chart_decl *decl = plan->decls->pdata[0];
-	g_autoptr(GMappedFile) file =
-		g_mapped_file_new_from_fd(decl->packaged->fd, false, NULL);
-	g_autoptr(GBytes) archive = g_mapped_file_get_bytes(file);
+	GBytes *archive = decl->packaged->packed;
 	g_autoptr(chart_contents_t) contents =
 		chart_archive_unpack(archive, &job.config->limits, NULL);
 

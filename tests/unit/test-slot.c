@@ -4,10 +4,13 @@
 #include "tests/unit/fakes.h"
 
 #include <errno.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define BACKOFF SECONDS(4)
+#define DESCRIPTORS 64
+#define MAX_CHARTS (DESCRIPTORS / 8)
 
 struct fixture {
 	struct parking *parking;
@@ -203,17 +206,62 @@ static void test_sweep(struct fixture *f, const void *data G_GNUC_UNUSED)
 	g_assert_false(slot_fetch(f->slot));
 }
 
+/* Fills as many other slots as the table can hold. */
+static void crowd(const struct fixture *f, pid_t reader)
+{
+	static unsigned serial;
+
+	for (unsigned i = 0; i < MAX_CHARTS; i++) {
+		g_autofree char *path = g_strdup_printf("other/%u", serial++);
+		g_autoptr(slot_t) slot =
+			slots_get(f->slots, path, g_strdup("other"));
+
+		clock_offset++;
+		fill(slot, reader, "other");
+	}
+}
+
+static void test_eviction(struct fixture *f, const void *data G_GNUC_UNUSED)
+{
+	fill(f->slot, getpid(), "v1");
+	uint64_t generation = slot_generation(f->slot);
+
+	slot_count_open_files(f->slot, 1);
+	crowd(f, getpid());
+	g_assert_true(shows(f->slot, generation, "v1"));
+	slot_count_open_files(f->slot, -1);
+	crowd(f, getpid());
+	g_assert_false(slot_has_content(f->slot, generation));
+
+	/* Its reader may have the same content again, and no other. */
+	g_autoptr(slot_t) same = get(f, "demo");
+	fill(same, getpid(), "v1");
+	g_assert_true(shows(same, slot_generation(same), "v1"));
+	crowd(f, getpid());
+	g_autoptr(slot_t) changed = get(f, "demo");
+	fill(changed, getpid(), "v2");
+	g_assert_cmpint(slot_failure(changed), ==, EIO);
+
+	clock_offset += READER_TIMEOUT + 1;
+	g_autoptr(slot_t) later = get(f, "demo");
+	fill(later, getpid(), "v2");
+	g_assert_true(shows(later, slot_generation(later), "v2"));
+}
+
 #define ADD(name, test) \
 	g_test_add("/slot/" name, struct fixture, NULL, set_up, test, tear_down)
 
 int main(int argc, char **argv)
 {
 	g_test_init(&argc, &argv, NULL);
+	g_assert_no_errno(setrlimit(
+		RLIMIT_NOFILE, &(struct rlimit){ DESCRIPTORS, DESCRIPTORS }));
 	ADD("one-fetch", test_one_fetch);
 	ADD("readers", test_readers);
 	ADD("keep", test_keep);
 	ADD("subjects", test_subjects);
 	ADD("backoff", test_backoff);
 	ADD("sweep", test_sweep);
+	ADD("eviction", test_eviction);
 	return g_test_run();
 }

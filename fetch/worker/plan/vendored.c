@@ -52,11 +52,8 @@ static bool same_package(const struct chart *packaged,
 			 const struct chart_contents *theirs,
 			 const struct limits *limits)
 {
-	g_autoptr(GMappedFile) file =
-		g_mapped_file_new_from_fd(packaged->fd, false, NULL);
-	g_autoptr(GBytes) archive = file ? g_mapped_file_get_bytes(file) : NULL;
 	g_autoptr(chart_contents_t) ours =
-		archive ? chart_archive_unpack(archive, limits, NULL) : NULL;
+		chart_archive_unpack(packaged->packed, limits, NULL);
 	if (!ours || g_tree_nnodes(ours->files) != g_tree_nnodes(theirs->files))
 		return false;
 
