@@ -2,8 +2,8 @@
 
 /* Byte strings, since nothing says that a path or a password is UTF-8. */
 #define LOGIN_TYPE "(maymaymaymaymaybbb)"
-#define REQUEST_TYPE "(maymaymayubmay" LOGIN_TYPE ")"
-#define REQUEST_FORMAT "(m^aym^aym^ayubm^ay(m^aym^aym^aym^aym^aybbb))"
+#define REQUEST_TYPE "(maymaymayubmay" LOGIN_TYPE "x)"
+#define REQUEST_FORMAT "(m^aym^aym^ayubm^ay(m^aym^aym^aym^aym^aybbb)x)"
 
 struct request *request_new(const char *repository, const char *name,
 			    const char *version, enum selection selection)
@@ -55,7 +55,7 @@ GVariant *request_to_variant(const struct request *request)
 			     request->devel, request->remote, login->username,
 			     login->password, login->cert_file, login->key_file,
 			     login->ca_file, login->insecure, login->plain_http,
-			     login->pass_credentials);
+			     login->pass_credentials, request->not_before);
 }
 
 struct request *request_from_variant(GVariant *value)
@@ -72,7 +72,8 @@ struct request *request_from_variant(GVariant *value)
 		      &request->name, &request->version, &selection, &devel,
 		      &request->remote, &login->username, &login->password,
 		      &login->cert_file, &login->key_file, &login->ca_file,
-		      &insecure, &plain_http, &pass_credentials);
+		      &insecure, &plain_http, &pass_credentials,
+		      &request->not_before);
 	request->selection = selection;
 	request->devel = devel;
 	login->insecure = insecure;

@@ -3,6 +3,7 @@
 
 #include <glib.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Helm picks a version differently for each caller; OCI has its own rule. */
 enum selection {
@@ -32,6 +33,11 @@ struct request {
 	bool devel;
 	char *remote; /* the work tree's git remote, which "for" rules match */
 	struct login login;
+	/*
+	 * Unless the origin has confirmed the cached chart since this
+	 * g_get_real_time(), it is asked first. With 0, the TTLs alone decide.
+	 */
+	int64_t not_before;
 };
 
 /* Copies its arguments. */

@@ -1,55 +1,11 @@
 /* chartfs evict: remove chosen things from the cache. */
 #include "base/error.h"
 #include "base/log.h"
-#include "base/url.h"
 #include "cli/cache/inventory.h"
 #include "cli/common/commands.h"
 #include "cli/common/table.h"
 
 #include <stdio.h>
-#include <string.h>
-
-#define DIGEST_PREFIX "sha256:"
-#define SHORTEST_DIGEST 12
-
-static bool matches_digest(const struct cache_entry *cached, const char *text)
-{
-	if (g_str_has_prefix(text, DIGEST_PREFIX))
-		text += strlen(DIGEST_PREFIX);
-	return cached->item.area == AREA_BLOBS &&
-	       strlen(text) >= SHORTEST_DIGEST &&
-	       g_str_has_prefix(digest_hex(&cached->item.key).text, text);
-}
-
-static bool matches_source(const struct cache_entry *cached, const char *text)
-{
-	g_autofree char *url = url_from_git_remote(text);
-	g_autofree char *address =
-		cached->record ? g_strconcat(cached->source, "/",
-					     cached->record->name, NULL)
-			       : g_strdup(cached->source);
-
-	return address && (url_has_prefix(cached->source, url) ||
-			   url_has_prefix(address, url));
-}
-
-static bool matches_chart(const struct record *record, const char *text)
-{
-	g_autofree char *both =
-		g_strconcat(record->name, "@", record->version, NULL);
-
-	return g_str_equal(text, record->name) || g_str_equal(text, both);
-}
-
-static bool matches(const struct cache_entry *cached, char **operands)
-{
-	for (char **next = operands; *next; next++)
-		if (matches_digest(cached, *next) ||
-		    (strchr(*next, ':') && matches_source(cached, *next)) ||
-		    (cached->record && matches_chart(cached->record, *next)))
-			return true;
-	return !*operands;
-}
 
 /* Whether a chart that is to stay has the same archive. */
 static bool is_shared(const GPtrArray *staying,
@@ -124,8 +80,9 @@ int command_evict(int argc, char **argv)
 	for (unsigned i = 0; i < inventory->entries->len; i++) {
 		struct cache_entry *cached = inventory->entries->pdata[i];
 
-		g_ptr_array_add(matches(cached, options.operands) ? chosen
-								  : staying,
+		g_ptr_array_add(cache_entry_matches(cached, options.operands)
+					? chosen
+					: staying,
 				cached);
 	}
 

@@ -1,10 +1,14 @@
 #include "cli/cache/inventory.h"
 
 #include "base/json.h"
+#include "base/url.h"
 #include "cli/common/table.h"
 #include "index/mirror_dir.h"
 #include "index/repo_index.h"
 
+#include <string.h>
+
+#define DIGEST_PREFIX "sha256:"
 #define SHORT_DIGEST 12
 
 static void cache_entry_free(void *data)
@@ -107,6 +111,45 @@ const char *cache_entry_kind(const struct cache_entry *cached)
 	if (cached->item.area == AREA_BLOBS)
 		return "chart";
 	return cached->item.area == AREA_MIRRORS ? "repository" : "index";
+}
+
+static bool matches_digest(const struct cache_entry *cached, const char *text)
+{
+	if (g_str_has_prefix(text, DIGEST_PREFIX))
+		text += strlen(DIGEST_PREFIX);
+	return cached->item.area == AREA_BLOBS &&
+	       strlen(text) >= SHORT_DIGEST &&
+	       g_str_has_prefix(digest_hex(&cached->item.key).text, text);
+}
+
+static bool matches_source(const struct cache_entry *cached, const char *text)
+{
+	g_autofree char *url = url_from_git_remote(text);
+	g_autofree char *address =
+		cached->record ? g_strconcat(cached->source, "/",
+					     cached->record->name, NULL)
+			       : g_strdup(cached->source);
+
+	return address && (url_has_prefix(cached->source, url) ||
+			   url_has_prefix(address, url));
+}
+
+static bool matches_chart(const struct record *record, const char *text)
+{
+	g_autofree char *both =
+		g_strconcat(record->name, "@", record->version, NULL);
+
+	return g_str_equal(text, record->name) || g_str_equal(text, both);
+}
+
+bool cache_entry_matches(const struct cache_entry *cached, char **operands)
+{
+	for (char **next = operands; *next; next++)
+		if (matches_digest(cached, *next) ||
+		    (strchr(*next, ':') && matches_source(cached, *next)) ||
+		    (cached->record && matches_chart(cached->record, *next)))
+			return true;
+	return !*operands;
 }
 
 void inventory_print(const GPtrArray *entries)

@@ -1,4 +1,4 @@
-/* Lists and prints the entries of a cache, for ls, gc, verify and evict. */
+/* Lists and prints the entries of a cache, for the commands on it. */
 #pragma once
 
 #include "cli/common/options.h"
@@ -29,6 +29,12 @@ void inventory_free(struct inventory *inventory);
 
 /* A word for the kind, which is "chart", "repository" or "index". */
 const char *cache_entry_kind(const struct cache_entry *cached);
+
+/*
+ * Whether one of the operands names the entry, as NAME, NAME@VERSION, a digest
+ * or a URL. No operands at all name every entry.
+ */
+bool cache_entry_matches(const struct cache_entry *cached, char **operands);
 
 /* These take struct cache_entry *. The table has no rows if there are none. */
 void inventory_print(const GPtrArray *entries);

@@ -15,6 +15,7 @@
 	X(status, "Show what the mounts are doing")      \
 	X(gc, "Bring the cache within its quota")        \
 	X(verify, "Check the cache's contents")          \
+	X(refresh, "Make the next build ask the origin") \
 	X(evict, "Remove things from the cache")         \
 	X(export, "Write cached charts to an archive")   \
 	X(import, "Read such an archive into the cache") \

@@ -6,6 +6,7 @@
 #include "base/url.h"
 #include "base/version.h"
 #include "cli/common/staging.h"
+#include "cli/helm/hard_refresh.h"
 #include "cli/helm/real_helm.h"
 #include "fetch/client/batch.h"
 #include "fetch/client/helm_call.h"
@@ -287,14 +288,18 @@ static bool build(struct building *self, struct scanned_dir *dir,
 	const struct plan *plan = dir->plan;
 	g_autoptr(GPtrArray) dirs = g_ptr_array_new();
 	const struct scan scan = { .dirs = dirs };
+	int64_t not_before = hard_refresh_note_build(self->engine, dir->tree,
+						     self->directory);
 
 	g_ptr_array_add(dirs, dir);
 	for (unsigned i = 0; i < plan->decls->len; i++) {
 		const struct chart_decl *decl = plan->decls->pdata[i];
 
+		if (!decl->request)
+			continue;
+		decl->request->not_before = not_before;
 		/* Helm gives these flags to its registry client alone. */
-		if (decl->request &&
-		    url_kind(decl->request->repository) == URL_OCI)
+		if (url_kind(decl->request->repository) == URL_OCI)
 			helm_args_apply_login(self->args, decl->request);
 	}
 

@@ -9,6 +9,7 @@
 #include "base/url.h"
 #include "base/version.h"
 #include "cli/common/staging.h"
+#include "cli/helm/hard_refresh.h"
 #include "cli/helm/real_helm.h"
 #include "fetch/client/helm_call.h"
 #include "fetch/client/worktree_find.h"
@@ -198,6 +199,7 @@ bool helm_pull(struct engine *engine, const struct helm_args *args,
 			return false;
 
 		request->remote = find_remote(place);
+		request->not_before = hard_refresh_note_pull(engine, request);
 		g_ptr_array_add(requests, request);
 		g_ptr_array_add(charts,
 				engine_fetch_sync(engine, request, error));

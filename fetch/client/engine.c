@@ -157,6 +157,11 @@ struct config *engine_config(struct engine *engine)
 	return config_ref(engine->config);
 }
 
+const char *engine_cache_path(const struct engine *engine)
+{
+	return engine->options.cache;
+}
+
 bool engine_reload(struct engine *engine, GError **error)
 {
 	struct config *config = load_config(&engine->options, error);

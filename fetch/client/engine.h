@@ -37,6 +37,9 @@ void engine_free(struct engine *engine);
 /* A reference to the config in force. */
 struct config *engine_config(struct engine *engine);
 
+/* The cache directory, which lasts as long as the engine. */
+const char *engine_cache_path(const struct engine *engine);
+
 /* Rereads the config. On failure the old one stays. */
 bool engine_reload(struct engine *engine, GError **error);
 

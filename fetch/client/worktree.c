@@ -196,19 +196,24 @@ static int open_regular(int directory, const char *name)
 	return g_steal_fd(&fd);
 }
 
-/* Reads the path after prefix in a one-line file, and makes it absolute. */
-static char *read_pointer(int directory, const char *name, const char *prefix,
-			  const char *base)
+/* The text of a regular file that is no longer than a path, or NULL. */
+static char *read_short_file(int directory, const char *name)
 {
 	autofd int file = open_regular(directory, name);
 	autofd int fd =
 		file < 0 ? -1 : open(fd_path(file).text, O_RDONLY | O_CLOEXEC);
 	g_autoptr(GBytes) bytes = fd < 0 ? NULL : fd_read_all(fd, PATH_MAX);
-	if (!bytes)
-		return NULL;
 
-	g_autofree char *text = g_strdup(g_bytes_get_data(bytes, NULL) ?: "");
-	if (!g_str_has_prefix(text, prefix))
+	return bytes ? g_strdup(g_bytes_get_data(bytes, NULL) ?: "") : NULL;
+}
+
+/* Reads the path after prefix in a one-line file, and makes it absolute. */
+static char *read_pointer(int directory, const char *name, const char *prefix,
+			  const char *base)
+{
+	g_autofree char *text = read_short_file(directory, name);
+
+	if (!text || !g_str_has_prefix(text, prefix))
 		return NULL;
 	return g_canonicalize_filename(g_strstrip(text + strlen(prefix)), base);
 }
@@ -244,4 +249,11 @@ int worktree_open_git_config(const struct worktree *tree)
 	g_autofree char *common = read_pointer(own, "commondir", "", path);
 	autofd int shared = common ? open_recorded(tree, common) : -1;
 	return open_regular(common ? shared : own, "config");
+}
+
+char *worktree_read_head(const struct worktree *tree)
+{
+	autofd int git_dir = worktree_open_git_dir(tree);
+
+	return git_dir < 0 ? NULL : read_short_file(git_dir, "HEAD");
 }

@@ -36,6 +36,9 @@ int worktree_open_git_dir(const struct worktree *tree);
 /* Opens (O_PATH) the git config file, which linked work trees share; or -1. */
 int worktree_open_git_config(const struct worktree *tree);
 
+/* The text of git's HEAD file, or NULL. Argo CD leaves a commit id there. */
+char *worktree_read_head(const struct worktree *tree);
+
 /*
  * Opens path (O_PATH), following symbolic links as long as they stay in the
  * tree. Returns -1 with errno set: to EXDEV if the path leaves the tree. Sets

@@ -28,6 +28,7 @@ static void attach_lease(const struct git_mirror *mirror, struct answer *answer)
 {
 	answer->fd = fcntl(mirror->dir->lease, F_DUPFD_CLOEXEC, 0);
 	metrics_add(mirror->fetched ? METRIC_MISSES : METRIC_HITS, 1);
+	metrics_add(METRIC_STALE_SERVES, mirror->stale);
 }
 
 static bool read_path(struct git_mirror *mirror, void *data, GError **error)

@@ -58,7 +58,7 @@ static const char *next_flag(char ***cursor)
 		const char *word = *(*cursor)++;
 		if (is_one_of(word, text_flags) && **cursor)
 			(*cursor)++;
-		else if (word[0] == '-')
+		if (word[0] == '-')
 			return word;
 	}
 	return NULL;
@@ -120,18 +120,31 @@ bool helm_command_downloads(char **argv)
 				    g_strcmp0(command, "package") == 0);
 }
 
-static const char *repository_config_flag(char **words)
+/* The last value that the words give to a flag, or NULL. */
+static const char *flag_value(char **words, const char *name)
 {
 	const char *value = NULL;
 
 	for (const char *flag; (flag = next_flag(&words));) {
-		const char *rest = after_name(flag, "--repository-config");
+		const char *rest = after_name(flag, name);
 		if (rest && *rest)
 			value = rest + 1;
+		else if (rest && is_one_of(flag, text_flags))
+			value = words[-1]; /* next_flag() has passed it */
 		else if (rest && *words)
 			value = *words++;
 	}
 	return value;
+}
+
+char *helm_command_release(char **argv)
+{
+	char **words = skip_program(argv);
+	const char *name = flag_value(words, "--name-template");
+
+	return name ? g_strconcat(flag_value(words, "--namespace") ?: "", "/",
+				  name, NULL)
+		    : NULL;
 }
 
 /* Go's filepath.Join() applies ".." to the text, whatever links there are. */
@@ -146,7 +159,7 @@ char *helm_command_repository_config(char **argv, char **environment)
 {
 	/* Helm obeys these two even when they are empty. */
 	const char *file =
-		repository_config_flag(skip_program(argv))
+		flag_value(skip_program(argv), "--repository-config")
 			?: g_environ_getenv(environment,
 					    "HELM_REPOSITORY_CONFIG");
 	if (file)

@@ -6,5 +6,8 @@
 /* Whether it downloads charts itself, as "helm dependency build" does. */
 bool helm_command_downloads(char **argv);
 
+/* NAMESPACE/NAME, from the flags by which Argo CD names a release; or NULL. */
+char *helm_command_release(char **argv);
+
 /* The path of its repositories.yaml, which may be relative or empty. */
 char *helm_command_repository_config(char **argv, char **environment);

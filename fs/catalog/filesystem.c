@@ -141,10 +141,11 @@ static void look_up_slot(fuse_req_t req, const char *path,
 		return;
 	}
 
-	bool confirmed = slot_add_reader(slot, caller_of(req).process);
-	autoview view = { .node = catalog_nodes_add(catalog->nodes, path, 0,
-						    slot,
-						    slot_generation(slot)) };
+	pid_t process = caller_of(req).process;
+	bool confirmed = slot_add_reader(slot, process);
+	autoview view = { .node = catalog_nodes_add(
+				  catalog->nodes, path, 0, slot,
+				  slot_generation(slot, process)) };
 	if (confirmed)
 		view_read(&view);
 	reply_entry(req, &view);
@@ -218,9 +219,11 @@ static void get_status(fuse_req_t req, fuse_ino_t id,
 		catalog_nodes_get(catalog_of(req)->nodes, id);
 
 	if (node && is_top(node)) {
-		slot_add_reader(node->slot, caller_of(req).process);
+		pid_t process = caller_of(req).process;
+
+		slot_add_reader(node->slot, process);
 		slot_fetch(node->slot);
-		slot_wait(node->slot, req, reply_status, node, NULL);
+		slot_wait(node->slot, process, req, reply_status, node, NULL);
 	} else {
 		reply_status(req, node);
 	}

@@ -126,7 +126,28 @@ static struct task *read_fact(struct callers *callers, struct caller *caller,
 	return NULL;
 }
 
-/* Returns false while a fact that the view depends on is being read. */
+/* Returns false while the build is being read. */
+static bool find_build(struct callers *callers, struct caller *caller)
+{
+	guard(&callers->lock);
+	struct process *process =
+		process_table_find(callers->table, caller->process);
+	if (!process)
+		return true;
+	if (task_is_running(process_read_build(process, caller)))
+		return false;
+	caller->build = process_build(process);
+	return true;
+}
+
+/* Any Go program may be a kustomize: kubectl has one built in. */
+static bool may_build(const struct facts *facts, enum view view)
+{
+	return view == VIEW_HELM || (view != VIEW_REAL && facts->has_program &&
+				     facts->program == PROGRAM_OTHER);
+}
+
+/* Returns false while a fact about the caller is being read. */
 static bool choose_view(struct callers *callers, struct caller *caller,
 			const struct executable *executable)
 {
@@ -150,7 +171,8 @@ static bool choose_view(struct callers *callers, struct caller *caller,
 			add_fact(&facts, missing, task_result(task));
 	}
 	g_strfreev(facts.arguments);
-	return !is_reading;
+	return !is_reading && (!may_build(&facts, caller->view) ||
+			       find_build(callers, caller));
 }
 
 bool callers_identify(struct callers *callers, fuse_req_t req,
@@ -183,6 +205,18 @@ bool callers_identify(struct callers *callers, fuse_req_t req,
 	if (out->view != VIEW_BLIND || process_may_be_running(out->process))
 		visibility_count(true, out->view != VIEW_BLIND);
 	return true;
+}
+
+struct caller callers_recall(struct callers *callers, fuse_req_t req)
+{
+	struct caller caller = caller_of(req);
+
+	guard(&callers->lock);
+	const struct process *process =
+		process_table_find(callers->table, caller.process);
+	if (process)
+		caller.build = process_build(process);
+	return caller;
 }
 
 bool callers_helm_repositories(struct callers *callers,

@@ -3,12 +3,15 @@
  *
  * The view follows from facts about the process: its executable, the Go modules
  * in that, and its arguments. They are the caller's own word, so they choose
- * only what that caller is shown. Every function is safe from any thread, and
+ * only what that caller is shown, and whether an origin is asked.
+ *
+ * Every function is safe from any thread, and
  * none blocks or sends a request to the mount.
  */
 #pragma once
 
 #include "fetch/client/engine.h"
+#include "fs/caller/build.h"
 #include "fs/fuse/parking.h"
 
 enum view {
@@ -24,7 +27,15 @@ struct caller {
 	gid_t gid;
 	pid_t process; /* 0 for all that cannot be told apart */
 	enum view view;
+	struct build_facts
+		build; /* zeroed unless it may be helm or kustomize */
 };
+
+/* The process that stands for the caller among a slot's readers. */
+static inline pid_t caller_reader(const struct caller *caller)
+{
+	return caller->build.process ?: caller->process;
+}
 
 /* The user and the process alone. The view is left as VIEW_BLIND. */
 struct caller caller_of(fuse_req_t req);
@@ -41,6 +52,9 @@ void callers_free(struct callers *callers);
 /* Returns false while the facts are being read; see callers_wait(). */
 bool callers_identify(struct callers *callers, fuse_req_t req,
 		      struct caller *out);
+
+/* caller_of(), with the build if an earlier request has identified that. */
+struct caller callers_recall(struct callers *callers, fuse_req_t req);
 
 /*
  * Sets *out to the repositories that an identified caller has given to "helm

@@ -23,6 +23,7 @@ enum reading {
 	READING_PROGRAM,
 	READING_ARGUMENTS,
 	READING_REPOSITORIES,
+	READING_BUILD,
 	READING_COUNT,
 };
 
@@ -92,6 +93,18 @@ static GVariant *read_arguments(void *data)
 		return NULL;
 	return g_variant_ref_sink(
 		g_variant_new_bytestring_array((const char **)argv, -1));
+}
+
+static GVariant *read_build(void *data)
+{
+	const struct caller *caller = &((struct subject *)data)->caller;
+	g_auto(fsuid_t) as_caller = fsuid_read_as(caller->uid, caller->gid);
+	struct build_facts facts;
+
+	if (as_caller.failed || !build_facts_read(caller->process, &facts))
+		return NULL;
+	return g_variant_ref_sink(g_variant_new_fixed_array(
+		G_VARIANT_TYPE_BYTE, &facts, sizeof(facts), 1));
 }
 
 /* Returns the file's path from the caller's root, which it opens; or NULL. */
@@ -330,6 +343,26 @@ struct task *process_read_repositories(struct process *process,
 		process->readings[READING_REPOSITORIES] =
 			start(process->table, read_repositories, caller, -1);
 	return process->readings[READING_REPOSITORIES];
+}
+
+struct task *process_read_build(struct process *process,
+				const struct caller *caller)
+{
+	if (needs_reading(process, READING_BUILD))
+		process->readings[READING_BUILD] =
+			start(process->table, read_build, caller, -1);
+	return process->readings[READING_BUILD];
+}
+
+struct build_facts process_build(const struct process *process)
+{
+	struct task *task = process->readings[READING_BUILD];
+	struct build_facts facts = { 0 };
+
+	if (task && !task_is_running(task) && task_result(task))
+		memcpy(&facts, g_variant_get_data(task_result(task)),
+		       sizeof(facts));
+	return facts;
 }
 
 struct task *process_running_task(const struct process *process)

@@ -42,6 +42,11 @@ struct task *process_read_arguments(struct process *process,
 struct task *process_read_repositories(struct process *process,
 				       const struct caller *caller);
 
+/* As those. Once that task has succeeded, process_build() is not zeroed. */
+struct task *process_read_build(struct process *process,
+				const struct caller *caller);
+struct build_facts process_build(const struct process *process);
+
 /* One of the process's tasks that is still running, or NULL. */
 struct task *process_running_task(const struct process *process);
 

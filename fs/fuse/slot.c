@@ -21,6 +21,11 @@
 struct reader {
 	pid_t process; /* 0 stands for all that cannot be told apart */
 	int64_t renewed;
+	int64_t not_before; /* as in struct request */
+
+	/* What it is shown. content is NULL while it waits for a fetch. */
+	struct slot_content *content;
+	uint64_t generation;
 };
 
 struct slots {
@@ -41,11 +46,11 @@ struct slot {
 	char *path;
 	void *subject;
 
-	struct slot_content *content;
+	struct slot_content *content; /* the latest */
 	uint64_t generation;	/* 0 once the table has dropped the slot */
 	struct latch *fetching; /* reference-counted; NULL unless under way */
 	int64_t fetch_started;
-	bool confirmed; /* fetched for the readers that it has now */
+	int64_t fetch_not_before;
 	bool was_read;
 	bool in_use; /* its charts may be marked so */
 	int failure; /* an errno; a failed slot is replaced, never retried */
@@ -79,6 +84,13 @@ static void content_clear(void *data)
 void slot_content_unref(struct slot_content *content)
 {
 	g_atomic_rc_box_release_full(content, content_clear);
+}
+
+static void reader_clear(void *data)
+{
+	struct reader *reader = data;
+
+	g_clear_pointer(&reader->content, slot_content_unref);
 }
 
 static void slot_clear(void *data)
@@ -162,6 +174,7 @@ struct slot *slots_get(struct slots *slots, const char *path, void *subject)
 		slot->generation = ++slots->generations;
 		slot->readers =
 			g_array_new(false, false, sizeof(struct reader));
+		g_array_set_clear_func(slot->readers, reader_clear);
 		g_hash_table_replace(slots->by_path, slot->path, slot);
 		g_ptr_array_add(slots->all, slot);
 	}
@@ -205,20 +218,77 @@ static void prune_readers(struct slot *slot, int64_t now)
 			g_array_remove_index_fast(slot->readers, i);
 }
 
-/* Returns whether the slot had any reader until now. */
-static bool renew_reader(struct slot *slot, pid_t process)
+static struct reader *find_reader(const struct slot *slot, pid_t process)
 {
-	const struct reader renewed = { process, g_get_monotonic_time() };
+	for (unsigned i = 0; i < slot->readers->len; i++)
+		if (reader_at(slot, i)->process == process)
+			return reader_at(slot, i);
+	return NULL;
+}
 
-	for (unsigned i = 0; i < slot->readers->len; i++) {
-		if (reader_at(slot, i)->process == process) {
-			*reader_at(slot, i) = renewed;
-			return true;
-		}
+/* A new reader starts out waiting. The result lasts until readers change. */
+static struct reader *renew_reader(struct slot *slot, pid_t process,
+				   int64_t not_before)
+{
+	int64_t now = g_get_monotonic_time();
+	struct reader *reader = find_reader(slot, process);
+
+	if (!reader) {
+		const struct reader added = { .process = process,
+					      .not_before = not_before };
+
+		prune_readers(slot, now);
+		g_array_append_val(slot->readers, added);
+		reader = reader_at(slot, slot->readers->len - 1);
 	}
-	prune_readers(slot, renewed.renewed);
-	g_array_append_val(slot->readers, renewed);
-	return slot->readers->len > 1;
+	reader->renewed = now;
+	return reader;
+}
+
+/* The content of a generation, if some reader is being shown that. */
+static struct slot_content *find_shown(const struct slot *slot,
+				       uint64_t generation)
+{
+	for (unsigned i = 0; i < slot->readers->len; i++)
+		if (reader_at(slot, i)->generation == generation)
+			return reader_at(slot, i)->content;
+	return NULL;
+}
+
+static struct slot_content *find_content(const struct slot *slot,
+					 uint64_t generation)
+{
+	return slot->generation == generation ? slot->content
+					      : find_shown(slot, generation);
+}
+
+/* Ends a reader's wait, unless content is NULL. */
+static void show(struct reader *reader, struct slot_content *content,
+		 uint64_t generation)
+{
+	if (!content)
+		return;
+	reader->content = g_atomic_rc_box_acquire(content);
+	reader->generation = generation;
+}
+
+static void drop_reader(struct slot *slot, pid_t process)
+{
+	for (unsigned i = slot->readers->len; i-- > 0;)
+		if (reader_at(slot, i)->process == process)
+			g_array_remove_index_fast(slot->readers, i);
+}
+
+void slots_drop_reader(struct slots *slots, const char *path, pid_t process)
+{
+	guard(&slots->lock);
+	struct slot *slot = g_hash_table_lookup(slots->by_path, path);
+
+	if (slot)
+		drop_reader(slot, process);
+	for (GList *link = slots->evicted.head; link; link = link->next)
+		if (g_str_equal(((struct slot *)link->data)->path, path))
+			drop_reader(link->data, process);
 }
 
 static bool is_busy(const struct slot *slot, int64_t now)
@@ -255,6 +325,8 @@ static void drop_locked(struct slots *slots, unsigned index)
 
 	/* The kernel may keep nodes that refer to it for any length of time. */
 	g_clear_pointer(&slot->content, slot_content_unref);
+	for (unsigned i = 0; i < slot->readers->len; i++)
+		reader_clear(reader_at(slot, i));
 	slot->generation = 0;
 	if (g_hash_table_lookup(slots->by_path, slot->path) == slot)
 		g_hash_table_remove(slots->by_path, slot->path);
@@ -273,6 +345,16 @@ static bool goes_before(const struct slot *a, const struct slot *b)
 	return a->touched < b->touched;
 }
 
+/* An earlier generation could not be fetched again. */
+static bool shows_earlier(const struct slot *slot)
+{
+	for (unsigned i = 0; i < slot->readers->len; i++)
+		if (reader_at(slot, i)->content &&
+		    reader_at(slot, i)->generation != slot->generation)
+			return true;
+	return false;
+}
+
 /* Evicts one slot, other than spared, if the table holds too many charts. */
 static bool evict_locked(struct slots *slots, const struct slot *spared)
 {
@@ -285,7 +367,7 @@ static bool evict_locked(struct slots *slots, const struct slot *spared)
 
 		held += charts_held(slot);
 		if (slot != spared && charts_held(slot) && !slot->fetching &&
-		    !slot->open_files &&
+		    !slot->open_files && !shows_earlier(slot) &&
 		    (!victim || goes_before(slot, victim))) {
 			victim = slot;
 			index = i;
@@ -357,38 +439,97 @@ bool slots_sweep(struct slots *slots)
 	return released;
 }
 
-uint64_t slot_generation(struct slot *slot)
+uint64_t slot_generation(struct slot *slot, pid_t process)
 {
 	guard(&slot->table->lock);
-	return slot->generation;
+	const struct reader *reader = find_reader(slot, process);
+
+	return reader && reader->content ? reader->generation
+					 : slot->generation;
+}
+
+bool slot_is_uniform(struct slot *slot)
+{
+	guard(&slot->table->lock);
+	for (unsigned i = 0; i < slot->readers->len; i++)
+		if (reader_at(slot, i)->generation != slot->generation)
+			return false;
+	return true;
+}
+
+static bool join_locked(struct slot *slot, pid_t process, uint64_t generation)
+{
+	bool is_new = !find_reader(slot, process);
+	struct reader *reader = renew_reader(slot, process, 0);
+
+	if (is_new)
+		show(reader, find_shown(slot, generation), generation);
+	slot->touched = reader->renewed;
+	return reader->content != NULL;
 }
 
 bool slot_add_reader(struct slot *slot, pid_t process)
 {
 	guard(&slot->table->lock);
-	slot->confirmed &= renew_reader(slot, process);
-	slot->touched = g_get_monotonic_time();
-	return slot->confirmed;
+	return join_locked(slot, process, slot->generation);
+}
+
+bool slot_join(struct slot *slot, pid_t process, uint64_t generation)
+{
+	guard(&slot->table->lock);
+	return join_locked(slot, process, generation);
+}
+
+bool slot_add_build(struct slot *slot, pid_t process, int64_t not_before)
+{
+	guard(&slot->table->lock);
+	const struct reader *reader = renew_reader(slot, process, not_before);
+
+	slot->touched = reader->renewed;
+	return reader->content != NULL;
 }
 
 void slot_keep(struct slot *slot, pid_t process)
 {
 	guard(&slot->table->lock);
-	renew_reader(slot, process);
+	bool is_new = !find_reader(slot, process);
+	struct reader *reader = renew_reader(slot, process, 0);
+
+	if (is_new)
+		show(reader, slot->content, slot->generation);
+}
+
+/* Says whether a fetch is needed, and if so marks it as under way. */
+static bool begin_fetch_locked(struct slot *slot)
+{
+	if (slot->fetching || slot->failure || slot->generation == 0)
+		return false;
+
+	bool needed = slot->readers->len == 0;
+	slot->fetch_not_before = 0;
+	for (unsigned i = 0; i < slot->readers->len; i++) {
+		const struct reader *reader = reader_at(slot, i);
+
+		if (reader->content)
+			continue;
+		needed = true;
+		slot->fetch_not_before =
+			MAX(slot->fetch_not_before, reader->not_before);
+	}
+	if (needed) {
+		slot->fetching = g_atomic_rc_box_new0(struct latch);
+		slot->fetch_started = g_get_monotonic_time();
+	}
+	return needed;
 }
 
 bool slot_fetch(struct slot *slot)
 {
 	g_mutex_lock(&slot->table->lock);
-	bool needed = !slot->confirmed && !slot->fetching && !slot->failure &&
-		      slot->generation != 0;
+	bool needed = begin_fetch_locked(slot);
 	g_autofree char *known = needed && slot->content
 					 ? g_strdup(slot->content->identity)
 					 : NULL;
-	if (needed) {
-		slot->fetching = g_atomic_rc_box_new0(struct latch);
-		slot->fetch_started = g_get_monotonic_time();
-	}
 	g_mutex_unlock(&slot->table->lock);
 
 	/* slot_finish() drops the reference. */
@@ -396,6 +537,12 @@ bool slot_fetch(struct slot *slot)
 		slot->table->type->fetch(slot_ref(slot), slot->table->engine,
 					 known);
 	return needed;
+}
+
+int64_t slot_not_before(struct slot *slot)
+{
+	guard(&slot->table->lock);
+	return slot->fetch_not_before;
 }
 
 static int errno_of(const GError *error)
@@ -419,9 +566,27 @@ static struct slot_content *install_locked(struct slot *slot,
 	if (old && !same)
 		slot->generation = ++slot->table->generations;
 	slot->content = keeps_old ? old : content;
-	slot->confirmed = true;
 	set_in_use(slot, true, NULL);
 	return keeps_old ? content : old;
+}
+
+/* A reader with a later not_before has to wait for another fetch. */
+static void show_to_waiting(struct slot *slot, int64_t not_before)
+{
+	for (unsigned i = 0; i < slot->readers->len; i++) {
+		struct reader *reader = reader_at(slot, i);
+
+		if (!reader->content && reader->not_before <= not_before)
+			show(reader, slot->content, slot->generation);
+	}
+}
+
+static bool has_served_reader(const struct slot *slot)
+{
+	for (unsigned i = 0; i < slot->readers->len; i++)
+		if (reader_at(slot, i)->content)
+			return true;
+	return false;
 }
 
 void slot_finish(struct slot *slot, struct slot_content *content,
@@ -443,8 +608,12 @@ void slot_finish(struct slot *slot, struct slot_content *content,
 	}
 	if (content) {
 		unused = install_locked(slot, content);
+		show_to_waiting(slot, slot->fetch_not_before);
 		while (evict_locked(slots, slot))
 			continue;
+	} else if (has_served_reader(slot)) {
+		/* A backoff would take the path from its readers. */
+		show_to_waiting(slot, INT64_MAX);
 	} else {
 		slot->failure = errno_of(error);
 		slot->backoff_end =
@@ -458,19 +627,72 @@ void slot_finish(struct slot *slot, struct slot_content *content,
 	slot_unref(slot);
 }
 
-void slot_wait(struct slot *slot, fuse_req_t req, parking_resume *resume,
-	       void *data, GDestroyNotify destroy)
+/* A request that waits for a reader's content. Reference-counted. */
+struct waiter {
+	struct slot *slot;
+	pid_t process;
+	parking_resume *resume;
+	void *data;
+	GDestroyNotify destroy;
+};
+
+static void waiter_clear(void *data)
 {
-	static struct latch open = { .open = true };
+	struct waiter *waiter = data;
+
+	if (waiter->destroy)
+		waiter->destroy(waiter->data);
+	slot_unref(waiter->slot);
+}
+
+static void waiter_unref(void *waiter)
+{
+	g_atomic_rc_box_release_full(waiter, waiter_clear);
+}
+
+static bool is_waiting_locked(const struct slot *slot, pid_t process)
+{
+	const struct reader *reader = find_reader(slot, process);
+
+	if (slot->failure || slot->generation == 0)
+		return false;
+	return reader ? !reader->content : slot->fetching != NULL;
+}
+
+/* Runs again after each fetch, since that may have begun too early to count. */
+static void resume_or_park(fuse_req_t req, void *data)
+{
+	struct waiter *waiter = data;
+	struct slot *slot = waiter->slot;
 
 	g_mutex_lock(&slot->table->lock);
-	struct latch *latch =
-		slot->fetching ? g_atomic_rc_box_acquire(slot->fetching) : NULL;
+	bool waits = is_waiting_locked(slot, waiter->process);
+	struct latch *latch = waits && slot->fetching
+				      ? g_atomic_rc_box_acquire(slot->fetching)
+				      : NULL;
 	g_mutex_unlock(&slot->table->lock);
 
-	parking_wait(slot->table->parking, latch ?: &open, req, resume, data,
-		     destroy);
-	g_clear_pointer(&latch, g_atomic_rc_box_release);
+	if (!waits) {
+		waiter->resume(req, waiter->data);
+	} else if (latch) {
+		parking_wait(slot->table->parking, latch, req, resume_or_park,
+			     g_atomic_rc_box_acquire(waiter), waiter_unref);
+		g_atomic_rc_box_release(latch);
+	} else {
+		slot_fetch(slot);
+		resume_or_park(req, waiter);
+	}
+}
+
+void slot_wait(struct slot *slot, pid_t process, fuse_req_t req,
+	       parking_resume *resume, void *data, GDestroyNotify destroy)
+{
+	struct waiter *waiter = g_atomic_rc_box_new(struct waiter);
+
+	*waiter = (struct waiter){ slot_ref(slot), process, resume, data,
+				   destroy };
+	resume_or_park(req, waiter);
+	waiter_unref(waiter);
 }
 
 int slot_failure(struct slot *slot)
@@ -482,20 +704,21 @@ int slot_failure(struct slot *slot)
 struct slot_content *slot_read(struct slot *slot, uint64_t generation)
 {
 	guard(&slot->table->lock);
-	if (!slot->content || slot->generation != generation)
+	struct slot_content *content = find_content(slot, generation);
+	if (!content)
 		return NULL;
 
 	slot->was_read = true;
 	slot->touched = g_get_monotonic_time();
 	if (!slot->in_use)
 		set_in_use(slot, true, NULL);
-	return g_atomic_rc_box_acquire(slot->content);
+	return g_atomic_rc_box_acquire(content);
 }
 
 bool slot_has_content(struct slot *slot, uint64_t generation)
 {
 	guard(&slot->table->lock);
-	return slot->content && slot->generation == generation;
+	return find_content(slot, generation) != NULL;
 }
 
 void slot_count_open_files(struct slot *slot, int change)

@@ -2,9 +2,12 @@
  * A slot holds the fetched content that one path of a mount shows. Both
  * filesystems use it; a struct slot_type says what to fetch.
  *
- * While a slot has readers, its content stays as it is, so that no build sees
- * parts of two versions. The next reader after that has it fetched again, which
- * is usually a cache hit. If the content differs, it gets a new generation.
+ * A reader is shown the same content for as long as it runs, so that no build
+ * sees parts of two versions. Each new build has the content fetched again,
+ * which is usually a cache hit; other programs do so only if nobody is reading
+ * it. Content that differs gets a new generation, and earlier generations last
+ * as long as their readers.
+ *
  * After a failed fetch the slot backs off: its path is absent for a while.
  *
  * The table holds a bounded number of charts, so that they leave descriptors
@@ -72,6 +75,10 @@ enum slot_state slots_peek(struct slots *slots, const char *path,
 /* Ends the backoffs at and below path. */
 void slots_clear_backoff(struct slots *slots, const char *path);
 
+/* process has finished with the slot at path, though it may still be running.
+ */
+void slots_drop_reader(struct slots *slots, const char *path, pid_t process);
+
 /* Drops idle slots. Returns whether eviction may now take more charts. */
 bool slots_sweep(struct slots *slots);
 
@@ -79,11 +86,23 @@ struct slot *slot_ref(struct slot *slot);
 void slot_unref(struct slot *slot);
 const void *slot_subject(const struct slot *slot);
 
-/* Numbers the content. No other content in the table has the same number. */
-uint64_t slot_generation(struct slot *slot);
+/*
+ * Numbers the content that process is shown, or the latest if it is no reader.
+ * No other content in the table has the same number.
+ */
+uint64_t slot_generation(struct slot *slot, pid_t process);
 
-/* Adds or renews a reader. Returns whether the content needs no fetch. */
+/* Whether every reader is shown the latest content. */
+bool slot_is_uniform(struct slot *slot);
+
+/*
+ * Each adds or renews a reader, and returns whether that needs no fetch. A new
+ * one joins any readers of the latest generation, or of the given one. A new
+ * build instead waits for a fetch with its not_before; see struct request.
+ */
 bool slot_add_reader(struct slot *slot, pid_t process);
+bool slot_join(struct slot *slot, pid_t process, uint64_t generation);
+bool slot_add_build(struct slot *slot, pid_t process, int64_t not_before);
 
 /* Adds a reader who takes the content as it is, and so causes no fetch. */
 void slot_keep(struct slot *slot, pid_t process);
@@ -91,13 +110,16 @@ void slot_keep(struct slot *slot, pid_t process);
 /* Starts a fetch if one is needed and none is under way. Says if it did. */
 bool slot_fetch(struct slot *slot);
 
+/* The not_before for the requests of the fetch that is under way. */
+int64_t slot_not_before(struct slot *slot);
+
 /* Ends a fetch with content, which it takes, or else with error. */
 void slot_finish(struct slot *slot, struct slot_content *content,
 		 const GError *error);
 
-/* As parking_wait(), until no fetch is under way. */
-void slot_wait(struct slot *slot, fuse_req_t req, parking_resume *resume,
-	       void *data, GDestroyNotify destroy);
+/* As parking_wait(), until process has its content or the fetch has failed. */
+void slot_wait(struct slot *slot, pid_t process, fuse_req_t req,
+	       parking_resume *resume, void *data, GDestroyNotify destroy);
 
 /* The errno that stands for the failure of its fetch, or 0. */
 int slot_failure(struct slot *slot);

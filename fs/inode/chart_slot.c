@@ -120,6 +120,7 @@ static void fetch_charts(struct slot *slot, struct engine *engine,
 	const struct subject *subject = slot_subject(slot);
 	const GPtrArray *decls = subject->plan->decls;
 	struct pending_fetch *pending = g_new0(struct pending_fetch, 1);
+	int64_t not_before = slot_not_before(slot);
 
 	pending->slot = slot_ref(slot);
 	pending->charts = g_new0(struct chart *, decls->len);
@@ -130,8 +131,11 @@ static void fetch_charts(struct slot *slot, struct engine *engine,
 
 		if (!decl->request || (subject->decl && subject->decl != decl))
 			continue;
+
+		struct request request = *decl->request;
+		request.not_before = not_before;
 		pending->remaining++;
-		engine_fetch(engine, decl->request, take_chart,
+		engine_fetch(engine, &request, take_chart,
 			     g_memdup2(&fetch, sizeof(fetch)));
 	}
 	count_down(pending);

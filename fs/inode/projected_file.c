@@ -63,7 +63,7 @@ struct projected_file *projected_file_new_chart(const struct place *place,
 {
 	struct projected_file *projected =
 		projected_file_new(PROJECTED_CHART, place, S_IFDIR | 0755, slot,
-				   slot_generation(slot));
+				   slot_generation(slot, place->reader));
 
 	projected->path = g_strdup("");
 	return projected;
@@ -96,7 +96,7 @@ struct projected_file *projected_file_new_archive(const struct place *place,
 {
 	g_autoptr(projected_file_t) projected =
 		projected_file_new(PROJECTED_ARCHIVE, place, S_IFREG | 0644,
-				   slot, slot_generation(slot));
+				   slot, slot_generation(slot, place->reader));
 
 	projected->path = g_strdup(place->name);
 	g_auto(content_t) content = projected_file_content(projected);
@@ -131,6 +131,12 @@ bool projected_file_is_in_chart(const struct projected_file *projected)
 {
 	return projected->kind == PROJECTED_CHART ||
 	       projected->kind == PROJECTED_MEMBER;
+}
+
+bool projected_file_is_shared(const struct projected_file *projected)
+{
+	return projected->kind != PROJECTED_CHART ||
+	       slot_is_uniform(projected->slot);
 }
 
 static const struct chart_entry *find_member(const struct chart *chart,

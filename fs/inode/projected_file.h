@@ -22,6 +22,7 @@ struct place {
 	uint64_t parent; /* its node's number */
 	const struct stat *parent_status;
 	const char *name;
+	pid_t reader; /* to whom; a slot may show each another generation */
 };
 
 struct projected_file {
@@ -64,6 +65,9 @@ bool projected_file_equal(const struct projected_file *a,
 
 /* Whether it is an unpacked chart, or part of one. */
 bool projected_file_is_in_chart(const struct projected_file *projected);
+
+/* False for a chart whose readers are not all shown the same, or not yet. */
+bool projected_file_is_shared(const struct projected_file *projected);
 
 /* For a file that has a slot. entry is NULL if the content has gone. */
 struct content projected_file_content(const struct projected_file *projected);

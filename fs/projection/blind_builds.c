@@ -17,6 +17,7 @@ struct chart_builds {
 
 struct blind_builds {
 	const struct filesystem_options *mount;
+	struct slots *slots;
 	atomic_bool is_empty;
 
 	GMutex lock;   /* guards charts, and all that it holds */
@@ -45,11 +46,13 @@ static int compare_keys(const void *a, const void *b, void *data G_GNUC_UNUSED)
 	return strcmp(a, b);
 }
 
-struct blind_builds *blind_builds_new(const struct filesystem_options *mount)
+struct blind_builds *blind_builds_new(const struct filesystem_options *mount,
+				      struct slots *slots)
 {
 	struct blind_builds *builds = g_new0(struct blind_builds, 1);
 
 	builds->mount = mount;
+	builds->slots = slots;
 	builds->is_empty = true;
 	g_mutex_init(&builds->lock);
 	builds->charts =
@@ -134,6 +137,18 @@ static bool is_idle(struct chart_builds *chart)
 	       g_get_monotonic_time() - chart->used > PLAN_IDLE_LIFETIME;
 }
 
+/* Under the lock, so that no build can start between the hiding and this. */
+static void hide_locked(struct blind_builds *builds, const char *key)
+{
+	/* The slot of a charts/ has the slash in its path, and a chart's lacks
+	 * it. */
+	g_autofree char *path = g_strndup(key, strlen(key) - 1);
+
+	slots_drop_reader(builds->slots, key, 0);
+	slots_drop_reader(builds->slots, path, 0);
+	g_tree_remove(builds->charts, key);
+}
+
 /* Drops the charts at or below path that pass the test, if there is one. */
 static void drop(struct blind_builds *builds, const char *path,
 		 bool (*test)(struct chart_builds *chart))
@@ -148,7 +163,7 @@ static void drop(struct blind_builds *builds, const char *path,
 		if (!test || test(g_tree_node_value(node)))
 			g_ptr_array_add(keys, g_tree_node_key(node));
 	for (unsigned i = 0; i < keys->len; i++)
-		g_tree_remove(builds->charts, keys->pdata[i]);
+		hide_locked(builds, keys->pdata[i]);
 	builds->is_empty = g_tree_nnodes(builds->charts) == 0;
 }
 

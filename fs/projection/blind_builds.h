@@ -6,6 +6,9 @@
  * it hides a chart whenever git runs, and shows it again to the next build. The
  * exception is a build in progress, which would fail if its chart vanished.
  *
+ * Once a chart is hidden nobody can be halfway through it. So its slot is told
+ * that these callers have finished, and the next build may get a newer version.
+ *
  * A path is an unpacked chart or a Helm chart's charts/, relative to the mount.
  * Every function is safe from any thread.
  */
@@ -13,11 +16,13 @@
 
 #include "fs/fuse/caller.h"
 #include "fs/fuse/filesystem.h"
+#include "fs/fuse/slot.h"
 
 struct blind_builds;
 
-/* mount must outlast the result. */
-struct blind_builds *blind_builds_new(const struct filesystem_options *mount);
+/* The arguments must outlast the result. */
+struct blind_builds *blind_builds_new(const struct filesystem_options *mount,
+				      struct slots *slots);
 void blind_builds_free(struct blind_builds *builds);
 
 /* Whether there is nothing that the notes below could change. Takes no lock. */

@@ -1,5 +1,6 @@
 #include "fs/projection/helm.h"
 
+#include "base/fsuid.h"
 #include "base/guard.h"
 #include "base/path.h"
 #include "base/timing.h"
@@ -32,6 +33,7 @@ struct helm_projection {
 	struct callers *callers;
 	struct plan_table *plans;
 	struct slots *slots;
+	struct renders *renders;
 
 	GMutex lock;	    /* guards charts and every load */
 	GHashTable *charts; /* to a GPtrArray of loads, the latest last */
@@ -51,7 +53,7 @@ static void helm_load_free(void *data)
 struct helm_projection *
 helm_projection_new(const struct filesystem_options *mount,
 		    struct callers *callers, struct plan_table *plans,
-		    struct slots *slots)
+		    struct slots *slots, struct renders *renders)
 {
 	struct helm_projection *helm = g_new0(struct helm_projection, 1);
 
@@ -59,6 +61,7 @@ helm_projection_new(const struct filesystem_options *mount,
 	helm->callers = callers;
 	helm->plans = plans;
 	helm->slots = slots;
+	helm->renders = renders;
 	g_mutex_init(&helm->lock);
 	helm->charts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
 					     (GDestroyNotify)g_ptr_array_unref);
@@ -296,13 +299,31 @@ static struct slot *note_load(struct helm_projection *helm,
 	return slot_ref(load->slot);
 }
 
+/* Argo CD does not tell helm the commit, but it has checked that out. */
+static char *identify_source(struct helm_projection *helm,
+			     const struct caller *caller, const char *chart)
+{
+	if (!caller->build.is_render || caller->build.names_commit)
+		return NULL;
+
+	g_auto(worktree_root_t) top =
+		worktree_root_open(helm->mount, caller, chart);
+	g_auto(fsuid_t) as_caller = fsuid_read_as(caller->uid, caller->gid);
+	g_autofree char *head = top.tree.fd < 0 || as_caller.failed
+					? NULL
+					: worktree_read_head(&top.tree);
+	return head ? g_strconcat(head, top.directory, NULL) : NULL;
+}
+
 struct slot *helm_projection_load(struct helm_projection *helm,
 				  const struct caller *caller,
 				  const char *chart)
 {
 	struct slot *slot = note_load(helm, caller, chart);
+	g_autofree char *source =
+		slot ? identify_source(helm, caller, chart) : NULL;
 
-	if (slot && !slot_add_reader(slot, caller->process))
+	if (slot && !renders_add_reader(helm->renders, caller, source, slot))
 		slot_fetch(slot);
 	return slot;
 }

@@ -17,6 +17,7 @@
 
 #include "fs/inode/chart_slot.h"
 #include "fs/projection/plan_table.h"
+#include "fs/projection/renders.h"
 
 #define CHARTS_NAME "charts"
 
@@ -26,7 +27,7 @@ struct helm_projection;
 struct helm_projection *
 helm_projection_new(const struct filesystem_options *mount,
 		    struct callers *callers, struct plan_table *plans,
-		    struct slots *slots);
+		    struct slots *slots, struct renders *renders);
 void helm_projection_free(struct helm_projection *helm);
 
 /*

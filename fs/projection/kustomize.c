@@ -182,12 +182,14 @@ void kustomize_projection_list(const struct kustomize_projection *self,
 			continue;
 
 		/* A walk that goes on into it must cause no request. */
-		slot_keep(slot, caller->process);
+		slot_keep(slot, caller_reader(caller));
 
 		const char *rest = chart + strlen(path) + 1;
 		g_autofree char *name = g_strndup(rest, strcspn(rest, "/"));
 		uint64_t generation =
-			strchr(rest, '/') ? 0 : slot_generation(slot);
+			strchr(rest, '/')
+				? 0
+				: slot_generation(slot, caller_reader(caller));
 		dirents_add(out, name, S_IFDIR,
 			    projected_inode(node, name, generation));
 	}
@@ -252,7 +254,8 @@ static void prefetch_decl(const struct build *build,
 
 	g_autoptr(slot_t) slot =
 		kustomize_projection_chart(build->self, build->caller, path);
-	if (slot && !slot_add_reader(slot, build->caller->process))
+	if (slot && !renders_add_reader(build->self->renders, build->caller,
+					NULL, slot))
 		slot_fetch(slot);
 }
 

@@ -9,6 +9,7 @@
 #include "fs/inode/chart_slot.h"
 #include "fs/projection/blind_builds.h"
 #include "fs/projection/plan_table.h"
+#include "fs/projection/renders.h"
 
 /* Borrowed from the projection. */
 struct kustomize_projection {
@@ -16,6 +17,7 @@ struct kustomize_projection {
 	struct plan_table *plans;
 	struct slots *slots;
 	struct blind_builds *blind;
+	struct renders *renders;
 };
 
 /* The slot of the chart that belongs at path, or NULL. */

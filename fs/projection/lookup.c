@@ -40,7 +40,7 @@ static bool is_projected_parent(struct projection *self,
 static struct projected_file *find(struct projection *self,
 				   const struct caller *caller,
 				   struct node *parent, const char *path,
-				   const struct place *place)
+				   const struct place *place, bool *final)
 {
 	if (strcmp(place->name, PROJECTED_IGNORE_NAME) == 0)
 		return !parent->real && parent->projected->shows_ignore
@@ -57,8 +57,16 @@ static struct projected_file *find(struct projection *self,
 	projection_plan_beside(self, caller, parent, path);
 	g_autoptr(slot_t) slot =
 		kustomize_projection_chart(&self->kustomize, caller, path);
-	if (slot)
+	if (slot) {
+		/*
+		 * The kernel shares a node's attributes among callers. While
+		 * readers differ, each must ask for them, to be checked.
+		 */
+		*final =
+			renders_add_reader(self->renders, caller, NULL, slot) &&
+			slot_is_uniform(slot);
 		return projected_file_new_chart(place, slot);
+	}
 	if (is_projected_parent(self, caller, path))
 		return projected_file_new_parent(place, parent->real);
 	return find_archive(self, caller, path, place);
@@ -87,7 +95,8 @@ struct projected_file *projection_lookup(struct projection *self,
 					 bool *final)
 {
 	struct stat status;
-	const struct place place = { parent->id, &status, name };
+	const struct place place = { parent->id, &status, name,
+				     caller_reader(caller) };
 	bool is_topmost = parent->real;
 
 	if (!is_topmost) {
@@ -105,18 +114,14 @@ struct projected_file *projection_lookup(struct projection *self,
 		return absent(ENOENT);
 
 	struct projected_file *projected =
-		find(self, caller, parent, path, &place);
-	if (!projected)
-		return absent(ENOENT);
-	if (projected->kind == PROJECTED_CHART &&
-	    !slot_add_reader(projected->slot, caller->process))
-		*final = false;
-	return projected;
+		find(self, caller, parent, path, &place, final);
+	return projected ?: absent(ENOENT);
 }
 
 /* A GETATTR on its way. The kernel keeps the node alive until the answer. */
 struct getattr_request {
 	struct node *node;
+	pid_t reader;
 	lookup_callback *done;
 };
 
@@ -129,8 +134,11 @@ static void answer_getattr(fuse_req_t req, void *data)
 	if (!slot_failure(projected->slot)) {
 		/* On ESTALE the kernel looks again, and finds a new node. */
 		g_auto(content_t) content = projected_file_content(projected);
+		bool is_shown =
+			projected->generation ==
+			slot_generation(projected->slot, getattr->reader);
 
-		failure = content.entry ? 0 : ESTALE;
+		failure = content.entry && is_shown ? 0 : ESTALE;
 	}
 	getattr->done(req, getattr->node, failure);
 }
@@ -144,14 +152,15 @@ void projection_finish_lookup(struct projection *self, fuse_req_t req,
 	}
 
 	/* req and node may be gone once the request has been parked. */
-	const struct getattr_request getattr = { node, done };
-	const struct caller caller = caller_of(req);
+	const struct caller caller = callers_recall(self->callers, req);
+	const struct getattr_request getattr = { node, caller_reader(&caller),
+						 done };
 	g_autofree char *path = nodes_path(self->nodes, node, NULL);
 	g_autoptr(slot_t) slot = slot_ref(node->projected->slot);
 
-	slot_add_reader(slot, caller.process);
+	slot_join(slot, getattr.reader, node->projected->generation);
 	bool started = slot_fetch(slot);
-	slot_wait(slot, req, answer_getattr,
+	slot_wait(slot, getattr.reader, req, answer_getattr,
 		  g_memdup2(&getattr, sizeof(getattr)), g_free);
 	if (started && path)
 		kustomize_projection_prefetch(&self->kustomize, &caller, path);

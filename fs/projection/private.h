@@ -11,6 +11,8 @@ struct projection {
 	const struct filesystem_options *mount;
 	struct backing *backing;
 	struct nodes *nodes;
+	struct callers *callers;
+	struct renders *renders;
 	struct plan_table *plans;
 	struct slots *slots;
 	struct blind_builds *blind;

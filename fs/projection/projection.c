@@ -16,14 +16,16 @@ struct projection *projection_new(const struct filesystem_options *mount,
 	self->mount = mount;
 	self->backing = backing;
 	self->nodes = backing_nodes(backing);
+	self->callers = callers;
+	self->renders = renders_new();
 	self->plans = plan_table_new(mount);
 	self->slots = slots_new(&chart_slot_type, mount->engine, parking);
-	self->blind = blind_builds_new(mount);
+	self->blind = blind_builds_new(mount, self->slots);
 	self->kustomize =
 		(struct kustomize_projection){ mount, self->plans, self->slots,
-					       self->blind };
-	self->helm =
-		helm_projection_new(mount, callers, self->plans, self->slots);
+					       self->blind, self->renders };
+	self->helm = helm_projection_new(mount, callers, self->plans,
+					 self->slots, self->renders);
 	return self;
 }
 
@@ -31,6 +33,7 @@ void projection_free(struct projection *self)
 {
 	helm_projection_free(self->helm);
 	blind_builds_free(self->blind);
+	renders_free(self->renders);
 	slots_free(self->slots);
 	plan_table_free(self->plans);
 	g_free(self);

@@ -58,7 +58,8 @@ static void add_archives(const struct opendir_request *request, bool loader,
 	if (!slot)
 		return;
 
-	uint64_t generation = slot_generation(slot);
+	uint64_t generation =
+		slot_generation(slot, caller_reader(&request->caller));
 	g_autoptr(slot_content_t) content = slot_read(slot, generation);
 	for (unsigned i = 0; content && i < content->charts->len; i++) {
 		const struct chart *chart = content->charts->pdata[i];
@@ -186,7 +187,7 @@ bool projection_list(struct projection *self, const struct caller *caller,
 
 	if (slot) {
 		request.chart = g_steal_pointer(&chart);
-		slot_wait(slot, req, list_for_loader,
+		slot_wait(slot, caller_reader(caller), req, list_for_loader,
 			  g_memdup2(&request, sizeof(request)),
 			  opendir_request_free);
 	} else if (!real) {

@@ -27,7 +27,9 @@ static void reply_current(fuse_req_t req, struct node *node, int failure)
 		fuse_reply_err(req, failure);
 	else if (!node->real)
 		fuse_reply_attr(req, &node->projected->status,
-				workdir->timeout);
+				projected_file_is_shared(node->projected)
+					? workdir->timeout
+					: 0);
 	else if (backing_stat(workdir->backing, node, &st))
 		reply_status(req, node, &st);
 	else

@@ -23,8 +23,9 @@ def test_renders_at_once_and_follows_a_bump(sandbox, repo, mount, repo_server,
         return [(f"o{n}-test-demo", chart.stamp) for n in range(APPLICATIONS)]
 
     first = git.commit()
-    for _ in range(3):
-        assert render_all(first) == expected(old)
+    assert render_all(first) == expected(old)
+    for _ in range(2):
+        assert render_all(git.commit()) == expected(old)
     assert (repo.index_requests, repo.downloads) == (1, 1)
 
     kustomization(git.path / "base", new.entry(repo.url))

@@ -77,8 +77,10 @@ int main(int argc, char **argv)
 	g_test_add_func("/blind-builds/in-progress", test_in_progress);
 	g_test_add_func("/blind-builds/expiry", test_expiry);
 
-	builds = blind_builds_new(NULL);
+	struct slots *slots = slots_new(NULL, NULL, NULL);
+	builds = blind_builds_new(NULL, slots);
 	int status = g_test_run();
 	blind_builds_free(builds);
+	slots_free(slots);
 	return status;
 }

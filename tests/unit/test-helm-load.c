@@ -20,6 +20,7 @@ struct fixture {
 	struct callers *callers;
 	struct plan_table *plans;
 	struct slots *slots;
+	struct renders *renders;
 	struct helm_projection *helm;
 	struct caller caller;
 };
@@ -60,15 +61,18 @@ static void set_up(struct fixture *f, const void *data G_GNUC_UNUSED)
 	f->callers = callers_new(f->mount.engine, f->parking);
 	f->plans = plan_table_new(&f->mount);
 	f->slots = slots_new(&chart_slot_type, f->mount.engine, f->parking);
-	f->helm =
-		helm_projection_new(&f->mount, f->callers, f->plans, f->slots);
-	f->caller = (struct caller){ getuid(), getgid(), getpid(), VIEW_HELM };
+	f->renders = renders_new();
+	f->helm = helm_projection_new(&f->mount, f->callers, f->plans, f->slots,
+				      f->renders);
+	f->caller = (struct caller){ getuid(), getgid(), getpid(),
+				     .view = VIEW_HELM };
 }
 
 static void tear_down(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
 	engine_free(f->mount.engine);
 	helm_projection_free(f->helm);
+	renders_free(f->renders);
 	slots_free(f->slots);
 	plan_table_free(f->plans);
 	callers_free(f->callers);
@@ -107,7 +111,7 @@ static void load(struct fixture *f)
 		helm_projection_load(f->helm, &f->caller, "app");
 	g_assert_nonnull(slot);
 	g_autoptr(slot_content_t) content =
-		slot_read(slot, slot_generation(slot));
+		slot_read(slot, slot_generation(slot, f->caller.process));
 	g_assert_cmpuint(content->charts->len, ==, 1);
 	g_assert_cmpstr(
 		((struct chart *)content->charts->pdata[0])->archive.name, ==,
@@ -141,7 +145,8 @@ static void test_readers(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
 	const uint64_t helm = 1, walk = 2;
 
-	f->caller = (struct caller){ getuid(), getgid(), 0, VIEW_BLIND };
+	f->caller =
+		(struct caller){ getuid(), getgid(), 0, .view = VIEW_BLIND };
 	helm_projection_probe(f->helm, &f->caller, "app", helm);
 	helm_projection_probe(f->helm, &f->caller, "app", walk);
 	helm_projection_end_probe(f->helm, &f->caller, "app", walk);

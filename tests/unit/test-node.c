@@ -34,7 +34,7 @@ static struct node *add(struct fixture *f, struct node *parent,
 static struct node *project(struct fixture *f, const char *name, uid_t owner)
 {
 	const struct stat parent = { .st_uid = owner };
-	const struct place place = { FUSE_ROOT_ID, &parent, name };
+	const struct place place = { FUSE_ROOT_ID, &parent, name, 0 };
 
 	return nodes_add_projected(f->nodes, f->root, name,
 				   projected_file_new_parent(&place, true));

@@ -101,8 +101,8 @@ static void test_one_fetch(struct fixture *f, const void *data G_GNUC_UNUSED)
 	g_assert_false(slot_add_reader(f->slot, getpid()));
 	g_assert_true(slot_fetch(f->slot));
 	g_assert_false(slot_fetch(f->slot));
-	slot_wait(f->slot, &first, mark_resumed, NULL, NULL);
-	slot_wait(f->slot, &second, mark_resumed, NULL, NULL);
+	slot_wait(f->slot, getpid(), &first, mark_resumed, NULL, NULL);
+	slot_wait(f->slot, getpid(), &second, mark_resumed, NULL, NULL);
 	g_assert_cmpuint(parking_count(f->parking), ==, 2);
 
 	second.interrupt(&second, second.interrupt_data);
@@ -112,14 +112,14 @@ static void test_one_fetch(struct fixture *f, const void *data G_GNUC_UNUSED)
 	slot_finish(f->slot, slot_content_new("v1"), NULL);
 	g_assert_true(first.resumed);
 	g_assert_false(second.resumed);
-	slot_wait(f->slot, &late, mark_resumed, NULL, NULL);
+	slot_wait(f->slot, getpid(), &late, mark_resumed, NULL, NULL);
 	g_assert_true(late.resumed);
 	g_assert_cmpuint(fetches, ==, 1);
 }
 
 static void test_readers(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
-	uint64_t first = slot_generation(f->slot);
+	uint64_t first = slot_generation(f->slot, 0);
 
 	/* Unchanged content keeps its generation. */
 	fill(f->slot, exited_process(), "v1");
@@ -133,7 +133,54 @@ static void test_readers(struct fixture *f, const void *data G_GNUC_UNUSED)
 	clock_offset += READER_TIMEOUT + 1;
 	fill(f->slot, 0, "v2");
 	g_assert_null(slot_read(f->slot, first));
-	g_assert_true(shows(f->slot, slot_generation(f->slot), "v2"));
+	g_assert_true(shows(f->slot, slot_generation(f->slot, 0), "v2"));
+}
+
+static void test_builds(struct fixture *f, const void *data G_GNUC_UNUSED)
+{
+	fill(f->slot, getpid(), "v1");
+	uint64_t first = slot_generation(f->slot, getpid());
+
+	g_assert_false(slot_add_build(f->slot, getppid(), 7));
+	g_assert_false(slot_is_uniform(f->slot));
+	g_assert_true(slot_fetch(f->slot));
+	g_assert_cmpint(slot_not_before(f->slot), ==, 7);
+	slot_finish(f->slot, slot_content_new("v2"), NULL);
+	g_assert_true(
+		shows(f->slot, slot_generation(f->slot, getppid()), "v2"));
+	g_assert_cmpuint(slot_generation(f->slot, getpid()), ==, first);
+	g_assert_true(shows(f->slot, first, "v1"));
+
+	slots_drop_reader(f->slots, "a/chart", getpid());
+	g_assert_null(slot_read(f->slot, first));
+	g_assert_true(slot_is_uniform(f->slot));
+}
+
+static void test_late_refresh(struct fixture *f, const void *data G_GNUC_UNUSED)
+{
+	struct fuse_req refresh = { 0 };
+
+	slot_add_build(f->slot, getpid(), 0);
+	g_assert_true(slot_fetch(f->slot));
+	slot_add_build(f->slot, getppid(), 7);
+	slot_wait(f->slot, getppid(), &refresh, mark_resumed, NULL, NULL);
+	slot_finish(f->slot, slot_content_new("v1"), NULL);
+	g_assert_false(refresh.resumed);
+	g_assert_cmpint(slot_not_before(f->slot), ==, 7);
+
+	slot_finish(f->slot, slot_content_new("v2"), NULL);
+	g_assert_true(refresh.resumed);
+	g_assert_cmpuint(fetches, ==, 2);
+}
+
+static void test_failed_refresh(struct fixture *f,
+				const void *data G_GNUC_UNUSED)
+{
+	fill(f->slot, getpid(), "v1");
+	slot_add_build(f->slot, getppid(), 7);
+	fail_fetch(f->slot, CHARTFS_ERROR_TOO_LARGE);
+	g_assert_cmpint(slot_failure(f->slot), ==, 0);
+	g_assert_true(slot_add_build(f->slot, getppid(), 7));
 }
 
 static void test_keep(struct fixture *f, const void *data G_GNUC_UNUSED)
@@ -145,7 +192,7 @@ static void test_keep(struct fixture *f, const void *data G_GNUC_UNUSED)
 
 static void test_subjects(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
-	uint64_t generation = slot_generation(f->slot);
+	uint64_t generation = slot_generation(f->slot, 0);
 	g_autoptr(slot_t) same = get(f, "demo");
 
 	g_assert_true(same == f->slot);
@@ -157,7 +204,7 @@ static void test_subjects(struct fixture *f, const void *data G_GNUC_UNUSED)
 
 	/* Those who are reading the displaced slot can finish. */
 	g_autoptr(slot_t) other = get(f, "other");
-	g_assert_cmpuint(slot_generation(other), !=, generation);
+	g_assert_cmpuint(slot_generation(other, 0), !=, generation);
 	g_assert_true(shows(f->slot, generation, "v1"));
 }
 
@@ -186,7 +233,7 @@ static void test_backoff(struct fixture *f, const void *data G_GNUC_UNUSED)
 
 static void test_sweep(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
-	uint64_t generation = slot_generation(f->slot);
+	uint64_t generation = slot_generation(f->slot, 0);
 
 	fill(f->slot, 0, "v1");
 	g_assert_false(slots_sweep(f->slots));
@@ -224,7 +271,7 @@ static void crowd(const struct fixture *f, pid_t reader)
 static void test_eviction(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
 	fill(f->slot, getpid(), "v1");
-	uint64_t generation = slot_generation(f->slot);
+	uint64_t generation = slot_generation(f->slot, 0);
 
 	slot_count_open_files(f->slot, 1);
 	crowd(f, getpid());
@@ -236,7 +283,7 @@ static void test_eviction(struct fixture *f, const void *data G_GNUC_UNUSED)
 	/* Its reader may have the same content again, and no other. */
 	g_autoptr(slot_t) same = get(f, "demo");
 	fill(same, getpid(), "v1");
-	g_assert_true(shows(same, slot_generation(same), "v1"));
+	g_assert_true(shows(same, slot_generation(same, 0), "v1"));
 	crowd(f, getpid());
 	g_autoptr(slot_t) changed = get(f, "demo");
 	fill(changed, getpid(), "v2");
@@ -245,7 +292,7 @@ static void test_eviction(struct fixture *f, const void *data G_GNUC_UNUSED)
 	clock_offset += READER_TIMEOUT + 1;
 	g_autoptr(slot_t) later = get(f, "demo");
 	fill(later, getpid(), "v2");
-	g_assert_true(shows(later, slot_generation(later), "v2"));
+	g_assert_true(shows(later, slot_generation(later, 0), "v2"));
 }
 
 #define ADD(name, test) \
@@ -258,6 +305,9 @@ int main(int argc, char **argv)
 		RLIMIT_NOFILE, &(struct rlimit){ DESCRIPTORS, DESCRIPTORS }));
 	ADD("one-fetch", test_one_fetch);
 	ADD("readers", test_readers);
+	ADD("builds", test_builds);
+	ADD("late-refresh", test_late_refresh);
+	ADD("failed-refresh", test_failed_refresh);
 	ADD("keep", test_keep);
 	ADD("subjects", test_subjects);
 	ADD("backoff", test_backoff);

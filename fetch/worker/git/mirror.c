@@ -4,12 +4,12 @@
 #include "base/dirtree.h"
 #include "base/git_ref.h"
 #include "base/log.h"
-#include "base/metrics.h"
 #include "base/text.h"
 #include "base/timing.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/git/fetch.h"
 #include "index/quota.h"
+#include "index/refresh.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -166,9 +166,13 @@ static bool is_fresh(const struct job *job, const struct git_mirror *mirror,
 
 	for (const char *const *name = needs->revisions; *name; name++)
 		can_move = can_move || !git_ref_is_commit_id(*name);
-	return !can_move ||
-	       cache_is_fresh(modified(mirror->dir, GIT_FETCH_REFS),
-			      job->config->index_ttl);
+	if (!can_move)
+		return true;
+
+	int64_t fetched = modified(mirror->dir, GIT_FETCH_REFS);
+	return cache_is_fresh(fetched, job->config->index_ttl) &&
+	       fetched >= needs->not_before &&
+	       fetched >= refresh_time(job->cache, mirror->dir->url, "");
 }
 
 /* Tries each route in turn, until one has all the revisions. */
@@ -247,7 +251,6 @@ static bool update(const struct job *job, const struct git_upstream *upstream,
 static bool serve_stale(struct git_mirror *mirror)
 {
 	mirror->stale = true;
-	metrics_add(METRIC_STALE_SERVES, 1);
 	return true;
 }
 

@@ -14,6 +14,7 @@ struct git_needs {
 	bool current;	    /* refs within index-ttl, even if none is named */
 	bool prefixes;	    /* "feature" will do if there is a "feature/x" */
 	bool can_go_direct; /* the caller can go to the origin itself */
+	int64_t not_before; /* as in struct request */
 };
 
 /* While it is open, nothing evicts it. One thread uses it. */

@@ -164,6 +164,7 @@ static GBytes *get_remote(const struct package *package,
 		request_new(dependency->repository, dependency->name,
 			    dependency->version, SELECT_DEPENDENCY);
 	request->remote = g_strdup(package->packager->request->remote);
+	request->not_before = package->packager->request->not_before;
 	job.known_count = 0;
 
 	nesting++;
@@ -173,7 +174,12 @@ static GBytes *get_remote(const struct package *package,
 	if (!resolution)
 		return NULL;
 	*file_name = g_strdup(resolution->file_name);
-	return g_bytes_ref(resolution->archive);
+
+	GBytes *archive = g_bytes_ref(resolution->archive);
+	resolution_add_dependency(package->packager->resolution,
+				  g_steal_pointer(&request),
+				  g_steal_pointer(&resolution));
+	return archive;
 }
 
 static bool add_dependency(struct package *package,

@@ -6,11 +6,14 @@
 #include "fetch/worker/formats/chart_yaml.h"
 #include "fetch/worker/git/files.h"
 
+struct resolution;
+
 /* Everything is borrowed. */
 struct git_packager {
 	const struct job *job;
 	const struct git_files *files;
-	const struct request *request; /* dependencies inherit its remote */
+	const struct request *request; /* gives its remote and not_before */
+	struct resolution *resolution; /* is told of each dependency */
 };
 
 /* Reads the chart in directory. CHARTFS_ERROR_NOT_FOUND means there is none. */

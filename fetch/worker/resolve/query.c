@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "index/blobs.h"
+#include "index/refresh.h"
 
 #include <string.h>
 
@@ -40,6 +41,25 @@ static bool parse_request(struct query *query, GError **error)
 	       version_check_constraint(version, error);
 }
 
+/* Combines the TTLs, the request's own demand, and "chartfs refresh". */
+static void set_freshness(struct query *query)
+{
+	const struct config *config = query->job.config;
+
+	if (!query->immutable) {
+		query->refreshed =
+			refresh_time(query->job.cache, query->source->shown,
+				     query->request->name);
+		int64_t since = query->pinned && config->pinned_ttl == 0
+					? query->started
+					: MAX(query->request->not_before,
+					      query->refreshed);
+		query->confirm_since = MIN(since, query->started);
+	}
+	query->not_before =
+		MAX(query->confirm_since, query->started - config->index_ttl);
+}
+
 struct query *query_new(const struct job *job, const struct request *request,
 			GError **error)
 {
@@ -48,13 +68,15 @@ struct query *query_new(const struct job *job, const struct request *request,
 	query->job = *job;
 	query->request = request_copy(request);
 	query->started = g_get_real_time();
-	query->not_before = query->started - job->config->index_ttl;
 	if (!parse_request(query, error))
 		return NULL;
 
 	query->source = source_open(job, request->repository,
 				    query->request->name, request, error);
-	return query->source ? g_steal_pointer(&query) : NULL;
+	if (!query->source)
+		return NULL;
+	set_freshness(query);
+	return g_steal_pointer(&query);
 }
 
 void query_free(struct query *query)

@@ -20,6 +20,11 @@ struct query {
 	bool rechecking;    /* a cached version is being revalidated */
 	int64_t started;    /* by g_get_real_time() */
 	int64_t not_before; /* an older index or selection has expired */
+	int64_t refreshed;  /* when "chartfs refresh" last named it, or 0 */
+	/* Before serving, ask unless the origin has confirmed it since; or 0.
+	 */
+	int64_t confirm_since;
+	bool has_fallback; /* the cache can answer if the origin fails */
 };
 
 /* For kinds of source that have list(). Makes no network request. */

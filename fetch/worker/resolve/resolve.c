@@ -18,9 +18,27 @@ static bool is_fresh(const struct query *query,
 
 	if (query->pinned)
 		return query->immutable ||
+		       (config->pinned_ttl == 0 &&
+			selection->checked >= query->started) ||
 		       cache_is_fresh(selection->checked, config->pinned_ttl);
 	return selection->checked >= query->not_before &&
 	       selection->checked <= g_get_real_time();
+}
+
+/* Whether the origin has answered, or has failed, as recently as is asked. */
+static bool is_confirmed(const struct query *query, const struct record *record,
+			 const struct cached_selection *selection)
+{
+	if (query->confirm_since == 0)
+		return true;
+	if (selection->checked < query->confirm_since)
+		return false;
+	if (!selection->stale)
+		return record->confirmed >= query->confirm_since;
+
+	/* A refresh stays due until the origin answers. */
+	return record->confirmed >= query->refreshed ||
+	       selection->checked >= query->started;
 }
 
 static struct resolution *
@@ -29,7 +47,8 @@ serve_selection(const struct query *query, const struct record *record,
 {
 	bool online = !query->job.offline;
 	bool due = online && !is_fresh(query, selection);
-	if (due && !query->pinned)
+	if ((due && !query->pinned) ||
+	    (online && !is_confirmed(query, record, selection)))
 		return NULL;
 
 	struct resolution *resolution = query_serve(
@@ -175,6 +194,7 @@ static struct resolution *resolve_miss(const struct query *query,
 
 	struct query shortened = *query;
 	int64_t now = g_get_monotonic_time();
+	shortened.has_fallback = true;
 	shortened.job.deadline =
 		now + MIN(STALE_FALLBACK_TIMEOUT, (job->deadline - now) / 2);
 
@@ -221,8 +241,41 @@ void resolution_free(struct resolution *resolution)
 	g_free(resolution->file_name);
 	g_free(resolution->manifest);
 	g_bytes_unref(resolution->archive);
+	g_clear_pointer(&resolution->dependencies, g_ptr_array_unref);
 	fd_close(&resolution->lease);
 	g_free(resolution);
+}
+
+/* A chart that was packaged into another, and has follow-ups of its own. */
+struct resolved_dependency {
+	struct request *request;
+	struct resolution *resolution;
+};
+
+static void resolved_dependency_free(void *data)
+{
+	struct resolved_dependency *dependency = data;
+
+	request_free(dependency->request);
+	resolution_free(dependency->resolution);
+	g_free(dependency);
+}
+
+void resolution_add_dependency(struct resolution *parent,
+			       struct request *request,
+			       struct resolution *resolution)
+{
+	const struct resolved_dependency dependency = { request, resolution };
+
+	if (!parent->dependencies)
+		parent->dependencies = g_ptr_array_new_with_free_func(
+			resolved_dependency_free);
+	g_ptr_array_add(parent->dependencies,
+			g_memdup2(&dependency, sizeof(dependency)));
+	if (resolution->follow_ups)
+		parent->follow_ups |= FOLLOW_UP_DEPENDENCIES;
+	if (resolution->provenance == FROM_STALE_CACHE)
+		parent->provenance = FROM_STALE_CACHE;
 }
 
 /*
@@ -272,9 +325,25 @@ static void share_and_trim(const struct query *query,
 		log_warning("%s", error->message);
 }
 
+static void follow_up_dependencies(const struct job *job,
+				   const GPtrArray *dependencies)
+{
+	for (unsigned i = 0; i < dependencies->len; i++) {
+		const struct resolved_dependency *next = dependencies->pdata[i];
+
+		if (next->resolution->follow_ups)
+			resolve_follow_up(job, next->request, next->resolution);
+	}
+}
+
 void resolve_follow_up(const struct job *job, const struct request *request,
 		       const struct resolution *resolution)
 {
+	if (resolution->follow_ups & FOLLOW_UP_DEPENDENCIES) {
+		follow_up_dependencies(job, resolution->dependencies);
+		return;
+	}
+
 	g_autoptr(query_t) query = query_new(job, request, NULL);
 	if (!query)
 		return;

@@ -17,6 +17,7 @@ enum follow_up {
 	FOLLOW_UP_RETRY = 1 << 1,   /* the origin was too slow to wait for */
 	FOLLOW_UP_SHARE = 1 << 2,
 	FOLLOW_UP_TRIM = 1 << 3,
+	FOLLOW_UP_DEPENDENCIES = 1 << 4, /* theirs; it has none of its own */
 };
 
 struct resolution {
@@ -28,6 +29,7 @@ struct resolution {
 	int lease;	 /* a shared flock() on it holds off eviction; or -1 */
 	enum provenance provenance;
 	unsigned follow_ups;
+	GPtrArray *dependencies; /* of a chart packaged from git; or NULL */
 };
 
 /*
@@ -45,6 +47,11 @@ struct resolution *resolve_chart(const struct job *job,
  */
 void resolve_follow_up(const struct job *job, const struct request *request,
 		       const struct resolution *resolution);
+
+/* Records a chart that has been packaged into parent. Takes the other two. */
+void resolution_add_dependency(struct resolution *parent,
+			       struct request *request,
+			       struct resolution *resolution);
 void resolution_free(struct resolution *resolution);
 
 typedef struct resolution resolution_t;

@@ -240,8 +240,9 @@ static bool search_url(const struct job *job, const struct request *request,
 				   : &without_login,
 	};
 	const char *const revisions[] = { reference->revision, NULL };
-	const struct git_needs needs = { .revisions = revisions };
-	struct search search = { { job, NULL, request },
+	const struct git_needs needs = { .revisions = revisions,
+					 .not_before = request->not_before };
+	struct search search = { { job, NULL, request, .resolution = out },
 				 reference,
 				 .out = out };
 	bool found = git_mirror_read(job, &access, &needs, read_mirror, &search,

@@ -15,7 +15,7 @@
 struct candidate {
 	const struct source *via;
 	struct index_entry entry;
-	int64_t checked;
+	int64_t checked; /* 0 for a tag, which only its download confirms */
 };
 
 static bool select_entry(const struct query *query, const struct source *via,
@@ -93,20 +93,34 @@ static struct resolution *fetch_shared(const struct query *query,
 	return store(query, download, FROM_SHARED, checked);
 }
 
+static bool has_same_digest(const struct record *known,
+			    const struct index_entry *entry)
+{
+	return *entry->digest &&
+	       strcmp(entry->digest, known->advertised_digest) == 0;
+}
+
+/* Whether the index entry alone shows that the cached archive is to stay. */
+static bool is_confirmed_by(const struct query *query,
+			    const struct record *known,
+			    const struct index_entry *entry)
+{
+	return digest_matches(entry->digest, &known->digest) ||
+	       (has_same_digest(known, entry) &&
+		query->source->settings->keep_republished);
+}
+
 /* Whether a cached archive can be served without asking about it again. */
 static bool is_current(const struct query *query, const struct record *known,
 		       const struct index_entry *entry)
 {
-	if (digest_matches(entry->digest, &known->digest))
+	if (is_confirmed_by(query, known, entry))
 		return true;
-	if (*entry->digest &&
-	    strcmp(entry->digest, known->advertised_digest) != 0)
+	if (*entry->digest && !has_same_digest(known, entry))
 		return false;
 
 	/* The index's digest is missing, or is the same wrong one as before. */
-	if (*entry->digest && query->source->settings->keep_republished)
-		return true;
-	return !query->rechecking &&
+	return !query->rechecking && known->confirmed >= query->confirm_since &&
 	       cache_is_fresh(known->confirmed, query->job.config->pinned_ttl);
 }
 
@@ -153,12 +167,15 @@ fetch_version_locked(const struct query *query,
 		     const struct candidate *candidate, GError **error)
 {
 	const struct index_entry *entry = &candidate->entry;
+	int64_t checked = candidate->checked ?: query->started;
 	g_autoptr(record_t) known = query_find(query, entry->version);
 	g_autoptr(resolution_t) cached =
 		known ? query_serve(query, known, FROM_CACHE) : NULL;
 
 	if (cached && is_current(query, known, entry)) {
-		query_remember(query, known, candidate->checked);
+		if (is_confirmed_by(query, known, entry))
+			known->confirmed = MAX(known->confirmed, checked);
+		query_remember(query, known, checked);
 		return g_steal_pointer(&cached);
 	}
 
@@ -168,10 +185,9 @@ fetch_version_locked(const struct query *query,
 		strcmp(entry->version, query->request->version) == 0 &&
 		!query->source->settings->enforce_digest;
 	struct resolution *shared =
-		cached || tried_shared
-			? NULL
-			: fetch_shared(query, entry->version, entry->digest,
-				       candidate->checked);
+		cached || tried_shared ? NULL
+				       : fetch_shared(query, entry->version,
+						      entry->digest, checked);
 	if (shared)
 		return shared;
 
@@ -181,14 +197,18 @@ fetch_version_locked(const struct query *query,
 		return NULL;
 	if (download->archive)
 		log_download(download);
+
+	/* The answer also serves those who have asked while it was coming. */
+	download->record->confirmed = g_get_real_time();
+	checked = candidate->checked ?: download->record->confirmed;
 	if (!should_keep_cached(query, known, cached != NULL, download->record))
-		return store(query, download, FROM_ORIGIN, candidate->checked);
+		return store(query, download, FROM_ORIGIN, checked);
 
 	g_assert(known);
 	struct record kept = *known;
 	kept.advertised_digest = download->record->advertised_digest;
 	kept.confirmed = download->record->confirmed;
-	query_remember(query, &kept, candidate->checked);
+	query_remember(query, &kept, checked);
 	return g_steal_pointer(&cached);
 }
 
@@ -245,7 +265,6 @@ static struct resolution *resolve_via(const struct query *query,
 		const struct candidate tag = {
 			.via = via,
 			.entry = { query->request->version, "", "" },
-			.checked = query->started,
 		};
 		return fetch_version(query, &tag, error);
 	}
@@ -287,7 +306,9 @@ struct resolution *upstream_resolve(const struct query *query, GError **error)
 {
 	struct resolution *resolution = NULL;
 
-	if (query->pinned && !query->rechecking)
+	/* The shared registry cannot tell whether a version was republished. */
+	if (query->pinned && !query->rechecking &&
+	    !(query->has_fallback && query->confirm_since))
 		resolution = fetch_shared(query, query->request->version, "",
 					  query->started);
 

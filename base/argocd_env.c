@@ -1,0 +1,43 @@
+#include "base/argocd_env.h"
+
+#include "base/path.h"
+
+#include <glib.h>
+
+static const char *value_of(char **environment, const char *name)
+{
+	return g_environ_getenv(environment, name) ?: "";
+}
+
+char *argocd_env_render(char **environment)
+{
+	const char *name = value_of(environment, "ARGOCD_APP_NAME");
+	const char *revision = value_of(environment, "ARGOCD_APP_REVISION");
+	if (!*name || !*revision)
+		return NULL;
+
+	/* An application may have several sources. */
+	return g_strjoin("\n", name, revision,
+			 value_of(environment, "ARGOCD_APP_SOURCE_REPO_URL"),
+			 value_of(environment, "ARGOCD_APP_SOURCE_PATH"), NULL);
+}
+
+static bool is_in(char **environment, const char *variable, const char *home,
+		  const char *name)
+{
+	g_autofree char *path = g_build_filename(home, name, NULL);
+
+	return g_str_equal(value_of(environment, variable), path);
+}
+
+/* Argo CD points these variables into one temporary directory, helmNNN. */
+bool argocd_env_is_for_helm(char **environment)
+{
+	g_autofree char *home =
+		g_path_get_dirname(value_of(environment, "HELM_CONFIG_HOME"));
+
+	return g_str_has_prefix(path_name(home), "helm") &&
+	       is_in(environment, "HELM_CONFIG_HOME", home, "config") &&
+	       is_in(environment, "XDG_CONFIG_HOME", home, "config") &&
+	       is_in(environment, "XDG_CACHE_HOME", home, "cache");
+}

@@ -1,0 +1,18 @@
+/*
+ * Recognises a hard refresh in the stand-in. Argo CD does not announce one, but
+ * has little other reason to repeat a command that downloads charts.
+ */
+#pragma once
+
+#include "fetch/client/engine.h"
+#include "fetch/client/worktree.h"
+
+/*
+ * Each notes in the cache that Argo CD has run this command, and returns the
+ * not_before for its requests: now if it has run it before, and otherwise 0.
+ * For any other caller they return 0.
+ */
+int64_t hard_refresh_note_pull(struct engine *engine,
+			       const struct request *request);
+int64_t hard_refresh_note_build(struct engine *engine,
+				const struct worktree *tree, const char *chart);
