@@ -3,20 +3,34 @@
 #include "cli/cache/inventory.h"
 #include "cli/common/commands.h"
 #include "cli/common/table.h"
+#include "index/health_records.h"
 
 #include <stdio.h>
+#include <string.h>
 
-static bool record_each(const struct cache *cache, const GPtrArray *chosen,
-			GError **error)
+/* A health record could keep the next build from asking, so those go too. */
+static bool refresh(const struct cache *cache, const GPtrArray *chosen,
+		    char **operands, GError **error)
 {
+	if (!*operands)
+		return refresh_record(cache, NULL, "", error) &&
+		       health_records_clear(cache, NULL, error);
+
 	for (unsigned i = 0; i < chosen->len; i++) {
 		const struct cache_entry *cached = chosen->pdata[i];
 		const char *name = cached->record ? cached->record->name : "";
 
-		if (!refresh_record(cache, cached->source, name, error))
+		if (!refresh_record(cache, cached->source, name, error) ||
+		    !health_records_clear(cache, cached->source, error))
 			return false;
 	}
 	refresh_trim(cache);
+
+	/* An origin that has always failed has nothing in the cache. */
+	for (char **next = operands; *next; next++)
+		if (strstr(*next, "://") &&
+		    !health_records_clear(cache, *next, error))
+			return false;
 	return true;
 }
 
@@ -47,9 +61,7 @@ int command_refresh(int argc, char **argv)
 		    cache_entry_matches(cached, options.operands))
 			g_ptr_array_add(chosen, cached);
 	}
-	if (!(*options.operands
-		      ? record_each(inventory->cache, chosen, &error)
-		      : refresh_record(inventory->cache, NULL, "", &error)))
+	if (!refresh(inventory->cache, chosen, options.operands, &error))
 		return command_failed(error);
 
 	if (options.json) {
