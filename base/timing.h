@@ -24,6 +24,8 @@
  * A reader whose exit cannot be seen delays eviction for one render, roughly.
  */
 #define UNKNOWN_READER_IN_USE SECONDS(3)
+/* Builds that overlap without a break use their chart more often than this. */
+#define BLIND_BUILD_PAUSE SECONDS(10)
 /* A path stays absent after a failed fetch, so that the tool can pull there. */
 #define SHORT_BACKOFF SECONDS(4)
 /* After a failure this slow, the tool's own pull will be slow too. */

@@ -8,9 +8,14 @@
 #include <stdatomic.h>
 #include <string.h>
 
+struct started_build {
+	int64_t time;
+	uint64_t starter;
+};
+
 /* The builds of one chart. A path and its alias share them. */
 struct chart_builds {
-	GArray *started; /* the times of those in progress, oldest first */
+	GArray *started; /* those in progress, oldest first */
 	unsigned near_end;
 	int64_t used;
 };
@@ -81,22 +86,50 @@ static struct chart_builds *find_locked(struct blind_builds *builds,
 }
 
 void blind_builds_start(struct blind_builds *builds, const char *path,
-			const char *alias)
+			const char *alias, uint64_t starter)
 {
 	guard(&builds->lock);
 	struct chart_builds *chart = find_locked(builds, path);
 
 	if (!chart) {
 		chart = g_rc_box_new0(struct chart_builds);
-		chart->started = g_array_new(false, false, sizeof(int64_t));
+		chart->started =
+			g_array_new(false, false, sizeof(struct started_build));
 		g_tree_replace(builds->charts, key_of(path), chart);
 	}
 	if (alias)
 		g_tree_replace(builds->charts, key_of(alias),
 			       g_rc_box_acquire(chart));
 	chart->used = g_get_monotonic_time();
-	g_array_append_val(chart->started, chart->used);
+
+	const struct started_build build = { chart->used, starter };
+	g_array_append_val(chart->started, build);
 	builds->is_empty = false;
+}
+
+static struct started_build *build_at(const struct chart_builds *chart,
+				      unsigned index)
+{
+	return &g_array_index(chart->started, struct started_build, index);
+}
+
+static gboolean cancel_latest(void *key G_GNUC_UNUSED, void *value,
+			      void *starter)
+{
+	struct chart_builds *chart = value;
+	unsigned count = chart->started->len;
+
+	if (count > 0 &&
+	    build_at(chart, count - 1)->starter == *(uint64_t *)starter)
+		g_array_remove_index(chart->started, count - 1);
+	chart->near_end = MIN(chart->near_end, chart->started->len);
+	return false;
+}
+
+void blind_builds_cancel(struct blind_builds *builds, uint64_t starter)
+{
+	guard(&builds->lock);
+	g_tree_foreach(builds->charts, cancel_latest, &starter);
 }
 
 void blind_builds_near_end(struct blind_builds *builds, const char *path)
@@ -115,17 +148,22 @@ void blind_builds_end(struct blind_builds *builds, const char *path)
 
 	if (chart && chart->near_end > 0) {
 		chart->near_end--;
-		g_array_remove_index(chart->started, 0);
+		/*
+		 * Nothing says which build has ended. Dropping the oldest would
+		 * let each later build renew the time of one that has failed.
+		 */
+		g_array_remove_index(chart->started, chart->started->len - 1);
 	}
 }
 
 /* A build that fails never loads its chart, and so has to time out. */
 static bool is_finished(struct chart_builds *chart)
 {
-	int64_t oldest = g_get_monotonic_time() - READER_TIMEOUT;
+	int64_t now = g_get_monotonic_time();
 
 	while (chart->started->len > 0 &&
-	       g_array_index(chart->started, int64_t, 0) < oldest)
+	       now - build_at(chart, 0)->time > READER_TIMEOUT &&
+	       now - chart->used > BLIND_BUILD_PAUSE)
 		g_array_remove_index(chart->started, 0);
 	chart->near_end = MIN(chart->near_end, chart->started->len);
 	return chart->started->len == 0;

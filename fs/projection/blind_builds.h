@@ -28,9 +28,15 @@ void blind_builds_free(struct blind_builds *builds);
 /* Whether there is nothing that the notes below could change. Takes no lock. */
 bool blind_builds_is_empty(const struct blind_builds *builds);
 
-/* A build is going to load path once; or else alias, unless that is NULL. */
+/*
+ * A build is going to load path once; or else alias, unless that is NULL.
+ * starter numbers the reading of the manifest that showed this, or is 0.
+ */
 void blind_builds_start(struct blind_builds *builds, const char *path,
-			const char *alias);
+			const char *alias, uint64_t starter);
+
+/* That reading was for editing the manifest, and will load nothing. */
+void blind_builds_cancel(struct blind_builds *builds, uint64_t starter);
 
 /*
  * Someone opens the last file but one of path, or the last. Both in turn end a

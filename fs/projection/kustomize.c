@@ -291,7 +291,7 @@ void kustomize_projection_prefetch(const struct kustomize_projection *self,
 
 void kustomize_projection_start_build(const struct kustomize_projection *self,
 				      const struct caller *caller,
-				      const char *directory)
+				      const char *directory, uint64_t starter)
 {
 	g_autoptr(current_plan_t) current =
 		plan_table_get(self->plans, caller, PLAN_KUSTOMIZE, directory);
@@ -307,6 +307,6 @@ void kustomize_projection_start_build(const struct kustomize_projection *self,
 				    : NULL;
 		/* The load of a real chart would go unseen, and never end. */
 		if (!worktree_root_has(self->mount, path))
-			blind_builds_start(self->blind, path, alias);
+			blind_builds_start(self->blind, path, alias, starter);
 	}
 }

@@ -43,7 +43,10 @@ void kustomize_projection_prefetch(const struct kustomize_projection *self,
 				   const struct caller *caller,
 				   const char *path);
 
-/* A blind caller has read the kustomization in directory, to build it. */
+/*
+ * A blind caller has read the kustomization in directory, to build it.
+ * starter is for blind_builds_start().
+ */
 void kustomize_projection_start_build(const struct kustomize_projection *self,
 				      const struct caller *caller,
-				      const char *directory);
+				      const char *directory, uint64_t starter);

@@ -19,6 +19,11 @@ bool projection_watches_file(const char *name)
 	       g_strv_contains(kustomization_names, name);
 }
 
+bool projection_watches_write(const char *name)
+{
+	return g_strv_contains(kustomization_names, name);
+}
+
 bool projection_watches_lookup(const char *name, const struct stat *st)
 {
 	if (!st)
@@ -48,6 +53,21 @@ void projection_note_open(struct projection *self, const struct caller *caller,
 		plan_table_open(self->plans, caller, directory);
 }
 
+/* Numbers one process's reading of the kustomization in directory. */
+static uint64_t starter_of(const char *directory, uint64_t reader)
+{
+	return reader ? reader ^ g_str_hash(directory) : 0;
+}
+
+void projection_note_write(struct projection *self, struct node *parent,
+			   uint64_t writer)
+{
+	g_autofree char *directory = nodes_path(self->nodes, parent, NULL);
+
+	if (directory)
+		blind_builds_cancel(self->blind, starter_of(directory, writer));
+}
+
 void projection_note_read(struct projection *self, const struct caller *caller,
 			  struct node *parent, const char *name,
 			  uint64_t reader)
@@ -65,7 +85,8 @@ void projection_note_read(struct projection *self, const struct caller *caller,
 					      reader);
 	} else if (caller->view == VIEW_BLIND) {
 		kustomize_projection_start_build(&self->kustomize, caller,
-						 directory);
+						 directory,
+						 starter_of(directory, reader));
 	}
 }
 

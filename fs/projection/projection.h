@@ -52,6 +52,14 @@ void projection_note_read(struct projection *self, const struct caller *caller,
 			  struct node *parent, const char *name,
 			  uint64_t reader);
 
+/*
+ * Whether it must be noted when a blind caller overwrites a file of this name,
+ * as "kustomize edit" does. writer is the number that it had as a reader.
+ */
+bool projection_watches_write(const char *name);
+void projection_note_write(struct projection *self, struct node *parent,
+			   uint64_t writer);
+
 /* Any file is being opened for reading. A blind mount follows builds by it. */
 void projection_note_progress(struct projection *self, struct node *node);
 

@@ -146,7 +146,7 @@ static bool list_chart(const struct opendir_request *request, fuse_req_t req,
 		g_autofree char *charts = path_child(path, CHARTS_NAME);
 
 		if (request->caller.view == VIEW_BLIND)
-			blind_builds_start(self->blind, charts, NULL);
+			blind_builds_start(self->blind, charts, NULL, 0);
 		entries = start_listing(node);
 		dirents_add(entries, CHARTS_NAME, S_IFDIR,
 			    projected_inode(node->id, CHARTS_NAME, 0));

@@ -27,7 +27,7 @@ struct open_file {
 	int fd; /* -1 for a projection */
 	bool writable;
 	bool is_direct;		/* the kernel leaves set-id bits to us */
-	atomic_bool is_watched; /* its first read is to be noted */
+	atomic_bool is_watched; /* its first read or write is to be noted */
 	struct content content; /* of a projection, other than a .gitignore */
 };
 
@@ -145,6 +145,17 @@ static void note_manifest(struct workdir *workdir, const struct caller *caller,
 	nodes_unref(workdir->nodes, parent);
 }
 
+static bool is_blind_edit(fuse_req_t req, struct node *node,
+			  const struct fuse_file_info *file)
+{
+	if ((file->flags & O_ACCMODE) != O_WRONLY ||
+	    fuse_req_ctx(req)->pid != 0)
+		return false;
+
+	g_autofree char *name = nodes_name(workdir_of(req)->nodes, node);
+	return name && projection_watches_write(name);
+}
+
 /* caller is NULL unless the file is watched. */
 static void open_real(fuse_req_t req, const struct caller *caller,
 		      struct node *node, struct fuse_file_info *file)
@@ -158,9 +169,10 @@ static void open_real(fuse_req_t req, const struct caller *caller,
 		return;
 	}
 
-	/* Without the page cache, every reader has to send a READ. */
-	file->direct_io = caller && caller->view == VIEW_BLIND &&
-			  !(file->flags & O_NONBLOCK);
+	/* Without the page cache, each READ and WRITE tells of its sender. */
+	file->direct_io = caller ? caller->view == VIEW_BLIND &&
+					   !(file->flags & O_NONBLOCK)
+				 : is_blind_edit(req, node, file);
 	file->keep_cache =
 		workdir->options.exclusive || revalidate(workdir, node, &st);
 	struct open_file *open = add_file(workdir, node, fd, file);
@@ -351,14 +363,32 @@ static bool drop_set_id(fuse_req_t req, const struct open_file *open)
 	return fchmod(open->fd, st.st_mode & ~dropped) == 0 || errno == EPERM;
 }
 
+static void note_first_write(fuse_req_t req, struct open_file *open,
+			     const struct fuse_file_info *file)
+{
+	struct workdir *workdir = workdir_of(req);
+	g_autofree char *name = NULL;
+	struct node *parent =
+		atomic_exchange(&open->is_watched, false)
+			? nodes_parent(workdir->nodes, open->node, &name)
+			: NULL;
+	if (!parent)
+		return;
+
+	projection_note_write(workdir->projection, parent,
+			      file->lock_owner ?: 1);
+	nodes_unref(workdir->nodes, parent);
+}
+
 void op_write(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, const char *data,
 	      size_t size, off_t offset, struct fuse_file_info *file)
 {
 	const struct iovec source = { (void *)data, size };
 	bool appends = (file->flags & O_APPEND) && !file->writepage;
-	const struct open_file *open =
-		handles_get(workdir_of(req)->files, file->fh);
+	struct open_file *open = handles_get(workdir_of(req)->files, file->fh);
 
+	if (open)
+		note_first_write(req, open, file);
 	errno = ESTALE;
 	reply_written(req, open && drop_set_id(req, open)
 				   ? pwritev2(open->fd, &source, 1, offset,

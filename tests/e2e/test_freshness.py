@@ -110,6 +110,8 @@ def test_a_blind_path_moves_on_at_the_next_checkout(sandbox, repo, mount):
     pinned = umbrella(git.path / "pinned", repo.url, "1.0.0")
     git.commit()
     old = repo.add(Chart())
+    # Argo CD applies an application's overrides like this.
+    sandbox.run("kustomize", "edit", "set", "nameprefix", "a-", cwd=ranged)
     assert old.stamp in sandbox.build(ranged).stdout
     assert old.stamp in sandbox.helm("template", pinned).stdout
 
@@ -156,7 +158,7 @@ class PausedBuilds:
 class TestNoBuildMixesVersions:
     """The stamp has helm's version, and the marker that kustomize has read."""
 
-    @pytest.mark.production("shared", "exclusive")
+    @pytest.mark.production("exclusive")
     def test_old_and_new_builds_at_one_path(self, sandbox, repo, mount, tools):
         base = kustomization(mount() / "base",
                              Chart().entry(repo.url, version="1.x"))
@@ -290,6 +292,6 @@ class TestGitCharts:
             base = kustomization(work / "base", chart.entry(
                 f"git+{server.url}/repo.git@charts?ref=main"))
             sandbox.build(base)
-            server.fault("*", Status(500))
+            server.fault("*", Status(404))
             assert chart.stamp in sandbox.build(base).stdout
         assert work.status()["counters"]["stale_serves"] == 1

@@ -22,7 +22,7 @@ static bool survives_git(const char *root)
 static void test_paths(void)
 {
 	g_assert_true(blind_builds_is_empty(builds));
-	blind_builds_start(builds, PATH, ALIAS);
+	blind_builds_start(builds, PATH, ALIAS, 0);
 	g_assert_true(blind_builds_want(builds, "tree/base/charts"));
 	g_assert_true(blind_builds_want(builds, ALIAS));
 	g_assert_false(blind_builds_want(builds, "tree/base/chart"));
@@ -38,8 +38,8 @@ static void test_paths(void)
 
 static void test_in_progress(void)
 {
-	blind_builds_start(builds, PATH, NULL);
-	blind_builds_start(builds, PATH, NULL);
+	blind_builds_start(builds, PATH, NULL, 0);
+	blind_builds_start(builds, PATH, NULL, 0);
 	load(PATH);
 
 	/* kustomize reads values.yaml, which is the last file. */
@@ -52,7 +52,7 @@ static void test_in_progress(void)
 
 static void test_expiry(void)
 {
-	blind_builds_start(builds, PATH, NULL);
+	blind_builds_start(builds, PATH, NULL, 0);
 	blind_builds_near_end(builds, PATH);
 	clock_offset += READER_TIMEOUT + 1;
 	blind_builds_sweep(builds);
@@ -60,14 +60,37 @@ static void test_expiry(void)
 	g_assert_true(blind_builds_want(builds, PATH));
 	g_assert_false(survives_git(""));
 
-	blind_builds_start(builds, PATH, NULL);
+	blind_builds_start(builds, PATH, NULL, 0);
 	clock_offset += PLAN_IDLE_LIFETIME + 1;
 	blind_builds_sweep(builds);
 	g_assert_false(blind_builds_want(builds, PATH));
 
-	blind_builds_start(builds, PATH, ALIAS);
+	blind_builds_start(builds, PATH, ALIAS, 0);
 	blind_builds_remove(builds, "tree/base/charts");
 	g_assert_true(blind_builds_is_empty(builds));
+}
+
+static void test_failed_build(void)
+{
+	blind_builds_start(builds, PATH, NULL, 0);
+	for (int i = 0; i < 4; i++) {
+		g_assert_true(survives_git(""));
+		blind_builds_start(builds, PATH, NULL, 0);
+		load(PATH);
+		clock_offset += READER_TIMEOUT / 4 + 1;
+	}
+	g_assert_false(survives_git(""));
+}
+
+static void test_edit(void)
+{
+	blind_builds_start(builds, PATH, ALIAS, 1);
+	blind_builds_start(builds, PATH, ALIAS, 2);
+	blind_builds_cancel(builds, 3);
+	blind_builds_cancel(builds, 2);
+	g_assert_true(survives_git(""));
+	load(PATH);
+	g_assert_false(survives_git(""));
 }
 
 int main(int argc, char **argv)
@@ -76,6 +99,8 @@ int main(int argc, char **argv)
 	g_test_add_func("/blind-builds/paths", test_paths);
 	g_test_add_func("/blind-builds/in-progress", test_in_progress);
 	g_test_add_func("/blind-builds/expiry", test_expiry);
+	g_test_add_func("/blind-builds/failed-build", test_failed_build);
+	g_test_add_func("/blind-builds/edit", test_edit);
 
 	struct slots *slots = slots_new(NULL, NULL, NULL);
 	builds = blind_builds_new(NULL, slots);
