@@ -14,7 +14,6 @@
 struct fd_stream {
 	struct git_stream stream;
 	int fd;
-	int64_t deadline;
 };
 
 int git_stream_milliseconds(int64_t deadline)
@@ -68,7 +67,7 @@ static ssize_t stream_read(struct git_stream *stream, void *buffer, size_t size,
 {
 	struct fd_stream *self = (struct fd_stream *)stream;
 
-	while (await(self->fd, POLLIN, self->deadline, error)) {
+	while (await(self->fd, POLLIN, stream->deadline, error)) {
 		ssize_t count = read(self->fd, buffer, size);
 		if (count >= 0)
 			return count;
@@ -85,7 +84,7 @@ static bool stream_write(struct git_stream *stream, const void *data,
 {
 	struct fd_stream *self = (struct fd_stream *)stream;
 
-	return send_all(self->fd, data, size, self->deadline, error);
+	return send_all(self->fd, data, size, stream->deadline, error);
 }
 
 static void stream_close(struct git_stream *stream)
@@ -101,9 +100,8 @@ struct git_stream *git_stream_new(int fd, int64_t deadline)
 	struct fd_stream *self = g_new(struct fd_stream, 1);
 
 	*self = (struct fd_stream){
-		.stream = { stream_read, stream_write, stream_close },
+		.stream = { stream_read, stream_write, stream_close, deadline },
 		.fd = fd,
-		.deadline = deadline,
 	};
 	return &self->stream;
 }

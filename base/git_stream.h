@@ -14,6 +14,7 @@ struct git_stream {
 	bool (*write)(struct git_stream *stream, const void *data, size_t size,
 		      GError **error);
 	void (*close)(struct git_stream *stream);
+	int64_t deadline; /* may be changed between operations */
 };
 
 /* Makes a stream from a socket or a file, and takes over fd. */

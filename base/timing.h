@@ -127,10 +127,22 @@
 #define PING_TIMEOUT SECONDS(1)
 /* If just one task is stuck, the others may finish before it is replaced. */
 #define STUCK_TASK_TIMEOUT SECONDS(30)
+/* A task that may have crashed the worker runs this long before the next. */
+#define FIRST_TRIAL MILLISECONDS(500)
 /* A command that is ending waits this long for the worker's follow-ups. */
 #define FOLLOW_UP_TIMEOUT_MS 3000
 /* The worker's own bound on them, in case no engine is left to kill it. */
 #define ORPHAN_FOLLOW_UP_TIMEOUT_S 10
+/* A worker detaches after this much of that wait, if bytes still arrive. */
+#define DETACH_DELAY SECONDS(2)
+/* How late the worker may notice that a queued task's wait has ended. */
+#define WORKER_TICK_MS 50
+/* A transfer reports progress this often, or eight times in a deadline. */
+#define PROGRESS_INTERVAL SECONDS(1)
+/* A trickle must end some time, so a job lasts for this many deadlines... */
+#define TRICKLE_DEADLINES 10
+/* ...and for a second more each time that this many bytes have arrived. */
+#define TRICKLE_BYTES_PER_SECOND 4096
 /* A killed process takes longer only if it is stuck inside the kernel. */
 #define KILL_TIMEOUT_MS 1000
 /* "chartfs status" lists a failure until an operator has had time to look. */
@@ -158,8 +170,6 @@
  * before it starts, because some servers are that slow to build an index.
  */
 #define STALL_TIMEOUT SECONDS(15)
-/* libcurl rounds to milliseconds, and may time out just before the deadline. */
-#define CURL_CLOCK_ERROR MILLISECONDS(2)
 /* Doubles with each retry; four of them take about two seconds. */
 #define FIRST_RETRY_DELAY MILLISECONDS(150)
 /* Load balancers commonly drop an idle connection, unannounced, after 60 s. */

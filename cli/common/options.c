@@ -111,6 +111,7 @@ void options_clear(struct options *options)
 }
 
 struct engine *options_open_engine(const struct options *options, bool offline,
+				   enum slow_transfers slow_transfers,
 				   GError **error)
 {
 	const struct engine_options settings = {
@@ -118,6 +119,7 @@ struct engine *options_open_engine(const struct options *options, bool offline,
 		.config = options->config,
 		.offline = offline,
 		.ambient_credentials = true,
+		.slow_transfers = slow_transfers,
 	};
 
 	return engine_new(&settings, error);

@@ -43,6 +43,7 @@ void options_clear(struct options *options);
 
 /* Starts an engine that may use the credentials of the calling user. */
 struct engine *options_open_engine(const struct options *options, bool offline,
+				   enum slow_transfers slow_transfers,
 				   GError **error);
 
 /* Says what is wrong with the command line; returns EXIT_USAGE. */

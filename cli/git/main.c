@@ -285,8 +285,8 @@ int command_git_remote(int argc, char **argv)
 
 	g_auto(options_t) options = options_from_environment();
 	g_autoptr(GError) error = NULL;
-	g_autoptr(engine_t) engine =
-		options_open_engine(&options, false, &error);
+	g_autoptr(engine_t) engine = options_open_engine(
+		&options, false, SLOW_TRANSFERS_DETACH, &error);
 	if (!engine)
 		log_warning("%s; going on without the cache", error->message);
 	g_clear_error(&error);

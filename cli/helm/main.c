@@ -25,8 +25,8 @@ static bool answer(const struct helm_args *args)
 	pass_on_files(args);
 	g_auto(options_t) options = options_from_environment();
 	g_autoptr(GError) error = NULL;
-	g_autoptr(engine_t) engine =
-		options_open_engine(&options, false, &error);
+	g_autoptr(engine_t) engine = options_open_engine(
+		&options, false, SLOW_TRANSFERS_DETACH, &error);
 	if (!engine) {
 		log_error("%s; going on without the cache", error->message);
 		return false;

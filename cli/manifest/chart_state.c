@@ -217,7 +217,11 @@ struct chart_states *chart_states_new(const struct options *options,
 	};
 
 	states->list = g_ptr_array_new_with_free_func(chart_state_free);
-	states->engine = options_open_engine(options, how->offline, error);
+	states->engine = options_open_engine(options, how->offline,
+					     how->keeps_deadline
+						     ? SLOW_TRANSFERS_CONTINUE
+						     : SLOW_TRANSFERS_AWAIT,
+					     error);
 	if (states->engine)
 		states->scan = scan_new(states->engine, paths, error);
 	if (!states->scan)

@@ -35,7 +35,8 @@ struct chart_states {
 
 struct chart_state_options {
 	bool offline;
-	bool keeps_files; /* open and cached, until chart_states_free() */
+	bool keeps_deadline; /* as a build does, even while bytes arrive */
+	bool keeps_files;    /* open and cached, until chart_states_free() */
 	/* Whether to fetch a chart; NULL skips those that a mount would. */
 	bool (*wanted)(const struct scanned_dir *dir,
 		       const struct chart_decl *decl);

@@ -30,7 +30,8 @@ int command_explain(int argc, char **argv)
 	if (offline)
 		log_configure(LOG_LEVEL_ERROR, LOG_FORMAT_PLAIN);
 
-	const struct chart_state_options how = { .offline = offline };
+	const struct chart_state_options how = { .offline = offline,
+						 .keeps_deadline = true };
 	g_autoptr(chart_states_t) states =
 		chart_states_new(&options, options.operands, &how, &error);
 	if (!states)

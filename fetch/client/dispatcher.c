@@ -13,9 +13,17 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-/* A task fails once this many workers have died with it, or been sent it. */
-#define MAX_CRASHES 2
-#define MAX_SENDS 5
+/*
+ * After one crash, every task that was in flight is simply sent again. After a
+ * second they are suspects, which are sent one by one to find the culprit.
+ */
+#define SUSPECT_CRASHES 2
+
+/* A suspect fails once this many workers have died during its trials. */
+#define MAX_FAILED_TRIALS 2
+
+/* Any task fails once this many workers have been sent it. */
+#define MAX_SENDS 8
 
 /* A message for the worker; or, in the pool, the answer to one. */
 struct task {
@@ -25,13 +33,17 @@ struct task {
 	void *data;
 	int64_t timeout;
 	int64_t deadline;
+	int64_t busy_until; /* 0 until the worker reports progress with it */
+	int64_t trial_end;  /* until then, no other suspect is sent */
 	unsigned crashes;
+	unsigned failed_trials;
 	unsigned sends;
 };
 
 struct dispatcher {
 	struct thread_pool *pool;
 	char **environment;
+	enum slow_transfers slow_transfers;
 	int wake; /* an eventfd */
 
 	GMutex lock;	  /* guards the next three */
@@ -112,18 +124,46 @@ static void reap_worker(void *data)
 	fail_all(old->pool, &old->failed, error);
 }
 
+static bool is_suspect(const struct task *task)
+{
+	return task->crashes >= SUSPECT_CRASHES;
+}
+
+/* Counts a crash against the tasks in flight. Returns any that is to blame. */
+static const struct task *find_culprit(GQueue *sent)
+{
+	int64_t now = g_get_monotonic_time();
+	const struct task *culprit = NULL;
+
+	for (GList *link = sent->head; link; link = link->next) {
+		struct task *task = link->data;
+
+		task->crashes++;
+		task->failed_trials += now < task->trial_end;
+		if ((sent->length == 1 && is_suspect(task)) ||
+		    task->failed_trials >= MAX_FAILED_TRIALS)
+			culprit = task;
+	}
+	return culprit;
+}
+
 /* Kills the worker and requeues its tasks. An empty fault is not logged. */
 static void replace_worker(struct dispatcher *dispatcher, const char *fault)
 {
 	struct old_worker old = { dispatcher->pool, dispatcher->worker, fault,
 				  G_QUEUE_INIT };
+	const struct task *culprit =
+		fault ? NULL : find_culprit(&dispatcher->sent);
 
 	worker_process_kill(&dispatcher->worker);
 	dispatcher->worker = WORKER_PROCESS_NONE;
-	for (struct task *task; (task = g_queue_pop_tail(&dispatcher->sent));) {
-		task->crashes += !fault;
-		bool retry = task->done && task->crashes < MAX_CRASHES &&
+
+	/* The last to be sent is the likeliest culprit, and so goes first. */
+	for (struct task *task; (task = g_queue_pop_head(&dispatcher->sent));) {
+		bool retry = task->done && task != culprit &&
 			     task->sends < MAX_SENDS;
+
+		task->busy_until = 0;
 		g_queue_push_head(retry ? &dispatcher->unsent : &old.failed,
 				  task);
 	}
@@ -164,35 +204,90 @@ static bool send_task(struct dispatcher *dispatcher, struct task *task)
 	return send_message(dispatcher, &task->message, &task->error);
 }
 
-static void send_tasks(struct dispatcher *dispatcher)
+/* When the next suspect may be sent. An answer ends a trial early. */
+static int64_t trial_end(const struct dispatcher *dispatcher)
 {
+	int64_t end = 0;
+
+	for (GList *link = dispatcher->sent.head; link; link = link->next)
+		end = MAX(end, ((const struct task *)link->data)->trial_end);
+	return end;
+}
+
+static void note_sent(struct dispatcher *dispatcher, struct task *task)
+{
+	/* Each trial is longer, in case the crash takes time to come. */
+	if (is_suspect(task))
+		task->trial_end =
+			g_get_monotonic_time() +
+			(FIRST_TRIAL << (task->crashes - SUSPECT_CRASHES));
+	task->sends++;
+	g_queue_push_tail(&dispatcher->sent, task);
+}
+
+/* Returns the time at which to call it again, or INT64_MAX. */
+static int64_t send_tasks(struct dispatcher *dispatcher)
+{
+	int64_t again = INT64_MAX;
+
 	dispatcher->socket_full = false;
-	while (dispatcher->unsent.length > 0 && !dispatcher->socket_full) {
-		struct task *task = g_queue_pop_head(&dispatcher->unsent);
-		if (send_task(dispatcher, task)) {
-			task->sends++;
-			g_queue_push_tail(&dispatcher->sent, task);
-		} else if (task->error) {
-			thread_pool_push(dispatcher->pool, task_finish, task);
-		} else {
-			g_queue_push_head(&dispatcher->unsent, task);
+	for (GList *link = dispatcher->unsent.head, *next; link; link = next) {
+		struct task *task = link->data;
+		int64_t turn = is_suspect(task) ? trial_end(dispatcher) : 0;
+
+		next = link->next;
+		if (turn > g_get_monotonic_time()) {
+			again = turn;
+			continue;
 		}
+		if (send_task(dispatcher, task))
+			note_sent(dispatcher, task);
+		else if (task->error)
+			thread_pool_push(dispatcher->pool, task_finish, task);
+		else
+			break;
+		g_queue_delete_link(&dispatcher->unsent, link);
 	}
+	return again;
+}
+
+static GList *find_sent(const struct dispatcher *dispatcher, uint64_t id)
+{
+	/* Stalled tasks gather at the head; answers are mostly for new ones. */
+	GList *link = dispatcher->sent.tail;
+
+	while (link && ((struct task *)link->data)->message.id != id)
+		link = link->prev;
+	return link;
 }
 
 /* Moves the callback of the task that answer is for into answer. */
-static void match_answer(GQueue *sent, struct task *answer)
+static void match_answer(struct dispatcher *dispatcher, struct task *answer)
 {
-	/* Stalled tasks gather at the head; answers are mostly for new ones. */
-	for (GList *link = sent->tail; link; link = link->prev) {
-		struct task *task = link->data;
-		if (task->message.id == answer->message.id) {
-			answer->done = g_steal_pointer(&task->done);
-			answer->data = task->data;
-			g_queue_delete_link(sent, link);
-			task_finish(task);
-			return;
-		}
+	GList *link = find_sent(dispatcher, answer->message.id);
+	if (!link)
+		return;
+
+	struct task *task = link->data;
+	answer->done = g_steal_pointer(&task->done);
+	answer->data = task->data;
+	g_queue_delete_link(&dispatcher->sent, link);
+	task_finish(task);
+}
+
+static void note_progress(struct dispatcher *dispatcher, uint64_t id)
+{
+	GList *link = find_sent(dispatcher, id);
+	if (!link)
+		return;
+
+	/* The worker allows a silence of one timeout, and then has to answer.
+	 */
+	struct task *task = link->data;
+	task->busy_until = g_get_monotonic_time() + 2 * task->timeout;
+	if (dispatcher->slow_transfers == SLOW_TRANSFERS_AWAIT) {
+		task->deadline = task->busy_until;
+		task->message.deadline = task->deadline - task->timeout;
 	}
 }
 
@@ -206,19 +301,22 @@ static void receive_answer(struct dispatcher *dispatcher)
 	if (status == RECEIVE_INCOMPLETE)
 		error_set_errno(&answer->error,
 				"cannot take the worker's answer");
-	else if (message->kind != MESSAGE_REPLY)
+	else if (message->kind != MESSAGE_REPLY &&
+		 message->kind != MESSAGE_PROGRESS)
 		answer->error = message_error(message);
 
 	if (status == RECEIVE_CLOSED) {
 		replace_worker(dispatcher, NULL);
 	} else if (message->kind == MESSAGE_RESTART) {
 		replace_worker(dispatcher, "lost its cache directory");
+	} else if (message->kind == MESSAGE_PROGRESS) {
+		note_progress(dispatcher, message->id);
 	} else if (answer->error && message->id == 0) {
 		/* The worker could not start, so a retry would fail too. */
 		fail_all(dispatcher->pool, &dispatcher->sent, answer->error);
 		replace_worker(dispatcher, "");
 	} else if (status != RECEIVE_EMPTY) {
-		match_answer(&dispatcher->sent, answer);
+		match_answer(dispatcher, answer);
 	}
 	thread_pool_push(dispatcher->pool, task_finish, answer);
 }
@@ -241,8 +339,11 @@ static bool expire(struct dispatcher *dispatcher, GQueue *tasks, int64_t now,
 			answer->done = g_steal_pointer(&task->done);
 			answer->data = task->data;
 			error_set(&answer->error, CHARTFS_ERROR_TIMEOUT,
-				  "no answer within the deadline of %gs",
-				  (double)task->timeout / G_TIME_SPAN_SECOND);
+				  "no answer within the deadline of %gs%s",
+				  (double)task->timeout / G_TIME_SPAN_SECOND,
+				  task->busy_until > now
+					  ? "; the transfer is still under way"
+					  : "");
 			thread_pool_push(dispatcher->pool, task_finish, answer);
 			expired = true;
 		}
@@ -268,7 +369,8 @@ static int64_t stuck_time(const struct dispatcher *dispatcher)
 		else if (task->message.kind == MESSAGE_PING)
 			ping = MIN(ping, task->deadline);
 		else
-			overdue = MIN(overdue, task->deadline);
+			overdue = MIN(overdue,
+				      MAX(task->deadline, task->busy_until));
 	}
 	if (overdue == INT64_MAX)
 		return ping;
@@ -346,8 +448,9 @@ static void dispatch(void *data)
 	struct dispatcher *dispatcher = data;
 
 	while (collect_submitted(dispatcher)) {
-		send_tasks(dispatcher);
-		wait_until(dispatcher, keep_deadlines(dispatcher));
+		int64_t next_send = send_tasks(dispatcher);
+		int64_t next_deadline = keep_deadlines(dispatcher);
+		wait_until(dispatcher, MIN(next_send, next_deadline));
 	}
 
 	/* A trim that was submitted just before the end should still run. */
@@ -355,10 +458,16 @@ static void dispatch(void *data)
 		send_tasks(dispatcher);
 	fail_stopped(dispatcher, &dispatcher->sent);
 	fail_stopped(dispatcher, &dispatcher->unsent);
-	worker_process_end(&dispatcher->worker, FOLLOW_UP_TIMEOUT_MS);
+	if (dispatcher->slow_transfers == SLOW_TRANSFERS_DETACH)
+		worker_process_release(&dispatcher->worker,
+				       FOLLOW_UP_TIMEOUT_MS);
+	else
+		worker_process_end(&dispatcher->worker, FOLLOW_UP_TIMEOUT_MS);
 }
 
-struct dispatcher *dispatcher_new(GVariant *settings, GError **error)
+struct dispatcher *dispatcher_new(GVariant *settings,
+				  enum slow_transfers slow_transfers,
+				  GError **error)
 {
 	g_autoptr(GVariant) body = g_variant_ref_sink(settings);
 	autofd int wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -368,6 +477,7 @@ struct dispatcher *dispatcher_new(GVariant *settings, GError **error)
 
 	struct dispatcher *dispatcher = g_new0(struct dispatcher, 1);
 	dispatcher->pool = pool;
+	dispatcher->slow_transfers = slow_transfers;
 	dispatcher->environment = worker_process_environment();
 	dispatcher->wake = g_steal_fd(&wake);
 	g_mutex_init(&dispatcher->lock);

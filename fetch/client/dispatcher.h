@@ -20,7 +20,9 @@ typedef void reply_callback(struct message *reply, const GError *error,
 			    void *data);
 
 /* settings is the floating body of the MESSAGE_SETTINGS for each new worker. */
-struct dispatcher *dispatcher_new(GVariant *settings, GError **error);
+struct dispatcher *dispatcher_new(GVariant *settings,
+				  enum slow_transfers slow_transfers,
+				  GError **error);
 
 /*
  * Fails what is unanswered, gives the worker a moment to finish its follow-ups,
@@ -32,8 +34,9 @@ void dispatcher_free(struct dispatcher *dispatcher);
 void dispatcher_reconfigure(struct dispatcher *dispatcher, GVariant *settings);
 
 /*
- * Never blocks. Calls done exactly once, within timeout microseconds. Consumes
- * a floating body, which may be NULL.
+ * Never blocks. Calls done exactly once, within timeout microseconds; with
+ * SLOW_TRANSFERS_AWAIT, within twice that of the worker's last report of
+ * progress. Consumes a floating body, which may be NULL.
  */
 void dispatcher_submit(struct dispatcher *dispatcher, enum message_kind kind,
 		       GVariant *body, int64_t timeout, reply_callback *done,

@@ -106,7 +106,7 @@ static GVariant *pack_settings(const struct engine_options *options,
 	return g_variant_new(SETTINGS_FORMAT, options->cache, config->path,
 			     text, options->offline,
 			     options->ambient_credentials, log_current_level(),
-			     log_current_format());
+			     log_current_format(), options->slow_transfers);
 }
 
 static struct config *load_config(const struct engine_options *options,
@@ -132,7 +132,8 @@ struct engine *engine_new(const struct engine_options *options, GError **error)
 	engine->config = config_ref(config);
 	engine->fetches = g_hash_table_new(g_bytes_hash, g_bytes_equal);
 	engine->dispatcher =
-		dispatcher_new(pack_settings(&engine->options, config), error);
+		dispatcher_new(pack_settings(&engine->options, config),
+			       options->slow_transfers, error);
 	return engine->dispatcher ? g_steal_pointer(&engine) : NULL;
 }
 

@@ -9,6 +9,7 @@
 #include "base/request.h"
 #include "fetch/protocol/calls.h"
 #include "fetch/protocol/chart.h"
+#include "fetch/protocol/message.h"
 
 #include <glib.h>
 
@@ -19,6 +20,7 @@ struct engine_options {
 	const char *config;	  /* NULL for the defaults */
 	bool offline;		  /* whatever the config says */
 	bool ambient_credentials; /* read the user's Helm, Docker and netrc */
+	enum slow_transfers slow_transfers;
 
 	/* For config_load_checked(), also on reload. May be NULL. */
 	config_file_check *check_file;
@@ -56,7 +58,8 @@ typedef void fetch_callback(const struct fetched *result, void *data);
  * Never blocks. Calls done exactly once, by the deadline, on one of the
  * engine's threads with no lock held. Callbacks may run at the same time as
  * each other, and must not wait for the engine. Equal requests share one fetch,
- * and their callbacks run in turn. Failures are logged and counted here.
+ * and their callbacks run in turn. Failures are logged and counted here. With
+ * SLOW_TRANSFERS_AWAIT, the deadline moves on while bytes arrive.
  *
  * While a chart is referenced, a request for the same name that leads to the
  * same content, file name and selected version gets the same struct chart, and

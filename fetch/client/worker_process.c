@@ -136,6 +136,36 @@ int worker_process_end(struct worker_process *process, int grace_ms)
 	return status;
 }
 
+/* Discards messages until the worker detaches or exits, or the time is up. */
+static bool await_detachment(const struct worker_process *process,
+			     int timeout_ms)
+{
+	int64_t end = g_get_monotonic_time() + MILLISECONDS(timeout_ms);
+	struct pollfd worker = { .fd = process->socket, .events = POLLIN };
+
+	for (int64_t left; (left = end - g_get_monotonic_time()) > 0;) {
+		g_auto(message_t) message = MESSAGE_NEW(MESSAGE_REPLY);
+
+		poll(&worker, 1, (int)(left / 1000) + 1);
+		if (message_receive(process->socket, &message) ==
+		    RECEIVE_CLOSED)
+			return false;
+		if (message.kind == MESSAGE_DETACHED)
+			return true;
+	}
+	return false;
+}
+
+void worker_process_release(struct worker_process *process, int grace_ms)
+{
+	if (process->pid && shutdown(process->socket, SHUT_WR) == 0 &&
+	    await_detachment(process, grace_ms)) {
+		process->pid = 0;
+		fd_close(&process->socket);
+	}
+	worker_process_end(process, 0);
+}
+
 char *worker_process_describe_exit(int status)
 {
 	if (status == -1)

@@ -39,5 +39,8 @@ void worker_process_kill(const struct worker_process *process);
  */
 int worker_process_end(struct worker_process *process, int grace_ms);
 
+/* Like worker_process_end(), but leaves a worker that detaches running. */
+void worker_process_release(struct worker_process *process, int grace_ms);
+
 /* Any process's wait status in words, such as "exited with status 1". */
 char *worker_process_describe_exit(int status);

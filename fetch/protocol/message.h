@@ -25,12 +25,26 @@ enum message_kind {
 
 	/* From the worker. */
 	MESSAGE_REPLY,
-	MESSAGE_FAILURE, /* see message_error(); id 0 if it could not start */
-	MESSAGE_RESTART, /* asks to be replaced by a new process */
+	MESSAGE_FAILURE,  /* see message_error(); id 0 if it could not start */
+	MESSAGE_RESTART,  /* asks to be replaced by a new process */
+	MESSAGE_PROGRESS, /* bytes are arriving for the message with this id */
+	MESSAGE_DETACHED, /* it goes on alone, now that the engine has hung up
+			   */
 };
 
-/* Cache, config's path and text, offline, ambient, log level and format. */
-#define SETTINGS_FORMAT "(^aym^ay@aybbuu)"
+/* What becomes of a transfer whose bytes still arrive at the deadline. */
+enum slow_transfers {
+	SLOW_TRANSFERS_CONTINUE, /* the wait ends; it lasts while the engine
+				    does */
+	SLOW_TRANSFERS_DETACH,	 /* the same, but it outlives the engine */
+	SLOW_TRANSFERS_AWAIT,	 /* the wait goes on too */
+};
+
+/*
+ * The cache, the config's path and text, offline, ambient, the log's level and
+ * format, and an enum slow_transfers.
+ */
+#define SETTINGS_FORMAT "(^aym^ay@aybbuuu)"
 
 /* An enum engine_call and its arguments. */
 #define CALL_TYPE "(uv)"

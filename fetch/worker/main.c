@@ -2,203 +2,41 @@
 
 #include "base/config.h"
 #include "base/error.h"
-#include "base/guard.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
+#include "fetch/protocol/calls.h"
 #include "fetch/protocol/inspect_call.h"
 #include "fetch/protocol/message.h"
+#include "fetch/worker/common/scheduler.h"
 #include "fetch/worker/common/ttl_table.h"
+#include "fetch/worker/detach.h"
 #include "fetch/worker/http/http.h"
 #include "fetch/worker/inspector.h"
 #include "fetch/worker/sandbox.h"
-#include "fetch/worker/serve.h"
+#include "fetch/worker/task.h"
 #include "index/cache.h"
-#include "index/quota.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
+#include <malloc.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* One message, served by a thread of its own so that it delays no other. */
-struct task {
-	struct job job; /* holds a reference to the config */
-	struct message message;
-	bool following_up; /* it goes on working after its answer */
+/* Larger blocks go back to the system as soon as they are freed. */
+#define MMAP_THRESHOLD (128 << 10)
+
+/* glibc's default is eight for each core, and each keeps freed memory. */
+#define MAX_ARENAS 4
+
+/* What the engine's latest MESSAGE_SETTINGS has set up. */
+struct worker {
+	struct job job; /* each task starts from a copy */
+	enum slow_transfers slow_transfers;
 };
-
-static struct {
-	GMutex lock; /* guards the rest */
-	GCond changed;
-	unsigned running;
-	unsigned following_up;
-	pthread_t last_thread; /* the latest to finish, not yet joined */
-	bool has_last_thread;
-} tasks;
-
-static call_handler *const handlers[] = {
-	[CALL_PLAN] = serve_plan,
-	[CALL_GIT] = serve_git,
-	[CALL_LISTING] = serve_listing,
-	[CALL_REPOSITORIES] = serve_helm_repositories,
-	[CALL_LOCK] = serve_helm_lock,
-};
-
-static void send_empty(enum message_kind kind, uint64_t id)
-{
-	struct message message = MESSAGE_NEW(kind);
-
-	message.id = id;
-	message_send(WORKER_FD, &message);
-}
-
-/* Sends reply, which it clears, or else error. */
-static void answer(const struct task *task, struct message *reply,
-		   const GError *error)
-{
-	g_autoptr(GError) unsent = NULL;
-
-	reply->id = task->message.id;
-	if (!error && !message_send(WORKER_FD, reply))
-		error_set_errno(&unsent, "the worker cannot send its answer");
-	if (error && cache_is_replaced(task->job.cache))
-		send_empty(MESSAGE_RESTART, reply->id);
-	else if (error || unsent)
-		message_send_error(WORKER_FD, reply->id, error ?: unsent);
-	message_clear(reply);
-}
-
-/* Call this before answering, since the engine may hang up right after. */
-static void begin_follow_up(struct task *task)
-{
-	guard(&tasks.lock);
-	tasks.following_up++;
-	task->following_up = true;
-}
-
-static void run_fetch(struct task *task)
-{
-	struct job *job = &task->job;
-	struct message reply = MESSAGE_NEW(MESSAGE_REPLY);
-	g_autoptr(request_t) request = NULL;
-	g_autoptr(GError) error = NULL;
-	g_autoptr(resolution_t) resolution =
-		serve_fetch(job, task->message.body, &request, &reply, &error);
-
-	if (resolution && resolution->follow_ups)
-		begin_follow_up(task);
-	answer(task, &reply, resolution ? NULL : error);
-	if (task->following_up) {
-		job->deadline = g_get_monotonic_time() + job->config->deadline;
-		resolve_follow_up(job, request, resolution);
-	}
-}
-
-static void run_call(struct task *task)
-{
-	unsigned call;
-	g_autoptr(GVariant) arguments = NULL;
-	g_variant_get(task->message.body, CALL_TYPE, &call, &arguments);
-	g_assert(call < G_N_ELEMENTS(handlers));
-
-	struct message reply = MESSAGE_NEW(MESSAGE_REPLY);
-	g_autoptr(GError) error = NULL;
-	GVariant *result =
-		handlers[call](&task->job, arguments, &reply.fds[0], &error);
-	reply.body = result ? g_variant_take_ref(result) : NULL;
-	answer(task, &reply, result ? NULL : error);
-}
-
-/* Trimming a large cache takes long, so the answer is sent first. */
-static void run_trim(struct task *task)
-{
-	g_autoptr(GError) error = NULL;
-
-	send_empty(MESSAGE_REPLY, task->message.id);
-	if (!quota_trim(task->job.cache, task->job.config->max_size, &error))
-		log_warning("cannot trim the cache: %s", error->message);
-}
-
-static void task_end(struct task *task)
-{
-	bool followed_up = task->following_up;
-
-	config_unref(task->job.config);
-	message_clear(&task->message);
-	g_free(task);
-
-	guard(&tasks.lock);
-	tasks.running--;
-	tasks.following_up -= followed_up;
-	g_cond_signal(&tasks.changed);
-}
-
-/*
- * A thread runs the libraries' destructors after its task has ended, and
- * exit() must not overtake them. So each thread joins the one that finished
- * before it, and the main thread joins the last.
- */
-static void join_last_thread(void)
-{
-	g_mutex_lock(&tasks.lock);
-	pthread_t last = tasks.last_thread;
-	bool exists = tasks.has_last_thread;
-	tasks.last_thread = pthread_self();
-	tasks.has_last_thread = true;
-	g_mutex_unlock(&tasks.lock);
-
-	if (exists)
-		pthread_join(last, NULL);
-}
-
-static void *task_run(void *data)
-{
-	struct task *task = data;
-
-	if (cache_is_replaced(task->job.cache))
-		send_empty(MESSAGE_RESTART, task->message.id);
-	else if (task->message.kind == MESSAGE_FETCH)
-		run_fetch(task);
-	else if (task->message.kind == MESSAGE_CALL)
-		run_call(task);
-	else
-		run_trim(task);
-	join_last_thread();
-	task_end(task);
-	return NULL;
-}
-
-/* Takes message's body. */
-static void task_start(const struct job *job, struct message *message,
-		       GError **error)
-{
-	struct task *task = g_new0(struct task, 1);
-
-	task->job = *job;
-	task->job.config = config_ref(job->config);
-	task->job.deadline = message->deadline;
-	task->message = MESSAGE_NEW(message->kind);
-	task->message.id = message->id;
-	task->message.body = g_steal_pointer(&message->body);
-
-	g_mutex_lock(&tasks.lock);
-	tasks.running++;
-	g_mutex_unlock(&tasks.lock);
-	if (message->kind == MESSAGE_TRIM)
-		begin_follow_up(task);
-
-	pthread_t thread;
-	errno = pthread_create(&thread, NULL, task_run, task);
-	if (errno != 0) {
-		error_set_errno(error, "the worker cannot start a thread");
-		task_end(task);
-	}
-}
 
 static bool set_up(struct job *job, const char *cache, bool ambient,
 		   GError **error)
@@ -217,9 +55,10 @@ static bool set_up(struct job *job, const char *cache, bool ambient,
 	return true;
 }
 
-static bool apply_settings(struct job *job, const struct message *settings,
-			   GError **error)
+static bool apply_settings(struct worker *worker,
+			   const struct message *settings, GError **error)
 {
+	struct job *job = &worker->job;
 	g_autofree char *cache = NULL;
 	g_autofree char *path = NULL;
 	g_autoptr(GVariant) text = NULL;
@@ -227,8 +66,10 @@ static bool apply_settings(struct job *job, const struct message *settings,
 	gboolean ambient;
 	unsigned level;
 	unsigned format;
+	unsigned slow_transfers;
 	g_variant_get(settings->body, SETTINGS_FORMAT, &cache, &path, &text,
-		      &offline, &ambient, &level, &format);
+		      &offline, &ambient, &level, &format, &slow_transfers);
+	worker->slow_transfers = slow_transfers;
 	log_configure(level, format);
 
 	if (!job->cache) {
@@ -249,7 +90,7 @@ static bool apply_settings(struct job *job, const struct message *settings,
 }
 
 /* Returns false if the worker cannot go on. */
-static bool handle(struct job *job, struct message *message,
+static bool handle(struct worker *worker, struct message *message,
 		   enum message_status status)
 {
 	g_autoptr(GError) error = NULL;
@@ -257,46 +98,60 @@ static bool handle(struct job *job, struct message *message,
 	if (status == RECEIVE_INCOMPLETE)
 		error_set_errno(&error, "the worker cannot take a message");
 	else if (message->kind == MESSAGE_SETTINGS)
-		apply_settings(job, message, &error);
+		apply_settings(worker, message, &error);
 	else if (message->kind == MESSAGE_PING)
-		send_empty(MESSAGE_REPLY, message->id);
+		task_send_empty(MESSAGE_REPLY, message->id);
 	else
-		task_start(job, message, &error);
+		task_submit(&worker->job, worker->slow_transfers, message);
 
 	if (error)
 		message_send_error(WORKER_FD, message->id, error);
 	return !error || message->kind != MESSAGE_SETTINGS;
 }
 
+/* Does the periodic work until a message comes, or nothing is left to do. */
+static void tick_until_message(void)
+{
+	struct pollfd engine = { .fd = WORKER_FD, .events = POLLIN };
+
+	for (;;) {
+		bool busy = scheduler_tick();
+		if (poll(&engine, 1, WORKER_TICK_MS) != 0)
+			return;
+		if (!busy)
+			break;
+	}
+	malloc_trim(0);
+}
+
 /*
  * Even a worker that has failed reads on until the engine hangs up. Exiting
  * with messages unread would reset the socket, and lose the reason.
  */
-static void serve(void)
+static void serve(struct worker *worker)
 {
-	/* Each task starts from a copy. Tasks may outlive this function. */
-	static struct job job;
-
 	for (bool working = true;;) {
+		tick_until_message();
+
 		g_auto(message_t) message = MESSAGE_NEW(MESSAGE_PING);
 		enum message_status status =
 			message_receive(WORKER_FD, &message);
 		if (status == RECEIVE_CLOSED)
 			return;
-		working = working && handle(&job, &message, status);
+		working = working && handle(worker, &message, status);
 	}
 }
 
-/* Returns whether no task at all is left. */
-static bool await_follow_ups(void)
+/* Does what is left to do after the engine has hung up. */
+static void finish(const struct worker *worker)
 {
-	int64_t end =
-		g_get_monotonic_time() + SECONDS(ORPHAN_FOLLOW_UP_TIMEOUT_S);
-	guard(&tasks.lock);
-
-	for (bool in_time = true; in_time && tasks.following_up > 0;)
-		in_time = g_cond_wait_until(&tasks.changed, &tasks.lock, end);
-	return tasks.running == 0;
+	if (worker->slow_transfers == SLOW_TRANSFERS_DETACH) {
+		scheduler_await_follow_ups(g_get_monotonic_time() +
+					   DETACH_DELAY);
+		detach_and_finish(&worker->job);
+	}
+	scheduler_await_follow_ups(g_get_monotonic_time() +
+				   SECONDS(ORPHAN_FOLLOW_UP_TIMEOUT_S));
 }
 
 static bool has_engine(void)
@@ -324,13 +179,16 @@ int worker_main(int argc, char **argv)
 	fcntl(WORKER_FD, F_SETFD, FD_CLOEXEC);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
+	mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD);
+	mallopt(M_ARENA_MAX, MAX_ARENAS);
 
-	serve();
-	bool idle = await_follow_ups();
-	join_last_thread();
+	/* Tasks may outlive this function. */
+	static struct worker worker;
+	serve(&worker);
+	finish(&worker);
 
 	/* Exit handlers would shut down libraries that tasks still use. */
-	if (!idle)
+	if (!scheduler_stop())
 		_exit(EXIT_SUCCESS);
 	return EXIT_SUCCESS;
 }

@@ -3,6 +3,7 @@
 #include "base/config.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "fetch/worker/common/scheduler.h"
 #include "fetch/worker/formats/chart_archive.h"
 #include "index/cache.h"
 
@@ -104,6 +105,7 @@ struct resolution *serve_fetch(const struct job *job, GVariant *body,
 	g_autoptr(GVariant) ids = NULL;
 	g_variant_get(body, "(v@a" CHART_ID_TYPE ")", &packed, &ids);
 	*request = request_from_variant(packed);
+	job_set_origin(job, (*request)->repository);
 
 	g_autoptr(resolution_t) resolution =
 		resolve_unless_known(job, *request, ids, error);

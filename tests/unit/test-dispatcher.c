@@ -11,6 +11,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define AMPLE SECONDS(20)
@@ -25,12 +26,37 @@ static off_t count_in(const char *path)
 	return lseek(fd, 0, SEEK_END);
 }
 
+static off_t crashes(void)
+{
+	struct stat status;
+
+	g_assert_cmpint(stat(g_getenv("CRASHES"), &status), ==, 0);
+	return status.st_size;
+}
+
+/* Reports progress for three times BRIEF. */
+static void transfer_slowly(uint64_t id)
+{
+	struct message progress = MESSAGE_NEW(MESSAGE_PROGRESS);
+
+	progress.id = id;
+	for (int i = 0; i < 30; i++) {
+		message_send(WORKER_FD, &progress);
+		g_usleep(BRIEF / 10);
+	}
+}
+
 static void obey(const char *order, uint64_t id, const char *settings)
 {
 	g_auto(message_t) reply = MESSAGE_NEW(MESSAGE_REPLY);
 	g_autoptr(GError) error = NULL;
 
-	if (g_str_equal(order, "ignore"))
+	if (g_str_has_prefix(order, "transfer"))
+		transfer_slowly(id);
+	if (g_str_has_suffix(order, "ignore"))
+		return;
+	/* This one is in flight until the worker has crashed twice. */
+	if (g_str_equal(order, "bystander") && crashes() < 2)
 		return;
 	if (g_str_equal(order, "freeze"))
 		raise(SIGSTOP);
@@ -80,13 +106,14 @@ struct fixture {
 	GAsyncQueue *unblock;
 };
 
-static void set_up(struct fixture *f, const void *unused G_GNUC_UNUSED)
+static void set_up(struct fixture *f, const void *slow_transfers)
 {
 	close(g_file_open_tmp(NULL, &f->crashes, NULL));
 	g_setenv("CRASHES", f->crashes, true);
 	f->answers = g_async_queue_new_full(g_free);
 	f->unblock = g_async_queue_new();
-	f->dispatcher = dispatcher_new(g_variant_new_string("first"), NULL);
+	f->dispatcher = dispatcher_new(g_variant_new_string("first"),
+				       GPOINTER_TO_INT(slow_transfers), NULL);
 	g_assert_nonnull(f->dispatcher);
 }
 
@@ -180,6 +207,57 @@ static void test_one_retry(struct fixture *f, const void *unused G_GNUC_UNUSED)
 	    "unavailable: the worker exited with status 7, and not for the first time");
 	assert_crashes(f, 2);
 	ask(f, "hello", "hello with first");
+}
+
+static void test_bystanders(struct fixture *f, const void *unused G_GNUC_UNUSED)
+{
+	unsigned served = 0;
+
+	submit(f, "bystander", AMPLE, record);
+	submit(f, "crash", AMPLE, record);
+	submit(f, "bystander", AMPLE, record);
+	for (int i = 0; i < 3; i++) {
+		g_autofree char *answer = g_async_queue_pop(f->answers);
+
+		if (g_str_equal(answer, "bystander with first"))
+			served++;
+		else
+			g_assert_cmpstr(
+				answer, ==,
+				"unavailable: the worker exited with status 7, and not for the first time");
+	}
+	g_assert_cmpuint(served, ==, 2);
+}
+
+static void test_stalled_bystander(struct fixture *f,
+				   const void *unused G_GNUC_UNUSED)
+{
+	submit(f, "ignore", AMPLE, record);
+	ask(f, "crash",
+	    "unavailable: the worker exited with status 7, and not for the first time");
+	ask(f, "hello", "hello with first");
+	g_clear_pointer(&f->dispatcher, dispatcher_free);
+	expect(f, "unavailable: chartfs is stopping");
+}
+
+static void test_wait_ends(struct fixture *f, const void *unused G_GNUC_UNUSED)
+{
+	worker_pid(f);
+	submit(f, "transfer", 2 * BRIEF, record);
+	expect(f,
+	       "timeout: no answer within the deadline of 0.4s; the transfer is still under way");
+}
+
+static void test_wait_goes_on(struct fixture *f,
+			      const void *unused G_GNUC_UNUSED)
+{
+	worker_pid(f);
+	submit(f, "transfer", 2 * BRIEF, record);
+	expect(f, "transfer with first");
+
+	/* Once the reports stop, the wait ends after all. */
+	submit(f, "transfer, then ignore", 2 * BRIEF, record);
+	expect(f, "timeout: no answer within the deadline of 0.4s");
 }
 
 static void test_deadline(struct fixture *f, const void *unused G_GNUC_UNUSED)
@@ -278,6 +356,12 @@ int main(int argc, char **argv)
 	add("/dispatcher/replies", test_replies);
 	add("/dispatcher/retries-after-a-crash", test_retry);
 	add("/dispatcher/retries-only-once", test_one_retry);
+	add("/dispatcher/retries-bystanders", test_bystanders);
+	add("/dispatcher/spares-a-stalled-bystander", test_stalled_bystander);
+	add("/dispatcher/progress-leaves-a-builds-deadline", test_wait_ends);
+	g_test_add("/dispatcher/progress-prolongs-a-patient-wait",
+		   struct fixture, GINT_TO_POINTER(SLOW_TRANSFERS_AWAIT),
+		   set_up, test_wait_goes_on, tear_down);
 	add("/dispatcher/deadline", test_deadline);
 	add("/dispatcher/replaces-a-stuck-worker", test_stuck);
 	add("/dispatcher/reconfigure", test_reconfigure);

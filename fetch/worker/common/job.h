@@ -10,7 +10,9 @@
 struct cache;
 struct config;
 struct pool;
+struct progress;
 struct ttl_table;
+struct work;
 
 /* The pointers are borrowed, and shared with other jobs. */
 struct job {
@@ -19,7 +21,9 @@ struct job {
 	const char *salt; /* the cache's, for hashing credentials */
 	struct pool *connections;
 	struct ttl_table *ttl_table; /* tokens and helpers' answers */
-	int64_t deadline;	     /* by g_get_monotonic_time() */
+	struct work *work;	     /* see scheduler.h; may be NULL */
+	struct progress *progress;   /* see progress.h; may be NULL */
+	int64_t deadline;	     /* monotonic; see also job_deadline() */
 	bool offline;		     /* by the config, or for this job alone */
 	bool ambient; /* the user's own credential files may be read */
 	/* Those of a mount's caller, as name, URL, name and so on; or NULL. */

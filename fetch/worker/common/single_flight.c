@@ -5,10 +5,13 @@
  */
 #include "fetch/worker/common/single_flight.h"
 
+#include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/metrics.h"
 #include "base/timing.h"
+#include "fetch/worker/common/progress.h"
+#include "fetch/worker/common/scheduler.h"
 #include "index/cache.h"
 
 #include <errno.h>
@@ -24,6 +27,7 @@ struct single_flight {
 	char *path;
 	int fd; /* -1 if no lock could be had */
 	GError *failure;
+	struct progress *progress; /* of the job that holds it */
 };
 
 static int open_lock(const struct cache *cache, const char *path)
@@ -36,9 +40,24 @@ static int open_lock(const struct cache *cache, const char *path)
 	return fd;
 }
 
-static bool wait_for_lock(int fd, int64_t deadline, bool *waited,
+/* The holder updates the file's modification time while its bytes arrive. */
+static void follow_holder(const struct job *job, int fd, int64_t *modified)
+{
+	struct stat status;
+	if (fstat(fd, &status) != 0)
+		return;
+
+	int64_t before = *modified;
+	*modified = dirtree_modified(&status);
+	if (before && before != *modified)
+		job_note_others_progress(job);
+}
+
+static bool wait_for_lock(const struct job *job, int fd, bool *waited,
 			  GError **error)
 {
+	int64_t modified = 0;
+
 	for (int64_t pause = LOCK_FIRST_POLL;
 	     flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 	     pause = MIN(2 * pause, LOCK_SLOWEST_POLL)) {
@@ -46,7 +65,8 @@ static bool wait_for_lock(int fd, int64_t deadline, bool *waited,
 			metrics_add(METRIC_COALESCED_WAITS, 1);
 		*waited = true;
 
-		int64_t left = deadline - g_get_monotonic_time();
+		follow_holder(job, fd, &modified);
+		int64_t left = job_deadline(job) - g_get_monotonic_time();
 		if (left <= 0)
 			return fail(error, CHARTFS_ERROR_TIMEOUT,
 				    "the deadline passed while waiting for "
@@ -82,10 +102,11 @@ struct single_flight *single_flight_begin(const struct job *job,
 	g_autofree char *path = cache_key_path(job->cache, AREA_LOCKS, &name);
 	bool waited = false;
 
+	if (!job_admit(job, error))
+		return NULL;
 	for (;;) {
 		autofd int fd = open_lock(job->cache, path);
-		if (fd >= 0 &&
-		    !wait_for_lock(fd, job->deadline, &waited, error))
+		if (fd >= 0 && !wait_for_lock(job, fd, &waited, error))
 			return NULL;
 
 		struct stat status;
@@ -99,6 +120,8 @@ struct single_flight *single_flight_begin(const struct job *job,
 		struct single_flight *lock = g_new0(struct single_flight, 1);
 		lock->path = g_steal_pointer(&path);
 		lock->fd = g_steal_fd(&fd);
+		lock->progress = job->progress;
+		job_add_lock(lock->progress, lock->fd);
 		return lock;
 	}
 }
@@ -114,6 +137,7 @@ void single_flight_end(struct single_flight *lock)
 {
 	if (!lock)
 		return;
+	job_remove_lock(lock->progress, lock->fd);
 	if (lock->fd >= 0 && unlink(lock->path) == 0 && lock->failure)
 		write_failure(lock->fd, lock->failure);
 	fd_close(&lock->fd);

@@ -14,7 +14,8 @@ struct single_flight;
  * Blocks until the caller is the only one working on key, or fails with
  * CHARTFS_ERROR_TIMEOUT at the job's deadline. Look in the cache again
  * afterwards: the previous holder has probably done the work. If that holder
- * called single_flight_fail(), fails with its error instead.
+ * called single_flight_fail(), fails with its error instead. It also fails as
+ * job_admit() does.
  *
  * The key may hold secrets. If the cache cannot be written, no result could be
  * shared, so this returns at once.

@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/timing.h"
+#include "fetch/worker/common/progress.h"
+#include "fetch/worker/common/scheduler.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/git/fetch.h"
 #include "index/quota.h"
@@ -269,6 +271,10 @@ static bool meet_needs(const struct job *job,
 		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 			    "that revision is not cached, and chartfs is "
 			    "offline");
+
+	/* The background is where a slow fetch gets its second try. */
+	if (job_is_background(job))
+		failed = -1;
 	if (usable && failed > seen &&
 	    cache_is_fresh(failed, GIT_FAILURE_LIFETIME))
 		return serve_stale(mirror);
@@ -279,8 +285,10 @@ static bool meet_needs(const struct job *job,
 
 	struct job shortened = *job;
 	g_autoptr(GError) failure = NULL;
-	shortened.deadline -= MIN(GIT_STALE_MARGIN,
-				  (job->deadline - g_get_monotonic_time()) / 4);
+	if (usable)
+		shortened.deadline -=
+			MIN(GIT_STALE_MARGIN,
+			    (job->deadline - g_get_monotonic_time()) / 4);
 	if (update(&shortened, upstream, mirror, needs, seen, &failure)) {
 		if (mirror->fetched)
 			quota_trim(job->cache, job->config->max_size, NULL);
@@ -288,7 +296,7 @@ static bool meet_needs(const struct job *job,
 	}
 
 	/* A refusal may mean revoked access, so it gets no stale fallback. */
-	if (error_is(failure, CHARTFS_ERROR_DENIED) ||
+	if (error_is(failure, CHARTFS_ERROR_DENIED) || job_is_deferred(job) ||
 	    !has_revisions(mirror, needs, NULL)) {
 		g_propagate_error(error, g_steal_pointer(&failure));
 		return false;
@@ -340,6 +348,7 @@ bool git_mirror_read(const struct job *job, const struct git_access *access,
 	if (!upstream)
 		return false;
 
+	job_set_origin(job, upstream->url);
 	libgit2_init();
 	struct git_mirror mirror = {
 		.dir = mirror_dir_open(job->cache, upstream->url,

@@ -31,7 +31,7 @@ typedef bool git_mirror_reader(struct git_mirror *mirror, void *data,
 
 /*
  * Fetches unless the git mirror meets needs, then calls read. If read finds it
- * damaged, replaces it and calls read once more. Returns by the deadline.
+ * damaged, replaces it and calls read once more. Returns by job_deadline().
  */
 bool git_mirror_read(const struct job *job, const struct git_access *access,
 		     const struct git_needs *needs, git_mirror_reader *read,

@@ -21,7 +21,6 @@ struct connection {
 	struct git_stream stream;
 	ssh_session session;
 	ssh_channel command;
-	int64_t deadline;
 	bool has_output; /* the command has written something */
 };
 
@@ -143,7 +142,7 @@ char *git_ssh_identity(const struct git_route *route)
 /* libssh's timeout starts again with each call. */
 static bool set_timeout(const struct connection *connection, GError **error)
 {
-	long left = git_stream_milliseconds(connection->deadline);
+	long left = git_stream_milliseconds(connection->stream.deadline);
 
 	ssh_options_set(connection->session, SSH_OPTIONS_TIMEOUT,
 			&(long){ left / 1000 });
@@ -268,9 +267,9 @@ static void explain_no_output(struct connection *connection, GError **error)
 {
 	char said[300] = "";
 
-	ssh_channel_read_timeout(connection->command, said, sizeof(said) - 1,
-				 true,
-				 git_stream_milliseconds(connection->deadline));
+	ssh_channel_read_timeout(
+		connection->command, said, sizeof(said) - 1, true,
+		git_stream_milliseconds(connection->stream.deadline));
 	error_set(error, CHARTFS_ERROR_NOT_FOUND,
 		  "the server has no such repository for this key: %s",
 		  g_strstrip(g_strdelimit(said, "\r\n", ' ')));
@@ -284,7 +283,7 @@ static ssize_t connection_read(struct git_stream *stream, void *buffer,
 	while (set_timeout(connection, error)) {
 		int count = ssh_channel_read_timeout(
 			connection->command, buffer, MIN(size, G_MAXINT), false,
-			git_stream_milliseconds(connection->deadline));
+			git_stream_milliseconds(connection->stream.deadline));
 		if (count > 0) {
 			connection->has_output = true;
 			return count;
@@ -334,10 +333,9 @@ struct git_stream *git_ssh_open(const struct git_route *route, int64_t deadline,
 	ssh_session session = session_new(route);
 
 	*connection = (struct connection){
-		.stream = { connection_read, connection_write,
-			    connection_close },
+		.stream = { connection_read, connection_write, connection_close,
+			    deadline },
 		.session = session,
-		.deadline = deadline,
 	};
 	ssh_options_set(session, SSH_OPTIONS_NODELAY, &(int){ 1 });
 

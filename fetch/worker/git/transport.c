@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/git_stream.h"
 #include "base/metrics.h"
+#include "fetch/worker/common/progress.h"
 #include "fetch/worker/git/ssh.h"
 #include "fetch/worker/http/http.h"
 #include "index/cache.h"
@@ -115,13 +116,13 @@ static struct git_stream *request_over_http(struct stream *stream,
 		return NULL;
 
 	lseek(spool, 0, SEEK_SET);
-	return git_stream_new(g_steal_fd(&spool), job->deadline);
+	return git_stream_new(g_steal_fd(&spool), job_deadline(job));
 }
 
 static struct git_stream *dial(const struct git_link *link, GError **error)
 {
 	const struct git_route *route = link->route;
-	int64_t deadline = link->job->deadline;
+	int64_t deadline = job_deadline(link->job);
 
 	metrics_add(METRIC_ORIGIN_REQUESTS, 1);
 	if (g_str_equal(route->url->scheme, "ssh"))
@@ -147,9 +148,12 @@ static int stream_read(git_smart_subtransport_stream *base, char *buffer,
 	if (!stream->connection)
 		return link_failed(link, error);
 
+	stream->connection->deadline = job_deadline(link->job);
 	ssize_t got = stream->connection->read(stream->connection, buffer, size,
 					       &error);
-	if (got < 0)
+	if (got <= 0 && job_is_overdue(link->job) && !error)
+		git_stream_timeout(&error);
+	if (error)
 		return link_failed(link, error);
 
 	/* Some of libgit2 1.5's loops would ask again for ever. */
@@ -159,8 +163,10 @@ static int stream_read(git_smart_subtransport_stream *base, char *buffer,
 		return link_failed(link, error);
 	}
 
-	if (!is_http(link))
+	if (!is_http(link)) {
 		metrics_add(METRIC_DOWNLOADED_BYTES, got);
+		job_note_bytes(link->job, got);
+	}
 	*count = got;
 	return 0;
 }
@@ -172,6 +178,8 @@ static int stream_write(git_smart_subtransport_stream *base, const char *data,
 	struct git_link *link = stream->transport->link;
 	GError *error = NULL;
 
+	if (stream->connection)
+		stream->connection->deadline = job_deadline(link->job);
 	if (is_http(link) || !stream->connection)
 		g_byte_array_append(stream->request, (const uint8_t *)data,
 				    size);
@@ -262,8 +270,10 @@ static int check_progress(const git_indexer_progress *progress, void *data)
 	if (progress->received_bytes > link->job->config->max_size)
 		error_set(&error, CHARTFS_ERROR_TOO_LARGE,
 			  "the repository is larger than max-size");
-	else if (g_get_monotonic_time() >= link->job->deadline)
+	else if (job_is_overdue(link->job))
 		git_stream_timeout(&error);
+	else
+		job_note_bytes(link->job, 0);
 	return error ? link_failed(link, error) : 0;
 }
 

@@ -5,6 +5,7 @@
 #include "base/metrics.h"
 #include "base/text.h"
 #include "base/timing.h"
+#include "fetch/worker/common/progress.h"
 #include "fetch/worker/http/pool.h"
 #include "fetch/worker/http/proxy.h"
 
@@ -14,9 +15,17 @@
 #define MAX_HEADER_BYTES (256 << 10)
 #define MAX_ERROR_BODY (16 << 10)
 
-/* The state of one call to curl_easy_perform(). */
+/* What a slot of the pool holds. The multi handle keeps the socket open. */
+struct connection {
+	CURLM *multi;
+	CURL *curl;
+};
+
+/* The state of one attempt. */
 struct transfer {
+	const struct job *job;
 	struct http_attempt *attempt;
+	CURLM *multi;
 	CURL *curl;
 	char *ca;
 	char *cert;
@@ -49,10 +58,31 @@ static void transfer_clear(struct transfer *transfer)
 typedef struct transfer transfer_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(transfer_t, transfer_clear)
 
+static struct connection *connection_new(void)
+{
+	struct connection *connection = g_new(struct connection, 1);
+
+	connection->multi = curl_multi_init();
+	connection->curl = curl_easy_init();
+	if (!connection->multi || !connection->curl)
+		g_error("libcurl is out of memory");
+	curl_multi_setopt(connection->multi, CURLMOPT_MAXCONNECTS, 1L);
+	return connection;
+}
+
+static void connection_free(void *data)
+{
+	struct connection *connection = data;
+
+	curl_easy_cleanup(connection->curl);
+	curl_multi_cleanup(connection->multi);
+	g_free(connection);
+}
+
 struct pool *http_pool_new(void)
 {
 	curl_global_init(CURL_GLOBAL_DEFAULT);
-	return pool_new(curl_easy_cleanup);
+	return pool_new(connection_free);
 }
 
 static long transfer_status(const struct transfer *transfer)
@@ -137,6 +167,7 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *data)
 	size *= count;
 	if (is_success(transfer)) {
 		proceed = accept_body(transfer, bytes, size);
+		job_note_bytes(transfer->job, size);
 	} else {
 		g_byte_array_append(transfer->body, (uint8_t *)bytes, size);
 		transfer->truncated = transfer->body->len > MAX_ERROR_BODY;
@@ -242,17 +273,14 @@ static void set_tls(const struct transfer *transfer)
 	curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, tls->insecure ? 0L : 2L);
 }
 
-static void set_connection(const struct transfer *transfer, int64_t deadline)
+static void set_connection(const struct transfer *transfer)
 {
 	CURL *curl = transfer->curl;
-	long left = (deadline - g_get_monotonic_time()) / 1000 + 1;
 
 	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
 	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-	curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, MAX(left, 1L));
 	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
 	curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
-	curl_easy_setopt(curl, CURLOPT_MAXCONNECTS, 1L);
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
 	/* Do not wait past the deadline for a name server. */
 	curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
@@ -354,14 +382,13 @@ static enum retry_class retry_class_after(CURLcode code)
 }
 
 static bool fail_transfer(struct transfer *transfer, CURLcode code,
-			  int64_t deadline, GError **error)
+			  GError **error)
 {
 	if (transfer->error) {
 		g_propagate_error(error, g_steal_pointer(&transfer->error));
 		return false;
 	}
-	/* libcurl counts in whole milliseconds, and may be a little early. */
-	if (g_get_monotonic_time() >= deadline - CURL_CLOCK_ERROR)
+	if (job_is_overdue(transfer->job))
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "no complete answer by the deadline");
 
@@ -377,17 +404,44 @@ static bool fail_transfer(struct transfer *transfer, CURLcode code,
 			    : "");
 }
 
-static struct http_response *perform(struct transfer *transfer,
-				     int64_t deadline, GError **error)
+/* curl_easy_perform() would need to know the deadline from the start. */
+static CURLcode run_until_deadline(const struct transfer *transfer)
+{
+	CURLM *multi = transfer->multi;
+	CURLcode code = CURLE_OPERATION_TIMEDOUT;
+	CURLMcode status = curl_multi_add_handle(multi, transfer->curl);
+
+	while (status == CURLM_OK) {
+		int count;
+		status = curl_multi_perform(multi, &count);
+
+		const CURLMsg *end = curl_multi_info_read(multi, &count);
+		if (end)
+			code = end->data.result;
+		if (end || status != CURLM_OK || job_is_overdue(transfer->job))
+			break;
+
+		/* on_progress() has to run during a silence too. */
+		int64_t left =
+			job_deadline(transfer->job) - g_get_monotonic_time();
+		int wait_ms =
+			(int)(CLAMP(left, 0, PROGRESS_INTERVAL) / 1000) + 1;
+		status = curl_multi_poll(multi, NULL, 0, wait_ms, NULL);
+	}
+	curl_multi_remove_handle(multi, transfer->curl);
+	return status == CURLM_OK ? code : CURLE_FAILED_INIT;
+}
+
+static struct http_response *perform(struct transfer *transfer, GError **error)
 {
 	const struct http_request *request = transfer->attempt->request;
 
-	set_connection(transfer, deadline);
+	set_connection(transfer);
 	set_tls(transfer);
 	set_request(transfer);
 	set_headers(transfer);
 	set_callbacks(transfer);
-	CURLcode code = curl_easy_perform(transfer->curl);
+	CURLcode code = run_until_deadline(transfer);
 
 	curl_off_t received = 0;
 	curl_easy_getinfo(transfer->curl, CURLINFO_SIZE_DOWNLOAD_T, &received);
@@ -395,7 +449,7 @@ static struct http_response *perform(struct transfer *transfer,
 	if (!request->optional)
 		metrics_add(METRIC_ORIGIN_REQUESTS, 1);
 	if (code != CURLE_OK && !transfer->truncated) {
-		fail_transfer(transfer, code, deadline, error);
+		fail_transfer(transfer, code, error);
 		return NULL;
 	}
 
@@ -409,11 +463,33 @@ static struct http_response *perform(struct transfer *transfer,
 	return response;
 }
 
+/* Returns NULL at the deadline. */
+static struct slot *take_slot(const struct job *job, const char *host,
+			      const struct digest *identity)
+{
+	for (;;) {
+		int64_t now = g_get_monotonic_time();
+		int64_t deadline = job_deadline(job);
+		if (now >= deadline)
+			return NULL;
+
+		int64_t pause =
+			MIN(PROGRESS_INTERVAL, job->config->deadline / 8);
+		struct slot *slot = pool_take(job->connections, host, identity,
+					      job->config->connections_per_host,
+					      MIN(deadline, now + pause));
+		job_follow_process(job, now);
+		if (slot)
+			return slot;
+	}
+}
+
 struct http_response *http_attempt_run(const struct job *job,
 				       struct http_attempt *attempt,
 				       GError **error)
 {
 	g_auto(transfer_t) transfer = {
+		.job = job,
 		.attempt = attempt,
 		.headers = g_hash_table_new_full(g_str_hash, g_str_equal,
 						 g_free, g_free),
@@ -422,7 +498,7 @@ struct http_response *http_attempt_run(const struct job *job,
 	struct digest identity;
 
 	attempt->retry_class = RETRY_NEVER;
-	if (g_get_monotonic_time() >= job->deadline)
+	if (job_is_overdue(job))
 		return fail_null(error, CHARTFS_ERROR_TIMEOUT,
 				 "the deadline has passed");
 	if (!load_tls(&transfer, &identity, error) ||
@@ -431,22 +507,20 @@ struct http_response *http_attempt_run(const struct job *job,
 
 	g_autofree char *host = g_strdup_printf("%s:%u", attempt->url->host,
 						url_port(attempt->url));
-	struct slot *slot =
-		pool_take(job->connections, host, &identity,
-			  job->config->connections_per_host, job->deadline);
+	struct slot *slot = take_slot(job, host, &identity);
 	if (!slot)
 		return fail_null(
 			error, CHARTFS_ERROR_TIMEOUT,
 			"all of connections-per-host were busy until the deadline");
 
 	if (!slot->connection)
-		slot->connection = curl_easy_init();
-	if (!slot->connection)
-		g_error("libcurl is out of memory");
-	transfer.curl = slot->connection;
+		slot->connection = connection_new();
+	const struct connection *connection = slot->connection;
+	transfer.multi = connection->multi;
+	transfer.curl = connection->curl;
 
-	struct http_response *response =
-		perform(&transfer, job->deadline, error);
+	struct http_response *response = perform(&transfer, error);
+	job_note_transfer_end(job);
 	curl_easy_reset(transfer.curl);
 	pool_give_back(job->connections, slot);
 	return response;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/timing.h"
 #include "base/url.h"
+#include "fetch/worker/common/progress.h"
 #include "fetch/worker/common/ttl_table.h"
 #include "fetch/worker/oci/headers.h"
 
@@ -237,7 +238,7 @@ static bool renew(const struct registry *registry, const char *key,
 		  GError **error)
 {
 	struct ttl_table *table = registry->job->ttl_table;
-	if (!ttl_table_claim(table, key, registry->job->deadline))
+	if (!ttl_table_claim(table, key, job_deadline(registry->job)))
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "no token came by the deadline");
 
