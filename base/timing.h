@@ -32,6 +32,8 @@
 #define SLOW_FETCH_FAILURE SECONDS(10)
 /* The path then stays absent until Helm has given up, which takes 120 s. */
 #define LONG_BACKOFF SECONDS(130)
+/* A "helm pull" whose end cannot be seen has given up, after its 120 s. */
+#define PULL_TIMEOUT SECONDS(130)
 /* Helm lists a chart right after it looks for .helmignore, unless starved. */
 #define HELM_PROBE_LIFETIME SECONDS(5)
 /* The many lookups of one build share a check of the manifests. */

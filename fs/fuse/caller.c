@@ -170,6 +170,9 @@ static bool choose_view(struct callers *callers, struct caller *caller,
 		if (!is_reading)
 			add_fact(&facts, missing, task_result(task));
 	}
+	caller->may_be_kustomize =
+		facts.has_program && (facts.program == PROGRAM_OTHER ||
+				      facts.program == PROGRAM_EMBEDS_HELM);
 	g_strfreev(facts.arguments);
 	return !is_reading && (!may_build(&facts, caller->view) ||
 			       find_build(callers, caller));

@@ -27,6 +27,7 @@ struct caller {
 	gid_t gid;
 	pid_t process; /* 0 for all that cannot be told apart */
 	enum view view;
+	bool may_be_kustomize; /* it is a Go program, and not helm */
 	struct build_facts
 		build; /* zeroed unless it may be helm or kustomize */
 };

@@ -11,7 +11,7 @@
 
 /* Bounds memory and scratch disk where descriptors are plentiful. */
 #define MAX_CHARTS 1024
-/* How many evicted slots are remembered for their readers' sake. */
+/* At most so many evicted slots are remembered for their readers' sake. */
 #define MAX_EVICTED 1024
 
 /*
@@ -380,7 +380,7 @@ static bool evict_locked(struct slots *slots, const struct slot *spared)
 		victim->evicted_identity = g_strdup(victim->content->identity);
 		g_queue_push_tail(&slots->evicted, slot_ref(victim));
 	}
-	if (slots->evicted.length > MAX_EVICTED)
+	if (slots->evicted.length > MIN(4 * slots->max_charts, MAX_EVICTED))
 		slot_unref(g_queue_pop_head(&slots->evicted));
 	drop_locked(slots, index);
 	return true;

@@ -6,6 +6,10 @@
 #include <fuse_lowlevel.h>
 #include <string.h>
 
+/* The latest empty projections stay, as the kernel may be about to fill them.
+ */
+#define SPARED_EMPTY_NODES 256
+
 /* One name of a node. It holds a reference to the parent. */
 struct link {
 	struct node *parent;
@@ -25,6 +29,8 @@ struct nodes {
 	GQueue by_age;
 	GSList *unused; /* out of the table, and to be freed by unlock() */
 	uint64_t next_id;
+	unsigned
+		newly_projected; /* nodes, since empty ones were last dropped */
 };
 
 static unsigned file_hash(const void *key)
@@ -74,6 +80,7 @@ static struct node *node_new_locked(struct nodes *nodes, uint64_t id,
 				    mode_t mode)
 {
 	struct node *node = g_new0(struct node, 1);
+	node->table = nodes;
 	node->id = id;
 	node->type = mode & S_IFMT;
 	node->age.data = node;
@@ -233,6 +240,16 @@ struct node *nodes_get(struct nodes *nodes, uint64_t id)
 	return g_hash_table_lookup(nodes->by_id, &id);
 }
 
+struct node *nodes_acquire(struct nodes *nodes, uint64_t id)
+{
+	guard(&nodes->lock);
+	struct node *node = g_hash_table_lookup(nodes->by_id, &id);
+
+	if (node)
+		node->references++;
+	return node;
+}
+
 static struct node *node_for_file_locked(struct nodes *nodes,
 					 struct node *parent, const char *name,
 					 const struct stat *st)
@@ -268,6 +285,50 @@ struct node *nodes_add(struct nodes *nodes, struct node *parent,
 	return node;
 }
 
+/* Whether node is a projection with no content, no known child and no user. */
+static bool is_empty_projection(const struct node *node)
+{
+	const struct projected_file *projected = node->projected;
+
+	return !node->real && node->references == 0 &&
+	       (!projected->slot ||
+		!slot_has_content(projected->slot, projected->generation));
+}
+
+/* Returns whether it dropped any, which may have emptied their parents. */
+static bool drop_empty_locked(struct nodes *nodes)
+{
+	struct node *node = g_queue_peek_tail(&nodes->by_age);
+	unsigned found = 0;
+
+	/* A reference keeps the walk's next node from going with its child. */
+	node->references++;
+	while (node) {
+		struct node *older =
+			node->age.prev ? node->age.prev->data : NULL;
+
+		if (older)
+			older->references++;
+		node->references--;
+		if (is_empty_projection(node) && ++found > SPARED_EMPTY_NODES)
+			node->lookups = 0;
+		collect_locked(nodes, node);
+		node = older;
+	}
+	return found > SPARED_EMPTY_NODES;
+}
+
+/* Walks the table so seldom that the cost for each new node is constant. */
+static void count_projected_locked(struct nodes *nodes)
+{
+	if (++nodes->newly_projected <
+	    2 * SPARED_EMPTY_NODES + nodes->by_age.length / 4)
+		return;
+	nodes->newly_projected = 0;
+	while (drop_empty_locked(nodes))
+		continue;
+}
+
 struct node *nodes_add_projected(struct nodes *nodes, struct node *parent,
 				 const char *name,
 				 struct projected_file *projected)
@@ -282,8 +343,11 @@ struct node *nodes_add_projected(struct nodes *nodes, struct node *parent,
 		node->projected = g_steal_pointer(&projected);
 	}
 	node->lookups++;
+	node->references++;
 	touch_locked(nodes, node);
 	name_locked(nodes, parent, name, node);
+	if (!projected)
+		count_projected_locked(nodes);
 	unlock(nodes);
 
 	g_clear_pointer(&projected, projected_file_free);

@@ -3,8 +3,12 @@
  * names. A node holds no descriptor, so the table can outgrow RLIMIT_NOFILE;
  * backing.h finds a node's file again through its parent and name.
  *
- * Every function is safe from any thread. The kernel keeps the nodes that a
- * request names alive until the answer; any other node needs a reference.
+ * The kernel forgets nodes only when memory is short, so the table itself drops
+ * the projected ones that have nothing left to show. Their numbers then give
+ * ESTALE, and the kernel looks the path up again.
+ *
+ * Every function is safe from any thread. The kernel keeps the real nodes that
+ * a request names alive until the answer; any other node needs a reference.
  */
 #pragma once
 
@@ -21,6 +25,7 @@ struct link;
 
 struct node {
 	/* These never change. */
+	struct nodes *table;
 	uint64_t id;
 	mode_t type;
 	struct projected_file *projected; /* if it began as a projection */
@@ -51,8 +56,11 @@ struct nodes *nodes_new(const struct stat *root, unsigned restart_count,
 			node_finalizer *finalize, void *data);
 void nodes_free(struct nodes *nodes);
 
-/* NULL if the number dates from before a restart. */
+/* NULL if the node has been dropped, or dates from before a restart. */
 struct node *nodes_get(struct nodes *nodes, uint64_t id);
+
+/* The same, as a reference. */
+struct node *nodes_acquire(struct nodes *nodes, uint64_t id);
 
 /*
  * Records that name in parent is the real file st, and counts one lookup of
@@ -63,7 +71,7 @@ struct node *nodes_get(struct nodes *nodes, uint64_t id);
 struct node *nodes_add(struct nodes *nodes, struct node *parent,
 		       const char *name, const struct stat *st);
 
-/* The same for a projection. Takes projected. */
+/* The same for a projection. Takes projected, and returns a reference. */
 struct node *nodes_add_projected(struct nodes *nodes, struct node *parent,
 				 const char *name,
 				 struct projected_file *projected);
@@ -106,3 +114,11 @@ void nodes_rename(struct nodes *nodes, struct node *parent, const char *name,
  */
 size_t nodes_surplus(struct nodes *nodes, size_t limit, uint64_t *ids,
 		     size_t size);
+
+static inline void node_unref(struct node *node)
+{
+	nodes_unref(node->table, node);
+}
+
+typedef struct node node_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(node_t, node_unref)

@@ -12,8 +12,12 @@
 
 /* The plans that declare a chart at one path. */
 struct path_decls {
+	const char *path;
 	GPtrArray *current_plans;
-	bool wanted; /* by one from which it has not been deleted */
+	bool wanted;  /* by one from which it has not been deleted */
+	bool refused; /* whatever other plans may declare */
+	const struct chart_decl *decl;
+	struct current_plan *owner; /* of decl */
 };
 
 static GPtrArray *current_plans_new(void)
@@ -22,22 +26,10 @@ static GPtrArray *current_plans_new(void)
 		(GDestroyNotify)current_plan_unref);
 }
 
-static bool admit(struct current_plan *current, bool removed, void *data)
+/* Chooses among the plans so far. Returns false if they rule the path out. */
+static bool pick(struct path_decls *found)
 {
-	struct path_decls *wanted = data;
-
-	wanted->wanted |= !removed;
-	if (!g_ptr_array_find(wanted->current_plans, current, NULL))
-		g_ptr_array_add(wanted->current_plans,
-				current_plan_ref(current));
-	return true;
-}
-
-/* Sets *owner, which is one of current_plans, along with the result. */
-static const struct chart_decl *pick(const GPtrArray *current_plans,
-				     const char *path,
-				     struct current_plan **owner)
-{
+	const GPtrArray *current_plans = found->current_plans;
 	const struct current_plan *first = current_plans->pdata[0];
 	g_autoptr(GPtrArray) decls = g_ptr_array_new();
 
@@ -46,21 +38,35 @@ static const struct chart_decl *pick(const GPtrArray *current_plans,
 
 		/* Another tree has another remote, and other credentials. */
 		if (strcmp(next->root, first->root) != 0)
-			return NULL;
+			return false;
 		g_ptr_array_extend(decls, next->plan->decls, NULL, NULL);
 	}
 
 	g_autofree char *why = NULL;
-	const struct chart_decl *decl =
-		chart_decl_pick(decls, current_plan_locate(first, path), &why);
+	found->decl = chart_decl_pick(
+		decls, current_plan_locate(first, found->path), &why);
 	if (why)
-		log_debug("not serving /%s: %s", path, why);
-	for (unsigned i = 0; decl && i < current_plans->len; i++) {
-		*owner = current_plans->pdata[i];
-		if (g_ptr_array_find((*owner)->plan->decls, decl, NULL))
+		log_debug("not serving /%s: %s", found->path, why);
+	for (unsigned i = 0; found->decl && i < current_plans->len; i++) {
+		found->owner = current_plans->pdata[i];
+		if (g_ptr_array_find(found->owner->plan->decls, found->decl,
+				     NULL))
 			break;
 	}
-	return decl;
+	return !why;
+}
+
+static bool admit(struct current_plan *current, bool removed, void *data)
+{
+	struct path_decls *found = data;
+
+	found->wanted |= !removed;
+	if (!g_ptr_array_find(found->current_plans, current, NULL)) {
+		g_ptr_array_add(found->current_plans,
+				current_plan_ref(current));
+		found->refused = !pick(found);
+	}
+	return !found->refused;
 }
 
 struct slot *kustomize_projection_chart(const struct kustomize_projection *self,
@@ -68,21 +74,23 @@ struct slot *kustomize_projection_chart(const struct kustomize_projection *self,
 					const char *path)
 {
 	g_autoptr(GPtrArray) current_plans = current_plans_new();
-	struct path_decls wanted = { .current_plans = current_plans };
+	struct path_decls found = { path, .current_plans = current_plans };
 
 	if (!plan_table_declares_at(self->plans, path))
 		return NULL;
-	plan_table_visit(self->plans, caller, path, false, admit, &wanted);
-	if (!wanted.wanted)
+	plan_table_visit(self->plans, caller, path, SCOPE_AT, admit, &found);
+	if (found.wanted && !found.refused)
+		plan_table_visit(self->plans, caller, path, SCOPE_BELOW, admit,
+				 &found);
+	if (!found.wanted || found.refused)
 		return NULL;
 
 	g_autofree char *parent = path_parent(path);
-	plan_table_visit(self->plans, caller, parent, true, admit, &wanted);
-
-	struct current_plan *owner = NULL;
-	const struct chart_decl *decl = pick(current_plans, path, &owner);
-	return owner ? chart_slot_get(self->slots, path, owner->plan, decl)
-		     : NULL;
+	plan_table_visit(self->plans, caller, parent, SCOPE_AT, admit, &found);
+	if (found.refused || !found.decl ||
+	    pulls_may_write(self->pulls, found.owner->directory, path))
+		return NULL;
+	return chart_slot_get(self->slots, path, found.owner->plan, found.decl);
 }
 
 /* What the visitors below work on. */
@@ -127,7 +135,8 @@ static bool find_way(struct current_plan *current, bool removed, void *data)
 		    !is_backing_off(search->self, current, decl, decl->alias))
 			search->success = true;
 	}
-	return !search->success;
+	/* The rest were opened earlier, and so before the deletion too. */
+	return !search->success && !removed;
 }
 
 bool kustomize_projection_leads_on(const struct kustomize_projection *self,
@@ -136,8 +145,47 @@ bool kustomize_projection_leads_on(const struct kustomize_projection *self,
 {
 	struct search search = { .self = self, .path = path };
 
-	plan_table_visit(self->plans, caller, path, false, find_way, &search);
+	plan_table_visit(self->plans, caller, path, SCOPE_BELOW, find_way,
+			 &search);
 	return search.success;
+}
+
+static void add_if_below(struct search *search,
+			 const struct current_plan *current,
+			 const char *declared)
+{
+	if (lies_below(current, declared, search->path))
+		g_ptr_array_add(search->found,
+				path_child(current->root, declared));
+}
+
+static bool find_declared(struct current_plan *current, bool removed,
+			  void *data)
+{
+	const GPtrArray *decls = current->plan->decls;
+
+	for (unsigned i = 0; i < decls->len; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
+
+		add_if_below(data, current, decl->path);
+		add_if_below(data, current, decl->alias);
+	}
+	return !removed;
+}
+
+void kustomize_projection_note_missing(const struct kustomize_projection *self,
+				       const struct caller *caller,
+				       const char *path)
+{
+	g_autoptr(GPtrArray) charts = g_ptr_array_new_with_free_func(g_free);
+	struct search search = { .self = self, .path = path, .found = charts };
+
+	plan_table_visit(self->plans, caller, path, SCOPE_BELOW, find_declared,
+			 &search);
+	for (unsigned i = 0; i < charts->len; i++)
+		pulls_begin(self->pulls, caller->process, charts->pdata[i]);
+	if (charts->len == 0 || plan_table_declares_at(self->plans, path))
+		pulls_begin(self->pulls, caller->process, path);
 }
 
 static void add_if_served(struct search *search,
@@ -172,7 +220,7 @@ void kustomize_projection_list(const struct kustomize_projection *self,
 	g_autoptr(GPtrArray) served = g_ptr_array_new_with_free_func(g_free);
 	struct search search = { .self = self, .path = path, .found = served };
 
-	plan_table_visit(self->plans, caller, path, false, find_served,
+	plan_table_visit(self->plans, caller, path, SCOPE_BELOW, find_served,
 			 &search);
 	for (unsigned i = 0; i < served->len; i++) {
 		const char *chart = served->pdata[i];
@@ -283,10 +331,24 @@ void kustomize_projection_prefetch(const struct kustomize_projection *self,
 	g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
 	struct build build = { self, caller, path, .directories = found };
 
-	plan_table_visit(self->plans, caller, path, false, find_asker, &build);
+	plan_table_visit(self->plans, caller, path, SCOPE_AT, find_asker,
+			 &build);
 	include_overlays(&build);
 	for (unsigned i = 0; i < found->len; i++)
 		prefetch_dir(&build, found->pdata[i]);
+}
+
+/* Whether the plan serves every chart that kustomize would otherwise pull. */
+static bool is_complete(const struct current_plan *current)
+{
+	bool complete = current && !current->plan->refusal;
+
+	for (unsigned i = 0; complete && i < current->plan->decls->len; i++) {
+		const struct chart_decl *decl = current->plan->decls->pdata[i];
+
+		complete = decl->request || !decl->repository;
+	}
+	return complete;
 }
 
 void kustomize_projection_start_build(const struct kustomize_projection *self,
@@ -296,6 +358,8 @@ void kustomize_projection_start_build(const struct kustomize_projection *self,
 	g_autoptr(current_plan_t) current =
 		plan_table_get(self->plans, caller, PLAN_KUSTOMIZE, directory);
 
+	if (caller->process || !is_complete(current))
+		pulls_watch(self->pulls, caller->process);
 	for (unsigned i = 0; current && i < current->plan->decls->len; i++) {
 		const struct chart_decl *decl = current->plan->decls->pdata[i];
 		if (!decl->request || !decl->path)

@@ -9,6 +9,7 @@
 #include "fs/inode/chart_slot.h"
 #include "fs/projection/blind_builds.h"
 #include "fs/projection/plan_table.h"
+#include "fs/projection/pulls.h"
 #include "fs/projection/renders.h"
 
 /* Borrowed from the projection. */
@@ -17,6 +18,7 @@ struct kustomize_projection {
 	struct plan_table *plans;
 	struct slots *slots;
 	struct blind_builds *blind;
+	struct pulls *pulls;
 	struct renders *renders;
 };
 
@@ -29,6 +31,14 @@ struct slot *kustomize_projection_chart(const struct kustomize_projection *self,
 bool kustomize_projection_leads_on(const struct kustomize_projection *self,
 				   const struct caller *caller,
 				   const char *path);
+
+/*
+ * A build has been told that path does not exist, and so may pull any chart at
+ * or below it.
+ */
+void kustomize_projection_note_missing(const struct kustomize_projection *self,
+				       const struct caller *caller,
+				       const char *path);
 
 /*
  * Adds the names in path that lead to charts already served, and keeps those as

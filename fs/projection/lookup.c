@@ -118,12 +118,20 @@ struct projected_file *projection_lookup(struct projection *self,
 	return projected ?: absent(ENOENT);
 }
 
-/* A GETATTR on its way. The kernel keeps the node alive until the answer. */
+/* A GETATTR on its way. It holds a reference to the node. */
 struct getattr_request {
 	struct node *node;
 	pid_t reader;
 	lookup_callback *done;
 };
+
+static void getattr_request_free(void *data)
+{
+	struct getattr_request *getattr = data;
+
+	node_unref(getattr->node);
+	g_free(getattr);
+}
 
 static void answer_getattr(fuse_req_t req, void *data)
 {
@@ -151,17 +159,17 @@ void projection_finish_lookup(struct projection *self, fuse_req_t req,
 		return;
 	}
 
-	/* req and node may be gone once the request has been parked. */
+	/* req may be gone once the request has been parked. */
 	const struct caller caller = callers_recall(self->callers, req);
-	const struct getattr_request getattr = { node, caller_reader(&caller),
-						 done };
+	const struct getattr_request getattr = { nodes_ref(self->nodes, node),
+						 caller_reader(&caller), done };
 	g_autofree char *path = nodes_path(self->nodes, node, NULL);
 	g_autoptr(slot_t) slot = slot_ref(node->projected->slot);
 
 	slot_join(slot, getattr.reader, node->projected->generation);
 	bool started = slot_fetch(slot);
 	slot_wait(slot, getattr.reader, req, answer_getattr,
-		  g_memdup2(&getattr, sizeof(getattr)), g_free);
+		  g_memdup2(&getattr, sizeof(getattr)), getattr_request_free);
 	if (started && path)
 		kustomize_projection_prefetch(&self->kustomize, &caller, path);
 }

@@ -51,6 +51,8 @@ void projection_note_open(struct projection *self, const struct caller *caller,
 	g_autofree char *directory = nodes_path(self->nodes, parent, NULL);
 	if (directory)
 		plan_table_open(self->plans, caller, directory);
+	if (caller->may_be_kustomize)
+		pulls_watch(self->pulls, caller->process);
 }
 
 /* Numbers one process's reading of the kustomization in directory. */
@@ -96,6 +98,31 @@ void projection_note_lookup(struct projection *self,
 {
 	projection_note_open(self, caller, parent, name);
 	projection_note_read(self, caller, parent, name, 0);
+}
+
+static bool may_pull(struct projection *self, pid_t process, const char *path)
+{
+	if (process)
+		return pulls_watches(self->pulls, process);
+
+	/* Without a plan, any name that is missing may be the build's chart. */
+	return blind_builds_want(self->blind, path) ||
+	       (pulls_watches(self->pulls, 0) &&
+		!plan_table_declares_below(self->plans, path));
+}
+
+void projection_note_missing(struct projection *self, fuse_req_t req,
+			     struct node *node, const char *name)
+{
+	if (pulls_watches_none(self->pulls) &&
+	    blind_builds_is_empty(self->blind))
+		return;
+
+	const struct caller caller = caller_of(req);
+	g_autofree char *path = nodes_path(self->nodes, node, name);
+	if (path && may_pull(self, caller.process, path))
+		kustomize_projection_note_missing(&self->kustomize, &caller,
+						  path);
 }
 
 void projection_note_creation(struct projection *self, fuse_req_t req,
@@ -206,6 +233,7 @@ void projection_note_rmdir(struct projection *self, const struct caller *caller,
 		slots_clear_backoff(self->slots, path);
 		blind_builds_remove(self->blind, path);
 	}
+	pulls_note_removal(self->pulls, path);
 	plan_table_remove(self->plans, path);
 }
 

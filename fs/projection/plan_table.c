@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/timing.h"
 #include "fetch/client/plan_call.h"
+#include "fs/projection/plan_index.h"
 #include "fs/projection/worktree_root.h"
 
 #include <stdatomic.h>
@@ -22,8 +23,8 @@ struct manifest_dir {
 
 	/* Under the table's lock; the first changes under both. */
 	struct current_plan *current;
-	GPtrArray *paths;   /* under which it is in by_path */
-	GPtrArray *removed; /* paths deleted since it was opened */
+	struct indexed_plan *indexed; /* NULL unless it is in the index */
+	GPtrArray *removed;	      /* paths deleted since it was opened */
 	pid_t opener;
 	int64_t opened;
 	int64_t used;
@@ -35,7 +36,8 @@ struct plan_table {
 
 	GMutex lock; /* guards the tables */
 	GHashTable *by_directory[PLAN_HELM + 1];
-	GHashTable *by_path; /* to a GPtrArray of borrowed manifest_dirs */
+	struct plan_index
+		*index; /* of kustomizations, the latest opened first */
 };
 
 struct current_plan *current_plan_ref(struct current_plan *current)
@@ -89,7 +91,6 @@ static void manifest_dir_clear(void *data)
 	g_free(dir->directory);
 	g_mutex_clear(&dir->planning);
 	g_clear_pointer(&dir->current, current_plan_unref);
-	g_ptr_array_unref(dir->paths);
 	g_ptr_array_unref(dir->removed);
 }
 
@@ -107,17 +108,29 @@ struct plan_table *plan_table_new(const struct filesystem_options *mount)
 	for (size_t i = 0; i < G_N_ELEMENTS(plans->by_directory); i++)
 		plans->by_directory[i] = g_hash_table_new_full(
 			g_str_hash, g_str_equal, NULL, manifest_dir_unref);
-	plans->by_path =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-				      (GDestroyNotify)g_ptr_array_unref);
+	plans->index = plan_index_new();
 	return plans;
+}
+
+static void unindex_locked(struct plan_table *plans, struct manifest_dir *dir)
+{
+	if (dir->indexed)
+		plan_index_remove(plans->index, g_steal_pointer(&dir->indexed));
+}
+
+static void unindex_each(void *key G_GNUC_UNUSED, void *dir, void *plans)
+{
+	unindex_locked(plans, dir);
 }
 
 void plan_table_free(struct plan_table *plans)
 {
-	g_hash_table_unref(plans->by_path);
-	for (size_t i = 0; i < G_N_ELEMENTS(plans->by_directory); i++)
+	for (size_t i = 0; i < G_N_ELEMENTS(plans->by_directory); i++) {
+		g_hash_table_foreach(plans->by_directory[i], unindex_each,
+				     plans);
 		g_hash_table_unref(plans->by_directory[i]);
+	}
+	plan_index_free(plans->index);
 	g_mutex_clear(&plans->lock);
 	g_free(plans);
 }
@@ -125,42 +138,6 @@ void plan_table_free(struct plan_table *plans)
 void plan_table_invalidate(struct plan_table *plans)
 {
 	plans->epoch++;
-}
-
-static void unindex_locked(struct plan_table *plans, struct manifest_dir *dir)
-{
-	for (unsigned i = 0; i < dir->paths->len; i++) {
-		const char *path = dir->paths->pdata[i];
-		GPtrArray *list = g_hash_table_lookup(plans->by_path, path);
-
-		g_ptr_array_remove(list, dir);
-		if (list->len == 0)
-			g_hash_table_remove(plans->by_path, path);
-	}
-	g_ptr_array_set_size(dir->paths, 0);
-}
-
-/* Indexes dir by a chart's path, and each parent that may be missing. */
-static void index_path_locked(struct plan_table *plans,
-			      struct manifest_dir *dir, const char *declared)
-{
-	char *path = path_child(dir->current->root, declared);
-
-	while (!path_contains(path, dir->directory) &&
-	       !g_ptr_array_find_with_equal_func(dir->paths, path, g_str_equal,
-						 NULL)) {
-		GPtrArray *list = g_hash_table_lookup(plans->by_path, path);
-
-		if (!list) {
-			list = g_ptr_array_new();
-			g_hash_table_insert(plans->by_path, g_strdup(path),
-					    list);
-		}
-		g_ptr_array_add(list, dir);
-		g_ptr_array_add(dir->paths, path);
-		path = path_parent(path);
-	}
-	g_free(path);
 }
 
 /* Takes current, which may be NULL. */
@@ -176,14 +153,10 @@ static void install(struct plan_table *plans, struct manifest_dir *dir,
 	if (!current || g_hash_table_lookup(plans->by_directory[PLAN_KUSTOMIZE],
 					    dir->directory) != dir)
 		return;
-	for (unsigned i = 0; i < current->plan->decls->len; i++) {
-		const struct chart_decl *decl = current->plan->decls->pdata[i];
-
-		if (decl->path)
-			index_path_locked(plans, dir, decl->path);
-		if (decl->alias)
-			index_path_locked(plans, dir, decl->alias);
-	}
+	dir->indexed = plan_index_add(plans->index, current, dir);
+	/* It must not speak for others that still want the deleted paths. */
+	if (dir->removed->len == 0)
+		plan_index_promote(dir->indexed);
 }
 
 /* A plan is often made again unchanged, and then nothing is logged. */
@@ -297,7 +270,6 @@ static struct manifest_dir *get_dir_locked(struct plan_table *plans,
 		dir->kind = kind;
 		dir->directory = g_strdup(directory);
 		g_mutex_init(&dir->planning);
-		dir->paths = g_ptr_array_new_with_free_func(g_free);
 		dir->removed = g_ptr_array_new_with_free_func(g_free);
 		g_hash_table_insert(plans->by_directory[kind], dir->directory,
 				    dir);
@@ -329,6 +301,8 @@ void plan_table_open(struct plan_table *plans, const struct caller *caller,
 	dir->opener = caller->process;
 	dir->opened = dir->used;
 	g_ptr_array_set_size(dir->removed, 0);
+	if (dir->indexed)
+		plan_index_promote(dir->indexed);
 	g_mutex_unlock(&plans->lock);
 
 	plan_table_invalidate(plans);
@@ -339,46 +313,14 @@ void plan_table_open(struct plan_table *plans, const struct caller *caller,
 bool plan_table_declares_below(struct plan_table *plans, const char *path)
 {
 	guard(&plans->lock);
-	return g_hash_table_contains(plans->by_path, path);
-}
-
-static int latest_first(const void *a, const void *b)
-{
-	const struct manifest_dir *left = *(struct manifest_dir *const *)a;
-	const struct manifest_dir *right = *(struct manifest_dir *const *)b;
-
-	return (left->opened < right->opened) - (left->opened > right->opened);
-}
-
-static GPtrArray *concerned(struct plan_table *plans, const char *path,
-			    bool exact)
-{
-	GPtrArray *found = g_ptr_array_new_with_free_func(manifest_dir_unref);
-
-	guard(&plans->lock);
-	const GPtrArray *list = g_hash_table_lookup(plans->by_path, path);
-	for (unsigned i = 0; list && i < list->len; i++) {
-		struct manifest_dir *dir = list->pdata[i];
-
-		if (!exact || current_plan_find(dir->current, path))
-			g_ptr_array_add(found, g_atomic_rc_box_acquire(dir));
-	}
-	g_ptr_array_sort(found, latest_first);
-	return found;
+	return plan_index_has(plans->index, path, SCOPE_AT) ||
+	       plan_index_has(plans->index, path, SCOPE_BELOW);
 }
 
 bool plan_table_declares_at(struct plan_table *plans, const char *path)
 {
 	guard(&plans->lock);
-	const GPtrArray *list = g_hash_table_lookup(plans->by_path, path);
-
-	for (unsigned i = 0; list && i < list->len; i++) {
-		const struct manifest_dir *dir = list->pdata[i];
-
-		if (current_plan_find(dir->current, path))
-			return true;
-	}
-	return false;
+	return plan_index_has(plans->index, path, SCOPE_AT);
 }
 
 /* Counts dir as used, and says whether path was deleted from it. */
@@ -393,19 +335,58 @@ static bool use(struct plan_table *plans, struct manifest_dir *dir,
 	return false;
 }
 
-void plan_table_visit(struct plan_table *plans, const struct caller *caller,
-		      const char *path, bool exact, plan_table_visitor *visit,
-		      void *data)
+/* The next few kustomizations of a visit, which checks them without the lock.
+ */
+struct batch {
+	GHashTable *visited; /* struct current_plan * */
+	GPtrArray *dirs;
+	unsigned size;
+};
+
+static bool add_to_batch_locked(void *owner, void *data)
 {
-	g_autoptr(GPtrArray) list = concerned(plans, path, exact);
+	struct manifest_dir *dir = owner;
+	struct batch *batch = data;
 
-	for (unsigned i = 0; i < list->len; i++) {
-		struct manifest_dir *dir = list->pdata[i];
-		g_autoptr(current_plan_t) now = refresh(plans, dir, caller);
+	if (!g_hash_table_contains(batch->visited, dir->current))
+		g_ptr_array_add(batch->dirs, g_atomic_rc_box_acquire(dir));
+	return batch->dirs->len < batch->size;
+}
 
-		if (now && current_plan_locate(now, path) &&
-		    !visit(now, use(plans, dir, path), data))
-			return;
+static bool next_batch(struct plan_table *plans, const char *path,
+		       enum plan_scope scope, struct batch *batch)
+{
+	g_ptr_array_set_size(batch->dirs, 0);
+	batch->size *= 2;
+
+	guard(&plans->lock);
+	plan_index_visit_groups(plans->index, path, scope, add_to_batch_locked,
+				batch);
+	return batch->dirs->len > 0;
+}
+
+void plan_table_visit(struct plan_table *plans, const struct caller *caller,
+		      const char *path, enum plan_scope scope,
+		      plan_table_visitor *visit, void *data)
+{
+	g_autoptr(GHashTable) visited = g_hash_table_new_full(
+		NULL, NULL, (GDestroyNotify)current_plan_unref, NULL);
+	g_autoptr(GPtrArray) dirs =
+		g_ptr_array_new_with_free_func(manifest_dir_unref);
+	struct batch batch = { visited, dirs, .size = 1 };
+
+	/* If a manifest has changed, the next batch has its group's new head.
+	 */
+	while (next_batch(plans, path, scope, &batch)) {
+		for (unsigned i = 0; i < dirs->len; i++) {
+			struct manifest_dir *dir = dirs->pdata[i];
+			struct current_plan *now = refresh(plans, dir, caller);
+
+			if (now && g_hash_table_add(visited, now) &&
+			    current_plan_locate(now, path) &&
+			    !visit(now, use(plans, dir, path), data))
+				return;
+		}
 	}
 }
 
@@ -433,17 +414,22 @@ GPtrArray *plan_table_overlays(struct plan_table *plans,
 	return found;
 }
 
+static bool note_removal_locked(void *owner, void *path)
+{
+	struct manifest_dir *dir = owner;
+
+	if (!g_ptr_array_find_with_equal_func(dir->removed, path, g_str_equal,
+					      NULL))
+		g_ptr_array_add(dir->removed, g_strdup(path));
+	return true;
+}
+
 void plan_table_remove(struct plan_table *plans, const char *path)
 {
 	guard(&plans->lock);
-	const GPtrArray *list = g_hash_table_lookup(plans->by_path, path);
-	for (unsigned i = 0; list && i < list->len; i++) {
-		struct manifest_dir *dir = list->pdata[i];
-
-		if (!g_ptr_array_find_with_equal_func(dir->removed, path,
-						      g_str_equal, NULL))
-			g_ptr_array_add(dir->removed, g_strdup(path));
-	}
+	for (enum plan_scope scope = 0; scope < SCOPE_COUNT; scope++)
+		plan_index_visit_all(plans->index, path, scope,
+				     note_removal_locked, (char *)path);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(plans->by_directory); i++) {
 		struct manifest_dir *gone =

@@ -52,18 +52,27 @@ bool plan_table_declares_below(struct plan_table *plans, const char *path);
 /* Whether some kustomization declares a chart right at path. Never blocks. */
 bool plan_table_declares_at(struct plan_table *plans, const char *path);
 
+/* Where a kustomization declares a chart, as seen from some path. */
+enum plan_scope {
+	SCOPE_AT,
+	SCOPE_BELOW,
+	SCOPE_COUNT,
+};
+
 /* Gets a borrowed plan; returning false ends the visit. */
 typedef bool plan_table_visitor(struct current_plan *current, bool removed,
 				void *data);
 
 /*
- * Visits the kustomizations that declare a chart at or below path, the latest
- * opened first, or with exact only those that declare one right at path.
- * removed says that path has been deleted since that one was opened.
+ * Visits the kustomizations that declare a chart in scope, the latest opened
+ * first. Of those that declare the same charts there, only the first is
+ * visited. The others need no check, since a build opens its kustomization
+ * before it looks. removed says that path has been deleted since that one was
+ * opened.
  */
 void plan_table_visit(struct plan_table *plans, const struct caller *caller,
-		      const char *path, bool exact, plan_table_visitor *visit,
-		      void *data);
+		      const char *path, enum plan_scope scope,
+		      plan_table_visitor *visit, void *data);
 
 /* The directories of the kustomizations through which caller reached base. */
 GPtrArray *plan_table_overlays(struct plan_table *plans,

@@ -16,6 +16,7 @@ struct projection {
 	struct plan_table *plans;
 	struct slots *slots;
 	struct blind_builds *blind;
+	struct pulls *pulls;
 	struct kustomize_projection kustomize;
 	struct helm_projection *helm;
 };

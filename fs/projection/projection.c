@@ -21,9 +21,11 @@ struct projection *projection_new(const struct filesystem_options *mount,
 	self->plans = plan_table_new(mount);
 	self->slots = slots_new(&chart_slot_type, mount->engine, parking);
 	self->blind = blind_builds_new(mount, self->slots);
+	self->pulls = pulls_new();
 	self->kustomize =
-		(struct kustomize_projection){ mount, self->plans, self->slots,
-					       self->blind, self->renders };
+		(struct kustomize_projection){ mount,	    self->plans,
+					       self->slots, self->blind,
+					       self->pulls, self->renders };
 	self->helm = helm_projection_new(mount, callers, self->plans,
 					 self->slots, self->renders);
 	return self;
@@ -32,6 +34,7 @@ struct projection *projection_new(const struct filesystem_options *mount,
 void projection_free(struct projection *self)
 {
 	helm_projection_free(self->helm);
+	pulls_free(self->pulls);
 	blind_builds_free(self->blind);
 	renders_free(self->renders);
 	slots_free(self->slots);
@@ -43,6 +46,7 @@ void projection_sweep(struct projection *self)
 {
 	helm_projection_sweep(self->helm);
 	blind_builds_sweep(self->blind);
+	pulls_sweep(self->pulls);
 	plan_table_sweep(self->plans);
 	if (slots_sweep(self->slots))
 		engine_trim(self->mount->engine);

@@ -63,6 +63,13 @@ void projection_note_write(struct projection *self, struct node *parent,
 /* Any file is being opened for reading. A blind mount follows builds by it. */
 void projection_note_progress(struct projection *self, struct node *node);
 
+/*
+ * req is about to be told that name is missing from the directory node, or with
+ * name NULL that node itself is.
+ */
+void projection_note_missing(struct projection *self, fuse_req_t req,
+			     struct node *node, const char *name);
+
 /* A file has been created. */
 void projection_note_creation(struct projection *self, fuse_req_t req,
 			      struct node *parent, const char *name);

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
-/* An OPENDIR on its way. The kernel keeps the node alive until the answer. */
+/* An OPENDIR on its way. Once parked, it holds a reference to the node. */
 struct opendir_request {
 	struct projection *projection;
 	struct node *node;
@@ -18,6 +18,7 @@ static void opendir_request_free(void *data)
 {
 	struct opendir_request *request = data;
 
+	node_unref(request->node);
 	g_free(request->chart);
 	g_free(request);
 }
@@ -186,6 +187,7 @@ bool projection_list(struct projection *self, const struct caller *caller,
 	g_autoptr(slot_t) slot = loader ? start_load(&request, path) : NULL;
 
 	if (slot) {
+		nodes_ref(self->nodes, node);
 		request.chart = g_steal_pointer(&chart);
 		slot_wait(slot, caller_reader(caller), req, list_for_loader,
 			  g_memdup2(&request, sizeof(request)),

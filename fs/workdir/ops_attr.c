@@ -23,6 +23,8 @@ static void reply_current(fuse_req_t req, struct node *node, int failure)
 	struct workdir *workdir = workdir_of(req);
 	struct stat st;
 
+	if (!node->real && failure == ENOENT)
+		projection_note_missing(workdir->projection, req, node, NULL);
 	if (!node->real && failure)
 		fuse_reply_err(req, failure);
 	else if (!node->real)
@@ -40,7 +42,7 @@ void op_getattr(fuse_req_t req, fuse_ino_t id,
 		struct fuse_file_info *file G_GNUC_UNUSED)
 {
 	struct workdir *workdir = workdir_of(req);
-	struct node *node = workdir_node(req, id);
+	g_autoptr(node_t) node = workdir_node(req, id);
 
 	if (node && node->real)
 		reply_current(req, node, 0);
@@ -100,7 +102,7 @@ void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int which,
 		struct fuse_file_info *file)
 {
 	struct workdir *workdir = workdir_of(req);
-	struct node *node = workdir_real_node(req, id);
+	g_autoptr(node_t) node = workdir_real_node(req, id);
 	if (!node)
 		return;
 
@@ -124,7 +126,7 @@ static ssize_t read_target(struct workdir *workdir, struct node *node,
 
 void op_readlink(fuse_req_t req, fuse_ino_t id)
 {
-	struct node *node = workdir_real_node(req, id);
+	g_autoptr(node_t) node = workdir_real_node(req, id);
 	if (!node)
 		return;
 
@@ -171,7 +173,7 @@ static ssize_t read_xattr(struct workdir *workdir, struct node *node,
 
 void op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
 {
-	struct node *node = workdir_node(req, id);
+	g_autoptr(node_t) node = workdir_node(req, id);
 	if (!node)
 		return;
 
@@ -207,7 +209,7 @@ static bool write_xattr(struct workdir *workdir, struct node *node,
 void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name,
 		 const char *value, size_t size, int flags)
 {
-	struct node *node = workdir_real_node(req, id);
+	g_autoptr(node_t) node = workdir_real_node(req, id);
 
 	if (node)
 		workdir_reply_change(req,

@@ -12,6 +12,7 @@
 
 /* It needs no lock, as the kernel sends one request at a time for it. */
 struct open_directory {
+	struct node *node;
 	struct dirents *fixed; /* all the entries, if some are projected */
 
 	DIR *stream;		/* NULL until it is read */
@@ -25,6 +26,7 @@ void open_dir_free(void *data)
 
 	g_clear_pointer(&open->fixed, dirents_free);
 	g_clear_pointer(&open->stream, closedir);
+	node_unref(open->node);
 	g_free(open);
 }
 
@@ -101,6 +103,7 @@ static void reply_opened(fuse_req_t req, struct node *node,
 	}
 
 	struct open_directory *open = g_new0(struct open_directory, 1);
+	open->node = nodes_ref(workdir->nodes, node);
 	open->fixed = entries;
 	file.fh = handles_add(workdir->directories, open);
 	if (fuse_reply_open(req, &file) != 0)
@@ -113,7 +116,7 @@ void op_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 	const struct retry retry = { id, .with_file = op_opendir,
 				     .file = *file };
 	struct caller caller = { .view = VIEW_REAL };
-	struct node *node = workdir_node(req, id);
+	g_autoptr(node_t) node = workdir_node(req, id);
 
 	if (!node || (projection_may_list(projection, node) &&
 		      !workdir_identify(req, &retry, &caller)))
@@ -205,13 +208,12 @@ static bool fill(struct page *page, struct open_directory *open, off_t offset)
 	}
 }
 
-static void read_directory(fuse_req_t req, fuse_ino_t id, size_t size,
-			   off_t offset, uint64_t handle, bool plus)
+static void read_directory(fuse_req_t req, size_t size, off_t offset,
+			   uint64_t handle, bool plus)
 {
 	struct workdir *workdir = workdir_of(req);
 	struct open_directory *open = handles_get(workdir->directories, handle);
-	struct node *node = nodes_get(workdir->nodes, id);
-	if (!open || !node) {
+	if (!open) {
 		fuse_reply_err(req, ESTALE);
 		return;
 	}
@@ -222,7 +224,7 @@ static void read_directory(fuse_req_t req, fuse_ino_t id, size_t size,
 
 	g_autofree char *bytes = g_malloc(size);
 	g_autoptr(GPtrArray) looked_up = plus ? g_ptr_array_new() : NULL;
-	struct page page = { req, node, bytes, size, 0, looked_up };
+	struct page page = { req, open->node, bytes, size, 0, looked_up };
 	if (!fill(&page, open, offset))
 		fuse_reply_err(req, errno);
 	else if (fuse_reply_buf(req, bytes, page.used) != 0 && plus)
@@ -230,22 +232,22 @@ static void read_directory(fuse_req_t req, fuse_ino_t id, size_t size,
 			nodes_forget(workdir->nodes, looked_up->pdata[i], 1);
 }
 
-void op_readdir(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
-		struct fuse_file_info *file)
+void op_readdir(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
+		off_t offset, struct fuse_file_info *file)
 {
-	read_directory(req, id, size, offset, file->fh, false);
+	read_directory(req, size, offset, file->fh, false);
 }
 
-void op_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
-		    struct fuse_file_info *file)
+void op_readdirplus(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
+		    off_t offset, struct fuse_file_info *file)
 {
-	read_directory(req, id, size, offset, file->fh, true);
+	read_directory(req, size, offset, file->fh, true);
 }
 
 void op_fsyncdir(fuse_req_t req, fuse_ino_t id, int data_only G_GNUC_UNUSED,
 		 struct fuse_file_info *file G_GNUC_UNUSED)
 {
-	struct node *node = workdir_node(req, id);
+	g_autoptr(node_t) node = workdir_node(req, id);
 	if (!node)
 		return;
 

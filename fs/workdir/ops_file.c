@@ -191,7 +191,7 @@ static void open_real(fuse_req_t req, const struct caller *caller,
 
 void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-	struct node *node = workdir_node(req, id);
+	g_autoptr(node_t) node = workdir_node(req, id);
 	if (!node)
 		return;
 
@@ -237,7 +237,7 @@ void op_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	       mode_t mode, struct fuse_file_info *file)
 {
 	struct workdir *workdir = workdir_of(req);
-	struct node *parent = workdir_node(req, parent_id);
+	g_autoptr(node_t) parent = workdir_node(req, parent_id);
 	if (!parent)
 		return;
 

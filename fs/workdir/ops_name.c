@@ -18,10 +18,12 @@ static void reply_missing(fuse_req_t req, struct node *parent, const char *name)
 		.entry_timeout = workdir->timeout,
 	};
 
-	if (projection_rules_out(workdir->projection, parent, name))
+	if (projection_rules_out(workdir->projection, parent, name)) {
 		fuse_reply_entry(req, &nothing);
-	else
-		fuse_reply_err(req, ENOENT);
+		return;
+	}
+	projection_note_missing(workdir->projection, req, parent, name);
+	fuse_reply_err(req, ENOENT);
 }
 
 static void look_up_projection(fuse_req_t req, const struct caller *caller,
@@ -40,7 +42,7 @@ static void look_up_projection(fuse_req_t req, const struct caller *caller,
 	}
 
 	/* Only what lies inside a chart is sure to stay as it is. */
-	struct node *node =
+	g_autoptr(node_t) node =
 		nodes_add_projected(workdir->nodes, parent, name, projected);
 	bool lasts = node->projected->kind == PROJECTED_MEMBER && !parent->real;
 	const struct fuse_entry_param entry = {
@@ -55,7 +57,7 @@ static void look_up_projection(fuse_req_t req, const struct caller *caller,
 void op_lookup(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 {
 	struct workdir *workdir = workdir_of(req);
-	struct node *parent = workdir_node(req, parent_id);
+	g_autoptr(node_t) parent = workdir_node(req, parent_id);
 	if (!parent)
 		return;
 
@@ -100,7 +102,7 @@ void op_lookup(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 
 static void forget(struct nodes *nodes, fuse_ino_t id, uint64_t lookups)
 {
-	struct node *node = nodes_get(nodes, id);
+	g_autoptr(node_t) node = nodes_acquire(nodes, id);
 
 	if (node)
 		nodes_forget(nodes, node, lookups);
@@ -165,7 +167,7 @@ static struct node *make_node(fuse_req_t req, struct node *parent,
 static void make(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 		 const struct new_entry *new)
 {
-	struct node *parent = workdir_node(req, parent_id);
+	g_autoptr(node_t) parent = workdir_node(req, parent_id);
 	if (!parent)
 		return;
 
@@ -202,7 +204,7 @@ void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent,
 
 void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 {
-	struct node *node = workdir_node(req, id);
+	g_autoptr(node_t) node = workdir_node(req, id);
 	if (!node)
 		return;
 	if (!node->real) {
@@ -269,7 +271,7 @@ static bool unlink_name(fuse_req_t req, struct node *parent, const char *name)
 
 void op_unlink(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 {
-	struct node *parent = workdir_node(req, parent_id);
+	g_autoptr(node_t) parent = workdir_node(req, parent_id);
 
 	if (parent)
 		workdir_reply_change(req, unlink_name(req, parent, name));
@@ -299,7 +301,7 @@ void op_rmdir(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 	struct workdir *workdir = workdir_of(req);
 	const struct retry retry = { parent_id, op_rmdir, .name = name };
 	struct caller caller = { .view = VIEW_REAL };
-	struct node *parent = workdir_node(req, parent_id);
+	g_autoptr(node_t) parent = workdir_node(req, parent_id);
 	if (!parent ||
 	    (projection_may_have(workdir->projection, parent, name) &&
 	     !workdir_identify(req, &retry, &caller)))
@@ -316,8 +318,8 @@ void op_rename(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	       fuse_ino_t new_parent_id, const char *new_name, unsigned flags)
 {
 	struct workdir *workdir = workdir_of(req);
-	struct node *parent = workdir_node(req, parent_id);
-	struct node *new_parent =
+	g_autoptr(node_t) parent = workdir_node(req, parent_id);
+	g_autoptr(node_t) new_parent =
 		parent ? workdir_node(req, new_parent_id) : NULL;
 	if (!new_parent)
 		return;

@@ -8,7 +8,7 @@
 
 struct node *workdir_node(fuse_req_t req, fuse_ino_t id)
 {
-	struct node *node = nodes_get(workdir_of(req)->nodes, id);
+	struct node *node = nodes_acquire(workdir_of(req)->nodes, id);
 
 	if (!node)
 		fuse_reply_err(req, ESTALE);
@@ -17,10 +17,10 @@ struct node *workdir_node(fuse_req_t req, fuse_ino_t id)
 
 struct node *workdir_real_node(fuse_req_t req, fuse_ino_t id)
 {
-	struct node *node = workdir_node(req, id);
+	g_autoptr(node_t) node = workdir_node(req, id);
 
 	if (!node || node->real)
-		return node;
+		return g_steal_pointer(&node);
 	fuse_reply_err(req, EROFS);
 	return NULL;
 }

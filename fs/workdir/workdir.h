@@ -32,7 +32,7 @@ static inline struct workdir *workdir_of(fuse_req_t req)
 	return fuse_req_userdata(req);
 }
 
-/* The node with that number; or NULL, after answering req with ESTALE. */
+/* A reference to a node; or NULL, after answering req with ESTALE. */
 struct node *workdir_node(fuse_req_t req, fuse_ino_t id);
 
 /* The same for a request that changes the node: EROFS for a projection. */

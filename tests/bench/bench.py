@@ -22,7 +22,7 @@ import workloads
 ROWS = {row.__name__.replace("_", "-"): row for row in [
     builds.warm, builds.cold, index.index, renders.repo_server,
     trees.git_small, trees.git_large, scale.waiters, scale.cached,
-    scale.recovery]}
+    scale.chart_home, scale.recovery]}
 
 
 class Options(argparse.Namespace):

@@ -1,4 +1,4 @@
-"""Many waiting callers, and many cached charts."""
+"""Many waiting callers, cached charts and kustomizations."""
 
 import collections
 import contextlib
@@ -12,7 +12,7 @@ from support import (Chart, Gate, Repository, Sandbox, find_tools,
                      error_of, kustomization, wait_until, write_tree)
 from support.waiters import Waiters
 
-from measure import MIB, Result, duration, size, timed, turns
+from measure import MIB, Result, duration, interleave, size, timed, turns
 
 # Below this, two medians are called the same.
 NOISE = 1.25
@@ -99,6 +99,35 @@ def cached(options):
                  median(memory[many]) < 30 * MIB and all(
                      median(times[many]) <= NOISE * median(times[few])
                      for times in (start, lookup)))
+
+
+def chart_home(options):
+    """The chart has 200 templates. Every kustomization declares it, and has
+    been opened before the builds; median of 9."""
+    one, many = 1, options.scaled(2000)
+    chart = Chart(files={f"templates/{number}.yaml": ""
+                         for number in range(199)})
+
+    def builder(box, repo, count):
+        for number in range(count):
+            app = write_tree(box.work / str(number), {"values.yaml": {"a": 1}})
+            kustomization(app, chart.entry(repo.url, valuesFile="values.yaml"),
+                          helmGlobals={"chartHome": "../charts"})
+        mount = box.mount(box.work, "--exclusive")
+        for number in range(count):
+            (mount / f"{number}/kustomization.yaml").read_text()
+        assert chart.stamp in box.build(mount / "0").stdout
+        return lambda: timed(box.build, mount / "0")
+
+    with Sandbox() as alone, Sandbox() as crowded, Repository(chart) as repo:
+        times = interleave(9, one=builder(alone, repo, one),
+                           many=builder(crowded, repo, many))
+        assert not any(request.from_helm for request in repo.requests)
+
+    yield Result(f"One build among {many:,} kustomizations on one `chartHome`",
+                 duration(times["many"]), f"alone {duration(times['one'])}",
+                 "the same, within 25%; under 2 s",
+                 times["many"] <= min(NOISE * times["one"], 2))
 
 
 def recovery(options):

@@ -35,9 +35,12 @@ static struct node *project(struct fixture *f, const char *name, uid_t owner)
 {
 	const struct stat parent = { .st_uid = owner };
 	const struct place place = { FUSE_ROOT_ID, &parent, name, 0 };
+	struct node *node =
+		nodes_add_projected(f->nodes, f->root, name,
+				    projected_file_new_parent(&place, true));
 
-	return nodes_add_projected(f->nodes, f->root, name,
-				   projected_file_new_parent(&place, true));
+	node_unref(node);
+	return node;
 }
 
 #define assert_path(f, node, expected)                                      \
@@ -153,6 +156,27 @@ static void test_restart(struct fixture *f, const void *data G_GNUC_UNUSED)
 	tear_down(&before, NULL);
 }
 
+static void test_empty_projections(struct fixture *f,
+				   const void *data G_GNUC_UNUSED)
+{
+	const unsigned count = 10000;
+	uint64_t real = add(f, f->root, "real", S_IFREG, 2)->id;
+	uint64_t idle = project(f, "idle", 0)->id;
+	g_autoptr(node_t) used = nodes_ref(f->nodes, project(f, "used", 0));
+	uint64_t latest = 0;
+
+	for (unsigned i = 0; i < count; i++) {
+		g_autofree char *name = g_strdup_printf("demo-%u", i);
+
+		latest = project(f, name, 0)->id;
+	}
+	g_assert_cmpuint(count - f->freed, <, 1500);
+	g_assert_null(nodes_get(f->nodes, idle));
+	g_assert_nonnull(nodes_get(f->nodes, real));
+	g_assert_nonnull(nodes_get(f->nodes, latest));
+	assert_path(f, used, "used");
+}
+
 #define ADD(name, test)                                                        \
 	g_test_add("/node/" name, struct fixture, GUINT_TO_POINTER(1), set_up, \
 		   test, tear_down)
@@ -165,6 +189,7 @@ int main(int argc, char **argv)
 	ADD("rename", test_rename);
 	ADD("moved-beneath", test_moved_beneath);
 	ADD("projected", test_projected);
+	ADD("empty-projections", test_empty_projections);
 	ADD("surplus", test_surplus);
 	ADD("restart", test_restart);
 	return g_test_run();

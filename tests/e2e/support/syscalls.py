@@ -1,7 +1,9 @@
 """System calls that Python's os module lacks."""
 
+import contextlib
 import ctypes
 import os
+import struct
 
 RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
@@ -9,6 +11,7 @@ FALLOC_KEEP_SIZE = 1
 FALLOC_PUNCH_HOLE = 2 | FALLOC_KEEP_SIZE
 
 _AT_FDCWD = -100
+_IN_OPEN = 0x20
 _PR_SET_DUMPABLE = 4
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -35,3 +38,32 @@ def set_filesystem_ids(uid, gid):
 def fallocate(fd, mode, offset, length):
     _check(_libc.fallocate64(fd, mode, ctypes.c_int64(offset),
                              ctypes.c_int64(length)))
+
+
+class OpenWatcher:
+    """Tells which of some files get opened, also beneath a later mount."""
+
+    def __init__(self, paths):
+        self._fd = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        _check(self._fd)
+        self._paths = {}
+        for path in paths:
+            watch = _libc.inotify_add_watch(self._fd, os.fsencode(path),
+                                            _IN_OPEN)
+            _check(watch)
+            self._paths[watch] = path
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        os.close(self._fd)
+
+    def take(self):
+        """The files that have been opened since the last call."""
+        events = b""
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                events += os.read(self._fd, 65536)
+        return {self._paths[watch]
+                for watch, *_ in struct.iter_unpack("iIII", events)}

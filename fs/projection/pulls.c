@@ -1,0 +1,206 @@
+#include "fs/projection/pulls.h"
+
+#include "base/guard.h"
+#include "base/path.h"
+#include "base/timing.h"
+#include "fs/fuse/caller.h"
+
+#include <stdatomic.h>
+
+/* Bounds memory when a blind mount takes a large checkout for a build. */
+#define MAX_PATHS 16384
+
+struct pull {
+	pid_t process;
+	int64_t started;
+};
+
+/* What has lately happened at one path. */
+struct history {
+	GArray *pulls;
+	int64_t removed; /* when its directory was last deleted, or 0 */
+};
+
+struct pulls {
+	atomic_bool watches_none;
+
+	GMutex lock;	     /* guards the rest */
+	GHashTable *watched; /* processes other than 0 */
+	int64_t blind_watch_end;
+	GHashTable *by_path; /* to a struct history */
+};
+
+static void history_free(void *data)
+{
+	struct history *history = data;
+
+	g_array_unref(history->pulls);
+	g_free(history);
+}
+
+struct pulls *pulls_new(void)
+{
+	struct pulls *pulls = g_new0(struct pulls, 1);
+
+	pulls->watches_none = true;
+	g_mutex_init(&pulls->lock);
+	pulls->watched = g_hash_table_new(NULL, NULL);
+	pulls->by_path = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+					       history_free);
+	return pulls;
+}
+
+void pulls_free(struct pulls *pulls)
+{
+	g_hash_table_unref(pulls->by_path);
+	g_hash_table_unref(pulls->watched);
+	g_mutex_clear(&pulls->lock);
+	g_free(pulls);
+}
+
+void pulls_watch(struct pulls *pulls, pid_t process)
+{
+	guard(&pulls->lock);
+	if (process)
+		g_hash_table_add(pulls->watched, GINT_TO_POINTER(process));
+	else
+		pulls->blind_watch_end =
+			g_get_monotonic_time() + BUILD_DURATION;
+	pulls->watches_none = false;
+}
+
+bool pulls_watches(struct pulls *pulls, pid_t process)
+{
+	guard(&pulls->lock);
+	if (!process)
+		return g_get_monotonic_time() < pulls->blind_watch_end;
+	return g_hash_table_contains(pulls->watched, GINT_TO_POINTER(process));
+}
+
+bool pulls_watches_none(const struct pulls *pulls)
+{
+	return pulls->watches_none;
+}
+
+static struct pull *pull_at(const struct history *history, unsigned index)
+{
+	return &g_array_index(history->pulls, struct pull, index);
+}
+
+/* Drops the pulls that have ended. */
+static void prune(struct history *history)
+{
+	int64_t oldest = g_get_monotonic_time() - PULL_TIMEOUT;
+
+	for (unsigned i = history->pulls->len; i-- > 0;)
+		if (pull_at(history, i)->started < oldest ||
+		    !process_may_be_running(pull_at(history, i)->process))
+			g_array_remove_index_fast(history->pulls, i);
+}
+
+/* NULL if the table is full. */
+static struct history *get_locked(struct pulls *pulls, const char *path)
+{
+	struct history *history = g_hash_table_lookup(pulls->by_path, path);
+
+	if (!history && g_hash_table_size(pulls->by_path) < MAX_PATHS) {
+		history = g_new0(struct history, 1);
+		history->pulls = g_array_new(false, false, sizeof(struct pull));
+		g_hash_table_insert(pulls->by_path, g_strdup(path), history);
+	}
+	return history;
+}
+
+void pulls_begin(struct pulls *pulls, pid_t process, const char *path)
+{
+	const struct pull pull = { process, g_get_monotonic_time() };
+
+	guard(&pulls->lock);
+	struct history *history = get_locked(pulls, path);
+	if (!history)
+		return;
+
+	prune(history);
+	for (unsigned i = 0; i < history->pulls->len; i++) {
+		struct pull *earlier = pull_at(history, i);
+
+		if (earlier->process != process)
+			continue;
+		if (earlier->started < history->removed)
+			*earlier = pull;
+		return;
+	}
+	g_array_append_val(history->pulls, pull);
+}
+
+static bool has_pull_since(struct history *history, int64_t time)
+{
+	prune(history);
+	for (unsigned i = 0; i < history->pulls->len; i++)
+		if (pull_at(history, i)->started >= time)
+			return true;
+	return false;
+}
+
+static bool may_write_locked(struct pulls *pulls, const char *directory,
+			     const char *path)
+{
+	const struct history *own = g_hash_table_lookup(pulls->by_path, path);
+	g_autofree char *above = g_strdup(path);
+
+	/* What holds the kustomization was missing before it could be built. */
+	while (!path_contains(above, directory)) {
+		struct history *history =
+			g_hash_table_lookup(pulls->by_path, above);
+		if (history && has_pull_since(history, own ? own->removed : 0))
+			return true;
+
+		g_autofree char *child = above;
+		above = path_parent(child);
+	}
+	return false;
+}
+
+bool pulls_may_write(struct pulls *pulls, const char *directory,
+		     const char *path)
+{
+	guard(&pulls->lock);
+	return may_write_locked(pulls, directory, path);
+}
+
+void pulls_note_removal(struct pulls *pulls, const char *path)
+{
+	guard(&pulls->lock);
+	struct history *history = may_write_locked(pulls, "", path)
+					  ? get_locked(pulls, path)
+					  : NULL;
+
+	if (history)
+		history->removed = g_get_monotonic_time();
+}
+
+static gboolean has_exited(void *process, void *value G_GNUC_UNUSED,
+			   void *data G_GNUC_UNUSED)
+{
+	return !process_may_be_running(GPOINTER_TO_INT(process));
+}
+
+static gboolean is_over(void *path G_GNUC_UNUSED, void *value,
+			void *data G_GNUC_UNUSED)
+{
+	struct history *history = value;
+
+	prune(history);
+	return history->pulls->len == 0 &&
+	       (!history->removed ||
+		g_get_monotonic_time() - history->removed > PULL_TIMEOUT);
+}
+
+void pulls_sweep(struct pulls *pulls)
+{
+	guard(&pulls->lock);
+	g_hash_table_foreach_remove(pulls->watched, has_exited, NULL);
+	g_hash_table_foreach_remove(pulls->by_path, is_over, NULL);
+	pulls->watches_none = g_hash_table_size(pulls->watched) == 0 &&
+			      g_get_monotonic_time() >= pulls->blind_watch_end;
+}

@@ -1,0 +1,216 @@
+"""A mount stays out of the tool's own pull, and its costs stay bounded."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from support import Chart, Gate, Status, kustomization, wait_until, write_tree
+from support.mount import usage
+from support.syscalls import OpenWatcher
+
+MIB = 1 << 20
+
+
+def descriptor_limit(count):
+    return ["prlimit", f"--nofile={count}:{count}"]
+
+
+def hold_helms_download(repo, ours=lambda exchange: None):
+    """Returns the gate. chartfs's own downloads meet the fault ours."""
+    gate = Gate()
+    repo.fault("*.tgz", lambda exchange: (
+        gate if exchange.record.from_helm else ours)(exchange))
+    return gate
+
+
+def finish_pull(sandbox, repo, tools, chart, base, build, gate):
+    """The path is absent during the pull, and served once that is deleted."""
+    (base / "kustomization.yaml").read_text()
+    assert not (base / tools.chart_path(chart.name, chart.version)).exists()
+    gate.open()
+    assert chart.stamp in build.wait().stdout
+
+    shutil.rmtree(base / "charts")
+    repo.requests.clear()
+    assert chart.stamp in sandbox.build(base).stdout
+    assert not [request for request in repo.requests if request.from_helm]
+
+
+@pytest.mark.production("blind")
+def test_no_chart_in_mid_pull_after_a_stopped_worker(sandbox, repo, mount,
+                                                     tools):
+    chart = repo.add(Chart())
+    work = mount()
+    other = kustomization(work / "other", chart.entry(repo.url))
+    base = kustomization(work / "base", chart.entry(repo.url))
+    sandbox.build(other)
+
+    gate = hold_helms_download(repo)
+    os.kill(work.worker, signal.SIGSTOP)
+    build = sandbox.spawn(*tools.build(base))
+    gate.wait()
+
+    # The parent shows that the new worker has read the manifest.
+    def is_planned():
+        (base / "kustomization.yaml").read_text()
+        return (base / "charts").exists()
+
+    wait_until(is_planned, "a plan", timeout=60)
+    finish_pull(sandbox, repo, tools, chart, base, build, gate)
+
+
+@pytest.mark.production("shared", "blind")
+def test_no_chart_in_mid_pull_after_a_rival_has_gone(sandbox, repo, mount,
+                                                     tools):
+    chart = repo.add(Chart())
+    gate = hold_helms_download(repo)
+    work = mount()
+    rival = kustomization(work / "rival", chart.entry(f"{repo.url}/elsewhere"),
+                          helmGlobals={"chartHome": "../base/charts"})
+    base = kustomization(work / "base", chart.entry(repo.url))
+    (rival / "kustomization.yaml").read_text()
+
+    build = sandbox.spawn(*tools.build(base))
+    gate.wait()
+    shutil.rmtree(rival)
+    finish_pull(sandbox, repo, tools, chart, base, build, gate)
+
+
+@pytest.mark.production("blind")
+def test_no_chart_in_mid_pull_after_a_backoff(sandbox, repo, mount, tools):
+    chart = repo.add(Chart())
+    failures = [Status(403)]
+    gate = hold_helms_download(
+        repo, lambda exchange: failures and failures.pop()(exchange))
+    base = kustomization(mount() / "base", chart.entry(repo.url))
+
+    build = sandbox.spawn(*tools.build(base))
+    gate.wait()
+    wait_until((base / "charts").exists, "the backoff to end")
+    finish_pull(sandbox, repo, tools, chart, base, build, gate)
+
+
+def sharing(root, name, entry):
+    """A kustomization whose chartHome is root/charts."""
+    directory = write_tree(root / name, {"values.yaml": {"unused": 1}})
+    return kustomization(directory, entry | {"valuesFile": "values.yaml"},
+                         helmGlobals={"chartHome": "../charts"})
+
+
+def test_a_build_ignores_those_that_share_its_chart_home(sandbox, new_repo,
+                                                         mount, tools):
+    chart, bumped = Chart(), Chart(version="2.0.0")
+    repo = new_repo(chart, bumped)
+    mirror = new_repo(Chart(marker="mirrored"))
+    entries = [chart.entry(repo.url)] * 100 + [
+        chart.entry(repo.url, version=f"0.0.{n}") for n in range(100)]
+    apps = [sharing(sandbox.work, f"app{number}", entry)
+            for number, entry in enumerate(entries)]
+    manifests = [app / "kustomization.yaml" for app in apps]
+
+    with OpenWatcher(manifests) as watcher:
+        work = mount()
+        for manifest in manifests:
+            manifest.read_text()
+        # From now on, whoever checks a manifest has to read it again.
+        for manifest in manifests:
+            manifest.touch()
+        watcher.take()
+        assert chart.stamp in sandbox.build(apps[0]).stdout
+        assert not (work / "charts/demo").exists()
+        assert 1 <= len(watcher.take()) <= 4
+
+    sharing(work.path, "app1", bumped.entry(repo.url))
+    assert bumped.stamp in sandbox.build(apps[1]).stdout
+
+    # One rival is enough, however many others are opened after it.
+    path = work / tools.chart_path(chart.name, chart.version)
+    sharing(work.path, "app2", chart.entry(mirror.url))
+    for manifest in manifests[2:100]:
+        manifest.read_text()
+    assert not path.exists()
+    sharing(work.path, "app2", chart.entry(repo.url))
+    assert path.exists()
+    assert not [request for request in repo.requests if request.from_helm]
+
+
+@pytest.mark.parametrize("limit, count", [
+    (256, 125), pytest.param(1024, 500, marks=pytest.mark.soak)])
+def test_projections_leave_descriptors(sandbox, new_repo, mount, tools, limit,
+                                       count):
+    charts = [Chart(f"chart{number}") for number in range(count)]
+    repo = new_repo(*charts)
+    work = mount(prefix=descriptor_limit(limit))
+    for chart in charts:
+        base = kustomization(work / chart.name, chart.entry(repo.url))
+        path = base / tools.chart_path(chart.name, chart.version)
+        assert (path / "Chart.yaml").read_bytes() == chart.files["Chart.yaml"]
+
+    held = [open(work / f"file{number}", "wb") for number in range(limit // 3)]
+    try:
+        repo.requests.clear()
+        assert charts[0].stamp in sandbox.build(work / charts[0].name).stdout
+        assert not repo.requests
+    finally:
+        for file in held:
+            file.close()
+    assert "Too many open files" not in work.log
+
+
+@pytest.mark.parametrize("limit, warm_up, count, files", [
+    (256, 80, 200, 80),
+    pytest.param(8192, 5000, int(os.getenv("CHARTFS_SOAK_BUMPS", 50_000)), 0,
+                 marks=[pytest.mark.soak, pytest.mark.timeout(7200)]),
+], ids=["short", "full"])
+def test_memory_is_flat_over_version_bumps(sandbox, new_repo, mount, tools,
+                                           limit, warm_up, count, files):
+    """So few nodes stay that the kernel is never asked to forget any."""
+    extra = {f"files/{number}": b"" for number in range(files)}
+    charts = [Chart(version=f"1.0.{n}", files=extra) for n in range(count)]
+    repo = new_repo(*charts)
+    sandbox.configure(index_ttl="24h")
+    # The sanitizer would otherwise keep what is freed.
+    options = sandbox.env["ASAN_OPTIONS"] + ":quarantine_size_mb=0"
+    work = mount(sandbox.work, "--exclusive", prefix=descriptor_limit(limit),
+                 env={"ASAN_OPTIONS": options})
+
+    def memory_after(bumps):
+        for chart in bumps:
+            kustomization(work.path, chart.entry(repo.url))
+            (work / "kustomization.yaml").read_text()
+            path = work / tools.chart_path(chart.name, chart.version)
+            assert path.exists()
+            directory = os.open(path, os.O_PATH)
+            for name in chart.files:
+                os.stat(name, dir_fd=directory)
+            os.close(directory)
+        memory = usage([work.server]).private
+        print(f"\nat {chart.version}: {memory / MIB:.1f} MiB in the filesystem, "
+              f"{work.usage().private / MIB:.1f} MiB in all", end="")
+        return memory
+
+    early = memory_after(charts[:warm_up])
+    assert memory_after(charts[warm_up:]) <= early * 1.1 + 1.5 * MIB
+
+
+def test_a_config_may_name_no_file_inside_the_mount(sandbox, repo, mount):
+    write_tree(sandbox.work, {"ca.pem": "", "tls/host": ""})
+    (sandbox.root / "link").symlink_to(sandbox.work / "tls")
+    inside = {
+        "ca-file": f"[source {repo.url}]\nca-file = work/ca.pem\n",
+        "argocd-tls": "[credentials]\nargocd-tls = link\n",
+    }
+    for key, text in inside.items():
+        sandbox.configure(text)
+        refused = sandbox.chartfs("mount", sandbox.work, status=1)
+        assert f"chartfs.conf:2: {key} " in refused.stderr
+        assert "wait for itself" in refused.stderr
+
+    sandbox.configure()
+    work = mount()
+    work.wait_for_log("serving")
+    sandbox.configure(inside["ca-file"])
+    os.kill(work.supervisor, signal.SIGHUP)
+    work.wait_for_log("keeping the old configuration: .*wait for itself")
