@@ -88,6 +88,7 @@ nobase_dist_doc_DATA = \
 	docs/manifests.md \
 	docs/mounting.md \
 	docs/operations.md \
+	docs/outages.md \
 	docs/performance.md \
 	docs/promises.md \
 	docs/security.md \

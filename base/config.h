@@ -65,6 +65,7 @@ struct config {
 	bool offline;
 	bool allow; /* the default for sources without a section */
 	uint64_t connections_per_host;
+	int64_t origin_backoff;
 	char *shared; /* oci:// URL, or NULL */
 	int64_t shared_timeout;
 	struct limits limits;

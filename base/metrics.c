@@ -47,6 +47,14 @@ static const struct description descriptions[METRIC_COUNT] = {
 				     "Times the worker process died and was replaced." },
 	[METRIC_FUSE_REQUESTS] = { "fuse_requests",
 				   "Requests received from the kernel." },
+	[METRIC_SKIPPED_REQUESTS] = { "skipped_requests",
+				      "Requests not sent because their origin is unhealthy." },
+	[METRIC_PROBES] = { "probes",
+			    "Background probes of unhealthy origins." },
+	[METRIC_REMEMBERED_MISSES] = { "remembered_misses",
+				       "Missing versions that were not asked for again." },
+	[METRIC_UNHEALTHY_ORIGINS] = { "unhealthy_origins",
+				       "Origins that were failing as of the latest request." },
 	[METRIC_CACHE_BYTES] = { "cache_bytes",
 				 "Size of the cache when it was last measured." },
 };
@@ -187,7 +195,8 @@ static void render_metric(GString *out, enum metric metric)
 	const struct description *about = &descriptions[metric];
 	uint64_t value = metrics_get(metric);
 
-	if (metric == METRIC_CACHE_BYTES) {
+	if (metric == METRIC_CACHE_BYTES ||
+	    metric == METRIC_UNHEALTHY_ORIGINS) {
 		metrics_render_gauge(out, about->name, about->help, value);
 		return;
 	}

@@ -172,7 +172,7 @@
  * before it starts, because some servers are that slow to build an index.
  */
 #define STALL_TIMEOUT SECONDS(15)
-/* Doubles with each retry; four of them take about two seconds. */
+/* Doubles with each retry; both together take under half a second. */
 #define FIRST_RETRY_DELAY MILLISECONDS(150)
 /* Load balancers commonly drop an idle connection, unannounced, after 60 s. */
 #define CONNECTION_IDLE_LIFETIME SECONDS(50)
@@ -189,6 +189,27 @@
 
 /* A record is rewritten in milliseconds, unless its writer has been stopped. */
 #define HEALTH_LOCK_TIMEOUT MILLISECONDS(200)
+/* Healthy origins answer sooner, so their requests write no record. */
+#define NOTICEABLE_SILENCE SECONDS(1)
+/* No build is made to repeat a failure that took this long to show. */
+#define SLOW_FAILURE MILLISECONDS(1500)
+/* An origin that has recovered answers a probe this soon, and is then used. */
+#define PROBE_WAIT MILLISECONDS(500)
+/* A Retry-After this short costs a build less than the tool's own pull. */
+#define RETRY_AFTER_WAIT SECONDS(1)
+/* Pauses double up to this, which is less than Argo CD's polling interval. */
+#define LONGEST_PAUSE MINUTES(2)
+/* One wrong Retry-After must not shut an origin out for days. */
+#define LONGEST_RETRY_AFTER HOURS(1)
+/* A record outlasts its pause, so that the next failure is known as a repeat.
+ */
+#define HEALTH_RECORD_LIFETIME HOURS(1)
+/* Covers a burst of builds. Meanwhile the tool's own pull finds a new version.
+ */
+#define MISSING_VERSION_LIFETIME SECONDS(10)
+/* A command waits for its rechecks as it ends, so they give up on an origin
+ * soon. */
+#define RECHECK_PATIENCE SECONDS(2)
 
 /* --- Credential helpers --- */
 

@@ -23,6 +23,7 @@ static const struct command programs[] = {
 	{ "helm", command_helm, NULL },
 	{ "git-remote-chartfs", command_git_remote, NULL },
 	{ WORKER_NAME, worker_main, NULL },
+	{ PROBE_NAME, probe_main, NULL },
 	{ 0 },
 };
 

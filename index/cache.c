@@ -198,6 +198,14 @@ bool cache_set_salt(struct cache *cache, const char *salt, GError **error)
 	return write_line(cache, "salt", cache->salt.text, error);
 }
 
+bool cache_has_area(const char *path, enum cache_area area)
+{
+	g_autofree char *inside =
+		g_build_filename(path, area_names[area], NULL);
+
+	return g_file_test(inside, G_FILE_TEST_IS_DIR);
+}
+
 char *cache_file(const struct cache *cache, enum cache_area area,
 		 const char *name)
 {

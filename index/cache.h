@@ -50,6 +50,9 @@ const char *cache_salt(const struct cache *cache);
 /* Adopts another cache's salt. Entries keyed with the old one are lost. */
 bool cache_set_salt(struct cache *cache, const char *salt, GError **error);
 
+/* Whether the directory at path is a cache with that area. Creates nothing. */
+bool cache_has_area(const char *path, enum cache_area area);
+
 /* The path of name in area, or of area itself if name is NULL. */
 char *cache_file(const struct cache *cache, enum cache_area area,
 		 const char *name);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "cli/common/health_report.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -30,6 +31,7 @@ static void chart_state_free(void *data)
 
 	g_free(state->path);
 	g_free(state->reason);
+	g_ptr_array_unref(state->health);
 	g_free(state);
 }
 
@@ -41,6 +43,7 @@ static struct chart_state *add(struct chart_states *states,
 
 	state->dir = dir;
 	state->decl = decl;
+	state->health = g_ptr_array_new();
 	g_ptr_array_add(states->list, state);
 	return state;
 }
@@ -189,6 +192,22 @@ static char *restore_slashes(const struct scanned_dir *dir, const char *text)
 	return g_string_free(spelled, false);
 }
 
+/* That another version is missing there is no concern of this chart's. */
+static void find_health(struct chart_state *state, const GPtrArray *records)
+{
+	const struct request *request =
+		state->decl ? state->decl->request : NULL;
+
+	for (unsigned i = 0; request && i < records->len; i++) {
+		struct health_record *record = records->pdata[i];
+
+		if (health_record_concerns(record, request->repository) &&
+		    (record->state != HEALTH_MISSING ||
+		     (state->reason && strstr(state->reason, record->reason))))
+			g_ptr_array_add(state->health, record);
+	}
+}
+
 static bool is_needed(const struct scanned_dir *dir,
 		      const struct chart_decl *decl)
 {
@@ -239,10 +258,12 @@ struct chart_states *chart_states_new(const struct options *options,
 		else
 			assess_each_chart(states, dir, how->offline);
 	}
+	states->health = health_report_load(options->cache);
 	for (unsigned i = 0; i < states->list->len; i++) {
 		struct chart_state *state = states->list->pdata[i];
 		g_autofree char *reason = state->reason;
 
+		find_health(state, states->health);
 		state->reason =
 			reason ? restore_slashes(state->dir, reason) : NULL;
 	}
@@ -254,6 +275,7 @@ void chart_states_free(struct chart_states *states)
 	bool has_charts = states->batch != NULL;
 
 	g_ptr_array_unref(states->list);
+	g_clear_pointer(&states->health, g_ptr_array_unref);
 	batch_free(states->batch);
 	scan_free(states->scan);
 	/* Until now its charts were all in use, and none could be evicted. */

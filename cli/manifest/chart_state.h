@@ -24,13 +24,15 @@ struct chart_state {
 	char *path;		   /* absolute, where it is served; or NULL */
 	char *reason;		   /* why it is not; or NULL */
 	bool is_fault;
+	GPtrArray *health; /* its origin's struct health_record *, borrowed */
 };
 
 struct chart_states {
 	struct engine *engine;
 	struct scan *scan;
 	struct batch *batch;
-	GPtrArray *list; /* struct chart_state *, in the manifests' order */
+	GPtrArray *list;   /* struct chart_state *, in the manifests' order */
+	GPtrArray *health; /* struct health_record *, of every origin */
 };
 
 struct chart_state_options {

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "cli/common/health_report.h"
 #include "cli/common/table.h"
 
 #include <stdio.h>
@@ -62,6 +63,12 @@ static void print_state(const struct chart_state *state, const char *here)
 	print_field("state", g_strdelimit(status, "_", ' '));
 	print_field("served at", state->path);
 	print_field("not served", state->reason);
+	for (unsigned i = 0; i < state->health->len; i++) {
+		g_autofree char *health =
+			health_report_describe(state->health->pdata[i]);
+
+		print_field("origin", health);
+	}
 }
 
 void report_text(const struct chart_states *states)
@@ -96,10 +103,10 @@ static json_t *describe(const struct chart_state *state)
 		{ "path", state->path },
 		{ "reason", state->reason },
 	};
-	json_t *object =
-		json_pack("{sosb}", "line",
-			  decl->line ? json_integer(decl->line) : json_null(),
-			  "fault", state->is_fault);
+	json_t *object = json_pack(
+		"{so sb so}", "line",
+		decl->line ? json_integer(decl->line) : json_null(), "fault",
+		state->is_fault, "health", health_report_json(state->health));
 
 	for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
 		json_object_set_new(object, fields[i][0],

@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/common/commands.h"
+#include "cli/common/health_report.h"
 #include "cli/common/options.h"
 #include "cli/common/table.h"
 #include "cli/mount/blindness.h"
@@ -141,10 +142,11 @@ static json_t *take_unanswered(json_t *mounts)
 int command_status(int argc, char **argv)
 {
 	static const struct usage usage = {
-		.summary = "Show each mount on the cache: its hit rate, the "
-			   "fetches under way, how many wait\nfor them, and "
-			   "recent errors. A mount answers only its owner and "
-			   "root.",
+		.summary =
+			"Show each mount on the cache: its hit rate, the "
+			"fetches under way, how many wait\nfor them, and "
+			"recent errors; then the origins that are unhealthy.\nA mount answers only its owner and "
+			"root.",
 		.example = "chartfs status --json | jq '.mounts[].flights'",
 		.reports = true,
 	};
@@ -156,11 +158,13 @@ int command_status(int argc, char **argv)
 		return command_failed(error);
 	json_auto_t *unanswered = take_unanswered(mounts);
 	bool complete = json_array_size(unanswered) == 0;
+	g_autoptr(GPtrArray) origins = health_report_load(options.cache);
 
 	if (options.json) {
 		table_print_json_new(json_pack(
-			"{so sO sO}", "cache", json_from_text(options.cache),
-			"mounts", mounts, "unanswered", unanswered));
+			"{so sO sO so}", "cache", json_from_text(options.cache),
+			"mounts", mounts, "unanswered", unanswered, "origins",
+			health_report_json(origins)));
 	} else if (complete && json_array_size(mounts) == 0) {
 		g_autofree char *cache = log_printable(options.cache);
 		printf("No mount is using the cache %s.\n", cache);
@@ -171,5 +175,7 @@ int command_status(int argc, char **argv)
 			print_mount(json_array_get(mounts, i));
 		}
 	}
+	if (!options.json)
+		health_report_print(origins);
 	return complete ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -12,6 +12,8 @@
 
 /* The engine runs this program again under this name. */
 #define WORKER_NAME "chartfs-worker"
+/* The worker runs it under this name, to probe an origin. */
+#define PROBE_NAME "chartfs-probe"
 
 /* Where a fetched chart came from. */
 enum provenance {

@@ -2,3 +2,6 @@
 #pragma once
 
 int worker_main(int argc, char **argv);
+
+/* The main function of a probe; see fetch/worker/http/probe.h. */
+int probe_main(int argc, char **argv);

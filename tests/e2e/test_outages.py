@@ -16,7 +16,7 @@ def chart(repo):
 
 @pytest.mark.parametrize("path", ["/index.yaml", "*.tgz"])
 @pytest.mark.parametrize("fault", [
-    Status(408), Status(429), Status(503), Cut(), Reset(), WrongLength(10),
+    Status(408), Status(503), Cut(), Reset(), WrongLength(10),
 ], ids=str)
 def test_passing_faults_are_retried(sandbox, repo, chart, path, fault):
     repo.fault(path, fault, times=2)

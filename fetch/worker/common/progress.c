@@ -71,6 +71,17 @@ bool job_is_overdue(const struct job *job)
 	return true;
 }
 
+int64_t job_patience(const struct job *job)
+{
+	return MIN(job_deadline(job) - g_get_monotonic_time(),
+		   job->patience ?: job->config->deadline);
+}
+
+bool silence_exhausts(int64_t silence, int64_t patience)
+{
+	return silence > 0 && silence >= patience / 4 * 3;
+}
+
 bool job_was_interrupted(const struct job *job)
 {
 	return job->progress && job->progress->interrupted;

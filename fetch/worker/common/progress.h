@@ -44,6 +44,12 @@ int64_t job_deadline(const struct job *job);
 /* Whether that time has come. A transfer that gets true must stop. */
 bool job_is_overdue(const struct job *job);
 
+/* How long it is worth waiting for an origin that says nothing. */
+int64_t job_patience(const struct job *job);
+
+/* Whether an origin has already been silent for about as long as patience. */
+bool silence_exhausts(int64_t silence, int64_t patience);
+
 /* Whether a transfer had to stop although its bytes were still arriving. */
 bool job_was_interrupted(const struct job *job);
 

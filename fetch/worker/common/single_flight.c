@@ -2,12 +2,15 @@
  * The lock is an exclusive flock() on a file named after the key. Its holder
  * unlinks the file before unlocking, so lock files do not pile up. An error
  * written to it after that reaches exactly the waiters, who have it open.
+ * Until then the file is empty, or says how long the holder's origin has been
+ * silent, in decimal microseconds.
  */
 #include "fetch/worker/common/single_flight.h"
 
 #include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
 #include "fetch/worker/common/progress.h"
@@ -30,6 +33,9 @@ struct single_flight {
 	struct progress *progress; /* of the job that holds it */
 };
 
+/* The struct single_flight * that this thread holds. */
+static _Thread_local GSList *held;
+
 static int open_lock(const struct cache *cache, const char *path)
 {
 	const int flags = O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC;
@@ -38,6 +44,45 @@ static int open_lock(const struct cache *cache, const char *path)
 	if (fd < 0 && errno == ENOENT && cache_prepare(cache, NULL))
 		fd = open(path, flags, 0600);
 	return fd;
+}
+
+void single_flight_report_silence(int64_t silence)
+{
+	g_autofree char *text = g_strdup_printf("%" G_GINT64_FORMAT, silence);
+
+	for (const GSList *link = held; link; link = link->next) {
+		const struct single_flight *lock = link->data;
+
+		if (lock->fd >= 0 &&
+		    (silence ? pwrite(lock->fd, text, strlen(text), 0)
+			     : ftruncate(lock->fd, 0)) < 0)
+			log_debug("cannot write %s: %s", lock->path,
+				  g_strerror(errno));
+	}
+}
+
+/* Fails if the lock's holder has already waited as long as the job would. */
+static bool check_silence(const struct job *job, int fd, GError **error)
+{
+	char text[sizeof("9223372036854775807")] = "";
+	if (pread(fd, text, sizeof(text) - 1, 0) <= 0)
+		return true;
+
+	/* A holder that was killed leaves its report behind. */
+	if (flock(fd, LOCK_EX | LOCK_NB) == 0) {
+		if (g_ascii_isdigit(*text) && ftruncate(fd, 0) != 0)
+			log_debug("cannot empty a lock: %s", g_strerror(errno));
+		return true;
+	}
+
+	int64_t silence = g_ascii_strtoll(text, NULL, 10);
+	if (!silence_exhausts(silence, job_patience(job)))
+		return true;
+	metrics_add(METRIC_SKIPPED_REQUESTS, 1);
+	return fail(error, CHARTFS_ERROR_UNAVAILABLE,
+		    "skipped, since another fetch from the same source has had "
+		    "no answer for %.1f s",
+		    (double)silence / G_TIME_SPAN_SECOND);
 }
 
 /* The holder updates the file's modification time while its bytes arrive. */
@@ -106,6 +151,8 @@ struct single_flight *single_flight_begin(const struct job *job,
 		return NULL;
 	for (;;) {
 		autofd int fd = open_lock(job->cache, path);
+		if (fd >= 0 && !check_silence(job, fd, error))
+			return NULL;
 		if (fd >= 0 && !wait_for_lock(job, fd, &waited, error))
 			return NULL;
 
@@ -122,6 +169,7 @@ struct single_flight *single_flight_begin(const struct job *job,
 		lock->fd = g_steal_fd(&fd);
 		lock->progress = job->progress;
 		job_add_lock(lock->progress, lock->fd);
+		held = g_slist_prepend(held, lock);
 		return lock;
 	}
 }
@@ -138,6 +186,7 @@ void single_flight_end(struct single_flight *lock)
 	if (!lock)
 		return;
 	job_remove_lock(lock->progress, lock->fd);
+	held = g_slist_remove(held, lock);
 	if (lock->fd >= 0 && unlink(lock->path) == 0 && lock->failure)
 		write_failure(lock->fd, lock->failure);
 	fd_close(&lock->fd);

@@ -30,5 +30,12 @@ struct single_flight *single_flight_begin(const struct job *job,
 void single_flight_fail(struct single_flight *lock, const GError *error);
 void single_flight_end(struct single_flight *lock);
 
+/*
+ * Writes in every lock that this thread holds how long its origin has been
+ * silent; 0 once that is over. single_flight_begin() then fails at once, with
+ * CHARTFS_ERROR_UNAVAILABLE, for a job that would wait no longer than that.
+ */
+void single_flight_report_silence(int64_t silence);
+
 typedef struct single_flight single_flight_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(single_flight_t, single_flight_end)

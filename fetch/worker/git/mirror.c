@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/timing.h"
+#include "fetch/worker/common/missing.h"
 #include "fetch/worker/common/progress.h"
 #include "fetch/worker/common/scheduler.h"
 #include "fetch/worker/common/single_flight.h"
@@ -306,6 +307,37 @@ static bool meet_needs(const struct job *job,
 	return serve_stale(mirror);
 }
 
+/*
+ * Like meet_needs(), but a revision that was lately missing is not asked for
+ * again. git's own commands always ask, since they often follow a push.
+ */
+static bool meet_needs_unless_missing(const struct job *job,
+				      const struct git_upstream *upstream,
+				      struct git_mirror *mirror,
+				      const struct git_needs *needs,
+				      GError **error)
+{
+	if (needs->can_go_direct || needs->prefixes || job->offline)
+		return meet_needs(job, upstream, mirror, needs, error);
+
+	g_autofree char *revisions = g_strjoinv(" ", (char **)needs->revisions);
+	struct digest key = cache_key(
+		"missing", digest_hex(&mirror->dir->key).text, revisions, NULL);
+	GError *failure = NULL;
+	if (!missing_check(job, &key, &failure) &&
+	    !has_revisions(mirror, needs, NULL)) {
+		g_propagate_error(error, failure);
+		return false;
+	}
+
+	g_clear_error(&failure);
+	if (meet_needs(job, upstream, mirror, needs, &failure))
+		return true;
+	missing_remember(job, &key, mirror->dir->url, failure);
+	g_propagate_error(error, failure);
+	return false;
+}
+
 /* Deletes the repository if it is damaged; returns whether to try again. */
 static bool discard_damaged(const struct job *job, struct git_mirror *mirror)
 {
@@ -358,7 +390,8 @@ bool git_mirror_read(const struct job *job, const struct git_access *access,
 		return false;
 
 	g_autoptr(GError) failure = NULL;
-	bool done = meet_needs(job, upstream, &mirror, needs, &failure) &&
+	bool done = meet_needs_unless_missing(job, upstream, &mirror, needs,
+					      &failure) &&
 		    read(&mirror, data, &failure);
 	if (error_is(failure, CHARTFS_ERROR_CORRUPT) &&
 	    discard_damaged(job, &mirror)) {

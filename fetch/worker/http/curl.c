@@ -37,9 +37,11 @@ struct transfer {
 	size_t header_bytes;
 	GByteArray *body;
 	uint64_t body_bytes;
-	int64_t last_arrival; /* 0 until the body starts */
-	bool truncated;	      /* we stopped reading a long error body */
-	GError *error;	      /* why a callback stopped it */
+	int64_t last_arrival;  /* 0 until the body starts */
+	int64_t last_activity; /* the start, or a byte in either direction */
+	curl_off_t uploaded;
+	bool truncated; /* we stopped reading a long error body */
+	GError *error;	/* why a callback stopped it */
 	char reason[CURL_ERROR_SIZE];
 };
 
@@ -122,6 +124,7 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *data)
 	struct transfer *transfer = data;
 
 	size *= count;
+	transfer->last_activity = g_get_monotonic_time();
 	transfer->header_bytes += size;
 	if (transfer->header_bytes > MAX_HEADER_BYTES) {
 		error_set(&transfer->error, CHARTFS_ERROR_TOO_LARGE,
@@ -174,16 +177,30 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *data)
 		proceed = !transfer->truncated;
 	}
 	transfer->last_arrival = g_get_monotonic_time();
+	transfer->last_activity = transfer->last_arrival;
 	return proceed ? size : 0;
+}
+
+static void report_silence(struct transfer *transfer, curl_off_t uploaded)
+{
+	struct http_attempt *attempt = transfer->attempt;
+	int64_t now = g_get_monotonic_time();
+
+	if (uploaded != transfer->uploaded)
+		transfer->last_activity = now;
+	transfer->uploaded = uploaded;
+	attempt->silence = now - transfer->last_activity;
+	attempt->watch(attempt->watch_data, attempt->silence);
 }
 
 static int on_progress(void *data, G_GNUC_UNUSED curl_off_t download_total,
 		       G_GNUC_UNUSED curl_off_t downloaded,
 		       G_GNUC_UNUSED curl_off_t upload_total,
-		       G_GNUC_UNUSED curl_off_t uploaded)
+		       curl_off_t uploaded)
 {
-	const struct transfer *transfer = data;
+	struct transfer *transfer = data;
 
+	report_silence(transfer, uploaded);
 	return transfer->last_arrival &&
 	       g_get_monotonic_time() - transfer->last_arrival > STALL_TIMEOUT;
 }
@@ -441,7 +458,9 @@ static struct http_response *perform(struct transfer *transfer, GError **error)
 	set_request(transfer);
 	set_headers(transfer);
 	set_callbacks(transfer);
+	transfer->last_activity = g_get_monotonic_time();
 	CURLcode code = run_until_deadline(transfer);
+	report_silence(transfer, transfer->uploaded);
 
 	curl_off_t received = 0;
 	curl_easy_getinfo(transfer->curl, CURLINFO_SIZE_DOWNLOAD_T, &received);
@@ -498,6 +517,7 @@ struct http_response *http_attempt_run(const struct job *job,
 	struct digest identity;
 
 	attempt->retry_class = RETRY_NEVER;
+	attempt->silence = 0;
 	if (job_is_overdue(job))
 		return fail_null(error, CHARTFS_ERROR_TIMEOUT,
 				 "the deadline has passed");

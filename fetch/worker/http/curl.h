@@ -1,6 +1,6 @@
 /*
- * Makes one HTTP attempt with libcurl. http.c, the only caller, decides on
- * redirects, retries and which host gets a credential.
+ * Makes one HTTP attempt with libcurl. http.c decides on redirects, retries
+ * and which host gets a credential.
  */
 #pragma once
 
@@ -31,6 +31,11 @@ struct http_attempt {
 	const char *authorization; /* may be NULL */
 	struct tls_options tls;
 	enum retry_class retry_class; /* set on failure */
+
+	/* Is told, at least once a second, how long nothing has moved. */
+	void (*watch)(void *data, int64_t silence);
+	void *watch_data;
+	int64_t silence; /* as the attempt ended; 0 if it never began */
 };
 
 /*

@@ -5,12 +5,13 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
-#include "fetch/worker/http/curl.h"
+#include "fetch/worker/common/progress.h"
+#include "fetch/worker/http/origin_health.h"
 
 #include <curl/curl.h>
 #include <string.h>
 
-#define MAX_RETRIES 4
+#define MAX_RETRIES 2
 #define NO_RETRY (-1)
 
 const char *http_response_header(const struct http_response *response,
@@ -166,8 +167,7 @@ static struct tls_options choose_tls(const struct config *config,
 	return tls;
 }
 
-/* In microseconds; 0 if the response does not say. */
-static int64_t retry_after(const struct http_response *response)
+int64_t http_response_retry_after(const struct http_response *response)
 {
 	const char *value = http_response_header(response, "Retry-After");
 	if (!value)
@@ -180,10 +180,18 @@ static int64_t retry_after(const struct http_response *response)
 	return CLAMP(seconds, 0, G_MAXINT) * G_USEC_PER_SEC;
 }
 
-static bool is_transient(long status)
+bool http_response_is_transient(const struct http_response *response)
 {
-	return status == HTTP_REQUEST_TIMEOUT ||
-	       status == HTTP_TOO_MANY_REQUESTS || status / 100 == 5;
+	return response->status == HTTP_REQUEST_TIMEOUT ||
+	       response->status == HTTP_TOO_MANY_REQUESTS ||
+	       response->status / 100 == 5;
+}
+
+bool http_response_throttles(const struct http_response *response)
+{
+	return response->status == HTTP_TOO_MANY_REQUESTS ||
+	       (response->status == HTTP_SERVICE_UNAVAILABLE &&
+		http_response_retry_after(response) > 0);
 }
 
 /* How long to wait after an attempt that gave response, or NO_RETRY. */
@@ -192,7 +200,8 @@ static int64_t retry_delay(const struct http_attempt *attempt,
 			   unsigned retries)
 {
 	unsigned allowed = 0;
-	if (response ? is_transient(response->status)
+	if (response ? http_response_is_transient(response) &&
+			       !http_response_throttles(response)
 		     : attempt->retry_class == RETRY_CUT)
 		allowed = MAX_RETRIES;
 	/* A host that is down stays down for longer than a build can wait. */
@@ -203,8 +212,16 @@ static int64_t retry_delay(const struct http_attempt *attempt,
 
 	/* Jitter keeps replicas that failed together from retrying together. */
 	int32_t backoff = (int32_t)FIRST_RETRY_DELAY << retries;
-	return g_random_int_range(backoff / 2, backoff) +
-	       (response ? retry_after(response) : 0);
+	return g_random_int_range(backoff / 2, backoff);
+}
+
+static bool has_short_retry_after(const struct http_response *response)
+{
+	int64_t pause = response && http_response_throttles(response)
+				? http_response_retry_after(response)
+				: 0;
+
+	return pause > 0 && pause <= RETRY_AFTER_WAIT;
 }
 
 static bool reset_sink(const struct http_sink *sink, GError **error)
@@ -216,24 +233,38 @@ static struct http_response *run_with_retries(const struct job *job,
 					      struct http_attempt *attempt,
 					      GError **error)
 {
+	g_autoptr(origin_health_t) health = origin_health_new(job, attempt);
+	if (!origin_health_admit(health, error))
+		return NULL;
+
 	for (unsigned retries = 0;; retries++) {
 		g_autoptr(GError) cause = NULL;
 		g_autoptr(http_response_t) response =
-			http_attempt_run(job, attempt, &cause);
+			origin_health_attempt(health, &cause);
 
 		int64_t delay = retry_delay(attempt, response, retries);
-		if (delay == NO_RETRY ||
-		    g_get_monotonic_time() + delay >= job->deadline) {
+		bool again = delay != NO_RETRY &&
+			     g_get_monotonic_time() + delay < job_deadline(job) &&
+			     origin_health_may_retry(health);
+		if (again) {
+			g_usleep(delay);
+		} else {
+			origin_health_record(health, response, cause);
+			/* Admission waits out the pause, as other requests do.
+			 */
+			again = retries == 0 && !attempt->request->optional &&
+				has_short_retry_after(response) &&
+				origin_health_admit(health, NULL);
+		}
+		if (!again) {
 			if (cause)
 				g_propagate_error(error,
 						  g_steal_pointer(&cause));
 			return g_steal_pointer(&response);
 		}
 
-		log_debug("asking %s again in %d ms", attempt->url->host,
-			  (int)(delay / G_TIME_SPAN_MILLISECOND));
+		log_debug("asking %s again", attempt->url->host);
 		metrics_add(METRIC_RETRIES, 1);
-		g_usleep(delay);
 		if (!reset_sink(attempt->request->sink, error))
 			return NULL;
 	}

@@ -1,6 +1,7 @@
 /*
- * Makes HTTP requests, applying the deadline, retries, the allow list, offline
- * mode, proxies, redirects and a limit on connections per host.
+ * Makes HTTP requests, applying the deadline, retries, the origin's health,
+ * the allow list, offline mode, proxies, redirects and a limit on connections
+ * per host.
  */
 #pragma once
 
@@ -23,6 +24,7 @@ enum http_status {
 	HTTP_REQUEST_TIMEOUT = 408,
 	HTTP_GONE = 410,
 	HTTP_TOO_MANY_REQUESTS = 429,
+	HTTP_SERVICE_UNAVAILABLE = 503,
 };
 
 /* Where a successful response's body goes as it arrives. */
@@ -66,9 +68,10 @@ struct pool *http_pool_new(void);
 
 /*
  * Blocks. Any final status but 200 and 304 is an error that names the URL.
- * A failing origin is retried for about two seconds, or for as long as its
- * Retry-After asks if the deadline allows that. A caller that has something to
- * fall back on should therefore pass a job with an early deadline.
+ * An origin's first failure is retried briefly. One that is known to be failing
+ * is skipped, with CHARTFS_ERROR_UNAVAILABLE. The first request to one that
+ * hangs lasts until the deadline, so a caller that has something to fall back
+ * on should pass a job with an early one.
  */
 struct http_response *http_get(const struct job *job,
 			       const struct http_request *request,
@@ -89,6 +92,16 @@ char *http_basic_authorization(const char *username, const char *password);
 /* A header of the final response, or NULL. Repeats are joined by commas. */
 const char *http_response_header(const struct http_response *response,
 				 const char *name);
+
+/* In microseconds; 0 if the response does not say. */
+int64_t http_response_retry_after(const struct http_response *response);
+
+/* Whether the same request might succeed later: 408, 429 or 5xx. */
+bool http_response_is_transient(const struct http_response *response);
+
+/* Whether the origin asks for a pause: 429, or 503 with Retry-After. */
+bool http_response_throttles(const struct http_response *response);
+
 void http_response_free(struct http_response *response);
 
 typedef struct http_response http_response_t;

@@ -302,6 +302,8 @@ static struct resolution *recheck(struct query *query, bool must_claim)
 		return NULL;
 
 	query->rechecking = true;
+	if (must_claim)
+		query->job.patience = RECHECK_PATIENCE;
 	query->not_before = MAX(query->not_before,
 				query->started - query->job.config->pinned_ttl);
 

@@ -1,21 +1,16 @@
 #include "fetch/worker/resolve/shared_registry.h"
 
-#include "base/dirtree.h"
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "base/timing.h"
-#include "fetch/worker/common/ttl_table.h"
 #include "fetch/worker/formats/chart_archive.h"
 #include "fetch/worker/formats/yaml_tree.h"
 #include "fetch/worker/oci/artifact.h"
 #include "index/cache.h"
 
-#include <fcntl.h>
 #include <string.h>
 
 #define SLUG_LENGTH 48
@@ -50,47 +45,6 @@ static void transfer_clear(struct transfer *transfer)
 
 typedef struct transfer transfer_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(transfer_t, transfer_clear)
-
-/* The backoff is marked by a file, so that short-lived commands share it. */
-static char *backoff_marker(const struct job *job)
-{
-	struct digest key = cache_key(job->config->shared, NULL);
-	g_autofree char *name =
-		g_strdup_printf("shared-%.16s", digest_hex(&key).text);
-
-	return cache_file(job->cache, AREA_LOCKS, name);
-}
-
-static bool is_backing_off(const struct job *job)
-{
-	g_autofree char *marker = backoff_marker(job);
-	g_autofree char *noted = ttl_table_get(job->ttl_table, marker);
-	struct stat status;
-
-	return noted || (stat(marker, &status) == 0 &&
-			 cache_is_fresh(dirtree_modified(&status),
-					SHARED_REGISTRY_BACKOFF));
-}
-
-static void report_failure(const struct job *job, const GError *error)
-{
-	if (!error_is(error, CHARTFS_ERROR_UNAVAILABLE) &&
-	    !error_is(error, CHARTFS_ERROR_TIMEOUT)) {
-		log_warning("shared registry: %s", error->message);
-		return;
-	}
-	log_warning("shared registry: %s; leaving it alone for %d s",
-		    error->message,
-		    (int)(SHARED_REGISTRY_BACKOFF / G_TIME_SPAN_SECOND));
-
-	/* The TTL table has it too, in case the cache cannot be written. */
-	g_autofree char *marker = backoff_marker(job);
-	ttl_table_put(job->ttl_table, marker, "", SHARED_REGISTRY_BACKOFF);
-	autofd int fd =
-		open(marker, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-	if (fd >= 0)
-		futimens(fd, NULL);
-}
 
 /* The letters and digits of text, as part of a repository's name. */
 static char *slug(const char *text)
@@ -159,7 +113,7 @@ static bool begin(struct transfer *transfer, const struct query *query,
 {
 	const struct job *job = &query->job;
 	if (!job->config->shared || job->offline ||
-	    !locate(transfer, query, version) || is_backing_off(job))
+	    !locate(transfer, query, version))
 		return false;
 
 	/* Half of the time is kept for the origin. */
@@ -227,7 +181,7 @@ GBytes *shared_registry_get(const struct query *query, const char *version,
 					 ANNOTATION_FILE_NAME));
 		metrics_add(METRIC_SHARED_HITS, 1);
 	} else if (error && !error_is(error, CHARTFS_ERROR_NOT_FOUND)) {
-		report_failure(&query->job, error);
+		log_warning("shared registry: %s", error->message);
 	}
 	return archive;
 }
@@ -296,5 +250,5 @@ void shared_registry_put(const struct query *query,
 			 transfer.repository, transfer.tag);
 	}
 	if (error)
-		report_failure(&query->job, error);
+		log_warning("shared registry: %s", error->message);
 }

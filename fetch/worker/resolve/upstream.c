@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/version.h"
+#include "fetch/worker/common/missing.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/resolve/download.h"
 #include "fetch/worker/resolve/index_refresh.h"
@@ -258,8 +259,8 @@ static bool is_literal_tag(const struct query *query, const struct source *via)
 	return via->kind->pins_are_tags && query->pinned;
 }
 
-static struct resolution *resolve_via(const struct query *query,
-				      const struct source *via, GError **error)
+static struct resolution *ask_source(const struct query *query,
+				     const struct source *via, GError **error)
 {
 	if (is_literal_tag(query, via)) {
 		const struct candidate tag = {
@@ -281,6 +282,49 @@ static struct resolution *resolve_via(const struct query *query,
 					error);
 	if (!resolution)
 		g_propagate_error(error, g_steal_pointer(&cause));
+	return resolution;
+}
+
+static char *select_cached_via(const struct query *query,
+			       const struct source *via)
+{
+	if (!via || is_literal_tag(query, via))
+		return NULL;
+
+	g_autoptr(index_entries_t) entries = index_refresh_cached(query, via);
+	struct index_entry entry;
+	if (!entries || !select_entry(query, via, entries, &entry, NULL) ||
+	    !query_is_met_by(query, entry.version))
+		return NULL;
+	return g_strdup(entry.version);
+}
+
+/* The key changes if another chart's fetch brings an index with the version. */
+static struct digest missing_key(const struct query *query,
+				 const struct source *via)
+{
+	g_autofree char *listed = select_cached_via(query, via);
+
+	return cache_key("missing", via->key.text, query->request->name,
+			 query->spec, listed ?: "", NULL);
+}
+
+static struct resolution *resolve_via(const struct query *query,
+				      const struct source *via, GError **error)
+{
+	struct digest key = missing_key(query, via);
+	/* Without a fallback the tool asks the origin, which is as fresh. */
+	bool must_ask = query->has_fallback && query->confirm_since;
+	if (!must_ask && !missing_check(&query->job, &key, error))
+		return NULL;
+
+	GError *cause = NULL;
+	struct resolution *resolution = ask_source(query, via, &cause);
+	if (!resolution) {
+		key = missing_key(query, via);
+		missing_remember(&query->job, &key, via->shown, cause);
+		g_propagate_error(error, cause);
+	}
 	return resolution;
 }
 
@@ -327,20 +371,6 @@ struct resolution *upstream_resolve(const struct query *query, GError **error)
 	}
 	return resolution ? resolution
 			  : resolve_via(query, query->source, error);
-}
-
-static char *select_cached_via(const struct query *query,
-			       const struct source *via)
-{
-	if (!via || is_literal_tag(query, via))
-		return NULL;
-
-	g_autoptr(index_entries_t) entries = index_refresh_cached(query, via);
-	struct index_entry entry;
-	if (!entries || !select_entry(query, via, entries, &entry, NULL) ||
-	    !query_is_met_by(query, entry.version))
-		return NULL;
-	return g_strdup(entry.version);
 }
 
 char *upstream_select_cached(const struct query *query)
