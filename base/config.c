@@ -20,6 +20,7 @@ static const struct setting cache_settings[] = {
 	{ "offline", CONFIG(offline), SETTING_FLAG },
 	{ "allow", CONFIG(allow), SETTING_FLAG },
 	{ "connections-per-host", CONFIG(connections_per_host), SETTING_COUNT },
+	{ "origin-backoff", CONFIG(origin_backoff), SETTING_DURATION },
 	{ "shared", CONFIG(shared), SETTING_REGISTRY },
 	{ "shared-timeout", CONFIG(shared_timeout), SETTING_DURATION },
 	{ 0 },
@@ -138,6 +139,7 @@ static struct config *config_new(const char *path, GBytes *text)
 		.deadline = 45 * G_TIME_SPAN_SECOND,
 		.allow = true,
 		.connections_per_host = 16,
+		.origin_backoff = 3 * G_TIME_SPAN_SECOND,
 		.shared_timeout = 2 * G_TIME_SPAN_SECOND,
 		.limits = LIMITS_DEFAULT,
 		.credentials.ambient = true,
@@ -373,17 +375,24 @@ struct config *config_parse(const char *path, GBytes *text, GError **error)
 
 struct config *config_load(const char *path, GError **error)
 {
+	return config_load_checked(path, NULL, NULL, error);
+}
+
+struct config *config_load_checked(const char *path, config_file_check *check,
+				   const void *data, GError **error)
+{
 	g_autoptr(GBytes) text =
 		path ? text_read_bytes(path, error) : g_bytes_new_static("", 0);
 	g_autoptr(config_t) config =
 		text ? config_parse(path, text, error) : NULL;
-	if (!config ||
-	    !config_values_check_files(credential_settings, config, error))
+	if (!config || !config_values_check_files(credential_settings, config,
+						  check, data, error))
 		return NULL;
 
 	for (size_t i = 0; i < config->sources->len; i++)
-		if (!config_values_check_files(
-			    source_settings, config->sources->pdata[i], error))
+		if (!config_values_check_files(source_settings,
+					       config->sources->pdata[i], check,
+					       data, error))
 			return NULL;
 	return g_steal_pointer(&config);
 }

@@ -65,6 +65,7 @@ struct config {
 	bool offline;
 	bool allow; /* the default for sources without a section */
 	uint64_t connections_per_host;
+	int64_t origin_backoff;
 	char *shared; /* oci:// URL, or NULL */
 	int64_t shared_timeout;
 	struct limits limits;
@@ -78,6 +79,14 @@ struct config {
  * that the config names must be readable.
  */
 struct config *config_load(const char *path, GError **error);
+
+/* Vets a file or directory that the config names under key. */
+typedef bool config_file_check(const char *key, const char *path,
+			       const void *data, GError **error);
+
+/* config_load(), which opens no such file before check has passed it. */
+struct config *config_load_checked(const char *path, config_file_check *check,
+				   const void *data, GError **error);
 
 /* Reads text as if it came from path, which may be NULL. Opens no file. */
 struct config *config_parse(const char *path, GBytes *text, GError **error);

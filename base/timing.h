@@ -24,12 +24,16 @@
  * A reader whose exit cannot be seen delays eviction for one render, roughly.
  */
 #define UNKNOWN_READER_IN_USE SECONDS(3)
+/* Builds that overlap without a break use their chart more often than this. */
+#define BLIND_BUILD_PAUSE SECONDS(10)
 /* A path stays absent after a failed fetch, so that the tool can pull there. */
 #define SHORT_BACKOFF SECONDS(4)
 /* After a failure this slow, the tool's own pull will be slow too. */
 #define SLOW_FETCH_FAILURE SECONDS(10)
 /* The path then stays absent until Helm has given up, which takes 120 s. */
 #define LONG_BACKOFF SECONDS(130)
+/* A "helm pull" whose end cannot be seen has given up, after its 120 s. */
+#define PULL_TIMEOUT SECONDS(130)
 /* Helm lists a chart right after it looks for .helmignore, unless starved. */
 #define HELM_PROBE_LIFETIME SECONDS(5)
 /* The many lookups of one build share a check of the manifests. */
@@ -125,10 +129,22 @@
 #define PING_TIMEOUT SECONDS(1)
 /* If just one task is stuck, the others may finish before it is replaced. */
 #define STUCK_TASK_TIMEOUT SECONDS(30)
+/* A task that may have crashed the worker runs this long before the next. */
+#define FIRST_TRIAL MILLISECONDS(500)
 /* A command that is ending waits this long for the worker's follow-ups. */
 #define FOLLOW_UP_TIMEOUT_MS 3000
 /* The worker's own bound on them, in case no engine is left to kill it. */
 #define ORPHAN_FOLLOW_UP_TIMEOUT_S 10
+/* A worker detaches after this much of that wait, if bytes still arrive. */
+#define DETACH_DELAY SECONDS(2)
+/* How late the worker may notice that a queued task's wait has ended. */
+#define WORKER_TICK_MS 50
+/* A transfer reports progress this often, or eight times in a deadline. */
+#define PROGRESS_INTERVAL SECONDS(1)
+/* A trickle must end some time, so a job lasts for this many deadlines... */
+#define TRICKLE_DEADLINES 10
+/* ...and for a second more each time that this many bytes have arrived. */
+#define TRICKLE_BYTES_PER_SECOND 4096
 /* A killed process takes longer only if it is stuck inside the kernel. */
 #define KILL_TIMEOUT_MS 1000
 /* "chartfs status" lists a failure until an operator has had time to look. */
@@ -156,9 +172,7 @@
  * before it starts, because some servers are that slow to build an index.
  */
 #define STALL_TIMEOUT SECONDS(15)
-/* libcurl rounds to milliseconds, and may time out just before the deadline. */
-#define CURL_CLOCK_ERROR MILLISECONDS(2)
-/* Doubles with each retry; four of them take about two seconds. */
+/* Doubles with each retry; both together take under half a second. */
 #define FIRST_RETRY_DELAY MILLISECONDS(150)
 /* Load balancers commonly drop an idle connection, unannounced, after 60 s. */
 #define CONNECTION_IDLE_LIFETIME SECONDS(50)
@@ -170,6 +184,32 @@
  * After a failure the shared registry is skipped, so it delays one build only.
  */
 #define SHARED_REGISTRY_BACKOFF SECONDS(30)
+
+/* --- The health of origins --- */
+
+/* A record is rewritten in milliseconds, unless its writer has been stopped. */
+#define HEALTH_LOCK_TIMEOUT MILLISECONDS(200)
+/* Healthy origins answer sooner, so their requests write no record. */
+#define NOTICEABLE_SILENCE SECONDS(1)
+/* No build is made to repeat a failure that took this long to show. */
+#define SLOW_FAILURE MILLISECONDS(1500)
+/* An origin that has recovered answers a probe this soon, and is then used. */
+#define PROBE_WAIT MILLISECONDS(500)
+/* A Retry-After this short costs a build less than the tool's own pull. */
+#define RETRY_AFTER_WAIT SECONDS(1)
+/* Pauses double up to this, which is less than Argo CD's polling interval. */
+#define LONGEST_PAUSE MINUTES(2)
+/* One wrong Retry-After must not shut an origin out for days. */
+#define LONGEST_RETRY_AFTER HOURS(1)
+/* A record outlasts its pause, so that the next failure is known as a repeat.
+ */
+#define HEALTH_RECORD_LIFETIME HOURS(1)
+/* Covers a burst of builds. Meanwhile the tool's own pull finds a new version.
+ */
+#define MISSING_VERSION_LIFETIME SECONDS(10)
+/* A command waits for its rechecks as it ends, so they give up on an origin
+ * soon. */
+#define RECHECK_PATIENCE SECONDS(2)
 
 /* --- Credential helpers --- */
 

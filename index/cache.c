@@ -26,9 +26,10 @@ struct cache {
 };
 
 static const char *const area_names[AREA_COUNT] = {
-	[AREA_BLOBS] = "blobs", [AREA_INDEXES] = "indexes",
-	[AREA_MIRRORS] = "git", [AREA_CHART_DB] = "catalog",
-	[AREA_LOCKS] = "locks", [AREA_TEMP] = "tmp",
+	[AREA_BLOBS] = "blobs",	  [AREA_INDEXES] = "indexes",
+	[AREA_MIRRORS] = "git",	  [AREA_CHART_DB] = "catalog",
+	[AREA_LOCKS] = "locks",	  [AREA_TEMP] = "tmp",
+	[AREA_HEALTH] = "health",
 };
 
 /* The first line of a file at the top of the cache, or NULL. */
@@ -195,6 +196,14 @@ bool cache_set_salt(struct cache *cache, const char *salt, GError **error)
 		return false;
 	cache->salt = digest_hex(&digest);
 	return write_line(cache, "salt", cache->salt.text, error);
+}
+
+bool cache_has_area(const char *path, enum cache_area area)
+{
+	g_autofree char *inside =
+		g_build_filename(path, area_names[area], NULL);
+
+	return g_file_test(inside, G_FILE_TEST_IS_DIR);
 }
 
 char *cache_file(const struct cache *cache, enum cache_area area,

@@ -24,18 +24,21 @@ struct chart_state {
 	char *path;		   /* absolute, where it is served; or NULL */
 	char *reason;		   /* why it is not; or NULL */
 	bool is_fault;
+	GPtrArray *health; /* its origin's struct health_record *, borrowed */
 };
 
 struct chart_states {
 	struct engine *engine;
 	struct scan *scan;
 	struct batch *batch;
-	GPtrArray *list; /* struct chart_state *, in the manifests' order */
+	GPtrArray *list;   /* struct chart_state *, in the manifests' order */
+	GPtrArray *health; /* struct health_record *, of every origin */
 };
 
 struct chart_state_options {
 	bool offline;
-	bool keeps_files; /* open and cached, until chart_states_free() */
+	bool keeps_deadline; /* as a build does, even while bytes arrive */
+	bool keeps_files;    /* open and cached, until chart_states_free() */
 	/* Whether to fetch a chart; NULL skips those that a mount would. */
 	bool (*wanted)(const struct scanned_dir *dir,
 		       const struct chart_decl *decl);

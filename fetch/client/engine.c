@@ -106,12 +106,19 @@ static GVariant *pack_settings(const struct engine_options *options,
 	return g_variant_new(SETTINGS_FORMAT, options->cache, config->path,
 			     text, options->offline,
 			     options->ambient_credentials, log_current_level(),
-			     log_current_format());
+			     log_current_format(), options->slow_transfers);
+}
+
+static struct config *load_config(const struct engine_options *options,
+				  GError **error)
+{
+	return config_load_checked(options->config, options->check_file,
+				   options->check_data, error);
 }
 
 struct engine *engine_new(const struct engine_options *options, GError **error)
 {
-	g_autoptr(config_t) config = config_load(options->config, error);
+	g_autoptr(config_t) config = load_config(options, error);
 	g_autoptr(cache_t) cache =
 		config ? cache_open(options->cache, error) : NULL;
 	if (!cache)
@@ -125,7 +132,8 @@ struct engine *engine_new(const struct engine_options *options, GError **error)
 	engine->config = config_ref(config);
 	engine->fetches = g_hash_table_new(g_bytes_hash, g_bytes_equal);
 	engine->dispatcher =
-		dispatcher_new(pack_settings(&engine->options, config), error);
+		dispatcher_new(pack_settings(&engine->options, config),
+			       options->slow_transfers, error);
 	return engine->dispatcher ? g_steal_pointer(&engine) : NULL;
 }
 
@@ -150,9 +158,14 @@ struct config *engine_config(struct engine *engine)
 	return config_ref(engine->config);
 }
 
+const char *engine_cache_path(const struct engine *engine)
+{
+	return engine->options.cache;
+}
+
 bool engine_reload(struct engine *engine, GError **error)
 {
-	struct config *config = config_load(engine->options.config, error);
+	struct config *config = load_config(&engine->options, error);
 	if (!config)
 		return false;
 

@@ -8,15 +8,21 @@
 #include <stdatomic.h>
 #include <string.h>
 
+struct started_build {
+	int64_t time;
+	uint64_t starter;
+};
+
 /* The builds of one chart. A path and its alias share them. */
 struct chart_builds {
-	GArray *started; /* the times of those in progress, oldest first */
+	GArray *started; /* those in progress, oldest first */
 	unsigned near_end;
 	int64_t used;
 };
 
 struct blind_builds {
 	const struct filesystem_options *mount;
+	struct slots *slots;
 	atomic_bool is_empty;
 
 	GMutex lock;   /* guards charts, and all that it holds */
@@ -45,11 +51,13 @@ static int compare_keys(const void *a, const void *b, void *data G_GNUC_UNUSED)
 	return strcmp(a, b);
 }
 
-struct blind_builds *blind_builds_new(const struct filesystem_options *mount)
+struct blind_builds *blind_builds_new(const struct filesystem_options *mount,
+				      struct slots *slots)
 {
 	struct blind_builds *builds = g_new0(struct blind_builds, 1);
 
 	builds->mount = mount;
+	builds->slots = slots;
 	builds->is_empty = true;
 	g_mutex_init(&builds->lock);
 	builds->charts =
@@ -78,22 +86,50 @@ static struct chart_builds *find_locked(struct blind_builds *builds,
 }
 
 void blind_builds_start(struct blind_builds *builds, const char *path,
-			const char *alias)
+			const char *alias, uint64_t starter)
 {
 	guard(&builds->lock);
 	struct chart_builds *chart = find_locked(builds, path);
 
 	if (!chart) {
 		chart = g_rc_box_new0(struct chart_builds);
-		chart->started = g_array_new(false, false, sizeof(int64_t));
+		chart->started =
+			g_array_new(false, false, sizeof(struct started_build));
 		g_tree_replace(builds->charts, key_of(path), chart);
 	}
 	if (alias)
 		g_tree_replace(builds->charts, key_of(alias),
 			       g_rc_box_acquire(chart));
 	chart->used = g_get_monotonic_time();
-	g_array_append_val(chart->started, chart->used);
+
+	const struct started_build build = { chart->used, starter };
+	g_array_append_val(chart->started, build);
 	builds->is_empty = false;
+}
+
+static struct started_build *build_at(const struct chart_builds *chart,
+				      unsigned index)
+{
+	return &g_array_index(chart->started, struct started_build, index);
+}
+
+static gboolean cancel_latest(void *key G_GNUC_UNUSED, void *value,
+			      void *starter)
+{
+	struct chart_builds *chart = value;
+	unsigned count = chart->started->len;
+
+	if (count > 0 &&
+	    build_at(chart, count - 1)->starter == *(uint64_t *)starter)
+		g_array_remove_index(chart->started, count - 1);
+	chart->near_end = MIN(chart->near_end, chart->started->len);
+	return false;
+}
+
+void blind_builds_cancel(struct blind_builds *builds, uint64_t starter)
+{
+	guard(&builds->lock);
+	g_tree_foreach(builds->charts, cancel_latest, &starter);
 }
 
 void blind_builds_near_end(struct blind_builds *builds, const char *path)
@@ -112,17 +148,22 @@ void blind_builds_end(struct blind_builds *builds, const char *path)
 
 	if (chart && chart->near_end > 0) {
 		chart->near_end--;
-		g_array_remove_index(chart->started, 0);
+		/*
+		 * Nothing says which build has ended. Dropping the oldest would
+		 * let each later build renew the time of one that has failed.
+		 */
+		g_array_remove_index(chart->started, chart->started->len - 1);
 	}
 }
 
 /* A build that fails never loads its chart, and so has to time out. */
 static bool is_finished(struct chart_builds *chart)
 {
-	int64_t oldest = g_get_monotonic_time() - READER_TIMEOUT;
+	int64_t now = g_get_monotonic_time();
 
 	while (chart->started->len > 0 &&
-	       g_array_index(chart->started, int64_t, 0) < oldest)
+	       now - build_at(chart, 0)->time > READER_TIMEOUT &&
+	       now - chart->used > BLIND_BUILD_PAUSE)
 		g_array_remove_index(chart->started, 0);
 	chart->near_end = MIN(chart->near_end, chart->started->len);
 	return chart->started->len == 0;
@@ -132,6 +173,18 @@ static bool is_idle(struct chart_builds *chart)
 {
 	return is_finished(chart) &&
 	       g_get_monotonic_time() - chart->used > PLAN_IDLE_LIFETIME;
+}
+
+/* Under the lock, so that no build can start between the hiding and this. */
+static void hide_locked(struct blind_builds *builds, const char *key)
+{
+	/* The slot of a charts/ has the slash in its path, and a chart's lacks
+	 * it. */
+	g_autofree char *path = g_strndup(key, strlen(key) - 1);
+
+	slots_drop_reader(builds->slots, key, 0);
+	slots_drop_reader(builds->slots, path, 0);
+	g_tree_remove(builds->charts, key);
 }
 
 /* Drops the charts at or below path that pass the test, if there is one. */
@@ -148,7 +201,7 @@ static void drop(struct blind_builds *builds, const char *path,
 		if (!test || test(g_tree_node_value(node)))
 			g_ptr_array_add(keys, g_tree_node_key(node));
 	for (unsigned i = 0; i < keys->len; i++)
-		g_tree_remove(builds->charts, keys->pdata[i]);
+		hide_locked(builds, keys->pdata[i]);
 	builds->is_empty = g_tree_nnodes(builds->charts) == 0;
 }
 

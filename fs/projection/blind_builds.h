@@ -6,6 +6,9 @@
  * it hides a chart whenever git runs, and shows it again to the next build. The
  * exception is a build in progress, which would fail if its chart vanished.
  *
+ * Once a chart is hidden nobody can be halfway through it. So its slot is told
+ * that these callers have finished, and the next build may get a newer version.
+ *
  * A path is an unpacked chart or a Helm chart's charts/, relative to the mount.
  * Every function is safe from any thread.
  */
@@ -13,19 +16,27 @@
 
 #include "fs/fuse/caller.h"
 #include "fs/fuse/filesystem.h"
+#include "fs/fuse/slot.h"
 
 struct blind_builds;
 
-/* mount must outlast the result. */
-struct blind_builds *blind_builds_new(const struct filesystem_options *mount);
+/* The arguments must outlast the result. */
+struct blind_builds *blind_builds_new(const struct filesystem_options *mount,
+				      struct slots *slots);
 void blind_builds_free(struct blind_builds *builds);
 
 /* Whether there is nothing that the notes below could change. Takes no lock. */
 bool blind_builds_is_empty(const struct blind_builds *builds);
 
-/* A build is going to load path once; or else alias, unless that is NULL. */
+/*
+ * A build is going to load path once; or else alias, unless that is NULL.
+ * starter numbers the reading of the manifest that showed this, or is 0.
+ */
 void blind_builds_start(struct blind_builds *builds, const char *path,
-			const char *alias);
+			const char *alias, uint64_t starter);
+
+/* That reading was for editing the manifest, and will load nothing. */
+void blind_builds_cancel(struct blind_builds *builds, uint64_t starter);
 
 /*
  * Someone opens the last file but one of path, or the last. Both in turn end a

@@ -9,6 +9,8 @@
 #include "fs/inode/chart_slot.h"
 #include "fs/projection/blind_builds.h"
 #include "fs/projection/plan_table.h"
+#include "fs/projection/pulls.h"
+#include "fs/projection/renders.h"
 
 /* Borrowed from the projection. */
 struct kustomize_projection {
@@ -16,6 +18,8 @@ struct kustomize_projection {
 	struct plan_table *plans;
 	struct slots *slots;
 	struct blind_builds *blind;
+	struct pulls *pulls;
+	struct renders *renders;
 };
 
 /* The slot of the chart that belongs at path, or NULL. */
@@ -27,6 +31,14 @@ struct slot *kustomize_projection_chart(const struct kustomize_projection *self,
 bool kustomize_projection_leads_on(const struct kustomize_projection *self,
 				   const struct caller *caller,
 				   const char *path);
+
+/*
+ * A build has been told that path does not exist, and so may pull any chart at
+ * or below it.
+ */
+void kustomize_projection_note_missing(const struct kustomize_projection *self,
+				       const struct caller *caller,
+				       const char *path);
 
 /*
  * Adds the names in path that lead to charts already served, and keeps those as
@@ -41,7 +53,10 @@ void kustomize_projection_prefetch(const struct kustomize_projection *self,
 				   const struct caller *caller,
 				   const char *path);
 
-/* A blind caller has read the kustomization in directory, to build it. */
+/*
+ * A blind caller has read the kustomization in directory, to build it.
+ * starter is for blind_builds_start().
+ */
 void kustomize_projection_start_build(const struct kustomize_projection *self,
 				      const struct caller *caller,
-				      const char *directory);
+				      const char *directory, uint64_t starter);

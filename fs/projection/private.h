@@ -11,9 +11,12 @@ struct projection {
 	const struct filesystem_options *mount;
 	struct backing *backing;
 	struct nodes *nodes;
+	struct callers *callers;
+	struct renders *renders;
 	struct plan_table *plans;
 	struct slots *slots;
 	struct blind_builds *blind;
+	struct pulls *pulls;
 	struct kustomize_projection kustomize;
 	struct helm_projection *helm;
 };

@@ -55,8 +55,23 @@ void projection_note_read(struct projection *self, const struct caller *caller,
 			  struct node *parent, const char *name,
 			  uint64_t reader);
 
+/*
+ * Whether it must be noted when a blind caller overwrites a file of this name,
+ * as "kustomize edit" does. writer is the number that it had as a reader.
+ */
+bool projection_watches_write(const char *name);
+void projection_note_write(struct projection *self, struct node *parent,
+			   uint64_t writer);
+
 /* Any file is being opened for reading. A blind mount follows builds by it. */
 void projection_note_progress(struct projection *self, struct node *node);
+
+/*
+ * req is about to be told that name is missing from the directory node, or with
+ * name NULL that node itself is.
+ */
+void projection_note_missing(struct projection *self, fuse_req_t req,
+			     struct node *node, const char *name);
 
 /* A file has been created. */
 void projection_note_creation(struct projection *self, fuse_req_t req,

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
-/* An OPENDIR on its way. The kernel keeps the node alive until the answer. */
+/* An OPENDIR on its way. Once parked, it holds a reference to the node. */
 struct opendir_request {
 	struct projection *projection;
 	struct node *node;
@@ -18,6 +18,7 @@ static void opendir_request_free(void *data)
 {
 	struct opendir_request *request = data;
 
+	node_unref(request->node);
 	g_free(request->chart);
 	g_free(request);
 }
@@ -58,7 +59,8 @@ static void add_archives(const struct opendir_request *request, bool loader,
 	if (!slot)
 		return;
 
-	uint64_t generation = slot_generation(slot);
+	uint64_t generation =
+		slot_generation(slot, caller_reader(&request->caller));
 	g_autoptr(slot_content_t) content = slot_read(slot, generation);
 	for (unsigned i = 0; content && i < content->charts->len; i++) {
 		const struct chart *chart = content->charts->pdata[i];
@@ -145,7 +147,7 @@ static bool list_chart(const struct opendir_request *request, fuse_req_t req,
 		g_autofree char *charts = path_child(path, CHARTS_NAME);
 
 		if (request->caller.view == VIEW_BLIND)
-			blind_builds_start(self->blind, charts, NULL);
+			blind_builds_start(self->blind, charts, NULL, 0);
 		entries = start_listing(node);
 		dirents_add(entries, CHARTS_NAME, S_IFDIR,
 			    projected_inode(node->id, CHARTS_NAME, 0));
@@ -185,8 +187,9 @@ bool projection_list(struct projection *self, const struct caller *caller,
 	g_autoptr(slot_t) slot = loader ? start_load(&request, path) : NULL;
 
 	if (slot) {
+		nodes_ref(self->nodes, node);
 		request.chart = g_steal_pointer(&chart);
-		slot_wait(slot, req, list_for_loader,
+		slot_wait(slot, caller_reader(caller), req, list_for_loader,
 			  g_memdup2(&request, sizeof(request)),
 			  opendir_request_free);
 	} else if (!real) {

@@ -28,7 +28,7 @@ struct open_file {
 	int fd; /* -1 for a projection */
 	bool writable;
 	bool is_direct;		/* the kernel leaves set-id bits to us */
-	atomic_bool is_watched; /* its first read is to be noted */
+	atomic_bool is_watched; /* its first read or write is to be noted */
 	struct content content; /* of a projection, other than a .gitignore */
 };
 
@@ -146,6 +146,17 @@ static void note_manifest(struct workdir *workdir, const struct caller *caller,
 	nodes_unref(workdir->nodes, parent);
 }
 
+static bool is_blind_edit(fuse_req_t req, struct node *node,
+			  const struct fuse_file_info *file)
+{
+	if ((file->flags & O_ACCMODE) != O_WRONLY ||
+	    fuse_req_ctx(req)->pid != 0)
+		return false;
+
+	g_autofree char *name = nodes_name(workdir_of(req)->nodes, node);
+	return name && projection_watches_write(name);
+}
+
 /* caller is NULL unless the file is watched. */
 static void open_real(fuse_req_t req, const struct caller *caller,
 		      struct node *node, struct fuse_file_info *file)
@@ -159,9 +170,10 @@ static void open_real(fuse_req_t req, const struct caller *caller,
 		return;
 	}
 
-	/* Without the page cache, every reader has to send a READ. */
-	file->direct_io = caller && caller->view == VIEW_BLIND &&
-			  !(file->flags & O_NONBLOCK);
+	/* Without the page cache, each READ and WRITE tells of its sender. */
+	file->direct_io = caller ? caller->view == VIEW_BLIND &&
+					   !(file->flags & O_NONBLOCK)
+				 : is_blind_edit(req, node, file);
 	file->keep_cache =
 		workdir->options.exclusive || revalidate(workdir, node, &st);
 	struct open_file *open = add_file(workdir, node, fd, file);
@@ -181,7 +193,7 @@ static void open_real(fuse_req_t req, const struct caller *caller,
 
 void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-	struct node *node = workdir_node(req, id);
+	g_autoptr(node_t) node = workdir_node(req, id);
 	if (!node)
 		return;
 
@@ -238,7 +250,7 @@ void op_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 	       mode_t mode, struct fuse_file_info *file)
 {
 	struct workdir *workdir = workdir_of(req);
-	struct node *parent = workdir_node(req, parent_id);
+	g_autoptr(node_t) parent = workdir_node(req, parent_id);
 	if (!parent)
 		return;
 
@@ -297,6 +309,30 @@ static void note_first_read(fuse_req_t req, struct open_file *open,
 	}
 }
 
+/* As extent_reply(), for a file that lies in memory. */
+static size_t reply_part(fuse_req_t req, const char *data, size_t length,
+			 size_t size, off_t offset)
+{
+	size_t skipped = MIN((size_t)offset, length);
+
+	size = MIN(size, length - skipped);
+	fuse_reply_buf(req, data + skipped, size);
+	return size;
+}
+
+static size_t reply_content(fuse_req_t req, const struct content *content,
+			    size_t size, off_t offset)
+{
+	const struct chart *chart = content->chart;
+	const struct extent extent = { chart->fd, content->entry->offset,
+				       content->entry->size };
+
+	if (!chart->packed)
+		return extent_reply(extent, req, size, offset);
+	return reply_part(req, g_bytes_get_data(chart->packed, NULL),
+			  extent.size, size, offset);
+}
+
 void op_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
 	     off_t offset, struct fuse_file_info *file)
 {
@@ -308,18 +344,11 @@ void op_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
 		note_first_read(req, open, file);
 		extent_reply(extent_of_file(open->fd), req, size, offset);
 	} else if (open->content.entry) {
-		const struct extent extent = { open->content.chart->fd,
-					       open->content.entry->offset,
-					       open->content.entry->size };
-
 		metrics_add(METRIC_SERVED_BYTES,
-			    extent_reply(extent, req, size, offset));
+			    reply_content(req, &open->content, size, offset));
 	} else {
-		size_t length = strlen(PROJECTED_IGNORE_TEXT);
-		size_t skipped = MIN((size_t)offset, length);
-
-		fuse_reply_buf(req, &PROJECTED_IGNORE_TEXT[skipped],
-			       MIN(size, length - skipped));
+		reply_part(req, PROJECTED_IGNORE_TEXT,
+			   strlen(PROJECTED_IGNORE_TEXT), size, offset);
 	}
 }
 
@@ -349,14 +378,32 @@ static bool drop_set_id(fuse_req_t req, const struct open_file *open)
 	return fchmod(open->fd, st.st_mode & ~dropped) == 0 || errno == EPERM;
 }
 
+static void note_first_write(fuse_req_t req, struct open_file *open,
+			     const struct fuse_file_info *file)
+{
+	struct workdir *workdir = workdir_of(req);
+	g_autofree char *name = NULL;
+	struct node *parent =
+		atomic_exchange(&open->is_watched, false)
+			? nodes_parent(workdir->nodes, open->node, &name)
+			: NULL;
+	if (!parent)
+		return;
+
+	projection_note_write(workdir->projection, parent,
+			      file->lock_owner ?: 1);
+	nodes_unref(workdir->nodes, parent);
+}
+
 void op_write(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, const char *data,
 	      size_t size, off_t offset, struct fuse_file_info *file)
 {
 	const struct iovec source = { (void *)data, size };
 	bool appends = (file->flags & O_APPEND) && !file->writepage;
-	const struct open_file *open =
-		handles_get(workdir_of(req)->files, file->fh);
+	struct open_file *open = handles_get(workdir_of(req)->files, file->fh);
 
+	if (open)
+		note_first_write(req, open, file);
 	errno = ESTALE;
 	reply_written(req, open && drop_set_id(req, open)
 				   ? pwritev2(open->fd, &source, 1, offset,

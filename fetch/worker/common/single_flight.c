@@ -2,13 +2,19 @@
  * The lock is an exclusive flock() on a file named after the key. Its holder
  * unlinks the file before unlocking, so lock files do not pile up. An error
  * written to it after that reaches exactly the waiters, who have it open.
+ * Until then the file is empty, or says how long the holder's origin has been
+ * silent, in decimal microseconds.
  */
 #include "fetch/worker/common/single_flight.h"
 
+#include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
+#include "fetch/worker/common/progress.h"
+#include "fetch/worker/common/scheduler.h"
 #include "index/cache.h"
 
 #include <errno.h>
@@ -24,7 +30,11 @@ struct single_flight {
 	char *path;
 	int fd; /* -1 if no lock could be had */
 	GError *failure;
+	struct progress *progress; /* of the job that holds it */
 };
+
+/* The struct single_flight * that this thread holds. */
+static _Thread_local GSList *held;
 
 static int open_lock(const struct cache *cache, const char *path)
 {
@@ -36,9 +46,63 @@ static int open_lock(const struct cache *cache, const char *path)
 	return fd;
 }
 
-static bool wait_for_lock(int fd, int64_t deadline, bool *waited,
+void single_flight_report_silence(int64_t silence)
+{
+	g_autofree char *text = g_strdup_printf("%" G_GINT64_FORMAT, silence);
+
+	for (const GSList *link = held; link; link = link->next) {
+		const struct single_flight *lock = link->data;
+
+		if (lock->fd >= 0 &&
+		    (silence ? pwrite(lock->fd, text, strlen(text), 0)
+			     : ftruncate(lock->fd, 0)) < 0)
+			log_debug("cannot write %s: %s", lock->path,
+				  g_strerror(errno));
+	}
+}
+
+/* Fails if the lock's holder has already waited as long as the job would. */
+static bool check_silence(const struct job *job, int fd, GError **error)
+{
+	char text[sizeof("9223372036854775807")] = "";
+	if (pread(fd, text, sizeof(text) - 1, 0) <= 0)
+		return true;
+
+	/* A holder that was killed leaves its report behind. */
+	if (flock(fd, LOCK_EX | LOCK_NB) == 0) {
+		if (g_ascii_isdigit(*text) && ftruncate(fd, 0) != 0)
+			log_debug("cannot empty a lock: %s", g_strerror(errno));
+		return true;
+	}
+
+	int64_t silence = g_ascii_strtoll(text, NULL, 10);
+	if (!silence_exhausts(silence, job_patience(job)))
+		return true;
+	metrics_add(METRIC_SKIPPED_REQUESTS, 1);
+	return fail(error, CHARTFS_ERROR_UNAVAILABLE,
+		    "skipped, since another fetch from the same source has had "
+		    "no answer for %.1f s",
+		    (double)silence / G_TIME_SPAN_SECOND);
+}
+
+/* The holder updates the file's modification time while its bytes arrive. */
+static void follow_holder(const struct job *job, int fd, int64_t *modified)
+{
+	struct stat status;
+	if (fstat(fd, &status) != 0)
+		return;
+
+	int64_t before = *modified;
+	*modified = dirtree_modified(&status);
+	if (before && before != *modified)
+		job_note_others_progress(job);
+}
+
+static bool wait_for_lock(const struct job *job, int fd, bool *waited,
 			  GError **error)
 {
+	int64_t modified = 0;
+
 	for (int64_t pause = LOCK_FIRST_POLL;
 	     flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 	     pause = MIN(2 * pause, LOCK_SLOWEST_POLL)) {
@@ -46,7 +110,8 @@ static bool wait_for_lock(int fd, int64_t deadline, bool *waited,
 			metrics_add(METRIC_COALESCED_WAITS, 1);
 		*waited = true;
 
-		int64_t left = deadline - g_get_monotonic_time();
+		follow_holder(job, fd, &modified);
+		int64_t left = job_deadline(job) - g_get_monotonic_time();
 		if (left <= 0)
 			return fail(error, CHARTFS_ERROR_TIMEOUT,
 				    "the deadline passed while waiting for "
@@ -82,10 +147,13 @@ struct single_flight *single_flight_begin(const struct job *job,
 	g_autofree char *path = cache_key_path(job->cache, AREA_LOCKS, &name);
 	bool waited = false;
 
+	if (!job_admit(job, error))
+		return NULL;
 	for (;;) {
 		autofd int fd = open_lock(job->cache, path);
-		if (fd >= 0 &&
-		    !wait_for_lock(fd, job->deadline, &waited, error))
+		if (fd >= 0 && !check_silence(job, fd, error))
+			return NULL;
+		if (fd >= 0 && !wait_for_lock(job, fd, &waited, error))
 			return NULL;
 
 		struct stat status;
@@ -99,6 +167,9 @@ struct single_flight *single_flight_begin(const struct job *job,
 		struct single_flight *lock = g_new0(struct single_flight, 1);
 		lock->path = g_steal_pointer(&path);
 		lock->fd = g_steal_fd(&fd);
+		lock->progress = job->progress;
+		job_add_lock(lock->progress, lock->fd);
+		held = g_slist_prepend(held, lock);
 		return lock;
 	}
 }
@@ -114,6 +185,8 @@ void single_flight_end(struct single_flight *lock)
 {
 	if (!lock)
 		return;
+	job_remove_lock(lock->progress, lock->fd);
+	held = g_slist_remove(held, lock);
 	if (lock->fd >= 0 && unlink(lock->path) == 0 && lock->failure)
 		write_failure(lock->fd, lock->failure);
 	fd_close(&lock->fd);

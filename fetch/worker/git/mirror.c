@@ -4,12 +4,15 @@
 #include "base/dirtree.h"
 #include "base/git_ref.h"
 #include "base/log.h"
-#include "base/metrics.h"
 #include "base/text.h"
 #include "base/timing.h"
+#include "fetch/worker/common/missing.h"
+#include "fetch/worker/common/progress.h"
+#include "fetch/worker/common/scheduler.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/git/fetch.h"
 #include "index/quota.h"
+#include "index/refresh.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -166,9 +169,13 @@ static bool is_fresh(const struct job *job, const struct git_mirror *mirror,
 
 	for (const char *const *name = needs->revisions; *name; name++)
 		can_move = can_move || !git_ref_is_commit_id(*name);
-	return !can_move ||
-	       cache_is_fresh(modified(mirror->dir, GIT_FETCH_REFS),
-			      job->config->index_ttl);
+	if (!can_move)
+		return true;
+
+	int64_t fetched = modified(mirror->dir, GIT_FETCH_REFS);
+	return cache_is_fresh(fetched, job->config->index_ttl) &&
+	       fetched >= needs->not_before &&
+	       fetched >= refresh_time(job->cache, mirror->dir->url, "");
 }
 
 /* Tries each route in turn, until one has all the revisions. */
@@ -247,7 +254,6 @@ static bool update(const struct job *job, const struct git_upstream *upstream,
 static bool serve_stale(struct git_mirror *mirror)
 {
 	mirror->stale = true;
-	metrics_add(METRIC_STALE_SERVES, 1);
 	return true;
 }
 
@@ -266,6 +272,10 @@ static bool meet_needs(const struct job *job,
 		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 			    "that revision is not cached, and chartfs is "
 			    "offline");
+
+	/* The background is where a slow fetch gets its second try. */
+	if (job_is_background(job))
+		failed = -1;
 	if (usable && failed > seen &&
 	    cache_is_fresh(failed, GIT_FAILURE_LIFETIME))
 		return serve_stale(mirror);
@@ -276,8 +286,10 @@ static bool meet_needs(const struct job *job,
 
 	struct job shortened = *job;
 	g_autoptr(GError) failure = NULL;
-	shortened.deadline -= MIN(GIT_STALE_MARGIN,
-				  (job->deadline - g_get_monotonic_time()) / 4);
+	if (usable)
+		shortened.deadline -=
+			MIN(GIT_STALE_MARGIN,
+			    (job->deadline - g_get_monotonic_time()) / 4);
 	if (update(&shortened, upstream, mirror, needs, seen, &failure)) {
 		if (mirror->fetched)
 			quota_trim(job->cache, job->config->max_size, NULL);
@@ -285,7 +297,7 @@ static bool meet_needs(const struct job *job,
 	}
 
 	/* A refusal may mean revoked access, so it gets no stale fallback. */
-	if (error_is(failure, CHARTFS_ERROR_DENIED) ||
+	if (error_is(failure, CHARTFS_ERROR_DENIED) || job_is_deferred(job) ||
 	    !has_revisions(mirror, needs, NULL)) {
 		g_propagate_error(error, g_steal_pointer(&failure));
 		return false;
@@ -293,6 +305,37 @@ static bool meet_needs(const struct job *job,
 	log_warning("%s: using the cached mirror: %s", mirror->dir->url,
 		    failure->message);
 	return serve_stale(mirror);
+}
+
+/*
+ * Like meet_needs(), but a revision that was lately missing is not asked for
+ * again. git's own commands always ask, since they often follow a push.
+ */
+static bool meet_needs_unless_missing(const struct job *job,
+				      const struct git_upstream *upstream,
+				      struct git_mirror *mirror,
+				      const struct git_needs *needs,
+				      GError **error)
+{
+	if (needs->can_go_direct || needs->prefixes || job->offline)
+		return meet_needs(job, upstream, mirror, needs, error);
+
+	g_autofree char *revisions = g_strjoinv(" ", (char **)needs->revisions);
+	struct digest key = cache_key(
+		"missing", digest_hex(&mirror->dir->key).text, revisions, NULL);
+	GError *failure = NULL;
+	if (!missing_check(job, &key, &failure) &&
+	    !has_revisions(mirror, needs, NULL)) {
+		g_propagate_error(error, failure);
+		return false;
+	}
+
+	g_clear_error(&failure);
+	if (meet_needs(job, upstream, mirror, needs, &failure))
+		return true;
+	missing_remember(job, &key, mirror->dir->url, failure);
+	g_propagate_error(error, failure);
+	return false;
 }
 
 /* Deletes the repository if it is damaged; returns whether to try again. */
@@ -337,6 +380,7 @@ bool git_mirror_read(const struct job *job, const struct git_access *access,
 	if (!upstream)
 		return false;
 
+	job_set_origin(job, upstream->url);
 	libgit2_init();
 	struct git_mirror mirror = {
 		.dir = mirror_dir_open(job->cache, upstream->url,
@@ -346,7 +390,8 @@ bool git_mirror_read(const struct job *job, const struct git_access *access,
 		return false;
 
 	g_autoptr(GError) failure = NULL;
-	bool done = meet_needs(job, upstream, &mirror, needs, &failure) &&
+	bool done = meet_needs_unless_missing(job, upstream, &mirror, needs,
+					      &failure) &&
 		    read(&mirror, data, &failure);
 	if (error_is(failure, CHARTFS_ERROR_CORRUPT) &&
 	    discard_damaged(job, &mirror)) {

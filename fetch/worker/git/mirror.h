@@ -14,6 +14,7 @@ struct git_needs {
 	bool current;	    /* refs within index-ttl, even if none is named */
 	bool prefixes;	    /* "feature" will do if there is a "feature/x" */
 	bool can_go_direct; /* the caller can go to the origin itself */
+	int64_t not_before; /* as in struct request */
 };
 
 /* While it is open, nothing evicts it. One thread uses it. */
@@ -30,7 +31,7 @@ typedef bool git_mirror_reader(struct git_mirror *mirror, void *data,
 
 /*
  * Fetches unless the git mirror meets needs, then calls read. If read finds it
- * damaged, replaces it and calls read once more. Returns by the deadline.
+ * damaged, replaces it and calls read once more. Returns by job_deadline().
  */
 bool git_mirror_read(const struct job *job, const struct git_access *access,
 		     const struct git_needs *needs, git_mirror_reader *read,

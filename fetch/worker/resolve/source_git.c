@@ -364,8 +364,11 @@ static bool search_url(const struct job *job, const struct request *request,
 				   : &without_login,
 	};
 	const char *const revisions[] = { reference->revision, NULL };
-	const struct git_needs needs = { .revisions = revisions };
-	struct search search = { .packager = { .job = job, .request = request },
+	const struct git_needs needs = { .revisions = revisions,
+					 .not_before = request->not_before };
+	struct search search = { .packager = { .job = job,
+					       .request = request,
+					       .resolution = out },
 				 .reference = reference,
 				 .out = out,
 				 .archive_url = archive_url };

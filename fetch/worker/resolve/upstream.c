@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/version.h"
+#include "fetch/worker/common/missing.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/resolve/download.h"
 #include "fetch/worker/resolve/index_refresh.h"
@@ -16,7 +17,7 @@
 struct candidate {
 	const struct source *via;
 	struct index_entry entry;
-	int64_t checked;
+	int64_t checked; /* 0 for a tag, which only its download confirms */
 };
 
 static bool select_entry(const struct query *query, const struct source *via,
@@ -90,20 +91,34 @@ static struct resolution *fetch_shared(const struct query *query,
 	return store(query, download, FROM_SHARED, checked);
 }
 
+static bool has_same_digest(const struct record *known,
+			    const struct index_entry *entry)
+{
+	return *entry->digest &&
+	       strcmp(entry->digest, known->advertised_digest) == 0;
+}
+
+/* Whether the index entry alone shows that the cached archive is to stay. */
+static bool is_confirmed_by(const struct query *query,
+			    const struct record *known,
+			    const struct index_entry *entry)
+{
+	return digest_matches(entry->digest, &known->digest) ||
+	       (has_same_digest(known, entry) &&
+		query->source->settings->keep_republished);
+}
+
 /* Whether a cached archive can be served without asking about it again. */
 static bool is_current(const struct query *query, const struct record *known,
 		       const struct index_entry *entry)
 {
-	if (digest_matches(entry->digest, &known->digest))
+	if (is_confirmed_by(query, known, entry))
 		return true;
-	if (*entry->digest &&
-	    strcmp(entry->digest, known->advertised_digest) != 0)
+	if (*entry->digest && !has_same_digest(known, entry))
 		return false;
 
 	/* The index's digest is missing, or is the same wrong one as before. */
-	if (*entry->digest && query->source->settings->keep_republished)
-		return true;
-	return !query->rechecking &&
+	return !query->rechecking && known->confirmed >= query->confirm_since &&
 	       cache_is_fresh(known->confirmed, query->job.config->pinned_ttl);
 }
 
@@ -150,12 +165,15 @@ fetch_version_locked(const struct query *query,
 		     const struct candidate *candidate, GError **error)
 {
 	const struct index_entry *entry = &candidate->entry;
+	int64_t checked = candidate->checked ?: query->started;
 	g_autoptr(record_t) known = query_find(query, entry->version);
 	g_autoptr(resolution_t) cached =
 		known ? query_serve(query, known, FROM_CACHE) : NULL;
 
 	if (cached && is_current(query, known, entry)) {
-		query_remember(query, known, candidate->checked);
+		if (is_confirmed_by(query, known, entry))
+			known->confirmed = MAX(known->confirmed, checked);
+		query_remember(query, known, checked);
 		return g_steal_pointer(&cached);
 	}
 
@@ -165,10 +183,9 @@ fetch_version_locked(const struct query *query,
 		strcmp(entry->version, query->request->version) == 0 &&
 		!query->source->settings->enforce_digest;
 	struct resolution *shared =
-		cached || tried_shared
-			? NULL
-			: fetch_shared(query, entry->version, entry->digest,
-				       candidate->checked);
+		cached || tried_shared ? NULL
+				       : fetch_shared(query, entry->version,
+						      entry->digest, checked);
 	if (shared)
 		return shared;
 
@@ -178,14 +195,18 @@ fetch_version_locked(const struct query *query,
 		return NULL;
 	if (download->archive)
 		log_download(download);
+
+	/* The answer also serves those who have asked while it was coming. */
+	download->record->confirmed = g_get_real_time();
+	checked = candidate->checked ?: download->record->confirmed;
 	if (!should_keep_cached(query, known, cached != NULL, download->record))
-		return store(query, download, FROM_ORIGIN, candidate->checked);
+		return store(query, download, FROM_ORIGIN, checked);
 
 	g_assert(known);
 	struct record kept = *known;
 	kept.advertised_digest = download->record->advertised_digest;
 	kept.confirmed = download->record->confirmed;
-	query_remember(query, &kept, candidate->checked);
+	query_remember(query, &kept, checked);
 	return g_steal_pointer(&cached);
 }
 
@@ -235,14 +256,13 @@ static bool is_literal_tag(const struct query *query, const struct source *via)
 	return via->kind->pins_are_tags && query->pinned;
 }
 
-static struct resolution *resolve_via(const struct query *query,
-				      const struct source *via, GError **error)
+static struct resolution *ask_source(const struct query *query,
+				     const struct source *via, GError **error)
 {
 	if (is_literal_tag(query, via)) {
 		const struct candidate tag = {
 			.via = via,
 			.entry = { query->request->version, "", "" },
-			.checked = query->started,
 		};
 		return fetch_version(query, &tag, error);
 	}
@@ -260,6 +280,56 @@ static struct resolution *resolve_via(const struct query *query,
 					error);
 	if (!resolution)
 		g_propagate_error(error, g_steal_pointer(&cause));
+	return resolution;
+}
+
+static char *select_cached_via(const struct query *query,
+			       const struct source *via, bool *ambiguous)
+{
+	if (!via || is_literal_tag(query, via))
+		return NULL;
+
+	g_autoptr(index_entries_t) entries = index_refresh_cached(query, via);
+	if (!entries)
+		return NULL;
+
+	g_autoptr(GError) cause = NULL;
+	struct index_entry entry;
+	if (!select_entry(query, via, entries, &entry, &cause)) {
+		*ambiguous |= error_is(cause, CHARTFS_ERROR_INVALID);
+		return NULL;
+	}
+	return query_is_met_by(query, entry.version) ? g_strdup(entry.version)
+						     : NULL;
+}
+
+/* The key changes if another chart's fetch brings an index with the version. */
+static struct digest missing_key(const struct query *query,
+				 const struct source *via)
+{
+	bool ambiguous = false;
+	g_autofree char *listed = select_cached_via(query, via, &ambiguous);
+
+	return cache_key("missing", via->key.text, query->request->name,
+			 query->spec, listed ?: "", NULL);
+}
+
+static struct resolution *resolve_via(const struct query *query,
+				      const struct source *via, GError **error)
+{
+	struct digest key = missing_key(query, via);
+	/* Without a fallback the tool asks the origin, which is as fresh. */
+	bool must_ask = query->has_fallback && query->confirm_since;
+	if (!must_ask && !missing_check(&query->job, &key, error))
+		return NULL;
+
+	GError *cause = NULL;
+	struct resolution *resolution = ask_source(query, via, &cause);
+	if (!resolution) {
+		key = missing_key(query, via);
+		missing_remember(&query->job, &key, via->shown, cause);
+		g_propagate_error(error, cause);
+	}
 	return resolution;
 }
 
@@ -295,7 +365,9 @@ struct resolution *upstream_resolve(const struct query *query, GError **error)
 {
 	struct resolution *resolution = NULL;
 
+	/* The shared registry cannot tell whether a version was republished. */
 	if (query->pinned && !query->rechecking &&
+	    !(query->has_fallback && query->confirm_since) &&
 	    !cached_index_disagrees(query))
 		resolution = fetch_shared(query, query->request->version, "",
 					  query->started);
@@ -315,26 +387,6 @@ struct resolution *upstream_resolve(const struct query *query, GError **error)
 	}
 	return resolution ? resolution
 			  : resolve_via(query, query->source, error);
-}
-
-static char *select_cached_via(const struct query *query,
-			       const struct source *via, bool *ambiguous)
-{
-	if (!via || is_literal_tag(query, via))
-		return NULL;
-
-	g_autoptr(index_entries_t) entries = index_refresh_cached(query, via);
-	if (!entries)
-		return NULL;
-
-	g_autoptr(GError) cause = NULL;
-	struct index_entry entry;
-	if (!select_entry(query, via, entries, &entry, &cause)) {
-		*ambiguous |= error_is(cause, CHARTFS_ERROR_INVALID);
-		return NULL;
-	}
-	return query_is_met_by(query, entry.version) ? g_strdup(entry.version)
-						     : NULL;
 }
 
 char *upstream_select_cached(const struct query *query, bool *ambiguous)
