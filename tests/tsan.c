@@ -65,6 +65,31 @@ gpointer g_async_queue_pop(GAsyncQueue *queue)
 	return data;
 }
 
+struct once_call {
+	GOnce *once;
+	GThreadFunc func;
+	gpointer arg;
+};
+
+/* g_once() itself acquires status, when it finds the work done. */
+static gpointer run_and_release(gpointer data)
+{
+	const struct once_call *call = data;
+	gpointer result = call->func(call->arg);
+
+	__tsan_release((void *)&call->once->status);
+	return result;
+}
+
+gpointer g_once_impl(GOnce *once, GThreadFunc func, gpointer arg)
+{
+	struct once_call call = { once, func, arg };
+	gpointer result = REAL(g_once_impl)(once, run_and_release, &call);
+
+	__tsan_acquire((void *)&once->status);
+	return result;
+}
+
 static _Thread_local GDestroyNotify clear_next;
 
 /* Dropping the last reference happens after every earlier drop. */

@@ -80,17 +80,18 @@ class TestBesideGit:
         """In a plain directory, with its charts in place, none fails."""
         commits = [git.commit({f"other/{n}": f"{side} {n}" for n in range(200)})
                    for side in "ab"]
-        sandbox.spawn("sh", "-ec", """
+        checkouts = sandbox.spawn("sh", "-ec", """
             while :; do
                 for commit; do git checkout -q $commit; echo; done
             done""", "loop", *commits, cwd=git.path)
-        checkouts = sandbox.processes[-1]
-        for _ in range(8):
+        rounds = 0
+        while rounds < 8 or len(checkouts.stdout) < 4:
+            assert checkouts.running, checkouts.stderr
+            rounds += 1
             builds = [sandbox.spawn(*command) for command in 2 * [
                 tools.build(git.path / "base"),
                 [tools.helm, "template", git.path / "umbrella"]]]
             assert all(chart.stamp in build.wait().stdout for build in builds)
-        assert checkouts.running and len(checkouts.stdout) > 4
         assert not pulled_by_helm(repo)
 
     def test_git_during_a_fetch(self, sandbox, repo, git, chart, tools):
