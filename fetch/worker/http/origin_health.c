@@ -63,6 +63,10 @@ struct origin_health *origin_health_new(const struct job *job,
 		g_strconcat(attempt->url->scheme, "://", authority, NULL);
 	health->proxied = proxy != NULL;
 	health->patience = job_patience(job);
+	/* A push has longer to move its archive, but not to be answered. */
+	if (attempt->request->optional)
+		health->patience =
+			MIN(health->patience, job->config->shared_timeout);
 
 	/* A handshake can fail for one client certificate and not for another.
 	 */
