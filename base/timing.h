@@ -139,6 +139,9 @@
 #define DETACH_DELAY SECONDS(2)
 /* How late the worker may notice that a queued task's wait has ended. */
 #define WORKER_TICK_MS 50
+/* Fetches that were sent before the engine had a chart still find it unpacked.
+ */
+#define UNPACKED_LIFETIME SECONDS(2)
 /* A transfer reports progress this often, or eight times in a deadline. */
 #define PROGRESS_INTERVAL SECONDS(1)
 /* A trickle must end some time, so a job lasts for this many deadlines... */

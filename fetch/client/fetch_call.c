@@ -40,32 +40,33 @@ static struct chart *find_by_id(const GPtrArray *charts, GVariant *wanted)
 	return NULL;
 }
 
-/* The files must fill the rest of the chart's descriptor exactly. */
-static bool add_files(struct chart *chart, GVariantIter *files)
+/* The archive and each file must lie within the chart's descriptor. */
+static bool add_files(struct chart *chart, GVariant *files)
 {
 	struct stat status;
 	if (fstat(chart->fd, &status) < 0 || !S_ISREG(status.st_mode))
 		return false;
 
 	uint64_t end = status.st_size;
-	uint64_t offset = chart->archive.size;
-	const char *path;
-	uint64_t size;
-	while (offset <= end &&
-	       g_variant_iter_next(files, "(^&ayt)", &path, &size)) {
-		if (size > end - offset ||
+	for (size_t i = 0; i < g_variant_n_children(files); i++) {
+		g_autofree char *path = NULL;
+		uint64_t offset;
+		uint64_t size;
+
+		g_variant_get_child(files, i, FILE_FORMAT, &path, &offset,
+				    &size);
+		if (offset > end || size > end - offset ||
 		    !chart_add_file(chart, path, offset, size))
 			return false;
-		offset += size;
 	}
-	return offset == end;
+	return chart->archive.size <= end;
 }
 
 /* Takes fd. */
 static struct chart *build_chart(GVariant *id, GVariant *contents, int fd)
 {
 	g_autoptr(chart_t) chart = chart_new(fd);
-	g_autoptr(GVariantIter) files = NULL;
+	g_autoptr(GVariant) files = NULL;
 	g_autofree char *hex = NULL;
 
 	g_variant_get(id, CHART_ID_FORMAT, &hex, &chart->archive.name,

@@ -1,7 +1,7 @@
 /*
  * The engine's side of a MESSAGE_FETCH. The worker sends a chart as one file,
  * which holds the archive and then each unpacked file, with a list of their
- * sizes. For a chart that the engine already knows, it sends only the id.
+ * places. For a chart that the engine already knows, it sends only the id.
  */
 #pragma once
 

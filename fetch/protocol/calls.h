@@ -37,9 +37,13 @@ GVariant *chart_id_new(const struct digest *digest, const char *file_name,
 /* A MESSAGE_FETCH: the request, and the ids of the charts the engine has. */
 #define FETCH_REQUEST_TYPE "(va" CHART_ID_TYPE ")"
 
-/* Name, version, OCI manifest, archive size, and each file's path and size. */
-#define CONTENTS_TYPE "(ayayayta(ayt))"
-#define CONTENTS_FORMAT "(^ay^ay^ayta(ayt))"
+/* Each file's path, and its offset and size in FD_CONTENT. */
+#define FILES_TYPE "a(aytt)"
+#define FILE_FORMAT "(^aytt)"
+
+/* Name, version, OCI manifest, archive size and files. */
+#define CONTENTS_TYPE "(ayayayt" FILES_TYPE ")"
+#define CONTENTS_FORMAT "(^ay^ay^ayt@" FILES_TYPE ")"
 
 /* The provenance and the id; the contents too, unless the engine has them. */
 #define FETCH_REPLY_TYPE "(u" CHART_ID_TYPE "m" CONTENTS_TYPE ")"

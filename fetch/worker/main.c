@@ -13,6 +13,7 @@
 #include "fetch/worker/detach.h"
 #include "fetch/worker/http/http.h"
 #include "fetch/worker/inspector.h"
+#include "fetch/worker/resolve/unpacked.h"
 #include "fetch/worker/sandbox.h"
 #include "fetch/worker/task.h"
 #include "index/cache.h"
@@ -116,6 +117,7 @@ static void tick_until_message(void)
 
 	for (;;) {
 		bool busy = scheduler_tick();
+		busy |= unpacked_sweep();
 		if (poll(&engine, 1, WORKER_TICK_MS) != 0)
 			return;
 		if (!busy)

@@ -1,61 +1,29 @@
 #include "fetch/worker/serve.h"
 
-#include "base/config.h"
 #include "base/error.h"
-#include "base/fd.h"
 #include "fetch/worker/common/scheduler.h"
-#include "fetch/worker/formats/chart_archive.h"
-#include "index/cache.h"
+#include "fetch/worker/resolve/unpacked.h"
 
-#include <sys/mman.h>
-
-static bool write_bytes(int fd, GBytes *bytes)
-{
-	return fd_write_all(fd, g_bytes_get_data(bytes, NULL),
-			    g_bytes_get_size(bytes));
-}
-
-static bool write_content(int fd, GBytes *archive, GTree *files)
-{
-	if (fd < 0 || !write_bytes(fd, archive))
-		return false;
-	for (GTreeNode *node = g_tree_node_first(files); node;
-	     node = g_tree_node_next(node))
-		if (!write_bytes(fd, g_tree_node_value(node)))
-			return false;
-	return true;
-}
+#include <fcntl.h>
 
 /* Returns a floating CONTENTS_TYPE, and sets *fd. */
 static GVariant *pack_contents(const struct job *job,
 			       const struct resolution *resolution, int *fd,
 			       GError **error)
 {
-	GBytes *archive = resolution->archive;
-	g_autoptr(chart_contents_t) contents =
-		chart_archive_unpack(archive, &job->config->limits, error);
-	if (!contents)
+	const struct unpacked *chart =
+		resolution->archive
+			? unpacked_from_archive(job, resolution->archive, error)
+			: unpacked_from_cache(job, &resolution->digest, error);
+	if (!chart)
 		return NULL;
 
-	/* On disk the kernel can page it out; but the disk may be full. */
-	*fd = cache_open_scratch(job->cache);
-	if (!write_content(*fd, archive, contents->files)) {
-		fd_close(fd);
-		*fd = memfd_create("chartfs-chart", MFD_CLOEXEC);
-		if (!write_content(*fd, archive, contents->files))
-			return fail_errno_null(error, "cannot copy the chart");
-	}
-
-	GVariantBuilder files;
-	g_variant_builder_init(&files, G_VARIANT_TYPE("a(ayt)"));
-	for (GTreeNode *node = g_tree_node_first(contents->files); node;
-	     node = g_tree_node_next(node))
-		g_variant_builder_add(
-			&files, "(^ayt)", g_tree_node_key(node),
-			(uint64_t)g_bytes_get_size(g_tree_node_value(node)));
-	return g_variant_new(CONTENTS_FORMAT, contents->name, contents->version,
-			     resolution->manifest ?: "",
-			     (uint64_t)g_bytes_get_size(archive), &files);
+	*fd = fcntl(chart->fd, F_DUPFD_CLOEXEC, 0);
+	if (*fd < 0)
+		return fail_errno_null(error, "cannot hand over the chart");
+	return g_variant_new(CONTENTS_FORMAT, chart->name, chart->version,
+			     resolution->manifest ?: "", chart->archive_size,
+			     chart->files);
 }
 
 static bool is_known(GVariant *ids, const struct resolution *resolution)
@@ -90,7 +58,8 @@ static struct resolution *resolve_unless_known(const struct job *job,
 	with_known.known_count = count;
 	g_autoptr(resolution_t) resolution =
 		resolve_chart(&with_known, request, error);
-	if (!resolution || resolution->archive || is_known(ids, resolution))
+	if (!resolution || resolution->archive || is_known(ids, resolution) ||
+	    !job_knows(&with_known, &resolution->digest))
 		return g_steal_pointer(&resolution);
 
 	/* The same bytes, but under another name. */
@@ -107,14 +76,18 @@ struct resolution *serve_fetch(const struct job *job, GVariant *body,
 	*request = request_from_variant(packed);
 	job_set_origin(job, (*request)->repository);
 
+	g_autoptr(GPtrArray) unpacked = unpacked_list_new();
+	struct job unpacking = *job;
+	unpacking.unpacked = unpacked;
+
 	g_autoptr(resolution_t) resolution =
-		resolve_unless_known(job, *request, ids, error);
+		resolve_unless_known(&unpacking, *request, ids, error);
 	if (!resolution)
 		return NULL;
 
 	GVariant *contents = NULL;
 	if (!is_known(ids, resolution)) {
-		contents = pack_contents(job, resolution,
+		contents = pack_contents(&unpacking, resolution,
 					 &reply->fds[FD_CONTENT], error);
 		if (!contents)
 			return NULL;
@@ -126,5 +99,9 @@ struct resolution *serve_fetch(const struct job *job, GVariant *body,
 	reply->body = g_variant_ref_sink(g_variant_new(
 		FETCH_REPLY_FORMAT, resolution->provenance, id, contents));
 	reply->fds[FD_LEASE] = g_steal_fd(&resolution->lease);
+
+	/* Of the follow-ups, only sharing needs the archive. */
+	if (!(resolution->follow_ups & FOLLOW_UP_SHARE))
+		g_clear_pointer(&resolution->archive, g_bytes_unref);
 	return g_steal_pointer(&resolution);
 }

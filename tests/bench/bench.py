@@ -13,6 +13,7 @@ from support import Missing, Sandbox, need_fuse
 
 import builds
 import index
+import large_chart
 import outage
 import renders
 import scale
@@ -22,7 +23,7 @@ import workloads
 # A row's docstring is printed as its method.
 ROWS = {row.__name__.replace("_", "-"): row for row in [
     builds.warm, builds.cold, index.index, renders.repo_server,
-    outage.hanging_origin,
+    outage.hanging_origin, large_chart.large_chart,
     trees.git_small, trees.git_large, scale.waiters, scale.cached,
     scale.chart_home, scale.recovery]}
 

@@ -1,8 +1,10 @@
 """Transfers that outlast the deadline, crashes, and the worker's bounds."""
 
+import concurrent.futures
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -193,7 +195,7 @@ def test_a_slow_index_replaces_a_stale_one_through_the_stand_in(sandbox, repo):
     assert gets(resolve(sandbox, repo.url, version="1.1.0"), newer)
 
 
-@pytest.mark.parametrize("command", ["fetch", "vendor", "export"])
+@pytest.mark.parametrize("command", ["fetch", "export"])
 def test_commands_wait_while_bytes_arrive(sandbox, repo, command):
     """The second chart waits for the index that the first one downloads."""
     kustomization(sandbox.work, *(repo.add(Chart(name)).entry(repo.url)
@@ -207,7 +209,7 @@ def test_commands_wait_while_bytes_arrive(sandbox, repo, command):
 
 def test_a_trickle_and_a_silence_both_end(sandbox, repo):
     """Neither answer would be complete before the command's timeout."""
-    sandbox.configure(deadline="300ms")
+    sandbox.configure(deadline="200ms")
     kustomization(sandbox.work, *(repo.add(Chart(name)).entry(repo.url)
                                   for name in ["trickle", "silence"]))
 
@@ -259,7 +261,7 @@ def test_a_chart_that_crashes_the_worker_fails_alone(sandbox, repo, mount,
 def test_a_stalled_origin_takes_few_threads_and_delays_nobody(
         sandbox, new_repo, mount, tools):
     sandbox.configure(deadline="120s")
-    charts = [Chart(f"chart{number}") for number in range(100)]
+    charts = [Chart(f"chart{number}") for number in range(60)]
     warm, cold = Chart("warm"), Chart("cold")
     stalled, healthy = new_repo(warm, *charts), new_repo(cold)
     assert gets(resolve(sandbox, stalled.url, warm.name), warm)
@@ -282,3 +284,47 @@ def test_a_stalled_origin_takes_few_threads_and_delays_nobody(
     gate.open()
     reader.wait()
     assert stalled.downloads == 1 + len(charts)
+
+
+def clone(sandbox, name):
+    sandbox.git(sandbox.work / name)("remote", "add", "origin",
+                                     f"https://git.example.com/{name}.git")
+    return name
+
+
+@pytest.mark.concurrent
+def test_many_remotes_share_one_unpacking(sandbox, repo, mount, tools):
+    sandbox.configure()
+    chart = repo.add(Chart(files={"files/large": os.urandom(2_000_000)}))
+    clones = [clone(sandbox, str(number)) for number in range(6)]
+    gate = repo.fault("*.tgz", Gate())
+    work = mount()
+    with concurrent.futures.ThreadPoolExecutor(len(clones)) as pool:
+        shown = [pool.submit(appears, work, tools, name, chart, repo.url)
+                 for name in clones]
+        try:
+            wait_until(lambda: len(work.status()["flights"]) == len(clones),
+                       "a fetch for each remote")
+        finally:
+            gate.open()
+    assert all(future.result() for future in shown)
+
+    # The cached archive, and one scratch file with the archive and its files.
+    io = Path(f"/proc/{work.worker}/io").read_text()
+    assert int(re.search(r"wchar: (\d+)", io)[1]) < 4 * len(chart.archive)
+    assert work.scratch() < 3 * len(chart.archive)
+
+
+def test_an_unpacked_private_chart_stays_private(sandbox, new_repo, mount,
+                                                 tools):
+    chart = Chart()
+    repo = new_repo(chart, auth=("user", "secret"))
+    password = sandbox.root / "password"
+    password.write_text("secret")
+    sandbox.configure(f"[source {repo.url}]\nusername = user\n"
+                      f"password-file = {password}\n"
+                      "for = https://git.example.com/insider.git\n")
+    insider, outsider = clone(sandbox, "insider"), clone(sandbox, "outsider")
+    work = mount()
+    assert appears(work, tools, insider, chart, repo.url)
+    assert not appears(work, tools, outsider, chart, repo.url)

@@ -3,6 +3,7 @@
 
 #include "base/digest.h"
 
+#include <glib.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -32,6 +33,9 @@ struct job {
 	/* The archives that the engine already has a verified copy of. */
 	const struct digest *known;
 	size_t known_count;
+	/* The charts that it holds (see unpacked.h); NULL if it wants archives.
+	 */
+	GPtrArray *unpacked;
 };
 
 static inline bool job_knows(const struct job *job, const struct digest *digest)

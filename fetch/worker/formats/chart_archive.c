@@ -33,6 +33,8 @@ struct unpacker {
 	uint64_t entries;	 /* so far, of any type */
 	uint64_t file_count;
 	uint64_t size;
+	chart_file_sink *sink; /* may be NULL */
+	void *sink_data;
 };
 
 static bool fail_limit(GError **error, const char *what, const char *key,
@@ -185,12 +187,18 @@ static bool add_entry(struct unpacker *unpacker, struct archive_entry *entry,
 		return false;
 
 	/* Links and devices have no content, and so become empty files. */
-	GBytes *content = read_content(unpacker->reader, size, error);
+	g_autoptr(GBytes) content = read_content(unpacker->reader, size, error);
 	if (!content)
 		return false;
+	if (unpacker->sink &&
+	    !unpacker->sink(unpacker->sink_data, path, content, error))
+		return false;
+
+	bool keep = !unpacker->sink || g_str_equal(path, "Chart.yaml");
 	if (!g_tree_lookup(unpacker->files, path))
 		g_ptr_array_add(unpacker->order, path);
-	g_tree_insert(unpacker->files, g_steal_pointer(&path), content);
+	g_tree_insert(unpacker->files, g_steal_pointer(&path),
+		      keep ? g_bytes_ref(content) : g_bytes_new(NULL, 0));
 	return true;
 }
 
@@ -252,14 +260,19 @@ static bool open_reader(struct archive *reader, GBytes *archive, GError **error)
 }
 
 static bool read_files(GBytes *archive, const struct limits *limits,
-		       struct chart_contents *contents, GError **error)
+		       struct chart_contents *contents, chart_file_sink *sink,
+		       void *data, GError **error)
 {
 	g_autoptr(archive_t) reader = archive_read_new();
 	g_autoptr(GHashTable) directories =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	struct unpacker unpacker = { reader, limits, contents->files,
+	struct unpacker unpacker = { reader,
+				     limits,
+				     contents->files,
 				     contents->order,
-				     .directories = directories };
+				     .directories = directories,
+				     .sink = sink,
+				     .sink_data = data };
 
 	/*
 	 * Helm takes names as bytes. In a UTF-8 locale libarchive would
@@ -325,6 +338,14 @@ struct chart_contents *chart_archive_unpack(GBytes *archive,
 					    const struct limits *limits,
 					    GError **error)
 {
+	return chart_archive_stream(archive, limits, NULL, NULL, error);
+}
+
+struct chart_contents *chart_archive_stream(GBytes *archive,
+					    const struct limits *limits,
+					    chart_file_sink *sink, void *data,
+					    GError **error)
+{
 	if (g_bytes_get_size(archive) > limits->archive_size) {
 		fail_limit(error, "is too large", "archive-size",
 			   limits->archive_size);
@@ -335,7 +356,7 @@ struct chart_contents *chart_archive_unpack(GBytes *archive,
 	contents->files = g_tree_new_full(compare_paths, NULL, g_free,
 					  (GDestroyNotify)g_bytes_unref);
 	contents->order = g_ptr_array_new();
-	if (!read_files(archive, limits, contents, error) ||
+	if (!read_files(archive, limits, contents, sink, data, error) ||
 	    !read_metadata(contents, limits, error))
 		return NULL;
 	return g_steal_pointer(&contents);

@@ -4,6 +4,7 @@
 #include "base/limits.h"
 
 #include <glib.h>
+#include <stdbool.h>
 
 struct chart_contents {
 	char *name;    /* from Chart.yaml */
@@ -18,6 +19,18 @@ struct chart_contents {
  */
 struct chart_contents *chart_archive_unpack(GBytes *archive,
 					    const struct limits *limits,
+					    GError **error);
+
+typedef bool chart_file_sink(void *data, const char *path, GBytes *content,
+			     GError **error);
+
+/*
+ * The same, but gives each file to sink instead of keeping it: only Chart.yaml
+ * has its content in the result. A path may come twice, and the last counts.
+ */
+struct chart_contents *chart_archive_stream(GBytes *archive,
+					    const struct limits *limits,
+					    chart_file_sink *sink, void *data,
 					    GError **error);
 void chart_contents_free(struct chart_contents *contents);
 

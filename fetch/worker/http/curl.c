@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/timing.h"
 #include "fetch/worker/common/progress.h"
+#include "fetch/worker/http/body.h"
 #include "fetch/worker/http/pool.h"
 #include "fetch/worker/http/proxy.h"
 
@@ -35,7 +36,7 @@ struct transfer {
 
 	GHashTable *headers;
 	size_t header_bytes;
-	GByteArray *body;
+	struct body *body;
 	uint64_t body_bytes;
 	int64_t last_arrival;  /* 0 until the body starts */
 	int64_t last_activity; /* the start, or a byte in either direction */
@@ -53,7 +54,7 @@ static void transfer_clear(struct transfer *transfer)
 	g_free(transfer->proxy);
 	curl_slist_free_all(transfer->request_headers);
 	g_hash_table_unref(transfer->headers);
-	g_clear_pointer(&transfer->body, g_byte_array_unref);
+	body_free(transfer->body);
 	g_clear_error(&transfer->error);
 }
 
@@ -158,8 +159,7 @@ static bool accept_body(struct transfer *transfer, const char *bytes,
 
 	if (sink)
 		return sink->write(sink->data, bytes, size, &transfer->error);
-	g_byte_array_append(transfer->body, (const uint8_t *)bytes, size);
-	return true;
+	return body_append(transfer->body, bytes, size, &transfer->error);
 }
 
 static size_t on_body(char *bytes, size_t size, size_t count, void *data)
@@ -171,9 +171,9 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *data)
 	if (is_success(transfer)) {
 		proceed = accept_body(transfer, bytes, size);
 		job_note_bytes(transfer->job, size);
-	} else {
-		g_byte_array_append(transfer->body, (uint8_t *)bytes, size);
-		transfer->truncated = transfer->body->len > MAX_ERROR_BODY;
+	} else if (body_append(transfer->body, bytes, size, &transfer->error)) {
+		transfer->truncated =
+			body_size(transfer->body) > MAX_ERROR_BODY;
 		proceed = !transfer->truncated;
 	}
 	transfer->last_arrival = g_get_monotonic_time();
@@ -472,13 +472,19 @@ static struct http_response *perform(struct transfer *transfer, GError **error)
 		return NULL;
 	}
 
+	GBytes *body = NULL;
+	if (!request->sink || !is_success(transfer)) {
+		body = body_free_to_bytes(g_steal_pointer(&transfer->body),
+					  error);
+		if (!body)
+			return NULL;
+	}
+
 	struct http_response *response = g_new0(struct http_response, 1);
 	response->status = transfer_status(transfer);
 	response->url = url_format(transfer->attempt->url);
 	response->headers = g_hash_table_ref(transfer->headers);
-	if (!request->sink || !is_success(transfer))
-		response->body = g_byte_array_free_to_bytes(
-			g_steal_pointer(&transfer->body));
+	response->body = body;
 	return response;
 }
 
@@ -512,7 +518,7 @@ struct http_response *http_attempt_run(const struct job *job,
 		.attempt = attempt,
 		.headers = g_hash_table_new_full(g_str_hash, g_str_equal,
 						 g_free, g_free),
-		.body = g_byte_array_new(),
+		.body = body_new(job->cache),
 	};
 	struct digest identity;
 

@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/path.h"
-#include "fetch/worker/formats/chart_archive.h"
 #include "fetch/worker/resolve/shared_registry.h"
+#include "fetch/worker/resolve/unpacked.h"
 
 static struct download *download_new(const struct query *query,
 				     const char *version,
@@ -93,11 +93,14 @@ static bool check_archive(const struct query *query,
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "%s does not end in a file name", download->from);
 
-	g_autoptr(chart_contents_t) contents = chart_archive_unpack(
-		download->archive, &query->job.config->limits, error);
-	if (!contents)
-		g_prefix_error(error, "%s: ", download->from);
-	return contents != NULL;
+	/* A job that is going to hand the chart over keeps what it unpacks. */
+	struct job job = query->job;
+	g_autoptr(GPtrArray) discarded = unpacked_list_new();
+	job.unpacked = job.unpacked ?: discarded;
+	if (unpacked_from_archive(&job, download->archive, error))
+		return true;
+	g_prefix_error(error, "%s: ", download->from);
+	return false;
 }
 
 struct download *download_entry(const struct query *query,

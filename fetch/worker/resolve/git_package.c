@@ -166,6 +166,7 @@ static GBytes *get_remote(const struct package *package,
 	request->remote = g_strdup(package->packager->request->remote);
 	request->not_before = package->packager->request->not_before;
 	job.known_count = 0;
+	job.unpacked = NULL;
 
 	nesting++;
 	g_autoptr(resolution_t) resolution =

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/version.h"
+#include "fetch/worker/resolve/unpacked.h"
 #include "index/blobs.h"
 #include "index/refresh.h"
 
@@ -159,15 +160,19 @@ struct resolution *query_serve(const struct query *query,
 	g_autoptr(resolution_t) resolution =
 		query_resolution(query, record, provenance);
 
-	if (job_knows(job, &record->digest)) {
+	g_autoptr(GError) error = NULL;
+	if (job_knows(job, &record->digest) ||
+	    (job->unpacked &&
+	     unpacked_from_cache(job, &record->digest, &error))) {
 		resolution->lease = blobs_lease(job->cache, &record->digest);
 		return resolution->lease < 0 ? NULL
 					     : g_steal_pointer(&resolution);
 	}
 
-	g_autoptr(GError) error = NULL;
-	resolution->archive = blobs_get(job->cache, &record->digest,
-					&resolution->lease, &error);
+	/* If it was only the unpacking that failed, the caller reports that. */
+	resolution->archive =
+		blobs_get(job->cache, &record->digest, &resolution->lease,
+			  error ? NULL : &error);
 	if (resolution->archive)
 		return g_steal_pointer(&resolution);
 	if (!error_is(error, CHARTFS_ERROR_NOT_FOUND))

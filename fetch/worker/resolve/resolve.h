@@ -25,7 +25,7 @@ struct resolution {
 	char *file_name; /* as Helm would save it */
 	char *manifest;	 /* "sha256:..." of an OCI manifest, if it is known */
 	struct digest digest;
-	GBytes *archive; /* verified; NULL if job_knows() the digest */
+	GBytes *archive; /* verified; may be NULL if known or unpacked */
 	int lease;	 /* a shared flock() on it holds off eviction; or -1 */
 	enum provenance provenance;
 	unsigned follow_ups;

@@ -152,6 +152,19 @@ class Mount:
     def usage(self):
         return usage(self.pids)
 
+    @privileged()
+    def scratch(self):
+        """The bytes in the nameless files that its processes have open."""
+        sizes = {}
+        for pid in self.pids:
+            with contextlib.suppress(OSError):
+                for fd in list(Path(f"/proc/{pid}/fd").iterdir()):
+                    with contextlib.suppress(OSError):
+                        if os.readlink(fd).endswith(" (deleted)"):
+                            status = fd.stat()
+                            sizes[status.st_dev, status.st_ino] = status.st_size
+        return sum(sizes.values())
+
     def status(self):
         """What `chartfs status` says of this mount."""
         report = json.loads(self._sandbox.chartfs("status", "--json").stdout)
