@@ -60,6 +60,8 @@ def hang_for_chartfs(server):
 ], ids=["an hour", "20 s", "bare"])
 def test_a_throttled_origin_gets_one_request_beside_helms(
         sandbox, repo, charts, mount, headers, pause):
+    if headers:
+        sandbox.configure()
     repo.fault("*", Status(429, headers))
     work = mount()
     bases = [kustomization(work / chart.name, chart.entry(repo.url))
@@ -240,6 +242,7 @@ def test_git_over_http(sandbox):
 
 @pytest.mark.parametrize("route", ["mount", "stand-in"])
 def test_ten_builds_of_a_missing_version(sandbox, repo, mount, route):
+    sandbox.configure()
     repo.add(Chart("demo", "0.1.0"))
     work = mount() if route == "mount" else None
     started = time.monotonic()
@@ -250,7 +253,7 @@ def test_ten_builds_of_a_missing_version(sandbox, repo, mount, route):
         else:
             pull(sandbox, repo.url, "demo", status=1)
     # A missing version is remembered for 10 s.
-    assert len(ours(repo)) <= 1 + (time.monotonic() - started) // 10
+    assert 1 <= len(ours(repo)) <= 1 + (time.monotonic() - started) // 10
     assert repo.count() - len(ours(repo)) == 10
 
 

@@ -33,19 +33,23 @@ static void tear_down(struct fixture *f, const void *data G_GNUC_UNUSED)
 	g_free(f->directory);
 }
 
-/* Records a response to url, or with status 0 returns whether url is admitted. */
+/* Records a response to url, or with status 0 returns whether url is admitted.
+ */
 static bool exchange(struct fixture *f, const char *url, long status,
 		     const char *retry_after)
 {
 	g_autoptr(url_t) parts = url_parse(url, NULL);
 	const struct http_request request = { .url = url };
 	struct http_attempt attempt = { .request = &request, .url = parts };
-	g_autoptr(origin_health_t) health = origin_health_new(&f->job, &attempt);
+	g_autoptr(origin_health_t) health =
+		origin_health_new(&f->job, &attempt);
 	if (!status)
 		return origin_health_admit(health, NULL);
 
-	g_autoptr(GHashTable) headers = g_hash_table_new(g_str_hash, g_str_equal);
-	const struct http_response response = { .status = status, .headers = headers };
+	g_autoptr(GHashTable) headers =
+		g_hash_table_new(g_str_hash, g_str_equal);
+	const struct http_response response = { .status = status,
+						.headers = headers };
 	g_hash_table_insert(headers, "retry-after", (char *)retry_after);
 	origin_health_record(health, &response, NULL);
 	return true;
@@ -70,7 +74,8 @@ static int64_t end_pause(const struct fixture *f, int64_t began)
 	g_assert_cmpuint(keys->len, ==, 1);
 
 	const struct digest *key = &g_array_index(keys, struct digest, 0);
-	g_autoptr(health_record_t) record = health_records_load(f->job.cache, key);
+	g_autoptr(health_record_t) record =
+		health_records_load(f->job.cache, key);
 	int64_t pause = record->until - began;
 
 	record->until = began;
@@ -78,7 +83,8 @@ static int64_t end_pause(const struct fixture *f, int64_t began)
 	return pause / G_TIME_SPAN_SECOND;
 }
 
-static void assert_pause(struct fixture *f, const char *retry_after, int64_t seconds)
+static void assert_pause(struct fixture *f, const char *retry_after,
+			 int64_t seconds)
 {
 	int64_t began = g_get_real_time();
 
@@ -89,7 +95,9 @@ static void assert_pause(struct fixture *f, const char *retry_after, int64_t sec
 
 	int64_t pause = end_pause(f, began);
 	g_assert_cmpint(pause, >=, seconds);
-	g_assert_cmpint(pause, <=, seconds + (g_get_real_time() - began) / G_TIME_SPAN_SECOND);
+	g_assert_cmpint(pause, <=,
+			seconds + (g_get_real_time() - began) /
+					  G_TIME_SPAN_SECOND);
 	g_assert_true(is_admitted(f, INDEX));
 }
 
@@ -140,7 +148,8 @@ static void test_clear(struct fixture *f, const void *data G_GNUC_UNUSED)
 	missing_remember(&f->job, &key, "oci://other.invalid/charts", error);
 	exchange(f, INDEX, HTTP_TOO_MANY_REQUESTS, "600");
 
-	g_assert_true(health_records_clear(f->job.cache, "oci://charts.invalid/x", NULL));
+	g_assert_true(health_records_clear(f->job.cache,
+					   "oci://charts.invalid/x", NULL));
 	g_assert_true(is_admitted(f, INDEX));
 	g_assert_false(missing_check(&f->job, &key, NULL));
 	g_assert_true(health_records_clear(f->job.cache, NULL, NULL));
@@ -149,7 +158,8 @@ static void test_clear(struct fixture *f, const void *data G_GNUC_UNUSED)
 
 static void test_damage(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
-#define LASTING "\"origin\":\"o\",\"reason\":\"r\",\"scope\":\"url\",\"until\":9000000000000000,"
+#define LASTING \
+	"\"origin\":\"o\",\"reason\":\"r\",\"scope\":\"url\",\"until\":9000000000000000,"
 #define EXPIRES "\"expires\":9000000000000000"
 	static const struct {
 		const char *text;
@@ -158,7 +168,10 @@ static void test_damage(struct fixture *f, const void *data G_GNUC_UNUSED)
 		{ "{" LASTING "\"state\":\"failing\"," EXPIRES "}", 1 },
 		{ "{" LASTING "\"state\":\"new\"," EXPIRES "}", 0 },
 		{ "{" LASTING "\"state\":\"failing\",\"expires\":1}", 0 },
-		{ "{" LASTING "\"state\":\"failing\",\"written\":8000000000000000," EXPIRES "}", 0 },
+		{ "{" LASTING
+		  "\"state\":\"failing\",\"written\":8000000000000000," EXPIRES
+		  "}",
+		  0 },
 		{ "[]", 0 },
 		{ "", 0 },
 	};
@@ -166,9 +179,11 @@ static void test_damage(struct fixture *f, const void *data G_GNUC_UNUSED)
 	g_autofree char *path = cache_key_path(f->job.cache, AREA_HEALTH, &key);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-		g_assert_true(g_file_set_contents(path, cases[i].text, -1, NULL));
+		g_assert_true(
+			g_file_set_contents(path, cases[i].text, -1, NULL));
 		g_assert_cmpuint(count_listed(f), ==, cases[i].listed);
-		g_assert_cmpint(g_file_test(path, G_FILE_TEST_EXISTS), ==, cases[i].listed);
+		g_assert_cmpint(g_file_test(path, G_FILE_TEST_EXISTS), ==,
+				cases[i].listed);
 	}
 }
 
@@ -182,9 +197,11 @@ static void test_unwritable(struct fixture *f, const void *data G_GNUC_UNUSED)
 	g_assert_false(is_admitted(f, INDEX));
 }
 
-static void test_silent_holder(struct fixture *f, const void *data G_GNUC_UNUSED)
+static void test_silent_holder(struct fixture *f,
+			       const void *data G_GNUC_UNUSED)
 {
-	g_autoptr(single_flight_t) lock = single_flight_begin(&f->job, "key", NULL);
+	g_autoptr(single_flight_t) lock =
+		single_flight_begin(&f->job, "key", NULL);
 	g_autoptr(GError) error = NULL;
 
 	single_flight_report_silence(f->job.config->deadline);
@@ -198,8 +215,9 @@ static void test_silent_holder(struct fixture *f, const void *data G_GNUC_UNUSED
 	g_assert_error(error, CHARTFS_ERROR, CHARTFS_ERROR_TIMEOUT);
 }
 
-#define ADD(name, test) \
-	g_test_add("/origin-health/" name, struct fixture, NULL, set_up, test, tear_down)
+#define ADD(name, test)                                                        \
+	g_test_add("/origin-health/" name, struct fixture, NULL, set_up, test, \
+		   tear_down)
 
 int main(int argc, char **argv)
 {

@@ -26,8 +26,8 @@ struct job {
 	struct progress *progress;   /* see progress.h; may be NULL */
 	int64_t deadline;	     /* monotonic; see also job_deadline() */
 	bool offline;		     /* by the config, or for this job alone */
-	int64_t patience; /* limits job_patience(), unless 0 */
-	bool ambient;	  /* the user's own credential files may be read */
+	int64_t patience;	     /* limits job_patience(), unless 0 */
+	bool ambient; /* the user's own credential files may be read */
 	/* Those of a mount's caller, as name, URL, name and so on; or NULL. */
 	char **repositories;
 	/* The archives that the engine already has a verified copy of. */

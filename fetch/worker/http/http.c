@@ -243,9 +243,10 @@ static struct http_response *run_with_retries(const struct job *job,
 			origin_health_attempt(health, &cause);
 
 		int64_t delay = retry_delay(attempt, response, retries);
-		bool again = delay != NO_RETRY &&
-			     g_get_monotonic_time() + delay < job_deadline(job) &&
-			     origin_health_may_retry(health);
+		bool again =
+			delay != NO_RETRY &&
+			g_get_monotonic_time() + delay < job_deadline(job) &&
+			origin_health_may_retry(health);
 		if (again) {
 			g_usleep(delay);
 		} else {

@@ -23,8 +23,8 @@ struct origin_health {
 	bool was_failing;	    /* before this request */
 	struct single_flight *turn; /* held while it tries for everyone */
 	int64_t known_silence; /* that others have met, and nothing has ended */
-	int64_t silence; /* when it was last watched */
-	int64_t longest_silence; /* of the latest attempt */
+	int64_t silence;       /* when it was last watched */
+	int64_t longest_silence;  /* of the latest attempt */
 	int64_t reported_silence; /* by this attempt; 0 if none */
 	bool is_probe;
 	enum health_scope probed_scope;
@@ -145,7 +145,8 @@ static struct health_record *find_obstacle(struct origin_health *health,
 		enum verdict own = judge(health, record);
 
 		if (record && record->state == HEALTH_SILENT)
-			health->known_silence = MAX(health->known_silence, record->waited);
+			health->known_silence =
+				MAX(health->known_silence, record->waited);
 		else if (record)
 			health->was_failing = true;
 		if (own > *verdict) {
@@ -462,7 +463,8 @@ static void watch_silence(void *data, int64_t silence)
 			record_answer(health, true);
 	} else if (is_noticeable(health, silence - health->reported_silence)) {
 		health->reported_silence = silence;
-		single_flight_report_silence(MAX(silence, health->known_silence));
+		single_flight_report_silence(
+			MAX(silence, health->known_silence));
 		record_silence(health, silence, true);
 	}
 }
@@ -521,7 +523,8 @@ void origin_health_record(struct origin_health *health,
 		record_failure(health, &failure);
 	} else if (attempt->retry_class == RETRY_CUT) {
 		record_failure(health, &failure);
-	} else if (timed_out && !was_arriving && is_noticeable(health, attempt->silence)) {
+	} else if (timed_out && !was_arriving &&
+		   is_noticeable(health, attempt->silence)) {
 		record_silence(health, attempt->silence, false);
 	} else if (timed_out && is_optional(health) && attempt->silence) {
 		failure.reason = "too slow";
