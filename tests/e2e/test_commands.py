@@ -56,7 +56,8 @@ def test_explain(sandbox, repo, tree, chart):
         "file": f"{tree}/base/kustomization.yaml", "line": 2, "name": "demo",
         "kind": "kustomize", "repository": repo.url, "version": "1.0.0",
         "locked": None, "resolved": "1.0.0", "state": "cached",
-        "digest": f"sha256:{chart.digest}", "reason": None, "fault": False, "health": [],
+        "digest": f"sha256:{chart.digest}", "reason": None, "fault": False,
+        "health": [],
         "path": f"{tree}/base/charts/demo-1.0.0/demo"}
     assert second["path"] == f"{tree}/umbrella/charts/demo-1.0.0.tgz"
     assert sandbox.chartfs("explain", ".", cwd=tree).stdout.startswith(
