@@ -1,4 +1,5 @@
 /* The health records, and the pauses that failures lead to. */
+#include "base/config.h"
 #include "base/dirtree.h"
 #include "base/error.h"
 #include "base/timing.h"
