@@ -57,6 +57,7 @@ def test_explain(sandbox, repo, tree, chart):
         "kind": "kustomize", "repository": repo.url, "version": "1.0.0",
         "locked": None, "resolved": "1.0.0", "state": "cached",
         "digest": f"sha256:{chart.digest}", "reason": None, "fault": False,
+        "health": [],
         "path": f"{tree}/base/charts/demo-1.0.0/demo"}
     assert second["path"] == f"{tree}/umbrella/charts/demo-1.0.0.tgz"
     assert sandbox.chartfs("explain", ".", cwd=tree).stdout.startswith(
