@@ -192,7 +192,8 @@ def test_memory_is_flat_over_version_bumps(sandbox, new_repo, mount, tools,
         return memory
 
     early = memory_after(charts[:warm_up])
-    assert memory_after(charts[warm_up:]) <= early * 1.1 + 1.5 * MIB
+    for start in range(warm_up, count, 5000):
+        assert memory_after(charts[start:start + 5000]) <= early * 1.1 + 1.5 * MIB
 
 
 def test_a_config_may_name_no_file_inside_the_mount(sandbox, repo, mount):
