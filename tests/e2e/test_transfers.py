@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from support import (Chart, Gate, cached, error_of, gets, kustomization,
-                     resolve, wait_until)
+                     resolve, wait_until, write_tree)
 from support.gitservers import GitHttp
+from support.servers import Registry
 
 DEADLINE = 1
 
@@ -205,6 +206,25 @@ def test_commands_wait_while_bytes_arrive(sandbox, repo, command):
     sandbox.chartfs(command, *target, sandbox.work)
     assert len(cached(sandbox)) == 2
     assert (repo.index_requests, repo.downloads) == (1, 2)
+
+
+def test_a_credential_helper_has_time_after_a_slow_index(sandbox, repo):
+    registry = Registry(sandbox)
+    chart = registry.add(Chart())
+    repo.add(chart, urls=[f"{registry.url}/demo:1.0.0"])
+    write_tree(sandbox.home, {
+        ".docker/config.json": '{"credsStore": "test"}',
+        "docker-credential-test":
+            f"#!/bin/sh\n: > {sandbox.cache}/asked; echo '{{}}'\n"})
+    (sandbox.home / "docker-credential-test").chmod(0o755)
+    sandbox.env["PATH"] += f":{sandbox.home}"
+    sandbox.configure(registry.section, deadline="2s")
+    repo.fault("/index.yaml", Slow(2))
+
+    result = sandbox.chartfs(
+        "fetch", kustomization(sandbox.work, chart.entry(repo.url)))
+    assert "docker-credential-test" not in result.stderr
+    assert (sandbox.cache / "asked").exists()
 
 
 def test_a_trickle_and_a_silence_both_end(sandbox, repo):

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/timing.h"
+#include "fetch/worker/common/progress.h"
 #include "fetch/worker/common/ttl_table.h"
 
 #include <errno.h>
@@ -151,8 +152,9 @@ void docker_helper_ask(const struct job *job, const char *path,
 
 	/* Half of the time is kept for fetching without a credential. */
 	int64_t now = g_get_monotonic_time();
-	int64_t deadline = now + MIN(HELPER_TIMEOUT, (job->deadline - now) / 2);
-	if (!ttl_table_claim(table, key, job->deadline))
+	int64_t end = job_deadline(job);
+	int64_t deadline = now + MIN(HELPER_TIMEOUT, (end - now) / 2);
+	if (!ttl_table_claim(table, key, end))
 		return;
 	g_autofree char *answer = ttl_table_get(table, key);
 	if (!answer)
