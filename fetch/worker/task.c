@@ -72,8 +72,8 @@ static void follow_up(const struct job *job, const struct request *request,
 		      struct resolution *resolution)
 {
 	/* If the origin has all its threads, a later fetch does these. */
-	const unsigned remote =
-		FOLLOW_UP_RECHECK | FOLLOW_UP_RETRY | FOLLOW_UP_SHARE;
+	const unsigned remote = FOLLOW_UP_RECHECK | FOLLOW_UP_RETRY |
+				FOLLOW_UP_SHARE | FOLLOW_UP_DEPENDENCIES;
 	if ((resolution->follow_ups & remote) && !job_try_admit(job))
 		resolution->follow_ups &= ~remote;
 

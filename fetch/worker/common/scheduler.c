@@ -215,7 +215,8 @@ bool job_admit(const struct job *job, GError **error)
 	struct work *work = job->work;
 	guard(&scheduler.lock);
 
-	if (!work || (!work->expired && try_admit_locked(job)))
+	if (!work || work->admitted ||
+	    (!work->expired && try_admit_locked(job)))
 		return true;
 	if (work->expired)
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
