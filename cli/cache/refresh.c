@@ -1,5 +1,6 @@
 /* chartfs refresh: make the next build ask the origin about cached things. */
 #include "index/refresh.h"
+#include "base/error.h"
 #include "cli/cache/inventory.h"
 #include "cli/common/commands.h"
 #include "cli/common/table.h"
@@ -7,6 +8,21 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* The cache's user could not read what root records, and would ignore it. */
+static bool check_user(const struct cache *cache, GError **error)
+{
+	g_autofree char *blobs = cache_file(cache, AREA_BLOBS, NULL);
+	struct stat status;
+
+	if (geteuid() != 0 || stat(blobs, &status) != 0 || status.st_uid == 0)
+		return true;
+	return fail(error, CHARTFS_ERROR_DENIED,
+		    "%s belongs to user %u; run this command as that user",
+		    cache_path(cache), status.st_uid);
+}
 
 /* A health record could keep the next build from asking, so those go too. */
 static bool refresh(const struct cache *cache, const GPtrArray *chosen,
@@ -50,7 +66,7 @@ int command_refresh(int argc, char **argv)
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
 	g_autoptr(GError) error = NULL;
 	g_autoptr(inventory_t) inventory = inventory_open(&options, &error);
-	if (!inventory)
+	if (!inventory || !check_user(inventory->cache, &error))
 		return command_failed(error);
 
 	g_autoptr(GPtrArray) chosen = g_ptr_array_new();

@@ -8,6 +8,7 @@ import pytest
 from support import (Chart, Gate, Status, find_tools, gets, kustomization,
                      resolve, wait_until, write_tree)
 from support.gitservers import GitHttp
+from support.host import need_root
 from support.servers import Registry
 
 
@@ -75,6 +76,15 @@ class TestRefreshCommand:
         repo.heal()
         new = repo.add(Chart(marker="second"))
         assert gets(resolve(sandbox, repo.url), new)
+
+    def test_root_is_refused_in_the_cache_of_another_user(self, sandbox):
+        need_root()
+        sandbox.chartfs("ls")
+        for path in sandbox.cache, *sandbox.cache.rglob("*"):
+            os.chown(path, 999, 999)
+        refused = sandbox.chartfs("refresh", status=1)
+        assert "belongs to user 999" in refused.stderr
+        assert not (sandbox.cache / "refreshes").exists()
 
     def test_a_registry(self, sandbox):
         registry = Registry(sandbox)
