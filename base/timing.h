@@ -26,6 +26,8 @@
 #define UNKNOWN_READER_IN_USE SECONDS(3)
 /* Builds that overlap without a break use their chart more often than this. */
 #define BLIND_BUILD_PAUSE SECONDS(10)
+/* Helm goes from one archive in charts/ to the next sooner, even if starved. */
+#define LOAD_PAUSE SECONDS(10)
 /* A path stays absent after a failed fetch, so that the tool can pull there. */
 #define SHORT_BACKOFF SECONDS(4)
 /* After a failure this slow, the tool's own pull will be slow too. */

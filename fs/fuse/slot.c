@@ -355,6 +355,15 @@ static bool shows_earlier(const struct slot *slot)
 	return false;
 }
 
+static bool may_be_loading(const struct slot *slot)
+{
+	const struct slot_type *type = slot->table->type;
+
+	return type->is_irreplaceable &&
+	       type->is_irreplaceable(slot->subject) &&
+	       g_get_monotonic_time() - slot->touched < LOAD_PAUSE;
+}
+
 /* Evicts one slot, other than spared, if the table holds too many charts. */
 static bool evict_locked(struct slots *slots, const struct slot *spared)
 {
@@ -362,10 +371,16 @@ static bool evict_locked(struct slots *slots, const struct slot *spared)
 	unsigned index = 0;
 	unsigned held = 0;
 
+	for (unsigned i = 0; i < slots->all->len; i++)
+		held += charts_held(slots->all->pdata[i]);
+	if (held <= slots->max_charts)
+		return false;
+
 	for (unsigned i = 0; i < slots->all->len; i++) {
 		struct slot *slot = slots->all->pdata[i];
 
-		held += charts_held(slot);
+		if (held <= 2 * slots->max_charts && may_be_loading(slot))
+			continue;
 		if (slot != spared && charts_held(slot) && !slot->fetching &&
 		    !slot->open_files && !shows_earlier(slot) &&
 		    (!victim || goes_before(slot, victim))) {
@@ -373,7 +388,7 @@ static bool evict_locked(struct slots *slots, const struct slot *spared)
 			index = i;
 		}
 	}
-	if (held <= slots->max_charts || !victim)
+	if (!victim)
 		return false;
 
 	if (victim->readers->len > 0 && victim->was_read) {

@@ -13,7 +13,8 @@
  * The table holds a bounded number of charts, so that they leave descriptors
  * for ordinary files. Beyond that it evicts the least recently used slots,
  * those without readers first. A reader then has the path fetched again, and
- * that fails if the content is no longer the same.
+ * that fails if the content is no longer the same. Where a reader cannot do so,
+ * a slot that was used lately stays, until the table holds twice its bound.
  *
  * Every function is safe from any thread, and none blocks.
  */
@@ -50,6 +51,8 @@ struct slot_type {
 		      const char *known);
 	/* How long to back off after a fetch that took this long to fail. */
 	int64_t (*backoff)(const GError *error, int64_t duration);
+	/* Whether eviction would fail a reader. NULL if it never does. */
+	bool (*is_irreplaceable)(const void *subject);
 };
 
 struct slots *slots_new(const struct slot_type *type, struct engine *engine,

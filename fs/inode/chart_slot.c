@@ -151,11 +151,18 @@ static int64_t fall_back(const GError *error, int64_t duration)
 	return SHORT_BACKOFF;
 }
 
+/* Helm lists charts/ once, and the LOOKUP of an archive cannot wait. */
+static bool holds_archives(const void *subject)
+{
+	return !((const struct subject *)subject)->decl;
+}
+
 const struct slot_type chart_slot_type = {
 	.same_subject = same_subject,
 	.free_subject = free_subject,
 	.fetch = fetch_charts,
 	.backoff = fall_back,
+	.is_irreplaceable = holds_archives,
 };
 
 struct slot *chart_slot_get(struct slots *slots, const char *path,

@@ -159,6 +159,23 @@ def test_projections_leave_descriptors(sandbox, new_repo, mount, tools, limit,
     assert "Too many open files" not in work.log
 
 
+def test_a_full_table_spares_a_load_in_progress(sandbox, new_repo, mount):
+    """The table holds 32 charts. Helm finds each archive by name."""
+    charts = [Chart(f"chart{number}") for number in range(17)]
+    repo = new_repo(*charts)
+    work = mount(prefix=descriptor_limit(256))
+    first, second = (
+        Chart(name, dependencies=[chart.dependency(repo.url)
+                                  for chart in charts]).write(work / name)
+        for name in ("first", "second"))
+    archive = first / "charts" / f"{charts[0].name}-{charts[0].version}.tgz"
+
+    sandbox.helm("template", first)
+    assert archive.exists()
+    assert charts[0].stamp in sandbox.helm("template", second).stdout
+    assert archive.exists()
+
+
 @pytest.mark.parametrize("limit, warm_up, count, files", [
     (256, 80, 200, 80),
     pytest.param(8192, 5000, int(os.getenv("CHARTFS_SOAK_BUMPS", 50_000)), 0,

@@ -39,7 +39,12 @@ static int64_t backoff(const GError *error G_GNUC_UNUSED,
 	return BACKOFF;
 }
 
-static const struct slot_type type = { same_subject, g_free, fetch, backoff };
+static const struct slot_type type = {
+	.same_subject = same_subject,
+	.free_subject = g_free,
+	.fetch = fetch,
+	.backoff = backoff,
+};
 
 static struct slot *get(const struct fixture *f, const char *subject)
 {
