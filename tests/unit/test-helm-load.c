@@ -124,7 +124,7 @@ static void test_order(struct fixture *f, const void *data G_GNUC_UNUSED)
 	g_assert_false(list(f, "app"));
 
 	helm_projection_probe(f->helm, &f->caller, "app", 0);
-	clock_offset += HELM_PROBE_LIFETIME;
+	clock_offset += READER_TIMEOUT;
 	g_assert_false(list(f, "app"));
 
 	/* A probe serves one load. */
@@ -149,6 +149,11 @@ static void test_readers(struct fixture *f, const void *data G_GNUC_UNUSED)
 
 	helm_projection_probe(f->helm, &f->caller, "app", helm);
 	helm_projection_end_probe(f->helm, &f->caller, "app", helm);
+	g_assert_false(list(f, "app"));
+
+	/* A probe that nobody follows up soon stops counting. */
+	helm_projection_probe(f->helm, &f->caller, "app", walk);
+	clock_offset += HELM_PROBE_LIFETIME;
 	g_assert_false(list(f, "app"));
 }
 
