@@ -184,6 +184,6 @@ bool blind_builds_want(struct blind_builds *builds, const char *path)
 bool blind_builds_allow(struct blind_builds *builds,
 			const struct caller *caller, const char *path)
 {
-	return caller->view != VIEW_BLIND || blind_builds_want(builds, path) ||
+	return caller->process != 0 || blind_builds_want(builds, path) ||
 	       !worktree_root_has_git(builds->mount, path);
 }

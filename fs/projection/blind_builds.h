@@ -43,7 +43,11 @@ void blind_builds_remove(struct blind_builds *builds, const char *directory);
 /* Whether a build has wanted a path at or below this one since git last ran. */
 bool blind_builds_want(struct blind_builds *builds, const char *path);
 
-/* Whether caller may see path. Outside a git work tree it needs no build. */
+/*
+ * Whether caller may see path. It needs no build outside a git work tree. Nor
+ * does a caller with a pid, even an unidentified one: git is known by its name
+ * then, and the rest of its build may have gone by unnoted.
+ */
 bool blind_builds_allow(struct blind_builds *builds,
 			const struct caller *caller, const char *path);
 

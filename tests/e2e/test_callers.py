@@ -174,6 +174,14 @@ class TestBesideGit:
         sandbox.run(renamed, "checkout", "-q", vendored, cwd=git.path)
         assert_is_mine(sandbox, git.path / "base", mine)
 
+    @sighted_only
+    def test_an_unidentified_helm_of_a_known_kustomize(self, sandbox, git, chart,
+                                                       tools):
+        helm = shutil.copy(tools.helm, sandbox.root / "unreadable")
+        os.chmod(helm, 0o111)
+        assert chart.stamp in sandbox.build(git.path / "base",
+                                            f"--helm-command={helm}").stdout
+
     def test_tar_after_a_build(self, sandbox, git):
         git.commit({"umbrella/charts/.gitkeep": ""})
         sandbox.helm("template", git.path / "umbrella")

@@ -137,7 +137,7 @@ def stuck_caller(sandbox, mount, path):
     os.kill(server, signal.SIGSTOP)
     try:
         caller.popen.stdin.close()
-        wait_until(lambda: mount.status()["parked_requests"], "it to wait")
+        wait_until(lambda: caller.waits_for_mount, "it to wait")
         yield caller
     finally:
         os.kill(server, signal.SIGCONT)
@@ -159,7 +159,7 @@ def test_a_hung_executable_delays_only_its_caller(sandbox, work, projected,
 def test_a_signal_does_not_interrupt_the_wait(sandbox, work, projected):
     with stuck_caller(sandbox, work, projected) as caller:
         os.kill(caller.pid, signal.SIGUSR1)
-        assert work.status()["parked_requests"] == 1
+        assert caller.waits_for_mount
         assert caller.running
 
 
