@@ -103,8 +103,7 @@ static void start_waiting_locked(void)
 		if (!may_start_locked(work, now))
 			continue;
 
-		/* If the system has no thread to give, the next tick retries.
-		 */
+		/* If there is no thread to be had, the next tick retries. */
 		if (pthread_create(&thread, NULL, run_thread, work) != 0) {
 			work->admitted = false;
 			return;
@@ -118,7 +117,8 @@ static void start_waiting_locked(void)
 /*
  * A thread runs the libraries' destructors after its work has ended, and
  * exit() must not overtake them. So each thread joins the one that finished
- * before it, and the main thread joins the last.
+ * before it, and the main thread joins the last. Work that is still running at
+ * the stop is not waited for.
  */
 static void *run_thread(void *data)
 {
@@ -130,7 +130,9 @@ static void *run_thread(void *data)
 	pthread_t previous = scheduler.last_thread;
 	bool has_previous = scheduler.has_last_thread;
 	scheduler.last_thread = pthread_self();
-	scheduler.has_last_thread = true;
+	scheduler.has_last_thread = !scheduler.stopped;
+	if (scheduler.stopped)
+		pthread_detach(pthread_self());
 
 	bool ended = !work->deferred;
 	count_locked(work, -1);
@@ -271,9 +273,12 @@ bool scheduler_stop(void)
 	bool idle = scheduler.running.length == 0;
 	bool has_last = scheduler.has_last_thread;
 	pthread_t last = scheduler.last_thread;
+	scheduler.has_last_thread = false;
 	g_mutex_unlock(&scheduler.lock);
 
-	if (idle && has_last)
+	if (has_last && idle)
 		pthread_join(last, NULL);
+	else if (has_last)
+		pthread_detach(last);
 	return idle;
 }
