@@ -159,7 +159,7 @@ def test_a_hung_executable_delays_only_its_caller(sandbox, work, projected,
 def test_a_signal_does_not_interrupt_the_wait(sandbox, work, projected):
     with stuck_caller(sandbox, work, projected) as caller:
         os.kill(caller.pid, signal.SIGUSR1)
-        assert caller.waits_for_mount
+        wait_until(lambda: caller.waits_for_mount, "it to go on waiting")
         assert caller.running
 
 
