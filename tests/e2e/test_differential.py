@@ -19,9 +19,7 @@ def rig():
         yield started
 
 
-@pytest.mark.parametrize("seed", [
-    *range(8),
-    *(pytest.param(seed, marks=pytest.mark.more_seeds) for seed in range(8, 24))])
+@pytest.mark.parametrize("seed", range(24))
 def test_seed(rig, seed):
     if failures := run_seed(rig, seed):
         pytest.fail("\n".join(map(describe, failures)), pytrace=False)
