@@ -66,15 +66,28 @@ static GVariant *examine_program(int executable)
 	return g_variant_new_uint32(program_kind_of(info));
 }
 
-static GVariant *list_repositories(int root, const char *path)
+/*
+ * The kernel gives up on ".." if anything is renamed or mounted meanwhile,
+ * anywhere. The inspector's alarm bounds the retries.
+ */
+static int find_in_root(int root, const char *path)
 {
-	static const struct limits limits = LIMITS_DEFAULT;
 	struct open_how how = {
 		.flags = O_PATH | O_CLOEXEC,
 		.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS,
 	};
-	autofd int found =
-		(int)syscall(SYS_openat2, root, path, &how, sizeof(how));
+
+	for (;;) {
+		long fd = syscall(SYS_openat2, root, path, &how, sizeof(how));
+		if (fd >= 0 || errno != EAGAIN)
+			return (int)fd;
+	}
+}
+
+static GVariant *list_repositories(int root, const char *path)
+{
+	static const struct limits limits = LIMITS_DEFAULT;
+	autofd int found = find_in_root(root, path);
 	if (found < 0)
 		return errno == ENOENT ? g_variant_new_bytestring_array(NULL, 0)
 				       : NULL;

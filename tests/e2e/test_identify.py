@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -241,6 +242,37 @@ def test_names_come_from_the_callers_file(sandbox, repo, chart, tools, place):
             f'mount --bind {real} {empty}; exec "$@"', "sh", *command,
             env={"HELM_REPOSITORY_CONFIG": sandbox.home / "link"})
     assert chart.stamp in result.stdout
+
+
+RENAME_IN_BURSTS = """
+import os, time
+open("a", "w").close()
+print("ready", flush=True)
+while True:
+    for _ in range(5000):
+        os.rename("a", "b")
+        os.rename("b", "a")
+    time.sleep(0.01)
+"""
+
+
+def test_names_are_found_beside_renames(sandbox, repo, chart, tools):
+    """A rename anywhere makes the kernel give up on a confined ".."."""
+    Chart("umbrella", dependencies=[chart.dependency("@mine")]).write(
+        sandbox.work / "umbrella")
+    write_tree(sandbox.work, {"names.yaml": {
+        "repositories": [{"name": "mine", "url": repo.url}]}})
+    mount = sandbox.mount()
+    renamer = sandbox.spawn(sys.executable, "-c", RENAME_IN_BURSTS,
+                            cwd=sandbox.directory("elsewhere"))
+    wait_until(lambda: renamer.stdout, "the renames to start")
+
+    for _ in range(4):
+        result = sandbox.run(
+            tools.helm, "template", ".", "--repository-config",
+            "../umbrella/" * 50 + "../names.yaml", cwd=mount / "umbrella")
+        assert chart.stamp in result.stdout
+    renamer.kill()
 
 
 def test_a_sighted_mount(sandbox, work, projected):
