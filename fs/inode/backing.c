@@ -157,7 +157,10 @@ void borrowed_fd_return(struct borrowed_fd *borrowed)
 	errno = saved;
 }
 
-/* Opens node by one name. Fails with ENOENT if that is not its name now. */
+/*
+ * Opens node by one name. If that is not its name now, fails with ENOENT where
+ * the table already knows, and with ESTALE where it changed beneath the mount.
+ */
 static int open_name(struct backing *backing, struct node *node,
 		     struct node *parent, const char *name, int flags,
 		     struct stat *st)
@@ -185,8 +188,8 @@ static int open_name(struct backing *backing, struct node *node,
 			return -1;
 		}
 	}
-	nodes_unlink(backing->nodes, parent, name, node);
-	errno = ENOENT;
+	bool was_listed = nodes_unlink(backing->nodes, parent, name, node);
+	errno = was_listed ? ESTALE : ENOENT;
 	return -1;
 }
 
@@ -222,9 +225,13 @@ int backing_open(struct backing *backing, struct node *node, int flags,
 		int cause = errno;
 		nodes_unref(backing->nodes, parent);
 
-		/* Who opens a name wants the file that has it now. */
-		errno = cause == ENOENT && !(flags & O_PATH) ? ESTALE : cause;
-		if (errno != ENOENT)
+		/*
+		 * After a change beneath the mount, whoever opens the name
+		 * wants the file that has it now. After one through the mount,
+		 * the kernel chose this node first, and so it stands.
+		 */
+		errno = cause;
+		if (cause != ENOENT && !(cause == ESTALE && flags & O_PATH))
 			break;
 	}
 	return fd;
@@ -307,8 +314,7 @@ struct node *backing_lookup(struct backing *backing, struct node *parent,
 	return node;
 }
 
-/* A node that is about to lose a name, and a descriptor that will outlast it.
- */
+/* A node that is about to lose a name, and a descriptor to outlast it. */
 struct unlinked {
 	struct backing *backing;
 	struct node *node;
@@ -327,8 +333,11 @@ static struct unlinked unlinked_find(struct backing *backing,
 	struct stat st;
 	autofd int fd =
 		openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	if (fd >= 0 && fstat(fd, &st) == 0 && is_file_of(unlinked.node, &st))
+	if (fd >= 0 && fstat(fd, &st) == 0 && is_file_of(unlinked.node, &st)) {
+		/* Other threads must reach the node once its name has gone. */
+		backing_add_file(backing, unlinked.node, fd);
 		unlinked.fd = g_steal_fd(&fd);
+	}
 	return unlinked;
 }
 
@@ -342,8 +351,12 @@ static void unlinked_clear(struct unlinked *unlinked)
 		return;
 	int saved = errno;
 	struct nodes *nodes = unlinked->backing->nodes;
-	if (unlinked->fd >= 0 && !nodes_has_name(nodes, unlinked->node))
-		keep(unlinked->backing, unlinked->node, &unlinked->fd);
+	int fd = unlinked->fd;
+	if (fd >= 0) {
+		if (!nodes_has_name(nodes, unlinked->node))
+			keep(unlinked->backing, unlinked->node, &unlinked->fd);
+		backing_remove_file(unlinked->backing, unlinked->node, fd);
+	}
 	fd_close(&unlinked->fd);
 	nodes_unref(nodes, unlinked->node);
 	errno = saved;

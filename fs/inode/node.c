@@ -432,14 +432,16 @@ char *nodes_path(struct nodes *nodes, const struct node *directory,
 	return g_string_free(g_steal_pointer(&path), FALSE);
 }
 
-void nodes_unlink(struct nodes *nodes, struct node *parent, const char *name,
+bool nodes_unlink(struct nodes *nodes, struct node *parent, const char *name,
 		  const struct node *node)
 {
 	g_mutex_lock(&nodes->lock);
 	struct link *link = find_link_locked(nodes, parent, name);
-	if (link && (!node || link->node == node))
+	bool is_found = link && (!node || link->node == node);
+	if (is_found)
 		drop_link_locked(nodes, link);
 	unlock(nodes);
+	return is_found;
 }
 
 void nodes_retire(struct nodes *nodes, struct node *node)

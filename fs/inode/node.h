@@ -100,8 +100,8 @@ bool nodes_has_name(struct nodes *nodes, const struct node *node);
 char *nodes_path(struct nodes *nodes, const struct node *directory,
 		 const char *name);
 
-/* Drops a name, if it is node's or node is NULL. */
-void nodes_unlink(struct nodes *nodes, struct node *parent, const char *name,
+/* Drops a name, if it is node's or node is NULL, and says whether it did. */
+bool nodes_unlink(struct nodes *nodes, struct node *parent, const char *name,
 		  const struct node *node);
 
 /*
