@@ -1,65 +1,11 @@
-#include "fs/fuse/slot.h"
+#include "fs/fuse/slot_private.h"
 
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/guard.h"
 #include "base/path.h"
 #include "base/timing.h"
-#include "fs/fuse/caller.h"
 
 #include <errno.h>
-
-/* Bounds memory and scratch disk where descriptors are plentiful. */
-#define MAX_CHARTS 1024
-/* At most so many evicted slots are remembered for their readers' sake. */
-#define MAX_EVICTED 1024
-
-/*
- * A process that uses a slot. Tools hold no descriptor between files, so it
- * counts until it exits, or until it has been quiet for READER_TIMEOUT.
- */
-struct reader {
-	pid_t process; /* 0 stands for all that cannot be told apart */
-	int64_t renewed;
-	int64_t not_before; /* as in struct request */
-
-	/* What it is shown. content is NULL while it waits for a fetch. */
-	struct slot_content *content;
-	uint64_t generation;
-};
-
-struct slots {
-	const struct slot_type *type;
-	struct engine *engine;
-	struct parking *parking;
-	unsigned max_charts;
-
-	GMutex lock; /* guards the rest, and all that changes in a slot */
-	GHashTable *by_path;
-	GPtrArray *all; /* also those that a new subject has displaced */
-	GQueue evicted; /* those that had readers then, the oldest first */
-	uint64_t generations;
-};
-
-struct slot {
-	struct slots *table;
-	char *path;
-	void *subject;
-
-	struct slot_content *content; /* the latest */
-	uint64_t generation;	/* 0 once the table has dropped the slot */
-	struct latch *fetching; /* reference-counted; NULL unless under way */
-	int64_t fetch_started;
-	int64_t fetch_not_before;
-	bool was_read;
-	bool in_use; /* its charts may be marked so */
-	int failure; /* an errno; a failed slot is replaced, never retried */
-	int64_t backoff_end;
-	GArray *readers;
-	char *evicted_identity; /* of the content that its readers have seen */
-	int open_files;
-	int64_t touched;
-};
 
 struct slot_content *slot_content_new(const char *identity)
 {
@@ -84,13 +30,6 @@ static void content_clear(void *data)
 void slot_content_unref(struct slot_content *content)
 {
 	g_atomic_rc_box_release_full(content, content_clear);
-}
-
-static void reader_clear(void *data)
-{
-	struct reader *reader = data;
-
-	g_clear_pointer(&reader->content, slot_content_unref);
 }
 
 static void slot_clear(void *data)
@@ -127,8 +66,7 @@ struct slots *slots_new(const struct slot_type *type, struct engine *engine,
 	slots->type = type;
 	slots->engine = engine;
 	slots->parking = parking;
-	/* With two descriptors to a chart, this is a quarter of them. */
-	slots->max_charts = MIN(fd_limit() / 8, MAX_CHARTS);
+	slots->max_charts = eviction_bound();
 	g_mutex_init(&slots->lock);
 	slots->by_path = g_hash_table_new(g_str_hash, g_str_equal);
 	slots->all = g_ptr_array_new_with_free_func((GDestroyNotify)slot_unref);
@@ -172,9 +110,7 @@ struct slot *slots_get(struct slots *slots, const char *path, void *subject)
 		slot->path = g_strdup(path);
 		slot->subject = subject;
 		slot->generation = ++slots->generations;
-		slot->readers =
-			g_array_new(false, false, sizeof(struct reader));
-		g_array_set_clear_func(slot->readers, reader_clear);
+		slot->readers = readers_new();
 		g_hash_table_replace(slots->by_path, slot->path, slot);
 		g_ptr_array_add(slots->all, slot);
 	}
@@ -205,78 +141,12 @@ void slots_clear_backoff(struct slots *slots, const char *path)
 	}
 }
 
-static struct reader *reader_at(const struct slot *slot, unsigned index)
-{
-	return &g_array_index(slot->readers, struct reader, index);
-}
-
-static void prune_readers(struct slot *slot, int64_t now)
-{
-	for (unsigned i = slot->readers->len; i-- > 0;)
-		if (now - reader_at(slot, i)->renewed > READER_TIMEOUT ||
-		    !process_may_be_running(reader_at(slot, i)->process))
-			g_array_remove_index_fast(slot->readers, i);
-}
-
-static struct reader *find_reader(const struct slot *slot, pid_t process)
-{
-	for (unsigned i = 0; i < slot->readers->len; i++)
-		if (reader_at(slot, i)->process == process)
-			return reader_at(slot, i);
-	return NULL;
-}
-
-/* A new reader starts out waiting. The result lasts until readers change. */
-static struct reader *renew_reader(struct slot *slot, pid_t process,
-				   int64_t not_before)
-{
-	int64_t now = g_get_monotonic_time();
-	struct reader *reader = find_reader(slot, process);
-
-	if (!reader) {
-		const struct reader added = { .process = process,
-					      .not_before = not_before };
-
-		prune_readers(slot, now);
-		g_array_append_val(slot->readers, added);
-		reader = reader_at(slot, slot->readers->len - 1);
-	}
-	reader->renewed = now;
-	return reader;
-}
-
-/* The content of a generation, if some reader is being shown that. */
-static struct slot_content *find_shown(const struct slot *slot,
-				       uint64_t generation)
-{
-	for (unsigned i = 0; i < slot->readers->len; i++)
-		if (reader_at(slot, i)->generation == generation)
-			return reader_at(slot, i)->content;
-	return NULL;
-}
-
 static struct slot_content *find_content(const struct slot *slot,
 					 uint64_t generation)
 {
-	return slot->generation == generation ? slot->content
-					      : find_shown(slot, generation);
-}
-
-/* Ends a reader's wait, unless content is NULL. */
-static void show(struct reader *reader, struct slot_content *content,
-		 uint64_t generation)
-{
-	if (!content)
-		return;
-	reader->content = g_atomic_rc_box_acquire(content);
-	reader->generation = generation;
-}
-
-static void drop_reader(struct slot *slot, pid_t process)
-{
-	for (unsigned i = slot->readers->len; i-- > 0;)
-		if (reader_at(slot, i)->process == process)
-			g_array_remove_index_fast(slot->readers, i);
+	return slot->generation == generation
+		       ? slot->content
+		       : readers_content(slot, generation);
 }
 
 void slots_drop_reader(struct slots *slots, const char *path, pid_t process)
@@ -285,10 +155,10 @@ void slots_drop_reader(struct slots *slots, const char *path, pid_t process)
 	struct slot *slot = g_hash_table_lookup(slots->by_path, path);
 
 	if (slot)
-		drop_reader(slot, process);
+		readers_remove(slot, process);
 	for (GList *link = slots->evicted.head; link; link = link->next)
 		if (g_str_equal(((struct slot *)link->data)->path, path))
-			drop_reader(link->data, process);
+			readers_remove(link->data, process);
 }
 
 static bool is_busy(const struct slot *slot, int64_t now)
@@ -319,107 +189,20 @@ static void set_in_use(struct slot *slot, bool in_use, GHashTable *spared)
 	slot->in_use = in_use;
 }
 
-static void drop_locked(struct slots *slots, unsigned index)
+void slots_drop_locked(struct slots *slots, unsigned index)
 {
 	struct slot *slot = slots->all->pdata[index];
 
+	slots->charts -= eviction_weight(slot);
 	/* The kernel may keep nodes that refer to it for any length of time. */
 	g_clear_pointer(&slot->content, slot_content_unref);
 	for (unsigned i = 0; i < slot->readers->len; i++)
-		reader_clear(reader_at(slot, i));
+		g_clear_pointer(&reader_at(slot, i)->content,
+				slot_content_unref);
 	slot->generation = 0;
 	if (g_hash_table_lookup(slots->by_path, slot->path) == slot)
 		g_hash_table_remove(slots->by_path, slot->path);
 	g_ptr_array_remove_index_fast(slots->all, index);
-}
-
-static unsigned charts_held(const struct slot *slot)
-{
-	return slot->content ? MAX(slot->content->charts->len, 1) : 0;
-}
-
-static bool goes_before(const struct slot *a, const struct slot *b)
-{
-	if (!a->readers->len != !b->readers->len)
-		return !a->readers->len;
-	return a->touched < b->touched;
-}
-
-/* An earlier generation could not be fetched again. */
-static bool shows_earlier(const struct slot *slot)
-{
-	for (unsigned i = 0; i < slot->readers->len; i++)
-		if (reader_at(slot, i)->content &&
-		    reader_at(slot, i)->generation != slot->generation)
-			return true;
-	return false;
-}
-
-static bool may_be_loading(const struct slot *slot)
-{
-	const struct slot_type *type = slot->table->type;
-
-	return type->is_irreplaceable &&
-	       type->is_irreplaceable(slot->subject) &&
-	       g_get_monotonic_time() - slot->touched < LOAD_PAUSE;
-}
-
-/* Evicts one slot, other than spared, if the table holds too many charts. */
-static bool evict_locked(struct slots *slots, const struct slot *spared)
-{
-	struct slot *victim = NULL;
-	unsigned index = 0;
-	unsigned held = 0;
-
-	for (unsigned i = 0; i < slots->all->len; i++)
-		held += charts_held(slots->all->pdata[i]);
-	if (held <= slots->max_charts)
-		return false;
-
-	for (unsigned i = 0; i < slots->all->len; i++) {
-		struct slot *slot = slots->all->pdata[i];
-
-		if (held <= 2 * slots->max_charts && may_be_loading(slot))
-			continue;
-		if (slot != spared && charts_held(slot) && !slot->fetching &&
-		    !slot->open_files && !shows_earlier(slot) &&
-		    (!victim || goes_before(slot, victim))) {
-			victim = slot;
-			index = i;
-		}
-	}
-	if (!victim)
-		return false;
-
-	if (victim->readers->len > 0 && victim->was_read) {
-		victim->evicted_identity = g_strdup(victim->content->identity);
-		g_queue_push_tail(&slots->evicted, slot_ref(victim));
-	}
-	if (slots->evicted.length > MIN(4 * slots->max_charts, MAX_EVICTED))
-		slot_unref(g_queue_pop_head(&slots->evicted));
-	drop_locked(slots, index);
-	return true;
-}
-
-/* Whether slot replaces an evicted one whose readers have seen other content.
- */
-static bool would_mix_locked(const struct slot *slot,
-			     const struct slot_content *content)
-{
-	const struct slots *slots = slot->table;
-
-	for (GList *link = slots->evicted.head; link; link = link->next) {
-		struct slot *old = link->data;
-
-		if (!g_str_equal(old->path, slot->path) ||
-		    g_str_equal(old->evicted_identity, content->identity) ||
-		    !slots->type->same_subject(old->subject, slot->subject))
-			continue;
-		prune_readers(old, g_get_monotonic_time());
-		if (old->readers->len > 0)
-			return true;
-	}
-	return false;
 }
 
 bool slots_sweep(struct slots *slots)
@@ -432,7 +215,7 @@ bool slots_sweep(struct slots *slots)
 	for (unsigned i = 0; i < slots->all->len; i++) {
 		struct slot *slot = slots->all->pdata[i];
 
-		prune_readers(slot, now);
+		readers_prune(slot, now);
 		if (!slot->content || !is_busy(slot, now))
 			continue;
 		for (unsigned j = 0; j < slot->content->charts->len; j++)
@@ -448,70 +231,10 @@ bool slots_sweep(struct slots *slots)
 		if (is_idle(slot, now)) {
 			/* Its data may hold a lease too, as a git tree does. */
 			released |= slot->content && slot->content->data;
-			drop_locked(slots, i);
+			slots_drop_locked(slots, i);
 		}
 	}
 	return released;
-}
-
-uint64_t slot_generation(struct slot *slot, pid_t process)
-{
-	guard(&slot->table->lock);
-	const struct reader *reader = find_reader(slot, process);
-
-	return reader && reader->content ? reader->generation
-					 : slot->generation;
-}
-
-bool slot_is_uniform(struct slot *slot)
-{
-	guard(&slot->table->lock);
-	for (unsigned i = 0; i < slot->readers->len; i++)
-		if (reader_at(slot, i)->generation != slot->generation)
-			return false;
-	return true;
-}
-
-static bool join_locked(struct slot *slot, pid_t process, uint64_t generation)
-{
-	bool is_new = !find_reader(slot, process);
-	struct reader *reader = renew_reader(slot, process, 0);
-
-	if (is_new)
-		show(reader, find_shown(slot, generation), generation);
-	slot->touched = reader->renewed;
-	return reader->content != NULL;
-}
-
-bool slot_add_reader(struct slot *slot, pid_t process)
-{
-	guard(&slot->table->lock);
-	return join_locked(slot, process, slot->generation);
-}
-
-bool slot_join(struct slot *slot, pid_t process, uint64_t generation)
-{
-	guard(&slot->table->lock);
-	return join_locked(slot, process, generation);
-}
-
-bool slot_add_build(struct slot *slot, pid_t process, int64_t not_before)
-{
-	guard(&slot->table->lock);
-	const struct reader *reader = renew_reader(slot, process, not_before);
-
-	slot->touched = reader->renewed;
-	return reader->content != NULL;
-}
-
-void slot_keep(struct slot *slot, pid_t process)
-{
-	guard(&slot->table->lock);
-	bool is_new = !find_reader(slot, process);
-	struct reader *reader = renew_reader(slot, process, 0);
-
-	if (is_new)
-		show(reader, slot->content, slot->generation);
 }
 
 /* Says whether a fetch is needed, and if so marks it as under way. */
@@ -580,20 +303,11 @@ static struct slot_content *install_locked(struct slot *slot,
 
 	if (old && !same)
 		slot->generation = ++slot->table->generations;
+	slot->table->charts -= eviction_weight(slot);
 	slot->content = keeps_old ? old : content;
+	slot->table->charts += eviction_weight(slot);
 	set_in_use(slot, true, NULL);
 	return keeps_old ? content : old;
-}
-
-/* A reader with a later not_before has to wait for another fetch. */
-static void show_to_waiting(struct slot *slot, int64_t not_before)
-{
-	for (unsigned i = 0; i < slot->readers->len; i++) {
-		struct reader *reader = reader_at(slot, i);
-
-		if (!reader->content && reader->not_before <= not_before)
-			show(reader, slot->content, slot->generation);
-	}
 }
 
 static bool has_served_reader(const struct slot *slot)
@@ -615,7 +329,7 @@ void slot_finish(struct slot *slot, struct slot_content *content,
 	g_mutex_lock(&slots->lock);
 	struct latch *latch = g_steal_pointer(&slot->fetching);
 	slot->touched = now;
-	if (content && would_mix_locked(slot, content)) {
+	if (content && eviction_would_mix(slot, content)) {
 		unused = g_steal_pointer(&content);
 		error_set(&changed, CHARTFS_ERROR_UNAVAILABLE,
 			  "the content has changed under a reader");
@@ -623,12 +337,11 @@ void slot_finish(struct slot *slot, struct slot_content *content,
 	}
 	if (content) {
 		unused = install_locked(slot, content);
-		show_to_waiting(slot, slot->fetch_not_before);
-		while (evict_locked(slots, slot))
-			continue;
+		readers_show_latest(slot, slot->fetch_not_before);
+		eviction_run(slots, slot);
 	} else if (has_served_reader(slot)) {
 		/* A backoff would take the path from its readers. */
-		show_to_waiting(slot, INT64_MAX);
+		readers_show_latest(slot, INT64_MAX);
 	} else {
 		slot->failure = errno_of(error);
 		slot->backoff_end =
@@ -667,7 +380,7 @@ static void waiter_unref(void *waiter)
 
 static bool is_waiting_locked(const struct slot *slot, pid_t process)
 {
-	const struct reader *reader = find_reader(slot, process);
+	const struct reader *reader = readers_find(slot, process);
 
 	if (slot->failure || slot->generation == 0)
 		return false;
