@@ -2,10 +2,29 @@
 
 #include <errno.h>
 
-GQuark error_quark(void)
+/* GLib allocates this with each GError of the domain, and sets the names. */
+typedef struct {
+	enum fetch_step step;
+	char *fix;
+} ChartfsErrorPrivate;
+
+static void chartfs_error_private_init(ChartfsErrorPrivate *details)
 {
-	return g_quark_from_static_string("chartfs");
+	*details = (ChartfsErrorPrivate){ STEP_UNKNOWN, NULL };
 }
+
+static void chartfs_error_private_copy(const ChartfsErrorPrivate *from,
+				       ChartfsErrorPrivate *to)
+{
+	*to = (ChartfsErrorPrivate){ from->step, g_strdup(from->fix) };
+}
+
+static void chartfs_error_private_clear(ChartfsErrorPrivate *details)
+{
+	g_free(details->fix);
+}
+
+G_DEFINE_EXTENDED_ERROR(ChartfsError, chartfs_error)
 
 const char *error_code_name(enum error_code code)
 {
@@ -50,4 +69,55 @@ void error_set_errno(GError **error, const char *format, ...)
 	error_set(error, CHARTFS_ERROR_IO, "%s: %s", message,
 		  g_strerror(saved));
 	errno = saved;
+}
+
+const char *fetch_step_name(enum fetch_step step)
+{
+	static const char *const names[STEP_COUNT] = {
+		[STEP_UNKNOWN] = "fetch",   [STEP_CONFIG] = "config",
+		[STEP_NAME] = "name",	    [STEP_PROXY] = "proxy",
+		[STEP_CONNECT] = "connect", [STEP_TLS] = "tls",
+		[STEP_LOGIN] = "login",	    [STEP_INDEX] = "index",
+		[STEP_ARCHIVE] = "archive",
+	};
+
+	return names[step];
+}
+
+/* Returns NULL if error is NULL or of another domain. */
+static ChartfsErrorPrivate *details_of(const GError *error)
+{
+	return error && error->domain == CHARTFS_ERROR
+		       ? chartfs_error_get_private(error)
+		       : NULL;
+}
+
+void error_set_step(GError **error, enum fetch_step step, const char *fix)
+{
+	ChartfsErrorPrivate *details = error ? details_of(*error) : NULL;
+
+	if (!details || details->step != STEP_UNKNOWN || step == STEP_UNKNOWN ||
+	    (unsigned)step >= STEP_COUNT)
+		return;
+	details->step = step;
+	details->fix = fix && *fix ? g_strdup(fix) : NULL;
+}
+
+void error_inherit_step(GError **error, const GError *cause)
+{
+	error_set_step(error, error_step(cause), error_fix(cause));
+}
+
+enum fetch_step error_step(const GError *error)
+{
+	const ChartfsErrorPrivate *details = details_of(error);
+
+	return details ? details->step : STEP_UNKNOWN;
+}
+
+const char *error_fix(const GError *error)
+{
+	const ChartfsErrorPrivate *details = details_of(error);
+
+	return details ? details->fix : NULL;
 }

@@ -44,7 +44,8 @@ bool message_send_error(int socket, uint64_t id, const GError *error)
 
 	failure.id = id;
 	failure.body = g_variant_ref_sink(
-		g_variant_new("(u^ay)", code, error->message));
+		g_variant_new("(u^ayu^ay)", code, error->message,
+			      error_step(error), error_fix(error) ?: ""));
 	return message_send(socket, &failure);
 }
 
@@ -52,12 +53,18 @@ GError *message_error(const struct message *message)
 {
 	unsigned code = CHARTFS_ERROR_UNAVAILABLE;
 	const char *text = "the worker failed and gave no reason";
+	unsigned step = STEP_UNKNOWN;
+	const char *fix = NULL;
 
 	if (message->body &&
-	    g_variant_is_of_type(message->body, G_VARIANT_TYPE("(uay)")))
-		g_variant_get(message->body, "(u^&ay)", &code, &text);
-	return g_error_new_literal(CHARTFS_ERROR,
-				   (int)MIN(code, CHARTFS_ERROR_IO), text);
+	    g_variant_is_of_type(message->body, G_VARIANT_TYPE("(uayuay)")))
+		g_variant_get(message->body, "(u^&ayu^&ay)", &code, &text,
+			      &step, &fix);
+
+	GError *error = g_error_new_literal(
+		CHARTFS_ERROR, (int)MIN(code, CHARTFS_ERROR_IO), text);
+	error_set_step(&error, step, fix);
+	return error;
 }
 
 static bool send_packet(int socket, const struct message *message,

@@ -121,13 +121,19 @@ static bool wait_for_lock(const struct job *job, int fd, bool *waited,
 	return true;
 }
 
-/* Writes the error's code as one letter, and then its message. */
+/*
+ * Writes the error's code as one letter, and its message. After a NUL, at which
+ * older releases stop reading, come its step as one letter, and its fix.
+ */
 static void write_failure(int fd, const GError *failure)
 {
-	g_autofree char *content =
-		g_strdup_printf("%c%s", 'a' + failure->code, failure->message);
+	g_autoptr(GString) content = g_string_new(NULL);
 
-	fd_write_all(fd, content, strlen(content));
+	g_string_printf(content, "%c%s", 'a' + failure->code, failure->message);
+	g_string_append_c(content, '\0');
+	g_string_append_printf(content, "%c%s", 'a' + error_step(failure),
+			       error_fix(failure) ?: "");
+	fd_write_all(fd, content->str, content->len);
 }
 
 static bool check_failure(int fd, GError **error)
@@ -137,7 +143,12 @@ static bool check_failure(int fd, GError **error)
 
 	if (!text || text[0] < 'a' || text[0] >= 'a' + CHARTFS_ERROR_COUNT)
 		return true;
-	return fail(error, text[0] - 'a', "%s", text + 1);
+
+	error_set(error, text[0] - 'a', "%s", text + 1);
+	size_t step_at = strlen(text) + 1;
+	if (step_at < g_bytes_get_size(content))
+		error_set_step(error, text[step_at] - 'a', text + step_at + 1);
+	return false;
 }
 
 struct single_flight *single_flight_begin(const struct job *job,

@@ -7,6 +7,7 @@
 #include "base/timing.h"
 #include "fetch/worker/common/progress.h"
 #include "fetch/worker/http/body.h"
+#include "fetch/worker/http/failed_step.h"
 #include "fetch/worker/http/pool.h"
 #include "fetch/worker/http/proxy.h"
 
@@ -468,7 +469,14 @@ static struct http_response *perform(struct transfer *transfer, GError **error)
 	if (!request->optional)
 		metrics_add(METRIC_ORIGIN_REQUESTS, 1);
 	if (code != CURLE_OK && !transfer->truncated) {
+		enum fetch_step step =
+			transfer->error ? STEP_UNKNOWN
+					: failed_step_find(transfer->curl, code,
+							   transfer->reason,
+							   transfer->proxy);
+
 		fail_transfer(transfer, code, error);
+		error_set_step(error, step, NULL);
 		return NULL;
 	}
 
@@ -527,9 +535,14 @@ struct http_response *http_attempt_run(const struct job *job,
 	if (job_is_overdue(job))
 		return fail_null(error, CHARTFS_ERROR_TIMEOUT,
 				 "the deadline has passed");
-	if (!load_tls(&transfer, &identity, error) ||
-	    !load_proxy(&transfer, error))
+	if (!load_tls(&transfer, &identity, error)) {
+		error_set_step(error, STEP_TLS, NULL);
 		return NULL;
+	}
+	if (!load_proxy(&transfer, error)) {
+		error_set_step(error, STEP_PROXY, NULL);
+		return NULL;
+	}
 
 	g_autofree char *host = g_strdup_printf("%s:%u", attempt->url->host,
 						url_port(attempt->url));

@@ -58,16 +58,23 @@ bool http_fail_status(const struct http_response *response, const char *url,
 		      GError **error)
 {
 	enum error_code code = CHARTFS_ERROR_UNAVAILABLE;
+	enum fetch_step step = STEP_UNKNOWN;
 	const char *meaning = "";
 
 	switch (response->status) {
 	case HTTP_UNAUTHORIZED:
 		code = CHARTFS_ERROR_DENIED;
+		step = STEP_LOGIN;
 		meaning = " (unauthorized: credentials are missing or wrong)";
 		break;
 	case HTTP_FORBIDDEN:
 		code = CHARTFS_ERROR_DENIED;
+		step = STEP_LOGIN;
 		meaning = " (forbidden)";
+		break;
+	case HTTP_PROXY_AUTHENTICATION_REQUIRED:
+		step = STEP_PROXY;
+		meaning = " (the proxy's credentials are missing or wrong)";
 		break;
 	case HTTP_NOT_FOUND:
 	case HTTP_GONE:
@@ -82,8 +89,10 @@ bool http_fail_status(const struct http_response *response, const char *url,
 	}
 
 	g_autofree char *shown = describe(url, response->url);
-	return fail(error, code, "%s: HTTP %ld%s", shown, response->status,
-		    meaning);
+	error_set(error, code, "%s: HTTP %ld%s", shown, response->status,
+		  meaning);
+	error_set_step(error, step, NULL);
+	return false;
 }
 
 /* The same URL origin, or its upgrade to https on the default ports. */
