@@ -327,31 +327,33 @@ struct task *process_read_program(struct process *process,
 	return process->readings[READING_PROGRAM];
 }
 
+static struct task *read_once(struct process *process, enum reading reading,
+			      task_function *function,
+			      const struct caller *caller)
+{
+	if (needs_reading(process, reading))
+		process->readings[reading] =
+			start(process->table, function, caller, -1);
+	return process->readings[reading];
+}
+
 struct task *process_read_arguments(struct process *process,
 				    const struct caller *caller)
 {
-	if (needs_reading(process, READING_ARGUMENTS))
-		process->readings[READING_ARGUMENTS] =
-			start(process->table, read_arguments, caller, -1);
-	return process->readings[READING_ARGUMENTS];
+	return read_once(process, READING_ARGUMENTS, read_arguments, caller);
 }
 
 struct task *process_read_repositories(struct process *process,
 				       const struct caller *caller)
 {
-	if (needs_reading(process, READING_REPOSITORIES))
-		process->readings[READING_REPOSITORIES] =
-			start(process->table, read_repositories, caller, -1);
-	return process->readings[READING_REPOSITORIES];
+	return read_once(process, READING_REPOSITORIES, read_repositories,
+			 caller);
 }
 
 struct task *process_read_build(struct process *process,
 				const struct caller *caller)
 {
-	if (needs_reading(process, READING_BUILD))
-		process->readings[READING_BUILD] =
-			start(process->table, read_build, caller, -1);
-	return process->readings[READING_BUILD];
+	return read_once(process, READING_BUILD, read_build, caller);
 }
 
 struct build_facts process_build(const struct process *process)
