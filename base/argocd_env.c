@@ -3,10 +3,35 @@
 #include "base/path.h"
 
 #include <glib.h>
+#include <string.h>
+
+#define PROJECT_VARIABLE "ARGOCD_APP_PROJECT_NAME"
 
 static const char *value_of(char **environment, const char *name)
 {
 	return g_environ_getenv(environment, name) ?: "";
+}
+
+bool argocd_env_is_project(const char *text)
+{
+	size_t length = strspn(text, G_CSET_a_2_z G_CSET_DIGITS "-.");
+
+	return length > 0 && length <= MAX_PROJECT_NAME && !text[length];
+}
+
+static const char *project_or_null(const char *text)
+{
+	return text && argocd_env_is_project(text) ? text : NULL;
+}
+
+const char *argocd_env_project(char **environment)
+{
+	return project_or_null(g_environ_getenv(environment, PROJECT_VARIABLE));
+}
+
+const char *argocd_env_own_project(void)
+{
+	return project_or_null(g_getenv(PROJECT_VARIABLE));
 }
 
 char *argocd_env_render(char **environment)

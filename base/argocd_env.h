@@ -3,6 +3,22 @@
 
 #include <stdbool.h>
 
+/* Kubernetes allows no longer name for an AppProject. */
+#define MAX_PROJECT_NAME 253
+
+/* Whether text can be the name of a project. */
+bool argocd_env_is_project(const char *text);
+
+/*
+ * The project whose application is being rendered, borrowed from environment;
+ * or NULL. Argo CD tells this to kustomize and to plugins, but not to the helm
+ * and git that it runs itself.
+ */
+const char *argocd_env_project(char **environment);
+
+/* The same for this process, which is how a command acts for a project. */
+const char *argocd_env_own_project(void);
+
 /*
  * Text that names the application and the commit that are being rendered, or
  * NULL. Argo CD tells this to kustomize and to plugins, and their children

@@ -79,6 +79,7 @@ static const struct setting source_settings[] = {
 	{ "ssh-key-file", SOURCE(ssh_key), SETTING_FILE },
 	{ "known-hosts-file", SOURCE(known_hosts), SETTING_FILE },
 	{ "for", SOURCE(remotes), SETTING_REMOTES },
+	{ "for-project", SOURCE(projects), SETTING_PROJECTS },
 	{ "insecure", SOURCE(insecure), SETTING_FLAG },
 	{ "plain-http", SOURCE(plain_http), SETTING_FLAG },
 	{ "pass-credentials", SOURCE(pass_credentials), SETTING_FLAG },
@@ -470,11 +471,16 @@ bool config_allows(const struct config *config, const char *url, GError **error)
 		shown);
 }
 
+static bool has_secret(const struct source_config *source)
+{
+	return source->password.path || source->token.path ||
+	       source->key.path || source->ssh_key.path;
+}
+
 /* A section inherits "for" unless it has its own, or its own secret. */
 static bool decides_remotes(const struct source_config *source)
 {
-	return source->remotes || source->password.path || source->token.path ||
-	       source->key.path || source->ssh_key.path;
+	return source->remotes || has_secret(source);
 }
 
 bool config_admits_remote(const struct config *config, const char *url,
@@ -489,6 +495,41 @@ bool config_admits_remote(const struct config *config, const char *url,
 		if (url_matches_remote(*pattern, remote))
 			return true;
 	return false;
+}
+
+/* "for-project" is inherited as "for" is. */
+static bool decides_projects(const struct source_config *source)
+{
+	return source->projects || has_secret(source);
+}
+
+const struct source_config *config_project_rule(const struct config *config,
+						const char *url)
+{
+	const struct source_config *source =
+		find_source(config, url, decides_projects);
+
+	return source && source->projects ? source : NULL;
+}
+
+bool config_admits_project(const struct source_config *rule,
+			   const char *project)
+{
+	for (char **pattern = rule->projects; project && *pattern; pattern++)
+		if (g_pattern_match_simple(*pattern, project))
+			return true;
+	return false;
+}
+
+bool config_has_projects(const struct config *config)
+{
+	for (unsigned i = 0; i < config->sources->len; i++) {
+		const struct source_config *source = config->sources->pdata[i];
+
+		if (source->projects)
+			return true;
+	}
+	return config->credentials.argocd_secrets.path != NULL;
 }
 
 char **config_mirrors(const struct config *config, const char *url)

@@ -36,7 +36,8 @@ struct source_config {
 	struct named_file ca;
 	struct named_file ssh_key;
 	struct named_file known_hosts;
-	char **remotes; /* the patterns of "for" */
+	char **remotes;	 /* the patterns of "for" */
+	char **projects; /* the patterns of "for-project" */
 	bool insecure;
 	bool plain_http;
 	bool pass_credentials;
@@ -108,6 +109,20 @@ bool config_allows(const struct config *config, const char *url,
  */
 bool config_admits_remote(const struct config *config, const char *url,
 			  const char *remote);
+
+/*
+ * The section whose "for-project" limits the credentials that are configured
+ * for url, or NULL.
+ */
+const struct source_config *config_project_rule(const struct config *config,
+						const char *url);
+
+/* Whether such a section lists project, which may be NULL. */
+bool config_admits_project(const struct source_config *rule,
+			   const char *project);
+
+/* Whether any credential may be limited to a project. */
+bool config_has_projects(const struct config *config);
 
 /* The URLs to try for url, in order: each configured mirror, then url. */
 char **config_mirrors(const struct config *config, const char *url);

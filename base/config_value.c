@@ -1,5 +1,6 @@
 #include "base/config_value.h"
 
+#include "base/argocd_env.h"
 #include "base/config.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -163,6 +164,16 @@ static char *parse_remote(const char *value, GError **error)
 	return g_strdup(value);
 }
 
+static char *parse_project(const char *value, GError **error)
+{
+	g_autofree char *example = g_strdelimit(g_strdup(value), "*", 'x');
+	if (!argocd_env_is_project(example))
+		return fail_null(
+			error, CHARTFS_ERROR_INVALID,
+			"expected an Argo CD project's name in lower case, such as team-a or team-*");
+	return g_strdup(value);
+}
+
 static char *parse_program(const char *value, GError **error)
 {
 	if (g_path_is_absolute(value))
@@ -211,6 +222,7 @@ bool config_value_is_list(const struct setting *setting)
 {
 	return setting->kind == SETTING_URLS ||
 	       setting->kind == SETTING_REMOTES ||
+	       setting->kind == SETTING_PROJECTS ||
 	       setting->kind == SETTING_PROGRAMS;
 }
 
@@ -239,6 +251,8 @@ bool config_value_store(const struct setting *setting, void *object,
 		return store_list(field, value, parse_url, error);
 	case SETTING_REMOTES:
 		return store_list(field, value, parse_remote, error);
+	case SETTING_PROJECTS:
+		return store_list(field, value, parse_project, error);
 	case SETTING_PROGRAMS:
 		return store_list(field, value, parse_program, error);
 	case SETTING_TEXT:

@@ -19,6 +19,7 @@ enum setting_kind {
 	SETTING_REGISTRY,   /* char * */
 	SETTING_URLS,	    /* char **; the key may be repeated */
 	SETTING_REMOTES,    /* char **; the key may be repeated */
+	SETTING_PROJECTS,   /* char **; the key may be repeated */
 	SETTING_PROGRAMS,   /* char **; the key may be repeated */
 	SETTING_FILE,	    /* struct named_file */
 	SETTING_DIRECTORY,  /* struct named_file */

@@ -2,8 +2,8 @@
 
 /* Byte strings, since nothing says that a path or a password is UTF-8. */
 #define LOGIN_TYPE "(maymaymaymaymaybbb)"
-#define REQUEST_TYPE "(maymaymayubmay" LOGIN_TYPE "x)"
-#define REQUEST_FORMAT "(m^aym^aym^ayubm^ay(m^aym^aym^aym^aym^aybbb)x)"
+#define REQUEST_TYPE "(maymaymayubmaymay" LOGIN_TYPE "x)"
+#define REQUEST_FORMAT "(m^aym^aym^ayubm^aym^ay(m^aym^aym^aym^aym^aybbb)x)"
 
 struct request *request_new(const char *repository, const char *name,
 			    const char *version, enum selection selection)
@@ -42,6 +42,7 @@ void request_free(struct request *request)
 	g_free(request->name);
 	g_free(request->version);
 	g_free(request->remote);
+	g_free(request->project);
 	login_clear(&request->login);
 	g_free(request);
 }
@@ -52,10 +53,11 @@ GVariant *request_to_variant(const struct request *request)
 
 	return g_variant_new(REQUEST_FORMAT, request->repository, request->name,
 			     request->version, request->selection,
-			     request->devel, request->remote, login->username,
-			     login->password, login->cert_file, login->key_file,
-			     login->ca_file, login->insecure, login->plain_http,
-			     login->pass_credentials, request->not_before);
+			     request->devel, request->remote, request->project,
+			     login->username, login->password, login->cert_file,
+			     login->key_file, login->ca_file, login->insecure,
+			     login->plain_http, login->pass_credentials,
+			     request->not_before);
 }
 
 struct request *request_from_variant(GVariant *value)
@@ -70,10 +72,10 @@ struct request *request_from_variant(GVariant *value)
 
 	g_variant_get(value, REQUEST_FORMAT, &request->repository,
 		      &request->name, &request->version, &selection, &devel,
-		      &request->remote, &login->username, &login->password,
-		      &login->cert_file, &login->key_file, &login->ca_file,
-		      &insecure, &plain_http, &pass_credentials,
-		      &request->not_before);
+		      &request->remote, &request->project, &login->username,
+		      &login->password, &login->cert_file, &login->key_file,
+		      &login->ca_file, &insecure, &plain_http,
+		      &pass_credentials, &request->not_before);
 	request->selection = selection;
 	request->devel = devel;
 	login->insecure = insecure;

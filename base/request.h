@@ -31,7 +31,8 @@ struct request {
 	char *version; /* a version or a constraint */
 	enum selection selection;
 	bool devel;
-	char *remote; /* the work tree's git remote, which "for" rules match */
+	char *remote;  /* the work tree's git remote, which "for" rules match */
+	char *project; /* the Argo CD project that the build is for */
 	struct login login;
 	/*
 	 * Unless the origin has confirmed the cached chart since this

@@ -372,7 +372,7 @@ bool url_same_origin(const char *a, const char *b)
 }
 
 /* Servers decode "..%2F" and "%2e%2e", and some take "..;" or "..\" too. */
-static bool may_climb(const char *path)
+bool url_path_may_climb(const char *path)
 {
 	g_autofree char *decoded = g_uri_unescape_string(path, NULL);
 	if (!decoded)
@@ -429,8 +429,10 @@ static const char *path_after(struct url *url, struct url *prefix)
 		boundaries = "/:@";
 	else if (g_str_has_prefix(url->scheme, GIT_PREFIX))
 		boundaries = "/@";
-	return (!*rest || strchr(boundaries, *rest)) && !may_climb(rest) ? rest
-									 : NULL;
+	return (!*rest || strchr(boundaries, *rest)) &&
+			       !url_path_may_climb(rest)
+		       ? rest
+		       : NULL;
 }
 
 bool url_has_prefix(const char *text, const char *prefix)
@@ -500,7 +502,7 @@ bool url_matches_remote(const char *pattern, const char *remote)
 
 	g_autoptr(url_t) wanted = parse_remote(hidden->str);
 	g_autoptr(url_t) url = parse_remote(remote);
-	if (!wanted || !url || may_climb(url->path) ||
+	if (!wanted || !url || url_path_may_climb(url->path) ||
 	    !g_str_equal(wanted->scheme, url->scheme) ||
 	    wanted->port != url->port)
 		return false;

@@ -43,6 +43,9 @@ bool url_same_origin(const char *a, const char *b);
  */
 bool url_has_prefix(const char *url, const char *prefix);
 
+/* Whether a server may take some segment of an encoded path for "..". */
+bool url_path_may_climb(const char *path);
+
 /* Whether url has prefix, and it is longer than rival. Both may be NULL. */
 bool url_is_closer_prefix(const char *url, const char *prefix,
 			  const char *rival);

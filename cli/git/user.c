@@ -1,5 +1,6 @@
 #include "cli/git/user.h"
 
+#include "base/argocd_env.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/url.h"
@@ -109,6 +110,7 @@ struct git_user *git_user_new(const char *url)
 
 	user->url = g_strdup(url);
 	user->request = request_new(NULL, NULL, NULL, SELECT_PULL);
+	user->request->project = g_strdup(argocd_env_own_project());
 	user->is_http = url_kind(url) == URL_HELM;
 	if (user->is_http)
 		read_http_settings(user);

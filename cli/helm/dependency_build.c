@@ -1,6 +1,7 @@
 /* "helm dependency build", from the cache. */
 #include "cli/helm/subcommands.h"
 
+#include "base/argocd_env.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/url.h"
@@ -331,7 +332,8 @@ bool helm_dependency_build(struct engine *engine, const struct helm_args *args,
 		return false;
 
 	g_autoptr(plan_t) plan =
-		plan_call(engine, tree, relative, PLAN_HELM, NULL, error);
+		plan_call(engine, tree, relative, PLAN_HELM, NULL,
+			  argocd_env_own_project(), error);
 	g_auto(GStrv) repositories =
 		plan ? helm_call_list_repositories(engine, error) : NULL;
 	struct building self = { engine,    args,	  plan,

@@ -1,6 +1,7 @@
 /* "helm pull", from the cache. */
 #include "cli/helm/subcommands.h"
 
+#include "base/argocd_env.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/git_config.h"
@@ -199,6 +200,7 @@ bool helm_pull(struct engine *engine, const struct helm_args *args,
 			return false;
 
 		request->remote = find_remote(place);
+		request->project = g_strdup(argocd_env_own_project());
 		request->not_before = hard_refresh_note_pull(engine, request);
 		g_ptr_array_add(requests, request);
 		g_ptr_array_add(charts,

@@ -1,5 +1,7 @@
 #include "fetch/client/helm_call.h"
 
+#include "base/argocd_env.h"
+
 char **helm_call_list_repositories(struct engine *engine, GError **error)
 {
 	g_autoptr(GVariant) reply =
@@ -30,7 +32,8 @@ char *helm_call_compose_lock(struct engine *engine, GBytes *chart_yaml,
 	g_autoptr(GVariant) reply =
 		engine_ask(engine, CALL_LOCK,
 			   g_variant_new(LOCK_CALL_FORMAT, wrap(chart_yaml),
-					 wrap(requirements), versions),
+					 wrap(requirements), versions,
+					 argocd_env_own_project()),
 			   "(bay)", NULL, error);
 	if (!reply)
 		return NULL;

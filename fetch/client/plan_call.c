@@ -146,7 +146,7 @@ static void take_manifests(const struct plan *plan, const struct worktree *tree)
 
 struct plan *plan_call(struct engine *engine, const struct worktree *tree,
 		       const char *directory, enum plan_kind kind,
-		       char **repositories, GError **error)
+		       char **repositories, const char *project, GError **error)
 {
 	g_autoptr(config_t) config = engine_config(engine);
 	g_autoptr(plan_t) plan = plan_new(kind, directory);
@@ -156,8 +156,8 @@ struct plan *plan_call(struct engine *engine, const struct worktree *tree,
 	take_manifests(plan, tree);
 	while (rounds--) {
 		g_autoptr(GVariant) arguments = g_variant_ref_sink(
-			g_variant_new("(um^aay^ay@" SNAPSHOT_TYPE ")", kind,
-				      repositories, directory,
+			g_variant_new("(um^aaym^ay^ay@" SNAPSHOT_TYPE ")", kind,
+				      repositories, project, directory,
 				      snapshot_to_variant(plan->snapshot)));
 		g_autoptr(GVariant) reply = engine_ask(
 			engine, CALL_PLAN, arguments, "*", NULL, error);

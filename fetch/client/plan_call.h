@@ -11,11 +11,13 @@
  * failed.
  *
  * A command passes NULL for repositories, and "@name" is then its user's. A
- * mount passes its caller's: name, URL, name, URL and so on.
+ * mount passes its caller's: name, URL, name, URL and so on. project, which may
+ * be NULL, goes into each request, and its Secrets may name repositories too.
  */
 struct plan *plan_call(struct engine *engine, const struct worktree *tree,
 		       const char *directory, enum plan_kind kind,
-		       char **repositories, GError **error);
+		       char **repositories, const char *project,
+		       GError **error);
 
 /*
  * Whether every file that the plan was made from is still the same. Cheap

@@ -1,5 +1,6 @@
 #include "fetch/client/scan.h"
 
+#include "base/argocd_env.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/path.h"
@@ -68,9 +69,10 @@ static bool add_dir(struct search *search, const char *directory,
 	g_autofree char *relative = NULL;
 	const struct worktree *tree =
 		tree_of(search->scan, directory, &relative, error);
-	struct plan *plan = tree ? plan_call(search->engine, tree, relative,
-					     kind, NULL, error)
-				 : NULL;
+	struct plan *plan =
+		tree ? plan_call(search->engine, tree, relative, kind, NULL,
+				 argocd_env_own_project(), error)
+		     : NULL;
 	if (!plan)
 		return false;
 	if (plan->enclosed && !named) {

@@ -66,10 +66,10 @@ enum engine_call {
 
 /*
  * CALL_PLAN takes the kind of plan, the repositories of a mount's caller, the
- * directory and a snapshot. The reply is a PLAN_TYPE, or a QUERIES_TYPE if the
- * snapshot lacks files.
+ * project, the directory and a snapshot. The reply is a PLAN_TYPE, or a
+ * QUERIES_TYPE if the snapshot lacks files.
  */
-#define PLAN_CALL_TYPE "(umaayay" SNAPSHOT_TYPE ")"
+#define PLAN_CALL_TYPE "(umaaymayay" SNAPSHOT_TYPE ")"
 #define DECL_TYPE "(ayuaymaymaymvmvmaybmaymaymayb)"
 #define DECL_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^ayb)"
 #define PACKAGE_TYPE "(ayayayay)"
@@ -85,5 +85,6 @@ enum engine_call {
  */
 #define LISTING_TYPE "(a(ssss))"
 
-/* CALL_LOCK takes Chart.yaml, any requirements.yaml, and the versions. */
-#define LOCK_CALL_FORMAT "(@aym@ay^aay)"
+/* CALL_LOCK takes Chart.yaml, any requirements.yaml, the versions and the
+ * project. */
+#define LOCK_CALL_FORMAT "(@aym@ay^aaym^ay)"

@@ -9,7 +9,7 @@
 /* A repository, and the caller's credentials. All but remote may be NULL. */
 struct git_access {
 	const char *remote;	       /* a URL, or "[user@]host:path" */
-	const struct request *request; /* only its login and remote count */
+	const struct request *request; /* for login, remote and project */
 	const char *ssh_key;	       /* the private key itself */
 	const char *known_hosts;       /* a path */
 };

@@ -101,8 +101,12 @@ GVariant *serve_helm_lock(const struct job *job, GVariant *arguments,
 	g_autoptr(GVariant) chart_yaml = NULL;
 	g_autoptr(GVariant) requirements = NULL;
 	g_auto(GStrv) versions = NULL;
+	g_autofree char *project = NULL;
 	g_variant_get(arguments, LOCK_CALL_FORMAT, &chart_yaml, &requirements,
-		      &versions);
+		      &versions, &project);
+
+	struct job own = *job;
+	own.project = project;
 
 	g_autoptr(GBytes) bytes = g_variant_get_data_as_bytes(chart_yaml);
 	g_autoptr(GBytes) more =
@@ -110,7 +114,7 @@ GVariant *serve_helm_lock(const struct job *job, GVariant *arguments,
 	g_autoptr(chart_yaml_t) chart =
 		chart_yaml_load("", bytes, more, &job->config->limits, error);
 	g_autofree char *text =
-		chart ? format_lock(job, chart, versions, error) : NULL;
+		chart ? format_lock(&own, chart, versions, error) : NULL;
 	if (!text)
 		return NULL;
 	return g_variant_new("(b^ay)", strcmp(chart->api_version, "v1") == 0,

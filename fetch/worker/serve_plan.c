@@ -53,7 +53,9 @@ static GVariant *plan_to_variant(const struct plan *plan)
 			     plan->bases, decls, vendored_charts);
 }
 
-static void set_remote(struct plan *plan, struct snapshot *snapshot)
+/* Gives each request what "for" and "for-project" are compared with. */
+static void set_requester(struct plan *plan, struct snapshot *snapshot,
+			  const char *project)
 {
 	const struct file_result *config = NULL;
 	g_autofree char *remote = NULL;
@@ -69,6 +71,7 @@ static void set_remote(struct plan *plan, struct snapshot *snapshot)
 				remote = git_config_remote(config->bytes);
 		}
 		decl->request->remote = g_strdup(remote);
+		decl->request->project = g_strdup(project);
 	}
 }
 
@@ -101,23 +104,25 @@ GVariant *serve_plan(const struct job *job, GVariant *arguments,
 
 	unsigned kind;
 	g_auto(GStrv) repositories = NULL;
+	g_autofree char *project = NULL;
 	const char *directory;
 	g_autoptr(GVariant) results = NULL;
-	g_variant_get(arguments, "(um^aay^&ay@" SNAPSHOT_TYPE ")", &kind,
-		      &repositories, &directory, &results);
+	g_variant_get(arguments, "(um^aaym^ay^&ay@" SNAPSHOT_TYPE ")", &kind,
+		      &repositories, &project, &directory, &results);
 	if (kind >= PLAN_KIND_COUNT)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "unknown kind of manifest");
 
 	struct job own = *job;
 	own.repositories = repositories;
+	own.project = project;
 
 	g_autoptr(snapshot_t) snapshot = snapshot_from_variant(results);
 	g_autoptr(plan_t) plan = plan_new(kind, directory);
 	g_autoptr(GError) refusal = NULL;
 	if (!planners[kind](plan, snapshot, &own, &refusal))
 		refuse(plan, refusal);
-	set_remote(plan, snapshot);
+	set_requester(plan, snapshot, project);
 
 	return snapshot_is_complete(snapshot) ? plan_to_variant(plan)
 					      : snapshot_queries(snapshot);

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/timing.h"
+#include "fetch/worker/auth/project_use.h"
 #include "fetch/worker/common/progress.h"
 #include "fetch/worker/common/scheduler.h"
 #include "fetch/worker/serve.h"
@@ -14,6 +15,7 @@ struct task {
 	struct work work;
 	struct job job; /* holds a reference to the config */
 	struct progress progress;
+	struct project_use project_use;
 	struct message message;
 	enum slow_transfers slow_transfers;
 };
@@ -44,10 +46,11 @@ static void report_progress(void *data)
 
 /* Sends reply, which it clears, or else error. */
 static void answer(const struct task *task, struct message *reply,
-		   const GError *error)
+		   GError *error)
 {
 	g_autoptr(GError) unsent = NULL;
 
+	project_use_explain(&task->project_use, error);
 	reply->id = task->message.id;
 	if (!error && !message_send(WORKER_FD, reply))
 		error_set_errno(&unsent, "the worker cannot send its answer");
@@ -175,6 +178,7 @@ static void task_free(struct work *work)
 	struct task *task = (struct task *)work;
 
 	config_unref(task->job.config);
+	project_use_clear(&task->project_use);
 	message_clear(&task->message);
 	g_free(task);
 }
@@ -202,6 +206,7 @@ void task_submit(const struct job *job, enum slow_transfers slow_transfers,
 	task->job.deadline = message->deadline;
 	task->job.work = &task->work;
 	task->job.progress = &task->progress;
+	task->job.project_use = &task->project_use;
 	task->progress.report = report_progress;
 	task->progress.data = task;
 	task->progress.patient = slow_transfers == SLOW_TRANSFERS_AWAIT;

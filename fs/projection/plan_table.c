@@ -188,7 +188,7 @@ static struct current_plan *call_planner(struct plan_table *plans,
 	g_autoptr(GError) error = NULL;
 	struct plan *plan =
 		plan_call(plans->mount->engine, &top->tree, top->directory,
-			  kind, repositories, &error);
+			  kind, repositories, NULL, &error);
 	if (!plan) {
 		log_warning("cannot read the manifests in /%s: %s", directory,
 			    error->message);

@@ -84,6 +84,12 @@ static void test_errors(void)
 		{ "[source oci://h]\ndigest = no", "2: *warn or enforce" },
 		{ "[source oci://h]\nmirror = oci://u:hunter2@m",
 		  "2: mirror:*" },
+		{ "[source oci://h]\nfor-project = Team",
+		  "2: for-project: expected an Argo CD project's name*" },
+		{ "[source oci://h]\nfor-project = https://g/a",
+		  "2: for-project: expected an Argo CD project's name*" },
+		{ "[source oci://h]\nfor-project = ,",
+		  "2: for-project: has no value" },
 		{ "[source oci://h]\nfor = team", "2: for: expected a git*" },
 	};
 

@@ -83,7 +83,8 @@ static struct plan *plan_of(enum plan_kind kind, const char *const *files)
 	for (; *files; files += 2)
 		put(files[0], files[1]);
 
-	struct plan *plan = plan_call(NULL, &tree, "app", kind, NULL, &error);
+	struct plan *plan =
+		plan_call(NULL, &tree, "app", kind, NULL, NULL, &error);
 	g_assert_no_error(error);
 	return plan;
 }

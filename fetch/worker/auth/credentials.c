@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/url.h"
+#include "fetch/worker/auth/argocd.h"
+#include "fetch/worker/auth/project_use.h"
 #include "fetch/worker/auth/providers.h"
 
 #include <string.h>
@@ -21,6 +23,7 @@ void credential_free(struct credential *credential)
 	g_free(credential->ssh_key);
 	g_free(credential->ssh_known_hosts);
 	g_free(credential->issuer);
+	g_free(credential->project);
 	g_free(credential->scope);
 	g_free(credential);
 }
@@ -146,6 +149,60 @@ static bool merge_section(struct credential *credential,
 	return true;
 }
 
+/* Applies "for" and "for-project". */
+static bool is_admitted(const struct job *job, const char *url,
+			const struct request *request)
+{
+	const struct source_config *rule =
+		config_project_rule(job->config, url);
+	const char *project = request ? request->project : NULL;
+
+	if (!config_admits_remote(job->config, url,
+				  request ? request->remote : NULL))
+		return false;
+	if (!rule)
+		return true;
+	if (config_admits_project(rule, project)) {
+		project_use_grant(job);
+		return true;
+	}
+
+	g_autofree char *listed = g_strjoinv(", ", rule->projects);
+	g_autofree char *text =
+		g_strdup_printf("the section at %s:%u has for-project = %.200s",
+				job->config->path, rule->line, listed);
+	project_use_withhold(job, text, project);
+	return false;
+}
+
+static bool merge_argocd(const struct job *job, const struct request *request,
+			 struct credential *credential, bool admitted,
+			 GError **error)
+{
+	const struct named_file *named =
+		&job->config->credentials.argocd_secrets;
+	if (!named->path)
+		return true;
+
+	g_autoptr(GError) cause = NULL;
+	g_autoptr(credential_t) found = g_new0(struct credential, 1);
+	if (!argocd_find(job, named->path, credential->origin, request, found,
+			 &cause))
+		return fail(error, CHARTFS_ERROR_INVALID, "%s: %s",
+			    named->where, cause->message);
+
+	/* A Secret also matches spellings that a section for its URL misses. */
+	if (found->origin && !url_has_prefix(credential->origin, found->origin))
+		admitted = admitted && is_admitted(job, found->origin, request);
+	merge_trust(credential, found);
+	if (admitted)
+		merge_secrets(credential, found);
+	credential->project = g_steal_pointer(&found->project);
+	if (credential->project)
+		project_use_grant(job);
+	return true;
+}
+
 /* Where a program keeps the user's own file. Either variable may be NULL. */
 struct own_file {
 	const char *variable;		/* names the file */
@@ -201,7 +258,6 @@ static const struct provider {
 	bool only_secrets;	    /* skipped once a secret is found */
 	const struct own_file *own; /* may be NULL */
 } providers[] = {
-	{ argocd_find, NAMED(argocd_secrets), NULL, false, NULL },
 	{ helm_repositories_find, NAMED(helm_repositories), is_repository,
 	  false, &own_repositories },
 	{ docker_config_find, NAMED(helm_registry), is_registry, true,
@@ -295,7 +351,7 @@ static char *make_scope(const struct job *job, const struct url *url,
 {
 	const struct login *login = &credential->login;
 	if (!credential_has_secret(credential) && !login->key_file &&
-	    !credential->ssh_key)
+	    !credential->ssh_key && !credential->project)
 		return g_strdup("");
 
 	g_autoptr(GError) cause = NULL;
@@ -318,6 +374,9 @@ static char *make_scope(const struct job *job, const struct url *url,
 		append_field(text, credential->token);
 		append_field(text, credential->identity_token);
 	}
+	/* Even with no secret, a project's proxy could forge the origin. */
+	if (credential->project)
+		append_field(text, credential->project);
 
 	struct digest digest = digest_of(text->str, text->len);
 	return g_strdup(digest_hex(&digest).text);
@@ -333,13 +392,13 @@ struct credential *credentials_find(const struct job *job, const char *url,
 		return NULL;
 
 	g_autoptr(credential_t) credential = g_new0(struct credential, 1);
-	bool admitted = config_admits_remote(job->config, as_url,
-					     request ? request->remote : NULL);
+	bool admitted = is_admitted(job, as_url, request);
 	credential->origin = url_format(parts);
 	credential->ambient = admitted && is_ambient(job);
 	merge_request(credential, parts, request);
 	if (!merge_section(credential, config_source(job->config, as_url),
-			   admitted, error))
+			   admitted, error) ||
+	    !merge_argocd(job, request, credential, admitted, error))
 		return NULL;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(providers); i++)
@@ -379,9 +438,21 @@ static char *find_url(char **repositories, const char *name)
 	return NULL;
 }
 
+static char *find_argocd_url(const struct job *job, const char *name)
+{
+	const char *path = job->config->credentials.argocd_secrets.path;
+	g_autoptr(GError) error = NULL;
+	char *url =
+		path ? argocd_repository_url(path, name, job->project, &error)
+		     : NULL;
+
+	ignore_own_file(error);
+	return url;
+}
+
 char *credentials_repository_url(const struct job *job, const char *name)
 {
 	g_auto(GStrv) list = credentials_repositories(job);
 
-	return find_url(job->repositories, name) ?: find_url(list, name);
+	return find_url(job->repositories, name) ?: find_url(list, name) ?: find_argocd_url(job, name);
 }

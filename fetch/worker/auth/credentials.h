@@ -17,7 +17,8 @@ struct credential {
 	char *identity_token;  /* a registry exchanges it for a token */
 	char *ssh_key;	       /* the private key itself */
 	char *ssh_known_hosts; /* a path */
-	char *issuer; /* of a short-lived secret, which it replaces in scope */
+	char *issuer;  /* of a short-lived secret, which it replaces in scope */
+	char *project; /* the only one that this is for */
 	bool from_request; /* the secret is not from a file */
 	bool ambient; /* the user's own files and agents may be consulted */
 	/*
@@ -29,8 +30,9 @@ struct credential {
 
 /*
  * The credential for url, which may hold userinfo; an anonymous one if there is
- * none. Uses only the login and remote of request, which may be NULL. Safe from
- * any thread; may run a credential helper, within the job's deadline.
+ * none. Uses only the login, remote, project and kind of repository of request,
+ * which may be NULL. Safe from any thread; may run a credential helper, within
+ * the job's deadline.
  */
 struct credential *credentials_find(const struct job *job, const char *url,
 				    const struct request *request,
@@ -43,7 +45,7 @@ bool credential_has_secret(const struct credential *credential);
 /* Helm's repositories: a name, its URL, the next name and so on. Never NULL. */
 char **credentials_repositories(const struct job *job);
 
-/* The URL that Helm's repositories.yaml has for name, or NULL. */
+/* The URL that Helm's repositories or Argo CD's have for name, or NULL. */
 char *credentials_repository_url(const struct job *job, const char *name);
 
 typedef struct credential credential_t;

@@ -12,8 +12,7 @@ typedef bool provider_find(const struct job *job, const char *path,
 			   const char *url, struct credential *found,
 			   GError **error);
 
-provider_find argocd_find, docker_config_find, helm_repositories_find,
-	netrc_find;
+provider_find docker_config_find, helm_repositories_find, netrc_find;
 
 /* Every entry of a repositories.yaml: a name, its URL, the next name... */
 char **helm_repositories_list(const struct job *job, const char *path,

@@ -12,6 +12,7 @@ struct cache;
 struct config;
 struct pool;
 struct progress;
+struct project_use;
 struct ttl_table;
 struct work;
 
@@ -30,6 +31,8 @@ struct job {
 	bool ambient; /* the user's own credential files may be read */
 	/* Those of a mount's caller, as name, URL, name and so on; or NULL. */
 	char **repositories;
+	const char *project; /* whose Secrets may name repositories, or NULL */
+	struct project_use *project_use; /* see project_use.h; may be NULL */
 	/* The archives that the engine already has a verified copy of. */
 	const struct digest *known;
 	size_t known_count;

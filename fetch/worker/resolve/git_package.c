@@ -216,6 +216,7 @@ static GBytes *get_remote(const struct package *package,
 		request_new(dependency->repository, dependency->name,
 			    dependency->version, SELECT_DEPENDENCY);
 	request->remote = g_strdup(package->packager->request->remote);
+	request->project = g_strdup(package->packager->request->project);
 	request->not_before = package->packager->request->not_before;
 	job.known_count = 0;
 	job.unpacked = NULL;

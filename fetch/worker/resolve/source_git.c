@@ -356,7 +356,8 @@ static bool search_url(const struct job *job, const struct request *request,
 	/*
 	 * The request's login goes only to the server that the request named.
 	 */
-	const struct request without_login = { .remote = request->remote };
+	const struct request without_login = { .remote = request->remote,
+					       .project = request->project };
 	const struct git_access access = {
 		.remote = reference->repository,
 		.request = url_same_origin(url, request->repository)
