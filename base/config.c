@@ -83,6 +83,8 @@ static const struct setting source_settings[] = {
 	{ "insecure", SOURCE(insecure), SETTING_FLAG },
 	{ "plain-http", SOURCE(plain_http), SETTING_FLAG },
 	{ "pass-credentials", SOURCE(pass_credentials), SETTING_FLAG },
+	{ "proxy", SOURCE(proxy), SETTING_PROXY },
+	{ "no-proxy", SOURCE(no_proxy), SETTING_HOSTS },
 	{ 0 },
 };
 

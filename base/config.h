@@ -41,6 +41,8 @@ struct source_config {
 	bool insecure;
 	bool plain_http;
 	bool pass_credentials;
+	char *proxy; /* may hold a password */
+	char **no_proxy;
 };
 
 /* The [credentials] section: other programs' files. */

@@ -3,6 +3,7 @@
 #include "base/argocd_env.h"
 #include "base/config.h"
 #include "base/error.h"
+#include "base/proxy_rules.h"
 #include "base/text.h"
 #include "base/url.h"
 
@@ -153,6 +154,24 @@ static bool store_registry(char **field, const char *value, GError **error)
 	return *field != NULL;
 }
 
+static bool store_proxy(char **field, const char *value, GError **error)
+{
+	*field = proxy_url_normalise(value, error);
+	return *field &&
+	       (proxy_url_has_known_scheme(value) ||
+		fail(error, CHARTFS_ERROR_INVALID,
+		     "expected the scheme http, https, socks5 or socks5h"));
+}
+
+static char *parse_host(const char *value, GError **error)
+{
+	if (!no_proxy_entry_is_valid(value))
+		return fail_null(
+			error, CHARTFS_ERROR_INVALID,
+			"expected hosts such as example.com, .example.com:8443, 10.0.0.0/8 or *");
+	return g_strdup(value);
+}
+
 static char *parse_remote(const char *value, GError **error)
 {
 	/* A valid pattern matches itself with each "*" filled in. */
@@ -221,6 +240,7 @@ static void store_file(struct named_file *field, const char *value,
 bool config_value_is_list(const struct setting *setting)
 {
 	return setting->kind == SETTING_URLS ||
+	       setting->kind == SETTING_HOSTS ||
 	       setting->kind == SETTING_REMOTES ||
 	       setting->kind == SETTING_PROJECTS ||
 	       setting->kind == SETTING_PROGRAMS;
@@ -247,6 +267,10 @@ bool config_value_store(const struct setting *setting, void *object,
 		return store_quantity(setting, field, value, error);
 	case SETTING_REGISTRY:
 		return store_registry(field, value, error);
+	case SETTING_PROXY:
+		return store_proxy(field, value, error);
+	case SETTING_HOSTS:
+		return store_list(field, value, parse_host, error);
 	case SETTING_URLS:
 		return store_list(field, value, parse_url, error);
 	case SETTING_REMOTES:
@@ -319,6 +343,7 @@ void config_values_clear(const struct setting *table, void *object)
 			g_free(((struct named_file *)field)->path);
 			g_free(((struct named_file *)field)->where);
 		} else if (table->kind == SETTING_TEXT ||
+			   table->kind == SETTING_PROXY ||
 			   table->kind == SETTING_REGISTRY) {
 			g_free(*(char **)field);
 		} else if (config_value_is_list(table)) {

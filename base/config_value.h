@@ -17,6 +17,8 @@ enum setting_kind {
 	SETTING_DURATION,   /* int64_t */
 	SETTING_TEXT,	    /* char * */
 	SETTING_REGISTRY,   /* char * */
+	SETTING_PROXY,	    /* char * */
+	SETTING_HOSTS,	    /* char **; the key may be repeated */
 	SETTING_URLS,	    /* char **; the key may be repeated */
 	SETTING_REMOTES,    /* char **; the key may be repeated */
 	SETTING_PROJECTS,   /* char **; the key may be repeated */

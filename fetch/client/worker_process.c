@@ -27,6 +27,18 @@ static const char *const path_variables[] = {
 	"XDG_CONFIG_HOME",
 };
 
+/* Makes each path of a list such as "a:b" absolute. */
+static char *absolute_list(const char *list)
+{
+	g_auto(GStrv) paths = g_strsplit(list, ":", -1);
+
+	for (char **path = paths; *path; path++) {
+		g_autofree char *given = *path;
+		*path = *given ? path_absolute(given) : g_strdup("");
+	}
+	return g_strjoinv(":", paths);
+}
+
 char **worker_process_environment(void)
 {
 	char **environment = g_get_environ();
@@ -37,7 +49,9 @@ char **worker_process_environment(void)
 		if (!value || !value[0])
 			continue;
 
-		g_autofree char *path = path_absolute(value);
+		g_autofree char *path = g_str_equal(name, "SSL_CERT_DIR")
+						? absolute_list(value)
+						: path_absolute(value);
 		environment = g_environ_setenv(environment, name, path, true);
 	}
 	return environment;

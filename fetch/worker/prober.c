@@ -54,7 +54,7 @@ G_GNUC_NORETURN static void probe(GVariant *input)
 		&job.config->origin_backoff, &scope, &request.url,
 		&request.headers, &attempt.authorization, &credential.scope,
 		&request.max_size, &optional, &tls->ca_file, &system_roots,
-		&insecure, &tls->cert_file, &tls->key_file);
+		&insecure, &tls->cert_file, &tls->key_file, &attempt.proxy);
 	request.optional = optional;
 	tls->system_roots = system_roots;
 	tls->insecure = insecure;

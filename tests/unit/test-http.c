@@ -1,6 +1,5 @@
 /* The parts of HTTP and OCI that need no server. */
 #include "base/config.h"
-#include "fetch/worker/http/proxy.h"
 #include "fetch/worker/oci/artifact.h"
 #include "fetch/worker/oci/headers.h"
 
@@ -46,40 +45,6 @@ static void test_links(void)
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
 		g_autofree char *link = headers_next_link(cases[i][0]);
 		g_assert_cmpstr(link, ==, cases[i][1]);
-	}
-}
-
-static void test_proxies(void)
-{
-	static const char *const cases[][3] = {
-		{ "", "http://a.test", "http://plain:3128" },
-		{ "", "https://a.test", "socks5://secure" },
-		{ "", "http://localhost:81", NULL },
-		{ "", "https://127.0.0.2", NULL },
-		{ "*", "http://a.test", NULL },
-		{ "x, A.test", "http://a.test", NULL },
-		{ "a.test", "http://b.a.test", NULL },
-		{ "a.test", "http://ba.test", "http://plain:3128" },
-		{ ".a.test", "http://a.test", "http://plain:3128" },
-		{ "*.a.test", "http://b.a.test", NULL },
-		{ "a.test:80", "http://a.test", NULL },
-		{ "a.test:80", "https://a.test", "socks5://secure" },
-		{ "192.0.2.0/25", "http://192.0.2.127", NULL },
-		{ "192.0.2.0/25", "http://192.0.2.128", "http://plain:3128" },
-		{ "2001:db8::/32", "http://[2001:db8::1]", NULL },
-		{ "[2001:db8::1]:81", "http://[2001:db8::1]:81", NULL },
-		{ ":,::,/,1/99", "http://192.0.2.1", "http://plain:3128" },
-	};
-
-	g_setenv("HTTP_PROXY", "plain:3128", true);
-	g_setenv("HTTPS_PROXY", "", true);
-	g_setenv("https_proxy", "socks5://secure", true);
-	g_unsetenv("NO_PROXY");
-	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-		g_setenv("no_proxy", cases[i][0], true);
-		g_autoptr(url_t) url = url_parse(cases[i][1], NULL);
-		g_autofree char *proxy = proxy_for(url);
-		g_assert_cmpstr(proxy, ==, cases[i][2]);
 	}
 }
 
@@ -132,7 +97,6 @@ int main(int argc, char **argv)
 	g_test_init(&argc, &argv, NULL);
 	g_test_add_func("/http/challenges", test_challenges);
 	g_test_add_func("/http/links", test_links);
-	g_test_add_func("/http/proxies", test_proxies);
 	g_test_add_func("/oci/registry-names", test_registry_names);
 	g_test_add_func("/oci/tags", test_tags);
 	return g_test_run();

@@ -24,6 +24,8 @@ void credential_free(struct credential *credential)
 	g_free(credential->ssh_known_hosts);
 	g_free(credential->issuer);
 	g_free(credential->project);
+	g_free(credential->proxy);
+	g_free(credential->no_proxy);
 	g_free(credential->scope);
 	g_free(credential);
 }
@@ -40,9 +42,23 @@ static void fill(char **field, const char *value)
 		*field = g_strdup(value);
 }
 
-/* Copies the settings for reaching and verifying the server; none is secret. */
+/* The first proxy wins, and the exemptions up to that point add up. */
+static void merge_proxy(struct credential *into, const struct credential *from)
+{
+	if (into->proxy)
+		return;
+	into->proxy = g_strdup(from->proxy);
+	into->proxy_from_config = from->proxy_from_config;
+	if (from->no_proxy) {
+		g_autofree char *earlier = into->no_proxy;
+		into->no_proxy = g_strjoin(",", from->no_proxy, earlier, NULL);
+	}
+}
+
+/* Copies the settings for reaching and verifying the server. */
 static void merge_trust(struct credential *into, const struct credential *from)
 {
+	merge_proxy(into, from);
 	fill(&into->login.ca_file, from->login.ca_file);
 	fill(&into->ssh_known_hosts, from->ssh_known_hosts);
 	into->login.insecure |= from->login.insecure;
@@ -132,6 +148,10 @@ static bool merge_section(struct credential *credential,
 		.pass_credentials = source->pass_credentials,
 	};
 	found->ssh_known_hosts = g_strdup(source->known_hosts.path);
+	found->proxy = g_strdup(source->proxy);
+	found->proxy_from_config = source->proxy != NULL;
+	if (source->no_proxy)
+		found->no_proxy = g_strjoinv(",", source->no_proxy);
 	merge_trust(credential, found);
 	if (!admitted)
 		return true;

@@ -19,7 +19,10 @@ struct credential {
 	char *ssh_known_hosts; /* a path */
 	char *issuer;  /* of a short-lived secret, which it replaces in scope */
 	char *project; /* the only one that this is for */
-	bool from_request; /* the secret is not from a file */
+	char *proxy;  /* replaces the environment's; may hold a password */
+	char *no_proxy; /* hosts that take no proxy, as in NO_PROXY */
+	bool proxy_from_config; /* so it serves loopback too */
+	bool from_request;	/* the secret is not from a file */
 	bool ambient; /* the user's own files and agents may be consulted */
 	/*
 	 * Part of the cache key of whatever is fetched with this credential: ""

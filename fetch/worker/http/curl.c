@@ -3,36 +3,41 @@
 #include "base/config.h"
 #include "base/error.h"
 #include "base/metrics.h"
+#include "base/proxy_rules.h"
 #include "base/text.h"
 #include "base/timing.h"
 #include "fetch/worker/common/progress.h"
 #include "fetch/worker/http/body.h"
 #include "fetch/worker/http/failed_step.h"
 #include "fetch/worker/http/pool.h"
-#include "fetch/worker/http/proxy.h"
+#include "fetch/worker/http/trust.h"
 
 #include <curl/curl.h>
 #include <string.h>
 
 #define MAX_HEADER_BYTES (256 << 10)
 #define MAX_ERROR_BODY (16 << 10)
+#define MAX_SOCKS_NAME 255
 
 /* What a slot of the pool holds. The multi handle keeps the socket open. */
 struct connection {
 	CURLM *multi;
 	CURL *curl;
+	/* These outlive a transfer, since a server may renegotiate later. */
+	struct trust origin_trust;
+	struct trust proxy_trust; /* borrows the other's text */
 };
 
 /* The state of one attempt. */
 struct transfer {
 	const struct job *job;
 	struct http_attempt *attempt;
+	const struct connection *connection;
 	CURLM *multi;
 	CURL *curl;
 	char *ca;
 	char *cert;
 	char *key;
-	char *proxy;
 	struct curl_slist *request_headers;
 
 	GHashTable *headers;
@@ -52,7 +57,6 @@ static void transfer_clear(struct transfer *transfer)
 	g_free(transfer->ca);
 	g_free(transfer->cert);
 	g_free(transfer->key);
-	g_free(transfer->proxy);
 	curl_slist_free_all(transfer->request_headers);
 	g_hash_table_unref(transfer->headers);
 	body_free(transfer->body);
@@ -62,10 +66,16 @@ static void transfer_clear(struct transfer *transfer)
 typedef struct transfer transfer_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(transfer_t, transfer_clear)
 
-static struct connection *connection_new(void)
+static struct connection *connection_new(const struct transfer *transfer)
 {
 	struct connection *connection = g_new(struct connection, 1);
+	char *ca = g_strdup(transfer->ca);
 
+	connection->origin_trust =
+		(struct trust){ ca,
+				!ca || transfer->attempt->tls.system_roots };
+	/* A source's CA file seldom covers the company's proxy as well. */
+	connection->proxy_trust = (struct trust){ ca, true };
 	connection->multi = curl_multi_init();
 	connection->curl = curl_easy_init();
 	if (!connection->multi || !connection->curl)
@@ -80,6 +90,7 @@ static void connection_free(void *data)
 
 	curl_easy_cleanup(connection->curl);
 	curl_multi_cleanup(connection->multi);
+	g_free(connection->origin_trust.ca);
 	g_free(connection);
 }
 
@@ -217,6 +228,28 @@ static bool read_pem(const char *path, char **text, GError **error)
 	       fail(error, CHARTFS_ERROR_INVALID, "%s", cause->message);
 }
 
+static bool has_proxy(const struct http_attempt *attempt, const char *scheme)
+{
+	return attempt->proxy && g_str_has_prefix(attempt->proxy, scheme);
+}
+
+static bool read_tls_files(struct transfer *transfer, GError **error)
+{
+	const struct tls_options *tls = &transfer->attempt->tls;
+	const char *library = curl_version_info(CURLVERSION_NOW)->ssl_version;
+
+	if (!library || !g_str_has_prefix(library, "OpenSSL"))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "https needs a libcurl that is built with OpenSSL");
+	if (tls->ca_file && !tls->insecure) {
+		transfer->ca = trust_read_ca_file(tls->ca_file, error);
+		if (!transfer->ca)
+			return false;
+	}
+	return read_pem(tls->cert_file, &transfer->cert, error) &&
+	       read_pem(tls->key_file, &transfer->key, error);
+}
+
 /*
  * Loads the TLS files. *identity hashes their content, so that a renewed
  * certificate gets a new connection.
@@ -224,36 +257,20 @@ static bool read_pem(const char *path, char **text, GError **error)
 static bool load_tls(struct transfer *transfer, struct digest *identity,
 		     GError **error)
 {
-	const struct tls_options *tls = &transfer->attempt->tls;
-	if (g_str_equal(transfer->attempt->url->scheme, "https") &&
-	    !(read_pem(tls->ca_file, &transfer->ca, error) &&
-	      read_pem(tls->cert_file, &transfer->cert, error) &&
-	      read_pem(tls->key_file, &transfer->key, error)))
+	const struct http_attempt *attempt = transfer->attempt;
+	const struct tls_options *tls = &attempt->tls;
+	if ((g_str_equal(attempt->url->scheme, "https") ||
+	     has_proxy(attempt, "https:")) &&
+	    !read_tls_files(transfer, error))
 		return false;
 
 	g_autofree char *all = g_strdup_printf(
-		"%d %d %s %s %s", tls->insecure, tls->system_roots,
+		"%d %d %s %s %s %s", tls->insecure, tls->system_roots,
+		attempt->proxy ? attempt->proxy : "-",
 		transfer->ca ? transfer->ca : "-",
 		transfer->cert ? transfer->cert : "-",
 		transfer->key ? transfer->key : "-");
 	*identity = digest_of(all, strlen(all));
-	return true;
-}
-
-/* Checked here because libcurl would quote a bad one, password and all. */
-static bool load_proxy(struct transfer *transfer, GError **error)
-{
-	static const char *const schemes[] = { "http", "https", "socks5",
-					       "socks5h", NULL };
-	transfer->proxy = proxy_for(transfer->attempt->url);
-	if (!transfer->proxy)
-		return true;
-
-	g_autoptr(url_t) url = url_parse(transfer->proxy, NULL);
-	if (!url || !g_strv_contains(schemes, url->scheme))
-		return fail(
-			error, CHARTFS_ERROR_INVALID,
-			"HTTP_PROXY or HTTPS_PROXY is not an http, https or socks5 URL");
 	return true;
 }
 
@@ -264,31 +281,69 @@ static void set_blob(CURL *curl, CURLoption option, char *text)
 	curl_easy_setopt(curl, option, &blob);
 }
 
+static CURLcode on_tls_context(CURL *curl, void *context, void *data)
+{
+	const struct transfer *transfer = data;
+	const struct connection *connection = transfer->connection;
+	long tunnel_status = 0;
+
+	/* The handshake with the origin follows the answer to CONNECT. */
+	curl_easy_getinfo(curl, CURLINFO_HTTP_CONNECTCODE, &tunnel_status);
+	bool is_proxy =
+		has_proxy(transfer->attempt, "https:") && !tunnel_status;
+	trust_install(context, is_proxy ? &connection->proxy_trust
+					: &connection->origin_trust);
+	return CURLE_OK;
+}
+
+/* As in Go, the settings apply to an https proxy as well as to the origin. */
 static void set_tls(const struct transfer *transfer)
 {
-	const struct tls_options *tls = &transfer->attempt->tls;
+	long verify = !transfer->attempt->tls.insecure;
 	CURL *curl = transfer->curl;
 
-	/* Go reads these two; libcurl leaves them to the curl command. */
-	const char *file = g_getenv("SSL_CERT_FILE");
-	const char *directory = g_getenv("SSL_CERT_DIR");
-	if (file && *file)
-		curl_easy_setopt(curl, CURLOPT_CAINFO, file);
-	if (directory && *directory)
-		curl_easy_setopt(curl, CURLOPT_CAPATH, directory);
+	/* libcurl would parse its whole bundle for every connection. */
+	curl_easy_setopt(curl, CURLOPT_CAINFO, NULL);
+	curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+	curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, NULL);
+	curl_easy_setopt(curl, CURLOPT_PROXY_CAPATH, NULL);
+	curl_easy_setopt(curl, CURLOPT_SSL_CTX_FUNCTION, on_tls_context);
+	curl_easy_setopt(curl, CURLOPT_SSL_CTX_DATA, transfer);
 
-	if (transfer->ca)
-		set_blob(curl, CURLOPT_CAINFO_BLOB, transfer->ca);
-	if (transfer->ca && !tls->system_roots)
-		curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
 	if (transfer->cert && transfer->key) {
 		set_blob(curl, CURLOPT_SSLCERT_BLOB, transfer->cert);
 		set_blob(curl, CURLOPT_SSLKEY_BLOB, transfer->key);
+		set_blob(curl, CURLOPT_PROXY_SSLCERT_BLOB, transfer->cert);
+		set_blob(curl, CURLOPT_PROXY_SSLKEY_BLOB, transfer->key);
 		/* Otherwise OpenSSL prompts for an encrypted key. */
 		curl_easy_setopt(curl, CURLOPT_KEYPASSWD, "");
+		curl_easy_setopt(curl, CURLOPT_PROXY_KEYPASSWD, "");
 	}
-	curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, tls->insecure ? 0L : 1L);
-	curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, tls->insecure ? 0L : 2L);
+	curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, verify);
+	curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 2 * verify);
+	curl_easy_setopt(curl, CURLOPT_PROXY_SSL_VERIFYPEER, verify);
+	curl_easy_setopt(curl, CURLOPT_PROXY_SSL_VERIFYHOST, 2 * verify);
+}
+
+static void set_proxy(const struct transfer *transfer)
+{
+	const char *proxy = transfer->attempt->proxy;
+	g_autofree char *address = proxy ? proxy_url_redact(proxy) : NULL;
+	CURL *curl = transfer->curl;
+
+	/* Empty strings keep libcurl from reading the environment its way. */
+	curl_easy_setopt(curl, CURLOPT_PROXY, address ? address : "");
+	curl_easy_setopt(curl, CURLOPT_NOPROXY, "");
+	curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+	curl_easy_setopt(curl, CURLOPT_SOCKS5_AUTH, CURLAUTH_BASIC);
+
+	/* The login goes apart, since libcurl's errors may quote the URL. */
+	const char *at = proxy ? strchr(proxy, '@') : NULL;
+	if (at) {
+		const char *start = strstr(proxy, "://") + strlen("://");
+		g_autofree char *login = g_strndup(start, at - start);
+		curl_easy_setopt(curl, CURLOPT_PROXYUSERPWD, login);
+	}
 }
 
 static void set_connection(const struct transfer *transfer)
@@ -303,11 +358,6 @@ static void set_connection(const struct transfer *transfer)
 	/* Do not wait past the deadline for a name server. */
 	curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
 #endif
-	/* Empty strings keep libcurl from reading the environment its way. */
-	curl_easy_setopt(curl, CURLOPT_PROXY,
-			 transfer->proxy ? transfer->proxy : "");
-	curl_easy_setopt(curl, CURLOPT_NOPROXY, "");
-	curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
 }
 
 static void add_header(struct transfer *transfer, const char *line)
@@ -414,9 +464,14 @@ static bool fail_transfer(struct transfer *transfer, CURLcode code,
 		*transfer->reason ? transfer->reason : curl_easy_strerror(code);
 	if (code == CURLE_ABORTED_BY_CALLBACK)
 		reason = "the download stalled";
-	transfer->attempt->retry_class = retry_class_after(code);
+	/* Repeating a wrong password could lock the account at the proxy. */
+	long tunnel_status = 0;
+	curl_easy_getinfo(transfer->curl, CURLINFO_HTTP_CONNECTCODE,
+			  &tunnel_status);
+	if (tunnel_status != HTTP_PROXY_AUTHENTICATION_REQUIRED)
+		transfer->attempt->retry_class = retry_class_after(code);
 	return fail(error, CHARTFS_ERROR_UNAVAILABLE, "%s%s%s", reason,
-		    transfer->proxy ? " (through a proxy)" : "",
+		    transfer->attempt->proxy ? " (through a proxy)" : "",
 		    code == CURLE_PEER_FAILED_VERIFICATION
 			    ? "; a private CA goes in the source's ca-file"
 			    : "");
@@ -455,6 +510,7 @@ static struct http_response *perform(struct transfer *transfer, GError **error)
 	const struct http_request *request = transfer->attempt->request;
 
 	set_connection(transfer);
+	set_proxy(transfer);
 	set_tls(transfer);
 	set_request(transfer);
 	set_headers(transfer);
@@ -473,7 +529,7 @@ static struct http_response *perform(struct transfer *transfer, GError **error)
 			transfer->error ? STEP_UNKNOWN
 					: failed_step_find(transfer->curl, code,
 							   transfer->reason,
-							   transfer->proxy);
+							   transfer->attempt->proxy);
 
 		fail_transfer(transfer, code, error);
 		error_set_step(error, step, NULL);
@@ -535,12 +591,13 @@ struct http_response *http_attempt_run(const struct job *job,
 	if (job_is_overdue(job))
 		return fail_null(error, CHARTFS_ERROR_TIMEOUT,
 				 "the deadline has passed");
+	/* Before 8.4, libcurl overflows a buffer with such a name. */
+	if (has_proxy(attempt, "socks5h:") &&
+	    strlen(attempt->url->host) > MAX_SOCKS_NAME)
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "the host's name is too long for SOCKS");
 	if (!load_tls(&transfer, &identity, error)) {
 		error_set_step(error, STEP_TLS, NULL);
-		return NULL;
-	}
-	if (!load_proxy(&transfer, error)) {
-		error_set_step(error, STEP_PROXY, NULL);
 		return NULL;
 	}
 
@@ -553,8 +610,9 @@ struct http_response *http_attempt_run(const struct job *job,
 			"all of connections-per-host were busy until the deadline");
 
 	if (!slot->connection)
-		slot->connection = connection_new();
+		slot->connection = connection_new(&transfer);
 	const struct connection *connection = slot->connection;
+	transfer.connection = connection;
 	transfer.multi = connection->multi;
 	transfer.curl = connection->curl;
 

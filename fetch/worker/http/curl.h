@@ -29,6 +29,7 @@ struct http_attempt {
 	const struct http_request *request;
 	const struct url *url;
 	const char *authorization; /* may be NULL */
+	const char *proxy;	   /* as proxy_for() gives it */
 	struct tls_options tls;
 	enum retry_class retry_class; /* set on failure */
 

@@ -7,6 +7,7 @@
 #include "base/timing.h"
 #include "fetch/worker/common/progress.h"
 #include "fetch/worker/http/origin_health.h"
+#include "fetch/worker/http/proxy.h"
 
 #include <curl/curl.h>
 #include <string.h>
@@ -108,10 +109,21 @@ static bool is_within_origin(const char *origin, const struct url *url)
 		!url->port);
 }
 
+/* Whether url is at the host that request first asked, or under its name. */
+static bool is_within_domain(const struct http_request *request,
+			     const struct url *url)
+{
+	g_autoptr(url_t) first = url_parse(request->url, NULL);
+	g_autofree char *suffix = g_strconcat(".", first->host, NULL);
+
+	return g_str_equal(url->host, first->host) ||
+	       g_str_has_suffix(url->host, suffix);
+}
+
 /*
- * pass-credentials extends to the host that an index names, but as in Helm
- * not to where that host redirects: object stores refuse a signed URL that
- * comes with an Authorization header.
+ * pass-credentials extends to the host that an index names. As in Helm, it
+ * follows that host's redirects only until one leaves its domain: object stores
+ * refuse a signed URL that comes with an Authorization header.
  */
 static bool may_authenticate(const struct http_request *request,
 			     const struct url *url)
@@ -122,10 +134,8 @@ static bool may_authenticate(const struct http_request *request,
 	if (!credential)
 		return false;
 
-	g_autoptr(url_t) first = url_parse(request->url, NULL);
 	return is_within_origin(credential->origin, url) ||
-	       (credential->login.pass_credentials &&
-		g_str_equal(first->host, url->host));
+	       (credential->login.pass_credentials && !request->left_domain);
 }
 
 static char *choose_authorization(const struct http_request *request,
@@ -285,11 +295,17 @@ static struct http_response *request_url(const struct job *job,
 					 struct http_request *request,
 					 const struct url *url, GError **error)
 {
+	g_autofree char *proxy = NULL;
+	if (!proxy_for(job->config, request->credential, url, &proxy, error))
+		return NULL;
+
+	request->left_domain |= !is_within_domain(request, url);
 	g_autofree char *authorization = choose_authorization(request, url);
 	struct http_attempt attempt = {
 		.request = request,
 		.url = url,
 		.authorization = authorization,
+		.proxy = proxy,
 		.tls = choose_tls(job->config, request, url),
 	};
 	struct http_response *response = run_with_retries(job, &attempt, error);

@@ -54,7 +54,9 @@ struct http_request {
 	 */
 	const char *authorization;
 	const char *allowed_origin; /* has passed the allow list already */
-	bool optional; /* neither retried nor counted as an origin request */
+	bool optional;	  /* neither retried nor counted as an origin request */
+	bool left_domain; /* set by http_send(): a redirect has left url's
+			     domain */
 };
 
 struct http_response {

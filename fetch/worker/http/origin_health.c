@@ -8,7 +8,6 @@
 #include "fetch/worker/common/progress.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/http/probe.h"
-#include "fetch/worker/http/proxy.h"
 
 /* When this many URLs fail in a row, the others are taken to fail too. */
 #define FAILING_URLS 3
@@ -53,7 +52,7 @@ struct origin_health *origin_health_new(const struct job *job,
 	struct origin_health *health = g_new0(struct origin_health, 1);
 	const struct credential *credential = attempt->request->credential;
 	g_autofree char *authority = url_authority(attempt->url);
-	g_autofree char *proxy = proxy_for(attempt->url);
+	const char *proxy = attempt->proxy;
 	g_autofree char *url = url_format(attempt->url);
 	struct digest *keys = health->keys;
 

@@ -28,8 +28,8 @@ static GVariant *pack(const struct job *job, const struct http_attempt *attempt,
 		request->headers ?: no_headers, attempt->authorization,
 		credential && credential->scope ? credential->scope : "",
 		request->max_size, request->optional, tls->ca_file,
-		tls->system_roots, tls->insecure, tls->cert_file,
-		tls->key_file));
+		tls->system_roots, tls->insecure, tls->cert_file, tls->key_file,
+		attempt->proxy));
 }
 
 /* Returns -1 with errno set. */

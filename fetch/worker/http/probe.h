@@ -13,10 +13,10 @@
  * cache, its salt, the deadline, origin-backoff and the scope of the record.
  * The second is the URL, the headers, the Authorization header, the scope of
  * the credential, the size limit and whether the request is optional. The third
- * is a struct tls_options.
+ * is a struct tls_options. The proxy comes last.
  */
-#define PROBE_TYPE "((ayayxxu)(ayaaymayaytb)(maybbmaymay))"
-#define PROBE_FORMAT "((^ay^ayxxu)(^ay^aaym^ay^aytb)(m^aybbm^aym^ay))"
+#define PROBE_TYPE "((ayayxxu)(ayaaymayaytb)(maybbmaymay)may)"
+#define PROBE_FORMAT "((^ay^ayxxu)(^ay^aaym^ay^aytb)(m^aybbm^aym^ay)m^ay)"
 
 /* Does not wait for the probe. Only logs a failure. */
 void probe_start(const struct job *job, const struct http_attempt *attempt,

@@ -1,12 +1,15 @@
 #include "fetch/worker/http/proxy.h"
 
-#include <arpa/inet.h>
-#include <limits.h>
-#include <string.h>
+#include "base/config.h"
+#include "base/error.h"
+#include "base/proxy_rules.h"
 
-struct address {
-	unsigned bits; /* 32 or 128 */
-	uint8_t bytes[16];
+/* A proxy as it was written, and when it does not apply. */
+struct candidate {
+	const char *name; /* for errors */
+	const char *text;
+	const char *no_proxy;
+	bool serves_loopback;
 };
 
 static const char *getenv_either(const char *upper, const char *lower)
@@ -18,88 +21,81 @@ static const char *getenv_either(const char *upper, const char *lower)
 	return value ? value : "";
 }
 
-static bool parse_address(const char *text, struct address *out)
+static struct candidate from_environment(const struct url *url)
 {
-	bool bracketed = *text == '[' && g_str_has_suffix(text, "]");
-	g_autofree char *bare = bracketed
-					? g_strndup(text + 1, strlen(text) - 2)
-					: g_strdup(text);
-	bool v6 = strchr(bare, ':');
+	bool secure = g_str_has_suffix(url->scheme, "https");
+	const char *name = secure ? "HTTPS_PROXY" : "HTTP_PROXY";
 
-	out->bits = v6 ? 128 : 32;
-	return inet_pton(v6 ? AF_INET6 : AF_INET, bare, out->bytes) == 1;
+	return (struct candidate){
+		.name = name,
+		.text = getenv_either(name,
+				      secure ? "https_proxy" : "http_proxy"),
+		.no_proxy = getenv_either("NO_PROXY", "no_proxy"),
+	};
 }
 
-/* network is an address, with or without "/bits". */
-static bool network_holds(const char *network, const struct address *address)
+static bool is_loopback(const struct url *url)
 {
-	const char *slash = strchrnul(network, '/');
-	g_autofree char *text = g_strndup(network, slash - network);
-	struct address base;
-	if (!parse_address(text, &base) || base.bits != address->bits)
-		return false;
-
-	guint64 bits = base.bits;
-	if (*slash && !g_ascii_string_to_unsigned(slash + 1, 10, 0, base.bits,
-						  &bits, NULL))
-		return false;
-
-	for (size_t i = 0; i < bits; i++) {
-		size_t byte = i / CHAR_BIT;
-		if ((base.bytes[byte] ^ address->bytes[byte]) &
-		    (0x80U >> i % CHAR_BIT))
-			return false;
-	}
-	return true;
+	/* This also matches an IPv4 address that is written as IPv6. */
+	return url_is_loopback(url) || no_proxy_covers("127.0.0.0/8", url);
 }
 
-/* "a.com" covers itself and what is under it; ".a.com" only the latter. */
-static bool domain_holds(const char *domain, const char *host)
+/*
+ * A redirect, an index or a registry may lead to another host. Returns the
+ * section of that host, or NULL if url is at the source's own origin.
+ */
+static const struct source_config *
+foreign_section(const struct config *config,
+		const struct credential *credential, const struct url *url)
 {
-	if (g_str_has_prefix(domain, "*."))
-		domain++;
-	if (*domain == '.')
-		return g_str_has_suffix(host, domain);
+	g_autofree char *text = url_format(url);
 
-	g_autofree char *dotted = g_strconcat(".", domain, NULL);
-	return g_str_equal(host, domain) || g_str_has_suffix(host, dotted);
+	return credential && url_same_origin(credential->origin, text)
+		       ? NULL
+		       : config_source(config, text);
 }
 
-/* Cuts any port off rule. */
-static bool rule_exempts(char *rule, const struct url *url)
+static bool section_exempts(const struct source_config *section,
+			    const struct url *url)
 {
-	if (g_str_equal(rule, "*"))
+	for (char **entry = section->no_proxy; entry && *entry; entry++)
+		if (no_proxy_covers(*entry, url))
+			return true;
+	return false;
+}
+
+bool proxy_for(const struct config *config, const struct credential *credential,
+	       const struct url *url, char **proxy, GError **error)
+{
+	*proxy = NULL;
+	if (!g_str_has_suffix(url->scheme, "http") &&
+	    !g_str_has_suffix(url->scheme, "https"))
 		return true;
 
-	char *colon = strrchr(rule, ':');
-	if (colon && (colon == strchr(rule, ':') || colon[-1] == ']')) {
-		if (colon[1] &&
-		    g_ascii_strtoull(colon + 1, NULL, 10) != url_port(url))
-			return false;
-		*colon = '\0';
-	}
+	const struct source_config *section =
+		foreign_section(config, credential, url);
+	if (section && section_exempts(section, url))
+		return true;
 
-	struct address address;
-	if (parse_address(url->host, &address))
-		return network_holds(rule, &address);
-	return *rule && domain_holds(rule, url->host);
-}
+	struct candidate chosen = from_environment(url);
+	if (section && section->proxy)
+		chosen = (struct candidate){ "proxy", section->proxy, NULL,
+					     true };
+	else if (credential && no_proxy_covers(credential->no_proxy, url))
+		return true;
+	else if (credential && credential->proxy)
+		chosen = (struct candidate){ "the source's proxy",
+					     credential->proxy, NULL,
+					     credential->proxy_from_config };
 
-char *proxy_for(const struct url *url)
-{
-	const char *proxy =
-		g_str_has_suffix(url->scheme, "https")
-			? getenv_either("HTTPS_PROXY", "https_proxy")
-			: getenv_either("HTTP_PROXY", "http_proxy");
-	if (!*proxy || url_is_loopback(url))
-		return NULL;
+	if (!*chosen.text || no_proxy_covers(chosen.no_proxy, url) ||
+	    (!chosen.serves_loopback && is_loopback(url)))
+		return true;
 
-	g_autofree char *exempt =
-		g_ascii_strdown(getenv_either("NO_PROXY", "no_proxy"), -1);
-	g_auto(GStrv) rules = g_strsplit(exempt, ",", -1);
-	for (char **rule = rules; *rule; rule++)
-		if (rule_exempts(g_strstrip(*rule), url))
-			return NULL;
-
-	return g_strconcat(strstr(proxy, "://") ? "" : "http://", proxy, NULL);
+	*proxy = proxy_url_normalise(chosen.text, error);
+	if (*proxy)
+		return true;
+	g_prefix_error(error, "%s: ", chosen.name);
+	error_set_step(error, STEP_PROXY, NULL);
+	return false;
 }

@@ -35,7 +35,8 @@ def _certificates():
     issue("ca")
     signed = ["-CA", "ca.crt", "-CAkey", "ca.key",
               "-addext", "basicConstraints=CA:FALSE"]
-    issue("server", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
+    issue("server", *signed, "-addext",
+          "subjectAltName=IP:127.0.0.1,DNS:charts.test,DNS:*.charts.test")
     issue("client", *signed)
     return directory
 
