@@ -3,9 +3,9 @@
 #include "base/config.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/fsuid.h"
 #include "base/path.h"
 #include "base/timing.h"
+#include "fetch/client/fsuid.h"
 #include "fetch/client/snapshot_read.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
 #include "fetch/client/snapshot_read.h"
 
 #include "base/fd.h"
-#include "base/fsuid.h"
 #include "base/timing.h"
+#include "fetch/client/fsuid.h"
 #include "fetch/protocol/snapshot_private.h"
 
 #include <dirent.h>

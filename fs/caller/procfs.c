@@ -1,8 +1,8 @@
 #include "fs/caller/procfs.h"
 
 #include "base/fd.h"
-#include "base/fsuid.h"
 #include "base/path.h"
+#include "fetch/client/fsuid.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -1,8 +1,8 @@
 #include "fs/fuse/process_table.h"
 
 #include "base/fd.h"
-#include "base/fsuid.h"
 #include "base/timing.h"
+#include "fetch/client/fsuid.h"
 #include "fetch/client/inspect.h"
 #include "fs/caller/helm_command.h"
 

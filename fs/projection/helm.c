@@ -1,9 +1,9 @@
 #include "fs/projection/helm.h"
 
-#include "base/fsuid.h"
 #include "base/guard.h"
 #include "base/path.h"
 #include "base/timing.h"
+#include "fetch/client/fsuid.h"
 #include "fetch/client/snapshot_read.h"
 #include "fs/projection/local_subcharts.h"
 

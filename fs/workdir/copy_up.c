@@ -1,9 +1,9 @@
 #include "fs/workdir/copy_up.h"
 
 #include "base/dirtree.h"
-#include "base/fsuid.h"
 #include "base/guard.h"
 #include "base/log.h"
+#include "fetch/client/fsuid.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,9 +2,9 @@
 #include "fs/workdir/ops.h"
 
 #include "base/fd.h"
-#include "base/fsuid.h"
 #include "base/metrics.h"
 #include "base/timing.h"
+#include "fetch/client/fsuid.h"
 #include "fetch/protocol/manifest_kind.h"
 #include "fs/fuse/extent.h"
 #include "fs/workdir/copy_up.h"

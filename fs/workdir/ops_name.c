@@ -2,7 +2,7 @@
 #include "fs/workdir/ops.h"
 
 #include "base/fd.h"
-#include "base/fsuid.h"
+#include "fetch/client/fsuid.h"
 #include "fs/workdir/copy_up.h"
 #include "fs/workdir/overwrite.h"
 

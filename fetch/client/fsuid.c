@@ -1,4 +1,4 @@
-#include "base/fsuid.h"
+#include "fetch/client/fsuid.h"
 
 #include <errno.h>
 #include <linux/capability.h>
