@@ -464,13 +464,18 @@ bool config_allows(const struct config *config, const char *url, GError **error)
 
 	g_autofree char *shown = url_redact(url);
 	if (rule)
-		return fail(error, CHARTFS_ERROR_DENIED,
-			    "%s is not allowed: %s:%u has allow = false", shown,
-			    config->path, rule->line);
-	return fail(
-		error, CHARTFS_ERROR_DENIED,
-		"%s is not allowed: it needs a [source] section with allow = true",
-		shown);
+		error_set(error, CHARTFS_ERROR_DENIED,
+			  "%s is not allowed: %s:%u has allow = false", shown,
+			  config->path, rule->line);
+	else
+		error_set(
+			error, CHARTFS_ERROR_DENIED,
+			"%s is not allowed: it needs a [source] section with allow = true",
+			shown);
+	error_set_step(
+		error, STEP_CONFIG,
+		"to let chartfs fetch from that URL, set allow = true in its [source] section");
+	return false;
 }
 
 static bool has_secret(const struct source_config *source)

@@ -84,3 +84,43 @@ void dirtree_set_modified(const char *path, int64_t time)
 
 	utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW);
 }
+
+int64_t dirtree_modified_at(const char *path)
+{
+	struct stat status;
+
+	return lstat(path, &status) == 0 ? dirtree_modified(&status) : 0;
+}
+
+struct dated_path {
+	const char *path;
+	int64_t time;
+};
+
+static int compare_times(const void *a, const void *b)
+{
+	const struct dated_path *x = a, *y = b;
+
+	return (x->time > y->time) - (x->time < y->time);
+}
+
+void dirtree_keep_newest(const char *directory, unsigned limit)
+{
+	g_autoptr(GDir) listing = g_dir_open(directory, 0, NULL);
+	g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+
+	for (const char *name; listing && (name = g_dir_read_name(listing));)
+		g_ptr_array_add(paths, g_build_filename(directory, name, NULL));
+	if (paths->len <= limit)
+		return;
+
+	g_autofree struct dated_path *dated =
+		g_new(struct dated_path, paths->len);
+	for (unsigned i = 0; i < paths->len; i++)
+		dated[i] = (struct dated_path){
+			paths->pdata[i], dirtree_modified_at(paths->pdata[i])
+		};
+	qsort(dated, paths->len, sizeof(*dated), compare_times);
+	for (unsigned i = 0; i < paths->len - limit * 3 / 4; i++)
+		unlink(dated[i].path);
+}

@@ -31,3 +31,9 @@ int64_t dirtree_modified(const struct stat *status);
 
 /* Sets that time. Does nothing on failure, as on a read-only filesystem. */
 void dirtree_set_modified(const char *path, int64_t time);
+
+/* That time for the file at path, or 0 if there is none. */
+int64_t dirtree_modified_at(const char *path);
+
+/* If directory has more than limit files, deletes the oldest quarter. */
+void dirtree_keep_newest(const char *directory, unsigned limit);

@@ -74,7 +74,7 @@ void error_set_errno(GError **error, const char *format, ...)
 const char *fetch_step_name(enum fetch_step step)
 {
 	static const char *const names[STEP_COUNT] = {
-		[STEP_UNKNOWN] = "fetch",   [STEP_CONFIG] = "config",
+		[STEP_UNKNOWN] = "unknown", [STEP_CONFIG] = "config",
 		[STEP_NAME] = "name",	    [STEP_PROXY] = "proxy",
 		[STEP_CONNECT] = "connect", [STEP_TLS] = "tls",
 		[STEP_LOGIN] = "login",	    [STEP_INDEX] = "index",
@@ -82,6 +82,14 @@ const char *fetch_step_name(enum fetch_step step)
 	};
 
 	return names[step];
+}
+
+enum fetch_step fetch_step_from_name(const char *name)
+{
+	for (enum fetch_step step = 0; step < STEP_COUNT; step++)
+		if (g_strcmp0(fetch_step_name(step), name) == 0)
+			return step;
+	return STEP_UNKNOWN;
 }
 
 /* Returns NULL if error is NULL or of another domain. */

@@ -51,6 +51,9 @@ void error_set_errno(GError **error, const char *format, ...)
 /* A fixed lower-case word, such as "tls". */
 const char *fetch_step_name(enum fetch_step step);
 
+/* The reverse. Returns STEP_UNKNOWN for any other name, and for NULL. */
+enum fetch_step fetch_step_from_name(const char *name);
+
 /*
  * Records which step *error arose in, and what the user can do about it. fix is
  * a lower-case imperative with no secret, or NULL for the step's usual advice.

@@ -72,9 +72,9 @@ static char *timestamp(void)
 			       (int)(now % G_USEC_PER_SEC / 1000));
 }
 
-static char *format_line(enum log_level level, const char *message)
+static char *format_line(enum log_level level, enum log_format format,
+			 const char *message)
 {
-	enum log_format format = current_format;
 	if (format == LOG_FORMAT_PLAIN)
 		return g_strdup_printf(
 			"chartfs: %s%s\n",
@@ -92,6 +92,16 @@ static char *format_line(enum log_level level, const char *message)
 	return g_strconcat(json, "\n", NULL);
 }
 
+void log_write_to(int fd, enum log_level level, enum log_format format,
+		  const char *text)
+{
+	g_autofree char *message = log_printable(text);
+	g_autofree char *line = format_line(level, format, message);
+
+	/* One write, so that lines of several processes do not interleave. */
+	fd_write_all(fd, line, strlen(line));
+}
+
 void log_write(enum log_level level, const char *format, ...)
 {
 	if (level > current_level)
@@ -104,9 +114,6 @@ void log_write(enum log_level level, const char *format, ...)
 	g_autofree char *raw = g_strdup_vprintf(format, args);
 	va_end(args);
 
-	/* One write, so that lines of several processes do not interleave. */
-	g_autofree char *message = log_printable(raw);
-	g_autofree char *line = format_line(level, message);
-	fd_write_all(STDERR_FILENO, line, strlen(line));
+	log_write_to(STDERR_FILENO, level, current_format, raw);
 	errno = saved;
 }

@@ -29,6 +29,10 @@ enum log_format log_current_format(void);
 void log_write(enum log_level level, const char *format, ...)
 	G_GNUC_PRINTF(2, 3);
 
+/* Writes one such line to fd, whatever log_configure() was told. */
+void log_write_to(int fd, enum log_level level, enum log_format format,
+		  const char *text);
+
 #define log_error(...) log_write(LOG_LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_write(LOG_LEVEL_WARNING, __VA_ARGS__)
 #define log_info(...) log_write(LOG_LEVEL_INFO, __VA_ARGS__)

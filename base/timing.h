@@ -154,6 +154,8 @@
 #define KILL_TIMEOUT_MS 1000
 /* "chartfs status" lists a failure until an operator has had time to look. */
 #define RECENT_FAILURE_LIFETIME MINUTES(15)
+/* A failure is news again after two days without: Argo CD renders daily. */
+#define FALLBACK_RECORD_LIFETIME MINUTES(2 * 24 * 60)
 
 /* --- The cache --- */
 

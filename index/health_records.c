@@ -121,6 +121,7 @@ static struct health_record *parse(GBytes *content)
 				   json_member_text(object, "state")),
 		.scope = find_name(scope_names, HEALTH_SCOPE_COUNT,
 				   json_member_text(object, "scope")),
+		.step = fetch_step_from_name(json_member_text(object, "step")),
 		.proxied = json_is_true(json_member(object, "proxied")),
 		.failures = MIN(number_of(object, "failures"), INT32_MAX),
 		.waited = number_of(object, "waited"),
@@ -154,15 +155,15 @@ void health_records_save(const struct cache *cache, const struct digest *key,
 			 const struct health_record *record)
 {
 	json_auto_t *object = json_pack(
-		"{so so ss ss sb sI sI sI sI sI sI sI}", "origin",
+		"{so so ss ss ss sb sI sI sI sI sI sI sI}", "origin",
 		json_from_text(record->origin), "reason",
 		json_from_text(record->reason), "state",
 		state_names[record->state], "scope", scope_names[record->scope],
-		"proxied", record->proxied, "failures",
-		(json_int_t)record->failures, "waited",
-		(json_int_t)record->waited, "since", (json_int_t)record->since,
-		"until", (json_int_t)record->until, "probed",
-		(json_int_t)record->probed, "expires",
+		"step", fetch_step_name(record->step), "proxied",
+		record->proxied, "failures", (json_int_t)record->failures,
+		"waited", (json_int_t)record->waited, "since",
+		(json_int_t)record->since, "until", (json_int_t)record->until,
+		"probed", (json_int_t)record->probed, "expires",
 		(json_int_t)record->expires, "written",
 		(json_int_t)g_get_real_time());
 	g_autoptr(GBytes) content = json_write(object);

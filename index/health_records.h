@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/error.h"
 #include "index/cache.h"
 
 enum health_state {
@@ -30,6 +31,7 @@ struct health_record {
 	char *reason;
 	enum health_state state;
 	enum health_scope scope;
+	enum fetch_step step; /* that failed */
 	bool proxied;
 	unsigned failures; /* in a row */
 	int64_t waited;	   /* how long the failure took to show */

@@ -20,19 +20,12 @@ static char *path_of(const struct cache *cache, enum timestamp_set set,
 				NULL);
 }
 
-static int64_t time_of(const char *path)
-{
-	struct stat status;
-
-	return lstat(path, &status) == 0 ? dirtree_modified(&status) : 0;
-}
-
 int64_t timestamp_get(const struct cache *cache, enum timestamp_set set,
 		      const struct digest *key)
 {
 	g_autofree char *path = path_of(cache, set, digest_hex(key).text);
 
-	return time_of(path);
+	return dirtree_modified_at(path);
 }
 
 bool timestamp_touch(const struct cache *cache, enum timestamp_set set,
@@ -53,36 +46,10 @@ bool timestamp_touch(const struct cache *cache, enum timestamp_set set,
 	return true;
 }
 
-struct dated_path {
-	const char *path;
-	int64_t time;
-};
-
-static int compare_times(const void *a, const void *b)
-{
-	const struct dated_path *x = a, *y = b;
-
-	return (x->time > y->time) - (x->time < y->time);
-}
-
 void timestamps_trim(const struct cache *cache, enum timestamp_set set,
 		     unsigned limit)
 {
 	g_autofree char *directory = path_of(cache, set, NULL);
-	g_autoptr(GDir) listing = g_dir_open(directory, 0, NULL);
-	g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
 
-	for (const char *name; listing && (name = g_dir_read_name(listing));)
-		g_ptr_array_add(paths, g_build_filename(directory, name, NULL));
-	if (paths->len <= limit)
-		return;
-
-	g_autofree struct dated_path *dated =
-		g_new(struct dated_path, paths->len);
-	for (unsigned i = 0; i < paths->len; i++)
-		dated[i] = (struct dated_path){ paths->pdata[i],
-						time_of(paths->pdata[i]) };
-	qsort(dated, paths->len, sizeof(*dated), compare_times);
-	for (unsigned i = 0; i < paths->len - limit * 3 / 4; i++)
-		unlink(dated[i].path);
+	dirtree_keep_newest(directory, limit);
 }

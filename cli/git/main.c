@@ -30,9 +30,12 @@ struct remote {
 	const char *url;
 	struct engine *engine; /* NULL if the cache cannot be opened */
 	struct git_user *user;
+	struct fallback_log *log;  /* may be NULL */
 	struct git_direct *origin; /* from the start for HTTP; else on demand */
 	char *mirror;		   /* the git mirror's path, once it is open */
 	int lease;
+	bool has_fallen_back;
+	bool has_fetched; /* the git mirror was brought up to date */
 };
 
 static bool write_text(int fd, const char *text)
@@ -47,6 +50,23 @@ static GVariant *call_worker(struct remote *self, struct git_call call,
 	call.timeout = GIT_HELPER_TIMEOUT;
 	return engine_ask(self->engine, CALL_GIT, git_call_to_variant(&call),
 			  type, fd, error);
+}
+
+static void fall_back(struct remote *self, const GError *error)
+{
+	const struct request request = { .repository = (char *)self->url };
+
+	fallback_log_failure(self->log, &request, error);
+	self->has_fallen_back = true;
+}
+
+/* Only a whole fetch through the cache shows that the source works again. */
+static void note_recovery(const struct remote *self)
+{
+	const struct request request = { .repository = (char *)self->url };
+
+	if (self->has_fetched && !self->has_fallen_back)
+		fallback_log_success(self->log, &request, true);
 }
 
 static bool open_mirror(struct remote *self, struct git_call call,
@@ -69,7 +89,9 @@ static bool open_mirror(struct remote *self, struct git_call call,
 
 	git_user_approve(self->user);
 	g_free(self->mirror);
-	g_variant_get(reply, "(^ayb)", &self->mirror, NULL);
+	gboolean fetched;
+	g_variant_get(reply, "(^aybb)", &self->mirror, NULL, &fetched);
+	self->has_fetched |= fetched;
 	fd_close(&self->lease);
 	self->lease = g_steal_fd(&lease);
 	return true;
@@ -97,7 +119,7 @@ static bool can_serve(struct remote *self)
 	get_password_if_private(self);
 	if (open_mirror(self, BARE_CALL(GIT_CALL_OPEN), &error))
 		return true;
-	log_warning("going to the origin: %s", error->message);
+	fall_back(self, error);
 	return false;
 }
 
@@ -149,7 +171,7 @@ static bool prepare(struct remote *self, const struct pktline_message *request)
 	if (lists_refs && !error_is(error, CHARTFS_ERROR_DENIED) &&
 	    !error_is(error, CHARTFS_ERROR_TIMEOUT) && revisions->len > 1)
 		return open_mirror(self, BARE_CALL(GIT_CALL_OPEN), NULL);
-	log_warning("going to the origin: %s", error->message);
+	fall_back(self, error);
 	return false;
 }
 
@@ -292,12 +314,15 @@ int command_git_remote(int argc, char **argv)
 	g_clear_error(&error);
 
 	g_autoptr(git_user_t) user = git_user_new(argv[2]);
-	struct remote self = { argv[2], engine, user, .lease = -1 };
+	g_autoptr(fallback_log_t) log =
+		fallback_log_new_shared(options.cache, "git-remote-chartfs", 1);
+	struct remote self = { argv[2], engine, user, log, .lease = -1 };
 	if (user->is_http &&
 	    !(self.origin = git_direct_start_helper(argv[1], self.url, &error)))
 		return command_failed(error);
 
 	bool success = self.origin ? speak_http(&self) : speak_connect(&self);
+	note_recovery(&self);
 	g_clear_pointer(&self.origin, git_direct_free);
 	g_free(self.mirror);
 	fd_close(&self.lease);

@@ -5,6 +5,9 @@
 #include "cli/helm/real_helm.h"
 #include "cli/helm/subcommands.h"
 
+/* Until a failure has come this often, the output is helm's alone. */
+#define FAILURES_TO_WARN 3
+
 /* The worker finds helm's files as helm does, by these variables. */
 static void pass_on_files(const struct helm_args *args)
 {
@@ -32,6 +35,9 @@ static bool answer(const struct helm_args *args)
 		return false;
 	}
 
+	engine_take_fallback_log(
+		engine, fallback_log_new_shared(options.cache, "chartfs-helm",
+						FAILURES_TO_WARN));
 	if ((args->command == HELM_PULL ? helm_pull : helm_dependency_build)(
 		    engine, args, &error))
 		return true;

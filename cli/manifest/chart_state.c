@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/common/health_report.h"
+#include "fetch/client/advice.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -31,6 +32,7 @@ static void chart_state_free(void *data)
 
 	g_free(state->path);
 	g_free(state->reason);
+	g_free(state->fix);
 	g_ptr_array_unref(state->health);
 	g_free(state);
 }
@@ -81,6 +83,9 @@ static bool take_outcome(struct chart_state *state,
 			  !error_is(outcome->error, CHARTFS_ERROR_UNAVAILABLE);
 	state->status = state->is_fault ? CHART_FAILED : CHART_NOT_CACHED;
 	state->reason = g_strdup(outcome->error->message);
+	if (advice_blames_access(outcome->error))
+		state->fix = advice_fix(state->decl->request->repository,
+					outcome->error);
 	return false;
 }
 
@@ -302,9 +307,11 @@ bool chart_states_log_faults(const struct chart_states *states)
 		char *message =
 			!decl || state->dir->plan->invalid
 				? g_strdup(state->reason)
-				: g_strdup_printf("%s:%u: %s: %s", file,
-						  decl->line, decl->name,
-						  state->reason);
+				: g_strdup_printf(
+					  "%s:%u: %s: %s%s%s", file, decl->line,
+					  decl->name, state->reason,
+					  state->fix ? ". To fix: " : "",
+					  state->fix ?: "");
 		if (g_hash_table_add(seen, message))
 			log_error("%s", message);
 	}

@@ -23,6 +23,7 @@ struct chart_state {
 	const struct chart *chart; /* NULL if none was fetched */
 	char *path;		   /* absolute, where it is served; or NULL */
 	char *reason;		   /* why it is not; or NULL */
+	char *fix; /* if the source cannot be reached; else NULL */
 	bool is_fault;
 	GPtrArray *health; /* its origin's struct health_record *, borrowed */
 };

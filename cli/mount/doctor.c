@@ -2,16 +2,18 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/json.h"
-#include "base/log.h"
 #include "base/mountinfo.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/common/table.h"
 #include "cli/mount/blindness.h"
+#include "cli/mount/findings.h"
+#include "fetch/client/advice.h"
 #include "fs/mount/health.h"
 #include "fs/mount/realpath.h"
 #include "fs/server/status_socket.h"
 #include "index/cache.h"
+#include "index/fallback_records.h"
 #include "index/temp_file.h"
 
 #include <errno.h>
@@ -20,7 +22,6 @@
 #include <linux/landlock.h>
 #include <linux/magic.h>
 #include <sched.h>
-#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -31,56 +32,6 @@
 #define FUSE_DEVICE "/dev/fuse"
 #define WITHOUT_FUSE "; chartfs-helm and \"chartfs vendor\" need no mount"
 #define LITTLE_SPACE (256 << 20)
-
-enum severity {
-	SEVERITY_OK,
-	SEVERITY_WARNING, /* chartfs works, but less well than it could */
-	SEVERITY_ERROR,
-};
-
-static const char *const severity_names[] = { "ok", "warning", "error" };
-
-/* The results so far, in both of the forms that can be printed. */
-struct report {
-	const struct options *options;
-	const char *check; /* the name of the one that is running */
-	enum severity worst;
-	json_t *findings;
-	struct table *table;
-	GString *fixes;
-};
-
-/* fix says what to do about it, and is NULL only for SEVERITY_OK. */
-G_GNUC_PRINTF(4, 5)
-static void add_finding(struct report *report, enum severity severity,
-			const char *fix, const char *format, ...)
-{
-	va_list args;
-	va_start(args, format);
-	g_autofree char *message = g_strdup_vprintf(format, args);
-	va_end(args);
-
-	const char *status = severity_names[severity];
-	report->worst = MAX(report->worst, severity);
-	json_array_append_new(report->findings,
-			      json_pack("{ss ss so so}", "check", report->check,
-					"status", status, "message",
-					json_from_text(message), "fix",
-					json_from_text(fix)));
-	table_add(report->table, report->check, status, message);
-	if (fix) {
-		g_autofree char *shown = log_printable(fix);
-		g_string_append_printf(report->fixes, "  %s: %s\n",
-				       report->check, shown);
-	}
-}
-
-#define found_ok(report, ...) \
-	add_finding(report, SEVERITY_OK, NULL, __VA_ARGS__)
-#define found_warning(report, ...) \
-	add_finding(report, SEVERITY_WARNING, __VA_ARGS__)
-#define found_error(report, ...) \
-	add_finding(report, SEVERITY_ERROR, __VA_ARGS__)
 
 static void check_fuse(struct report *report)
 {
@@ -409,6 +360,32 @@ static void check_callers(struct report *report)
 			check_visibility(report, mount);
 }
 
+/* The build tools hide these warnings unless a build fails. */
+static void check_fallbacks(struct report *report)
+{
+	const char *path = report->options->cache;
+	g_autoptr(cache_t) cache =
+		is_under_mount(path) ? NULL : cache_open(path, NULL);
+	if (!cache)
+		return;
+
+	g_autoptr(GPtrArray) records = fallback_records_list(cache);
+	for (unsigned i = 0; i < records->len; i++) {
+		const struct fallback_record *record = records->pdata[i];
+		g_autofree char *age = table_age(record->latest);
+		g_autofree char *failure =
+			advice_failure(record->source, record->step);
+
+		found_warning(report, record->fix,
+			      "%s last fell back %s, since %s: %s",
+			      record->program, age, failure, record->message);
+	}
+	if (records->len == 0)
+		found_ok(
+			report,
+			"neither chartfs-helm nor git-remote-chartfs keeps falling back");
+}
+
 static const struct {
 	const char *name;
 	void (*run)(struct report *report);
@@ -421,6 +398,7 @@ static const struct {
 	{ "cache", check_cache },
 	{ "mounts", check_mounts },
 	{ "callers", check_callers },
+	{ "fallbacks", check_fallbacks },
 };
 
 int command_doctor(int argc, char **argv)
@@ -434,26 +412,11 @@ int command_doctor(int argc, char **argv)
 		.reports = true,
 	};
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
-	json_auto_t *findings = json_array();
-	g_autoptr(table_t) table =
-		table_new("CHECK", "STATUS", "FINDING", NULL);
-	g_autoptr(GString) fixes = g_string_new(NULL);
-	struct report report = { &options, .findings = findings, .table = table,
-				 .fixes = fixes };
+	struct report report = findings_begin(&options);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(checks); i++) {
 		report.check = checks[i].name;
 		checks[i].run(&report);
 	}
-
-	if (options.json) {
-		table_print_json_new(json_pack("{ss sO}", "status",
-					       severity_names[report.worst],
-					       "findings", findings));
-	} else {
-		table_print(table);
-		if (fixes->len > 0)
-			printf("\nTo fix:\n%s", fixes->str);
-	}
-	return report.worst == SEVERITY_ERROR ? EXIT_FAILURE : EXIT_SUCCESS;
+	return findings_end(&report);
 }

@@ -145,8 +145,8 @@ int command_status(int argc, char **argv)
 		.summary =
 			"Show each mount on the cache: its hit rate, the "
 			"fetches under way, how many wait\nfor them, and "
-			"recent errors; then the origins that are unhealthy.\nA mount answers only its owner and "
-			"root.",
+			"recent errors; then the origins that are unhealthy.\n"
+			"A mount answers only its owner and root.",
 		.example = "chartfs status --json | jq '.mounts[].flights'",
 		.reports = true,
 	};

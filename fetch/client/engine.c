@@ -19,6 +19,7 @@
 struct engine {
 	struct engine_options options; /* owns its strings */
 	struct dispatcher *dispatcher;
+	struct fallback_log *fallback_log; /* may be NULL */
 
 	GMutex lock; /* guards the rest, and each fetch's waiters */
 	struct config *config;
@@ -143,6 +144,7 @@ void engine_free(struct engine *engine)
 		return;
 	if (engine->dispatcher)
 		dispatcher_free(engine->dispatcher);
+	fallback_log_free(engine->fallback_log);
 	g_free((char *)engine->options.cache);
 	g_free((char *)engine->options.config);
 	g_mutex_clear(&engine->lock);
@@ -150,6 +152,11 @@ void engine_free(struct engine *engine)
 	g_hash_table_unref(engine->fetches);
 	g_queue_clear_full(&engine->failures, activity_unref);
 	g_free(engine);
+}
+
+void engine_take_fallback_log(struct engine *engine, struct fallback_log *log)
+{
+	engine->fallback_log = log;
 }
 
 struct config *engine_config(struct engine *engine)
@@ -194,28 +201,33 @@ static void count_result(const struct shared_fetch *fetch,
 	metrics_add(METRIC_STALE_SERVES, stale);
 }
 
-/* Records and logs any failure. After this, no waiter can join the fetch. */
+static void log_result(const struct shared_fetch *fetch,
+		       const struct fetched *result)
+{
+	struct fallback_log *log = fetch->engine->fallback_log;
+
+	if (result->error)
+		fallback_log_failure(log, fetch->request, result->error);
+	else if (result->provenance != FROM_STALE_CACHE)
+		fallback_log_success(log, fetch->request,
+				     result->provenance == FROM_ORIGIN);
+}
+
+/* Records any failure. After this, no waiter can join the fetch. */
 static void close_fetch(struct shared_fetch *fetch, const GError *error)
 {
 	struct engine *engine = fetch->engine;
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&engine->lock);
+	guard(&engine->lock);
 
 	g_hash_table_remove(engine->fetches, fetch->key);
 	if (!error)
 		return;
 
 	struct activity *failure = describe_locked(fetch);
-	g_autofree char *subject =
-		g_strdup_printf("%s%s%s from %s", failure->chart,
-				failure->version[0] ? " " : "",
-				failure->version, failure->source);
 	failure->error = g_error_copy(error);
 	g_queue_push_tail(&engine->failures, failure);
 	if (engine->failures.length > MAX_FAILURES)
 		activity_unref(g_queue_pop_head(&engine->failures));
-
-	g_clear_pointer(&locker, g_mutex_locker_free);
-	log_warning("cannot fetch %s: %s", subject, error->message);
 }
 
 static void finish_fetch(struct message *reply, const GError *error, void *data)
@@ -233,6 +245,7 @@ static void finish_fetch(struct message *reply, const GError *error, void *data)
 	result.error = error ? error : malformed;
 	count_result(fetch, &result);
 	close_fetch(fetch, result.error);
+	log_result(fetch, &result);
 	for (unsigned i = 0; i < fetch->waiters->len; i++) {
 		const struct fetch_waiter *waiter =
 			&g_array_index(fetch->waiters, struct fetch_waiter, i);

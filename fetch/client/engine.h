@@ -7,6 +7,7 @@
 
 #include "base/config.h"
 #include "base/request.h"
+#include "fetch/client/fallback_log.h"
 #include "fetch/protocol/calls.h"
 #include "fetch/protocol/chart.h"
 #include "fetch/protocol/message.h"
@@ -36,6 +37,9 @@ struct engine *engine_new(const struct engine_options *options, GError **error);
 /* Fails what is pending, and waits for callbacks and, briefly, follow-ups. */
 void engine_free(struct engine *engine);
 
+/* Has failed fetches logged there. Call it at most once, before any fetch. */
+void engine_take_fallback_log(struct engine *engine, struct fallback_log *log);
+
 /* A reference to the config in force. */
 struct config *engine_config(struct engine *engine);
 
@@ -58,7 +62,7 @@ typedef void fetch_callback(const struct fetched *result, void *data);
  * Never blocks. Calls done exactly once, by the deadline, on one of the
  * engine's threads with no lock held. Callbacks may run at the same time as
  * each other, and must not wait for the engine. Equal requests share one fetch,
- * and their callbacks run in turn. Failures are logged and counted here. With
+ * and their callbacks run in turn. Failures are counted here. With
  * SLOW_TRANSFERS_AWAIT, the deadline moves on while bytes arrive.
  *
  * While a chart is referenced, a request for the same name that leads to the

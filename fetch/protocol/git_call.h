@@ -23,11 +23,11 @@ enum git_operation {
 	GIT_CALL_PROBE,
 #define GIT_PROBE_TYPE "(bb)"
 	/*
-	 * The path of a git mirror that holds the revisions, and whether it is
-	 * stale. The descriptor is its lease.
+	 * The path of a git mirror that holds the revisions, whether it is
+	 * stale, and whether this call fetched. The descriptor is its lease.
 	 */
 	GIT_CALL_OPEN,
-#define GIT_OPEN_TYPE "(ayb)"
+#define GIT_OPEN_TYPE "(aybb)"
 	/* As GIT_CALL_OPEN, but first replaces a damaged git mirror. */
 	GIT_CALL_REPAIR,
 	/* Ends the index-ttl of every git mirror of the repository. */

@@ -38,8 +38,8 @@ static bool read_path(struct git_mirror *mirror, void *data, GError **error)
 	if (answer->call->operation == GIT_CALL_REPAIR &&
 	    !mirror_dir_verify(mirror->dir, error))
 		return false;
-	answer->reply =
-		g_variant_new("(^ayb)", mirror->dir->path, mirror->stale);
+	answer->reply = g_variant_new("(^aybb)", mirror->dir->path,
+				      mirror->stale, mirror->fetched);
 	attach_lease(mirror, answer);
 	return true;
 }

@@ -98,6 +98,8 @@ static json_t *report_activity(const struct activity *activity)
 		set_text(entry, "cause",
 			 error_code_name(activity->error->code));
 		set_text(entry, "message", activity->error->message);
+		set_text(entry, "step",
+			 fetch_step_name(error_step(activity->error)));
 	} else {
 		set_number(entry, "waiters", activity->waiters);
 	}

@@ -68,6 +68,7 @@ static bool start_filesystem(struct session *session, GError **error)
 	session->engine = engine_new(&engine, error);
 	if (!session->engine)
 		return false;
+	engine_take_fallback_log(session->engine, fallback_log_new());
 
 	struct filesystem_options settings = options->filesystem;
 	settings.engine = session->engine;

@@ -8,6 +8,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* The fix for an error that comes of being offline. */
+#define OFFLINE_FIX "remove offline from [cache], or run \"chartfs import\""
+
 struct cache;
 struct config;
 struct pool;
@@ -39,6 +42,8 @@ struct job {
 	/* The charts that it holds (see unpacked.h); NULL if it wants archives.
 	 */
 	GPtrArray *unpacked;
+	/* See mirrors.h. NULL unless the job is a diagnosis. */
+	GPtrArray *failed_mirrors;
 };
 
 static inline bool job_knows(const struct job *job, const struct digest *digest)

@@ -21,7 +21,9 @@ bool missing_check(const struct job *job, const struct digest *key,
 	if (!record || !cache_is_fresh(record->since, lifetime(job)))
 		return true;
 	metrics_add(METRIC_REMEMBERED_MISSES, 1);
-	return fail(error, CHARTFS_ERROR_NOT_FOUND, "%s", record->reason);
+	error_set(error, CHARTFS_ERROR_NOT_FOUND, "%s", record->reason);
+	error_set_step(error, record->step, NULL);
+	return false;
 }
 
 void missing_remember(const struct job *job, const struct digest *key,
@@ -37,6 +39,7 @@ void missing_remember(const struct job *job, const struct digest *key,
 		.reason = error->message,
 		.state = HEALTH_MISSING,
 		.scope = HEALTH_OF_URL,
+		.step = error_step(error),
 		.failures = 1,
 		.since = now,
 		.until = now + lifetime(job),

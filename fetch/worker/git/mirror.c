@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/timing.h"
+#include "fetch/worker/common/mirrors.h"
 #include "fetch/worker/common/missing.h"
 #include "fetch/worker/common/progress.h"
 #include "fetch/worker/common/scheduler.h"
@@ -198,7 +199,7 @@ static bool fetch_routes(const struct job *job,
 				   &failure) &&
 		    has_revisions(mirror, needs, &failure))
 			return true;
-		log_info("mirror %s: %s", route->location, failure->message);
+		mirrors_pass_over(job, route->location, failure);
 	}
 	return git_fetch_into(job, upstream->routes->pdata[last], path,
 			      needs->revisions, error);

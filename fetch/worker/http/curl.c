@@ -470,11 +470,8 @@ static bool fail_transfer(struct transfer *transfer, CURLcode code,
 			  &tunnel_status);
 	if (tunnel_status != HTTP_PROXY_AUTHENTICATION_REQUIRED)
 		transfer->attempt->retry_class = retry_class_after(code);
-	return fail(error, CHARTFS_ERROR_UNAVAILABLE, "%s%s%s", reason,
-		    transfer->attempt->proxy ? " (through a proxy)" : "",
-		    code == CURLE_PEER_FAILED_VERIFICATION
-			    ? "; a private CA goes in the source's ca-file"
-			    : "");
+	return fail(error, CHARTFS_ERROR_UNAVAILABLE, "%s%s", reason,
+		    transfer->attempt->proxy ? " (through a proxy)" : "");
 }
 
 /* curl_easy_perform() would need to know the deadline from the start. */

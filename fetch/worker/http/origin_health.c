@@ -23,8 +23,9 @@ struct origin_health {
 	struct single_flight *turn; /* held while it tries for everyone */
 	int64_t known_silence; /* that others have met, and nothing has ended */
 	int64_t silence;       /* when it was last watched */
-	int64_t longest_silence;  /* of the latest attempt */
-	int64_t reported_silence; /* by this attempt; 0 if none */
+	int64_t longest_silence;     /* of the latest attempt */
+	int64_t reported_silence;    /* by this attempt; 0 if none */
+	enum fetch_step failed_step; /* of the latest attempt */
 	bool is_probe;
 	enum health_scope probed_scope;
 };
@@ -207,11 +208,13 @@ static bool skip(const struct origin_health *health,
 
 	metrics_add(METRIC_SKIPPED_REQUESTS, 1);
 	update_gauge(health->job->cache);
-	return fail(error, CHARTFS_ERROR_UNAVAILABLE,
-		    "skipped, since the origin is %s (%s); it is asked again "
-		    "within %" G_GINT64_FORMAT " s",
-		    health_state_name(record->state), record->reason,
-		    left / G_TIME_SPAN_SECOND + 1);
+	error_set(error, CHARTFS_ERROR_UNAVAILABLE,
+		  "skipped, since the origin is %s (%s); it is asked again "
+		  "within %" G_GINT64_FORMAT " s",
+		  health_state_name(record->state), record->reason,
+		  left / G_TIME_SPAN_SECOND + 1);
+	error_set_step(error, record->step, NULL);
+	return false;
 }
 
 bool origin_health_admit(struct origin_health *health, GError **error)
@@ -348,6 +351,7 @@ static void save_failure(const struct origin_health *health,
 		.reason = (char *)failure->reason,
 		.state = failure->state,
 		.scope = scope,
+		.step = health->failed_step,
 		.proxied = health->proxied,
 		.failures = alike ? old->failures + 1 : 1,
 		.waited = failure->waited,
@@ -514,6 +518,7 @@ void origin_health_record(struct origin_health *health,
 	struct failure failure = { HEALTH_FAILING, "the connection broke",
 				   health->longest_silence, 0, false };
 
+	health->failed_step = error_step(error);
 	if (response) {
 		record_response(health, response);
 	} else if (attempt->retry_class == RETRY_UNREACHABLE) {

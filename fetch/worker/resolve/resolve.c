@@ -184,11 +184,14 @@ static struct resolution *resolve_miss(const struct query *query,
 	g_autoptr(resolution_t) fallback =
 		record ? query_serve(query, record, FROM_CACHE) : NULL;
 
-	if (job->offline && !fallback)
-		return fail_null(error, CHARTFS_ERROR_UNAVAILABLE,
-				 "%s of %s is not cached, and chartfs is "
-				 "offline",
-				 query->label, query->source->shown);
+	if (job->offline && !fallback) {
+		error_set(error, CHARTFS_ERROR_UNAVAILABLE,
+			  "%s of %s is not cached, and chartfs is "
+			  "offline",
+			  query->label, query->source->shown);
+		error_set_step(error, STEP_CONFIG, OFFLINE_FIX);
+		return NULL;
+	}
 	if (job->offline)
 		return g_steal_pointer(&fallback);
 	if (!fallback)

@@ -56,8 +56,10 @@ struct source *source_open(const struct job *job, const char *repository,
 		chart_address(source, repository, name);
 	source->credential =
 		credentials_find(job, with_userinfo, request, error);
-	if (!source->credential)
+	if (!source->credential) {
+		error_set_step(error, STEP_LOGIN, NULL);
 		return NULL;
+	}
 
 	/*
 	 * A URL's query may be a token. Only private keys are salted, so that a

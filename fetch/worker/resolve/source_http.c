@@ -1,9 +1,9 @@
 /* Helm repositories: an index.yaml over HTTP, and the archives it lists. */
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "fetch/worker/common/mirrors.h"
 #include "fetch/worker/formats/index_yaml.h"
 #include "fetch/worker/http/http.h"
 #include "fetch/worker/resolve/download.h"
@@ -341,7 +341,7 @@ static bool fetch_entry(struct download *download, const struct query *query,
 		if (fetch_url(download, &attempt, via, *mirror, known, &cause))
 			return true;
 		g_assert(cause);
-		log_warning("passing over a mirror: %s", cause->message);
+		mirrors_pass_over(&query->job, *mirror, cause);
 		g_clear_pointer(&download->record->file_name, g_free);
 		g_clear_pointer(&download->from, g_free);
 	}

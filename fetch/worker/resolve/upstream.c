@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/version.h"
+#include "fetch/worker/common/mirrors.h"
 #include "fetch/worker/common/missing.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/resolve/download.h"
@@ -191,8 +192,10 @@ fetch_version_locked(const struct query *query,
 
 	g_autoptr(download_t) download = download_candidate(
 		query, candidate, cached ? known : NULL, error);
-	if (!download)
+	if (!download) {
+		error_set_step(error, STEP_ARCHIVE, NULL);
 		return NULL;
+	}
 	if (download->archive)
 		log_download(download);
 
@@ -326,6 +329,7 @@ static struct resolution *resolve_via(const struct query *query,
 	GError *cause = NULL;
 	struct resolution *resolution = ask_source(query, via, &cause);
 	if (!resolution) {
+		error_set_step(&cause, STEP_INDEX, NULL);
 		key = missing_key(query, via);
 		missing_remember(&query->job, &key, via->shown, cause);
 		g_propagate_error(error, cause);
@@ -382,8 +386,7 @@ struct resolution *upstream_resolve(const struct query *query, GError **error)
 		resolution =
 			mirror ? resolve_via(&attempt, mirror, &cause) : NULL;
 		if (!resolution)
-			log_warning("passing over a mirror: %s",
-				    cause->message);
+			mirrors_pass_over(&query->job, *url, cause);
 	}
 	return resolution ? resolution
 			  : resolve_via(query, query->source, error);

@@ -1,0 +1,38 @@
+/*
+ * Logs failed fetches as one warning for each source and cause, which names the
+ * fix. Other failures are logged only for debugging, until the source recovers.
+ * Safe from any thread.
+ */
+#pragma once
+
+#include "base/request.h"
+
+struct fallback_log;
+
+/* For a process that lasts. It remembers its warnings in memory. */
+struct fallback_log *fallback_log_new(void);
+
+/*
+ * For a program that runs once for each build. Its processes count together in
+ * the cache, and the one that meets failure number threshold warns, whatever
+ * the log's level. The warning is also appended to CHARTFS_WARNINGS, if that is
+ * set. Returns NULL if the cache cannot be opened.
+ */
+struct fallback_log *fallback_log_new_shared(const char *cache,
+					     const char *program,
+					     unsigned threshold);
+void fallback_log_free(struct fallback_log *log);
+
+/*
+ * For a clone or fetch by git, request has the remote as its repository, and no
+ * name. Both functions do nothing if log is NULL.
+ */
+void fallback_log_failure(struct fallback_log *log,
+			  const struct request *request, const GError *error);
+
+/* Call this unless the answer was stale. downloaded means from the origin. */
+void fallback_log_success(struct fallback_log *log,
+			  const struct request *request, bool downloaded);
+
+typedef struct fallback_log fallback_log_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(fallback_log_t, fallback_log_free)
