@@ -32,7 +32,7 @@ struct connection {
 struct transfer {
 	const struct job *job;
 	struct http_attempt *attempt;
-	const struct connection *connection;
+	struct connection *connection;
 	CURLM *multi;
 	CURL *curl;
 	char *ca;
@@ -71,11 +71,13 @@ static struct connection *connection_new(const struct transfer *transfer)
 	struct connection *connection = g_new(struct connection, 1);
 	char *ca = g_strdup(transfer->ca);
 
-	connection->origin_trust =
-		(struct trust){ ca,
-				!ca || transfer->attempt->tls.system_roots };
+	connection->origin_trust = (struct trust){
+		.ca = ca,
+		.system_roots = !ca || transfer->attempt->tls.system_roots,
+	};
 	/* A source's CA file seldom covers the company's proxy as well. */
-	connection->proxy_trust = (struct trust){ ca, true };
+	connection->proxy_trust =
+		(struct trust){ .ca = ca, .system_roots = true };
 	connection->multi = curl_multi_init();
 	connection->curl = curl_easy_init();
 	if (!connection->multi || !connection->curl)
@@ -284,7 +286,7 @@ static void set_blob(CURL *curl, CURLoption option, char *text)
 static CURLcode on_tls_context(CURL *curl, void *context, void *data)
 {
 	const struct transfer *transfer = data;
-	const struct connection *connection = transfer->connection;
+	struct connection *connection = transfer->connection;
 	long tunnel_status = 0;
 
 	/* The handshake with the origin follows the answer to CONNECT. */
@@ -502,6 +504,20 @@ static CURLcode run_until_deadline(const struct transfer *transfer)
 	return status == CURLM_OK ? code : CURLE_FAILED_INIT;
 }
 
+/* Inside an https proxy's tunnel, libcurl loses the reason for a refusal. */
+static CURLcode recover_refusal(struct transfer *transfer, CURLcode code)
+{
+	const char *refusal =
+		g_steal_pointer(&transfer->connection->origin_trust.refusal);
+	if (code != CURLE_SSL_CONNECT_ERROR || !refusal ||
+	    transfer->attempt->tls.insecure)
+		return code;
+
+	g_snprintf(transfer->reason, sizeof(transfer->reason),
+		   "SSL certificate problem: %s", refusal);
+	return CURLE_PEER_FAILED_VERIFICATION;
+}
+
 static struct http_response *perform(struct transfer *transfer, GError **error)
 {
 	const struct http_request *request = transfer->attempt->request;
@@ -513,7 +529,7 @@ static struct http_response *perform(struct transfer *transfer, GError **error)
 	set_headers(transfer);
 	set_callbacks(transfer);
 	transfer->last_activity = g_get_monotonic_time();
-	CURLcode code = run_until_deadline(transfer);
+	CURLcode code = recover_refusal(transfer, run_until_deadline(transfer));
 	report_silence(transfer, transfer->uploaded);
 
 	curl_off_t received = 0;
@@ -523,10 +539,11 @@ static struct http_response *perform(struct transfer *transfer, GError **error)
 		metrics_add(METRIC_ORIGIN_REQUESTS, 1);
 	if (code != CURLE_OK && !transfer->truncated) {
 		enum fetch_step step =
-			transfer->error ? STEP_UNKNOWN
-					: failed_step_find(transfer->curl, code,
-							   transfer->reason,
-							   transfer->attempt->proxy);
+			transfer->error
+				? STEP_UNKNOWN
+				: failed_step_find(transfer->curl, code,
+						   transfer->reason,
+						   transfer->attempt->proxy);
 
 		fail_transfer(transfer, code, error);
 		error_set_step(error, step, NULL);
@@ -608,7 +625,7 @@ struct http_response *http_attempt_run(const struct job *job,
 
 	if (!slot->connection)
 		slot->connection = connection_new(&transfer);
-	const struct connection *connection = slot->connection;
+	struct connection *connection = slot->connection;
 	transfer.connection = connection;
 	transfer.multi = connection->multi;
 	transfer.curl = connection->curl;

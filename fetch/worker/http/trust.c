@@ -179,7 +179,8 @@ char *trust_bundle(const char *ca_file, GError **error)
 	if (ca_file && !ca)
 		return NULL;
 
-	g_autoptr(GHashTable) roots = find_roots(&(struct trust){ ca, !ca });
+	g_autoptr(GHashTable) roots =
+		find_roots(&(struct trust){ .ca = ca, .system_roots = !ca });
 	g_autoptr(GList) all = g_hash_table_get_keys(roots);
 	g_autoptr(BIO) bundle = BIO_new(BIO_s_mem());
 	for (const GList *root = all; root; root = root->next)
@@ -220,8 +221,9 @@ static bool may_anchor(GBytes *root, X509_STORE_CTX *context)
 	return mentions(root, X509_get_issuer_name(peer));
 }
 
-static int verify_peer(X509_STORE_CTX *context, void *trust)
+static int verify_peer(X509_STORE_CTX *context, void *data)
 {
+	struct trust *trust = data;
 	g_autoptr(GHashTable) roots = find_roots(trust);
 	g_autoptr(GList) all = g_hash_table_get_keys(roots);
 	STACK_OF(X509) *anchors = sk_X509_new_null();
@@ -246,11 +248,13 @@ static int verify_peer(X509_STORE_CTX *context, void *trust)
 	int verified = X509_verify_cert(context);
 	X509_STORE_CTX_set0_trusted_stack(context, NULL);
 	sk_X509_pop_free(anchors, X509_free);
+	if (verified <= 0)
+		trust->refusal = X509_verify_cert_error_string(
+			X509_STORE_CTX_get_error(context));
 	return verified > 0;
 }
 
-void trust_install(void *ssl_context, const struct trust *trust)
+void trust_install(void *ssl_context, struct trust *trust)
 {
-	SSL_CTX_set_cert_verify_callback(ssl_context, verify_peer,
-					 (void *)trust);
+	SSL_CTX_set_cert_verify_callback(ssl_context, verify_peer, trust);
 }

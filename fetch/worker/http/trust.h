@@ -12,6 +12,7 @@
 struct trust {
 	char *ca; /* the text of a CA file, or NULL */
 	bool system_roots;
+	const char *refusal; /* set by a handshake whose peer is not trusted */
 };
 
 /* Reads a CA file. Sets CHARTFS_ERROR_INVALID, also if it has no certificate.
@@ -23,7 +24,7 @@ char *trust_read_ca_file(const char *path, GError **error);
  * it. Each handshake reads the system's files afresh, so a change applies at
  * once, but parses only those certificates that the peer's chain names.
  */
-void trust_install(void *ssl_context, const struct trust *trust);
+void trust_install(void *ssl_context, struct trust *trust);
 
 /*
  * The certificates of ca_file, or the system's if that is NULL, as one PEM text
