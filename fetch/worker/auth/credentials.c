@@ -55,6 +55,14 @@ static void merge_proxy(struct credential *into, const struct credential *from)
 	}
 }
 
+void credential_inherit_proxy(struct credential *credential,
+			      const struct credential *from)
+{
+	/* A project's proxy must not get to see another's secret. */
+	if (!from->project || !*credential->scope)
+		merge_proxy(credential, from);
+}
+
 /* Copies the settings for reaching and verifying the server. */
 static void merge_trust(struct credential *into, const struct credential *from)
 {
@@ -366,12 +374,28 @@ static void append_field(GString *text, const char *value)
 	g_string_append_c(text, ',');
 }
 
+/*
+ * Argo CD hands a Secret's proxy and its "insecure" to the stand-in, with no
+ * word of the project. Such a proxy could forge the origin. NULL if none.
+ */
+static const char *unverified_proxy(const struct request *request)
+{
+	if (!request || !request->login.insecure)
+		return NULL;
+
+	const char *upper = g_getenv("HTTPS_PROXY");
+	const char *proxy = upper && *upper ? upper : g_getenv("https_proxy");
+	return proxy && *proxy ? proxy : NULL;
+}
+
 static char *make_scope(const struct job *job, const struct url *url,
+			const struct request *request,
 			const struct credential *credential, GError **error)
 {
 	const struct login *login = &credential->login;
+	const char *proxy = unverified_proxy(request);
 	if (!credential_has_secret(credential) && !login->key_file &&
-	    !credential->ssh_key && !credential->project)
+	    !credential->ssh_key && !credential->project && !proxy)
 		return g_strdup("");
 
 	g_autoptr(GError) cause = NULL;
@@ -397,6 +421,8 @@ static char *make_scope(const struct job *job, const struct url *url,
 	/* Even with no secret, a project's proxy could forge the origin. */
 	if (credential->project)
 		append_field(text, credential->project);
+	if (proxy)
+		append_field(text, proxy);
 
 	struct digest digest = digest_of(text->str, text->len);
 	return g_strdup(digest_hex(&digest).text);
@@ -431,7 +457,7 @@ struct credential *credentials_find(const struct job *job, const char *url,
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "the token for %s is not one line of text",
 				 parts->host);
-	credential->scope = make_scope(job, parts, credential, error);
+	credential->scope = make_scope(job, parts, request, credential, error);
 	return credential->scope ? g_steal_pointer(&credential) : NULL;
 }
 

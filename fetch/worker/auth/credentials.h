@@ -19,8 +19,8 @@ struct credential {
 	char *ssh_known_hosts; /* a path */
 	char *issuer;  /* of a short-lived secret, which it replaces in scope */
 	char *project; /* the only one that this is for */
-	char *proxy;  /* replaces the environment's; may hold a password */
-	char *no_proxy; /* hosts that take no proxy, as in NO_PROXY */
+	char *proxy;   /* replaces the environment's; may hold a password */
+	char *no_proxy;		/* hosts that take no proxy, as in NO_PROXY */
 	bool proxy_from_config; /* so it serves loopback too */
 	bool from_request;	/* the secret is not from a file */
 	bool ambient; /* the user's own files and agents may be consulted */
@@ -44,6 +44,11 @@ void credential_free(struct credential *credential);
 
 /* Whether it has a password or a token of either kind. */
 bool credential_has_secret(const struct credential *credential);
+
+/* Gives credential, unless it has one, the proxy of the source that led to it.
+ */
+void credential_inherit_proxy(struct credential *credential,
+			      const struct credential *from);
 
 /* Helm's repositories: a name, its URL, the next name and so on. Never NULL. */
 char **credentials_repositories(const struct job *job);

@@ -282,7 +282,11 @@ choose_credential(const struct query *query, const struct source *via,
 		return via->credential;
 
 	*own = query_credential(query, url, error);
-	if (!*own || is_oci || *(*own)->scope || (*own)->login.ca_file ||
+	if (!*own)
+		return NULL;
+
+	credential_inherit_proxy(*own, via->credential);
+	if (is_oci || *(*own)->scope || (*own)->login.ca_file ||
 	    (*own)->login.insecure)
 		return *own;
 	return via->credential;
