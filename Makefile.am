@@ -87,6 +87,7 @@ nobase_dist_doc_DATA = \
 	docs/install.md \
 	docs/manifests.md \
 	docs/mounting.md \
+	docs/network.md \
 	docs/operations.md \
 	docs/outages.md \
 	docs/performance.md \

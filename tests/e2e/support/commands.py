@@ -2,8 +2,10 @@
 
 import json
 import tempfile
+from pathlib import Path
 
 from .charts import kustomization
+from .tools import find_tools
 
 
 def resolve(sandbox, url, name="demo", version="1.0.0", *, root=None,
@@ -23,6 +25,27 @@ def gets(report, chart):
     """Asserts that a report of resolve() is of this very archive."""
     assert report["digest"] == f"sha256:{chart.digest}", report
     return True
+
+
+def agree(sandbox, url, chart, works, *helm_flags, prefix=(), env=None):
+    """Asserts that helm, and chartfs with an empty cache, both get the chart
+    from url, or that neither does. Returns the report of resolve()."""
+    scratch = Path(tempfile.mkdtemp(dir=sandbox.tmp))
+    source = ([f"{url}/{chart.name}"] if url.startswith("oci:")
+              else [chart.name, "--repo", url])
+    sandbox.run(*prefix, find_tools().helm, "pull", *source, *helm_flags,
+                "--version", chart.version, "--destination", scratch,
+                env=env, status=0 if works else 1)
+    result = sandbox.run(
+        *prefix, "chartfs", "explain", "--json",
+        kustomization(scratch / "base", chart.entry(url)),
+        env={**(env or {}), "CHARTFS_CACHE": scratch / "cache"},
+        status=0 if works else 1)
+    [report] = json.loads(result.stdout)["charts"]
+    if works:
+        assert (scratch / chart.filename).read_bytes() == chart.archive
+        assert gets(report, chart)
+    return report
 
 
 def cached(sandbox):

@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
+import socket
 import struct
 
 RENAME_NOREPLACE = 1
@@ -11,8 +13,11 @@ FALLOC_KEEP_SIZE = 1
 FALLOC_PUNCH_HOLE = 2 | FALLOC_KEEP_SIZE
 
 _AT_FDCWD = -100
+_CLONE_NEWNET = 0x40000000
+_IFF_UP = 1
 _IN_OPEN = 0x20
 _PR_SET_DUMPABLE = 4
+_SIOCSIFFLAGS = 0x8914
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -38,6 +43,20 @@ def set_filesystem_ids(uid, gid):
 def fallocate(fd, mode, offset, length):
     _check(_libc.fallocate64(fd, mode, ctypes.c_int64(offset),
                              ctypes.c_int64(length)))
+
+
+@contextlib.contextmanager
+def own_network():
+    """Gives this thread, and what it starts, a network with only loopback."""
+    with open("/proc/thread-self/ns/net", "rb") as previous:
+        _check(_libc.unshare(_CLONE_NEWNET))
+        try:
+            with socket.socket() as handle:
+                fcntl.ioctl(handle, _SIOCSIFFLAGS,
+                            struct.pack("16sH22x", b"lo", _IFF_UP))
+            yield
+        finally:
+            _check(_libc.setns(previous.fileno(), _CLONE_NEWNET))
 
 
 class OpenWatcher:
