@@ -14,6 +14,7 @@ its own file operations are uid 999's, and its repositories use https.
 import contextlib
 import functools
 import os
+import zlib
 
 import pytest
 
@@ -22,9 +23,29 @@ from support import (GENERATIONS, MODES, Missing, Production, RepoServer,
 from support.host import real_data
 
 
+def pytest_addoption(parser):
+    parser.addoption("--one-case", action="store_true",
+                     help="run only one case of each parametrized test")
+
+
 def pytest_configure():
     # Other users must be able to read what the tests write.
     os.umask(0o022)
+    # Collecting garbage less often saves a fifth of a short run of helm.
+    os.environ.setdefault("GOGC", "800")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("one_case"):
+        return
+    tests = {}
+    for item in items:
+        tests.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    # Always taking the first would leave out every later mode and tool.
+    items[:] = [cases.pop(zlib.crc32(name.encode()) % len(cases))
+                for name, cases in tests.items()]
+    config.hook.pytest_deselected(items=sum(tests.values(), []))
 
 
 def chooses_its_modes(test):

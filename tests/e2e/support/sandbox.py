@@ -145,6 +145,7 @@ class Sandbox:
             "GIT_TERMINAL_PROMPT": "0",
             "G_DEBUG": "fatal-criticals",
             "G_SLICE": "always-malloc",
+            "GOGC": os.getenv("GOGC", "100"),
             **self._sanitizer_options(),
         }
 
