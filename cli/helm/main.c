@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
+#include "cli/helm/project_mark.h"
 #include "cli/helm/real_helm.h"
 #include "cli/helm/subcommands.h"
 
@@ -57,5 +58,9 @@ int command_helm(int argc G_GNUC_UNUSED, char **argv)
 	if (!real_helm_led_back(argv) && helm_args_parse(argv, &args) &&
 	    answer(&args))
 		return EXIT_SUCCESS;
+
+	g_autoptr(GError) error = NULL;
+	if (!project_mark_check(argv, &error))
+		return command_failed(error);
 	return real_helm_exec(argv);
 }

@@ -11,6 +11,7 @@
 #include "base/version.h"
 #include "cli/common/staging.h"
 #include "cli/helm/hard_refresh.h"
+#include "cli/helm/project_mark.h"
 #include "cli/helm/real_helm.h"
 #include "fetch/client/helm_call.h"
 #include "fetch/client/worktree_find.h"
@@ -116,8 +117,7 @@ static struct request *read_reference(struct engine *engine,
 	return request;
 }
 
-/* The git remote of the work tree that path is or will be in, or NULL. */
-static char *find_remote(const char *path)
+char *helm_find_remote(const char *path)
 {
 	g_autofree char *directory = g_strdup(path);
 
@@ -164,8 +164,8 @@ static bool check_untardir(const struct helm_args *args, GError **error)
 		    "some versions of helm refuse to unpack in %s", path);
 }
 
-static bool save(const struct helm_args *args, const struct chart *chart,
-		 GError **error)
+static bool save(const struct helm_args *args, const struct request *request,
+		 const struct chart *chart, bool for_project, GError **error)
 {
 	g_autofree char *directory = output_directory(args);
 	if (!args->untar && !g_file_test(directory, G_FILE_TEST_IS_DIR))
@@ -175,10 +175,14 @@ static bool save(const struct helm_args *args, const struct chart *chart,
 	const struct chart_entry *entry =
 		args->untar ? &chart->root : &chart->archive;
 	g_autoptr(staging_t) staging = staging_open(directory, error);
-	return staging &&
-	       chart_write(chart, entry, staging->fd, entry->name, error) &&
-	       (args->untar ? staging_publish
-			    : staging_replace)(staging, entry->name, error);
+	if (!staging ||
+	    !chart_write(chart, entry, staging->fd, entry->name, error))
+		return false;
+	if (!args->untar)
+		return staging_replace(staging, entry->name, error);
+	return for_project
+		       ? project_mark_publish(staging, request, chart, error)
+		       : staging_publish(staging, entry->name, error);
 }
 
 bool helm_pull(struct engine *engine, const struct helm_args *args,
@@ -188,6 +192,7 @@ bool helm_pull(struct engine *engine, const struct helm_args *args,
 		g_ptr_array_new_with_free_func((GDestroyNotify)request_free);
 	g_autoptr(GPtrArray) charts =
 		g_ptr_array_new_with_free_func((GDestroyNotify)chart_unref);
+	g_autofree bool *for_project = g_new0(bool, args->operands->len);
 	g_autofree char *place = args->untardir ? output_directory(args)
 						: helm_args_clean_path(".");
 
@@ -199,19 +204,21 @@ bool helm_pull(struct engine *engine, const struct helm_args *args,
 		if (!request)
 			return false;
 
-		request->remote = find_remote(place);
+		request->remote = helm_find_remote(place);
 		request->project = g_strdup(argocd_env_own_project());
 		request->not_before = hard_refresh_note_pull(engine, request);
 		g_ptr_array_add(requests, request);
 		g_ptr_array_add(charts,
-				engine_fetch_sync(engine, request, error));
+				engine_fetch_sync(engine, request,
+						  &for_project[i], error));
 		if (!charts->pdata[i] ||
 		    (uses_cached_index(args, args->operands->pdata[i]) &&
 		     !helm_check_exact(request, charts->pdata[i], error)))
 			return false;
 	}
 	for (unsigned i = 0; i < charts->len; i++)
-		if (!save(args, charts->pdata[i], error))
+		if (!save(args, requests->pdata[i], charts->pdata[i],
+			  for_project[i], error))
 			return false;
 	for (unsigned i = 0; i < charts->len; i++) {
 		warn_if_inexact(requests->pdata[i], charts->pdata[i]);

@@ -23,3 +23,6 @@ bool helm_check_exact(const struct request *request, const struct chart *chart,
 /* Prints what helm prints after a pull from an OCI registry. */
 void helm_pull_announce(const struct request *request,
 			const struct chart *chart);
+
+/* The git remote of the work tree that path is or will be in, or NULL. */
+char *helm_find_remote(const char *path);

@@ -2,6 +2,7 @@
 
 const char *const blindness_costs[] = {
 	"dependencies named @name need helm-repositories in the config",
+	"a Secret that has a project, or a section that has for-project, serves nobody",
 	"--dependency-update is not noticed",
 	"programs that embed Helm without its directory loader, and those that show-charts-to names, get no charts",
 	"in a git work tree, a chart can be read by its path only between a build and the next git command",

@@ -238,7 +238,7 @@ static void finish_fetch(struct message *reply, const GError *error, void *data)
 	g_autoptr(chart_t) chart =
 		reply ? fetch_call_read_reply(reply, fetch->request,
 					      fetch->known, &result.provenance,
-					      &malformed)
+					      &result.for_project, &malformed)
 		      : NULL;
 
 	result.chart = chart;
@@ -342,6 +342,7 @@ void engine_call(struct engine *engine, enum engine_call call,
 struct sync_result {
 	sem_t ready;
 	struct chart *chart;
+	bool for_project;
 	GVariant *reply;
 	int fd;
 	GError *error;
@@ -360,18 +361,22 @@ static void keep_fetched(const struct fetched *result, void *data)
 	struct sync_result *box = data;
 
 	box->chart = result->chart ? chart_ref(result->chart) : NULL;
+	box->for_project = result->for_project;
 	box->error = result->error ? g_error_copy(result->error) : NULL;
 	sem_post(&box->ready);
 }
 
 struct chart *engine_fetch_sync(struct engine *engine,
-				const struct request *request, GError **error)
+				const struct request *request,
+				bool *for_project, GError **error)
 {
 	struct sync_result box = { 0 };
 
 	sem_init(&box.ready, 0, 0);
 	engine_fetch(engine, request, keep_fetched, &box);
 	await_result(&box, error);
+	if (for_project)
+		*for_project = box.for_project;
 	return box.chart;
 }
 

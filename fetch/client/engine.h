@@ -53,6 +53,7 @@ bool engine_reload(struct engine *engine, GError **error);
 struct fetched {
 	struct chart *chart; /* NULL on failure */
 	enum provenance provenance;
+	bool for_project; /* its credential is limited to Argo CD projects */
 	const GError *error;
 };
 
@@ -72,9 +73,10 @@ typedef void fetch_callback(const struct fetched *result, void *data);
 void engine_fetch(struct engine *engine, const struct request *request,
 		  fetch_callback *done, void *data);
 
-/* engine_fetch(), waited for. */
+/* engine_fetch(), waited for. for_project may be NULL. */
 struct chart *engine_fetch_sync(struct engine *engine,
-				const struct request *request, GError **error);
+				const struct request *request,
+				bool *for_project, GError **error);
 
 /* Asks the worker to bring the cache within its quota. Never blocks. */
 void engine_trim(struct engine *engine);

@@ -83,7 +83,8 @@ static struct chart *build_chart(GVariant *id, GVariant *contents, int fd)
 
 static struct chart *read_reply(struct message *reply,
 				const struct request *request,
-				const GPtrArray *known, unsigned *provenance)
+				const GPtrArray *known, unsigned *provenance,
+				gboolean *for_project)
 {
 	if (!reply->body ||
 	    !g_variant_is_of_type(reply->body,
@@ -93,7 +94,7 @@ static struct chart *read_reply(struct message *reply,
 	g_autoptr(GVariant) id = NULL;
 	g_autoptr(GVariant) contents = NULL;
 	g_variant_get(reply->body, FETCH_REPLY_FORMAT, provenance, &id,
-		      &contents);
+		      &contents, for_project);
 	if (!contents)
 		return find_by_id(known, id);
 
@@ -106,10 +107,13 @@ static struct chart *read_reply(struct message *reply,
 struct chart *fetch_call_read_reply(struct message *reply,
 				    const struct request *request,
 				    const GPtrArray *known,
-				    enum provenance *provenance, GError **error)
+				    enum provenance *provenance,
+				    bool *for_project, GError **error)
 {
 	unsigned source = 0;
-	g_autoptr(chart_t) chart = read_reply(reply, request, known, &source);
+	gboolean limited = false;
+	g_autoptr(chart_t) chart =
+		read_reply(reply, request, known, &source, &limited);
 	if (!chart || source > FROM_STALE_CACHE)
 		return fail_null(error, CHARTFS_ERROR_CORRUPT,
 				 "the worker handed over a malformed chart");
@@ -118,5 +122,6 @@ struct chart *fetch_call_read_reply(struct message *reply,
 	if (reply->fds[FD_LEASE] >= 0)
 		chart_set_lease(chart, g_steal_fd(&reply->fds[FD_LEASE]));
 	*provenance = source;
+	*for_project = limited;
 	return g_steal_pointer(&chart);
 }

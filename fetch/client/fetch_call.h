@@ -22,4 +22,4 @@ struct chart *fetch_call_read_reply(struct message *reply,
 				    const struct request *request,
 				    const GPtrArray *known,
 				    enum provenance *provenance,
-				    GError **error);
+				    bool *for_project, GError **error);

@@ -45,9 +45,12 @@ GVariant *chart_id_new(const struct digest *digest, const char *file_name,
 #define CONTENTS_TYPE "(ayayayt" FILES_TYPE ")"
 #define CONTENTS_FORMAT "(^ay^ay^ayt@" FILES_TYPE ")"
 
-/* The provenance and the id; the contents too, unless the engine has them. */
-#define FETCH_REPLY_TYPE "(u" CHART_ID_TYPE "m" CONTENTS_TYPE ")"
-#define FETCH_REPLY_FORMAT "(u@" CHART_ID_TYPE "m@" CONTENTS_TYPE ")"
+/*
+ * The provenance and the id; the contents too, unless the engine has them; and
+ * whether a credential that is limited to projects was used.
+ */
+#define FETCH_REPLY_TYPE "(u" CHART_ID_TYPE "m" CONTENTS_TYPE "b)"
+#define FETCH_REPLY_FORMAT "(u@" CHART_ID_TYPE "m@" CONTENTS_TYPE "b)"
 
 /* The descriptors that come with that reply. */
 enum {

@@ -1,6 +1,7 @@
 #include "fetch/worker/serve.h"
 
 #include "base/error.h"
+#include "fetch/worker/auth/project_use.h"
 #include "fetch/worker/common/scheduler.h"
 #include "fetch/worker/resolve/unpacked.h"
 
@@ -96,8 +97,9 @@ struct resolution *serve_fetch(const struct job *job, GVariant *body,
 	g_autoptr(GVariant) id =
 		chart_id_new(&resolution->digest, resolution->file_name,
 			     resolution->selected);
-	reply->body = g_variant_ref_sink(g_variant_new(
-		FETCH_REPLY_FORMAT, resolution->provenance, id, contents));
+	reply->body = g_variant_ref_sink(
+		g_variant_new(FETCH_REPLY_FORMAT, resolution->provenance, id,
+			      contents, job->project_use->used));
 	reply->fds[FD_LEASE] = g_steal_fd(&resolution->lease);
 
 	/* Of the follow-ups, only sharing needs the archive. */

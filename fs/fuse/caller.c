@@ -140,6 +140,21 @@ static bool find_build(struct callers *callers, struct caller *caller)
 	return true;
 }
 
+/* Returns false while the project is being read. */
+static bool find_project(struct callers *callers, struct caller *caller)
+{
+	guard(&callers->lock);
+	struct process *process =
+		process_table_find(callers->table, caller->process);
+	if (!process)
+		return true;
+	if (task_is_running(process_read_project(process, caller)))
+		return false;
+	g_strlcpy(caller->project, process_project(process),
+		  sizeof(caller->project));
+	return true;
+}
+
 /* Any Go program may be a kustomize: kubectl has one built in. */
 static bool may_build(const struct facts *facts, enum view view)
 {
@@ -174,8 +189,11 @@ static bool choose_view(struct callers *callers, struct caller *caller,
 		facts.has_program && (facts.program == PROGRAM_OTHER ||
 				      facts.program == PROGRAM_EMBEDS_HELM);
 	g_strfreev(facts.arguments);
-	return !is_reading && (!may_build(&facts, caller->view) ||
-			       find_build(callers, caller));
+	if (is_reading ||
+	    (may_build(&facts, caller->view) && !find_build(callers, caller)))
+		return false;
+	return caller->view == VIEW_REAL || caller->view == VIEW_BLIND ||
+	       !config_has_projects(config) || find_project(callers, caller);
 }
 
 bool callers_identify(struct callers *callers, fuse_req_t req,
@@ -217,8 +235,11 @@ struct caller callers_recall(struct callers *callers, fuse_req_t req)
 	guard(&callers->lock);
 	const struct process *process =
 		process_table_find(callers->table, caller.process);
-	if (process)
+	if (process) {
 		caller.build = process_build(process);
+		g_strlcpy(caller.project, process_project(process),
+			  sizeof(caller.project));
+	}
 	return caller;
 }
 

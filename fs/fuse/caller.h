@@ -3,13 +3,15 @@
  *
  * The view follows from facts about the process: its executable, the Go modules
  * in that, and its arguments. They are the caller's own word, so they choose
- * only what that caller is shown, and whether an origin is asked.
+ * only what that caller is shown, and whether an origin is asked. Its
+ * environment also names the project whose credentials it may use.
  *
  * Every function is safe from any thread, and
  * none blocks or sends a request to the mount.
  */
 #pragma once
 
+#include "base/argocd_env.h"
 #include "fetch/client/engine.h"
 #include "fs/caller/build.h"
 #include "fs/fuse/parking.h"
@@ -30,6 +32,9 @@ struct caller {
 	bool may_be_kustomize; /* it is a Go program, and not helm */
 	struct build_facts
 		build; /* zeroed unless it may be helm or kustomize */
+	/* Its Argo CD project; "" if unknown, or if the config has no use for
+	 * it. */
+	char project[MAX_PROJECT_NAME + 1];
 };
 
 /* The process that stands for the caller among a slot's readers. */
@@ -54,7 +59,7 @@ void callers_free(struct callers *callers);
 bool callers_identify(struct callers *callers, fuse_req_t req,
 		      struct caller *out);
 
-/* caller_of(), with the build if an earlier request has identified that. */
+/* caller_of(), with the build and project that an earlier request has found. */
 struct caller callers_recall(struct callers *callers, fuse_req_t req);
 
 /*

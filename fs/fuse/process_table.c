@@ -24,6 +24,7 @@ enum reading {
 	READING_ARGUMENTS,
 	READING_REPOSITORIES,
 	READING_BUILD,
+	READING_PROJECT,
 	READING_COUNT,
 };
 
@@ -105,6 +106,20 @@ static GVariant *read_build(void *data)
 		return NULL;
 	return g_variant_ref_sink(g_variant_new_fixed_array(
 		G_VARIANT_TYPE_BYTE, &facts, sizeof(facts), 1));
+}
+
+static GVariant *read_project(void *data)
+{
+	const struct caller *caller = &((struct subject *)data)->caller;
+	g_auto(fsuid_t) as_caller = fsuid_read_as(caller->uid, caller->gid);
+	g_auto(GStrv) environment =
+		as_caller.failed ? NULL
+				 : procfs_read_list(caller->process, "environ");
+
+	if (!environment)
+		return NULL;
+	return g_variant_ref_sink(
+		g_variant_new_string(argocd_env_project(environment) ?: ""));
 }
 
 /* Returns the file's path from the caller's root, which it opens; or NULL. */
@@ -365,6 +380,21 @@ struct build_facts process_build(const struct process *process)
 		memcpy(&facts, g_variant_get_data(task_result(task)),
 		       sizeof(facts));
 	return facts;
+}
+
+struct task *process_read_project(struct process *process,
+				  const struct caller *caller)
+{
+	return read_once(process, READING_PROJECT, read_project, caller);
+}
+
+const char *process_project(const struct process *process)
+{
+	struct task *task = process->readings[READING_PROJECT];
+
+	return task && !task_is_running(task) && task_result(task)
+		       ? g_variant_get_string(task_result(task), NULL)
+		       : "";
 }
 
 struct task *process_running_task(const struct process *process)

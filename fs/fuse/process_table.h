@@ -47,6 +47,11 @@ struct task *process_read_build(struct process *process,
 				const struct caller *caller);
 struct build_facts process_build(const struct process *process);
 
+/* As those. process_project() is "" unless that task has found a project. */
+struct task *process_read_project(struct process *process,
+				  const struct caller *caller);
+const char *process_project(const struct process *process);
+
 /* One of the process's tasks that is still running, or NULL. */
 struct task *process_running_task(const struct process *process);
 

@@ -10,6 +10,7 @@
 struct subject {
 	struct plan *plan;
 	const struct chart_decl *decl; /* one of the plan's, or NULL for all */
+	char *project;		       /* NULL if it is unknown */
 };
 
 /* The fetch of a slot's charts, which succeeds only if they all arrive. */
@@ -41,6 +42,7 @@ static void free_subject(void *data)
 	struct subject *subject = data;
 
 	plan_unref(subject->plan);
+	g_free(subject->project);
 	g_free(subject);
 }
 
@@ -134,6 +136,7 @@ static void fetch_charts(struct slot *slot, struct engine *engine,
 
 		struct request request = *decl->request;
 		request.not_before = not_before;
+		request.project = subject->project;
 		pending->remaining++;
 		engine_fetch(engine, &request, take_chart,
 			     g_memdup2(&fetch, sizeof(fetch)));
@@ -165,16 +168,29 @@ const struct slot_type chart_slot_type = {
 	.is_irreplaceable = holds_archives,
 };
 
-struct slot *chart_slot_get(struct slots *slots, const char *path,
-			    struct plan *plan, const struct chart_decl *decl)
+/* The key lies below path, so that deleting path ends every backoff there. */
+static char *slot_key(const char *path, const char *project)
 {
-	const struct subject subject = { plan_ref(plan), decl };
+	return *project ? g_strconcat(path, "//", project, NULL)
+			: g_strdup(path);
+}
 
-	return slots_get(slots, path, g_memdup2(&subject, sizeof(subject)));
+struct slot *chart_slot_get(struct slots *slots, const char *path,
+			    const char *project, struct plan *plan,
+			    const struct chart_decl *decl)
+{
+	const struct subject subject = { plan_ref(plan), decl,
+					 *project ? g_strdup(project) : NULL };
+	g_autofree char *key = slot_key(path, project);
+
+	return slots_get(slots, key, g_memdup2(&subject, sizeof(subject)));
 }
 
 enum slot_state chart_slot_peek(struct slots *slots, const char *path,
+				const char *project,
 				const struct chart_decl *decl)
 {
-	return slots_peek(slots, path, &(struct subject){ .decl = decl });
+	g_autofree char *key = slot_key(path, project);
+
+	return slots_peek(slots, key, &(struct subject){ .decl = decl });
 }

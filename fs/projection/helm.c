@@ -16,6 +16,7 @@ struct probe {
 struct helm_load {
 	pid_t process;
 	uid_t uid;
+	char *project;
 	int64_t touched;
 	GArray *probes;	     /* several, where callers cannot be told apart */
 	int64_t as_subchart; /* when it last loaded this within another chart */
@@ -45,6 +46,7 @@ static void helm_load_free(void *data)
 
 	g_clear_pointer(&load->current, current_plan_unref);
 	g_clear_pointer(&load->slot, slot_unref);
+	g_free(load->project);
 	g_array_unref(load->probes);
 	g_ptr_array_unref(load->deleted);
 	g_free(load);
@@ -75,9 +77,16 @@ void helm_projection_free(struct helm_projection *helm)
 	g_free(helm);
 }
 
+/* Only such a caller may be shown what the load was shown. */
+static bool is_peer(const struct helm_load *load, const struct caller *caller)
+{
+	return load->uid == caller->uid &&
+	       g_str_equal(load->project, caller->project);
+}
+
 static bool is_own(const struct helm_load *load, const struct caller *caller)
 {
-	return load->process == caller->process && load->uid == caller->uid;
+	return load->process == caller->process && is_peer(load, caller);
 }
 
 /* The caller's latest load of chart, or NULL. */
@@ -106,6 +115,7 @@ static struct helm_load *add_locked(struct helm_projection *helm,
 	struct helm_load *load = g_new0(struct helm_load, 1);
 	load->process = caller->process;
 	load->uid = caller->uid;
+	load->project = g_strdup(caller->project);
 	load->touched = g_get_monotonic_time();
 	load->probes = g_array_new(false, false, sizeof(struct probe));
 	load->deleted = g_ptr_array_new_with_free_func(g_free);
@@ -222,13 +232,15 @@ static void mark_subcharts(struct helm_projection *helm,
 }
 
 static struct slot *slot_of(struct helm_projection *helm,
+			    const struct caller *caller,
 			    const struct current_plan *current)
 {
 	if (!current || current->plan->refusal)
 		return NULL;
 
 	g_autofree char *path = path_child(current->directory, CHARTS_NAME "/");
-	return chart_slot_get(helm->slots, path, current->plan, NULL);
+	return chart_slot_get(helm->slots, path, caller->project, current->plan,
+			      NULL);
 }
 
 /* Records what a listing of the chart has shown. slot may be NULL. */
@@ -278,7 +290,8 @@ enum chart_listing helm_projection_list_chart(struct helm_projection *helm,
 	    !callers_helm_repositories(helm->callers, caller, &repositories))
 		return LISTING_UNDECIDED;
 	bool is_private = repositories && *repositories;
-	if (is_private) {
+	/* A project's own Secret may name a repository too. */
+	if (is_private || (repositories && *caller->project)) {
 		current_plan_unref(current);
 		current = plan_table_plan_privately(helm->plans, caller, chart,
 						    repositories);
@@ -287,7 +300,8 @@ enum chart_listing helm_projection_list_chart(struct helm_projection *helm,
 	/* The config's URL for a name may not be the one that it would use. */
 	bool is_unsure = current && current->plan->names_repositories &&
 			 !repositories && caller->view != VIEW_BLIND;
-	g_autoptr(slot_t) slot = is_unsure ? NULL : slot_of(helm, current);
+	g_autoptr(slot_t) slot =
+		is_unsure ? NULL : slot_of(helm, caller, current);
 	mark_subcharts(helm, caller, chart, current);
 	note_listing(helm, caller, chart, current, slot, is_private);
 	return slot ? LISTING_WITH_CHARTS : LISTING_REAL;
@@ -370,7 +384,7 @@ static bool hides(const struct helm_load *load, const char *name)
 }
 
 /*
- * The latest load of chart by the caller, or with anybody by its user, unless
+ * The latest load of chart by the caller, or with anybody by a peer, unless
  * that hides name. A name of NULL stands for the listing.
  */
 static struct excerpt latest(struct helm_projection *helm,
@@ -383,7 +397,7 @@ static struct excerpt latest(struct helm_projection *helm,
 	for (unsigned i = loads ? loads->len : 0; i-- > 0;) {
 		const struct helm_load *load = loads->pdata[i];
 
-		if (!load->listed || load->uid != caller->uid ||
+		if (!load->listed || !is_peer(load, caller) ||
 		    (!is_own(load, caller) && (!anybody || load->is_private)))
 			continue;
 		if (hides(load, name))
@@ -448,20 +462,31 @@ void helm_projection_remove(struct helm_projection *helm, const char *chart,
 		g_hash_table_remove(helm->charts, chart);
 }
 
+/* Of each project's loads, the latest is what others find by name. */
+static bool is_latest_listed(const GPtrArray *loads, unsigned index)
+{
+	const struct helm_load *load = loads->pdata[index];
+
+	for (unsigned i = index + 1; load->listed && i < loads->len; i++) {
+		const struct helm_load *later = loads->pdata[i];
+
+		if (later->listed && g_str_equal(later->project, load->project))
+			return false;
+	}
+	return load->listed;
+}
+
 static gboolean sweep_chart(void *chart G_GNUC_UNUSED, void *value,
 			    void *data G_GNUC_UNUSED)
 {
 	GPtrArray *loads = value;
 	int64_t now = g_get_monotonic_time();
-	bool seen_load = false;
 
 	for (unsigned i = loads->len; i-- > 0;) {
 		struct helm_load *load = loads->pdata[i];
 		bool running = process_may_be_running(load->process);
-		/* The latest load is what others find by name. */
-		bool needed = (load->listed && !seen_load) || running;
+		bool needed = running || is_latest_listed(loads, i);
 
-		seen_load |= load->listed;
 		if (!(running && is_probing(load)) &&
 		    (!needed || now - load->touched > READER_TIMEOUT))
 			g_ptr_array_remove_index(loads, i);

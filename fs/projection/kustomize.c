@@ -88,20 +88,23 @@ struct slot *kustomize_projection_chart(const struct kustomize_projection *self,
 	g_autofree char *parent = path_parent(path);
 	plan_table_visit(self->plans, caller, parent, SCOPE_AT, admit, &found);
 	if (found.refused || !found.decl ||
-	    pulls_may_write(self->pulls, found.owner->directory, path))
+	    pulls_may_write(self->pulls, caller->project,
+			    found.owner->directory, path))
 		return NULL;
-	return chart_slot_get(self->slots, path, found.owner->plan, found.decl);
+	return chart_slot_get(self->slots, path, caller->project,
+			      found.owner->plan, found.decl);
 }
 
 /* What the visitors below work on. */
 struct search {
 	const struct kustomize_projection *self;
+	const char *project;
 	const char *path;
 	GPtrArray *found; /* paths */
 	bool success;
 };
 
-static bool is_backing_off(const struct kustomize_projection *self,
+static bool is_backing_off(const struct search *search,
 			   const struct current_plan *current,
 			   const struct chart_decl *decl, const char *declared)
 {
@@ -109,7 +112,8 @@ static bool is_backing_off(const struct kustomize_projection *self,
 		declared ? path_child(current->root, declared) : NULL;
 
 	return path &&
-	       chart_slot_peek(self->slots, path, decl) == SLOT_BACKING_OFF;
+	       chart_slot_peek(search->self->slots, path, search->project,
+			       decl) == SLOT_BACKING_OFF;
 }
 
 static bool lies_below(const struct current_plan *current, const char *declared,
@@ -131,8 +135,8 @@ static bool find_way(struct current_plan *current, bool removed, void *data)
 
 		if (decl->request &&
 		    lies_below(current, decl->path, search->path) &&
-		    !is_backing_off(search->self, current, decl, decl->path) &&
-		    !is_backing_off(search->self, current, decl, decl->alias))
+		    !is_backing_off(search, current, decl, decl->path) &&
+		    !is_backing_off(search, current, decl, decl->alias))
 			search->success = true;
 	}
 	/* The rest were opened earlier, and so before the deletion too. */
@@ -143,7 +147,7 @@ bool kustomize_projection_leads_on(const struct kustomize_projection *self,
 				   const struct caller *caller,
 				   const char *path)
 {
-	struct search search = { .self = self, .path = path };
+	struct search search = { self, caller->project, .path = path };
 
 	plan_table_visit(self->plans, caller, path, SCOPE_BELOW, find_way,
 			 &search);
@@ -178,14 +182,16 @@ void kustomize_projection_note_missing(const struct kustomize_projection *self,
 				       const char *path)
 {
 	g_autoptr(GPtrArray) charts = g_ptr_array_new_with_free_func(g_free);
-	struct search search = { .self = self, .path = path, .found = charts };
+	struct search search = { self, caller->project, path, .found = charts };
 
 	plan_table_visit(self->plans, caller, path, SCOPE_BELOW, find_declared,
 			 &search);
 	for (unsigned i = 0; i < charts->len; i++)
-		pulls_begin(self->pulls, caller->process, charts->pdata[i]);
+		pulls_begin(self->pulls, caller->process, caller->project,
+			    charts->pdata[i]);
 	if (charts->len == 0 || plan_table_declares_at(self->plans, path))
-		pulls_begin(self->pulls, caller->process, path);
+		pulls_begin(self->pulls, caller->process, caller->project,
+			    path);
 }
 
 static void add_if_served(struct search *search,
@@ -196,7 +202,8 @@ static void add_if_served(struct search *search,
 		return;
 
 	g_autofree char *path = path_child(current->root, declared);
-	if (chart_slot_peek(search->self->slots, path, decl) == SLOT_READ)
+	if (chart_slot_peek(search->self->slots, path, search->project, decl) ==
+	    SLOT_READ)
 		g_ptr_array_add(search->found, g_steal_pointer(&path));
 }
 
@@ -218,7 +225,7 @@ void kustomize_projection_list(const struct kustomize_projection *self,
 			       uint64_t node, struct dirents *out)
 {
 	g_autoptr(GPtrArray) served = g_ptr_array_new_with_free_func(g_free);
-	struct search search = { .self = self, .path = path, .found = served };
+	struct search search = { self, caller->project, path, .found = served };
 
 	plan_table_visit(self->plans, caller, path, SCOPE_BELOW, find_served,
 			 &search);

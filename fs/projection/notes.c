@@ -129,11 +129,12 @@ void projection_note_missing(struct projection *self, fuse_req_t req,
 	    blind_builds_is_empty(self->blind))
 		return;
 
-	const struct caller caller = caller_of(req);
 	g_autofree char *path = nodes_path(self->nodes, node, name);
-	if (path && may_pull(self, caller.process, path))
-		kustomize_projection_note_missing(&self->kustomize, &caller,
-						  path);
+	if (!path || !may_pull(self, caller_of(req).process, path))
+		return;
+
+	const struct caller caller = callers_recall(self->callers, req);
+	kustomize_projection_note_missing(&self->kustomize, &caller, path);
 }
 
 void projection_note_creation(struct projection *self, fuse_req_t req,
@@ -144,7 +145,7 @@ void projection_note_creation(struct projection *self, fuse_req_t req,
 					 : NULL;
 
 	if (chart) {
-		const struct caller caller = caller_of(req);
+		const struct caller caller = callers_recall(self->callers, req);
 
 		helm_projection_end_probe(self->helm, &caller, chart, 0);
 	}

@@ -179,16 +179,15 @@ static void log_refusals(const struct manifest_dir *dir,
 }
 
 /* NULL if the worker fails. */
-static struct current_plan *call_planner(struct plan_table *plans,
-					 const struct worktree_root *top,
-					 enum plan_kind kind,
-					 char **repositories)
+static struct current_plan *
+call_planner(struct plan_table *plans, const struct worktree_root *top,
+	     enum plan_kind kind, char **repositories, const char *project)
 {
 	g_autofree char *directory = path_join(top->root, top->directory);
 	g_autoptr(GError) error = NULL;
 	struct plan *plan =
 		plan_call(plans->mount->engine, &top->tree, top->directory,
-			  kind, repositories, NULL, &error);
+			  kind, repositories, project, &error);
 	if (!plan) {
 		log_warning("cannot read the manifests in /%s: %s", directory,
 			    error->message);
@@ -211,7 +210,7 @@ static struct current_plan *make_plan(struct plan_table *plans,
 
 	char *no_repositories = NULL;
 	struct current_plan *made =
-		call_planner(plans, top, dir->kind, &no_repositories);
+		call_planner(plans, top, dir->kind, &no_repositories, NULL);
 	if (made)
 		log_refusals(dir, made->plan);
 	else
@@ -229,7 +228,9 @@ struct current_plan *plan_table_plan_privately(struct plan_table *plans,
 
 	return top.tree.fd < 0
 		       ? NULL
-		       : call_planner(plans, &top, PLAN_HELM, repositories);
+		       : call_planner(plans, &top, PLAN_HELM, repositories,
+				      *caller->project ? caller->project
+						       : NULL);
 }
 
 static struct current_plan *refresh(struct plan_table *plans,

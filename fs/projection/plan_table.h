@@ -33,8 +33,9 @@ struct current_plan *plan_table_get(struct plan_table *plans,
 				    enum plan_kind kind, const char *directory);
 
 /*
- * Plans a Helm chart with the caller's own repositories: name, URL, name, URL
- * and so on. The table does not keep the result, which may be NULL.
+ * Plans a Helm chart with the caller's project and its own repositories: name,
+ * URL, name, URL and so on. The table does not keep the result, which may be
+ * NULL.
  */
 struct current_plan *plan_table_plan_privately(struct plan_table *plans,
 					       const struct caller *caller,

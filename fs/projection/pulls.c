@@ -12,6 +12,7 @@
 
 struct pull {
 	pid_t process;
+	char *project;
 	int64_t started;
 };
 
@@ -29,6 +30,13 @@ struct pulls {
 	int64_t blind_watch_end;
 	GHashTable *by_path; /* to a struct history */
 };
+
+static void pull_clear(void *data)
+{
+	struct pull *pull = data;
+
+	g_free(pull->project);
+}
 
 static void history_free(void *data)
 {
@@ -106,14 +114,16 @@ static struct history *get_locked(struct pulls *pulls, const char *path)
 	if (!history && g_hash_table_size(pulls->by_path) < MAX_PATHS) {
 		history = g_new0(struct history, 1);
 		history->pulls = g_array_new(false, false, sizeof(struct pull));
+		g_array_set_clear_func(history->pulls, pull_clear);
 		g_hash_table_insert(pulls->by_path, g_strdup(path), history);
 	}
 	return history;
 }
 
-void pulls_begin(struct pulls *pulls, pid_t process, const char *path)
+void pulls_begin(struct pulls *pulls, pid_t process, const char *project,
+		 const char *path)
 {
-	const struct pull pull = { process, g_get_monotonic_time() };
+	int64_t now = g_get_monotonic_time();
 
 	guard(&pulls->lock);
 	struct history *history = get_locked(pulls, path);
@@ -124,26 +134,33 @@ void pulls_begin(struct pulls *pulls, pid_t process, const char *path)
 	for (unsigned i = 0; i < history->pulls->len; i++) {
 		struct pull *earlier = pull_at(history, i);
 
-		if (earlier->process != process)
+		if (earlier->process != process ||
+		    !g_str_equal(earlier->project, project))
 			continue;
 		if (earlier->started < history->removed)
-			*earlier = pull;
+			earlier->started = now;
 		return;
 	}
+
+	const struct pull pull = { process, g_strdup(project), now };
 	g_array_append_val(history->pulls, pull);
 }
 
-static bool has_pull_since(struct history *history, int64_t time)
+/* A project of NULL stands for any. */
+static bool has_pull_since(struct history *history, const char *project,
+			   int64_t time)
 {
 	prune(history);
 	for (unsigned i = 0; i < history->pulls->len; i++)
-		if (pull_at(history, i)->started >= time)
+		if (pull_at(history, i)->started >= time &&
+		    (!project ||
+		     g_str_equal(pull_at(history, i)->project, project)))
 			return true;
 	return false;
 }
 
-static bool may_write_locked(struct pulls *pulls, const char *directory,
-			     const char *path)
+static bool may_write_locked(struct pulls *pulls, const char *project,
+			     const char *directory, const char *path)
 {
 	const struct history *own = g_hash_table_lookup(pulls->by_path, path);
 	g_autofree char *above = g_strdup(path);
@@ -152,7 +169,8 @@ static bool may_write_locked(struct pulls *pulls, const char *directory,
 	while (!path_contains(above, directory)) {
 		struct history *history =
 			g_hash_table_lookup(pulls->by_path, above);
-		if (history && has_pull_since(history, own ? own->removed : 0))
+		if (history &&
+		    has_pull_since(history, project, own ? own->removed : 0))
 			return true;
 
 		g_autofree char *child = above;
@@ -161,17 +179,17 @@ static bool may_write_locked(struct pulls *pulls, const char *directory,
 	return false;
 }
 
-bool pulls_may_write(struct pulls *pulls, const char *directory,
-		     const char *path)
+bool pulls_may_write(struct pulls *pulls, const char *project,
+		     const char *directory, const char *path)
 {
 	guard(&pulls->lock);
-	return may_write_locked(pulls, directory, path);
+	return may_write_locked(pulls, project, directory, path);
 }
 
 void pulls_note_removal(struct pulls *pulls, const char *path)
 {
 	guard(&pulls->lock);
-	struct history *history = may_write_locked(pulls, "", path)
+	struct history *history = may_write_locked(pulls, NULL, "", path)
 					  ? get_locked(pulls, path)
 					  : NULL;
 

@@ -7,6 +7,10 @@
  * the path is missing. It ends when that process exits, when the chart that it
  * has unpacked is deleted, or after PULL_TIMEOUT.
  *
+ * A pull hides the chart only from its own Argo CD project, which is "" if
+ * unknown. Another project may have a credential that the pull lacks, and must
+ * not lose its chart to that failure.
+ *
  * Paths are relative to the mount. Process 0 stands for all that cannot be told
  * apart. Every function is safe from any thread, and none blocks.
  */
@@ -34,11 +38,12 @@ bool pulls_watches_none(const struct pulls *pulls);
  * process may now pull a chart at or below path. If it may already, the time is
  * not extended: builds whose pulls keep failing must get the cached chart back.
  */
-void pulls_begin(struct pulls *pulls, pid_t process, const char *path);
+void pulls_begin(struct pulls *pulls, pid_t process, const char *project,
+		 const char *path);
 
 /* Whether a pull may yet unpack the chart that directory declares at path. */
-bool pulls_may_write(struct pulls *pulls, const char *directory,
-		     const char *path);
+bool pulls_may_write(struct pulls *pulls, const char *project,
+		     const char *directory, const char *path);
 
 /* The directory at path has been deleted. */
 void pulls_note_removal(struct pulls *pulls, const char *path);

@@ -73,17 +73,18 @@ class RepoServer:
             f"127.0.0.1:{self.port}", f"repository.RepoServerService/{method}",
             user=self._root)
 
-    def _generate(self, url, revision, name, **source):
+    def _generate(self, url, revision, name, project="", **source):
         return self._call(
             "GenerateManifest", url, revision, noCache=True, appName=name,
             namespace="default", kubeVersion="1.31.0", applicationSource={
                 "repoURL": url, "targetRevision": revision, **source},
             kustomizeOptions={"buildOptions": "--enable-helm"},
-            projectSourceRepos=["*"])
+            projectSourceRepos=["*"], projectName=project)
 
-    def start_render(self, url, path, revision="main"):
+    def start_render(self, url, path, revision="main", project=""):
         """Asks for an uncached render; give the Process to manifests()."""
-        return self._generate(url, revision, Path(path).name, path=str(path))
+        return self._generate(url, revision, Path(path).name, project,
+                              path=str(path))
 
     def start_chart_render(self, url, chart, version):
         return self._generate(url, version, chart, chart=chart)
