@@ -76,6 +76,7 @@ dist_man_MANS = \
 nobase_dist_doc_DATA = \
 	README.md \
 	docs/architecture.md \
+	docs/argocd-secrets.md \
 	docs/argocd.md \
 	docs/cache.md \
 	docs/callers.md \

@@ -1,7 +1,7 @@
 #include "cli/mount/blindness.h"
 
 const char *const blindness_costs[] = {
-	"dependencies named @name need helm-repositories in the config",
+	"dependencies named @name need helm-repositories or argocd-secrets in the config",
 	"a Secret that has a project, or a section that has for-project, serves nobody",
 	"--dependency-update is not noticed",
 	"programs that embed Helm without its directory loader, and those that show-charts-to names, get no charts",

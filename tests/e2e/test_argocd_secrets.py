@@ -12,6 +12,7 @@ from support import (SIGHTED, Chart, Gate, Repository, assert_secret_is_kept,
                      find_tools, gets, kustomization, privileged, resolve,
                      write_tree)
 from support.gitservers import GitHttp
+from support.proxies import Proxy
 
 pytestmark = pytest.mark.production("exclusive")
 
@@ -124,6 +125,25 @@ def test_the_choice_is_argo_cds(sandbox, tenants, case):
 
     report = resolve(sandbox, url, env={PROJECT: "b"})
     assert report["digest"] == pulled_by_helm(sandbox, url, *helm_flags("b"))
+
+
+def test_a_secrets_proxy(sandbox, new_repo):
+    repo = new_repo(Chart())
+    url = repo.url.replace("127.0.0.1", "charts.test")
+    with Proxy(login=auth("proxy")) as proxy:
+        address = "http://{}:{}@{}".format(*auth("proxy"), proxy.address)
+        mount_secrets(sandbox, {"a": {
+            "url": url, "project": "a", "proxy": address,
+            "noProxy": "example.test"}})
+        report = resolve(sandbox, url, env={PROJECT: "a"})
+        assert report["digest"] == pulled_by_helm(sandbox, url, env={
+            "https_proxy": address, "no_proxy": "example.test"})
+
+    # What came through one project's proxy is not in another's cache.
+    for project, state in ("a", "cached"), ("b", "not_cached"):
+        assert resolve(sandbox, url, env={PROJECT: project},
+                       flags=["--offline"])["state"] == state
+    assert_secret_is_kept(sandbox, "pa55")
 
 
 @pytest.mark.production("exclusive", "blind")

@@ -80,6 +80,21 @@ def test_chart_values_add_what_the_component_adds(sandbox, component):
     assert values["extraObjects"][0]["data"] == objects["ConfigMap"]["data"]
 
 
+def test_the_documented_patch_mounts_a_whole_secret(sandbox):
+    page = (ROOT / "docs/argocd-secrets.md").read_text()
+    patch = page.split("```yaml\n")[1].split("```")[0]
+    settings = settings_of(
+        install(sandbox, "sidecar", patches=[{"patch": patch}]))
+    mounts = by_name(settings["initContainers"]["chartfs"]["volumeMounts"])
+
+    for name in "team-charts", "chartfs-credentials":
+        assert "items" not in settings["volumes"][name]["secret"]
+        assert "subPath" not in mounts[name]
+        assert name not in settings["volumeMounts"]
+    top = mounts["team-charts"]["mountPath"].split("/repository/")[0]
+    assert f"argocd-secrets = {top}\n" in page
+
+
 def test_the_metrics_port_is_opened(sandbox):
     objects = install(sandbox, "sidecar")
     sidecar = settings_of(objects)["initContainers"]["chartfs"]

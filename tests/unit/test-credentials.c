@@ -326,6 +326,30 @@ static void test_argocd_projects(void)
 	g_assert_cmpstr(own->scope, !=, other->scope);
 }
 
+static void test_argocd_proxies(void)
+{
+	static const char *const cases[][3] = {
+		{ "https://h/other", "http://template", "t" },
+		{ "https://h/bare", "http://template", "own" },
+		{ "https://h/proxied", "http://own", "t" },
+		{ "https://h/complete", NULL, NULL },
+	};
+
+	write_secret("repo-creds/h",
+		     "url=https://h proxy=http://template noProxy=t");
+	write_secret("repository/1", "url=https://h/bare noProxy=own");
+	write_secret("repository/2", "url=https://h/proxied proxy=http://own");
+	write_secret("repository/3",
+		     "url=https://h/complete password=p noProxy=own");
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		g_autoptr(credential_t) found =
+			find_chart(ARGOCD, cases[i][0], NULL);
+
+		g_assert_cmpstr(found->proxy, ==, cases[i][1]);
+		g_assert_cmpstr(found->no_proxy, ==, cases[i][2]);
+	}
+}
+
 static void test_argocd_names(void)
 {
 	static const char *const cases[][3] = {
@@ -431,6 +455,7 @@ int main(int argc, char **argv)
 	g_test_add_func("/credentials/argocd-registries",
 			test_argocd_registries);
 	g_test_add_func("/credentials/argocd-projects", test_argocd_projects);
+	g_test_add_func("/credentials/argocd-proxies", test_argocd_proxies);
 	g_test_add_func("/credentials/argocd-names", test_argocd_names);
 	g_test_add_func("/credentials/for-project", test_for_project);
 	g_test_add_func("/credentials/scope", test_scope);

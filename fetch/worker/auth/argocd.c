@@ -197,7 +197,9 @@ static bool read_keys(const struct argocd_secret *secret,
 	       argocd_secret_read(secret, "bearerToken", &found->token,
 				  error) &&
 	       argocd_secret_read(secret, "sshPrivateKey", &found->ssh_key,
-				  error);
+				  error) &&
+	       argocd_secret_read(secret, "proxy", &found->proxy, error) &&
+	       argocd_secret_read(secret, "noProxy", &found->no_proxy, error);
 }
 
 static bool read_choice(const struct choice *choice, struct credential *found,
@@ -218,6 +220,9 @@ static bool read_choice(const struct choice *choice, struct credential *found,
 	/* A template has no such key, and a repository does not inherit it. */
 	login->insecure = first && first->label != LABEL_REPO_CREDS &&
 			  argocd_secret_flag(first, "insecure");
+	/* noProxy does not limit the environment's proxy. */
+	if (!found->proxy)
+		g_clear_pointer(&found->no_proxy, g_free);
 	if (login->password)
 		g_clear_pointer(&found->token, g_free);
 	/* Hosts that take a token as the password accept any name. */
