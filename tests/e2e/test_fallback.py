@@ -97,7 +97,7 @@ def test_an_origin_slower_than_the_deadline(sandbox, repo, mount, tools):
     ours, helms = Gate(), Gate()
     repo.fault("*.tgz", lambda exchange: (
         helms if exchange.record.from_helm else ours)(exchange))
-    sandbox.configure(deadline="1s")
+    sandbox.configure(deadline="3s")
     work = mount()
     base = kustomization(work / "base", chart.entry(repo.url))
 

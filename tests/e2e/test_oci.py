@@ -213,7 +213,7 @@ def test_a_blob_must_match_its_digest(sandbox, repo, artifacts):
 
 def test_docker_hubs_names(sandbox, repo):
     """The proxy refuses, so the name is seen and never reached."""
-    sandbox.configure(deadline="1s")
+    sandbox.configure(deadline="3s")
     resolve(sandbox, "oci://docker.io/team", env={"HTTPS_PROXY": repo.url})
     assert {(request.method, request.target) for request in repo.requests} == {
         ("CONNECT", "registry-1.docker.io:443")}

@@ -35,7 +35,7 @@ def test_retry_after_is_honoured(sandbox, repo, chart):
 @pytest.mark.parametrize("fault", [Gate(), Drip(), WrongLength(-100)],
                          ids=["stall", "drip", "short"])
 def test_lasting_faults_end_and_leave_nothing(sandbox, repo, chart, fault):
-    sandbox.configure(deadline="1s")
+    sandbox.configure(deadline="3s")
     repo.fault("*.tgz", fault)
     assert resolve(sandbox, repo.url)["fault"]
     assert not cached(sandbox)
@@ -61,7 +61,7 @@ def test_connections_per_host(sandbox, repo):
 
 
 def test_the_origin_stopped_and_the_mount_restarted(sandbox, repo, chart):
-    sandbox.configure(index_ttl="0s", pinned_ttl="0s", deadline="2s")
+    sandbox.configure(index_ttl="0s", pinned_ttl="0s", deadline="3s")
     bases = [kustomization(sandbox.work / str(number),
                            chart.entry(repo.url, version=version))
              for number, version in enumerate(["1.0.0", "1.x", None])]

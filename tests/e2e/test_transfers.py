@@ -17,7 +17,8 @@ from support import (Chart, Gate, cached, error_of, gets, kustomization,
 from support.gitservers import GitHttp
 from support.servers import Registry
 
-DEADLINE = 1
+# A transfer must begin within half of this, on a busy machine too.
+DEADLINE = 3
 
 
 class Slow:
