@@ -167,6 +167,12 @@
 #define DATABASE_POLL MILLISECONDS(1)
 /* One that holds it for five seconds is taken to be stuck. */
 #define DATABASE_POLLS 5000
+/* Other processes add to the cache too, so a measurement is repeated. */
+#define CACHE_USAGE_LIFETIME MINUTES(5)
+/* A trim reads each item in a few microseconds, and then rests far longer. */
+#define TRIM_PAUSE_PER_ITEM 50
+/* A command that is ending can still wait for its last trim. */
+#define LONGEST_TRIM_PAUSE SECONDS(2)
 /* A build waits only briefly for an origin when a stale chart could serve. */
 #define STALE_FALLBACK_TIMEOUT SECONDS(5)
 

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/semver.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 bool version_is_valid(const char *text)
@@ -39,6 +40,19 @@ int version_compare(const char *a, const char *b)
 	if (!a_valid || !b_valid)
 		return a_valid - b_valid;
 	return semver_compare(&x, &y);
+}
+
+char *version_canonical(const char *text)
+{
+	struct semver version;
+
+	if (!semver_parse(text, &version))
+		return NULL;
+	return g_strdup_printf("%" PRIu64 ".%" PRIu64 ".%" PRIu64 "%s%.*s",
+			       version.major, version.minor, version.patch,
+			       version.prerelease.size ? "-" : "",
+			       (int)version.prerelease.size,
+			       version.prerelease.start);
 }
 
 bool version_satisfies(const char *version, const char *constraint)

@@ -18,6 +18,9 @@ bool version_is_pinned(const char *constraint);
 /* Orders valid versions like strcmp(), ignoring "v" and "+build". */
 int version_compare(const char *a, const char *b);
 
+/* The same text for versions that compare equal; NULL for an invalid one. */
+char *version_canonical(const char *text);
+
 /* False also when either argument is invalid. */
 bool version_satisfies(const char *version, const char *constraint);
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "index/quota.h"
 #include "index/temp_file.h"
 
 #include <errno.h>
@@ -98,6 +99,7 @@ bool blobs_put(struct cache *cache, GBytes *archive, int *lease, GError **error)
 	    !temp_file_publish(temp, path, error))
 		return false;
 
+	quota_note_added(size);
 	*lease = g_steal_fd(&temp->fd);
 	return true;
 }

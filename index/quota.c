@@ -21,6 +21,26 @@
 /* Downloads and the chart database's journal need room too. */
 #define FILESYSTEM_PERCENT 90
 
+/* A cache with fewer items is measured in a few milliseconds. */
+#define MANY_ITEMS 500
+/* So many processes may each use their share of the room unmeasured. */
+#define ROOM_SHARES 32
+/* Roughly what an archive adds to the chart database. */
+#define RECORD_SIZE 1024
+
+/* What this process's last trim found. */
+static struct {
+	GMutex lock; /* guards the rest, and is held during a trim */
+	unsigned items;
+	uint64_t max_size;
+	uint64_t usage;
+	uint64_t room; /* below the limit */
+	int64_t ended;
+} last_trim;
+
+/* The bytes that this process has stored since then. */
+static _Atomic uint64_t added;
+
 bool quota_find(const struct cache *cache, enum cache_area area,
 		const struct digest *key, struct quota_item *item)
 {
@@ -184,7 +204,7 @@ uint64_t quota_sweep(const struct cache *cache, bool dry_run)
 	return size;
 }
 
-static bool trim(struct cache *cache, uint64_t max_size, GError **error)
+static bool trim_locked(struct cache *cache, uint64_t max_size, GError **error)
 {
 	/* Two processes that trim at once would each evict the whole excess. */
 	g_autofree char *blobs = cache_file(cache, AREA_BLOBS, NULL);
@@ -193,10 +213,15 @@ static bool trim(struct cache *cache, uint64_t max_size, GError **error)
 		TEMP_FAILURE_RETRY(flock(lock, LOCK_EX));
 
 	quota_sweep(cache, false);
+	added = 0;
 
 	g_autoptr(GArray) items = quota_list(cache);
 	uint64_t usage = quota_usage(cache, items);
 	uint64_t limit = quota_limit(cache, max_size);
+	last_trim.items = items->len;
+	last_trim.max_size = max_size;
+	last_trim.usage = usage;
+	last_trim.room = limit - MIN(usage, limit);
 	metrics_set(METRIC_CACHE_BYTES, usage);
 	if (usage <= limit)
 		return true;
@@ -216,15 +241,59 @@ static bool trim(struct cache *cache, uint64_t max_size, GError **error)
 	return chart_db_prune(cache, error);
 }
 
-bool quota_trim(struct cache *cache, uint64_t max_size, GError **error)
+/* Whether what this process has added since the last trim surely fits. */
+static bool surely_fits_locked(uint64_t max_size)
 {
-	static GMutex running;
+	return last_trim.items >= MANY_ITEMS &&
+	       last_trim.max_size == max_size &&
+	       added < last_trim.room / ROOM_SHARES &&
+	       g_get_monotonic_time() - last_trim.ended < CACHE_USAGE_LIFETIME;
+}
+
+static void rest_locked(void)
+{
+	int64_t pause = MIN((int64_t)last_trim.items * TRIM_PAUSE_PER_ITEM,
+			    LONGEST_TRIM_PAUSE);
+	int64_t left = last_trim.ended + pause - g_get_monotonic_time();
+
+	if (left > 0)
+		g_usleep(left);
+}
+
+static bool trim_in_turn(struct cache *cache, uint64_t max_size, bool lazily,
+			 GError **error)
+{
 	static atomic_bool queued;
 
 	/* A trim reads the whole cache. If one is already queued, skip ours. */
 	if (atomic_exchange(&queued, true))
 		return true;
-	guard(&running);
+	guard(&last_trim.lock);
+	if (lazily && !surely_fits_locked(max_size))
+		rest_locked();
 	queued = false;
-	return trim(cache, max_size, error);
+
+	if (lazily && surely_fits_locked(max_size)) {
+		metrics_set(METRIC_CACHE_BYTES, last_trim.usage + added);
+		return true;
+	}
+
+	bool trimmed = trim_locked(cache, max_size, error);
+	last_trim.ended = g_get_monotonic_time();
+	return trimmed;
+}
+
+bool quota_trim(struct cache *cache, uint64_t max_size, GError **error)
+{
+	return trim_in_turn(cache, max_size, false, error);
+}
+
+bool quota_trim_lazily(struct cache *cache, uint64_t max_size, GError **error)
+{
+	return trim_in_turn(cache, max_size, true, error);
+}
+
+void quota_note_added(uint64_t size)
+{
+	added += size + RECORD_SIZE;
 }

@@ -53,3 +53,13 @@ uint64_t quota_sweep(const struct cache *cache, bool dry_run);
  * process has only one cache.
  */
 bool quota_trim(struct cache *cache, uint64_t max_size, GError **error);
+
+/*
+ * The same, for when no build waits. A cache with many items is not measured
+ * again while it surely has room. Once it is full, the call may sleep first, so
+ * that one trim serves many downloads.
+ */
+bool quota_trim_lazily(struct cache *cache, uint64_t max_size, GError **error);
+
+/* Tells quota_trim_lazily() of an archive or an index that has been stored. */
+void quota_note_added(uint64_t size);

@@ -3,6 +3,8 @@
 #include "base/dirtree.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/version.h"
+#include "index/quota.h"
 #include "index/sqlite.h"
 #include "index/temp_file.h"
 
@@ -14,11 +16,20 @@ static const char schema[] =
 	"CREATE TABLE about (source TEXT, etag TEXT, last_modified TEXT);"
 	"CREATE TABLE charts (name TEXT PRIMARY KEY, seal TEXT, offers BLOB)";
 
+/* Most indexes lack this table, as do all that older releases wrote. */
+static const char versions_schema[] =
+	"CREATE TABLE IF NOT EXISTS versions (name TEXT, version TEXT,"
+	" seal TEXT, offers BLOB, PRIMARY KEY (name, version)) WITHOUT ROWID";
+
+/* About a thousand entries. Fewer are read whole in well under 1 ms. */
+#define MANY_ENTRIES_BYTES (128 * 1024)
+
 struct repo_index_writer {
 	const struct cache *cache;
 	struct temp_file *temp;
 	struct sqlite *db; /* NULL if temp could not be created */
 	GError *error;	   /* why not */
+	bool has_versions; /* that table exists */
 };
 
 struct index_entries *index_entries_new(void)
@@ -108,15 +119,39 @@ static struct sqlite *open_index(const char *path)
 	return db;
 }
 
+static bool has_versions(struct sqlite *db)
+{
+	sqlite_query(db, "SELECT 1 FROM sqlite_master WHERE name = 'versions'",
+		     "");
+	return sqlite_step(db);
+}
+
+/* Moves to the row of that version, which may be NULL, or else the chart's. */
+static bool find_row(struct sqlite *db, const char *name, const char *version)
+{
+	if (version && has_versions(db)) {
+		sqlite_query(db,
+			     "SELECT seal, offers FROM versions "
+			     "WHERE name = ? AND version = ?",
+			     "ss", name, version);
+		if (sqlite_step(db))
+			return true;
+	}
+	sqlite_query(db, "SELECT seal, offers FROM charts WHERE name = ?", "s",
+		     name);
+	return sqlite_step(db);
+}
+
 struct index_entries *repo_index_load(const struct cache *cache,
 				      const struct digest *key,
-				      const char *name)
+				      const char *name, const char *pin)
 {
 	g_autofree char *path = cache_key_path(cache, AREA_INDEXES, key);
 	struct stat status;
 	if (stat(path, &status) != 0)
 		return NULL;
 
+	g_autofree char *version = pin ? version_canonical(pin) : NULL;
 	g_autoptr(sqlite_t) db = open_index(path);
 	g_autoptr(index_entries_t) entries = index_entries_new();
 	if (sqlite_check(db, NULL)) {
@@ -125,9 +160,7 @@ struct index_entries *repo_index_load(const struct cache *cache,
 		entries->last_modified = optional_text(db, 2);
 	}
 
-	sqlite_query(db, "SELECT seal, offers FROM charts WHERE name = ?", "s",
-		     name);
-	if (sqlite_step(db)) {
+	if (find_row(db, name, version)) {
 		size_t size;
 		const void *data = read_entries(db, name, &size);
 		g_string_append_len(entries->packed, data, (ssize_t)size);
@@ -167,7 +200,13 @@ bool repo_index_verify(const struct cache *cache, const struct digest *key,
 	size_t size;
 
 	sqlite_verify(db);
-	sqlite_query(db, "SELECT seal, offers, name FROM charts", "");
+	sqlite_query(
+		db,
+		has_versions(db)
+			? "SELECT seal, offers, name FROM charts UNION ALL "
+			  "SELECT seal, offers, name FROM versions"
+			: "SELECT seal, offers, name FROM charts",
+		"");
 	while (sqlite_step(db))
 		read_entries(db, sqlite_text(db, 2), &size);
 	return sqlite_check(db, error);
@@ -186,6 +225,53 @@ struct repo_index_writer *repo_index_writer_new(const struct cache *cache)
 	return writer;
 }
 
+static int compare_text(const void *a, const void *b, void *data G_GNUC_UNUSED)
+{
+	return strcmp(a, b);
+}
+
+static void add_version(struct sqlite *db, const char *name,
+			const char *version, const struct index_entry *entry)
+{
+	g_autoptr(index_entries_t) one = index_entries_new();
+
+	index_entries_add(one, entry);
+
+	const GString *packed = one->packed;
+	struct digest checksum = row_checksum(name, packed->str, packed->len);
+	sqlite_change(db, "INSERT INTO versions VALUES (?, ?, ?, ?)", "sssb",
+		      name, version, digest_hex(&checksum).text, packed->str,
+		      packed->len);
+}
+
+/* Equal versions get no row, since Helm's choice depends on all the entries. */
+static void add_versions(struct repo_index_writer *writer, const char *name,
+			 const struct index_entries *entries)
+{
+	g_autoptr(GArray) all = index_entries_unpack(entries);
+	g_autoptr(GTree) unique =
+		g_tree_new_full(compare_text, NULL, g_free, NULL);
+
+	for (unsigned i = 0; i < all->len; i++) {
+		struct index_entry *entry =
+			&g_array_index(all, struct index_entry, i);
+		char *version = version_canonical(entry->version);
+		if (!version)
+			continue;
+
+		bool seen = g_tree_lookup_node(unique, version);
+		g_tree_insert(unique, version, seen ? NULL : entry);
+	}
+
+	sqlite_run(writer->db, versions_schema);
+	writer->has_versions = true;
+	for (GTreeNode *node = g_tree_node_first(unique); node;
+	     node = g_tree_node_next(node))
+		if (g_tree_node_value(node))
+			add_version(writer->db, name, g_tree_node_key(node),
+				    g_tree_node_value(node));
+}
+
 void repo_index_writer_add(struct repo_index_writer *writer, const char *name,
 			   const struct index_entries *entries)
 {
@@ -197,6 +283,12 @@ void repo_index_writer_add(struct repo_index_writer *writer, const char *name,
 	sqlite_change(writer->db, "REPLACE INTO charts VALUES (?, ?, ?)", "ssb",
 		      name, digest_hex(&checksum).text, packed->str,
 		      packed->len);
+
+	if (writer->has_versions)
+		sqlite_change(writer->db, "DELETE FROM versions WHERE name = ?",
+			      "s", name);
+	if (packed->len >= MANY_ENTRIES_BYTES)
+		add_versions(writer, name, entries);
 }
 
 bool repo_index_writer_publish(struct repo_index_writer *writer,
@@ -219,7 +311,10 @@ bool repo_index_writer_publish(struct repo_index_writer *writer,
 	g_autofree char *path =
 		cache_key_path(writer->cache, AREA_INDEXES, key);
 	dirtree_set_modified(writer->temp->path, about->checked);
-	return temp_file_publish(writer->temp, path, error);
+	if (!temp_file_publish(writer->temp, path, error))
+		return false;
+	quota_note_added(dirtree_size(path));
+	return true;
 }
 
 void repo_index_writer_free(struct repo_index_writer *writer)

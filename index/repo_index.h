@@ -4,7 +4,8 @@
  *
  * Each index is a SQLite file with one row for each chart, written once and
  * published by rename. Its modification time is when the origin last confirmed
- * it.
+ * it. A chart with very many entries also has a row for each version, so that
+ * finding an exact one does not read them all.
  */
 #pragma once
 
@@ -40,10 +41,13 @@ void index_entries_free(struct index_entries *entries);
 /*
  * Reads the entries of one chart from the index under key; there are none if
  * it has no such chart. Returns NULL if the index is missing or damaged.
+ *
+ * pin is an exact version, or NULL. If only one entry equals it, the others may
+ * be left out.
  */
 struct index_entries *repo_index_load(const struct cache *cache,
 				      const struct digest *key,
-				      const char *name);
+				      const char *name, const char *pin);
 
 /* Notes that the origin confirmed the index at a g_get_real_time(). */
 void repo_index_confirm(const struct cache *cache, const struct digest *key,

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "base/path.h"
+#include "base/url.h"
+#include "base/version.h"
 
 #include <sys/stat.h>
 
@@ -13,7 +15,20 @@ static GVariant *chart_id_of(const struct chart *chart)
 
 GPtrArray *fetch_call_known(const struct request *request)
 {
-	return chart_list_known(request->name ?: "");
+	GPtrArray *known = chart_list_known(request->name ?: "");
+
+	/* In git, the ref chooses the chart, whatever the version says. */
+	if (!version_is_pinned(request->version) ||
+	    url_kind(request->repository ?: "") == URL_GIT)
+		return known;
+
+	for (unsigned i = known->len; i-- > 0;) {
+		const struct chart *chart = known->pdata[i];
+
+		if (version_compare(chart->selected, request->version) != 0)
+			g_ptr_array_remove_index_fast(known, i);
+	}
+	return known;
 }
 
 GVariant *fetch_call_request(const struct request *request,

@@ -10,7 +10,7 @@
 #include "fetch/protocol/chart.h"
 #include "fetch/protocol/message.h"
 
-/* The charts with request's name that are still referenced: struct chart *. */
+/* The referenced charts (struct chart *) that request might resolve to. */
 GPtrArray *fetch_call_known(const struct request *request);
 
 /* Returns a floating message body. */

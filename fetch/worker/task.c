@@ -154,7 +154,8 @@ static void run_trim(struct task *task)
 	g_autoptr(GError) error = NULL;
 
 	task_send_empty(MESSAGE_REPLY, task->message.id);
-	if (!quota_trim(task->job.cache, task->job.config->max_size, &error))
+	if (!quota_trim_lazily(task->job.cache, task->job.config->max_size,
+			       &error))
 		log_warning("cannot trim the cache: %s", error->message);
 }
 

@@ -298,12 +298,12 @@ static void test_repo_index(void)
 			  &(struct index_entry){ "2.0.0", "two.tgz", "" });
 	index_entries_add(written, &(struct index_entry){ "1.0.0", "", "sum" });
 	repo_index_writer_add(writer, "demo", written);
-	g_assert_null(repo_index_load(cache, &key, "demo"));
+	g_assert_null(repo_index_load(cache, &key, "demo", NULL));
 	g_assert_true(
 		repo_index_writer_publish(writer, &key, URL, &about, NULL));
 
 	g_autoptr(index_entries_t) loaded =
-		repo_index_load(cache, &key, "demo");
+		repo_index_load(cache, &key, "demo", NULL);
 	g_autoptr(GArray) array = index_entries_unpack(loaded);
 	const struct index_entry *entries = (void *)array->data;
 	g_assert_cmpuint(array->len, ==, 2);
@@ -315,7 +315,8 @@ static void test_repo_index(void)
 	g_assert_null(loaded->last_modified);
 
 	repo_index_confirm(cache, &key, 7000000);
-	g_autoptr(index_entries_t) none = repo_index_load(cache, &key, "other");
+	g_autoptr(index_entries_t) none =
+		repo_index_load(cache, &key, "other", NULL);
 	g_autofree char *source = repo_index_source(cache, &key);
 	g_assert_cmpuint(none->packed->len, ==, 0);
 	g_assert_cmpint(none->checked, ==, 7000000);
@@ -326,8 +327,61 @@ static void test_repo_index(void)
 	damage(path, "two.tgz");
 	g_assert_false(repo_index_verify(cache, &key, &error));
 	assert_fails(&error, CHARTFS_ERROR_CORRUPT);
-	g_assert_null(repo_index_load(cache, &key, "demo"));
+	g_assert_null(repo_index_load(cache, &key, "demo", NULL));
 	g_assert_false(exists(path));
+}
+
+static void add_many(struct repo_index_writer *writer, const char *name,
+		     unsigned major)
+{
+	g_autoptr(index_entries_t) entries = index_entries_new();
+	g_autofree char *url = g_strnfill(200, 'u');
+
+	for (unsigned i = 0; i < 1000; i++) {
+		g_autofree char *version = g_strdup_printf("%u.0.%u", major, i);
+
+		index_entries_add(entries,
+				  &(struct index_entry){ version, url, "" });
+	}
+	index_entries_add(entries, &(struct index_entry){ "v1.0.7+b", "", "" });
+	index_entries_add(entries, &(struct index_entry){ "1.0.8-rc", "", "" });
+	repo_index_writer_add(writer, name, entries);
+}
+
+static void test_repo_index_pins(void)
+{
+	static const struct {
+		const char *name, *pin;
+		unsigned count;
+		const char *first;
+	} cases[] = {
+		{ "demo", "1.0.8", 1, "1.0.8" },
+		{ "demo", "v1.00.8+any", 1, "1.0.8" },
+		{ "demo", "1.0.8-rc", 1, "1.0.8-rc" },
+		{ "demo", "1.0.7", 1002, "1.0.0" }, /* two entries equal it */
+		{ "demo", "3.0.0", 1002, "1.0.0" },
+		{ "demo", NULL, 1002, "1.0.0" },
+		{ "replaced", "1.0.8", 1002, "2.0.0" },
+	};
+	g_autoptr(cache_t) cache = open_cache("cache");
+	struct digest key = cache_key(URL, NULL);
+	g_autoptr(repo_index_writer_t) writer = repo_index_writer_new(cache);
+
+	add_many(writer, "demo", 1);
+	add_many(writer, "replaced", 1);
+	add_many(writer, "replaced", 2);
+	g_assert_true(repo_index_writer_publish(
+		writer, &key, URL, &(struct index_entries){ 0 }, NULL));
+	g_assert_true(repo_index_verify(cache, &key, NULL));
+
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		g_autoptr(index_entries_t) loaded = repo_index_load(
+			cache, &key, cases[i].name, cases[i].pin);
+		g_autoptr(GArray) array = index_entries_unpack(loaded);
+
+		g_assert_cmpuint(array->len, ==, cases[i].count);
+		g_assert_cmpstr(loaded->packed->str, ==, cases[i].first);
+	}
 }
 
 static void put_used_blob(struct cache *cache, const char *text, int hours_ago,
@@ -338,6 +392,45 @@ static void put_used_blob(struct cache *cache, const char *text, int hours_ago,
 
 	dirtree_set_modified(path,
 			     g_get_real_time() - hours_ago * G_TIME_SPAN_HOUR);
+}
+
+/* Stores a file as another process would, unknown to this one. */
+static void put_foreign_blob(const struct cache *cache, unsigned number,
+			     off_t size)
+{
+	struct digest key = digest_of(&number, sizeof(number));
+	g_autofree char *path = cache_key_path(cache, AREA_BLOBS, &key);
+	autofd int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+	g_assert_no_errno(ftruncate(fd, size));
+}
+
+static uint64_t cache_bytes(const struct cache *cache)
+{
+	g_autoptr(GArray) items = quota_list(cache);
+
+	return quota_usage(cache, items);
+}
+
+static void test_lazy_trim(void)
+{
+	const off_t limit = 1 << 20;
+	g_autoptr(cache_t) cache = open_cache("cache");
+	g_autofree char *large = g_strnfill(limit / 16, 'x');
+
+	for (unsigned i = 0; i < 500; i++)
+		put_foreign_blob(cache, i, 1);
+	g_assert_true(quota_trim_lazily(cache, limit, NULL));
+
+	/* The excess stays only because the cache is not measured again. */
+	put_foreign_blob(cache, 500, limit);
+	put_blob(cache, "small", NULL);
+	g_assert_true(quota_trim_lazily(cache, limit, NULL));
+	g_assert_cmpuint(cache_bytes(cache), >, limit);
+
+	put_blob(cache, large, NULL);
+	g_assert_true(quota_trim_lazily(cache, limit, NULL));
+	g_assert_cmpuint(cache_bytes(cache), <=, limit);
 }
 
 static void test_eviction_order(void)
@@ -496,7 +589,9 @@ int main(int argc, char **argv)
 	add_scratch_test("/cache/chart-db", test_chart_db);
 	add_scratch_test("/cache/chart-db-damage", test_chart_db_damage);
 	add_scratch_test("/cache/repo-index", test_repo_index);
+	add_scratch_test("/cache/repo-index-pins", test_repo_index_pins);
 	add_scratch_test("/cache/eviction-order", test_eviction_order);
+	add_scratch_test("/cache/lazy-trim", test_lazy_trim);
 	add_scratch_test("/cache/trim-spares", test_trim_spares_what_is_in_use);
 	add_scratch_test("/cache/temp-files", test_temp_files);
 	add_scratch_test("/cache/export-round-trip", test_export_round_trip);

@@ -16,7 +16,8 @@ struct index_entries *index_refresh_cached(const struct query *query,
 {
 	struct digest key = index_key(query, via);
 
-	return repo_index_load(query->job.cache, &key, query->request->name);
+	return repo_index_load(query->job.cache, &key, query->request->name,
+			       query->pinned ? query->request->version : NULL);
 }
 
 void index_refresh_store(const struct query *query, const struct source *via,

@@ -10,7 +10,7 @@
 /* As not_before: download the index, whatever the cache holds. */
 #define INDEX_UNCACHED INT64_MAX
 
-/* The chart's cached index entries, however old; or NULL. */
+/* The cached entries that the query selects from, however old; or NULL. */
 struct index_entries *index_refresh_cached(const struct query *query,
 					   const struct source *via);
 

@@ -68,12 +68,17 @@ static struct resolution *serve_cached_selection(const struct query *query)
 	return record ? serve_selection(query, record, &selection) : NULL;
 }
 
-/* The record for a version spec that has no cached selection yet. */
-static struct record *find_by_cached_index(const struct query *query)
+/*
+ * The record for a version spec that has no cached selection yet. Sets
+ * *is_listed if the index has a version for it, whether or not that is cached.
+ */
+static struct record *find_by_cached_index(const struct query *query,
+					   bool *is_listed)
 {
 	bool ambiguous = false;
 	g_autofree char *version = upstream_select_cached(query, &ambiguous);
 
+	*is_listed = version != NULL;
 	if (version)
 		return query_find(query, version);
 	return query->pinned && !ambiguous
@@ -84,8 +89,9 @@ static struct record *find_by_cached_index(const struct query *query)
 /* Serves a pinned version that was cached under another version spec. */
 static struct resolution *serve_cached_version(const struct query *query)
 {
+	bool is_listed;
 	g_autoptr(record_t) record =
-		query->pinned ? find_by_cached_index(query) : NULL;
+		query->pinned ? find_by_cached_index(query, &is_listed) : NULL;
 	if (!record)
 		return NULL;
 
@@ -127,9 +133,12 @@ static struct record *find_fallback(const struct query *query)
 	struct cached_selection selection;
 	struct record *record = query_recall(query, &selection);
 
-	if (!record)
-		record = find_by_cached_index(query);
-	return record ? record : find_equal(query);
+	if (record)
+		return record;
+
+	bool is_listed = false;
+	record = find_by_cached_index(query, &is_listed);
+	return record || is_listed ? record : find_equal(query);
 }
 
 /* Our own limits and local faults are not outages: Helm itself may succeed. */
@@ -346,7 +355,7 @@ static void share_and_trim(const struct query *query,
 	if (resolution->follow_ups & FOLLOW_UP_SHARE)
 		shared_registry_put(query, resolution);
 	if ((resolution->follow_ups & FOLLOW_UP_TRIM) &&
-	    !quota_trim(job->cache, job->config->max_size, &error))
+	    !quota_trim_lazily(job->cache, job->config->max_size, &error))
 		log_warning("%s", error->message);
 }
 
