@@ -10,6 +10,7 @@
 #include "fs/server/signals.h"
 
 #include <fuse_lowlevel.h>
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -180,6 +181,11 @@ int session_run(const struct session_options *options, int connection,
 	struct session session = { .options = options };
 	g_autoptr(GError) error = NULL;
 
+	/*
+	 * What one thread frees, another must be able to use. With glibc's
+	 * many arenas, each would grow in turn to hold the tables' entries.
+	 */
+	mallopt(M_ARENA_MAX, 1);
 	/* Every file that any caller holds open is a descriptor of ours. */
 	fd_raise_limit();
 	autofd int signals = signals_open(&error);

@@ -1,8 +1,11 @@
 """A mount stays out of the tool's own pull, and its costs stay bounded."""
 
+import json
 import os
 import shutil
 import signal
+import time
+from pathlib import Path
 
 import pytest
 
@@ -176,41 +179,96 @@ def test_a_full_table_spares_a_load_in_progress(sandbox, new_repo, mount):
     assert archive.exists()
 
 
-@pytest.mark.parametrize("limit, warm_up, count, files", [
-    (256, 80, 200, 80),
-    pytest.param(8192, 5000, int(os.getenv("CHARTFS_SOAK_BUMPS", 50_000)), 0,
-                 marks=[pytest.mark.soak, pytest.mark.timeout(7200)]),
-], ids=["short", "full"])
-def test_memory_is_flat_over_version_bumps(sandbox, new_repo, mount, tools,
-                                           limit, warm_up, count, files):
-    """So few nodes stay that the kernel is never asked to forget any."""
-    extra = {f"files/{number}": b"" for number in range(files)}
-    charts = [Chart(version=f"1.0.{n}", files=extra) for n in range(count)]
-    repo = new_repo(*charts)
-    sandbox.configure(index_ttl="24h")
-    # The sanitizer would otherwise keep what is freed.
-    options = sandbox.env["ASAN_OPTIONS"] + ":quarantine_size_mb=0"
-    work = mount(sandbox.work, "--exclusive", prefix=descriptor_limit(limit),
-                 env={"ASAN_OPTIONS": options})
+class Bumps:
+    """One kustomization that moves through the versions of one chart."""
 
-    def memory_after(bumps):
-        for chart in bumps:
-            kustomization(work.path, chart.entry(repo.url))
-            (work / "kustomization.yaml").read_text()
-            path = work / tools.chart_path(chart.name, chart.version)
+    def __init__(self, sandbox, repo, mount, tools, *, limit, count, files=0):
+        self._repo, self._tools = repo, tools
+        extra = {f"files/{number}": b"" for number in range(files)}
+        self._charts = [self._chart(f"1.0.{n}", extra) for n in range(count)]
+        repo.files = {f"/{chart.filename}": chart.archive
+                      for chart in self._charts}
+        repo.files["/index.yaml"] = json.dumps({
+            "apiVersion": "v1", "entries": {"demo": [
+                chart.metadata | {"digest": chart.digest,
+                                  "urls": [chart.filename]}
+                for chart in self._charts]}}, indent=1).encode()
+        sandbox.configure(index_ttl="24h")
+        # The sanitizer would otherwise keep what is freed.
+        options = sandbox.env["ASAN_OPTIONS"] + ":quarantine_size_mb=0"
+        self.work = mount(sandbox.work, "--exclusive",
+                          prefix=descriptor_limit(limit),
+                          env={"ASAN_OPTIONS": options})
+
+    @staticmethod
+    def _chart(version, extra):
+        """Its YAML is given as text, since PyYAML would take most of the time."""
+        return Chart(version=version, files=extra | {
+            "Chart.yaml": f"apiVersion: v2\nname: demo\nversion: {version}\n",
+            "values.yaml": "marker: original\n"})
+
+    def run(self, start, end):
+        manifest = self.work / "kustomization.yaml"
+        for chart in self._charts[start:end]:
+            manifest.write_text(json.dumps(
+                {"helmCharts": [chart.entry(self._repo.url)]}))
+            manifest.read_text()
+            path = self.work / self._tools.chart_path(chart.name, chart.version)
             assert path.exists()
             directory = os.open(path, os.O_PATH)
             for name in chart.files:
                 os.stat(name, dir_fd=directory)
             os.close(directory)
-        memory = usage([work.server]).private
-        print(f"\nat {chart.version}: {memory / MIB:.1f} MiB in the filesystem, "
-              f"{work.usage().private / MIB:.1f} MiB in all", end="")
+
+
+def cpu_seconds(pids):
+    """The user and system time that these processes have taken."""
+    rows = [Path(f"/proc/{pid}/stat").read_text().split() for pid in pids]
+    return (sum(int(row[13]) + int(row[14]) for row in rows)
+            / os.sysconf("SC_CLK_TCK"))
+
+
+def is_flat(early, late):
+    return late <= early * 1.1 + 1.5 * MIB
+
+
+def test_old_versions_leave_no_nodes(sandbox, repo, mount, tools):
+    """So few nodes stay that the kernel is never asked to forget any."""
+    bumps = Bumps(sandbox, repo, mount, tools, limit=256, count=200, files=80)
+    bumps.run(0, 80)
+    early = usage([bumps.work.server]).private
+    bumps.run(80, 200)
+    assert is_flat(early, usage([bumps.work.server]).private)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(7200)
+def test_memory_is_flat_over_version_bumps(sandbox, repo, mount, tools):
+    step, count = 5000, int(os.getenv("CHARTFS_SOAK_BUMPS", 50_000))
+    bumps = Bumps(sandbox, repo, mount, tools, limit=8192, count=count)
+    work = bumps.work
+    pids = {"supervisor": work.supervisor, "filesystem": work.server,
+            "worker": wait_until(lambda: work.worker, "the worker")}
+
+    def memory_after(start):
+        spent = cpu_seconds(pids.values())
+        bumps.run(start, start + step)
+        # The worker gives memory back once the last trim of the cache is over.
+        wait_until(lambda: usage([work.worker]).threads == 1, "an idle worker")
+        time.sleep(1)
+        assert sorted(work.pids) == sorted(pids.values())
+        memory = {name: usage([pid]).private for name, pid in pids.items()}
+        spent = cpu_seconds(pids.values()) - spent
+        print(f"\n{start + step} bumps, {spent / step * 1000:.1f} ms of CPU each:",
+              *(f"{name} {size / MIB:.2f} MiB" for name, size in memory.items()),
+              end="", flush=True)
         return memory
 
-    early = memory_after(charts[:warm_up])
-    for start in range(warm_up, count, 5000):
-        assert memory_after(charts[start:start + 5000]) <= early * 1.1 + 1.5 * MIB
+    early = memory_after(0)
+    for start in range(step, count, step):
+        late = memory_after(start)
+        assert all(is_flat(early[name], late[name]) for name in pids)
+        assert is_flat(sum(early.values()), sum(late.values()))
 
 
 def test_a_config_may_name_no_file_inside_the_mount(sandbox, repo, mount):
