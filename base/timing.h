@@ -202,6 +202,8 @@
 
 /* A record is rewritten in milliseconds, unless its writer has been stopped. */
 #define HEALTH_LOCK_TIMEOUT MILLISECONDS(200)
+/* The metric of unhealthy origins may lag this far behind other processes. */
+#define HEALTH_GAUGE_INTERVAL SECONDS(5)
 /* Healthy origins answer sooner, so their requests write no record. */
 #define NOTICEABLE_SILENCE SECONDS(1)
 /* No build is made to repeat a failure that took this long to show. */
