@@ -3,9 +3,9 @@
 #include "base/config.h"
 #include "base/error.h"
 #include "base/guard.h"
+#include "base/url.h"
 
 #include <pthread.h>
-#include <string.h>
 
 /* docs/operations.md gives these figures. */
 static const unsigned max_local[WORK_KINDS] = {
@@ -18,6 +18,8 @@ static const unsigned max_local[WORK_KINDS] = {
 /* The last threads are spread thin, so that stalled origins leave some. */
 #define RESERVED 64
 #define RESERVED_PER_ORIGIN 2
+
+#define HTTPS_PORT 443
 
 static struct {
 	GMutex lock; /* guards the rest, and the private fields of all work */
@@ -175,17 +177,18 @@ void job_set_origin(const struct job *job, const char *url)
 	if (!job->work || !url)
 		return;
 
-	/* This takes the host from any spelling, git's user@host:path too. */
-	const char *scheme_end = strstr(url, "://");
-	const char *start = scheme_end ? scheme_end + strlen("://") : url;
-	g_autofree char *authority =
-		g_strndup(start, strcspn(start, scheme_end ? "/" : ":/"));
-	const char *user_end = strrchr(authority, '@');
+	g_autofree char *spelled = url_from_git_remote(url);
+	g_autoptr(url_t) parts = url_parse(spelled, NULL);
+	if (!parts)
+		return;
+
+	/* A registry is on the port of HTTPS, unless plain-http is set. */
+	if (url_kind(spelled) == URL_OCI && parts->port == HTTPS_PORT)
+		parts->port = 0;
 
 	guard(&scheduler.lock);
 	if (!job->work->origin && !job->work->admitted)
-		job->work->origin =
-			g_strdup(user_end ? user_end + 1 : authority);
+		job->work->origin = url_authority(parts);
 }
 
 static bool try_admit_locked(const struct job *job)
