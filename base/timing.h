@@ -175,6 +175,10 @@
 #define LONGEST_TRIM_PAUSE SECONDS(2)
 /* A build waits only briefly for an origin when a stale chart could serve. */
 #define STALE_FALLBACK_TIMEOUT SECONDS(5)
+/* A new connection makes an answer a few times slower, but not this many. */
+#define UNUSUAL_SILENCE_FACTOR 8
+/* Argo CD may go this long between two renders from one repository. */
+#define ANSWER_TIME_LIFETIME DAYS(1)
 
 /* --- HTTP and registries --- */
 

@@ -8,6 +8,8 @@
 #include "fetch/worker/http/origin_health.h"
 
 #include <fcntl.h>
+#include <pthread.h>
+#include <semaphore.h>
 
 #define ORIGIN "https://charts.invalid"
 #define INDEX ORIGIN "/index.yaml"
@@ -216,6 +218,47 @@ static void test_silent_holder(struct fixture *f,
 	g_assert_error(error, CHARTFS_ERROR, CHARTFS_ERROR_TIMEOUT);
 }
 
+struct queued_fetch {
+	struct job job;
+	sem_t holds_outer;
+};
+
+static void *hold_outer_and_await_inner(void *data)
+{
+	struct queued_fetch *fetch = data;
+	g_autoptr(single_flight_t) outer G_GNUC_UNUSED =
+		single_flight_begin(&fetch->job, "outer", NULL);
+
+	sem_post(&fetch->holds_outer);
+	single_flight_end(single_flight_begin(&fetch->job, "inner", NULL));
+	return NULL;
+}
+
+/* The holder of one lock waits for another, whose holder's origin is silent. */
+static void test_silence_is_passed_on(struct fixture *f,
+				      const void *data G_GNUC_UNUSED)
+{
+	struct queued_fetch fetch = { .job = f->job };
+	struct single_flight *inner =
+		single_flight_begin(&f->job, "inner", NULL);
+	g_autoptr(GError) error = NULL;
+	pthread_t thread;
+
+	single_flight_report_silence(SECONDS(2));
+	sem_init(&fetch.holds_outer, 0, 0);
+	g_assert_cmpint(pthread_create(&thread, NULL,
+				       hold_outer_and_await_inner, &fetch),
+			==, 0);
+	sem_wait(&fetch.holds_outer);
+
+	f->job.max_silence = SECONDS(1);
+	g_assert_null(single_flight_begin(&f->job, "outer", &error));
+	g_assert_error(error, CHARTFS_ERROR, CHARTFS_ERROR_UNAVAILABLE);
+	single_flight_end(inner);
+	pthread_join(thread, NULL);
+	sem_destroy(&fetch.holds_outer);
+}
+
 #define ADD(name, test)                                                        \
 	g_test_add("/origin-health/" name, struct fixture, NULL, set_up, test, \
 		   tear_down)
@@ -230,5 +273,6 @@ int main(int argc, char **argv)
 	ADD("damaged-records", test_damage);
 	ADD("unwritable-cache", test_unwritable);
 	ADD("silent-lock-holder", test_silent_holder);
+	ADD("silence-is-passed-on", test_silence_is_passed_on);
 	return g_test_run();
 }

@@ -333,6 +333,38 @@ static void test_outage(struct fixture *f, const void *data G_GNUC_UNUSED)
 	expect_error(f, "1.1.0", CHARTFS_ERROR_UNAVAILABLE, "index.yaml");
 }
 
+/* Another version spec's fetch shows that the origin is back. */
+static void test_recovery(struct fixture *f, const void *data G_GNUC_UNUSED)
+{
+	configure(f, INDEX_EXPIRES);
+	warm_up(f, "^1");
+	g_mutex_lock(&f->origin.lock);
+	g_hash_table_remove(f->origin.files, "/index.yaml");
+	g_mutex_unlock(&f->origin.lock);
+	expect_chart(f, "^1", "1.0.0", FROM_STALE_CACHE);
+
+	configure(f, "[cache]\nindex-ttl = 1h\n");
+	publish(&f->origin, "1.1.0");
+	expect_chart(f, "^1", "1.0.0", FROM_STALE_CACHE);
+	expect_chart(f, "1.1.0", "1.1.0", FROM_ORIGIN);
+	expect_chart(f, "^1", "1.1.0", FROM_CACHE);
+}
+
+/* Without the limit, this would wait for a day. */
+static void test_silence(struct fixture *f, const void *data G_GNUC_UNUSED)
+{
+	g_autoptr(request_t) request =
+		request_new(f->origin.url, "demo", "^1", SELECT_PULL);
+	g_autoptr(GError) error = NULL;
+
+	f->job.deadline = g_get_monotonic_time() + DAYS(1);
+	f->job.max_silence = MILLISECONDS(50);
+	g_mutex_lock(&f->origin.lock);
+	g_assert_null(resolve_chart(&f->job, request, &error));
+	g_mutex_unlock(&f->origin.lock);
+	g_assert_error(error, CHARTFS_ERROR, CHARTFS_ERROR_TIMEOUT);
+}
+
 /* The cached index selects 1.1.0, so the cached 1.0.0 would be a downgrade. */
 static void test_no_downgrade(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
@@ -462,6 +494,8 @@ int main(int argc, char **argv)
 		{ "/resolve/index-ttl", test_index_ttl, NULL },
 		{ "/resolve/pinned-ttl", test_pinned_ttl, NULL },
 		{ "/resolve/outage", test_outage, NULL },
+		{ "/resolve/recovery", test_recovery, NULL },
+		{ "/resolve/silence", test_silence, NULL },
 		{ "/resolve/no-downgrade", test_no_downgrade, NULL },
 		{ "/resolve/offline", test_offline, NULL },
 		{ "/resolve/digest/wrong", test_digest, WRONG_DIGEST },

@@ -31,7 +31,9 @@ struct job {
 	int64_t deadline;	     /* monotonic; see also job_deadline() */
 	bool offline;		     /* by the config, or for this job alone */
 	int64_t patience;	     /* limits job_patience(), unless 0 */
-	bool ambient; /* the user's own credential files may be read */
+	int64_t max_silence; /* ends a request that is silent so long, unless 0
+			      */
+	bool ambient;	     /* the user's own credential files may be read */
 	/* Those of a mount's caller, as name, URL, name and so on; or NULL. */
 	char **repositories;
 	const char *project; /* whose Secrets may name repositories, or NULL */

@@ -74,7 +74,7 @@ bool job_is_overdue(const struct job *job)
 int64_t job_patience(const struct job *job)
 {
 	return MIN(job_deadline(job) - g_get_monotonic_time(),
-		   job->patience ?: job->config->deadline);
+		   job->max_silence ?: job->patience ?: job->config->deadline);
 }
 
 bool silence_exhausts(int64_t silence, int64_t patience)

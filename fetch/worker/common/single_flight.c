@@ -61,28 +61,41 @@ void single_flight_report_silence(int64_t silence)
 	}
 }
 
-/* Fails if the lock's holder has already waited as long as the job would. */
-static bool check_silence(const struct job *job, int fd, GError **error)
+/* What the lock's holder has reported, or 0. */
+static int64_t read_silence(int fd)
 {
 	char text[sizeof("9223372036854775807")] = "";
-	if (pread(fd, text, sizeof(text) - 1, 0) <= 0)
-		return true;
 
-	/* A holder that was killed leaves its report behind. */
-	if (flock(fd, LOCK_EX | LOCK_NB) == 0) {
-		if (g_ascii_isdigit(*text) && ftruncate(fd, 0) != 0)
-			log_debug("cannot empty a lock: %s", g_strerror(errno));
-		return true;
-	}
+	return pread(fd, text, sizeof(text) - 1, 0) > 0
+		       ? g_ascii_strtoll(text, NULL, 10)
+		       : 0;
+}
 
-	int64_t silence = g_ascii_strtoll(text, NULL, 10);
-	if (!silence_exhausts(silence, job_patience(job)))
-		return true;
+static bool skip(int64_t silence, GError **error)
+{
 	metrics_add(METRIC_SKIPPED_REQUESTS, 1);
 	return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 		    "skipped, since another fetch from the same source has had "
 		    "no answer for %.1f s",
 		    (double)silence / G_TIME_SPAN_SECOND);
+}
+
+/* Fails if the lock's holder has already waited as long as the job would. */
+static bool check_silence(const struct job *job, int fd, GError **error)
+{
+	int64_t silence = read_silence(fd);
+	if (!silence)
+		return true;
+
+	/* A holder that was killed leaves its report behind. */
+	if (flock(fd, LOCK_EX | LOCK_NB) == 0) {
+		if (ftruncate(fd, 0) != 0)
+			log_debug("cannot empty a lock: %s", g_strerror(errno));
+		return true;
+	}
+
+	return !silence_exhausts(silence, job_patience(job)) ||
+	       skip(silence, error);
 }
 
 /* The holder updates the file's modification time while its bytes arrive. */
@@ -98,9 +111,14 @@ static void follow_holder(const struct job *job, int fd, int64_t *modified)
 		job_note_others_progress(job);
 }
 
-static bool wait_for_lock(const struct job *job, int fd, bool *waited,
-			  GError **error)
+/*
+ * Passes the holder's silence on to those who wait for this thread's own locks,
+ * and keeps what it last passed on in *silence.
+ */
+static bool poll_lock(const struct job *job, int fd, bool *waited,
+		      int64_t *silence, GError **error)
 {
+	int64_t patience = job_patience(job);
 	int64_t modified = 0;
 
 	for (int64_t pause = LOCK_FIRST_POLL;
@@ -110,15 +128,33 @@ static bool wait_for_lock(const struct job *job, int fd, bool *waited,
 			metrics_add(METRIC_COALESCED_WAITS, 1);
 		*waited = true;
 
+		int64_t before = *silence;
+		*silence = read_silence(fd);
+		if (*silence != before)
+			single_flight_report_silence(*silence);
+
 		follow_holder(job, fd, &modified);
 		int64_t left = job_deadline(job) - g_get_monotonic_time();
 		if (left <= 0)
 			return fail(error, CHARTFS_ERROR_TIMEOUT,
 				    "the deadline passed while waiting for "
 				    "another fetch from the same source");
+		if (*silence > 0 && *silence >= patience)
+			return skip(*silence, error);
 		g_usleep(MIN(pause, left));
 	}
 	return true;
+}
+
+static bool wait_for_lock(const struct job *job, int fd, bool *waited,
+			  GError **error)
+{
+	int64_t silence = 0;
+	bool locked = poll_lock(job, fd, waited, &silence, error);
+
+	if (silence)
+		single_flight_report_silence(0);
+	return locked;
 }
 
 /*

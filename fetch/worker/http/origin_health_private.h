@@ -10,6 +10,7 @@
 
 struct origin_health {
 	const struct job *job;
+	struct job attempting; /* a copy, whose deadline a silence may move */
 	struct http_attempt *attempt;
 	char *origin;
 	bool proxied;

@@ -220,11 +220,22 @@ static bool withdraw_silence(struct origin_health *health)
 	return true;
 }
 
+/* Moves the attempt's deadline to when this silence will be too long. */
+static void limit_silence(struct origin_health *health, int64_t silence)
+{
+	const struct job *job = health->job;
+	int64_t end = g_get_monotonic_time() - silence + job->max_silence;
+
+	if (job->max_silence)
+		health->attempting.deadline = MIN(job->deadline, end);
+}
+
 static void watch_silence(void *data, int64_t silence)
 {
 	struct origin_health *health = data;
 	bool has_moved = silence < health->silence;
 
+	limit_silence(health, silence);
 	health->silence = silence;
 	health->longest_silence = MAX(health->longest_silence, silence);
 	if (has_moved) {
@@ -244,6 +255,7 @@ struct http_response *origin_health_attempt(struct origin_health *health,
 {
 	struct http_attempt *attempt = health->attempt;
 
+	health->attempting = *health->job;
 	health->silence = 0;
 	health->longest_silence = 0;
 	attempt->watch = watch_silence;
@@ -253,7 +265,7 @@ struct http_response *origin_health_attempt(struct origin_health *health,
 		single_flight_report_silence(health->known_silence);
 
 	struct http_response *response =
-		http_attempt_run(health->job, attempt, error);
+		http_attempt_run(&health->attempting, attempt, error);
 	withdraw_silence(health);
 	return response;
 }

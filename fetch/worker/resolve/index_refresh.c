@@ -1,7 +1,9 @@
 #include "fetch/worker/resolve/index_refresh.h"
 
 #include "base/log.h"
+#include "base/timing.h"
 #include "fetch/worker/common/single_flight.h"
+#include "fetch/worker/common/ttl_table.h"
 
 static struct digest index_key(const struct query *query,
 			       const struct source *via)
@@ -33,6 +35,34 @@ void index_refresh_store(const struct query *query, const struct source *via,
 	if (!repo_index_writer_publish(writer, &key, shown, entries, &error))
 		log_warning("cannot cache the index of %s: %s", shown,
 			    error->message);
+}
+
+static char *duration_key(const struct query *query, const struct source *via)
+{
+	struct digest key = index_key(query, via);
+
+	return g_strconcat("index duration\n", digest_hex(&key).text, NULL);
+}
+
+static void note_duration(const struct query *query, const struct source *via,
+			  int64_t duration)
+{
+	g_autofree char *key = duration_key(query, via);
+	g_autofree char *text = g_strdup_printf("%" G_GINT64_FORMAT, duration);
+
+	ttl_table_put(query->job.ttl_table, key, text, ANSWER_TIME_LIFETIME);
+}
+
+int64_t index_refresh_unusual_silence(const struct query *query,
+				      const struct source *via)
+{
+	g_autofree char *key = duration_key(query, via);
+	g_autofree char *text = ttl_table_get(query->job.ttl_table, key);
+	if (!text)
+		return 0;
+
+	int64_t duration = g_ascii_strtoll(text, NULL, 10);
+	return MAX(UNUSUAL_SILENCE_FACTOR * duration, NOTICEABLE_SILENCE);
 }
 
 static bool is_recent(const struct index_entries *entries, int64_t not_before)
@@ -76,11 +106,14 @@ struct index_entries *index_refresh(const struct query *query,
 		repo_index_confirm(query->job.cache, &key, entries->checked);
 	}
 
+	int64_t duration = g_get_monotonic_time() - start;
+	note_duration(query, via, duration);
+
 	g_autofree char *shown = url_redact(via->address);
 	log_write(entries->downloaded ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
 		  "%s the %s of %s in %" G_GINT64_FORMAT " ms",
 		  entries->downloaded ? "fetched" : "confirmed",
 		  via->kind->list_name, shown,
-		  (g_get_monotonic_time() - start) / G_TIME_SPAN_MILLISECOND);
+		  duration / G_TIME_SPAN_MILLISECOND);
 	return entries;
 }

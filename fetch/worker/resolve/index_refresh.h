@@ -22,6 +22,13 @@ struct index_entries *index_refresh(const struct query *query,
 				    const struct source *via,
 				    int64_t not_before, GError **error);
 
+/*
+ * How long a silence of via shows that something is wrong, going by its latest
+ * answer to this process; or 0 if there has been none.
+ */
+int64_t index_refresh_unusual_silence(const struct query *query,
+				      const struct source *via);
+
 /* Caches an index that has just been downloaded. Only logs a failure. */
 void index_refresh_store(const struct query *query, const struct source *via,
 			 struct repo_index_writer *writer,

@@ -6,9 +6,21 @@
 #include "base/timing.h"
 #include "base/version.h"
 #include "fetch/worker/common/single_flight.h"
+#include "fetch/worker/resolve/index_refresh.h"
 #include "fetch/worker/resolve/shared_registry.h"
 #include "fetch/worker/resolve/upstream.h"
 #include "index/quota.h"
+
+/* Whether the origin has given its index since a range's outage. */
+static bool has_recovered(const struct query *query,
+			  const struct cached_selection *selection)
+{
+	g_autoptr(index_entries_t) entries =
+		selection->stale ? index_refresh_cached(query, query->source)
+				 : NULL;
+
+	return entries && entries->checked > selection->checked;
+}
 
 /* Whether the selection is within its time to live. */
 static bool is_fresh(const struct query *query,
@@ -22,7 +34,8 @@ static bool is_fresh(const struct query *query,
 			selection->checked >= query->started) ||
 		       cache_is_fresh(selection->checked, config->pinned_ttl);
 	return selection->checked >= query->not_before &&
-	       selection->checked <= g_get_real_time();
+	       selection->checked <= g_get_real_time() &&
+	       !has_recovered(query, selection);
 }
 
 /* Whether the origin has answered, or has failed, as recently as is asked. */
@@ -185,6 +198,25 @@ static struct resolution *ask_upstream(const struct query *query,
 	return resolution;
 }
 
+/* A copy of query that does not wait long, since the cache can answer. */
+static struct query shorten(const struct query *query,
+			    const struct record *fallback)
+{
+	struct query shortened = *query;
+	int64_t now = g_get_monotonic_time();
+
+	shortened.has_fallback = true;
+	shortened.job.deadline = now + MIN(STALE_FALLBACK_TIMEOUT,
+					   (query->job.deadline - now) / 2);
+
+	/* Whoever has asked for the origin's word gets the whole wait. */
+	if (!query->pinned && query->job.config->index_ttl > 0 &&
+	    fallback->confirmed >= query->confirm_since)
+		shortened.job.max_silence =
+			index_refresh_unusual_silence(query, query->source);
+	return shortened;
+}
+
 static struct resolution *resolve_miss(const struct query *query,
 				       GError **error)
 {
@@ -206,12 +238,7 @@ static struct resolution *resolve_miss(const struct query *query,
 	if (!fallback)
 		return ask_upstream(query, error);
 
-	struct query shortened = *query;
-	int64_t now = g_get_monotonic_time();
-	shortened.has_fallback = true;
-	shortened.job.deadline =
-		now + MIN(STALE_FALLBACK_TIMEOUT, (job->deadline - now) / 2);
-
+	const struct query shortened = shorten(query, record);
 	g_autoptr(GError) cause = NULL;
 	struct resolution *resolution = ask_upstream(&shortened, &cause);
 	if (resolution)

@@ -248,7 +248,12 @@ static struct resolution *resolve_by_index(const struct query *query,
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND, "%s has no %s",
 				 via->shown, query->label);
 
-	struct resolution *resolution = fetch_version(query, &candidate, error);
+	/* The index's pace says nothing about that of an archive's host. */
+	struct query unhurried = *query;
+	unhurried.job.max_silence = 0;
+
+	struct resolution *resolution =
+		fetch_version(&unhurried, &candidate, error);
 	if (resolution && entries->downloaded)
 		resolution->follow_ups |= FOLLOW_UP_TRIM;
 	return resolution;
