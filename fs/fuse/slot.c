@@ -41,6 +41,7 @@ static void slot_clear(void *data)
 	g_clear_pointer(&slot->content, slot_content_unref);
 	g_array_unref(slot->readers);
 	g_free(slot->evicted_identity);
+	g_clear_pointer(&slot->fetching, g_atomic_rc_box_release);
 }
 
 struct slot *slot_ref(struct slot *slot)
@@ -205,8 +206,59 @@ void slots_drop_locked(struct slots *slots, unsigned index)
 	g_ptr_array_remove_index_fast(slots->all, index);
 }
 
+static bool has_served_reader(const struct slot *slot, bool builds_only)
+{
+	for (unsigned i = 0; i < slot->readers->len; i++)
+		if (reader_at(slot, i)->content &&
+		    (reader_at(slot, i)->is_build || !builds_only))
+			return true;
+	return false;
+}
+
+/*
+ * Ends a fetch that has failed, unless a build is reading the slot: the tool's
+ * own pull would put other content under it. Returns the latch to open, if any.
+ */
+static struct latch *try_fail_locked(struct slot *slot, int64_t now)
+{
+	if (!slot->held_failure || has_served_reader(slot, true))
+		return NULL;
+	slot->failure = slot->held_failure;
+	slot->held_failure = 0;
+	slot->backoff_end = now + slot->backoff;
+	return g_steal_pointer(&slot->fetching);
+}
+
+/* Takes latch. Call this without the lock. */
+static void wake(void *latch, void *slots)
+{
+	parking_open(((struct slots *)slots)->parking, latch);
+	g_atomic_rc_box_release(latch);
+}
+
+/* Forgets the readers that have gone, and ends the waits for them. */
+static void sweep_readers(struct slots *slots)
+{
+	g_autoptr(GPtrArray) latches = g_ptr_array_new();
+	int64_t now = g_get_monotonic_time();
+
+	g_mutex_lock(&slots->lock);
+	for (unsigned i = 0; i < slots->all->len; i++) {
+		readers_prune(slots->all->pdata[i], now);
+
+		struct latch *latch =
+			try_fail_locked(slots->all->pdata[i], now);
+		if (latch)
+			g_ptr_array_add(latches, latch);
+	}
+	g_mutex_unlock(&slots->lock);
+	g_ptr_array_foreach(latches, wake, slots);
+}
+
 bool slots_sweep(struct slots *slots)
 {
+	sweep_readers(slots);
+
 	g_autoptr(GHashTable) busy = g_hash_table_new(NULL, NULL);
 	int64_t now = g_get_monotonic_time();
 	bool released = false;
@@ -215,7 +267,6 @@ bool slots_sweep(struct slots *slots)
 	for (unsigned i = 0; i < slots->all->len; i++) {
 		struct slot *slot = slots->all->pdata[i];
 
-		readers_prune(slot, now);
 		if (!slot->content || !is_busy(slot, now))
 			continue;
 		for (unsigned j = 0; j < slot->content->charts->len; j++)
@@ -310,12 +361,11 @@ static struct slot_content *install_locked(struct slot *slot,
 	return keeps_old ? content : old;
 }
 
-static bool has_served_reader(const struct slot *slot)
+/* Whether the fetch failed for want of an answer, and not because of one. */
+static bool is_outage(const GError *error)
 {
-	for (unsigned i = 0; i < slot->readers->len; i++)
-		if (reader_at(slot, i)->content)
-			return true;
-	return false;
+	return error_is(error, CHARTFS_ERROR_TIMEOUT) ||
+	       error_is(error, CHARTFS_ERROR_UNAVAILABLE);
 }
 
 void slot_finish(struct slot *slot, struct slot_content *content,
@@ -327,7 +377,6 @@ void slot_finish(struct slot *slot, struct slot_content *content,
 	int64_t now = g_get_monotonic_time();
 
 	g_mutex_lock(&slots->lock);
-	struct latch *latch = g_steal_pointer(&slot->fetching);
 	slot->touched = now;
 	if (content && eviction_would_mix(slot, content)) {
 		unused = g_steal_pointer(&content);
@@ -339,19 +388,22 @@ void slot_finish(struct slot *slot, struct slot_content *content,
 		unused = install_locked(slot, content);
 		readers_show_latest(slot, slot->fetch_not_before);
 		eviction_run(slots, slot);
-	} else if (has_served_reader(slot)) {
-		/* A backoff would take the path from its readers. */
+	} else if (is_outage(error) && has_served_reader(slot, false)) {
 		readers_show_latest(slot, INT64_MAX);
 	} else {
-		slot->failure = errno_of(error);
-		slot->backoff_end =
-			now +
+		slot->held_failure = errno_of(error);
+		slot->backoff =
 			slots->type->backoff(error, now - slot->fetch_started);
+		readers_prune(slot, now);
 	}
+
+	struct latch *latch = slot->held_failure
+				      ? try_fail_locked(slot, now)
+				      : g_steal_pointer(&slot->fetching);
 	g_mutex_unlock(&slots->lock);
 
-	parking_open(slots->parking, latch);
-	g_atomic_rc_box_release(latch);
+	if (latch)
+		wake(latch, slots);
 	slot_unref(slot);
 }
 

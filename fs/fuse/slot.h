@@ -8,7 +8,9 @@
  * it. Content that differs gets a new generation, and earlier generations last
  * as long as their readers.
  *
- * After a failed fetch the slot backs off: its path is absent for a while.
+ * After a failed fetch the slot backs off: its path is absent for a while. That
+ * begins only when no build is reading it any more, and new builds wait until
+ * then. In an outage, they are instead shown what others are reading.
  *
  * The table holds a bounded number of charts, so that they leave descriptors
  * for ordinary files. Beyond that it evicts the least recently used slots,

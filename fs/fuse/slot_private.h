@@ -16,6 +16,7 @@ struct reader {
 	pid_t process; /* 0 stands for all that cannot be told apart */
 	int64_t renewed;
 	int64_t not_before; /* as in struct request */
+	bool is_build;
 
 	/* What it is shown. content is NULL while it waits for a fetch. */
 	struct slot_content *content;
@@ -50,6 +51,8 @@ struct slot {
 	bool in_use; /* its charts may be marked so */
 	int failure; /* an errno; a failed slot is replaced, never retried */
 	int64_t backoff_end;
+	int held_failure; /* it becomes failure once the builds have ended */
+	int64_t backoff;  /* how long that is to last */
 	GArray *readers;
 	char *evicted_identity; /* of the content that its readers have seen */
 	int open_files;

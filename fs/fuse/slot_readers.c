@@ -141,10 +141,11 @@ bool slot_join(struct slot *slot, pid_t process, uint64_t generation)
 bool slot_add_build(struct slot *slot, pid_t process, int64_t not_before)
 {
 	guard(&slot->table->lock);
-	const struct reader *reader = renew(slot, process);
+	struct reader *reader = renew(slot, process);
 
 	if (!reader)
 		reader = add(slot, process, not_before);
+	reader->is_build = true;
 	slot->touched = reader->renewed;
 	return reader->content != NULL;
 }

@@ -77,6 +77,19 @@ class TestRefreshCommand:
         new = repo.add(Chart(marker="second"))
         assert gets(resolve(sandbox, repo.url), new)
 
+    @pytest.mark.parametrize("version", ["1.0.0", "1.x"])
+    def test_a_dropped_version_ends_it(self, sandbox, repo, version):
+        sandbox.configure(index_ttl="1h")
+        old = repo.add(Chart())
+        resolve(sandbox, repo.url, version=version)
+        repo.remove(old)
+        repo.add(Chart("demo", "2.0.0"))
+        sandbox.chartfs("refresh")
+        repo.requests.clear()
+        for _ in range(3):
+            assert gets(resolve(sandbox, repo.url, version=version), old)
+        assert repo.count() == 1
+
     def test_root_is_refused_in_the_cache_of_another_user(self, sandbox):
         need_root()
         sandbox.chartfs("ls")
@@ -207,6 +220,45 @@ class TestNoBuildMixesVersions:
 
 
 class TestHardRefresh:
+    @pytest.mark.parametrize("route", ["mount", "stand-in"])
+    def test_a_dropped_version_fails_as_without_a_cache(self, sandbox, repo,
+                                                        mount, tools, route):
+        chart = repo.add(Chart())
+        root = mount().path if route == "mount" else sandbox.work
+        flags = ["--helm-command=chartfs-helm"] * (route == "stand-in")
+
+        def build(directory, application, status=0):
+            base = kustomization(root / directory, chart.entry(repo.url))
+            return sandbox.run(
+                *tools.build(base, *flags), status=status,
+                env=as_argocd(application) | {"CHARTFS_HELM": tools.helm})
+
+        build("first", "app")
+        repo.remove(chart)
+        repo.add(Chart("demo", "2.0.0"))
+        assert 'version "1.0.0" not found' in build("again", "app", 1).stderr
+        assert chart.stamp in build("other", "other").stdout
+
+        sandbox.configure(f"[source {repo.url}]\nrepublished = keep\n")
+        if route == "stand-in":
+            assert chart.stamp in build("kept", "app").stdout
+
+    def test_a_refused_chart_beside_another_build(self, sandbox, repo, mount,
+                                                  tools):
+        sandbox.configure("[limits]\narchive-size = 8K\n")
+        old = repo.add(Chart())
+        work = mount()
+        base = kustomization(work / "base", old.entry(repo.url))
+        paused = PausedBuilds(sandbox, tools)
+        earlier = paused.start(base, as_argocd())
+
+        new = repo.add(Chart(marker="second", files={"big": os.urandom(16384)}))
+        refresh = sandbox.spawn(*tools.build(base), env=as_argocd())
+        work.wait_for_log("cannot fetch demo")
+        paused.resume()
+        assert old.stamp in earlier.wait().stdout
+        assert new.stamp in refresh.wait().stdout
+
     def test_those_who_wait_share_a_request(self, sandbox, repo, mount, tools):
         work = mount()
         chart = repo.add(Chart())

@@ -178,14 +178,40 @@ static void test_late_refresh(struct fixture *f, const void *data G_GNUC_UNUSED)
 	g_assert_cmpuint(fetches, ==, 2);
 }
 
-static void test_failed_refresh(struct fixture *f,
-				const void *data G_GNUC_UNUSED)
+static void test_refresh_in_outage(struct fixture *f,
+				   const void *data G_GNUC_UNUSED)
 {
 	fill(f->slot, getpid(), "v1");
 	slot_add_build(f->slot, getppid(), 7);
-	fail_fetch(f->slot, CHARTFS_ERROR_TOO_LARGE);
+	fail_fetch(f->slot, CHARTFS_ERROR_UNAVAILABLE);
 	g_assert_cmpint(slot_failure(f->slot), ==, 0);
 	g_assert_true(slot_add_build(f->slot, getppid(), 7));
+}
+
+static void test_refused_refresh(struct fixture *f,
+				 const void *data G_GNUC_UNUSED)
+{
+	struct fuse_req refresh = { 0 };
+
+	/* Of these two readers, only the build is waited for. */
+	fill(f->slot, 0, "v1");
+	slot_add_reader(f->slot, getpid());
+	slot_add_build(f->slot, getpid(), 0);
+	slot_add_build(f->slot, getppid(), 7);
+	fail_fetch(f->slot, CHARTFS_ERROR_TOO_LARGE);
+	slot_wait(f->slot, getppid(), &refresh, mark_resumed, NULL, NULL);
+	clock_offset += BACKOFF;
+	slots_sweep(f->slots);
+	g_assert_false(refresh.resumed);
+	g_assert_cmpint(slot_failure(f->slot), ==, 0);
+	g_assert_true(shows(f->slot, slot_generation(f->slot, getpid()), "v1"));
+
+	slots_drop_reader(f->slots, "a/chart", getpid());
+	slots_sweep(f->slots);
+	g_assert_true(refresh.resumed);
+	g_assert_cmpint(slot_failure(f->slot), ==, EIO);
+	g_assert_null(get(f, "demo"));
+	g_assert_cmpuint(fetches, ==, 2);
 }
 
 static void test_keep(struct fixture *f, const void *data G_GNUC_UNUSED)
@@ -312,7 +338,8 @@ int main(int argc, char **argv)
 	ADD("readers", test_readers);
 	ADD("builds", test_builds);
 	ADD("late-refresh", test_late_refresh);
-	ADD("failed-refresh", test_failed_refresh);
+	ADD("refresh-in-outage", test_refresh_in_outage);
+	ADD("refused-refresh", test_refused_refresh);
 	ADD("keep", test_keep);
 	ADD("subjects", test_subjects);
 	ADD("backoff", test_backoff);

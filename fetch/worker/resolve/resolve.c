@@ -217,6 +217,22 @@ static struct query shorten(const struct query *query,
 	return shortened;
 }
 
+/* A hard refresh shows what Argo CD would without a cache: the tool's error. */
+static bool serves_dropped(const struct query *query)
+{
+	return !query->request->not_before ||
+	       query->source->settings->keep_republished;
+}
+
+/* That the version has gone is an answer, so a refresh is no longer due. */
+static void end_refresh(const struct query *query, struct record *record)
+{
+	if (record->confirmed >= query->refreshed)
+		return;
+	record->confirmed = query->refreshed;
+	query_remember(query, record, g_get_real_time());
+}
+
 static struct resolution *resolve_miss(const struct query *query,
 				       GError **error)
 {
@@ -243,11 +259,15 @@ static struct resolution *resolve_miss(const struct query *query,
 	struct resolution *resolution = ask_upstream(&shortened, &cause);
 	if (resolution)
 		return resolution;
-	if (!is_outage(cause)) {
+
+	bool dropped = upstream_has_dropped(query, cause);
+	if (!is_outage(cause) || (dropped && !serves_dropped(query))) {
 		g_propagate_error(error, g_steal_pointer(&cause));
 		return NULL;
 	}
 
+	if (dropped)
+		end_refresh(query, record);
 	record_outage(query, record, cause);
 	fallback->provenance = FROM_STALE_CACHE;
 	if (error_is(cause, CHARTFS_ERROR_TIMEOUT))

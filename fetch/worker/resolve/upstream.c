@@ -397,6 +397,21 @@ struct resolution *upstream_resolve(const struct query *query, GError **error)
 			  : resolve_via(query, query->source, error);
 }
 
+bool upstream_has_dropped(const struct query *query, const GError *cause)
+{
+	if (!error_is(cause, CHARTFS_ERROR_NOT_FOUND))
+		return false;
+	if (is_literal_tag(query, query->source))
+		return true;
+
+	/* An index that is itself missing counts as an outage. */
+	g_autoptr(index_entries_t) entries =
+		index_refresh_cached(query, query->source);
+	struct index_entry entry;
+	return entries && entries->checked >= query->not_before &&
+	       !select_entry(query, query->source, entries, &entry, NULL);
+}
+
 char *upstream_select_cached(const struct query *query, bool *ambiguous)
 {
 	g_auto(GStrv) urls =

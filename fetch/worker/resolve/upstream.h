@@ -14,3 +14,9 @@ struct resolution *upstream_resolve(const struct query *query, GError **error);
  * Sets *ambiguous, which starts false, if Helm's choice cannot be predicted.
  */
 char *upstream_select_cached(const struct query *query, bool *ambiguous);
+
+/*
+ * Whether cause, the error of upstream_resolve(), is the origin's own word that
+ * it has no such version.
+ */
+bool upstream_has_dropped(const struct query *query, const GError *cause);
