@@ -13,8 +13,7 @@
  */
 char *proxy_url_normalise(const char *text, GError **error);
 
-/* Whether text has no scheme, or one that Go knows. Go takes others for http.
- */
+/* Whether the scheme, if any, is one that Go knows. Others count as http. */
 bool proxy_url_has_known_scheme(const char *text);
 
 /* "SCHEME://HOST:PORT", or "(malformed)". It is safe to show for any text. */

@@ -45,8 +45,7 @@ void credential_free(struct credential *credential);
 /* Whether it has a password or a token of either kind. */
 bool credential_has_secret(const struct credential *credential);
 
-/* Gives credential, unless it has one, the proxy of the source that led to it.
- */
+/* If credential has no proxy, gives it that of the source which led to it. */
 void credential_inherit_proxy(struct credential *credential,
 			      const struct credential *from);
 

@@ -15,8 +15,7 @@ struct trust {
 	const char *refusal; /* set by a handshake whose peer is not trusted */
 };
 
-/* Reads a CA file. Sets CHARTFS_ERROR_INVALID, also if it has no certificate.
- */
+/* Sets CHARTFS_ERROR_INVALID, also if the file has no certificate. */
 char *trust_read_ca_file(const char *path, GError **error);
 
 /*
