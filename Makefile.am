@@ -81,6 +81,7 @@ nobase_dist_doc_DATA = \
 	docs/cache.md \
 	docs/callers.md \
 	docs/catalog.md \
+	docs/cloud-registries.md \
 	docs/configuration.md \
 	docs/credentials.md \
 	docs/differences.md \

@@ -238,8 +238,6 @@
 #define HELPER_ANSWER_LIFETIME MINUTES(1)
 /* They share a failure too, but the next build tries again. */
 #define HELPER_FAILURE_LIFETIME SECONDS(5)
-/* While a helper fails, its last answer still opens what is cached. */
-#define HELPER_FALLBACK_LIFETIME DAYS(7)
 
 /* --- git --- */
 

@@ -309,6 +309,8 @@ static void receive_answer(struct dispatcher *dispatcher)
 		replace_worker(dispatcher, NULL);
 	} else if (message->kind == MESSAGE_RESTART) {
 		replace_worker(dispatcher, "lost its cache directory");
+	} else if (message->kind == MESSAGE_NEEDS_RUNNER) {
+		replace_worker(dispatcher, "needs a new helper runner");
 	} else if (message->kind == MESSAGE_PROGRESS) {
 		note_progress(dispatcher, message->id);
 	} else if (answer->error && message->id == 0) {

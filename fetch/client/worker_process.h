@@ -13,8 +13,9 @@ struct worker_process {
 #define WORKER_PROCESS_NONE ((struct worker_process){ .socket = -1 })
 
 /*
- * This process's environment, with the relative paths that the worker reads
- * made absolute, as it runs in "/". Free with g_strfreev().
+ * This process's environment, with the relative paths that the worker and
+ * credential helpers read made absolute, as they run in "/". Free with
+ * g_strfreev().
  */
 char **worker_process_environment(void);
 

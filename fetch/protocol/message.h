@@ -25,8 +25,9 @@ enum message_kind {
 
 	/* From the worker. */
 	MESSAGE_REPLY,
-	MESSAGE_FAILURE,  /* see message_error(); id 0 if it could not start */
-	MESSAGE_RESTART,  /* asks to be replaced by a new process */
+	MESSAGE_FAILURE, /* see message_error(); id 0 if it could not start */
+	MESSAGE_RESTART, /* asks to be replaced by a new process */
+	MESSAGE_NEEDS_RUNNER, /* the same, to get a helper runner */
 	MESSAGE_PROGRESS, /* bytes are arriving for the message with this id */
 	MESSAGE_DETACHED, /* it goes on alone, now that the engine has hung up
 			   */

@@ -8,6 +8,8 @@
 #include "fetch/protocol/calls.h"
 #include "fetch/protocol/inspect_call.h"
 #include "fetch/protocol/message.h"
+#include "fetch/worker/auth/credentials.h"
+#include "fetch/worker/auth/helper_runner.h"
 #include "fetch/worker/common/scheduler.h"
 #include "fetch/worker/common/ttl_table.h"
 #include "fetch/worker/detach.h"
@@ -42,6 +44,12 @@ struct worker {
 static bool set_up(struct job *job, const char *cache, bool ambient,
 		   GError **error)
 {
+	job->ambient = ambient;
+
+	g_auto(GStrv) configs = credentials_registry_configs(job);
+	if (!helper_runner_start(configs, cache, error))
+		return false;
+
 	/* Landlock comes last, because the cache may have to be created. */
 	if (!sandbox_drop_privileges(error))
 		return false;
@@ -49,7 +57,6 @@ static bool set_up(struct job *job, const char *cache, bool ambient,
 	if (!job->cache || !sandbox_confine(cache_path(job->cache), error))
 		return false;
 
-	job->ambient = ambient;
 	job->salt = cache_salt(job->cache);
 	job->connections = http_pool_new();
 	job->ttl_table = ttl_table_new();
@@ -73,13 +80,6 @@ static bool apply_settings(struct worker *worker,
 	worker->slow_transfers = slow_transfers;
 	log_configure(level, format);
 
-	if (!job->cache) {
-		if (settings->fds[0] >= 0)
-			metrics_attach(settings->fds[0]);
-		if (!set_up(job, cache, ambient, error))
-			return false;
-	}
-
 	g_autoptr(GBytes) bytes = g_variant_get_data_as_bytes(text);
 	struct config *config = config_parse(path, bytes, error);
 	if (!config)
@@ -87,7 +87,12 @@ static bool apply_settings(struct worker *worker,
 	g_clear_pointer(&job->config, config_unref);
 	job->config = config;
 	job->offline = offline || config->offline;
-	return true;
+	if (job->cache)
+		return true;
+
+	if (settings->fds[0] >= 0)
+		metrics_attach(settings->fds[0]);
+	return set_up(job, cache, ambient, error);
 }
 
 /* Returns false if the worker cannot go on. */
@@ -188,6 +193,7 @@ int worker_main(int argc, char **argv)
 	static struct worker worker;
 	serve(&worker);
 	finish(&worker);
+	helper_runner_stop();
 
 	/* Exit handlers would shut down libraries that tasks still use. */
 	if (!scheduler_stop())

@@ -15,6 +15,7 @@ test_packages=(
 	acl apache2-utils attr curl faketime openssh-client openssl procps
 	python3-pytest python3-pytest-timeout python3-pytest-xdist sqlite3 strace
 	stress-ng fish man-db patchelf shellcheck zsh
+	amazon-ecr-credential-helper
 	# What the unpacked servers link to.
 	libwrap0 redis-tools
 )
@@ -42,6 +43,7 @@ declare -A tool_sets=(
 	[kubernetes]="kubernetes-server=1.34.3 etcd=3.4.16"
 	[trivy]="trivy=0.70.0"
 	[libfuse]="libfuse3=3.18.2"
+	[moto]="moto=5.1.22"
 )
 
 as_root() {
@@ -176,7 +178,7 @@ install_for_tests() {
 	install_for_build "${demo_packages[@]}" "${test_packages[@]}" "$@"
 	install_servers || status=1
 	install_tool_sets helm4 helm3.19 helm3.14 kustomize4 argo kubernetes \
-		trivy || status=1
+		trivy moto || status=1
 	[ $status != 0 ] || return 0
 
 	[ "${CI:-}" != true ] || die "CI needs every tool"

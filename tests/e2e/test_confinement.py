@@ -153,19 +153,16 @@ def test_text_stays_text(sandbox, repo, mount):
 
 
 def test_the_worker_has_no_privilege(sandbox, repo):
-    """A credential helper runs with all that the worker has."""
-    host = f"127.0.0.1:{repo.port}"
-    write_tree(sandbox.home, {
-        "config.json": '{"credsStore": "probe"}',
-        "docker-credential-probe": "#!/bin/sh\n"
-        f"touch {sandbox.tmp}/escaped {sandbox.cache}/inside; exit 1\n"})
-    (sandbox.home / "docker-credential-probe").chmod(0o755)
-    sandbox.env["PATH"] += f":{sandbox.home}"
+    """libcurl, which only the worker starts, creates the SSLKEYLOGFILE."""
+    chart = repo.add(Chart())
+    resolve(sandbox, repo.url, env={"SSLKEYLOGFILE": sandbox.cache / "inside"})
+    write_tree(sandbox.home, {"config.json": '{"credsStore": "any"}'})
     sandbox.configure(f"[credentials]\ndocker-config = {sandbox.home}/"
-                      f"config.json\n[source oci://{host}]\nplain-http = true")
-    work = sandbox.mount()
-    base = kustomization(work / "base", Chart().entry(f"oci://{host}"))
-    assert not (base / "charts/demo").exists()
+                      "config.json\n")
+    work = sandbox.mount(env={"SSLKEYLOGFILE": sandbox.tmp / "escaped"})
+    base = kustomization(work / "base", chart.entry(repo.url))
+    assert chart.stamp in sandbox.build(base).stdout
+    assert work.helper_runner
 
     assert (sandbox.cache / "inside").exists()
     assert not (sandbox.tmp / "escaped").exists()

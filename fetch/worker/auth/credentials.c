@@ -26,6 +26,8 @@ void credential_free(struct credential *credential)
 	g_free(credential->project);
 	g_free(credential->proxy);
 	g_free(credential->no_proxy);
+	g_clear_pointer(&credential->helpers, g_ptr_array_unref);
+	g_clear_error(&credential->helper_error);
 	g_free(credential->scope);
 	g_free(credential);
 }
@@ -34,6 +36,17 @@ bool credential_has_secret(const struct credential *credential)
 {
 	return credential->login.password || credential->token ||
 	       credential->identity_token;
+}
+
+void credential_add_helper(struct credential *credential,
+			   const struct docker_helper *helper)
+{
+	if (!credential->helpers)
+		credential->helpers = g_ptr_array_new_with_free_func(
+			(GDestroyNotify)docker_helper_free);
+	g_ptr_array_add(credential->helpers,
+			docker_helper_new(helper->config, helper->name,
+					  helper->server));
 }
 
 static void fill(char **field, const char *value)
@@ -87,8 +100,9 @@ static void merge_secrets(struct credential *into,
 		into->login.password = g_strdup(from->login.password);
 		into->token = g_strdup(from->token);
 		into->identity_token = g_strdup(from->identity_token);
-		into->issuer = g_strdup(from->issuer);
 	}
+	for (unsigned i = 0; from->helpers && i < from->helpers->len; i++)
+		credential_add_helper(into, from->helpers->pdata[i]);
 	if (from->login.cert_file && from->login.key_file) {
 		fill(&into->login.cert_file, from->login.cert_file);
 		fill(&into->login.key_file, from->login.key_file);
@@ -312,6 +326,23 @@ static void ignore_own_file(const GError *error)
 		log_warning("%s; going on without it", error->message);
 }
 
+static const struct named_file *named_file_of(const struct job *job,
+					      const struct provider *provider)
+{
+	return G_STRUCT_MEMBER_P(&job->config->credentials, provider->named);
+}
+
+/* The file that the config names, or else the user's own; or NULL. */
+static char *provider_path(const struct job *job,
+			   const struct provider *provider)
+{
+	const char *path = named_file_of(job, provider)->path;
+
+	return !path && provider->own && is_ambient(job)
+		       ? own_path(provider->own)
+		       : g_strdup(path);
+}
+
 static bool merge_provider(const struct job *job,
 			   const struct provider *provider,
 			   const struct url *url, struct credential *credential,
@@ -321,11 +352,8 @@ static bool merge_provider(const struct job *job,
 	    (provider->only_secrets && credential_has_secret(credential)))
 		return true;
 
-	const struct named_file *named =
-		G_STRUCT_MEMBER_P(&job->config->credentials, provider->named);
-	g_autofree char *path = g_strdup(named->path);
-	if (!path && provider->own && is_ambient(job))
-		path = own_path(provider->own);
+	const struct named_file *named = named_file_of(job, provider);
+	g_autofree char *path = provider_path(job, provider);
 	if (!path)
 		return true;
 
@@ -459,6 +487,26 @@ struct credential *credentials_find(const struct job *job, const char *url,
 				 parts->host);
 	credential->scope = make_scope(job, parts, request, credential, error);
 	return credential->scope ? g_steal_pointer(&credential) : NULL;
+}
+
+char *credential_scope(const struct job *job,
+		       const struct credential *credential)
+{
+	g_autoptr(url_t) url = url_parse(credential->origin, NULL);
+
+	return url ? make_scope(job, url, NULL, credential, NULL) : NULL;
+}
+
+char **credentials_registry_configs(const struct job *job)
+{
+	g_autoptr(GStrvBuilder) paths = g_strv_builder_new();
+
+	for (size_t i = 0; i < G_N_ELEMENTS(providers); i++) {
+		g_autofree char *path = provider_path(job, &providers[i]);
+		if (path && providers[i].find == docker_config_find)
+			g_strv_builder_add(paths, path);
+	}
+	return g_strv_builder_end(paths);
 }
 
 char **credentials_repositories(const struct job *job)

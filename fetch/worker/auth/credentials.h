@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/request.h"
+#include "fetch/worker/auth/docker_config.h"
 #include "fetch/worker/common/job.h"
 
 #include <glib.h>
@@ -22,7 +23,11 @@ struct credential {
 	char *proxy;   /* replaces the environment's; may hold a password */
 	char *no_proxy;		/* hosts that take no proxy, as in NO_PROXY */
 	bool proxy_from_config; /* so it serves loopback too */
-	bool from_request;	/* the secret is not from a file */
+	/* Each struct docker_helper * to ask first, or NULL: helper_login.h. */
+	GPtrArray *helpers;
+	bool uses_helpers;
+	GError *helper_error; /* why they gave no login, if they were tried */
+	bool from_request;    /* the secret is not from a file */
 	bool ambient; /* the user's own files and agents may be consulted */
 	/*
 	 * Part of the cache key of whatever is fetched with this credential: ""
@@ -34,8 +39,8 @@ struct credential {
 /*
  * The credential for url, which may hold userinfo; an anonymous one if there is
  * none. Uses only the login, remote, project and kind of repository of request,
- * which may be NULL. Safe from any thread; may run a credential helper, within
- * the job's deadline.
+ * which may be NULL. Safe from any thread. It lists credential helpers, and
+ * runs none.
  */
 struct credential *credentials_find(const struct job *job, const char *url,
 				    const struct request *request,
@@ -48,6 +53,17 @@ bool credential_has_secret(const struct credential *credential);
 /* If credential has no proxy, gives it that of the source which led to it. */
 void credential_inherit_proxy(struct credential *credential,
 			      const struct credential *from);
+
+/* Copies helper to the end of credential->helpers. */
+void credential_add_helper(struct credential *credential,
+			   const struct docker_helper *helper);
+
+/* The scope of credential's secrets, or NULL if its key cannot be read. */
+char *credential_scope(const struct job *job,
+		       const struct credential *credential);
+
+/* The paths of the Helm and Docker registry configs that the job may read. */
+char **credentials_registry_configs(const struct job *job);
 
 /* Helm's repositories: a name, its URL, the next name and so on. Never NULL. */
 char **credentials_repositories(const struct job *job);

@@ -1,14 +1,35 @@
-/* Runs Docker's credential helpers, such as docker-credential-ecr-login. */
+/*
+ * Asks Docker credential helpers for logins, and remembers their answers. The
+ * threads that need one helper for one registry share a run.
+ */
 #pragma once
 
-#include "fetch/worker/auth/credentials.h"
+#include "fetch/worker/auth/docker_config.h"
+
+#include <stdint.h>
+
+/* With this username, the secret is an identity token. */
+#define IDENTITY_TOKEN_USER "<token>"
+
+struct helper_answer {
+	char *username;
+	char *secret;
+	int64_t time; /* when it was given, by g_get_monotonic_time() */
+};
+
+void helper_answer_free(struct helper_answer *answer);
 
 /*
- * Runs docker-credential-NAME for server, and fills found, which is blank. path
- * is the config file that names the helper. Blocks, within the job's deadline.
- * An answer is reused for a minute, and for longer while the helper fails. A
- * failure is only logged, since the chart may be public.
+ * An answer that was given at not_before or later: a recent one, or else a new
+ * one, or while the helper fails the last one that it gave. Blocks
+ * until the deadline at most; the run goes on, for those who ask later.
+ *
+ * Sets CHARTFS_ERROR_NOT_FOUND if the helper has no login for the registry.
+ * Messages name the helper, and quote nothing that it printed.
  */
-void docker_helper_ask(const struct job *job, const char *path,
-		       const char *name, const char *server,
-		       struct credential *found);
+struct helper_answer *docker_helper_ask(const struct docker_helper *helper,
+					int64_t not_before, int64_t deadline,
+					GError **error);
+
+typedef struct helper_answer helper_answer_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(helper_answer_t, helper_answer_free)

@@ -6,7 +6,7 @@
 
 /*
  * Fills found, which is blank, with what the file at path has for url. Having
- * nothing is not an error. May block until the job's deadline.
+ * nothing is not an error.
  */
 typedef bool provider_find(const struct job *job, const char *path,
 			   const char *url, struct credential *found,

@@ -2,23 +2,14 @@
 
 #include "base/config.h"
 #include "base/error.h"
-#include "base/json.h"
-#include "base/text.h"
 #include "base/timing.h"
 #include "base/url.h"
+#include "fetch/worker/auth/helper_login.h"
 #include "fetch/worker/common/progress.h"
 #include "fetch/worker/common/ttl_table.h"
-#include "fetch/worker/oci/headers.h"
+#include "fetch/worker/oci/challenge.h"
 
 #include <string.h>
-
-#define MAX_TOKEN_REPLY (1 << 20)
-
-/* An Authorization header, and how long it may be reused. */
-struct challenge_answer {
-	char *authorization;
-	int64_t lifetime;
-};
 
 static bool is_valid_name(const char *name)
 {
@@ -78,9 +69,10 @@ char *registry_url(const struct registry *registry, const char *kind,
 			       registry->name, kind, reference);
 }
 
-static struct http_response *send_as(const struct registry *registry,
-				     const struct http_request *request,
-				     const char *authorization, GError **error)
+struct http_response *registry_send_as(const struct registry *registry,
+				       const struct http_request *request,
+				       const char *authorization,
+				       GError **error)
 {
 	struct http_request copy = *request;
 
@@ -91,174 +83,195 @@ static struct http_response *send_as(const struct registry *registry,
 	return http_send(registry->job, &copy, error);
 }
 
-static char *wanted_scope(const struct registry *registry)
+/* One request, which is sent again each time that its login is renewed. */
+struct exchange {
+	const struct registry *registry;
+	char *key;	     /* of the authorization, in the job's ttl_table */
+	char *authorization; /* the last that was sent, or NULL */
+	struct http_response *response; /* the answer to that */
+	int64_t started;
+	/* When a helper gave the login that was last tried; 0 if not known. */
+	int64_t login_time;
+	GError *helper_error; /* why no helper gave one */
+};
+
+static void exchange_clear(struct exchange *exchange)
 {
-	return g_strdup_printf(
-		"repository:%s:%s", registry->name,
-		registry->role == REGISTRY_SHARED_PUSH ? "pull,push" : "pull");
+	g_free(exchange->key);
+	g_free(exchange->authorization);
+	http_response_free(exchange->response);
+	g_clear_error(&exchange->helper_error);
 }
 
-static void add_parameter(GString *form, const char *name, const char *value)
+typedef struct exchange exchange_t;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(exchange_t, exchange_clear)
+
+/* Whether the registry itself, not a blob store, refuses the last request. */
+static bool is_refused(const struct exchange *exchange)
 {
-	if (!value)
-		return;
-	g_string_append_printf(form, "%s%s=", form->len ? "&" : "", name);
-	g_string_append_uri_escaped(form, value, NULL, false);
+	const struct http_response *response = exchange->response;
+
+	/* Some registries report an expired token with 403. */
+	return (response->status == HTTP_UNAUTHORIZED ||
+		(response->status == HTTP_FORBIDDEN &&
+		 exchange->authorization)) &&
+	       url_same_origin(exchange->registry->origin, response->url);
 }
 
-static char *token_form(const struct registry *registry,
-			const struct challenge *challenge)
+/* The refusal's challenge; or, as a 403 seldom has one, the one before. */
+static char *find_challenge(const struct exchange *exchange)
 {
-	const char *identity = registry->credential.identity_token;
-	g_autofree char *scope = wanted_scope(registry);
-	GString *form = g_string_new(NULL);
+	struct ttl_table *table = exchange->registry->job->ttl_table;
+	g_autofree char *key = g_strconcat("challenge ", exchange->key, NULL);
+	char *header = g_strdup(http_response_header(exchange->response,
+						     "WWW-Authenticate"))
+			       ?: ttl_table_get(table, key);
 
-	add_parameter(form, "scope", scope);
-	/* A proxy may know the repository by another name. */
-	if (g_strcmp0(challenge->scope, scope) != 0)
-		add_parameter(form, "scope", challenge->scope);
-	add_parameter(form, "service", challenge->service);
-	if (identity) {
-		add_parameter(form, "client_id", "chartfs");
-		add_parameter(form, "grant_type", "refresh_token");
-		add_parameter(form, "refresh_token", identity);
-	}
-	return g_string_free(form, false);
+	/* It has to outlast the token that answers it. */
+	if (header)
+		ttl_table_put(table, key, header,
+			      2 * SECONDS(MAX_TOKEN_LIFETIME_S));
+	return header;
 }
 
-static char *basic_authorization(const struct registry *registry)
+/* A helper's login, given at not_before or later; or NULL. */
+static struct credential *ask_helpers(struct exchange *exchange,
+				      int64_t not_before)
 {
-	const struct login *login = &registry->credential.login;
+	const struct registry *registry = exchange->registry;
+	if (!registry->credential.uses_helpers)
+		return NULL;
 
-	return login->password ? http_basic_authorization(login->username,
-							  login->password)
-			       : NULL;
+	g_clear_error(&exchange->helper_error);
+	return helper_login_get(&registry->credential, not_before,
+				job_deadline(registry->job),
+				&exchange->login_time, &exchange->helper_error);
 }
 
-static struct http_response *ask_for_token(const struct registry *registry,
-					   const struct challenge *challenge,
-					   GError **error)
+/* Sets *fresh to an authorization, or to NULL if there is nothing to send. */
+static bool log_in(struct exchange *exchange, int64_t not_before, char **fresh,
+		   GError **error)
 {
-	static const char *const form_headers[] = {
-		"Content-Type: application/x-www-form-urlencoded", NULL
-	};
-	const char *realm = challenge->realm;
-	g_autofree char *form = token_form(registry, challenge);
-	g_autoptr(GBytes) body = g_bytes_new(form, strlen(form));
-	g_autofree char *url =
-		g_strconcat(realm, strchr(realm, '?') ? "&" : "?", form, NULL);
-	g_autofree char *basic = basic_authorization(registry);
-	struct http_request request = { .url = url,
-					.max_size = MAX_TOKEN_REPLY,
-					.limit_name = "token" };
+	const struct registry *registry = exchange->registry;
+	g_autoptr(credential_t) login = ask_helpers(exchange, not_before);
+	if (error_is(exchange->helper_error, CHARTFS_ERROR_TIMEOUT))
+		return true;
 
-	if (registry->credential.identity_token) {
-		request.url = realm;
-		request.headers = form_headers;
-		request.body = body;
-	}
-	g_autoptr(http_response_t) response =
-		send_as(registry, &request, basic, error);
-	if (!response || response->status == HTTP_OK)
-		return g_steal_pointer(&response);
-
-	/* OAuth refuses with 400. A 404 here does not mean a missing chart. */
-	if (response->status == HTTP_BAD_REQUEST)
-		response->status = HTTP_UNAUTHORIZED;
-	http_fail_status(response, realm, error);
-	if (error && error_is(*error, CHARTFS_ERROR_NOT_FOUND))
-		(*error)->code = CHARTFS_ERROR_UNAVAILABLE;
-	return NULL;
-}
-
-static bool check_realm(const struct registry *registry, const char *realm,
-			GError **error)
-{
-	g_autoptr(url_t) url = realm ? url_parse(realm, NULL) : NULL;
-
-	if (!url)
-		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
-			    "its challenge names no token service");
-	if (!g_str_equal(url->scheme, "https") &&
-	    g_str_has_prefix(registry->origin, "https:"))
-		return fail(error, CHARTFS_ERROR_DENIED,
-			    "its token service does not use https");
-	return true;
-}
-
-static bool get_token(const struct registry *registry,
-		      const struct challenge *challenge,
-		      struct challenge_answer *answer, GError **error)
-{
-	if (!check_realm(registry, challenge->realm, error))
+	g_autofree char *header = find_challenge(exchange);
+	struct challenge_answer answer = { 0 };
+	if (!challenge_answer(registry, header, login ?: &registry->credential,
+			      &answer, error))
 		return false;
 
-	g_autoptr(http_response_t) response =
-		ask_for_token(registry, challenge, error);
-	if (!response)
-		return false;
-
-	json_auto_t *reply = json_read_object("", response->body, NULL);
-	const char *token = json_member_text(reply, "access_token");
-	if (!token)
-		token = json_member_text(reply, "token");
-	if (!token || text_has_control(token))
-		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
-			    "its token service gave no token");
-
-	json_int_t seconds =
-		json_integer_value(json_member(reply, "expires_in"));
-	if (seconds <= 0)
-		seconds = DEFAULT_TOKEN_LIFETIME_S;
-	answer->authorization = g_strconcat("Bearer ", token, NULL);
-	answer->lifetime =
-		MIN(seconds, MAX_TOKEN_LIFETIME_S) * G_TIME_SPAN_SECOND;
+	/* An anonymous token must not outlast the failure of a helper. */
+	if (exchange->helper_error)
+		answer.lifetime = MIN(answer.lifetime, HELPER_FAILURE_LIFETIME);
+	if (answer.authorization)
+		ttl_table_put(registry->job->ttl_table, exchange->key,
+			      answer.authorization, answer.lifetime);
+	*fresh = answer.authorization;
 	return true;
 }
 
-/* Succeeds without an authorization if there is no credential to send. */
-static bool answer_challenge(const struct registry *registry,
-			     const struct http_response *response,
-			     struct challenge_answer *answer, GError **error)
-{
-	g_auto(challenge_t) challenge = headers_challenge(
-		http_response_header(response, "WWW-Authenticate"));
-
-	if (challenge.scheme == CHALLENGE_BEARER)
-		return get_token(registry, &challenge, answer, error);
-	if (challenge.scheme == CHALLENGE_BASIC)
-		answer->authorization = basic_authorization(registry);
-	answer->lifetime = SECONDS(MAX_TOKEN_LIFETIME_S);
-	return true;
-}
-
-/* Replaces *authorization, which was refused, with a new one or NULL. */
-static bool renew(const struct registry *registry, const char *key,
-		  const struct http_response *refusal, char **authorization,
+/* Like log_in(), but takes what another thread has got in the meantime. */
+static bool renew(struct exchange *exchange, int64_t not_before, char **fresh,
 		  GError **error)
 {
-	struct ttl_table *table = registry->job->ttl_table;
-	if (!ttl_table_claim(table, key, job_deadline(registry->job)))
+	const struct job *job = exchange->registry->job;
+	if (!ttl_table_claim(job->ttl_table, exchange->key, job_deadline(job)))
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "no token came by the deadline");
 
-	/* Another thread may have done the work while this one waited. */
-	struct challenge_answer answer = { .authorization =
-						   ttl_table_get(table, key) };
 	bool done = true;
-	if (!answer.authorization ||
-	    g_strcmp0(answer.authorization, *authorization) == 0) {
-		g_clear_pointer(&answer.authorization, g_free);
-		done = answer_challenge(registry, refusal, &answer, error);
-		if (answer.authorization)
-			ttl_table_put(table, key, answer.authorization,
-				      answer.lifetime);
+	*fresh = ttl_table_get(job->ttl_table, exchange->key);
+	if (!*fresh || g_strcmp0(*fresh, exchange->authorization) == 0) {
+		g_clear_pointer(fresh, g_free);
+		done = log_in(exchange, not_before, fresh, error);
 	}
-	ttl_table_release(table, key);
-
-	g_free(*authorization);
-	*authorization = answer.authorization;
+	ttl_table_release(job->ttl_table, exchange->key);
 	return done;
+}
+
+/* Takes authorization. */
+static bool send_with(struct exchange *exchange,
+		      const struct http_request *request, char *authorization,
+		      GError **error)
+{
+	g_free(exchange->authorization);
+	exchange->authorization = authorization;
+	http_response_free(exchange->response);
+	exchange->response = registry_send_as(exchange->registry, request,
+					      authorization, error);
+	return exchange->response != NULL;
+}
+
+/* Sends a refused request again, if there is something new to send it with. */
+static bool retry(struct exchange *exchange, const struct http_request *request,
+		  int64_t not_before, GError **error)
+{
+	g_autofree char *fresh = NULL;
+
+	if (!renew(exchange, not_before, &fresh, error)) {
+		g_prefix_error(error, "cannot log in to %s: ",
+			       exchange->registry->origin);
+		error_set_step(error, STEP_LOGIN, NULL);
+		return false;
+	}
+	return !fresh || g_strcmp0(fresh, exchange->authorization) == 0 ||
+	       send_with(exchange, request, g_steal_pointer(&fresh), error);
+}
+
+/* Whether a helper might give a newer login than the one that was refused. */
+static bool may_have_expired(const struct exchange *exchange)
+{
+	return exchange->registry->credential.uses_helpers &&
+	       !exchange->helper_error &&
+	       exchange->login_time < exchange->started;
+}
+
+/* Whether the registry, or else its token service, has refused the login. */
+static bool is_denied(const struct exchange *exchange, const GError *cause)
+{
+	return cause ? error_is(cause, CHARTFS_ERROR_DENIED)
+		     : is_refused(exchange);
+}
+
+/* A helper that gave no login is the real cause of a refusal. */
+static void blame_helper(const struct exchange *exchange, GError **cause)
+{
+	const struct registry *registry = exchange->registry;
+	const GError *reason =
+		exchange->helper_error ?: registry->credential.helper_error;
+	if (!reason)
+		return;
+
+	g_clear_error(cause);
+	error_set(cause,
+		  error_is(reason, CHARTFS_ERROR_TIMEOUT)
+			  ? CHARTFS_ERROR_TIMEOUT
+			  : CHARTFS_ERROR_DENIED,
+		  "cannot log in to %s (HTTP %ld): %s", registry->origin,
+		  exchange->response->status, reason->message);
+	error_inherit_step(cause, reason);
+}
+
+/* Answers a refusal. A second refusal is an error only if a helper failed. */
+static bool answer_refusal(struct exchange *exchange,
+			   const struct http_request *request, GError **error)
+{
+	GError *cause = NULL;
+
+	retry(exchange, request, 0, &cause);
+	if (exchange->response && is_denied(exchange, cause) &&
+	    may_have_expired(exchange)) {
+		g_clear_error(&cause);
+		retry(exchange, request, exchange->started, &cause);
+	}
+	if (exchange->response && is_denied(exchange, cause))
+		blame_helper(exchange, &cause);
+	if (cause)
+		g_propagate_error(error, cause);
+	return !cause;
 }
 
 struct http_response *registry_send(const struct registry *registry,
@@ -267,31 +280,27 @@ struct http_response *registry_send(const struct registry *registry,
 {
 	const struct credential *credential = &registry->credential;
 	if (!url_same_origin(registry->origin, request->url))
-		return send_as(registry, request, NULL, error);
-
-	g_autofree char *scope = wanted_scope(registry);
-	g_autofree char *key = g_strjoin(" ", "authorization", registry->origin,
-					 scope, credential->scope, NULL);
-	g_autofree char *authorization =
-		credential->token
-			? g_strconcat("Bearer ", credential->token, NULL)
-			: ttl_table_get(registry->job->ttl_table, key);
-	g_autoptr(http_response_t) response =
-		send_as(registry, request, authorization, error);
-
-	/* Answer only the registry's own challenge, not a blob store's. */
-	if (!response || response->status != HTTP_UNAUTHORIZED ||
-	    credential->token ||
-	    !url_same_origin(registry->origin, response->url))
-		return g_steal_pointer(&response);
-
-	if (!renew(registry, key, response, &authorization, error)) {
-		g_prefix_error(error,
-			       "cannot log in to %s: ", registry->origin);
-		return NULL;
+		return registry_send_as(registry, request, NULL, error);
+	if (credential->token && !credential->uses_helpers) {
+		g_autofree char *bearer =
+			g_strconcat("Bearer ", credential->token, NULL);
+		return registry_send_as(registry, request, bearer, error);
 	}
-	return authorization ? send_as(registry, request, authorization, error)
-			     : g_steal_pointer(&response);
+
+	g_autofree char *scope = challenge_scope(registry);
+	g_auto(exchange_t) exchange = {
+		.registry = registry,
+		.key = g_strjoin(" ", "authorization", registry->origin, scope,
+				 credential->scope, NULL),
+		.started = g_get_monotonic_time(),
+	};
+	if (!send_with(&exchange, request,
+		       ttl_table_get(registry->job->ttl_table, exchange.key),
+		       error) ||
+	    (is_refused(&exchange) &&
+	     !answer_refusal(&exchange, request, error)))
+		return NULL;
+	return g_steal_pointer(&exchange.response);
 }
 
 struct http_response *registry_expect(const struct registry *registry,

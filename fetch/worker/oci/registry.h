@@ -32,9 +32,16 @@ void registry_free(struct registry *registry);
 char *registry_url(const struct registry *registry, const char *kind,
 		   const char *reference);
 
+/* http_send() with this Authorization header, or with none for NULL. */
+struct http_response *registry_send_as(const struct registry *registry,
+				       const struct http_request *request,
+				       const char *authorization,
+				       GError **error);
+
 /*
  * http_send(), answering a challenge if one comes. The answer is remembered,
- * so that later requests, by any thread, need not be challenged.
+ * so that later requests, by any thread, need not be challenged. It is renewed
+ * on a 401 or 403, if need be by running a credential helper again.
  */
 struct http_response *registry_send(const struct registry *registry,
 				    const struct http_request *request,

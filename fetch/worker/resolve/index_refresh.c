@@ -65,6 +65,23 @@ int64_t index_refresh_unusual_silence(const struct query *query,
 	return MAX(UNUSUAL_SILENCE_FACTOR * duration, NOTICEABLE_SILENCE);
 }
 
+void index_refresh_copy(const struct query *query, const struct source *from,
+			const struct source *to)
+{
+	struct digest old_key = index_key(query, from);
+	g_autoptr(index_entries_t) entries = repo_index_load(
+		query->job.cache, &old_key, query->request->name, NULL);
+	if (!entries)
+		return;
+
+	struct digest key = index_key(query, to);
+	g_autofree char *shown = url_redact(to->address);
+	g_autoptr(repo_index_writer_t) writer =
+		repo_index_writer_new(query->job.cache);
+	repo_index_writer_add(writer, query->request->name, entries);
+	repo_index_writer_publish(writer, &key, shown, entries, NULL);
+}
+
 static bool is_recent(const struct index_entries *entries, int64_t not_before)
 {
 	return entries && entries->checked >= not_before &&

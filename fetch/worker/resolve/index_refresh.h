@@ -33,3 +33,7 @@ int64_t index_refresh_unusual_silence(const struct query *query,
 void index_refresh_store(const struct query *query, const struct source *via,
 			 struct repo_index_writer *writer,
 			 struct index_entries *entries);
+
+/* Copies a chart's own cached list, if it has one, with the list's age. */
+void index_refresh_copy(const struct query *query, const struct source *from,
+			const struct source *to);

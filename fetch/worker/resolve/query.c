@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/version.h"
+#include "fetch/worker/resolve/helper_source.h"
 #include "fetch/worker/resolve/unpacked.h"
 #include "index/blobs.h"
 #include "index/refresh.h"
@@ -76,6 +77,7 @@ struct query *query_new(const struct job *job, const struct request *request,
 				    query->request->name, request, error);
 	if (!query->source)
 		return NULL;
+	helper_source_recall(query, query->source);
 	set_freshness(query);
 	return g_steal_pointer(&query);
 }
@@ -128,8 +130,7 @@ bool query_may_serve(const struct query *query, const struct record *record)
 
 	g_autoptr(credential_t) credential =
 		query_credential(query, record->second_url, NULL);
-	return credential &&
-	       strcmp(credential->scope, record->second_scope) == 0;
+	return credential && helper_source_opens(query, record, credential);
 }
 
 struct record *query_recall(const struct query *query,
@@ -205,6 +206,7 @@ struct resolution *query_resolution(const struct query *query,
 	    *record->advertised_digest)
 		resolution->manifest =
 			g_strconcat("sha256:", record->advertised_digest, NULL);
+	resolution->source = query->source->key;
 	resolution->digest = record->digest;
 	resolution->lease = -1;
 	resolution->provenance = provenance;

@@ -5,7 +5,9 @@
 #include "base/log.h"
 #include "base/timing.h"
 #include "base/version.h"
+#include "fetch/worker/auth/helper_login.h"
 #include "fetch/worker/common/single_flight.h"
+#include "fetch/worker/resolve/helper_source.h"
 #include "fetch/worker/resolve/index_refresh.h"
 #include "fetch/worker/resolve/shared_registry.h"
 #include "fetch/worker/resolve/upstream.h"
@@ -275,6 +277,40 @@ static struct resolution *resolve_miss(const struct query *query,
 	return g_steal_pointer(&fallback);
 }
 
+/* resolve_miss(), for a chart that is not yet filed under its helper. */
+static struct resolution *resolve_with_helper(const struct query *query,
+					      GError **error)
+{
+	g_autoptr(record_t) fallback = find_fallback(query);
+	g_autoptr(single_flight_t) lock = NULL;
+
+	/* Processes that wait here find the chart filed, and run no helper. */
+	if (!fallback) {
+		g_autofree char *scope = helper_login_scope(
+			&query->job, query->source->credential);
+		g_autofree char *key =
+			g_strjoin("\n", "helper", scope, query->source->address,
+				  query->spec, NULL);
+
+		lock = single_flight_begin(&query->job, key, error);
+		if (!lock)
+			return NULL;
+	}
+	helper_source_try(query, query->source);
+
+	GError *cause = NULL;
+	struct resolution *resolution =
+		serve_cached_selection(query) ?: serve_cached_version(query);
+	if (!resolution)
+		resolution = resolve_miss(query, &cause);
+	if (!resolution) {
+		if (lock)
+			single_flight_fail(lock, cause);
+		g_propagate_error(error, cause);
+	}
+	return resolution;
+}
+
 struct resolution *resolve_chart(const struct job *job,
 				 const struct request *request, GError **error)
 {
@@ -291,6 +327,8 @@ struct resolution *resolve_chart(const struct job *job,
 
 	struct resolution *resolution =
 		serve_cached_selection(query) ?: serve_cached_version(query);
+	if (!resolution && helper_login_is_untried(query->source->credential))
+		return resolve_with_helper(query, error);
 	return resolution ?: resolve_miss(query, error);
 }
 
@@ -380,6 +418,13 @@ static struct resolution *recheck(struct query *query, bool must_claim)
 	if (!record || (must_claim && !claim_recheck(query, record, selection)))
 		return NULL;
 
+	/* The helper may have a login by now, which moves the record. */
+	if (helper_login_is_untried(query->source->credential)) {
+		helper_source_try(query, query->source);
+		g_free(record->source);
+		record->source = g_strdup(query->source->key.text);
+	}
+
 	query->rechecking = true;
 	if (must_claim)
 		query->job.patience = RECHECK_PATIENCE;
@@ -399,7 +444,9 @@ static void share_and_trim(const struct query *query,
 	const struct job *job = &query->job;
 	g_autoptr(GError) error = NULL;
 
-	if (resolution->follow_ups & FOLLOW_UP_SHARE)
+	/* Under another key, a private chart could be shared as public. */
+	if ((resolution->follow_ups & FOLLOW_UP_SHARE) &&
+	    g_str_equal(resolution->source.text, query->source->key.text))
 		shared_registry_put(query, resolution);
 	if ((resolution->follow_ups & FOLLOW_UP_TRIM) &&
 	    !quota_trim_lazily(job->cache, job->config->max_size, &error))

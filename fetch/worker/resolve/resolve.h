@@ -24,6 +24,7 @@ struct resolution {
 	char *selected;	 /* the version as the source spells it */
 	char *file_name; /* as Helm would save it */
 	char *manifest;	 /* "sha256:..." of an OCI manifest, if it is known */
+	struct digest_hex source; /* the key that it was fetched under */
 	struct digest digest;
 	GBytes *archive; /* verified; may be NULL if known or unpacked */
 	int lease;	 /* a shared flock() on it holds off eviction; or -1 */

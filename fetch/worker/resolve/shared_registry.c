@@ -6,6 +6,7 @@
 #include "base/metrics.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "fetch/worker/auth/helper_login.h"
 #include "fetch/worker/formats/chart_archive.h"
 #include "fetch/worker/formats/yaml_tree.h"
 #include "fetch/worker/oci/artifact.h"
@@ -124,6 +125,7 @@ static bool begin(struct transfer *transfer, const struct query *query,
 		credentials_find(job, transfer->repository, NULL, error);
 	if (!transfer->credential)
 		return false;
+	helper_login_try(job, transfer->credential, NULL);
 
 	allow_time(transfer, 1);
 	transfer->registry = registry_open(&transfer->job, transfer->repository,

@@ -32,6 +32,21 @@ static char *chart_address(const struct source *source, const char *repository,
 		       : g_strdup(repository);
 }
 
+void source_set_key(struct source *source, const struct cache *cache,
+		    const char *scope)
+{
+	/*
+	 * A URL's query may be a token. Only private keys are salted, so that a
+	 * public source has the same key in every cache.
+	 */
+	source->is_private = *scope || strcmp(source->url, source->shown) != 0;
+
+	struct digest key =
+		cache_key(source->url, scope,
+			  source->is_private ? cache_salt(cache) : "", NULL);
+	source->key = digest_hex(&key);
+}
+
 struct source *source_open(const struct job *job, const char *repository,
 			   const char *name, const struct request *request,
 			   GError **error)
@@ -61,16 +76,7 @@ struct source *source_open(const struct job *job, const char *repository,
 		return NULL;
 	}
 
-	/*
-	 * A URL's query may be a token. Only private keys are salted, so that a
-	 * public source has the same key in every cache.
-	 */
-	source->is_private = *source->credential->scope ||
-			     strcmp(source->url, source->shown) != 0;
-	struct digest key = cache_key(
-		source->url, source->credential->scope,
-		source->is_private ? cache_salt(job->cache) : "", NULL);
-	source->key = digest_hex(&key);
+	source_set_key(source, job->cache, source->credential->scope);
 	return g_steal_pointer(&source);
 }
 

@@ -75,6 +75,10 @@ struct source *source_open(const struct job *job, const char *repository,
 			   GError **error);
 void source_free(struct source *source);
 
+/* Sets key and is_private, for a credential that has this scope. */
+void source_set_key(struct source *source, const struct cache *cache,
+		    const char *scope);
+
 /* Downloads "oci://host/path/chart:tag", which an index.yaml may point to. */
 bool source_oci_pull_url(struct download *download, const struct job *job,
 			 const char *url, const struct credential *credential,

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "fetch/worker/auth/helper_login.h"
 #include "fetch/worker/common/mirrors.h"
 #include "fetch/worker/formats/index_yaml.h"
 #include "fetch/worker/http/http.h"
@@ -286,6 +287,7 @@ choose_credential(const struct query *query, const struct source *via,
 		return NULL;
 
 	credential_inherit_proxy(*own, via->credential);
+	helper_login_try(&query->job, *own, NULL);
 	if (is_oci || *(*own)->scope || (*own)->login.ca_file ||
 	    (*own)->login.insecure)
 		return *own;

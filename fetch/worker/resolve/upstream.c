@@ -8,6 +8,7 @@
 #include "fetch/worker/common/missing.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/resolve/download.h"
+#include "fetch/worker/resolve/helper_source.h"
 #include "fetch/worker/resolve/index_refresh.h"
 #include "fetch/worker/resolve/index_select.h"
 #include "index/blobs.h"
@@ -356,8 +357,12 @@ static struct source *open_mirror(const struct query *query, const char *url,
 		*slash = '\0';
 		name = slash + 1;
 	}
-	return source_open(&query->job, repository, name, &without_login,
-			   error);
+
+	struct source *mirror = source_open(&query->job, repository, name,
+					    &without_login, error);
+	if (mirror)
+		helper_source_recall(query, mirror);
+	return mirror;
 }
 
 /* Whether the cached index shows that a pin may select another version. */
@@ -388,8 +393,10 @@ struct resolution *upstream_resolve(const struct query *query, GError **error)
 		g_autoptr(GError) cause = NULL;
 		g_autoptr(source_t) mirror = open_mirror(query, *url, &cause);
 
-		resolution =
-			mirror ? resolve_via(&attempt, mirror, &cause) : NULL;
+		if (mirror) {
+			helper_source_try(&attempt, mirror);
+			resolution = resolve_via(&attempt, mirror, &cause);
+		}
 		if (!resolution)
 			mirrors_pass_over(&query->job, *url, cause);
 	}

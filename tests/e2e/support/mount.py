@@ -149,6 +149,10 @@ class Mount:
     def worker(self):
         return self._named("chartfs-worker")
 
+    @property
+    def helper_runner(self):
+        return self._named("chartfs-helpers")
+
     def usage(self):
         return usage(self.pids)
 

@@ -57,6 +57,18 @@ class Authority:
     def _pair(self, name):
         return self.directory / f"{name}.crt", self.directory / f"{name}.key"
 
+    def issue(self, *names):
+        """A new certificate for these host names, and its key."""
+        cert, key = self._pair(names[0])
+        alternatives = ",".join(f"DNS:{name}" for name in names)
+        self._sandbox.run(
+            "openssl", "req", "-x509", "-newkey", "ec", "-noenc", "-pkeyopt",
+            "ec_paramgen_curve:P-256", "-subj", "/CN=server", "-out", cert,
+            "-keyout", key, "-CA", self.ca, "-CAkey", self._ca_key,
+            "-addext", "basicConstraints=CA:FALSE",
+            "-addext", f"subjectAltName={alternatives}")
+        return cert, key
+
     def context(self):
         """For Repository(tls=...)."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
