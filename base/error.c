@@ -111,6 +111,16 @@ void error_set_step(GError **error, enum fetch_step step, const char *fix)
 	details->fix = fix && *fix ? g_strdup(fix) : NULL;
 }
 
+void error_replace_fix(GError *error, const char *fix)
+{
+	ChartfsErrorPrivate *details = details_of(error);
+
+	if (!details)
+		return;
+	g_free(details->fix);
+	details->fix = g_strdup(fix);
+}
+
 void error_inherit_step(GError **error, const GError *cause)
 {
 	error_set_step(error, error_step(cause), error_fix(cause));

@@ -62,6 +62,9 @@ enum fetch_step fetch_step_from_name(const char *name);
  */
 void error_set_step(GError **error, enum fetch_step step, const char *fix);
 
+/* Replaces the fix, for a caller that knows more about the cause. */
+void error_replace_fix(GError *error, const char *fix);
+
 /* Gives *error the step and the fix of cause, which it rewords. */
 void error_inherit_step(GError **error, const GError *cause);
 

@@ -270,7 +270,7 @@ def test_a_blind_mount_serves_no_project_and_says_why(sandbox, tenants, mount):
 
     assert "401" in sandbox.build(base, env={PROJECT: "a"}, status=1).stderr
     why = "belongs to project a, and this build's project is unknown"
-    work.wait_for_log(why)
+    work.wait_for_log(f"{why}.*To fix: .*shareProcessNamespace")
     assert why in resolve(sandbox, tenants.url)["reason"]
     assert "a Secret that has a project" in sandbox.chartfs(
         "doctor", status=None).stdout

@@ -350,6 +350,32 @@ static void test_argocd_proxies(void)
 	}
 }
 
+static void test_argocd_interception(void)
+{
+	static const char settings[] = ARGOCD
+		"[source https://h/set]\nusername = u\npassword-file = ~/secret\n";
+	static const struct expected_choice cases[] = {
+		{ "https://h/proxied", "a", NULL },
+		{ "https://h/proxied", "b", "netrc" },
+		{ "https://h/plain", "a", "netrc" },
+		{ "https://h/set", "a", "section" },
+		{ 0 },
+	};
+
+	write_file(".netrc", "machine h login u password netrc");
+	write_file("secret", "section");
+	write_secret("1", "url=https://h/proxied project=a proxy=http://p");
+	write_secret("2", "url=https://h/plain project=a");
+	write_secret("3",
+		     "url=https://h/set project=a proxy=http://p insecure=1");
+	check_choices(settings, cases);
+
+	g_autoptr(credential_t) set =
+		find_chart(settings, "https://h/set", "a");
+	g_assert_null(set->proxy);
+	g_assert_false(set->login.insecure);
+}
+
 static void test_argocd_names(void)
 {
 	static const char *const cases[][3] = {
@@ -456,6 +482,8 @@ int main(int argc, char **argv)
 			test_argocd_registries);
 	g_test_add_func("/credentials/argocd-projects", test_argocd_projects);
 	g_test_add_func("/credentials/argocd-proxies", test_argocd_proxies);
+	g_test_add_func("/credentials/argocd-interception",
+			test_argocd_interception);
 	g_test_add_func("/credentials/argocd-names", test_argocd_names);
 	g_test_add_func("/credentials/for-project", test_for_project);
 	g_test_add_func("/credentials/scope", test_scope);

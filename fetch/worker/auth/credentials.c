@@ -217,8 +217,26 @@ static bool is_admitted(const struct job *job, const char *url,
 	return false;
 }
 
+/*
+ * Whether a project's Secret could let the project read what is sent with it.
+ * A project's members may write its Secrets.
+ */
+static bool may_intercept(const struct credential *found)
+{
+	return found->project && (found->proxy || found->login.insecure ||
+				  found->login.plain_http);
+}
+
+static bool has_configured_secret(const struct credential *credential)
+{
+	return credential->ssh_key || (!credential->from_request &&
+				       (credential_has_secret(credential) ||
+					credential->login.key_file));
+}
+
+/* Clears *admitted if no later provider's secret may go with the result. */
 static bool merge_argocd(const struct job *job, const struct request *request,
-			 struct credential *credential, bool admitted,
+			 struct credential *credential, bool *admitted,
 			 GError **error)
 {
 	const struct named_file *named =
@@ -233,12 +251,18 @@ static bool merge_argocd(const struct job *job, const struct request *request,
 		return fail(error, CHARTFS_ERROR_INVALID, "%s: %s",
 			    named->where, cause->message);
 
+	if (may_intercept(found) && has_configured_secret(credential))
+		return true;
+
 	/* A Secret also matches spellings that a section for its URL misses. */
-	if (found->origin && !url_has_prefix(credential->origin, found->origin))
-		admitted = admitted && is_admitted(job, found->origin, request);
+	bool is_respelled = found->origin &&
+			    !url_has_prefix(credential->origin, found->origin);
 	merge_trust(credential, found);
-	if (admitted)
+	if (*admitted &&
+	    (!is_respelled || is_admitted(job, found->origin, request)))
 		merge_secrets(credential, found);
+	if (may_intercept(found))
+		*admitted = credential->ambient = false;
 	credential->project = g_steal_pointer(&found->project);
 	if (credential->project)
 		project_use_grant(job);
@@ -472,7 +496,7 @@ struct credential *credentials_find(const struct job *job, const char *url,
 	merge_request(credential, parts, request);
 	if (!merge_section(credential, config_source(job->config, as_url),
 			   admitted, error) ||
-	    !merge_argocd(job, request, credential, admitted, error))
+	    !merge_argocd(job, request, credential, &admitted, error))
 		return NULL;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(providers); i++)

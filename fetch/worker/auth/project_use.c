@@ -1,5 +1,7 @@
 #include "fetch/worker/auth/project_use.h"
 
+#include "base/error.h"
+
 void project_use_clear(struct project_use *use)
 {
 	g_clear_pointer(&use->withheld, g_free);
@@ -18,14 +20,19 @@ void project_use_withhold(const struct job *job, const char *rule,
 
 	if (!use || use->withheld)
 		return;
-	if (project)
+	if (project) {
 		use->withheld = g_strdup_printf(
 			"%s, and this build is for project %s", rule, project);
-	else
+		use->fix =
+			"give this build's project a Secret of its own, or add it to for-project";
+	} else {
 		use->withheld = g_strdup_printf(
 			"%s, and this build's project is unknown: it has no "
 			"ARGOCD_APP_PROJECT_NAME, or the mount is blind",
 			rule);
+		use->fix =
+			"set ARGOCD_APP_PROJECT_NAME for a command, or shareProcessNamespace for a sidecar; Argo CD never tells its own helm the project";
+	}
 }
 
 void project_use_explain(const struct project_use *use, GError *error)
@@ -35,4 +42,6 @@ void project_use_explain(const struct project_use *use, GError *error)
 
 	g_autofree char *message = error->message;
 	error->message = g_strdup_printf("%s; %s", message, use->withheld);
+	if (error_step(error) == STEP_LOGIN)
+		error_replace_fix(error, use->fix);
 }

@@ -8,8 +8,9 @@
 
 /* Starts zeroed. */
 struct project_use {
-	bool used;	/* such a credential was given to the job */
-	char *withheld; /* why one was not, or NULL */
+	bool used;	 /* such a credential was given to the job */
+	char *withheld;	 /* why one was not, or NULL */
+	const char *fix; /* what to do about that */
 };
 
 void project_use_clear(struct project_use *use);
