@@ -142,7 +142,8 @@ def test_a_new_token_and_then_outages(sandbox, registry, helper, mount):
     assert_secret_is_kept(sandbox, "s3cret")
 
 
-@pytest.mark.parametrize("bearer, status", [(False, 401), (True, 403)])
+@pytest.mark.parametrize("bearer, status", [
+    (False, 403), (True, 403), (True, 401)])
 def test_an_expired_token_is_renewed(sandbox, registry, helper, mount, bearer,
                                      status):
     registry.bearer, registry.expired = bearer, status
