@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import (SIGHTED, Chart, Gate, Repository, assert_secret_is_kept,
+from support import (Chart, Gate, Repository, assert_secret_is_kept,
                      find_tools, gets, kustomization, privileged, resolve,
                      write_tree)
 from support.gitservers import GitHttp
@@ -180,7 +180,6 @@ def test_a_projects_name_for_a_repository(sandbox, tenants, mount):
     assert "missing in charts/" in other.stderr
 
 
-@pytest.mark.production(*SIGHTED)
 def test_projects_build_one_path_at_once(sandbox, tenants, mount, tools):
     scope_to_projects(sandbox, tenants.url, "a", "b")
     work = mount()
