@@ -15,8 +15,7 @@ AC_SYS_LARGEFILE
 
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
 PKG_CHECK_MODULES([DEPS], [glib-2.0 >= 2.74 libarchive libcurl >= 7.85
-	libgit2 >= 1.5 libssh >= 0.10 sqlite3 yaml-0.1 jansson libcrypto libssl
-	libmicrohttpd])
+	libgit2 >= 1.5 sqlite3 yaml-0.1 jansson libcrypto libssl libmicrohttpd])
 PKG_CHECK_EXISTS([fuse3 >= 3.17],
 	[AC_DEFINE([HAVE_FUSE_PASSTHROUGH], [1],
 		[Define if libfuse can hand file I/O to the kernel.])])

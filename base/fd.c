@@ -1,7 +1,10 @@
 #include "base/fd.h"
 
 #include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 void fd_close(int *fd)
@@ -46,6 +49,16 @@ GBytes *fd_read_all(int fd, size_t limit)
 		}
 		g_string_append_len(text, buffer, got);
 	}
+}
+
+int fd_with_text(const char *text)
+{
+	autofd int fd = memfd_create("chartfs", MFD_CLOEXEC);
+
+	if (fd < 0 || fchmod(fd, 0600) != 0 ||
+	    !fd_write_all(fd, text, strlen(text)) || lseek(fd, 0, SEEK_SET) < 0)
+		return -1;
+	return g_steal_fd(&fd);
 }
 
 struct fd_path fd_path(int fd)

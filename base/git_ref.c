@@ -9,6 +9,9 @@
 
 #define PREFIX "git+"
 #define MAX_REVISION_LENGTH 1024
+#define MIN_ABBREVIATION 7
+#define PEELED " peeled:"
+#define HEAD_TARGET " symref=HEAD:"
 
 /* The rules are those of git-check-ref-format(1). */
 bool git_ref_is_revision(const char *text)
@@ -27,10 +30,64 @@ bool git_ref_is_revision(const char *text)
 	return true;
 }
 
+bool git_ref_may_be_commit_id(const char *text)
+{
+	size_t length = strspn(text, "0123456789abcdefABCDEF");
+
+	return !text[length] && length >= MIN_ABBREVIATION &&
+	       length <= COMMIT_ID_LENGTH;
+}
+
 bool git_ref_is_commit_id(const char *text)
 {
-	return strspn(text, "0123456789abcdefABCDEF") == COMMIT_ID_LENGTH &&
-	       text[COMMIT_ID_LENGTH] == '\0';
+	return git_ref_may_be_commit_id(text) &&
+	       strlen(text) == COMMIT_ID_LENGTH;
+}
+
+bool git_ref_read_packet(const char *traced, GHashTable *refs)
+{
+	size_t digits = strspn(traced, "0123456789abcdef");
+	if ((digits != COMMIT_ID_LENGTH || traced[digits] != ' ') &&
+	    !g_str_has_prefix(traced, "unborn HEAD "))
+		return false;
+
+	/* git escapes bytes in octal, which it sign-extends on some machines.
+	 */
+	g_autoptr(GString) escaped = g_string_new(traced);
+	g_string_replace(escaped, "\\37777777", "\\", 0);
+	if (g_str_has_suffix(escaped->str, "\\"))
+		return false;
+
+	/* In version 0, a NUL and the capabilities follow the first ref. */
+	g_autofree char *line = g_strcompress(escaped->str);
+	const char *start = strchr(line, ' ') + 1;
+	g_autofree char *name = g_strndup(start, strcspn(start, " ^"));
+	const char *known = g_hash_table_lookup(refs, name);
+	const char *target = strstr(traced, HEAD_TARGET);
+	bool peels = g_str_has_suffix(line, "^{}");
+	if (text_has_control(line) || (peels && !known))
+		return false;
+
+	GString *value = g_string_new(peels ? known : line);
+	if (peels) {
+		g_string_append_printf(value, PEELED "%.*s", (int)digits, line);
+	} else if (target && g_str_equal(name, "HEAD")) {
+		g_autofree char *rest =
+			g_strcompress(strstr(escaped->str, HEAD_TARGET) +
+				      strlen(HEAD_TARGET));
+		g_strdelimit(rest, " \t\n", '\0');
+		g_string_append_printf(value, " symref-target:%s", rest);
+	}
+	g_hash_table_insert(refs, g_steal_pointer(&name),
+			    g_string_free(value, false));
+	return true;
+}
+
+const char *git_ref_peeled(const char *line)
+{
+	const char *attribute = strstr(line, PEELED);
+
+	return attribute ? attribute + strlen(PEELED) : "";
 }
 
 /* The parsers below return what is wrong, or NULL. */
@@ -122,17 +179,4 @@ void git_ref_free(struct git_ref *reference)
 	g_free(reference->directory);
 	g_free(reference->revision);
 	g_free(reference);
-}
-
-char *git_ref_server_path(const char *remote, const struct url *url)
-{
-	const char *colon = remote + strcspn(remote, ":/");
-
-	/* "host:path" is relative to the account's home; a URL cannot be. */
-	if (*colon == ':' && !g_str_has_prefix(colon, "://"))
-		return g_strdup(colon + 1);
-
-	const char *path = url->path + g_str_has_prefix(url->path, "/~");
-	char *decoded = g_uri_unescape_string(path, NULL);
-	return decoded ? decoded : g_strdup(path);
 }

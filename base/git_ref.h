@@ -1,8 +1,6 @@
 /* Parses git revisions, remotes and helm-git references. */
 #pragma once
 
-#include "base/url.h"
-
 #include <glib.h>
 #include <stdbool.h>
 
@@ -28,8 +26,17 @@ bool git_ref_is_revision(const char *text);
 /* Whether text is a whole commit id, which never changes its meaning. */
 bool git_ref_is_commit_id(const char *text);
 
-/* The path of the repository that an SSH or git:// server is asked for. */
-char *git_ref_server_path(const char *remote, const struct url *url);
+/* Whether text could be a commit id, whole or abbreviated. */
+bool git_ref_may_be_commit_id(const char *text);
+
+/*
+ * Reads a packet, as git traces it, in any version of the protocol. If it lists
+ * a ref, puts the name and its line for ls-refs in refs, and returns true.
+ */
+bool git_ref_read_packet(const char *traced, GHashTable *refs);
+
+/* The id of what an annotated tag's ls-refs line leads to, or "". */
+const char *git_ref_peeled(const char *line);
 
 typedef struct git_ref git_ref_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_ref_t, git_ref_free)

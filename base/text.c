@@ -96,3 +96,13 @@ int text_compare_elements(const void *a, const void *b)
 {
 	return strcmp(*(char *const *)a, *(char *const *)b);
 }
+
+char *text_find_line(const char *text, const char *pattern)
+{
+	g_auto(GStrv) lines = g_strsplit_set(text, "\r\n", -1);
+
+	for (char **line = lines; *line; line++)
+		if (g_regex_match_simple(pattern, *line, G_REGEX_RAW, 0))
+			return g_strdup(*line);
+	return NULL;
+}

@@ -33,3 +33,12 @@ size_t text_bom_size(const void *data, size_t size);
 
 /* Orders an array of strings, for qsort() and g_ptr_array_sort(). */
 int text_compare_elements(const void *a, const void *b);
+
+/* The first line of text in which a regular expression matches, or NULL. */
+char *text_find_line(const char *text, const char *pattern);
+
+/* A set of strings, and a table from strings to strings, which own them. */
+#define text_set_new() \
+	g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)
+#define text_table_new() \
+	g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)

@@ -243,8 +243,6 @@
 
 /* kustomize gives each git command 27 s, and the origin needs some of that. */
 #define GIT_HELPER_TIMEOUT SECONDS(20)
-/* A git:// server that drops packets must not hang the remote helper. */
-#define GIT_DIAL_TIMEOUT SECONDS(30)
 /* This much of the deadline is kept for answering from a stale git mirror. */
 #define GIT_STALE_MARGIN MILLISECONDS(500)
 /* A quicker failure costs the next caller little, and is not remembered. */

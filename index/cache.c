@@ -242,6 +242,12 @@ int cache_open_scratch(struct cache *cache)
 	g_autofree char *path = cache_file(cache, AREA_TEMP, NULL);
 	int fd = open(path, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 
+	/* NFS and some FUSE filesystems lack O_TMPFILE. */
+	if (fd < 0) {
+		g_autoptr(temp_file_t) named =
+			temp_file_new_unprepared(cache, NULL);
+		fd = named ? g_steal_fd(&named->fd) : -1;
+	}
 	return fd >= 0 ? fd : memfd_create("chartfs", MFD_CLOEXEC);
 }
 

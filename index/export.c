@@ -104,14 +104,15 @@ static bool add_packs(struct archive *tar, const struct mirror_dir *mirror,
 static bool add_mirror(struct archive *tar, const struct mirror_dir *mirror,
 		       unsigned number, GError **error)
 {
-	g_autoptr(GBytes) refs = map(mirror, "packed-refs", error);
-	g_autoptr(GBytes) head = refs ? map(mirror, "HEAD", error) : NULL;
+	g_autoptr(GBytes) refs = map(mirror, MIRROR_PACKED_REFS, NULL);
+	g_autoptr(GBytes) head = map(mirror, "HEAD", error);
 
 	return head && mirror_dir_verify(mirror, error) &&
 	       add_packs(tar, mirror, number, ".pack", error) &&
 	       add_packs(tar, mirror, number, ".idx", error) &&
 	       add_to_mirror(tar, number, "HEAD", head, error) &&
-	       add_to_mirror(tar, number, "packed-refs", refs, error);
+	       (!refs ||
+		add_to_mirror(tar, number, MIRROR_PACKED_REFS, refs, error));
 }
 
 static bool add_trailer(int fd, GError **error)

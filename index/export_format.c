@@ -18,6 +18,7 @@ struct export_contents *export_contents_new(void)
 		(GDestroyNotify)chart_db_entry_free);
 	contents->mirrors = g_ptr_array_new_with_free_func(
 		(GDestroyNotify)mirror_dir_close);
+	contents->states = g_ptr_array_new_with_free_func(g_free);
 	return contents;
 }
 
@@ -25,6 +26,7 @@ void export_contents_free(struct export_contents *contents)
 {
 	g_ptr_array_unref(contents->entries);
 	g_ptr_array_unref(contents->mirrors);
+	g_ptr_array_unref(contents->states);
 	g_free(contents->salt);
 	g_free(contents);
 }
@@ -81,10 +83,15 @@ GBytes *export_contents_format(const struct export_contents *contents,
 			charts, format_entry(contents->entries->pdata[i]));
 	for (unsigned i = 0; i < contents->mirrors->len; i++) {
 		const struct mirror_dir *mirror = contents->mirrors->pdata[i];
+		g_autofree char *state = mirror_dir_read_state(mirror);
+		/* The name of a ref need not be UTF-8. */
+		g_autofree char *escaped =
+			state ? g_strescape(state, NULL) : NULL;
 
 		failed |= json_array_append_new(
-			mirrors, json_pack("{ss ss}", "url", mirror->url,
-					   "scope", mirror->scope));
+			mirrors,
+			json_pack("{ss ss ss*}", "url", mirror->url, "scope",
+				  mirror->scope, "state", escaped));
 	}
 	if (failed)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
@@ -139,9 +146,10 @@ static bool parse_entry(struct export_contents *contents, json_t *object)
 
 static bool parse_mirror(struct export_contents *contents, json_t *object)
 {
-	const char *url, *scope;
+	const char *url, *scope, *state = NULL;
 
-	if (json_unpack(object, "{ss ss}", "url", &url, "scope", &scope) != 0 ||
+	if (json_unpack(object, "{ss ss s?s}", "url", &url, "scope", &scope,
+			"state", &state) != 0 ||
 	    strchr(url, '\n') || strchr(scope, '\n'))
 		return false;
 
@@ -149,6 +157,7 @@ static bool parse_mirror(struct export_contents *contents, json_t *object)
 				     .scope = g_strdup(scope),
 				     .lease = -1 };
 	g_ptr_array_add(contents->mirrors, g_memdup2(&mirror, sizeof(mirror)));
+	g_ptr_array_add(contents->states, state ? g_strcompress(state) : NULL);
 	return true;
 }
 

@@ -5,7 +5,9 @@
  *	blobs/DIGEST		each chart's archive
  *	git/NUMBER/...		each git mirror's packs, HEAD and refs
  *
- * in that order. A trailer line follows, with the SHA-256 of all that.
+ * in that order. A git mirror's state is in the JSON, since older readers
+ *refuse a file that they do not know. A trailer line follows, with the SHA-256
+ *of all that.
  */
 #pragma once
 
@@ -21,7 +23,8 @@
 struct export_contents {
 	GPtrArray *entries; /* struct chart_db_entry * */
 	GPtrArray *mirrors; /* struct mirror_dir *; url and scope only */
-	char *salt;	    /* the cache's, if anything is private; else NULL */
+	GPtrArray *states; /* once parsed: for each, its MIRROR_STATE or NULL */
+	char *salt;	   /* the cache's, if anything is private; else NULL */
 };
 
 /* The result is empty, and owns what is added to it. */

@@ -168,6 +168,22 @@ static bool import_member(const char *name, GBytes *bytes, void *data,
 	       blobs_put(self->cache, bytes, &lease, error);
 }
 
+static bool add_states(const struct import *self, GError **error)
+{
+	for (unsigned i = 0; i < self->contents->states->len; i++) {
+		const char *state = self->contents->states->pdata[i];
+		if (!state)
+			continue;
+
+		g_autoptr(GBytes) bytes = g_bytes_new(state, strlen(state));
+		if (!add_to_mirror(self->cache,
+				   self->contents->mirrors->pdata[i],
+				   MIRROR_STATE, bytes, error))
+			return false;
+	}
+	return true;
+}
+
 static bool has_private(const struct cache *cache)
 {
 	g_autoptr(GPtrArray) entries = chart_db_list(cache, NULL);
@@ -202,5 +218,6 @@ bool import_apply(struct cache *cache, const struct export_contents *contents,
 
 	return share_salt(cache, contents->salt, error) &&
 	       visit_members(export, import_member, &self, error) &&
+	       add_states(&self, error) &&
 	       chart_db_put_all(cache, contents->entries, error);
 }

@@ -1,5 +1,6 @@
 #include "index/mirror_dir.h"
 
+#include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/url.h"
@@ -109,6 +110,61 @@ bool mirror_dir_prepare(const struct mirror_dir *mirror, GError **error)
 	git_libgit2_shutdown();
 	return ready ||
 	       fail(error, CHARTFS_ERROR_IO, "cannot create %s", mirror->path);
+}
+
+int64_t mirror_dir_modified(const struct mirror_dir *mirror, const char *name)
+{
+	g_autofree char *path = g_build_filename(mirror->path, name, NULL);
+	struct stat status;
+
+	return stat(path, &status) == 0 ? dirtree_modified(&status) : -1;
+}
+
+bool mirror_dir_is_filled(const struct mirror_dir *mirror)
+{
+	return mirror_dir_modified(mirror, MIRROR_STATE) >= 0 ||
+	       mirror_dir_modified(mirror, MIRROR_PACKED_REFS) >= 0;
+}
+
+char *mirror_dir_read_state(const struct mirror_dir *mirror)
+{
+	g_autofree char *path =
+		g_build_filename(mirror->path, MIRROR_STATE, NULL);
+	char *text = NULL;
+
+	g_file_get_contents(path, &text, NULL, NULL);
+	return text;
+}
+
+char **mirror_dir_isolate(const char *path, const char *directory,
+			  const char *refs, GError **error)
+{
+	g_autofree char *loose = g_strconcat(directory, "/refs", NULL);
+	g_autofree char *head = g_strconcat(directory, "/HEAD", NULL);
+	g_autofree char *packed = g_strconcat(directory, "/packed-refs", NULL);
+	if (!dirtree_remove(AT_FDCWD, directory) ||
+	    mkdir(directory, 0700) != 0 || mkdir(loose, 0700) != 0 ||
+	    !g_file_set_contents_full(head, "ref: refs/heads/none\n", -1, 0,
+				      0600, NULL) ||
+	    !g_file_set_contents_full(packed, refs, -1, 0, 0600, NULL))
+		return fail_errno_null(error, "cannot create %s", directory);
+
+	g_auto(GStrv) ours = g_get_environ();
+	g_autoptr(GStrvBuilder) kept = g_strv_builder_new();
+	for (char **next = ours; *next; next++)
+		if (g_str_has_prefix(*next, "GIT_EXEC_PATH=") ||
+		    (!g_str_has_prefix(*next, "GIT_") &&
+		     !g_str_has_prefix(*next, "SSH_ASKPASS")))
+			g_strv_builder_add(kept, *next);
+
+	g_autofree char *own = g_strconcat("GIT_DIR=", directory, NULL);
+	g_autofree char *objects =
+		g_strconcat("GIT_OBJECT_DIRECTORY=", path, "/objects", NULL);
+	g_strv_builder_add_many(kept, own, objects, "GIT_CONFIG_NOSYSTEM=1",
+				"GIT_CONFIG_GLOBAL=/dev/null",
+				"GIT_TERMINAL_PROMPT=0", "GIT_NO_LAZY_FETCH=1",
+				NULL);
+	return g_strv_builder_end(kept);
 }
 
 bool mirror_dir_clear(struct cache *cache, const struct mirror_dir *mirror,

@@ -1,14 +1,18 @@
 /*
- * Creates, leases and verifies the directories of git mirrors. There is one for
- * each repository and credential scope. It holds a bare repository, which
- * fetch/worker/git fills, and a label file with the URL and scope. The label's
- * modification time is the last use.
+ * Creates, leases and verifies the directories of git mirrors. Each holds a
+ * bare repository, which fetch/worker/git fills, and a label file with the URL
+ * and scope. The label's modification time is the last use.
  */
 #pragma once
 
 #include "index/cache.h"
 
 #define MIRROR_LABEL "label"
+
+/* In the repository. fetch/worker/git/state.h says what the first holds. */
+#define MIRROR_STATE "chartfs-state"
+/* Earlier versions keep their refs in this file, beside all history. */
+#define MIRROR_PACKED_REFS "packed-refs"
 
 /* While it is open, no process evicts it. */
 struct mirror_dir {
@@ -31,6 +35,23 @@ struct mirror_dir *mirror_dir_open(struct cache *cache, const char *url,
 
 /* Creates the bare repository if there is none. */
 bool mirror_dir_prepare(const struct mirror_dir *mirror, GError **error);
+
+/* When a file of the repository was last modified, or -1 if it is absent. */
+int64_t mirror_dir_modified(const struct mirror_dir *mirror, const char *name);
+
+/* Whether an origin has ever answered for this git mirror. */
+bool mirror_dir_is_filled(const struct mirror_dir *mirror);
+
+/* The text of MIRROR_STATE, or NULL. */
+char *mirror_dir_read_state(const struct mirror_dir *mirror);
+
+/*
+ * Makes directory a new repository, whose packed-refs are refs. Returns an
+ * environment in which git uses it with the objects of the repository at path.
+ * So git meets no hook or config of a git mirror's, the user's or the system's.
+ */
+char **mirror_dir_isolate(const char *path, const char *directory,
+			  const char *refs, GError **error);
 
 /* Deletes a damaged repository, leaving the git mirror empty. */
 bool mirror_dir_clear(struct cache *cache, const struct mirror_dir *mirror,

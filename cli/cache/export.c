@@ -85,10 +85,8 @@ static struct export_contents *choose(struct export_filter *self,
 	}
 	for (unsigned i = 0; i < mirrors->len; i++) {
 		const struct mirror_dir *mirror = mirrors->pdata[i];
-		g_autofree char *refs =
-			g_build_filename(mirror->path, "packed-refs", NULL);
 
-		if (access(refs, F_OK) == 0 &&
+		if (mirror_dir_is_filled(mirror) &&
 		    is_needed(self, AREA_MIRRORS, &mirror->key) &&
 		    may_export(self, contents, *mirror->scope))
 			g_ptr_array_add(contents->mirrors,

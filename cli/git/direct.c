@@ -2,13 +2,14 @@
 
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/git_ref.h"
-#include "base/git_stream.h"
 #include "base/text.h"
-#include "base/timing.h"
+#include "base/url.h"
 #include "cli/git/user.h"
 
 #include <fcntl.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -34,18 +35,49 @@ struct git_direct *git_direct_start_helper(const char *name, const char *url,
 	return spawn(WORDS("git", "remote-http", name, url), NULL, error);
 }
 
+/* git has no program that would make this connection for us. */
 static struct git_direct *dial(const struct url *url, const char *service,
-			       const char *path, int version, GError **error)
+			       const char *path, bool fetches, GError **error)
 {
-	int fd = git_stream_dial(url, service, path, version,
-				 g_get_monotonic_time() + GIT_DIAL_TIMEOUT,
-				 error);
-	if (fd < 0)
-		return NULL;
+	g_autofree char *host = g_strdelimit(g_strdup(url->host), "[]", ' ');
+	g_autofree char *port = g_strdup_printf("%u", url_port(url));
+	g_autofree char *authority = url_authority(url);
+	struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *found = NULL;
+	autofd int fd = -1;
 
-	struct git_direct origin = { fd, fcntl(fd, F_DUPFD_CLOEXEC, 0), 0 };
-	fcntl(fd, F_SETFL, 0);
+	if (getaddrinfo(g_strstrip(host), port, &hints, &found) != 0)
+		return fail_null(error, CHARTFS_ERROR_UNAVAILABLE,
+				 "cannot resolve %s", host);
+	for (struct addrinfo *at = found; at && fd < 0; at = at->ai_next) {
+		fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+		if (connect(fd, at->ai_addr, at->ai_addrlen) != 0)
+			fd_close(&fd);
+	}
+	freeaddrinfo(found);
+
+	g_autoptr(GString) request = g_string_new(NULL);
+	g_string_printf(request, "%s %s%chost=%s%c", service, path, 0,
+			authority, 0);
+	if (fetches)
+		g_string_append_printf(request, "%cversion=2%c", 0, 0);
+	if (fd < 0 || dprintf(fd, "%04zx", request->len + 4) < 0 ||
+	    !fd_write_all(fd, request->str, request->len))
+		return fail_errno_null(error, "cannot connect to %s",
+				       authority);
+
+	struct git_direct origin = { .to = fcntl(fd, F_DUPFD_CLOEXEC, 0) };
+	origin.from = g_steal_fd(&fd);
 	return g_memdup2(&origin, sizeof(origin));
+}
+
+/* "host:path" is relative to the account's home; a URL cannot be. */
+static char *server_path(const char *remote, const struct url *url)
+{
+	const char *path = url->path + g_str_has_prefix(url->path, "/~");
+
+	if (!strstr(remote, "://") && strchr(remote, ':'))
+		return g_strdup(strchr(remote, ':') + 1);
+	return g_uri_unescape_string(path, NULL) ?: g_strdup(path);
 }
 
 static struct git_direct *start_ssh(const struct url *url, const char *service,
@@ -83,14 +115,14 @@ struct git_direct *git_direct_connect(const char *remote, const char *service,
 		return NULL;
 
 	bool fetches = g_str_equal(service, "git-upload-pack");
-	g_autofree char *path = git_ref_server_path(remote, url);
+	g_autofree char *path = server_path(remote, url);
 	g_auto(GStrv) environment = g_get_environ();
 	if (fetches)
 		environment = g_environ_setenv(environment, "GIT_PROTOCOL",
 					       "version=2", true);
 
 	if (g_str_equal(url->scheme, "git"))
-		return dial(url, service, path, fetches ? 2 : 0, error);
+		return dial(url, service, path, fetches, error);
 	if (g_str_equal(url->scheme, "ssh"))
 		return start_ssh(url, service, path, environment, error);
 

@@ -3,12 +3,12 @@
  *
  * It speaks version 2 of git's protocol, in which each request stands alone. So
  * it can fetch what a request names before "git upload-pack" answers it, and
- * can switch to the origin at any point.
+ * can switch to the origin at any point, if the origin speaks that version too.
  */
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/git_ref.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "base/timing.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
@@ -23,6 +23,7 @@
 
 #define STATELESS_FETCH "stateless-connect git-upload-pack"
 #define CONNECT "connect "
+#define INFINITE_DEPTH 0x7fffffff
 
 #define BARE_CALL(what) ((struct git_call){ .operation = (what) })
 
@@ -33,9 +34,12 @@ struct remote {
 	struct fallback_log *log;  /* may be NULL */
 	struct git_direct *origin; /* from the start for HTTP; else on demand */
 	char *mirror;		   /* the git mirror's path, once it is open */
+	char **refs;		   /* the lines of the worker's last answer */
 	int lease;
 	bool has_fallen_back;
-	bool has_fetched; /* the git mirror was brought up to date */
+	bool has_fetched;	/* the git mirror was brought up to date */
+	gboolean is_origin_old; /* it lacks version 2 of the protocol */
+	bool is_shallow;	/* git has said that it will ask for a depth */
 };
 
 static bool write_text(int fd, const char *text)
@@ -89,8 +93,10 @@ static bool open_mirror(struct remote *self, struct git_call call,
 
 	git_user_approve(self->user);
 	g_free(self->mirror);
+	g_strfreev(self->refs);
 	gboolean fetched;
-	g_variant_get(reply, "(^aybb)", &self->mirror, NULL, &fetched);
+	g_variant_get(reply, "(^ay^aaybb)", &self->mirror, &self->refs,
+		      &self->is_origin_old, &fetched);
 	self->has_fetched |= fetched;
 	fd_close(&self->lease);
 	self->lease = g_steal_fd(&lease);
@@ -112,66 +118,101 @@ static void get_password_if_private(struct remote *self)
 
 static bool can_serve(struct remote *self)
 {
+	/* An old origin cannot take over later, so a clone is fetched for now.
+	 */
+	const struct git_call clone = {
+		.operation = GIT_CALL_OPEN,
+		.prefixes = WORDS("HEAD", "refs/heads/", "refs/tags/"),
+		.listed_refs = true,
+	};
 	g_autoptr(GError) error = NULL;
 
 	if (!self->engine || self->user->needs_direct)
 		return false;
 	get_password_if_private(self);
-	if (open_mirror(self, BARE_CALL(GIT_CALL_OPEN), &error))
+	if (open_mirror(self, BARE_CALL(GIT_CALL_OPEN), &error) &&
+	    (!self->is_origin_old || self->is_shallow ||
+	     open_mirror(self, clone, &error)))
 		return true;
 	fall_back(self, error);
 	return false;
 }
 
-/* The commit that a line wants, or the one ref that it asks about; or NULL. */
-static const char *revision_in(const char *line, const char *previous)
+static void note_option(struct remote *self, const char *line)
 {
-	if (g_str_has_prefix(line, "want "))
-		return line + strlen("want ");
-	if (!g_str_has_prefix(line, "ref-prefix "))
-		return NULL;
+	self->is_shallow |= g_str_has_prefix(line, "option depth ");
+	/* The answers to these depend on the history of all the origin's refs.
+	 */
+	self->user->needs_direct |=
+		g_str_has_prefix(line, "option deepen-not ") ||
+		g_str_equal(line, "option deepen-relative true");
+}
 
-	/* git sends a name as it was given, and then its longer spellings. */
-	const char *name = line + strlen("ref-prefix ");
-	bool is_spelling = previous && g_str_has_prefix(name, "refs/") &&
-			   strstr(name, previous);
-	return is_spelling || g_str_equal(name, "HEAD") ||
-			       !git_ref_is_revision(name)
-		       ? NULL
-		       : name;
+/* Adds the rest of each line of request that starts with key. */
+static void collect(GPtrArray *values, const struct pktline_message *request,
+		    const char *key)
+{
+	for (unsigned i = 0; i < request->lines->len; i++)
+		if (g_str_has_prefix(request->lines->pdata[i], key))
+			g_ptr_array_add(values,
+					(char *)request->lines->pdata[i] +
+						strlen(key));
+}
+
+static bool has_line(const struct pktline_message *request, const char *line)
+{
+	return g_ptr_array_find_with_equal_func(request->lines, line,
+						g_str_equal, NULL);
 }
 
 /* Makes the git mirror hold what request needs. Returns false if it cannot. */
 static bool prepare(struct remote *self, const struct pktline_message *request)
 {
-	g_autoptr(GPtrArray) revisions = g_ptr_array_new();
-	const char *previous = NULL;
-	bool lists_refs = false;
+	g_autoptr(GPtrArray) revisions =
+		g_ptr_array_new_null_terminated(1, NULL, true);
+	g_autoptr(GPtrArray) prefixes =
+		g_ptr_array_new_null_terminated(1, NULL, true);
+	g_autoptr(GPtrArray) depths = g_ptr_array_new();
 
-	for (unsigned i = 0; i < request->lines->len; i++) {
-		const char *line = request->lines->pdata[i];
-		const char *revision = revision_in(line, previous);
+	collect(revisions, request, "want ");
+	collect(prefixes, request, "ref-prefix ");
+	collect(depths, request, "deepen ");
+	if (has_line(request, "command=ls-refs") && prefixes->len == 0)
+		g_ptr_array_add(prefixes, "");
 
-		lists_refs |= g_str_equal(line, "command=ls-refs");
-		if (revision)
-			g_ptr_array_add(revisions, (char *)revision);
-		previous = revision ?: previous;
-	}
-	g_ptr_array_add(revisions, NULL);
+	/* --unshallow also wants the history of git's shallow commits. */
+	unsigned long depth =
+		depths->len ? strtoul(depths->pdata[0], NULL, 10) : 0;
+	if (depth >= INFINITE_DEPTH)
+		collect(revisions, request, "shallow ");
 
-	const struct git_call call = { .operation = GIT_CALL_OPEN,
-				       .revisions = (void *)revisions->pdata,
-				       .current = lists_refs };
+	const struct git_call call = {
+		.operation = GIT_CALL_OPEN,
+		.revisions = (void *)revisions->pdata,
+		.prefixes = (void *)prefixes->pdata,
+		.depth = depth < INFINITE_DEPTH ? depth : 0,
+		.tags = has_line(request, "include-tag"),
+	};
 	g_autoptr(GError) error = NULL;
-	if (open_mirror(self, call, &error) ||
-	    (lists_refs && error_is(error, CHARTFS_ERROR_NOT_FOUND)))
+	if (open_mirror(self, call, &error))
 		return true;
-
-	/* git may be asking about a ref that it can do without. */
-	if (lists_refs && !error_is(error, CHARTFS_ERROR_DENIED) &&
-	    !error_is(error, CHARTFS_ERROR_TIMEOUT) && revisions->len > 1)
-		return open_mirror(self, BARE_CALL(GIT_CALL_OPEN), NULL);
 	fall_back(self, error);
+	return false;
+}
+
+static bool answer(struct remote *self, const struct pktline_message *request)
+{
+	const char *const *refs = (const char *const *)self->refs;
+
+	if (has_line(request, "command=ls-refs")) {
+		bool hides_head = *refs && g_str_has_prefix(*refs, "unborn ") &&
+				  !has_line(request, "unborn");
+		return pktline_write(STDOUT_FILENO, refs + hides_head);
+	}
+	if (git_spawn_upload_pack(self->mirror, self->refs, request->raw->str))
+		return true;
+	log_error("git upload-pack failed on %s", self->mirror);
+	open_mirror(self, BARE_CALL(GIT_CALL_REPAIR), NULL);
 	return false;
 }
 
@@ -190,11 +231,11 @@ static bool forward_to_origin(struct remote *self,
 			      const struct pktline_message *request)
 {
 	if (self->origin) {
-		g_autofree char *answer =
+		g_autofree char *reply =
 			write_text(self->origin->to, STATELESS_FETCH "\n")
 				? pktline_read_plain(self->origin->from)
 				: NULL;
-		if (!answer || *answer)
+		if (!reply || *reply)
 			return false;
 	} else if (!connect_to_origin(self, "git-upload-pack")) {
 		return false;
@@ -211,7 +252,9 @@ static bool forward_to_origin(struct remote *self,
 static bool serve(struct remote *self)
 {
 	if (!write_text(STDOUT_FILENO, "\n") ||
-	    !git_spawn_upload_pack(self->mirror, NULL))
+	    !pktline_write(STDOUT_FILENO,
+			   WORDS("version 2", "ls-refs=unborn",
+				 "fetch=shallow filter", "object-format=sha1")))
 		return false;
 	for (;;) {
 		g_autoptr(pktline_t) request = pktline_read(STDIN_FILENO);
@@ -220,10 +263,8 @@ static bool serve(struct remote *self)
 			return true;
 		if (!prepare(self, request))
 			return forward_to_origin(self, request);
-		if (!git_spawn_upload_pack(self->mirror, request->raw)) {
-			open_mirror(self, BARE_CALL(GIT_CALL_REPAIR), NULL);
+		if (!answer(self, request))
 			return false;
-		}
 		if (self->user->is_http &&
 		    !write_text(STDOUT_FILENO, PKTLINE_RESPONSE_END))
 			return false;
@@ -264,6 +305,7 @@ static bool speak_http(struct remote *self)
 		g_autofree char *line = pktline_read_plain(STDIN_FILENO);
 		if (!line || !*line)
 			return true;
+		note_option(self, line);
 		if (g_str_equal(line, STATELESS_FETCH) && can_serve(self))
 			return serve(self);
 		if (!write_text(self->origin->to, line) ||
@@ -280,11 +322,17 @@ static bool speak_http(struct remote *self)
 
 static bool speak_connect(struct remote *self)
 {
-	g_autofree char *greeting = pktline_read_plain(STDIN_FILENO);
-	g_autofree char *line =
-		greeting && write_text(STDOUT_FILENO, "connect\n\n")
-			? pktline_read_plain(STDIN_FILENO)
-			: NULL;
+	g_autofree char *line = pktline_read_plain(STDIN_FILENO);
+
+	/* git itself applies the options, once it is connected. */
+	while (line && (g_str_equal(line, "capabilities") ||
+			g_str_has_prefix(line, "option "))) {
+		note_option(self, line);
+		write_text(STDOUT_FILENO, *line == 'c' ? "connect\noption\n\n"
+						       : "unsupported\n");
+		g_free(line);
+		line = pktline_read_plain(STDIN_FILENO);
+	}
 	if (!line || !g_str_has_prefix(line, CONNECT))
 		return !line || !*line;
 
@@ -325,6 +373,7 @@ int command_git_remote(int argc, char **argv)
 	note_recovery(&self);
 	g_clear_pointer(&self.origin, git_direct_free);
 	g_free(self.mirror);
+	g_strfreev(self.refs);
 	fd_close(&self.lease);
 	return success ? EXIT_SUCCESS : EXIT_FAILURE;
 }

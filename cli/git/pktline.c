@@ -1,5 +1,7 @@
 #include "cli/git/pktline.h"
 
+#include "base/fd.h"
+
 #include <string.h>
 #include <unistd.h>
 
@@ -53,6 +55,18 @@ void pktline_free(struct pktline_message *message)
 	g_string_free(message->raw, true);
 	g_ptr_array_unref(message->lines);
 	g_free(message);
+}
+
+bool pktline_write(int fd, const char *const *lines)
+{
+	g_autoptr(GString) raw = g_string_new(NULL);
+
+	for (; *lines; lines++)
+		g_string_append_printf(raw, "%04zx%s\n",
+				       HEADER_SIZE + strlen(*lines) + 1,
+				       *lines);
+	g_string_append(raw, "0000");
+	return fd_write_all(fd, raw->str, raw->len);
 }
 
 char *pktline_read_plain(int fd)

@@ -1,6 +1,6 @@
 /*
- * Reads git's pkt-line framing. Reads are unbuffered, so that the rest of a
- * stream can be relayed or given to another process.
+ * Reads and writes git's pkt-line framing. Reads are unbuffered, so that the
+ * rest of a stream can be relayed or given to another process.
  */
 #pragma once
 
@@ -18,6 +18,9 @@ struct pktline_message {
 /* Reads up to a flush. Returns NULL at the end of the input, or on nonsense. */
 struct pktline_message *pktline_read(int fd);
 void pktline_free(struct pktline_message *message);
+
+/* Writes lines, and then a flush. */
+bool pktline_write(int fd, const char *const *lines);
 
 /* A line of the remote helpers' own protocol, without its end; or NULL. */
 char *pktline_read_plain(int fd);

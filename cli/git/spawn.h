@@ -11,7 +11,7 @@
 char *git_spawn_for_text(const char *const *argv, const char *input);
 
 /*
- * Answers one request of protocol version 2 from the repository at path, on
- * standard output. With request NULL, gives the opening advertisement.
+ * Answers one fetch request of protocol version 2 on standard output, from the
+ * objects of the repository at path. tags holds the ls-refs lines of its tags.
  */
-bool git_spawn_upload_pack(const char *path, const GString *request);
+bool git_spawn_upload_pack(const char *path, char **tags, const char *request);

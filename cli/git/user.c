@@ -45,6 +45,7 @@ static void read_http_settings(struct git_user *user)
 	login->key_file = path_setting("GIT_SSL_KEY", config, "http.sslkey ");
 	login->insecure = g_getenv("GIT_SSL_NO_VERIFY") ||
 			  g_strcmp0(verify, "false") == 0;
+	user->proxy = value_in(config, "http.proxy ");
 	user->needs_direct = header != NULL;
 }
 
@@ -125,6 +126,7 @@ void git_user_free(struct git_user *user)
 	request_free(user->request);
 	g_free(user->ssh_key);
 	g_free(user->known_hosts);
+	g_free(user->proxy);
 	g_free(user->credential);
 	g_free(user);
 }
@@ -132,7 +134,7 @@ void git_user_free(struct git_user *user)
 struct git_access git_user_access(const struct git_user *user)
 {
 	return (struct git_access){ user->url, user->request, user->ssh_key,
-				    user->known_hosts };
+				    user->known_hosts, user->proxy };
 }
 
 bool git_user_get_password(struct git_user *user)

@@ -8,6 +8,7 @@ struct git_user {
 	struct request *request; /* only its login counts */
 	char *ssh_key;
 	char *known_hosts;
+	char *proxy;
 	char *credential; /* what "git credential fill" said, or NULL */
 	bool is_http;
 	bool has_asked;

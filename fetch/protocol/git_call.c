@@ -6,10 +6,11 @@ GVariant *git_call_to_variant(const struct git_call *call)
 	const struct git_access *access = &call->access;
 
 	return g_variant_new(
-		"(u^aymv^ay^ay^aaybx^ay^ayu)", call->operation,
+		"(u^aymv^ay^ayms^aay^aayubbx^ay^ayu)", call->operation,
 		access->remote ?: "",
 		access->request ? request_to_variant(access->request) : NULL,
-		access->ssh_key ?: "", access->known_hosts ?: "",
-		call->revisions ?: none, call->current, call->timeout,
+		access->ssh_key ?: "", access->known_hosts ?: "", access->proxy,
+		call->revisions ?: none, call->prefixes ?: none, call->depth,
+		call->listed_refs, call->tags, call->timeout,
 		call->object ?: "", call->path ?: "", call->line_ends);
 }

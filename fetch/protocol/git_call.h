@@ -12,6 +12,7 @@ struct git_access {
 	const struct request *request; /* for login, remote and project */
 	const char *ssh_key;	       /* the private key itself */
 	const char *known_hosts;       /* a path */
+	const char *proxy;	       /* git's http.proxy */
 };
 
 /* Each with the type of its reply. Names and paths are byte strings. */
@@ -23,11 +24,14 @@ enum git_operation {
 	GIT_CALL_PROBE,
 #define GIT_PROBE_TYPE "(bb)"
 	/*
-	 * The path of a git mirror that holds the revisions, whether it is
-	 * stale, and whether this call fetched. The descriptor is its lease.
+	 * The path of a git mirror that holds the revisions, the ls-refs lines
+	 * of the refs under the prefixes, whether the origin is known to lack
+	 * version 2 of git's protocol, and whether this call fetched. With
+	 * tags, the lines are those of the tags that it holds. The descriptor
+	 * is its lease.
 	 */
 	GIT_CALL_OPEN,
-#define GIT_OPEN_TYPE "(aybb)"
+#define GIT_OPEN_TYPE "(ayaaybb)"
 	/* As GIT_CALL_OPEN, but first replaces a damaged git mirror. */
 	GIT_CALL_REPAIR,
 	/* Ends the index-ttl of every git mirror of the repository. */
@@ -58,14 +62,18 @@ struct git_call {
 	enum git_operation operation;
 	struct git_access access;
 	const char *const *revisions; /* NULL-terminated */
-	bool current;	 /* refs within index-ttl, even if none is named */
+	/* The next four are as in the worker's struct git_needs. */
+	const char *const *prefixes;
+	unsigned depth;
+	bool listed_refs;
+	bool tags;
 	int64_t timeout; /* in microseconds; set if the origin is an option */
 	const char *object;
 	const char *path;   /* of the file, for messages */
 	unsigned line_ends; /* of the file */
 };
 
-#define GIT_CALL_TYPE "(uaymvayayaaybxayayu)"
+#define GIT_CALL_TYPE "(uaymvayaymsaayaayubbxayayu)"
 
 /* Returns a floating value, which holds the call's secrets. */
 GVariant *git_call_to_variant(const struct git_call *call);

@@ -4,11 +4,14 @@
 #include "base/fd.h"
 #include "base/git_ref.h"
 #include "base/metrics.h"
+#include "base/text.h"
 #include "fetch/protocol/git_call.h"
 #include "fetch/worker/git/files.h"
 #include "fetch/worker/git/mirror.h"
+#include "index/refresh.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/stat.h>
 
 /* libgit2 holds a whole file in memory. */
@@ -38,8 +41,19 @@ static bool read_path(struct git_mirror *mirror, void *data, GError **error)
 	if (answer->call->operation == GIT_CALL_REPAIR &&
 	    !mirror_dir_verify(mirror->dir, error))
 		return false;
-	answer->reply = g_variant_new("(^aybb)", mirror->dir->path,
-				      mirror->stale, mirror->fetched);
+
+	bool tags = answer->call->tags;
+	g_auto(GStrv) lines = git_contents_refs(
+		mirror, tags ? WORDS("refs/tags/") : mirror->needs.prefixes);
+	GVariantBuilder refs = G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE("aay"));
+	for (char **line = lines; *line; line++)
+		if (!tags || libgit2_has(mirror->repository, *line))
+			g_variant_builder_add(&refs, "^ay", *line);
+
+	const char *protocol = git_state_get(mirror->state, STATE_PROTOCOL, "");
+	answer->reply =
+		g_variant_new("(^ayaaybb)", mirror->dir->path, &refs,
+			      g_strcmp0(protocol, "0") == 0, mirror->fetched);
 	attach_lease(mirror, answer);
 	return true;
 }
@@ -103,7 +117,7 @@ static void note_served(const struct git_mirror *mirror, const char *commit)
 static bool add_prefix(GVariantBuilder *entries, struct git_mirror *mirror,
 		       const char *prefix)
 {
-	g_auto(GStrv) names = git_mirror_children(mirror, prefix);
+	g_auto(GStrv) names = git_contents_children(mirror, prefix);
 
 	for (char **name = names; *name; name++) {
 		struct git_file file = { .path = *name,
@@ -121,7 +135,7 @@ static bool read_tree(struct git_mirror *mirror, void *data, GError **error)
 		G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE("a" GIT_FILE_TYPE));
 	g_autoptr(GError) failure = NULL;
 	g_autoptr(git_commit) commit =
-		git_mirror_resolve(mirror, revision, &failure);
+		git_contents_resolve(mirror, revision, &failure);
 	struct libgit2_hex id = { "" };
 
 	if (commit) {
@@ -175,6 +189,11 @@ static GVariant *serve_mirror(const struct job *job,
 		if (!git_ref_is_revision(*name))
 			return fail_null(error, CHARTFS_ERROR_INVALID,
 					 "\"%.200s\" is not a revision", *name);
+	for (const char *const *name = call->prefixes; *name; name++)
+		if (text_has_control(*name) || strpbrk(*name, ":*"))
+			return fail_null(error, CHARTFS_ERROR_INVALID,
+					 "no ref starts with \"%.200s\"",
+					 *name);
 	if (read != read_path && !call->revisions[0])
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "no revision was given");
@@ -186,8 +205,11 @@ static GVariant *serve_mirror(const struct job *job,
 
 	struct git_needs needs = {
 		.revisions = call->revisions,
-		.current = call->current,
-		.prefixes = call->operation == GIT_CALL_TREE,
+		.prefixes = call->prefixes,
+		.depth = read == read_path ? call->depth : 1,
+		.listed_refs = call->listed_refs,
+		.tags = call->tags,
+		.partial_names = call->operation == GIT_CALL_TREE,
 		.can_go_direct = call->timeout > 0,
 	};
 	struct answer answer = { .job = job, .call = call, .fd = -1 };
@@ -197,9 +219,16 @@ static GVariant *serve_mirror(const struct job *job,
 	return answer.reply;
 }
 
-/* Probing and expiring both look at every git mirror of one repository. */
-static GVariant *serve_all_scopes(const struct job *job,
-				  const struct git_call *call, GError **error)
+/* Loads a git mirror, and says whether it would serve upstream's credential. */
+static bool load_for(struct git_mirror *mirror,
+		     const struct git_upstream *upstream)
+{
+	git_contents_load(mirror);
+	return git_state_get(mirror->state, STATE_ACCEPTED, upstream->scope);
+}
+
+static GVariant *serve_probe(const struct job *job, const struct git_call *call,
+			     GError **error)
 {
 	g_autoptr(git_upstream_t) upstream =
 		git_upstream_new(job, &call->access, error);
@@ -210,26 +239,26 @@ static GVariant *serve_all_scopes(const struct job *job,
 	bool own = false;
 	bool any = false;
 	for (unsigned i = 0; i < mirrors->len; i++) {
-		const struct mirror_dir *mirror = mirrors->pdata[i];
-		if (!g_str_equal(mirror->url, upstream->url) ||
-		    !git_mirror_is_filled(mirror))
+		struct git_mirror mirror = { .dir = mirrors->pdata[i] };
+		if (!g_str_equal(mirror.dir->url, upstream->url) ||
+		    !mirror_dir_is_filled(mirror.dir))
 			continue;
 		if (call->operation == GIT_CALL_EXPIRE)
-			git_mirror_expire(mirror);
-		own = own || g_str_equal(mirror->scope, upstream->scope);
+			refresh_record(job->cache, upstream->url, "", NULL);
+		own = own || load_for(&mirror, upstream);
 		any = true;
+		git_contents_clear(&mirror);
 	}
 	return g_variant_new(GIT_PROBE_TYPE, own, any);
 }
 
-static void list_commits(GVariantBuilder *list, const struct mirror_dir *mirror)
+static void list_commits(GVariantBuilder *list, const struct git_mirror *loaded)
 {
-	g_autoptr(git_repository) repository = NULL;
-	git_oid head;
-	if (git_repository_open_bare(&repository, mirror->path) == 0 &&
-	    git_reference_name_to_id(&head, repository, "HEAD") == 0)
+	const struct mirror_dir *mirror = loaded->dir;
+	g_autoptr(git_commit) head = git_contents_resolve(loaded, "HEAD", NULL);
+	if (head)
 		g_variant_builder_add(list, "(^ay^ay)", mirror->url,
-				      libgit2_hex(&head).text);
+				      libgit2_hex(git_commit_id(head)).text);
 
 	g_autofree char *path =
 		g_build_filename(mirror->path, SERVED_DIRECTORY, NULL);
@@ -246,15 +275,14 @@ static GVariant *serve_list(const struct job *job)
 	GVariantBuilder list =
 		G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE(GIT_LIST_TYPE));
 
-	libgit2_init();
 	for (unsigned i = 0; i < mirrors->len; i++) {
-		const struct mirror_dir *mirror = mirrors->pdata[i];
-		struct git_access access = { .remote = mirror->url };
+		struct git_mirror mirror = { .dir = mirrors->pdata[i] };
+		struct git_access access = { .remote = mirror.dir->url };
 		g_autoptr(git_upstream_t) upstream =
 			git_upstream_new(job, &access, NULL);
-		if (upstream && g_str_equal(upstream->scope, mirror->scope) &&
-		    git_mirror_is_filled(mirror))
-			list_commits(&list, mirror);
+		if (upstream && load_for(&mirror, upstream))
+			list_commits(&list, &mirror);
+		git_contents_clear(&mirror);
 	}
 	return g_variant_builder_end(&list);
 }
@@ -265,7 +293,7 @@ static GVariant *serve(const struct job *job, const struct git_call *call,
 	switch (call->operation) {
 	case GIT_CALL_PROBE:
 	case GIT_CALL_EXPIRE:
-		return serve_all_scopes(job, call, error);
+		return serve_probe(job, call, error);
 	case GIT_CALL_OPEN:
 	case GIT_CALL_REPAIR:
 		return serve_mirror(job, call, read_path, fd, error);
@@ -289,11 +317,13 @@ GVariant *serve_git(const struct job *job, GVariant *arguments, int *fd,
 	struct git_call call = { 0 };
 	g_autoptr(GVariant) packed_request = NULL;
 	g_autofree const char **revisions = NULL;
-	gboolean current = false;
-	g_variant_get(arguments, "(u^&aymv^&ay^&ay^a&aybx^&ay^&ayu)",
+	g_autofree const char **prefixes = NULL;
+	gboolean listed_refs, tags;
+	g_variant_get(arguments, "(u^&aymv^&ay^&aym&s^a&ay^a&ayubbx^&ay^&ayu)",
 		      &call.operation, &call.access.remote, &packed_request,
 		      &call.access.ssh_key, &call.access.known_hosts,
-		      &revisions, &current, &call.timeout, &call.object,
+		      &call.access.proxy, &revisions, &prefixes, &call.depth,
+		      &listed_refs, &tags, &call.timeout, &call.object,
 		      &call.path, &call.line_ends);
 
 	g_autoptr(request_t) request =
@@ -304,6 +334,8 @@ GVariant *serve_git(const struct job *job, GVariant *arguments, int *fd,
 	if (!*call.access.known_hosts)
 		call.access.known_hosts = NULL;
 	call.revisions = revisions;
-	call.current = current;
+	call.prefixes = prefixes;
+	call.listed_refs = listed_refs;
+	call.tags = tags;
 	return serve(job, &call, fd, error);
 }

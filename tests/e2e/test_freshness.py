@@ -354,6 +354,6 @@ class TestGitCharts:
             base = kustomization(work / "base", chart.entry(
                 f"git+{server.url}/repo.git@charts?ref=main"))
             sandbox.build(base)
-            server.fault("*", Status(404))
+            server.fault("*", Status(503))
             assert chart.stamp in sandbox.build(base).stdout
         assert work.status()["counters"]["stale_serves"] == 1

@@ -1,18 +1,22 @@
 """The repository cache: charts from git, the remote helper and the catalog."""
 
+import contextlib
 import errno
 import os
 import re
 import shutil
+import signal
 import stat
+from pathlib import Path
 
 import pytest
 
-from support import (Chart, Gate, assert_secret_is_kept, error_of,
-                     find_program, kustomization, read_tree, resolve,
+from support import (ROOT, Chart, Gate, Redirect, Status, assert_secret_is_kept,
+                     error_of, find_program, kustomization, read_tree, resolve,
                      wait_until, write_tree)
-from support.gitservers import GitDaemon, GitHttp, GitSsh
-from support.servers import Registry
+from support.gitservers import GitDaemon, GitHttp, GitSsh, Relay
+from support.proxies import Proxy
+from support.servers import Authority, Registry
 
 LOGIN = "deploy", "pa55-w0rd"
 LFS_POINTER = ("version https://git-lfs.github.com/spec/v1\n"
@@ -52,9 +56,9 @@ def server(request, sandbox, origin):
     return server
 
 
-def configure_ssh(sandbox, server, key, known_hosts):
+def configure_ssh(sandbox, server, key, known_hosts, **cache):
     sandbox.configure(f"[source {server.url}]\nssh-key-file = {key}\n"
-                      f"known-hosts-file = {known_hosts}\n")
+                      f"known-hosts-file = {known_hosts}\n", **cache)
 
 
 def url_of(server):
@@ -73,6 +77,12 @@ def version_at(sandbox, url, **options):
 def release(origin, version):
     Chart("demo", version).write(origin.path / "charts/demo")
     return origin.commit()
+
+
+def route(sandbox, server):
+    """Sends git through the remote helper, by the one rule."""
+    sandbox.run("git", "config", "--global",
+                f"url.chartfs::{server.url}/.insteadOf", f"{server.url}/")
 
 
 class TestCharts:
@@ -302,12 +312,6 @@ class TestAsHelmGit:
                                                chart_url(http, unbuilt))
 
 
-def route(sandbox, server):
-    """The one rule."""
-    sandbox.run("git", "config", "--global",
-                f"url.chartfs::{server.url}/.insteadOf", f"{server.url}/")
-
-
 class TestRemoteHelper:
     def test_clone_fetch_and_push(self, sandbox, server, origin):
         route(sandbox, server)
@@ -332,7 +336,9 @@ class TestRemoteHelper:
         git = sandbox.git()
 
         def fetch(revision):
-            git("fetch", "--depth=1", url_of(http), revision)
+            assert "origin" not in sandbox.run(
+                "git", "fetch", "--depth=1", url_of(http), revision,
+                cwd=git.path).stderr
             return git("rev-parse", "FETCH_HEAD")
 
         inner = release(origin, "1.1.0")
@@ -344,8 +350,6 @@ class TestRemoteHelper:
         tagged = release(origin, "1.4.0")
         origin("tag", "fresh")
         assert fetch("fresh") == tagged
-        assert all("chartfs" in request.headers["User-Agent"]
-                   for request in http.requests)
         failed = sandbox.run("git", "fetch", url_of(http), "absent",
                              cwd=git.path, status=128)
         assert "couldn't find remote ref absent" in failed.stderr
@@ -359,7 +363,7 @@ class TestRemoteHelper:
             f"{url_of(http)}//base?ref=main&timeout=200"])
         builds = [sandbox.spawn(*tools.build(top)) for _ in range(32)]
         assert all("remote" in build.wait().stdout for build in builds)
-        assert (http.count("*/info/refs"), http.fetches) == (1, 1)
+        assert http.commands == ["ls-refs", "ls-refs", "fetch"]
 
         http.stop()
         sandbox.configure(index_ttl="0s", deadline="2s")
@@ -415,6 +419,411 @@ class TestRemoteHelper:
                         f"{http.url}/outer.git", name)
             assert (sandbox.root / name / "inner/charts/demo").is_dir()
             http.stop()
+
+
+def with_and_without(sandbox, server):
+    """Two ways to run git, which return its output: alone, and by the helper.
+
+    The second fails if the helper goes to the origin.
+    """
+    def runner(name, *flags):
+        def run(*arguments):
+            result = sandbox.run("git", *flags, *arguments, cwd=directory)
+            assert "going to the origin" not in result.stderr
+            return result.stdout
+        directory = sandbox.directory(name)
+        return run
+
+    return runner("plain"), runner(
+        "helped", "-c", f"url.chartfs::{server.url}/.insteadOf={server.url}/")
+
+
+def add_noise(origin, size, path="noise"):
+    origin("config", "core.compression", "0")
+    origin("config", "core.bigFileThreshold", "1k")  # no search for deltas
+    return origin.commit({path: os.urandom(size)})
+
+
+def add_remote_base(origin, history):
+    """The base is 150 KB, on top of history bytes and many pull requests."""
+    add_noise(origin, history)
+    (origin.path / "noise").unlink()
+    write_tree(origin.path, {"base/kustomization.yaml": {
+        "configMapGenerator": [{"name": "remote", "literals": ["a=b"]}]}})
+    commit = add_noise(origin, 150_000, "data")
+    write_tree(origin.path, {".git/packed-refs": "".join(
+        f"{commit} refs/pull/{number}/head\n" for number in range(2000))})
+
+
+class TestFetchesWhatIsAsked:
+    def test_the_bytes_of_a_remote_base(self, sandbox, http, origin):
+        add_remote_base(origin, history=1 << 20)
+        sandbox.configure(index_ttl="0s")
+        with Relay(http) as relay:
+            top = kustomization(sandbox.work, resources=[
+                f"{url_of(relay)}//base?ref=main&timeout=200"])
+            expected = sandbox.build(top).stdout
+            plain = relay.take_count()
+
+            route(sandbox, relay)
+            assert sandbox.build(top).stdout == expected
+            assert 150_000 < relay.take_count() <= 1.2 * plain
+            http.commands.clear()
+            assert sandbox.build(top).stdout == expected
+            assert http.commands == ["ls-refs"]
+            assert relay.take_count() < 5000
+
+    @pytest.mark.soak
+    def test_a_long_history_on_a_slow_link(self, sandbox, http, origin):
+        add_remote_base(origin, history=30 << 20)
+        with Relay(http, rate=1 << 20) as relay:
+            route(sandbox, relay)
+            top = kustomization(sandbox.work, resources=[
+                f"{url_of(relay)}//base?ref=main&timeout=10"])
+            assert "remote" in sandbox.build(top).stdout
+        assert "remote" in sandbox.build(top).stdout
+
+    def test_a_chart_needs_no_history(self, sandbox, http, origin):
+        first = origin("rev-parse", "HEAD")
+        add_remote_base(origin, history=1 << 20)
+        with Relay(http) as relay:
+            assert version_at(sandbox, chart_url(relay)) == "1.0.0"
+            assert relay.take_count() < 200_000
+            release(origin, "1.1.0")
+            origin("tag", "next")
+            assert version_at(sandbox, chart_url(relay, "next")) == "1.1.0"
+            assert relay.take_count() < 20_000
+            assert version_at(sandbox, chart_url(relay, first[:8])) == "1.0.0"
+
+    @pytest.mark.parametrize("version", [2, 0])
+    def test_history_and_refs_are_as_gits(self, sandbox, http, origin, version):
+        """The helper speaks version 2 to git, whatever the origin speaks."""
+        for number in range(3):
+            origin("tag", "-am", "Annotated", f"größe-{number}")
+            origin.commit({"number": str(number)})
+        origin("tag", "-am", "Annotated", "tip")
+        origin("notes", "add", "-m", "A note")
+        origin("update-ref", "refs/pull/1/head",
+               origin("commit-tree", "-pHEAD~", "-mPull", "HEAD^{tree}"))
+        runners = with_and_without(sandbox, http)
+
+        def compare(name, *command):
+            states = []
+            for git, http.version in zip(runners, [2, version]):
+                git(*command)
+                states.append(git("-C", name, "log", "--all", "--format=%H%d"))
+            assert states[0] == states[1]
+            return states[0]
+
+        compare("a", "clone", "--depth=1", url_of(http), "a")
+        compare("a", "-C", "a", "fetch", "--depth=3")
+        compare("a", "-C", "a", "fetch", "--unshallow")
+        compare("b", "clone", "--mirror", url_of(http), "b")
+        kept = compare("b", "-C", "b", "fetch", "--prune")
+        assert "Notes added" in runners[1]("-C", "b", "log", "notes/commits")
+        assert origin("rev-parse", "pull/1/head") in kept
+        plain, helped = (git("ls-remote", "--symref", url_of(http))
+                         for git in runners)
+        assert plain == helped
+
+    def test_git_does_what_the_mirror_cannot(self, sandbox, server, origin):
+        release(origin, "1.1.0")
+        release(origin, "1.2.0")
+        route(sandbox, server)
+        sandbox.run("git", "clone", "--depth=1", url_of(server), "clone")
+        clone = sandbox.git(sandbox.root / "clone")
+        clone("fetch", "--deepen=1")
+        assert clone("rev-list", "--count", "HEAD") == "2"
+
+    def test_refs_that_were_never_listed_are_not_pruned(self, sandbox, http,
+                                                        origin):
+        origin("update-ref", "refs/pull/1/head", "HEAD")
+        sandbox.run("git", "clone", "--mirror", url_of(http), "mirror")
+        route(sandbox, http)
+        sandbox.run("git", "clone", url_of(http), "clone")
+        http.stop()
+        sandbox.run("git", "-C", "mirror", "fetch", "--prune", status=128)
+        sandbox.run("git", "-C", "mirror", "rev-parse", "pull/1/head")
+
+    def test_a_listing_does_not_cost_the_cached_commit(self, sandbox, http,
+                                                       origin):
+        sandbox.configure(index_ttl="0s")
+        route(sandbox, http)
+        version_at(sandbox, chart_url(http))
+        newer = release(origin, "1.1.0")
+        assert newer in sandbox.run("git", "ls-remote", url_of(http)).stdout
+        http.stop()
+        assert version_at(sandbox, chart_url(http)) == "1.0.0"
+
+    def test_a_sha_256_repository(self, sandbox, http):
+        path = sandbox.root / "served/new.git"
+        sandbox.run("git", "init", "-b", "main", "--object-format=sha256", path)
+        sandbox.run("git", "-C", path, "commit", "--allow-empty", "-mFirst")
+        route(sandbox, http)
+        sandbox.run("git", "clone", f"{http.url}/new.git", "clone")
+        assert len({sandbox.run("git", "-C", place, "rev-parse", "HEAD").stdout
+                    for place in [path, "clone"]}) == 1
+        assert "SHA-256" in version_at(sandbox, f"git+{http.url}/new.git")
+
+    def test_packs_are_combined(self, sandbox, http, origin):
+        """Copies of a pack stand for the fetches that would have made them."""
+        first = origin("rev-parse", "HEAD")
+        version_at(sandbox, chart_url(http))
+        for file in list(sandbox.cache.glob("git/*/*/objects/pack/*")):
+            for number in range(30):
+                shutil.copy(file, file.with_stem(f"pack-{number:040x}"))
+        assert version_at(sandbox,
+                          chart_url(http, release(origin, "1.1.0"))) == "1.1.0"
+        assert len(list(sandbox.cache.rglob("*.pack"))) <= 2
+        http.stop()
+        assert version_at(sandbox, chart_url(http, first)) == "1.0.0"
+
+    def test_a_mirror_of_the_first_release(self, sandbox):
+        sandbox.run("tar", "-xzf", ROOT / "tests/data/format-1/cache.tgz")
+        sandbox.configure(offline=True)
+        sandbox.run("git", "clone", "chartfs::http://127.0.0.1:18003/repo.git")
+        sandbox.run("git", "-C", "repo", "fsck")
+        assert list((sandbox.root / "repo").rglob("Chart.yaml"))
+
+
+def with_login(url, password):
+    return url.replace("//", f"//{LOGIN[0]}:{password}@", 1)
+
+
+class TestAccess:
+    def test_three_tokens(self, sandbox, http, origin):
+        commit = origin("rev-parse", "HEAD")
+        for token in "first", "second", "third":
+            http.auth = LOGIN[0], token
+            http.commands.clear()
+            sandbox.run("git", "clone", "--depth=1",
+                        "chartfs::" + with_login(url_of(http), token), token)
+            assert token == "first" or http.commands == ["ls-refs"]
+        assert len(list(sandbox.cache.rglob("*.pack"))) == 1
+
+        pinned = chart_url(http, commit)
+        assert "401" in version_at(sandbox, with_login(pinned, "guess"))
+        http.stop()
+        assert version_at(sandbox, with_login(pinned, "second")) == "1.0.0"
+        assert "connect" in version_at(sandbox, with_login(pinned, "guess"))
+
+    def test_a_configured_mirror_admits_nobody(self, sandbox, http, origin):
+        """It lacks the commit, and never sees the caller's password."""
+        sandbox.run("git", "clone", "--bare", origin.path, "old/team/repo.git")
+        http.auth = LOGIN
+        with GitHttp(sandbox, sandbox.root / "old") as old:
+            sandbox.configure(f"[source {http.url}]\nmirror = {old.url}\n")
+            pinned = chart_url(http, release(origin, "1.1.0"))
+            assert version_at(sandbox, with_login(pinned, LOGIN[1])) == "1.1.0"
+            assert "401" in version_at(sandbox, with_login(pinned, "guess"))
+
+    def test_a_404_is_a_refusal(self, sandbox, http, origin):
+        sandbox.configure(index_ttl="0s")
+        http.auth = LOGIN
+        url = with_login(url_of(http), LOGIN[1])
+        pinned = chart_url(http, origin("rev-parse", "HEAD"))
+        sandbox.run("git", "clone", f"chartfs::{url}", "before")
+        http.fault("*", Status(404))
+        for prefix in "", "chartfs::":
+            sandbox.run("git", "clone", prefix + url, "after", status=128)
+        assert "404" in version_at(sandbox, with_login(pinned, LOGIN[1]))
+
+    def test_a_host_that_wants_gits_user_agent(self, sandbox, http):
+        http.fault("*", lambda exchange: (
+            not exchange.headers["User-Agent"].startswith("git/")
+            and exchange.answer(404)))
+        for git in with_and_without(sandbox, http):
+            git("clone", url_of(http))
+        assert version_at(sandbox, chart_url(http)) == "1.0.0"
+
+    def test_redirects_obey_the_allow_list(self, sandbox, http, repo):
+        repo.fault("*", Redirect(
+            f"{url_of(http)}/info/refs?service=git-upload-pack"))
+        sandbox.configure(f"[source {repo.url}]\nallow = true\n", allow=False)
+        assert "allow" in version_at(sandbox, chart_url(repo))
+        assert not http.requests
+
+        sandbox.configure()
+        url = with_login(chart_url(repo), LOGIN[1])
+        assert version_at(sandbox, url) == "1.0.0"
+        assert not any("Authorization" in request.headers
+                       for request in http.requests)
+
+    def test_gits_own_proxy_and_a_private_ca(self, sandbox, origin):
+        authority = Authority(sandbox)
+        with (GitHttp(sandbox, sandbox.root / "served",
+                      tls=authority.context()) as https,
+              Proxy(login=LOGIN) as proxy):
+            url = url_of(https).replace("127.0.0.1", "charts.test")
+            chart = f"git+{url}@charts"
+            sandbox.run("git", "config", "--global", "http.proxy",
+                        with_login(proxy.url, "wr0ng"))
+            assert "proxy" in version_at(sandbox, chart)
+            sandbox.run("git", "config", "--global", "http.proxy",
+                        with_login(proxy.url, LOGIN[1]))
+            assert "certificate" in version_at(sandbox, chart)
+            assert version_at(sandbox, chart,
+                              env={"SSL_CERT_FILE": authority.ca}) == "1.0.0"
+
+            (sandbox.home / ".gitconfig").unlink()
+            for name, prefix in ("plain", ""), ("helped", "chartfs::"):
+                assert not sandbox.run(
+                    "git", "clone", "-qc",
+                    f"http.proxy={with_login(proxy.url, LOGIN[1])}",
+                    prefix + url, name,
+                    env={"GIT_SSL_CAINFO": authority.ca}).stderr
+        assert_secret_is_kept(sandbox, LOGIN[1], "wr0ng")
+
+    def test_ssh_config(self, sandbox, ssh):
+        user, path = re.fullmatch(r"ssh://(\w+)@[^/]+(.*)", url_of(ssh)).groups()
+        authority = Path(f"{ssh.wrong_key}.pub").read_text()
+        write_tree(sandbox.home, {
+            "empty": "", "second": f"@cert-authority certified {authority}",
+            ".ssh/known_hosts": "", ".ssh/config": f"""
+                Match originalhost forge
+                    HostName 127.0.0.1
+                    Port {ssh.port}
+                    User {user}
+                    HostKeyAlias certified
+                    IdentityFile {ssh.key}
+                    UserKnownHostsFile {sandbox.home}/empty {sandbox.home}/second
+                Host other
+                    Port 1
+                """})
+        sandbox.run("git", "ls-remote", f"forge:{path}", env={
+            "GIT_SSH_COMMAND": f"ssh -F {sandbox.home}/.ssh/config"})
+        assert version_at(sandbox, f"git+ssh://forge{path}@charts") == "1.0.0"
+        assert not sandbox.run("git", "clone", "-q",
+                               f"chartfs::forge:{path}").stderr
+
+
+def processes(sandbox):
+    """{pid: arguments} of all that use the objects of this sandbox's cache."""
+    setting = f"GIT_OBJECT_DIRECTORY={sandbox.cache}/".encode()
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if setting in (process / "environ").read_bytes():
+                found[int(process.name)] = (process / "cmdline").read_text()
+    return found
+
+
+def appears(work, tools, directory, chart, url):
+    """Whether a new kustomization on the mount is shown the chart."""
+    base = kustomization(work / directory, chart.entry(url))
+    (base / "kustomization.yaml").read_bytes()
+    path = base / tools.chart_path(chart.name, chart.version) / "Chart.yaml"
+    return not error_of(path.stat)
+
+
+class TestRunningGit:
+    def test_a_slow_fetch_is_kept(self, sandbox, server, origin, mount, tools):
+        """With a mirror to fall back on, a build gets that in the meantime."""
+        add_noise(origin, 3 << 20)
+        slow = 64 << 10
+        with Relay(server, rate=slow) as relay:
+            if isinstance(server, GitSsh):
+                configure_ssh(sandbox, relay, server.key, server.known_hosts,
+                              deadline="10s")
+            else:
+                sandbox.configure(deadline="10s", index_ttl="0s")
+            work, url = mount(), chart_url(relay)
+            assert not appears(work, tools, "first", Chart(), url)
+            relay.rate = None
+            work.wait_for_log(f"fetched {relay.url[:3]}")
+            assert appears(work, tools, "second", Chart(), url)
+            assert relay.take_count() < 3.2 * (1 << 20)
+            if not isinstance(server, GitHttp):
+                return
+
+            newer = Chart("demo", "2.0.0")
+            newer.write(origin.path / "charts/newer")
+            add_noise(origin, 3 << 20)
+            relay.rate = slow
+            assert appears(work, tools, "third", Chart(), url)
+            fetched = work.log.count("fetched http")
+            relay.rate = None
+            wait_until(lambda: work.log.count("fetched http") > fetched,
+                       "the fetch to end in the background")
+        assert appears(work, tools, "fourth", newer, url)
+
+    @pytest.mark.parametrize("server", ["http", "ssh"], indirect=True)
+    def test_children_die_with_the_worker(self, sandbox, server, origin):
+        add_noise(origin, 1 << 20)
+        with Relay(server, rate=1) as relay:
+            url = chart_url(relay)
+            if isinstance(server, GitSsh):
+                configure_ssh(sandbox, relay, server.key, server.known_hosts)
+            else:
+                url = with_login(url, LOGIN[1])
+            kustomization(sandbox.work, Chart().entry(url))
+            fetch = sandbox.spawn("chartfs", "fetch", sandbox.work)
+            wait_until(relay.is_throttling.is_set, "the pack to begin")
+            running = processes(sandbox)
+            assert len(running) >= 2
+            assert not re.search(f"{LOGIN[1]}|Basic|PRIVATE", str(running))
+
+            # Only chartfs gets the signal: git has a session of its own.
+            os.kill(fetch.pid, signal.SIGKILL)
+            wait_until(lambda: not processes(sandbox), "git's end")
+        assert_secret_is_kept(sandbox, LOGIN[1], "PRIVATE KEY")
+
+    def test_a_mirrors_config_and_hooks_are_ignored(self, sandbox, http, origin):
+        sandbox.configure(index_ttl="0s")
+        version_at(sandbox, chart_url(http))
+        [mirror] = sandbox.cache.glob("git/*/repository")
+        hook = mirror / "hooks/reference-transaction"
+        write_tree(mirror, {"hooks/reference-transaction":
+                            f"#!/bin/sh\ntouch {mirror}/ran\n"})
+        hook.chmod(0o755)
+        for setting in [("url.file:///absent/.insteadOf", http.url),
+                        ("core.alternateRefsCommand", hook),
+                        ("transfer.hideRefs", "refs")]:
+            sandbox.run("git", "config", "-f", mirror / "config", *setting)
+
+        newer = release(origin, "1.1.0")
+        assert version_at(sandbox, chart_url(http)) == "1.1.0"
+        _, helped = with_and_without(sandbox, http)
+        helped("clone", url_of(http), "clone")
+        assert newer in helped("-C", "clone", "rev-parse", "origin/main")
+        assert not (mirror / "ran").exists()
+
+    def test_max_size(self, sandbox, http, origin):
+        add_noise(origin, 1 << 20)
+        sandbox.configure(max_size="500K")
+        assert "larger than max-size" in version_at(sandbox, chart_url(http))
+
+    def test_a_local_repository(self, sandbox, origin):
+        sandbox.configure(f"[source {origin.url}]\nallow = true\n")
+        assert version_at(sandbox, f"git+{origin.url}@charts") == "1.0.0"
+
+    def test_without_git(self, sandbox, http, repo):
+        programs = sandbox.directory("programs")
+        (programs / "chartfs").symlink_to(
+            shutil.which("chartfs", path=sandbox.env["PATH"]))
+        env = {"PATH": programs}
+        repo.add(Chart())
+        assert "need git to be installed" in version_at(
+            sandbox, chart_url(http), env=env)
+        assert version_at(sandbox, repo.url, env=env) == "1.0.0"
+        version_at(sandbox, chart_url(http, "HEAD"))
+        assert version_at(sandbox, chart_url(http, "HEAD"), env=env) == "1.0.0"
+
+    def test_a_cache_without_o_tmpfile(self, sandbox, http, origin, mount):
+        """A mount is such a filesystem. The pack must go to it, not to RAM."""
+        add_noise(origin, 1 << 20)
+        cache = mount() / "cache"
+        assert error_of(os.open, cache.parent,
+                        os.O_TMPFILE | os.O_RDWR) == errno.EOPNOTSUPP
+        with Relay(http, rate=128 << 10) as relay:
+            top = kustomization(sandbox.directory("top"),
+                                Chart().entry(chart_url(relay)))
+            fetch = sandbox.spawn("chartfs", "fetch", top,
+                                  env={"CHARTFS_CACHE": cache})
+            wait_until(lambda: any(cache.glob("git/*/*/objects/pack/*pack_*")),
+                       "a part of the pack to reach the disk")
+            relay.rate = None
+            fetch.wait()
 
 
 class TestCatalog:

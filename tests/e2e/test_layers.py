@@ -63,7 +63,7 @@ def test_only_the_worker_may_call_the_parsing_libraries(sandbox, check):
     assert check({}, build, status=1) == [
         f"cli/main.c: has no object in {build}", "FAIL: layers"]
 
-    names = ["curl_easy_init", "curl_multi_init", "ssh_new", "yaml_parse"]
+    names = ["curl_easy_init", "curl_multi_init", "yaml_parse"]
     source = "".join(f"void {name}(void); void call_{name}(void) {{{name}();}}"
                      for name in [*names, "curl_url"])
     sandbox.run(need_program("cc"), "-c", "-xc", "-", "-o",

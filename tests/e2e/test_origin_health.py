@@ -229,6 +229,7 @@ def test_git_over_http(sandbox):
             return resolve(sandbox,
                            f"git+{server.url}/repo.git@charts?ref={ref}")
 
+        assert not chart_at("main")["fault"]
         assert chart_at("absent")["fault"]
         server.requests.clear()
         assert chart_at("absent")["health"][0]["state"] == "missing"

@@ -14,7 +14,6 @@ import pytest
 
 from support import (Chart, Gate, cached, error_of, gets, kustomization,
                      resolve, wait_until, write_tree)
-from support.gitservers import GitHttp
 from support.servers import Registry
 
 # A transfer must begin within half of this, on a busy machine too.
@@ -135,35 +134,6 @@ def test_a_slow_blob_is_kept(sandbox, repo, mount, tools):
     work.wait_for_log("fetched demo")
     assert appears(work, tools, "second", chart, url)
     assert repo.count("*/blobs/*") == 1
-
-
-def test_a_slow_git_fetch_is_kept(sandbox, mount, tools):
-    """With a mirror to fall back on, the build gets that in the meantime."""
-    sandbox.configure(deadline=f"{DEADLINE}s", index_ttl="0s")
-    origin = sandbox.git(sandbox.directory("served/repo.git"))
-    chart = Chart()
-    chart.write(origin.path / "charts/demo")
-    origin.commit()
-    with GitHttp(sandbox, sandbox.root / "served") as server:
-        url = f"git+{server.url}/repo.git@charts?ref=main"
-        slow = server.fault("*/git-upload-pack", Slow())
-        work = mount()
-        assert not appears(work, tools, "first", chart, url)
-        slow.finish()
-        work.wait_for_log("fetched http")
-        assert appears(work, tools, "second", chart, url)
-        assert server.fetches == 1
-
-        newer = Chart("demo", "2.0.0")
-        newer.write(origin.path / "charts/newer")
-        origin.commit()
-        slow = server.fault("*/git-upload-pack", Slow())
-        assert appears(work, tools, "third", chart, url)
-        fetched = work.log.count("fetched http")
-        slow.finish()
-        wait_until(lambda: work.log.count("fetched http") > fetched,
-                   "the fetch to end in the background")
-    assert appears(work, tools, "fourth", newer, url)
 
 
 def test_the_stand_in_leaves_one_worker_to_finish(sandbox, repo):

@@ -413,9 +413,6 @@ static void merge_host_files(const struct job *job, const struct url *url,
 		fill_if_exists(&credential->login.ca_file,
 			       named->argocd_tls.path, url->host);
 	fill(&credential->ssh_known_hosts, named->known_hosts.path);
-	if (is_ssh(url) && is_ambient(job))
-		fill_if_exists(&credential->ssh_known_hosts, g_get_home_dir(),
-			       ".ssh/known_hosts");
 }
 
 /* The lengths keep ("ab", "c") apart from ("a", "bc"). */

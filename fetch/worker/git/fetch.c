@@ -2,226 +2,212 @@
 
 #include "base/dirtree.h"
 #include "base/git_ref.h"
-#include "fetch/worker/git/pack.h"
-#include "fetch/worker/git/transport.h"
-#include "index/temp_file.h"
+#include "base/text.h"
+#include "fetch/worker/git/process.h"
+#include "fetch/worker/git/transfer.h"
 
 #include <string.h>
 #include <unistd.h>
 
-/* HEAD must name something, even if the origin's does not. */
-#define NO_HEAD "ref: refs/heads/chartfs-no-head\n"
+/* Each pack slows every lookup. */
+#define MAX_PACKS 24
+
+/* How many recent commits a shallow fetch offers as bases for deltas. */
+#define MAX_SHALLOW_HAVES 4
 
 struct fetch {
-	struct git_link link;
-	git_fetch_options options;
-	git_repository *repository;
-	git_remote *remote;
+	const struct job *job;
+	const struct git_route *route;
+	struct git_mirror *mirror;
 };
 
-static void fetch_clear(struct fetch *fetch)
+static bool list_refs(const struct fetch *fetch, GError **error)
 {
-	git_remote_free(fetch->remote);
-	git_repository_free(fetch->repository);
-	g_clear_error(&fetch->link.error);
-}
+	struct git_mirror *mirror = fetch->mirror;
+	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+	g_strv_builder_add(builder, "HEAD");
+	g_strv_builder_addv(builder, (const char **)mirror->needs.prefixes);
 
-static bool fetch_failed(struct fetch *fetch, int status, GError **error)
-{
-	const git_error *cause = git_error_last();
+	/* git asks for what comes before the "*", and then wants none of it. */
+	g_auto(GStrv) prefixes = g_strv_builder_end(builder);
+	g_autoptr(GString) refspecs = g_string_new(NULL);
+	for (char **prefix = prefixes; *prefix; prefix++)
+		g_string_append_printf(refspecs, "+%s*-chartfs-none:refs/x/*\n",
+				       *prefix);
 
-	if (fetch->link.error) {
-		g_propagate_error(error, g_steal_pointer(&fetch->link.error));
+	g_autoptr(GHashTable) refs = text_table_new();
+	struct git_transfer transfer = { refspecs->str, .refs = refs };
+	if (!git_transfer_run(fetch->job, fetch->route, mirror->dir, &transfer,
+			      error)) {
+		error_set_step(error, STEP_INDEX, NULL);
 		return false;
 	}
-	if (status == GIT_ENOTFOUND ||
-	    (cause && g_str_has_prefix(cause->message, "remote error")))
-		return libgit2_fail(error, CHARTFS_ERROR_NOT_FOUND,
-				    "no such repository");
-	if (cause && (cause->klass == GIT_ERROR_OS ||
-		      cause->klass == GIT_ERROR_FILESYSTEM))
-		return libgit2_fail(error, CHARTFS_ERROR_IO,
-				    "cannot store the repository");
-	return libgit2_fail(error, CHARTFS_ERROR_UNAVAILABLE,
-			    "the fetch failed");
+	if (!transfer.is_version_2 && g_hash_table_size(refs) == 0)
+		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
+			    "the server lists no refs by git's smart protocol");
+
+	/* Before version 2, a server lists every ref unasked. */
+	int64_t now = g_get_real_time();
+	git_state_put_refs(mirror->state, mirror->repository,
+			   transfer.is_version_2 ? (void *)prefixes : WORDS(""),
+			   refs, now);
+	git_state_set(mirror->state, STATE_PROTOCOL, "",
+		      transfer.is_version_2 ? "2" : "0");
+	git_state_set_time(mirror->state, STATE_ACCEPTED, mirror->scope, now);
+	return true;
 }
 
-static bool open_repository(struct fetch *fetch, const char *path,
-			    GError **error)
-{
-	g_autofree char *refs = g_build_filename(path, GIT_FETCH_REFS, NULL);
-	if (access(refs, F_OK) == 0)
-		return git_repository_open_bare(&fetch->repository, path) ==
-			       0 ||
-		       libgit2_damaged(error);
-
-	/* Whatever is there was left by a first fetch that did not finish. */
-	dirtree_remove(AT_FDCWD, path);
-	return git_repository_init(&fetch->repository, path, true) == 0 ||
-	       libgit2_fail(error, CHARTFS_ERROR_IO,
-			    "cannot create the mirror");
-}
-
-static bool connect_remote(struct fetch *fetch, GError **error)
-{
-	g_clear_pointer(&fetch->remote, git_remote_free);
-
-	/* libgit2 1.5 leaks each time that it looks for an insteadOf rule. */
-	const git_remote_create_options how = {
-		.version = GIT_REMOTE_CREATE_OPTIONS_VERSION,
-		.repository = fetch->repository,
-		.flags = GIT_REMOTE_CREATE_SKIP_INSTEADOF,
-	};
-
-	int status = git_remote_create_with_opts(
-		&fetch->remote, fetch->link.route->location, &how);
-	if (status == 0)
-		status = git_remote_connect(fetch->remote, GIT_DIRECTION_FETCH,
-					    &fetch->options.callbacks, NULL,
-					    NULL);
-	return status == 0 || fetch_failed(fetch, status, error);
-}
-
-static int download(struct fetch *fetch, GPtrArray *specs)
-{
-	git_strarray list = { (char **)specs->pdata, specs->len };
-
-	return git_remote_download(fetch->remote, &list, &fetch->options);
-}
-
-static bool is_branch_or_tag(const char *name)
-{
-	return g_str_has_prefix(name, "refs/heads/") ||
-	       g_str_has_prefix(name, "refs/tags/");
-}
-
-/* Other refs, such as pull requests, are many: fetch them only on demand. */
-static bool is_wanted(struct fetch *fetch, const char *name,
-		      const char *const *revisions)
-{
-	g_autoptr(git_reference) known = NULL;
-
-	if (g_str_equal(name, "HEAD"))
-		return true;
-	if (!g_str_has_prefix(name, "refs/") || !git_ref_is_revision(name))
-		return false;
-	return is_branch_or_tag(name) || g_strv_contains(revisions, name) ||
-	       g_strv_contains(revisions, name + strlen("refs/")) ||
-	       git_reference_lookup(&known, fetch->repository, name) == 0;
-}
-
-static bool publish(struct fetch *fetch, const char *name, const char *text,
-		    GError **error)
-{
-	g_autofree char *path = g_build_filename(
-		git_repository_path(fetch->repository), name, NULL);
-
-	return temp_file_put(fetch->link.job->cache, path, text, strlen(text),
-			     error);
-}
-
-static char *describe_head(const git_remote_head *head)
-{
-	const char *target = head->symref_target;
-
-	if (target && is_branch_or_tag(target) && git_ref_is_revision(target))
-		return g_strdup_printf("ref: %s\n", target);
-	return g_strdup_printf("%s\n", libgit2_hex(&head->oid).text);
-}
-
-/* Replacing all refs follows force pushes, deletions and renames alike. */
-static bool publish_refs(struct fetch *fetch, GPtrArray *wanted, GError **error)
+/*
+ * Takes wants, and haves, which are ids. A shallow fetch declares each of the
+ * haves shallow, and any other may only have those with all their history.
+ */
+static bool download(const struct fetch *fetch, char **wants, char **haves,
+		     unsigned depth, GError **error)
 {
 	g_autoptr(GString) refs = g_string_new(NULL);
-	g_autofree char *head = NULL;
+	g_autoptr(GString) shallow = g_string_new(NULL);
+	g_autofree char *refspecs = g_strjoinv("\n", wants);
 
-	for (unsigned i = 0; i < wanted->len; i++) {
-		const git_remote_head *ref = wanted->pdata[i];
-		if (!libgit2_has(fetch->repository, &ref->oid))
-			return fail(error, CHARTFS_ERROR_UNAVAILABLE,
-				    "the server did not send %.200s",
-				    ref->name);
-		if (!g_str_equal(ref->name, "HEAD"))
-			g_string_append_printf(refs, "%s %s\n",
-					       libgit2_hex(&ref->oid).text,
-					       ref->name);
-		else if (!head)
-			head = describe_head(ref);
-	}
-	return publish(fetch, "HEAD", head ? head : NO_HEAD, error) &&
-	       publish(fetch, GIT_FETCH_REFS, refs->str, error);
-}
-
-static bool fetch_refs(struct fetch *fetch, const char *const *revisions,
-		       GError **error)
-{
-	const git_remote_head **refs = NULL;
-	size_t count = 0;
-	int status = git_remote_ls(&refs, &count, fetch->remote);
-	if (status != 0)
-		return fetch_failed(fetch, status, error);
-
-	g_autoptr(GPtrArray) wanted = g_ptr_array_new();
-	g_autoptr(GPtrArray) specs = g_ptr_array_new();
-	g_ptr_array_add(specs, "+refs/heads/*:refs/heads/*");
-	g_ptr_array_add(specs, "+refs/tags/*:refs/tags/*");
-	for (size_t i = 0; i < count; i++) {
-		if (!is_wanted(fetch, refs[i]->name, revisions))
+	for (size_t i = 0; haves[i]; i++) {
+		if (!libgit2_has(fetch->mirror->repository, haves[i]))
 			continue;
-		g_ptr_array_add(wanted, (void *)refs[i]);
-		if (!is_branch_or_tag(refs[i]->name))
-			g_ptr_array_add(specs, refs[i]->name);
+		g_string_append_printf(refs, "%s refs/have/%zu\n", haves[i], i);
+		g_string_append_printf(shallow, "%s\n", haves[i]);
 	}
 
-	status = download(fetch, specs);
-	return status == 0 ? publish_refs(fetch, wanted, error)
-			   : fetch_failed(fetch, status, error);
+	struct git_transfer transfer = {
+		.refspecs = refspecs,
+		.depth = depth,
+		.haves = refs->str,
+		.shallow = depth && shallow->len ? shallow->str : NULL,
+	};
+	bool done = !*wants ||
+		    git_transfer_run(fetch->job, fetch->route,
+				     fetch->mirror->dir, &transfer, error);
+	error_set_step(error, STEP_ARCHIVE, NULL);
+	g_strfreev(wants);
+	g_strfreev(haves);
+	return done;
 }
 
-/* Fetches commits that no branch or tag leads to, if the server allows it. */
-static bool fetch_commits(struct fetch *fetch, const char *const *revisions,
-			  GError **error)
+static bool fetch_objects(const struct fetch *fetch, GError **error)
 {
-	g_autoptr(GPtrArray) specs = g_ptr_array_new();
+	struct git_mirror *mirror = fetch->mirror;
+	/* Whoever reads packed-refs expects every commit to have its parents.
+	 */
+	bool whole = mirror->needs.depth == 0 ||
+		     mirror_dir_modified(mirror->dir, MIRROR_PACKED_REFS) >= 0;
+	char **wants = git_contents_missing(mirror);
+	char **haves = git_state_latest(mirror->state,
+					whole ? STATE_WHOLE : STATE_SHALLOW);
 
-	for (; *revisions; revisions++) {
-		git_oid id;
-		if (git_ref_is_commit_id(*revisions) &&
-		    git_oid_fromstr(&id, *revisions) == 0 &&
-		    !libgit2_has(fetch->repository, &id))
-			g_ptr_array_add(specs, (void *)*revisions);
+	if (!whole && !*haves) {
+		g_free(haves);
+		haves = git_state_latest(mirror->state, STATE_WHOLE);
 	}
-	if (specs->len == 0)
-		return true;
-	if (!connect_remote(fetch, error))
-		return false;
-
-	/* Servers refuse in many ways, hanging up among them. */
-	int status = download(fetch, specs);
-	const GError *cause = fetch->link.error;
-	return !(error_is(cause, CHARTFS_ERROR_TIMEOUT) ||
-		 error_is(cause, CHARTFS_ERROR_TOO_LARGE)) ||
-	       fetch_failed(fetch, status, error);
+	for (size_t i = g_strv_length(haves); !whole && i > MAX_SHALLOW_HAVES;)
+		g_clear_pointer(&haves[--i], g_free);
+	return download(fetch, wants, haves, whole ? 0 : mirror->needs.depth,
+			error);
 }
 
-bool git_fetch_into(const struct job *job, const struct git_route *route,
-		    const char *path, const char *const *revisions,
-		    GError **error)
+static bool fetch_tags(const struct fetch *fetch, GError **error)
 {
-	__attribute__((cleanup(fetch_clear))) struct fetch fetch = {
-		.link = { .job = job, .route = route },
-		.options = GIT_FETCH_OPTIONS_INIT,
+	char **tags = git_contents_missing_tags(fetch->mirror);
+	g_autoptr(GStrvBuilder) commits = g_strv_builder_new();
+
+	for (char **tag = tags; *tag; tag++) {
+		g_autoptr(git_commit) commit = git_contents_resolve(
+			fetch->mirror, git_ref_peeled(*tag), NULL);
+
+		if (commit)
+			g_strv_builder_add(commits, git_ref_peeled(*tag));
+		(*tag)[COMMIT_ID_LENGTH] = '\0';
+	}
+	return download(fetch, tags, g_strv_builder_end(commits), 1, error);
+}
+
+/* For an abbreviated id, or a server that sends only what its refs name. */
+static bool fetch_all_history(const struct fetch *fetch, GError **error)
+{
+	struct git_needs asked = fetch->mirror->needs;
+
+	fetch->mirror->needs = (struct git_needs){
+		.revisions = WORDS(NULL),
+		.prefixes = WORDS("refs/heads/", "refs/tags/"),
+		.listed_refs = true,
+	};
+	bool done = list_refs(fetch, error) && fetch_objects(fetch, error);
+	g_strfreev(git_contents_missing(fetch->mirror));
+	fetch->mirror->needs = asked;
+	return done;
+}
+
+/* Deletes what killed fetches have left, and returns the number of packs. */
+static unsigned sweep_packs(const struct mirror_dir *dir)
+{
+	g_autofree char *path = g_strconcat(dir->path, "/objects/pack", NULL);
+	g_autoptr(GDir) listing = g_dir_open(path, 0, NULL);
+	unsigned files = 0;
+
+	for (const char *name; listing && (name = g_dir_read_name(listing));) {
+		g_autofree char *file = g_build_filename(path, name, NULL);
+		bool is_index = g_str_has_suffix(name, ".idx");
+		g_autofree char *other = g_strdup_printf(
+			"%s/%.*s.%s", path, (int)strcspn(name, "."), name,
+			is_index ? "pack" : "idx");
+
+		if ((is_index || g_str_has_suffix(name, ".pack")) &&
+		    access(other, F_OK) == 0)
+			files++;
+		else
+			unlink(file);
+	}
+	return files / 2;
+}
+
+/* No object is dropped, so a commit outlives a force push. */
+static void combine_packs(const struct job *job, const struct mirror_dir *dir)
+{
+	g_autofree char *directory =
+		g_strconcat(dir->path, "/chartfs-git", NULL);
+	g_auto(GStrv) environment =
+		mirror_dir_isolate(dir->path, directory, "", NULL);
+	struct git_process process = {
+		.argv = WORDS("git", "repack", "-dnq", "--geometric=2"),
+		.environment = environment,
 	};
 
-	fetch.options.download_tags = GIT_REMOTE_DOWNLOAD_TAGS_NONE;
-	git_transport_attach(&fetch.link, &fetch.options.callbacks);
-	git_pack_sweep(path);
-	if (!open_repository(&fetch, path, error) ||
-	    !connect_remote(&fetch, error) ||
-	    !fetch_refs(&fetch, revisions, error) ||
-	    !fetch_commits(&fetch, revisions, error))
+	if (environment)
+		git_process_run(job, &process, NULL);
+	g_free(process.output);
+	dirtree_remove(AT_FDCWD, directory);
+}
+
+bool git_fetch_needs(const struct job *job, const struct git_route *route,
+		     struct git_mirror *mirror, bool list, GError **error)
+{
+	const struct fetch fetch = { job, route, mirror };
+	const char *revision = mirror->needs.revisions[0];
+	GError *failure = NULL;
+
+	sweep_packs(mirror->dir);
+	if (list && !list_refs(&fetch, error))
 		return false;
 
-	git_pack_combine(fetch.repository);
+	bool done = fetch_objects(&fetch, &failure);
+	if (error_is(failure, CHARTFS_ERROR_NOT_FOUND) ||
+	    (done && revision && git_ref_may_be_commit_id(revision) &&
+	     !git_contents_has_names(mirror, NULL))) {
+		g_clear_error(&failure);
+		done = fetch_all_history(&fetch, &failure);
+	}
+	if (!done || !fetch_tags(&fetch, &failure)) {
+		g_propagate_error(error, failure);
+		return false;
+	}
+
+	if (sweep_packs(mirror->dir) > MAX_PACKS)
+		combine_packs(job, mirror->dir);
 	return true;
 }

@@ -1,20 +1,17 @@
 /*
- * Fetches into a bare repository. Objects arrive as whole packs, and then one
- * rename changes every ref. So a fetch that is killed leaves the repository
- * valid and unlocked.
+ * Fetches what a git mirror lacks. Objects arrive as whole packs, and one
+ * rename replaces the state, so a fetch that is killed leaves it valid and
+ * unlocked.
  */
 #pragma once
 
+#include "fetch/worker/git/contents.h"
 #include "fetch/worker/git/upstream.h"
 
-/* Exists once a fetch has succeeded. Its mtime is that of the last one. */
-#define GIT_FETCH_REFS "packed-refs"
-
 /*
- * Fetches HEAD, branches, tags, and any other ref or commit in revisions (NULL-
- * terminated) into the repository at path, creating it if need be. A revision
- * that does not exist is not an error. Hold the single-flight lock.
+ * If list is set, first lists the needed prefixes, which also shows whether the
+ * server accepts the caller. A name that does not exist is not an error. Hold
+ * the single-flight lock, and save the state afterwards.
  */
-bool git_fetch_into(const struct job *job, const struct git_route *route,
-		    const char *path, const char *const *revisions,
-		    GError **error);
+bool git_fetch_needs(const struct job *job, const struct git_route *route,
+		     struct git_mirror *mirror, bool list, GError **error);

@@ -6,16 +6,13 @@ static void init_once(void)
 {
 	git_libgit2_init();
 
-	/* An insteadOf rule would send the cache back to itself. */
+	/* No config of the user's may change what is read. */
 	git_libgit2_opts(GIT_OPT_SET_SEARCH_PATH, GIT_CONFIG_LEVEL_SYSTEM, "");
 	git_libgit2_opts(GIT_OPT_SET_SEARCH_PATH, GIT_CONFIG_LEVEL_XDG, "");
 	git_libgit2_opts(GIT_OPT_SET_SEARCH_PATH, GIT_CONFIG_LEVEL_GLOBAL, "");
 
 	/* The owner check guards against hooks, and libgit2 runs none. */
 	git_libgit2_opts(GIT_OPT_SET_OWNER_VALIDATION, 0);
-
-	/* A pack must be on disk before the refs that point into it. */
-	git_libgit2_opts(GIT_OPT_ENABLE_FSYNC_GITDIR, 1);
 }
 
 void libgit2_init(void)
@@ -42,10 +39,12 @@ struct libgit2_hex libgit2_hex(const git_oid *id)
 	return hex;
 }
 
-bool libgit2_has(git_repository *repository, const git_oid *id)
+bool libgit2_has(git_repository *repository, const char *text)
 {
 	g_autoptr(git_odb) objects = NULL;
+	git_oid id;
 
-	return git_repository_odb(&objects, repository) == 0 &&
-	       git_odb_exists(objects, id);
+	return repository && git_oid_fromstr(&id, text) == 0 &&
+	       git_repository_odb(&objects, repository) == 0 &&
+	       git_odb_exists(objects, &id);
 }

@@ -24,18 +24,13 @@ struct libgit2_hex {
 
 struct libgit2_hex libgit2_hex(const git_oid *id);
 
-/* Whether repository has this object. */
-bool libgit2_has(git_repository *repository, const git_oid *id);
+/* Whether repository, or NULL, has the object whose id text starts with. */
+bool libgit2_has(git_repository *repository, const char *text);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_blob, git_blob_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_commit, git_commit_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_object, git_object_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_odb, git_odb_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_packbuilder, git_packbuilder_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_reference, git_reference_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_reference_iterator,
-			      git_reference_iterator_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_remote, git_remote_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_repository, git_repository_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_tree, git_tree_free)
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(git_buf, git_buf_dispose)

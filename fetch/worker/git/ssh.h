@@ -1,18 +1,16 @@
-/*
- * git over SSH, on libssh. The libssh2 behind Debian 12's libgit2 signs for
- * RSA keys with SHA-1 alone, which servers refuse, and it has no timeouts.
- */
+/* Configures the ssh that git runs. */
 #pragma once
 
-#include "base/git_stream.h"
 #include "fetch/worker/git/upstream.h"
 
 /*
- * Checks the host's key, logs in and starts git-upload-pack. An unknown host
- * and a rejected key are CHARTFS_ERROR_DENIED. Blocks until deadline at most.
+ * The text of an ssh_config for route. Sets *key to -1, or to a descriptor that
+ * the text names, which must stay open while ssh runs.
  */
-struct git_stream *git_ssh_open(const struct git_route *route, int64_t deadline,
-				GError **error);
+char *git_ssh_config(const struct git_route *route, int *key);
 
-/* Secret text that identifies the account and the keys that would be tried. */
-char *git_ssh_identity(const struct git_route *route);
+/* The account that is used unless the user's ssh config names another. */
+const char *git_ssh_user(const struct git_route *route);
+
+/* Appends secret text that identifies the keys that ssh would try. */
+void git_ssh_append_keys(GString *text, const struct git_route *route);

@@ -2,9 +2,10 @@
 
 #include "base/config.h"
 #include "base/error.h"
-#include "base/git_ref.h"
 #include "fetch/worker/git/ssh.h"
 #include "index/cache.h"
+
+#include <string.h>
 
 static void route_free(void *data)
 {
@@ -12,7 +13,7 @@ static void route_free(void *data)
 
 	g_free(route->location);
 	url_free(route->url);
-	g_free(route->path);
+	g_free(route->remote);
 	if (route->credential)
 		credential_free(route->credential);
 	g_free(route);
@@ -24,6 +25,21 @@ static void replace(char **field, const char *value)
 		return;
 	g_free(*field);
 	*field = g_strdup(value);
+}
+
+void git_route_set_proxy(const struct git_route *route, const char *proxy)
+{
+	struct credential *credential = route->credential;
+	if (!proxy || credential->proxy)
+		return;
+
+	/* To git, an empty value means a direct connection. */
+	credential->proxy = g_strdup(*proxy ? proxy : "unused");
+	credential->proxy_from_config = true;
+	if (!*proxy || !credential->no_proxy)
+		replace(&credential->no_proxy,
+			*proxy ? g_getenv("no_proxy") ?: g_getenv("NO_PROXY")
+			       : "*");
 }
 
 static bool add_route(struct git_upstream *upstream, const struct job *job,
@@ -44,20 +60,31 @@ static bool add_route(struct git_upstream *upstream, const struct job *job,
 			    "ssh, git or file, and has no query");
 
 	route->location = url_identity(text, error);
-	route->path = git_ref_server_path(access->remote, route->url);
-	if (*route->path == '-')
+	bool ssh = g_str_equal(route->url->scheme, "ssh");
+	route->remote = g_strdup(ssh ? access->remote : route->location);
+	if (ssh && route->url->password)
 		return fail(error, CHARTFS_ERROR_INVALID,
-			    "a git repository's path cannot start with \"-\"");
+			    "an SSH URL cannot hold a password");
 
 	/* An SSH user name must not displace the configured key. */
-	bool ssh = g_str_equal(route->url->scheme, "ssh");
 	route->credential = credentials_find(job, ssh ? route->location : text,
 					     access->request, error);
 	if (!route->credential)
 		return false;
 	replace(&route->credential->ssh_key, access->ssh_key);
 	replace(&route->credential->ssh_known_hosts, access->known_hosts);
+	git_route_set_proxy(route, access->proxy);
 	return true;
+}
+
+/* "host:path" is relative to the account's home, as "ssh://host/~/path" is. */
+static const char *place_of(const struct git_route *route)
+{
+	bool relative = strstr(route->remote, "://")
+				? g_str_has_prefix(route->url->path, "/~")
+				: !strstr(route->remote, ":/");
+
+	return relative ? " in the home" : "";
 }
 
 /* Appends everything that decides what the server lets this route see. */
@@ -68,9 +95,31 @@ static void append_secrets(GString *secrets, const struct git_route *route)
 		return;
 	}
 
-	g_autofree char *identity = git_ssh_identity(route);
-	g_string_append_printf(secrets, "%s%s", identity,
-			       *route->path == '/' ? "" : " in the home");
+	g_string_append_printf(secrets, "%s\n", git_ssh_user(route));
+	git_ssh_append_keys(secrets, route);
+	g_string_append(secrets, place_of(route));
+}
+
+/*
+ * Secrets share a git mirror only if they surely reach the same repository, by
+ * a way that none of their owners can forge. A configured mirror never sees the
+ * caller's secret, so its answer cannot admit that secret to others' content.
+ */
+static char *share(const struct job *job, const struct git_upstream *upstream)
+{
+	const struct git_route *route = upstream->routes->pdata[0];
+	const struct credential *credential = route->credential;
+	bool ssh = g_str_equal(route->url->scheme, "ssh");
+	if (!*upstream->scope || upstream->routes->len > 1)
+		return g_strdup(upstream->scope);
+
+	struct digest key = cache_key(
+		cache_salt(job->cache), "shared",
+		ssh ? git_ssh_user(route) : "", ssh ? place_of(route) : "",
+		credential->ssh_known_hosts ?: "", credential->proxy ?: "",
+		credential->login.ca_file ?: "",
+		credential->login.insecure ? "insecure" : "", NULL);
+	return g_strdup(digest_hex(&key).text);
 }
 
 struct git_upstream *git_upstream_new(const struct job *job,
@@ -106,6 +155,7 @@ struct git_upstream *git_upstream_new(const struct job *job,
 	struct digest key =
 		cache_key(cache_salt(job->cache), secrets->str, NULL);
 	upstream->scope = g_strdup(secrets->len ? digest_hex(&key).text : "");
+	upstream->shared_scope = share(job, upstream);
 	return g_steal_pointer(&upstream);
 }
 
@@ -115,6 +165,7 @@ void git_upstream_free(struct git_upstream *upstream)
 		return;
 	g_free(upstream->url);
 	g_free(upstream->scope);
+	g_free(upstream->shared_scope);
 	g_ptr_array_unref(upstream->routes);
 	g_free(upstream);
 }

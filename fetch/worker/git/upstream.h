@@ -12,14 +12,15 @@
 struct git_route {
 	char *location; /* the URL, without userinfo */
 	struct url *url;
-	char *path; /* as it is sent to an SSH or git:// server */
+	char *remote; /* as git is given it, without a password */
 	struct credential *credential;
 };
 
 struct git_upstream {
-	char *url;	   /* as url_identity() spells it */
-	char *scope;	   /* a hash of all the routes' secrets */
-	GPtrArray *routes; /* struct git_route *, to be tried in order */
+	char *url;	    /* as url_identity() spells it */
+	char *scope;	    /* a hash of all the routes' secrets */
+	char *shared_scope; /* of the git mirror, which other secrets share */
+	GPtrArray *routes;  /* struct git_route *, to be tried in order */
 };
 
 /* Applies the allow list and finds credentials. Makes no request. */
@@ -27,6 +28,9 @@ struct git_upstream *git_upstream_new(const struct job *job,
 				      const struct git_access *access,
 				      GError **error);
 void git_upstream_free(struct git_upstream *upstream);
+
+/* Applies a value of git's http.proxy, unless the route has a proxy already. */
+void git_route_set_proxy(const struct git_route *route, const char *proxy);
 
 typedef struct git_upstream git_upstream_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_upstream_t, git_upstream_free)

@@ -610,6 +610,8 @@ struct http_response *http_attempt_run(const struct job *job,
 	    strlen(attempt->url->host) > MAX_SOCKS_NAME)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "the host's name is too long for SOCKS");
+	if (attempt->request->perform)
+		return attempt->request->perform(attempt, error);
 	if (!load_tls(&transfer, &identity, error)) {
 		error_set_step(error, STEP_TLS, NULL);
 		return NULL;

@@ -37,6 +37,8 @@ struct http_sink {
 	void *data;
 };
 
+struct http_attempt;
+
 struct http_request {
 	const char *url;
 	const struct credential *credential; /* may be NULL */
@@ -57,6 +59,11 @@ struct http_request {
 	bool optional;	  /* neither retried nor counted as an origin request */
 	bool left_domain; /* set by http_send(): a redirect has left url's
 			     domain */
+
+	/* If set, it makes each attempt in place of libcurl. */
+	struct http_response *(*perform)(struct http_attempt *attempt,
+					 GError **error);
+	void *perform_data;
 };
 
 struct http_response {

@@ -300,29 +300,11 @@ static bool search_directory(struct search *search, GError **error)
 	return get_archive(search, path, error);
 }
 
-/* helm-git runs "git checkout", which prefers a branch to a tag of its name. */
-static git_commit *find_commit(struct git_mirror *mirror, const char *revision,
-			       GError **error)
-{
-	if (git_ref_is_commit_id(revision) || g_str_equal(revision, "HEAD"))
-		return git_mirror_resolve(mirror, revision, error);
-
-	g_autofree char *branch = g_strconcat("refs/heads/", revision, NULL);
-	g_autoptr(GError) cause = NULL;
-	git_commit *commit = git_mirror_resolve(mirror, branch, &cause);
-
-	if (error_is(cause, CHARTFS_ERROR_NOT_FOUND))
-		return git_mirror_resolve(mirror, revision, error);
-	if (cause)
-		g_propagate_error(error, g_steal_pointer(&cause));
-	return commit;
-}
-
 static bool read_mirror(struct git_mirror *mirror, void *data, GError **error)
 {
 	struct search *search = data;
-	g_autoptr(git_commit) commit =
-		find_commit(mirror, search->reference->revision, error);
+	g_autoptr(git_commit) commit = git_contents_resolve(
+		mirror, search->reference->revision, error);
 	g_autoptr(git_files_t) files =
 		commit ? git_files_new(commit, error) : NULL;
 	g_autoptr(index_entries_t) entries = index_entries_new();
@@ -365,7 +347,10 @@ static bool search_url(const struct job *job, const struct request *request,
 				   : &without_login,
 	};
 	const char *const revisions[] = { reference->revision, NULL };
+	/* helm-git runs "git checkout". */
 	const struct git_needs needs = { .revisions = revisions,
+					 .depth = 1,
+					 .branch_first = true,
 					 .not_before = request->not_before };
 	struct search search = { .packager = { .job = job,
 					       .request = request,

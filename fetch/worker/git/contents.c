@@ -1,0 +1,284 @@
+#include "fetch/worker/git/contents.h"
+
+#include "base/git_ref.h"
+#include "base/text.h"
+
+#include <string.h>
+
+/* In the order that git tries them. */
+static const char *const namespaces[] = { "", "refs/", "refs/tags/",
+					  "refs/heads/" };
+
+void git_contents_clear(struct git_mirror *mirror)
+{
+	g_clear_pointer(&mirror->repository, git_repository_free);
+	g_clear_pointer(&mirror->state, g_tree_unref);
+}
+
+void git_contents_load(struct git_mirror *mirror)
+{
+	libgit2_init();
+	git_contents_clear(mirror);
+	git_repository_open_bare(&mirror->repository, mirror->dir->path);
+	mirror->state = git_state_load(mirror->dir, mirror->repository);
+}
+
+/* Takes a set of strings, and returns them sorted. */
+static char **take_sorted(GHashTable *set)
+{
+	unsigned count = 0;
+	char **list = (char **)g_hash_table_get_keys_as_array(set, &count);
+
+	g_hash_table_steal_all(set);
+	g_hash_table_unref(set);
+	qsort(list, count, sizeof(*list), text_compare_elements);
+	return list;
+}
+
+char **git_contents_prefixes(const struct git_needs *needs)
+{
+	GHashTable *set = text_set_new();
+
+	for (const char *const *next = needs->prefixes; next && *next; next++)
+		g_hash_table_add(set, g_strdup(*next));
+	for (const char *const *name = needs->revisions; *name; name++)
+		for (size_t i = 0; i < G_N_ELEMENTS(namespaces); i++)
+			if (!git_ref_is_commit_id(*name))
+				g_hash_table_add(set, g_strconcat(namespaces[i],
+								  *name, NULL));
+	return take_sorted(set);
+}
+
+/* git asks for HEAD and whole namespaces whether it needs them or not. */
+static bool is_name(const char *prefix)
+{
+	return git_ref_is_revision(prefix) && !g_str_equal(prefix, "HEAD");
+}
+
+int64_t git_contents_confirmed(const struct git_mirror *mirror, bool lenient)
+{
+	int64_t oldest =
+		git_state_time(mirror->state, STATE_ACCEPTED, mirror->scope);
+
+	for (const char *const *next = mirror->needs.prefixes; *next; next++) {
+		g_autofree char *prefix = g_strdup(*next);
+		int64_t listed = 0;
+
+		for (size_t end = strlen(prefix) + 1; end-- > 0;) {
+			prefix[end] = '\0';
+			listed = MAX(listed,
+				     git_state_time(mirror->state, STATE_LISTED,
+						    prefix));
+		}
+		if (!lenient || !is_name(*next))
+			oldest = MIN(oldest, listed);
+	}
+	return oldest;
+}
+
+static bool find_id(const struct git_mirror *mirror, const char *revision,
+		    git_oid *id)
+{
+	g_autofree char *branch = g_strconcat("refs/heads/", revision, NULL);
+	const char *line = git_ref_is_commit_id(revision) ? revision : NULL;
+
+	if (!line && mirror->needs.branch_first && is_name(revision))
+		line = git_state_get(mirror->state, STATE_REF, branch);
+	for (size_t i = 0; !line && i < G_N_ELEMENTS(namespaces); i++) {
+		g_autofree char *name =
+			g_strconcat(namespaces[i], revision, NULL);
+		line = git_state_get(mirror->state, STATE_REF, name);
+	}
+	if (line)
+		return git_oid_fromstr(id, line) == 0;
+
+	g_autoptr(git_odb) objects = NULL;
+	git_oid prefix;
+	return git_ref_may_be_commit_id(revision) && mirror->repository &&
+	       git_oid_fromstrp(&prefix, revision) == 0 &&
+	       git_repository_odb(&objects, mirror->repository) == 0 &&
+	       git_odb_exists_prefix(id, objects, &prefix, strlen(revision)) ==
+		       0;
+}
+
+static bool no_such_revision(const char *revision, GError **error)
+{
+	return fail(error, CHARTFS_ERROR_NOT_FOUND,
+		    "there is no branch, tag or commit \"%.200s\"", revision);
+}
+
+bool git_contents_has_names(const struct git_mirror *mirror, GError **error)
+{
+	const struct git_needs *needs = &mirror->needs;
+	const char *absent = NULL;
+	git_oid id;
+
+	for (const char *const *name = needs->revisions; *name; name++) {
+		g_auto(GStrv) children = git_contents_children(mirror, *name);
+
+		if (!find_id(mirror, *name, &id) &&
+		    !(needs->partial_names && *children))
+			return no_such_revision(*name, error);
+	}
+	for (const char *const *name = needs->prefixes;
+	     *name && !*needs->revisions; name++) {
+		if (is_name(*name) &&
+		    git_state_get(mirror->state, STATE_REF, *name))
+			return true;
+		absent = is_name(*name) ? *name : absent;
+	}
+	return !absent || no_such_revision(absent, error);
+}
+
+/* Every commit in a git mirror has its whole tree, but may lack its parents. */
+static bool has_history(const struct git_mirror *mirror, const git_oid *tip,
+			GHashTable *seen)
+{
+	g_autoptr(GArray) queue = g_array_new(false, false, sizeof(git_oid));
+	unsigned level = 0;
+
+	g_array_append_vals(queue, tip, 1);
+	for (unsigned i = 0, next_level = 0; i < queue->len; i++) {
+		git_oid id = g_array_index(queue, git_oid, i);
+		struct libgit2_hex hex = libgit2_hex(&id);
+		g_autoptr(git_commit) commit = NULL;
+
+		if (i == next_level) {
+			next_level = queue->len;
+			level++;
+		}
+		if (!g_hash_table_add(seen, g_strdup(hex.text)))
+			continue;
+		if (git_commit_lookup(&commit, mirror->repository, &id) != 0)
+			return false;
+		if (level == mirror->needs.depth ||
+		    git_state_get(mirror->state, STATE_WHOLE, hex.text))
+			continue;
+		for (unsigned p = 0; p < git_commit_parentcount(commit); p++)
+			g_array_append_vals(queue,
+					    git_commit_parent_id(commit, p), 1);
+	}
+	return true;
+}
+
+/* seen holds commits that are known to have all their history. */
+static bool has_object(struct git_mirror *mirror, const git_oid *id,
+		       GHashTable *seen)
+{
+	g_autoptr(git_object) object = NULL;
+	g_autoptr(git_object) commit = NULL;
+	if (!mirror->repository ||
+	    git_object_lookup(&object, mirror->repository, id, GIT_OBJECT_ANY))
+		return false;
+	if (git_object_peel(&commit, object, GIT_OBJECT_COMMIT) != 0)
+		return true;
+
+	bool whole = mirror->needs.depth == 0;
+	bool found = has_history(mirror, git_object_id(commit), seen);
+	if (!found || !whole)
+		g_hash_table_remove_all(seen);
+	if (found)
+		git_state_set_time(mirror->state,
+				   whole ? STATE_WHOLE : STATE_SHALLOW,
+				   libgit2_hex(git_object_id(commit)).text,
+				   g_get_real_time());
+	return found;
+}
+
+char **git_contents_missing(struct git_mirror *mirror)
+{
+	const struct git_needs *needs = &mirror->needs;
+	g_autoptr(GHashTable) seen = text_set_new();
+	GHashTable *missing = text_set_new();
+	g_auto(GStrv) lines = git_contents_refs(
+		mirror, needs->listed_refs ? needs->prefixes : WORDS(NULL));
+	git_oid id;
+
+	for (const char *const *name = needs->revisions; *name; name++)
+		if (find_id(mirror, *name, &id) &&
+		    !has_object(mirror, &id, seen))
+			g_hash_table_add(missing,
+					 g_strdup(libgit2_hex(&id).text));
+	for (char **line = lines; *line; line++)
+		if (!git_oid_fromstr(&id, *line) &&
+		    !has_object(mirror, &id, seen))
+			g_hash_table_add(missing,
+					 g_strdup(libgit2_hex(&id).text));
+	return take_sorted(missing);
+}
+
+char **git_contents_missing_tags(const struct git_mirror *mirror)
+{
+	g_autoptr(GStrvBuilder) missing = g_strv_builder_new();
+	g_auto(GStrv) lines = git_contents_refs(
+		mirror, WORDS(mirror->needs.tags ? "refs/tags/" : NULL));
+
+	for (char **line = lines; *line; line++)
+		if (libgit2_has(mirror->repository, git_ref_peeled(*line)) &&
+		    !libgit2_has(mirror->repository, *line))
+			g_strv_builder_add(missing, *line);
+	return g_strv_builder_end(missing);
+}
+
+char **git_contents_refs(const struct git_mirror *mirror,
+			 const char *const *prefixes)
+{
+	g_autoptr(GStrvBuilder) lines = g_strv_builder_new();
+
+	/* Of sorted prefixes, one that extends the last adds nothing. */
+	for (const char *last = NULL; *prefixes; prefixes++) {
+		if (last && g_str_has_prefix(*prefixes, last))
+			continue;
+		last = *prefixes;
+
+		g_auto(GStrv) names =
+			git_state_names(mirror->state, STATE_REF, last);
+		for (char **name = names; *name; name++)
+			g_strv_builder_add(
+				lines,
+				git_state_get(mirror->state, STATE_REF, *name));
+	}
+	return g_strv_builder_end(lines);
+}
+
+git_commit *git_contents_resolve(const struct git_mirror *mirror,
+				 const char *revision, GError **error)
+{
+	git_oid id;
+	if (!find_id(mirror, revision, &id)) {
+		no_such_revision(revision, error);
+		return NULL;
+	}
+
+	g_autoptr(git_object) object = NULL;
+	git_object *commit = NULL;
+	int status = git_object_lookup(&object, mirror->repository, &id,
+				       GIT_OBJECT_ANY);
+	if (status == 0)
+		status = git_object_peel(&commit, object, GIT_OBJECT_COMMIT);
+	if (status == GIT_EPEEL || status == GIT_EINVALIDSPEC)
+		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
+				 "\"%.200s\" is not a commit", revision);
+	if (status != 0)
+		libgit2_damaged(error);
+	return (git_commit *)commit;
+}
+
+char **git_contents_children(const struct git_mirror *mirror, const char *name)
+{
+	GHashTable *found = text_set_new();
+
+	for (size_t i = 0; i < G_N_ELEMENTS(namespaces); i++) {
+		g_autofree char *prefix =
+			g_strconcat(namespaces[i], name, "/", NULL);
+		g_auto(GStrv) refs =
+			git_state_names(mirror->state, STATE_REF, prefix);
+
+		for (char **ref = refs; *ref; ref++) {
+			const char *rest = *ref + strlen(prefix);
+			g_hash_table_add(found,
+					 g_strndup(rest, strcspn(rest, "/")));
+		}
+	}
+	return take_sorted(found);
+}

@@ -1,0 +1,73 @@
+/* Answers from what a git mirror holds now. Makes no request. */
+#pragma once
+
+#include "fetch/worker/git/state.h"
+
+/* What a git mirror must hold to answer a call. The lists end with NULL. */
+struct git_needs {
+	const char *const *revisions;
+	const char *const
+		*prefixes;  /* of refs, to be listed within index-ttl */
+	unsigned depth;	    /* of each revision's history; 0 for all of it */
+	bool listed_refs;   /* every ref under the prefixes is a revision too */
+	bool tags;	    /* the annotated tags of all that it holds */
+	bool branch_first;  /* a branch hides a tag, as for "git checkout" */
+	bool partial_names; /* "feature" will do if there is a "feature/x" */
+	bool can_go_direct; /* the caller can go to the origin itself */
+	int64_t not_before; /* as in struct request */
+};
+
+/* While it is open, nothing evicts it. One thread uses it. */
+struct git_mirror {
+	struct mirror_dir *dir;
+	const char *scope; /* of the caller's credential */
+	struct git_needs needs;
+	git_repository *repository; /* NULL until something is fetched */
+	GTree *state;
+	int64_t opened; /* by g_get_real_time() */
+	bool fetched;	/* this call made a request */
+	bool stale;	/* the origin failed, and its refs may have moved */
+};
+
+/* Reads the repository and its state anew, as other processes have left them.
+ */
+void git_contents_load(struct git_mirror *mirror);
+void git_contents_clear(struct git_mirror *mirror);
+
+/* The prefixes in needs, and those that its revisions could be listed under. */
+char **git_contents_prefixes(const struct git_needs *needs);
+
+/*
+ * The earliest of the times at which the origin last accepted the caller and
+ * listed each prefix; 0 if one of them never happened. If lenient, prefixes
+ * that merely spell a name do not count.
+ */
+int64_t git_contents_confirmed(const struct git_mirror *mirror, bool lenient);
+
+/* Whether each revision is known, or else one of the prefixes that are names.
+ */
+bool git_contents_has_names(const struct git_mirror *mirror, GError **error);
+
+/*
+ * The ids of the needed objects that are absent, or lack some history. Notes
+ * the others in the state, as STATE_WHOLE or STATE_SHALLOW.
+ */
+char **git_contents_missing(struct git_mirror *mirror);
+
+/* The ls-refs lines of the annotated tags that are absent, unlike their
+ * targets. */
+char **git_contents_missing_tags(const struct git_mirror *mirror);
+
+/* The ls-refs lines of the refs under prefixes. Both are sorted by name. */
+char **git_contents_refs(const struct git_mirror *mirror,
+			 const char *const *prefixes);
+
+/*
+ * The commit that a ref or an id, whole or abbreviated, leads to. Sets
+ * CHARTFS_ERROR_NOT_FOUND, or _CORRUPT.
+ */
+git_commit *git_contents_resolve(const struct git_mirror *mirror,
+				 const char *revision, GError **error);
+
+/* The next components of the refs under a name such as "feature". Sorted. */
+char **git_contents_children(const struct git_mirror *mirror, const char *name);

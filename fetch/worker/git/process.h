@@ -1,0 +1,29 @@
+/*
+ * Runs git as a child of the worker, whose confinement it inherits. git and its
+ * own children have no terminal to prompt on, and die when the worker does.
+ */
+#pragma once
+
+#include "fetch/worker/common/job.h"
+
+struct git_process {
+	const char *const *argv;
+	char **environment;
+	const char *input; /* may be NULL */
+
+	/* Gets each line that git traces: packets, and HTTP headers. */
+	bool (*trace)(void *data, const char *line, GError **error);
+	/* Is told regularly for how long nothing has arrived. May be NULL. */
+	void (*watch)(void *data, int64_t silence);
+	void *data;
+
+	char *output; /* the end of its standard output and error; free it */
+	bool succeeded;
+};
+
+/*
+ * Returns once git has exited, whatever its status. Fails if git cannot be
+ * started, or is stopped for the job's deadline, for max-size or by trace().
+ */
+bool git_process_run(const struct job *job, struct git_process *process,
+		     GError **error);

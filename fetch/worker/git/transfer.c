@@ -1,0 +1,371 @@
+#include "fetch/worker/git/transfer.h"
+
+#include "base/config.h"
+#include "base/dirtree.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/git_ref.h"
+#include "base/metrics.h"
+#include "base/proxy_rules.h"
+#include "base/text.h"
+#include "fetch/worker/git/process.h"
+#include "fetch/worker/git/ssh.h"
+#include "fetch/worker/http/curl.h"
+#include "fetch/worker/http/trust.h"
+
+#include <string.h>
+
+#define DISCOVERY "/info/refs?service=git-upload-pack"
+#define RECEIVED_HEADER "<= Recv header: "
+#define SENT_HEADER "=> Send header: "
+
+/* One run of git. */
+struct run {
+	const struct job *job;
+	const struct mirror_dir *dir;
+	struct git_transfer *transfer;
+	char *directory; /* git's repository, which holds none of the objects */
+	char **environment;
+	unsigned settings; /* how many the environment holds */
+	uint64_t listed_size;
+
+	struct http_attempt *attempt;	/* NULL unless over HTTP */
+	struct http_response *response; /* the origin's latest */
+	bool is_tunnelling;		/* the proxy is answering CONNECT */
+};
+
+/* What the lines that git and ssh print mean. The first row to match wins. */
+static const struct symptom {
+	const char *pattern;
+	enum error_code code;
+	enum fetch_step step;
+	enum retry_class retry;
+	const char *meaning;
+} symptoms[] = {
+	{ "No space left|quota exceeded|Read-only file|File too large",
+	  CHARTFS_ERROR_IO, 0, RETRY_NEVER, "cannot store the repository" },
+	{ "corrupt|does not match index|existing object|necessary objects",
+	  CHARTFS_ERROR_CORRUPT, 0, RETRY_NEVER, "objects are damaged" },
+	{ "ssh: (command )?not found|No user exists", CHARTFS_ERROR_IO,
+	  STEP_CONFIG, RETRY_NEVER, "git cannot run ssh" },
+	{ "resolve proxy|CONNECT|SOCKS", CHARTFS_ERROR_UNAVAILABLE, STEP_PROXY,
+	  RETRY_UNREACHABLE, "the proxy failed" },
+	{ "not resolve host|unable to look up", CHARTFS_ERROR_UNAVAILABLE,
+	  STEP_NAME, RETRY_UNREACHABLE, "the host is unknown" },
+	{ "(Failed to|Couldn't|unable to|ssh:) connect",
+	  CHARTFS_ERROR_UNAVAILABLE, STEP_CONNECT, RETRY_UNREACHABLE,
+	  "cannot connect" },
+	{ "Host key verification", CHARTFS_ERROR_DENIED, STEP_TLS, RETRY_NEVER,
+	  "the SSH host key is unknown, changed or revoked" },
+	{ "certificate|handshake", CHARTFS_ERROR_UNAVAILABLE, STEP_TLS,
+	  RETRY_NEVER, "TLS failed" },
+	{ "Permission denied \\(", CHARTFS_ERROR_DENIED, STEP_LOGIN,
+	  RETRY_NEVER, "the server rejected the SSH keys, if there were any" },
+	{ "not our ref|unadvertised object|want \\w+ not valid",
+	  CHARTFS_ERROR_NOT_FOUND, 0, RETRY_NEVER, "no such commit" },
+	{ "(?i)not (be )?found|not exported|not appear to be|not exist|denied",
+	  CHARTFS_ERROR_NOT_FOUND, 0, RETRY_NEVER, "no such repository" },
+	{ "RPC failed|unable to access|early EOF|hung up|disconnect",
+	  CHARTFS_ERROR_UNAVAILABLE, 0, RETRY_CUT, "the connection broke" },
+	{ "fatal: ", CHARTFS_ERROR_UNAVAILABLE, 0, RETRY_NEVER, "git failed" },
+};
+
+static bool explain(const struct run *run, const char *output, GError **error)
+{
+	const char *proxy = run->attempt ? run->attempt->proxy : NULL;
+	g_autoptr(GString) text = g_string_new(output);
+	g_autofree char *shown = proxy ? proxy_url_redact(proxy) : NULL;
+	if (proxy)
+		g_string_replace(text, proxy, shown, 0);
+
+	g_autofree char *line = NULL;
+	const struct symptom *symptom = symptoms;
+	while (!(line = text_find_line(text->str, symptom->pattern)) &&
+	       symptom < symptoms + G_N_ELEMENTS(symptoms) - 1)
+		symptom++;
+
+	bool at_proxy = proxy && symptom->step == STEP_CONNECT;
+	if (run->attempt)
+		run->attempt->retry_class = symptom->retry;
+	error_set(error, symptom->code, "%s: %.400s", symptom->meaning,
+		  line ?: text->str);
+	if (symptom->step)
+		error_set_step(error, at_proxy ? STEP_PROXY : symptom->step,
+			       NULL);
+	return false;
+}
+
+/* Secrets may go this way: other users cannot read git's environment. */
+static void configure(struct run *run, const char *key, const char *value)
+{
+	if (!value)
+		return;
+
+	g_autofree char *key_name =
+		g_strdup_printf("GIT_CONFIG_KEY_%u", run->settings);
+	g_autofree char *value_name =
+		g_strdup_printf("GIT_CONFIG_VALUE_%u", run->settings);
+	g_autofree char *count = g_strdup_printf("%u", ++run->settings);
+	char **list = g_environ_setenv(run->environment, key_name, key, true);
+	list = g_environ_setenv(list, value_name, value, true);
+	run->environment =
+		g_environ_setenv(list, "GIT_CONFIG_COUNT", count, true);
+}
+
+/* Writes a file in git's repository, and returns its path. */
+static char *put(const struct run *run, const char *name, const char *text,
+		 GError **error)
+{
+	g_autofree char *path = g_build_filename(run->directory, name, NULL);
+
+	if (!g_file_set_contents_full(path, text, -1, 0, 0600, NULL))
+		return fail_errno_null(error, "cannot write %s", path);
+	return g_steal_pointer(&path);
+}
+
+static void read_header(struct run *run, const char *header)
+{
+	const char *value = header + strcspn(header, ": ");
+
+	if (g_str_has_prefix(header, "HTTP/")) {
+		run->response->status = strtol(value, NULL, 10);
+		g_hash_table_remove_all(run->response->headers);
+	} else if (*value == ':') {
+		g_hash_table_insert(run->response->headers,
+				    g_ascii_strdown(header, value - header),
+				    g_strstrip(g_strdup(value + 1)));
+	}
+}
+
+/*
+ * "git ls-remote" cannot ask for the refs under a prefix, and all of them can
+ * outweigh a commit many times. "git fetch" can, but only its trace has them.
+ */
+static bool read_trace(void *data, const char *line, GError **error)
+{
+	struct run *run = data;
+	struct git_transfer *transfer = run->transfer;
+	const char *packet = line + strcspn(line, "<>");
+
+	if (g_str_has_prefix(line, SENT_HEADER) && strstr(line, " HTTP/"))
+		run->is_tunnelling =
+			g_str_has_prefix(line, SENT_HEADER "CONNECT");
+	if (g_str_has_prefix(line, RECEIVED_HEADER) && !run->is_tunnelling)
+		read_header(run, line + strlen(RECEIVED_HEADER));
+	if (!g_str_has_prefix(line, "packet:") ||
+	    !g_str_has_prefix(packet, "< "))
+		return true;
+
+	transfer->is_version_2 |= g_str_equal(packet, "< version 2");
+	if (strstr(packet, "object-format=sha256"))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "chartfs cannot read a SHA-256 repository");
+	if (transfer->refs && git_ref_read_packet(packet + 2, transfer->refs))
+		run->listed_size += strlen(packet);
+	return run->listed_size <= run->job->config->limits.index_size ||
+	       fail(error, CHARTFS_ERROR_TOO_LARGE,
+		    "the list of refs is larger than index-size");
+}
+
+static void watch(void *data, int64_t silence)
+{
+	struct http_attempt *attempt = ((struct run *)data)->attempt;
+
+	attempt->silence = silence;
+	attempt->watch(attempt->watch_data, silence);
+}
+
+static bool prepare(struct run *run, const char *url, GError **error)
+{
+	static const char *const settings[][2] = {
+		{ "fetch.unpackLimit", "1" }, /* no loose objects */
+		{ "pack.writeReverseIndex", "false" },
+		{ "maintenance.auto", "false" },
+		{ "core.alternateRefsCommand", "exit" },
+		{ "http.followRedirects", "false" },
+		{ "http.emptyAuth", "false" },
+	};
+	const struct git_transfer *transfer = run->transfer;
+
+	g_strfreev(run->environment);
+	run->settings = 0;
+	run->environment = mirror_dir_isolate(run->dir->path, run->directory,
+					      transfer->haves ?: "", error);
+	if (!run->environment)
+		return false;
+
+	configure(run, "remote.origin.url", url);
+	for (size_t i = 0; i < G_N_ELEMENTS(settings); i++)
+		configure(run, settings[i][0], settings[i][1]);
+
+	g_autofree char *shallow =
+		transfer->shallow
+			? put(run, "shallow", transfer->shallow, error)
+			: NULL;
+	return shallow || !transfer->shallow;
+}
+
+static bool fetch(struct run *run, GError **error)
+{
+	unsigned depth = run->transfer->depth;
+	g_autofree char *limit =
+		depth ? g_strdup_printf("--depth=%u", depth) : NULL;
+	/* Progress costs bytes, but indexing a long history takes a while. */
+	struct git_process process = {
+		.argv = WORDS("git", "fetch", "origin", "--stdin", "--no-tags",
+			      "--no-recurse-submodules",
+			      "--no-write-fetch-head",
+			      depth == 1 ? "--quiet" : "--progress", limit),
+		.environment = run->environment,
+		.input = run->transfer->refspecs,
+		.trace = read_trace,
+		.watch = run->attempt ? watch : NULL,
+		.data = run,
+	};
+
+	metrics_add(METRIC_ORIGIN_REQUESTS, 1);
+	bool ended = git_process_run(run->job, &process, error);
+	g_autofree char *output = process.output;
+	return ended && (process.succeeded || explain(run, output, error));
+}
+
+/* Unless something overrides them, git's own authorities are the system's. */
+static bool configure_trust(struct run *run, const struct tls_options *tls,
+			    GError **error)
+{
+	if (!tls->ca_file && !trust_is_overridden())
+		return true;
+
+	g_autofree char *own = trust_bundle(tls->ca_file, error);
+	g_autofree char *system = tls->ca_file && tls->system_roots
+					  ? trust_bundle(NULL, NULL)
+					  : NULL;
+	g_autofree char *all = g_strconcat(own ?: "", system, NULL);
+	g_autofree char *path = own ? put(run, "ca.pem", all, error) : NULL;
+	g_autofree char *empty = g_build_filename(run->directory, "refs", NULL);
+
+	configure(run, "http.sslCAInfo", path);
+	configure(run, "http.proxySSLCAInfo", path);
+	configure(run, "http.sslCAPath", empty);
+	return path != NULL;
+}
+
+static struct http_response *perform(struct http_attempt *attempt,
+				     GError **error)
+{
+	struct run *run = attempt->request->perform_data;
+	g_autoptr(http_response_t) response = g_new0(struct http_response, 1);
+	response->url = url_format(attempt->url);
+	response->headers = text_table_new();
+	if (!g_str_has_suffix(response->url, DISCOVERY))
+		return fail_null(error, CHARTFS_ERROR_DENIED,
+				 "it redirects to something other than a git "
+				 "repository, such as a sign-in page");
+
+	g_autofree char *url = g_strndup(
+		response->url, strlen(response->url) - strlen(DISCOVERY));
+	run->attempt = attempt;
+	run->response = response;
+	if (!prepare(run, url, error) ||
+	    !configure_trust(run, &attempt->tls, error))
+		return NULL;
+
+	g_autofree char *header =
+		g_strconcat("Authorization: ", attempt->authorization, NULL);
+	configure(run, "http.extraHeader",
+		  attempt->authorization ? header : NULL);
+	configure(run, "http.proxy", attempt->proxy ?: "");
+	configure(run, "http.sslVerify",
+		  attempt->tls.insecure ? "false" : NULL);
+	configure(run, "http.sslCert", attempt->tls.cert_file);
+	configure(run, "http.sslKey", attempt->tls.key_file);
+	/* libcurl would read ~/.netrc, and decide anew on the proxy. */
+	for (const char *const *name = WORDS("HOME", "no_proxy", "NO_PROXY");
+	     *name; name++)
+		run->environment = g_environ_setenv(run->environment, *name,
+						    "/dev/null", true);
+
+	if (fetch(run, error))
+		response->status = HTTP_OK;
+	else if (response->status / 100 >= 3)
+		g_clear_error(error);
+	else
+		return NULL;
+	return g_steal_pointer(&response);
+}
+
+/* Applies git's own http.proxy, unless a proxy is configured for the source. */
+static void choose_proxy(const struct job *job, const struct git_route *route)
+{
+	struct credential *credential = route->credential;
+	g_auto(GStrv) environment =
+		g_environ_setenv(g_get_environ(), "GIT_DIR", "/dev/null", true);
+	struct git_process query = {
+		.argv = WORDS("git", "config", "--get-urlmatch", "http.proxy",
+			      route->location),
+		.environment = environment,
+	};
+
+	if (credential->ambient && !credential->proxy &&
+	    git_process_run(job, &query, NULL) && query.succeeded)
+		git_route_set_proxy(route, g_strchomp(query.output));
+	g_free(query.output);
+}
+
+static bool run_over_http(struct run *run, const struct git_route *route,
+			  GError **error)
+{
+	g_autofree char *url = g_strconcat(route->location, DISCOVERY, NULL);
+	const struct http_request request = {
+		.url = url,
+		.credential = route->credential,
+		.max_size = run->job->config->limits.index_size,
+		.allowed_origin = route->location,
+		.perform = perform,
+		.perform_data = run,
+	};
+
+	choose_proxy(run->job, route);
+	g_autoptr(http_response_t) response =
+		http_get(run->job, &request, error);
+	return response != NULL;
+}
+
+static bool run_over_ssh(struct run *run, const struct git_route *route,
+			 GError **error)
+{
+	autofd int key = -1;
+	g_autofree char *text = git_ssh_config(route, &key);
+	g_autofree char *path = put(run, "ssh_config", text, error);
+	g_autofree char *quoted = g_shell_quote(path ?: "");
+	g_autofree char *command = g_strconcat("ssh -F ", quoted, NULL);
+
+	configure(run, "core.sshCommand", command);
+	return path && fetch(run, error);
+}
+
+bool git_transfer_run(const struct job *job, const struct git_route *route,
+		      const struct mirror_dir *dir,
+		      struct git_transfer *transfer, GError **error)
+{
+	g_autofree char *directory =
+		g_strconcat(dir->path, "/chartfs-git", NULL);
+	struct run run = { job, dir, transfer, .directory = directory };
+	const char *scheme = route->url->scheme;
+	bool done = false;
+
+	if (g_str_has_prefix(scheme, "http")) {
+		done = run_over_http(&run, route, error);
+	} else if (prepare(&run, route->remote, error)) {
+		/* A local repository is allowed by name, whoever owns it. */
+		if (g_str_equal(scheme, "file"))
+			configure(&run, "remote.origin.uploadpack",
+				  "git -c 'safe.directory=*' upload-pack");
+		done = g_str_equal(scheme, "ssh")
+			       ? run_over_ssh(&run, route, error)
+			       : fetch(&run, error);
+	}
+	g_strfreev(run.environment);
+	dirtree_remove(AT_FDCWD, directory);
+	return done;
+}
