@@ -8,6 +8,7 @@
 #include "cli/common/table.h"
 #include "cli/mount/blindness.h"
 #include "cli/mount/findings.h"
+#include "cli/mount/online.h"
 #include "fetch/client/advice.h"
 #include "fs/mount/health.h"
 #include "fs/mount/realpath.h"
@@ -386,10 +387,19 @@ static void check_fallbacks(struct report *report)
 			"neither chartfs-helm nor git-remote-chartfs keeps falling back");
 }
 
-static const struct {
-	const char *name;
+static void check_sources(struct report *report)
+{
+	/* No fetch can start without a valid configuration. */
+	if (report->worst != SEVERITY_ERROR)
+		online_check(report);
+}
+
+struct check {
+	const char *name; /* NULL after the last */
 	void (*run)(struct report *report);
-} checks[] = {
+};
+
+static const struct check local_checks[] = {
 	{ "fuse", check_fuse },
 	{ "privileges", check_privileges },
 	{ "namespaces", check_namespaces },
@@ -399,24 +409,44 @@ static const struct {
 	{ "mounts", check_mounts },
 	{ "callers", check_callers },
 	{ "fallbacks", check_fallbacks },
+	{ NULL, NULL },
+};
+
+static const struct check online_checks[] = {
+	{ "config", check_config },
+	{ "source", check_sources },
+	{ NULL, NULL },
 };
 
 int command_doctor(int argc, char **argv)
 {
-	static const struct usage usage = {
+	gboolean online = false;
+	const struct usage usage = {
+		.operands = "[--online PATH...]",
 		.summary = "Check FUSE, privileges, the configuration, the "
 			   "cache and every mount, and say\nhow to fix each "
 			   "finding. Exits with 1 on an error, but not on a "
 			   "warning.",
-		.example = "chartfs doctor --config /etc/chartfs.conf",
+		.example = "chartfs doctor --online overlays/production",
+		.entries = ONE_FLAG("online", 0, &online,
+				    "Instead, fetch from each source that PATH "
+				    "declares"),
+		.max_operands = -1,
 		.reports = true,
 	};
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
-	struct report report = findings_begin(&options);
 
-	for (size_t i = 0; i < G_N_ELEMENTS(checks); i++) {
-		report.check = checks[i].name;
-		checks[i].run(&report);
+	if (online && !options.operands[0])
+		return usage_error("expected PATH... after --online");
+	if (!online && options.operands[0])
+		return usage_error("unexpected argument \"%s\" without --online",
+				   options.operands[0]);
+
+	struct report report = findings_begin(&options);
+	for (const struct check *check = online ? online_checks : local_checks;
+	     check->name; check++) {
+		report.check = check->name;
+		check->run(&report);
 	}
 	return findings_end(&report);
 }

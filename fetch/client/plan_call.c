@@ -110,8 +110,9 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 	g_autoptr(GVariantIter) vendored_charts = NULL;
 	gboolean invalid, locked, enclosed, complete, named, unwatched;
 
+	g_strfreev(plan->remote_bases);
 	g_variant_get(value, PLAN_FORMAT, &plan->refusal, &invalid, &locked,
-		      &enclosed, &complete, &named, &unwatched, &bases, &decls,
+		      &enclosed, &complete, &named, &unwatched, &bases, &plan->remote_bases, &decls,
 		      &vendored_charts);
 	plan->invalid = invalid;
 	plan->locked = locked;

@@ -58,14 +58,20 @@ enum {
 	FD_LEASE,
 };
 
-/* A MESSAGE_CALL. Only CALL_GIT may use the network. */
+/* A MESSAGE_CALL. */
 enum engine_call {
 	CALL_PLAN,
 	CALL_GIT, /* see git_call.h */
 	CALL_LISTING,
 	CALL_REPOSITORIES,
 	CALL_LOCK,
+	CALL_DIAGNOSE, /* see diagnosis.h */
 };
+
+static inline bool call_uses_network(enum engine_call call)
+{
+	return call == CALL_GIT || call == CALL_DIAGNOSE;
+}
 
 /*
  * CALL_PLAN takes the kind of plan, the repositories of a mount's caller, the
@@ -78,8 +84,8 @@ enum engine_call {
 #define PACKAGE_TYPE "(ayayayay)"
 #define VENDORED_TYPE "(ayayaybaybb)"
 #define VENDORED_FORMAT "(^ay^ay^ayb^aybb)"
-#define PLAN_TYPE "(maybbbbbbaaya" DECL_TYPE "a" VENDORED_TYPE ")"
-#define PLAN_FORMAT "(m^aybbbbbb^aaya" DECL_TYPE "a" VENDORED_TYPE ")"
+#define PLAN_TYPE "(maybbbbbbaayaaya" DECL_TYPE "a" VENDORED_TYPE ")"
+#define PLAN_FORMAT "(m^aybbbbbb^aay^aaya" DECL_TYPE "a" VENDORED_TYPE ")"
 
 /*
  * The reply to CALL_LISTING: the cached charts, sorted, as source URL, name,

@@ -36,35 +36,43 @@ void message_clear(struct message *message)
 		fd_close(&message->fds[i]);
 }
 
-bool message_send_error(int socket, uint64_t id, const GError *error)
+GVariant *message_pack_error(const GError *error)
 {
-	g_auto(message_t) failure = MESSAGE_NEW(MESSAGE_FAILURE);
 	unsigned code =
 		error->domain == CHARTFS_ERROR ? error->code : CHARTFS_ERROR_IO;
 
-	failure.id = id;
-	failure.body = g_variant_ref_sink(
-		g_variant_new("(u^ayu^ay)", code, error->message,
-			      error_step(error), error_fix(error) ?: ""));
-	return message_send(socket, &failure);
+	return g_variant_new("(u^ayu^ay)", code, error->message,
+			     error_step(error), error_fix(error) ?: "");
 }
 
-GError *message_error(const struct message *message)
+GError *message_unpack_error(GVariant *value)
 {
 	unsigned code = CHARTFS_ERROR_UNAVAILABLE;
 	const char *text = "the worker failed and gave no reason";
 	unsigned step = STEP_UNKNOWN;
 	const char *fix = NULL;
 
-	if (message->body &&
-	    g_variant_is_of_type(message->body, G_VARIANT_TYPE("(uayuay)")))
-		g_variant_get(message->body, "(u^&ayu^&ay)", &code, &text,
-			      &step, &fix);
+	if (value && g_variant_is_of_type(value, G_VARIANT_TYPE("(uayuay)")))
+		g_variant_get(value, "(u^&ayu^&ay)", &code, &text, &step, &fix);
 
 	GError *error = g_error_new_literal(
 		CHARTFS_ERROR, (int)MIN(code, CHARTFS_ERROR_IO), text);
 	error_set_step(&error, step, fix);
 	return error;
+}
+
+bool message_send_error(int socket, uint64_t id, const GError *error)
+{
+	g_auto(message_t) failure = MESSAGE_NEW(MESSAGE_FAILURE);
+
+	failure.id = id;
+	failure.body = g_variant_ref_sink(message_pack_error(error));
+	return message_send(socket, &failure);
+}
+
+GError *message_error(const struct message *message)
+{
+	return message_unpack_error(message->body);
 }
 
 static bool send_packet(int socket, const struct message *message,

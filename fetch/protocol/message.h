@@ -63,6 +63,12 @@ struct message {
 /* Releases the body and closes the descriptors. */
 void message_clear(struct message *message);
 
+/* Returns a floating value that holds error, with its step and fix. */
+GVariant *message_pack_error(const GError *error);
+
+/* Never NULL, even if value is NULL or malformed. */
+GError *message_unpack_error(GVariant *value);
+
 /* Sends a MESSAGE_FAILURE that carries error. Returns false with errno set. */
 bool message_send_error(int socket, uint64_t id, const GError *error);
 

@@ -46,6 +46,7 @@ struct plan *plan_new(enum plan_kind kind, const char *directory)
 	plan->vendored_charts =
 		g_ptr_array_new_with_free_func(vendored_chart_free);
 	plan->bases = g_new0(char *, 1);
+	plan->remote_bases = g_new0(char *, 1);
 	return plan;
 }
 
@@ -107,6 +108,7 @@ static void plan_clear(void *data)
 	g_ptr_array_unref(plan->vendored_charts);
 	g_free(plan->refusal);
 	g_strfreev(plan->bases);
+	g_strfreev(plan->remote_bases);
 	snapshot_free(plan->snapshot);
 }
 

@@ -71,6 +71,7 @@ struct plan {
 	 * NULL-terminated, and never NULL.
 	 */
 	char **bases;
+	char **remote_bases; /* their URLs as written, secrets included */
 
 	/* For LAYOUT_ARCHIVES. */
 	GPtrArray *vendored_charts; /* struct vendored_chart * */

@@ -19,8 +19,9 @@ struct resolution *serve_fetch(const struct job *job, GVariant *body,
 typedef GVariant *call_handler(const struct job *job, GVariant *arguments,
 			       int *fd, GError **error);
 
-/* Blocks, until the deadline at most. */
+/* These block, until the deadline at most. */
 call_handler serve_git;
+call_handler serve_diagnosis;
 
 /* These make no request, and count nothing in the cache as used. */
 call_handler serve_plan;

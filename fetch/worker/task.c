@@ -26,6 +26,7 @@ static call_handler *const handlers[] = {
 	[CALL_LISTING] = serve_listing,
 	[CALL_REPOSITORIES] = serve_helm_repositories,
 	[CALL_LOCK] = serve_helm_lock,
+	[CALL_DIAGNOSE] = serve_diagnosis,
 };
 
 void task_send_empty(enum message_kind kind, uint64_t id)
@@ -191,7 +192,7 @@ static enum work_kind kind_of(const struct message *message)
 	if (message->kind != MESSAGE_CALL)
 		return WORK_CACHE;
 	g_variant_get(message->body, CALL_TYPE, &call, NULL);
-	return call == CALL_GIT ? WORK_CACHE : WORK_PLAN;
+	return call_uses_network(call) ? WORK_CACHE : WORK_PLAN;
 }
 
 void task_submit(const struct job *job, enum slow_transfers slow_transfers,

@@ -49,6 +49,15 @@ void credential_add_helper(struct credential *credential,
 					  helper->server));
 }
 
+char *credential_describe(const struct credential *credential)
+{
+	bool has_key = credential->login.key_file || credential->ssh_key;
+
+	return credential_has_secret(credential) || has_key
+		       ? g_strdup(credential->provider)
+		       : NULL;
+}
+
 static void fill(char **field, const char *value)
 {
 	if (!*field)
@@ -99,6 +108,7 @@ static void merge_secrets(struct credential *into,
 		into->login.username = g_strdup(from->login.username);
 		into->login.password = g_strdup(from->login.password);
 		into->token = g_strdup(from->token);
+		into->provider = from->provider;
 		into->identity_token = g_strdup(from->identity_token);
 	}
 	for (unsigned i = 0; from->helpers && i < from->helpers->len; i++)
@@ -108,6 +118,8 @@ static void merge_secrets(struct credential *into,
 		fill(&into->login.key_file, from->login.key_file);
 	}
 	fill(&into->ssh_key, from->ssh_key);
+	if (!into->provider && (into->login.key_file || into->ssh_key))
+		into->provider = from->provider;
 }
 
 static bool is_ssh(const struct url *url)
@@ -120,7 +132,7 @@ static void merge_request(struct credential *credential, const struct url *url,
 {
 	if (request) {
 		/* As in Helm, a username or a password alone is ignored. */
-		struct credential given = { .login = request->login };
+		struct credential given = { .login = request->login, .provider = "the caller" };
 		if (!given.login.username || !*given.login.username ||
 		    !given.login.password || !*given.login.password)
 			given.login.password = NULL;
@@ -132,6 +144,7 @@ static void merge_request(struct credential *credential, const struct url *url,
 	if (url->user && !credential_has_secret(credential)) {
 		credential->login.username = g_strdup(url->user);
 		credential->login.password = g_strdup(url->password);
+		credential->provider = "the URL";
 		if (!is_ssh(url))
 			fill(&credential->login.password, "");
 	}
@@ -169,6 +182,7 @@ static bool merge_section(struct credential *credential,
 		.plain_http = source->plain_http,
 		.pass_credentials = source->pass_credentials,
 	};
+	found->provider = "the [source] section";
 	found->ssh_known_hosts = g_strdup(source->known_hosts.path);
 	found->proxy = g_strdup(source->proxy);
 	found->proxy_from_config = source->proxy != NULL;
@@ -246,6 +260,7 @@ static bool merge_argocd(const struct job *job, const struct request *request,
 
 	g_autoptr(GError) cause = NULL;
 	g_autoptr(credential_t) found = g_new0(struct credential, 1);
+	found->provider = "argocd-secrets";
 	if (!argocd_find(job, named->path, credential->origin, request, found,
 			 &cause))
 		return fail(error, CHARTFS_ERROR_INVALID, "%s: %s",
@@ -318,22 +333,23 @@ static const struct own_file own_repositories = { "HELM_REPOSITORY_CONFIG",
 
 /* Other programs' files, in the order in which they are read. */
 static const struct provider {
+	const char *name; /* its key in [credentials] */
 	provider_find *find;
 	size_t named; /* where the config names the file */
 	bool (*serves)(const struct url *url); /* NULL for every URL */
 	bool only_secrets;	    /* skipped once a secret is found */
 	const struct own_file *own; /* may be NULL */
 } providers[] = {
-	{ helm_repositories_find, NAMED(helm_repositories), is_repository,
+	{ "helm-repositories", helm_repositories_find, NAMED(helm_repositories), is_repository,
 	  false, &own_repositories },
-	{ docker_config_find, NAMED(helm_registry), is_registry, true,
+	{ "helm-registry-config", docker_config_find, NAMED(helm_registry), is_registry, true,
 	  &(const struct own_file){ "HELM_REGISTRY_CONFIG", "HELM_CONFIG_HOME",
 				    g_get_user_config_dir, "helm",
 				    "registry/config.json" } },
-	{ docker_config_find, NAMED(docker), is_registry, true,
+	{ "docker-config", docker_config_find, NAMED(docker), is_registry, true,
 	  &(const struct own_file){ NULL, "DOCKER_CONFIG", g_get_home_dir,
 				    ".docker", "config.json" } },
-	{ netrc_find, NAMED(netrc), is_secure_http, true,
+	{ "netrc", netrc_find, NAMED(netrc), is_secure_http, true,
 	  &(const struct own_file){ "NETRC", NULL, g_get_home_dir, "",
 				    ".netrc" } },
 };
@@ -383,6 +399,7 @@ static bool merge_provider(const struct job *job,
 
 	g_autoptr(GError) cause = NULL;
 	g_autoptr(credential_t) found = g_new0(struct credential, 1);
+	found->provider = provider->name;
 	if (provider->find(job, path, credential->origin, found, &cause)) {
 		merge_trust(credential, found);
 		if (admitted)

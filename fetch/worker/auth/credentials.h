@@ -19,6 +19,7 @@ struct credential {
 	char *ssh_key;	       /* the private key itself */
 	char *ssh_known_hosts; /* a path */
 	char *issuer;  /* of a short-lived secret, which it replaces in scope */
+	const char *provider; /* static words for where the secret is from */
 	char *project; /* the only one that this is for */
 	char *proxy;   /* replaces the environment's; may hold a password */
 	char *no_proxy;		/* hosts that take no proxy, as in NO_PROXY */
@@ -64,6 +65,9 @@ char *credential_scope(const struct job *job,
 
 /* The paths of the Helm and Docker registry configs that the job may read. */
 char **credentials_registry_configs(const struct job *job);
+
+/* Says where its secret is from, for people. NULL if it has none. */
+char *credential_describe(const struct credential *credential);
 
 /* Helm's repositories: a name, its URL, the next name and so on. Never NULL. */
 char **credentials_repositories(const struct job *job);

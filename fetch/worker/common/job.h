@@ -48,6 +48,12 @@ struct job {
 	GPtrArray *failed_mirrors;
 };
 
+/* A diagnosis must ask the source itself, whatever is known of its health. */
+static inline bool job_is_diagnosis(const struct job *job)
+{
+	return job->failed_mirrors != NULL;
+}
+
 static inline bool job_knows(const struct job *job, const struct digest *digest)
 {
 	for (size_t i = 0; i < job->known_count; i++)

@@ -19,7 +19,7 @@ GPtrArray *mirrors_list_new(void)
 void mirrors_pass_over(const struct job *job, const char *url,
 		       const GError *error)
 {
-	if (!job->failed_mirrors) {
+	if (!job_is_diagnosis(job)) {
 		log_warning("passing over a mirror: %s", error->message);
 		return;
 	}

@@ -164,6 +164,8 @@ static bool skip(const struct origin_health *health,
 
 bool origin_health_admit(struct origin_health *health, GError **error)
 {
+	if (job_is_diagnosis(health->job))
+		return true;
 	for (bool probed = false;;) {
 		enum verdict verdict;
 		g_autoptr(health_record_t) record =

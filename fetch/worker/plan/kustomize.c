@@ -293,7 +293,7 @@ static bool add_generator(struct planning *planning, const char *file,
 	return add_configs(planning, bytes, &context, error);
 }
 
-static void add_bases(const struct planning *planning, GStrvBuilder *bases,
+static void add_bases(const struct planning *planning, GStrvBuilder *bases, GStrvBuilder *remote_bases,
 		      const GPtrArray *entries)
 {
 	for (unsigned i = 0; i < entries->len; i++) {
@@ -302,7 +302,9 @@ static void add_bases(const struct planning *planning, GStrvBuilder *bases,
 			snapshot_join(planning->snapshot,
 				      planning->plan->directory, entry->text);
 
-		if (path && !is_remote(entry->text))
+		if (is_remote(entry->text))
+			g_strv_builder_add(remote_bases, entry->text);
+		else if (path)
 			g_strv_builder_add(bases, path);
 	}
 }
@@ -332,8 +334,11 @@ bool plan_kustomize(struct plan *plan, struct snapshot *snapshot,
 	}
 
 	g_autoptr(GStrvBuilder) bases = g_strv_builder_new();
-	add_bases(&planning, bases, own->resources);
-	add_bases(&planning, bases, own->components);
+	g_autoptr(GStrvBuilder) remote_bases = g_strv_builder_new();
+	add_bases(&planning, bases, remote_bases, own->resources);
+	add_bases(&planning, bases, remote_bases, own->components);
+	g_strfreev(plan->remote_bases);
+	plan->remote_bases = g_strv_builder_end(remote_bases);
 	g_strfreev(plan->bases);
 	plan->bases = g_strv_builder_end(bases);
 	return true;

@@ -127,7 +127,7 @@ struct download *download_shared(const struct query *query, const char *version,
 				 const char *digest)
 {
 	const struct config *config = query->job.config;
-	if (!config->shared || query->immutable ||
+	if (!config->shared || query->immutable || job_is_diagnosis(&query->job) ||
 	    (!*digest && query->source->settings->enforce_digest))
 		return NULL;
 
