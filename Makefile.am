@@ -96,6 +96,7 @@ nobase_dist_doc_DATA = \
 	docs/promises.md \
 	docs/security.md \
 	docs/stand-in.md \
+	docs/troubleshooting.md \
 	contrib/ci/github-actions.yml \
 	contrib/grafana/dashboard.json \
 	contrib/kubernetes/cache-claim/claim.yaml \

@@ -66,6 +66,61 @@ static bool has_expired(const struct stat *status)
 	       FALLBACK_RECORD_LIFETIME;
 }
 
+static struct fallback_record *parse_first_line(GBytes *content)
+{
+	const char *text = g_bytes_get_data(content, NULL) ?: "";
+	json_auto_t *object = json_loads(text, JSON_DISABLE_EOF_CHECK, NULL);
+	const char *program, *source, *step, *message, *fix, *request,
+		*affected;
+	int threshold;
+
+	if (json_unpack(object, "{ss ss ss ss ss ss ss si}", "program",
+			&program, "source", &source, "step", &step, "message",
+			&message, "fix", &fix, "request", &request, "affected",
+			&affected, "threshold", &threshold) != 0)
+		return NULL;
+
+	const struct fallback_record record = {
+		.program = g_strdup(program),
+		.source = g_strdup(source),
+		.step = fetch_step_from_name(step),
+		.message = g_strdup(message),
+		.fix = g_strdup(fix),
+		.request = g_strdup(request),
+		.affected = g_strdup(affected),
+		.threshold = threshold,
+	};
+	return g_memdup2(&record, sizeof(record));
+}
+
+/* Returns NULL if the record is absent, expired or damaged. */
+static struct fallback_record *load(const char *path, unsigned *failures)
+{
+	autofd int fd =
+		open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	struct stat status;
+	if (fd < 0 || fstat(fd, &status) != 0 || has_expired(&status))
+		return NULL;
+
+	g_autoptr(GBytes) content = fd_read_all(fd, MAX_RECORD_SIZE);
+	struct fallback_record *record =
+		content ? parse_first_line(content) : NULL;
+	if (record) {
+		record->latest = dirtree_modified(&status);
+		*failures = count_lines(content, SIZE_MAX);
+	}
+	return record;
+}
+
+/* An empty file is one that another process is about to write. */
+static bool is_useless(const char *path, const struct stat *status)
+{
+	unsigned failures;
+	g_autoptr(fallback_record_t) record = load(path, &failures);
+
+	return !record && (status->st_size > 0 || has_expired(status));
+}
+
 /* Returns the number of the new line, or 0 if it cannot be written. */
 static unsigned append(int fd, const struct fallback_record *record)
 {
@@ -101,7 +156,7 @@ bool fallback_records_count(const struct cache *cache,
 	if (lstat(path, &status) != 0) {
 		mkdir(directory, 0700);
 		dirtree_keep_newest(directory, MAX_RECORDS);
-	} else if (has_expired(&status) || status.st_size > MAX_RECORD_SIZE) {
+	} else if (is_useless(path, &status)) {
 		unlink(path);
 	}
 
@@ -118,53 +173,6 @@ bool fallback_records_count(const struct cache *cache,
 
 	unsigned number = append(fd, record);
 	return number == 0 || number == record->threshold;
-}
-
-static struct fallback_record *parse_last_line(GBytes *content)
-{
-	g_autofree char *text = g_strdup(g_bytes_get_data(content, NULL) ?: "");
-	const char *line = strrchr(g_strchomp(text), '\n') ?: text;
-	json_auto_t *object = json_loads(line, 0, NULL);
-	const char *program, *source, *step, *message, *fix, *request,
-		*affected;
-	int threshold;
-
-	if (json_unpack(object, "{ss ss ss ss ss ss ss si}", "program",
-			&program, "source", &source, "step", &step, "message",
-			&message, "fix", &fix, "request", &request, "affected",
-			&affected, "threshold", &threshold) != 0)
-		return NULL;
-
-	const struct fallback_record record = {
-		.program = g_strdup(program),
-		.source = g_strdup(source),
-		.step = fetch_step_from_name(step),
-		.message = g_strdup(message),
-		.fix = g_strdup(fix),
-		.request = g_strdup(request),
-		.affected = g_strdup(affected),
-		.threshold = threshold,
-	};
-	return g_memdup2(&record, sizeof(record));
-}
-
-/* Returns NULL if the record is absent, expired or damaged. */
-static struct fallback_record *load(const char *path, unsigned *failures)
-{
-	autofd int fd =
-		open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	struct stat status;
-	if (fd < 0 || fstat(fd, &status) != 0 || has_expired(&status))
-		return NULL;
-
-	g_autoptr(GBytes) content = fd_read_all(fd, MAX_RECORD_SIZE);
-	struct fallback_record *record =
-		content ? parse_last_line(content) : NULL;
-	if (record) {
-		record->latest = dirtree_modified(&status);
-		*failures = count_lines(content, SIZE_MAX);
-	}
-	return record;
 }
 
 static GPtrArray *list_paths(const struct cache *cache, const char *prefix)

@@ -154,7 +154,7 @@ static bool remember(struct fallback_log *log, struct fallback_record *record)
 		g_free(key);
 		return false;
 	}
-	if (g_hash_table_size(log->records) == MAX_REMEMBERED)
+	if (g_hash_table_size(log->records) >= MAX_REMEMBERED)
 		forget_oldest_locked(log);
 	g_hash_table_replace(log->records, key, record);
 	return true;
