@@ -25,13 +25,12 @@ static bool is_tls_failure(CURLcode code, const char *reason)
 	}
 }
 
-/* Whether an HTTP proxy was to open a tunnel, and has not. */
-static bool lacks_tunnel(CURL *curl, const char *proxy)
+static bool has_tunnel(CURL *curl)
 {
 	long status = 0;
 
 	curl_easy_getinfo(curl, CURLINFO_HTTP_CONNECTCODE, &status);
-	return proxy && !g_str_has_prefix(proxy, "socks") && status / 100 != 2;
+	return status / 100 == 2;
 }
 
 enum fetch_step failed_step_find(CURL *curl, CURLcode code, const char *reason,
@@ -39,15 +38,21 @@ enum fetch_step failed_step_find(CURL *curl, CURLcode code, const char *reason,
 {
 	if (code == CURLE_COULDNT_RESOLVE_HOST)
 		return STEP_NAME;
+
+	/* Until an HTTP proxy has opened a tunnel, any handshake is with it. */
+	bool is_at_proxy =
+		proxy && !g_str_has_prefix(proxy, "socks") && !has_tunnel(curl);
 	if (is_tls_failure(code, reason))
-		return lacks_tunnel(curl, proxy) ? STEP_PROXY : STEP_TLS;
+		return is_at_proxy ? STEP_PROXY : STEP_TLS;
 
 	long sent = 0;
 	curl_easy_getinfo(curl, CURLINFO_REQUEST_SIZE, &sent);
 	if (sent > 0 && has_passed(curl, CURLINFO_PRETRANSFER_TIME_T))
 		return STEP_UNKNOWN;
 	if (proxy)
-		return STEP_PROXY;
+		return has_tunnel(curl) ? STEP_TLS : STEP_PROXY;
+
+	/* libcurl cannot tell a silent handshake from a silent connect(). */
 	return has_passed(curl, CURLINFO_NAMELOOKUP_TIME_T) ||
 			       code == CURLE_COULDNT_CONNECT
 		       ? STEP_CONNECT
