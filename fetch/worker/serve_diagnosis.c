@@ -7,6 +7,7 @@
 #include "base/git_ref.h"
 #include "base/proxy_rules.h"
 #include "fetch/protocol/diagnosis.h"
+#include "fetch/worker/auth/helper_login.h"
 #include "fetch/worker/auth/project_use.h"
 #include "fetch/worker/common/mirrors.h"
 #include "fetch/worker/common/scheduler.h"
@@ -52,10 +53,12 @@ static struct attempt *add_attempt(GPtrArray *diagnosis, const struct job *job,
 		error_step(error) == STEP_CONFIG
 			? NULL
 			: credentials_find(job, url, request, NULL);
+	g_autofree char *canonical = url_identity(url, NULL);
 
-	attempt->url = url_redact(url);
+	attempt->url = url_redact(canonical ?: url);
 	attempt->error = error ? g_error_copy(error) : NULL;
 	if (credential) {
+		helper_login_try(job, credential, NULL);
 		attempt->proxy = find_proxy(job, credential, url);
 		attempt->credential = credential_describe(credential);
 	}

@@ -52,10 +52,18 @@ void credential_add_helper(struct credential *credential,
 char *credential_describe(const struct credential *credential)
 {
 	bool has_key = credential->login.key_file || credential->ssh_key;
-
-	return credential_has_secret(credential) || has_key
+	if (!credential->uses_helpers)
+		return credential_has_secret(credential) || has_key
 		       ? g_strdup(credential->provider)
 		       : NULL;
+
+	GString *names = g_string_new(NULL);
+	for (unsigned i = 0; i < credential->helpers->len; i++) {
+		const struct docker_helper *helper = credential->helpers->pdata[i];
+
+		g_string_append_printf(names, "%sdocker-credential-%s", i ? " or " : "", helper->name);
+	}
+	return g_string_free(names, false);
 }
 
 static void fill(char **field, const char *value)
@@ -144,9 +152,10 @@ static void merge_request(struct credential *credential, const struct url *url,
 	if (url->user && !credential_has_secret(credential)) {
 		credential->login.username = g_strdup(url->user);
 		credential->login.password = g_strdup(url->password);
-		credential->provider = "the URL";
 		if (!is_ssh(url))
 			fill(&credential->login.password, "");
+		if (credential->login.password)
+			credential->provider = "the URL";
 	}
 	credential->from_request =
 		credential_has_secret(credential) || credential->login.key_file;
