@@ -105,6 +105,8 @@ def test_an_origin_slower_than_the_deadline(sandbox, repo, mount, tools):
     helms.wait()
     ours.open()
     other = kustomization(work / "other", chart.entry(repo.url))
+    wait_until(lambda: sandbox.chartfs("fetch", other, status=None).returncode == 0,
+               "a probe to find the origin answering")
     assert chart.stamp in sandbox.build(other).stdout
     helms.open()
     assert chart.stamp in build.wait().stdout

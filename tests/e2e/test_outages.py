@@ -40,6 +40,8 @@ def test_lasting_faults_end_and_leave_nothing(sandbox, repo, chart, fault):
     assert resolve(sandbox, repo.url)["fault"]
     assert not cached(sandbox)
     repo.heal()
+    wait_until(lambda: not resolve(sandbox, repo.url).get("fault"),
+               "a probe to find the origin answering")
     assert gets(resolve(sandbox, repo.url), chart)
 
 
