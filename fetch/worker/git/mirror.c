@@ -157,6 +157,15 @@ static bool serve_stale(struct git_mirror *mirror)
 	return true;
 }
 
+/* An origin without version 2 can take over only before git's first request. */
+static bool can_hand_over(const struct git_mirror *mirror)
+{
+	const char *protocol = git_state_get(mirror->state, STATE_PROTOCOL, "");
+
+	return mirror->needs.can_go_direct &&
+	       (g_strcmp0(protocol, "0") != 0 || mirror->needs.listed_refs);
+}
+
 static bool meet_needs(const struct job *job,
 		       const struct git_upstream *upstream,
 		       struct git_mirror *mirror, GError **error)
@@ -178,7 +187,7 @@ static bool meet_needs(const struct job *job,
 		failed = -1;
 	if (usable && cache_is_fresh(failed, GIT_FAILURE_LIFETIME))
 		return serve_stale(mirror);
-	if (!usable && mirror->needs.can_go_direct &&
+	if (!usable && can_hand_over(mirror) &&
 	    cache_is_fresh(failed, GIT_TOO_SLOW_LIFETIME))
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "mirroring it lately took too long");
