@@ -815,13 +815,14 @@ class TestRunningGit:
         cache = mount() / "cache"
         assert error_of(os.open, cache.parent,
                         os.O_TMPFILE | os.O_RDWR) == errno.EOPNOTSUPP
-        with Relay(http, rate=128 << 10) as relay:
+        with Relay(http, rate=16 << 10) as relay:
             top = kustomization(sandbox.directory("top"),
                                 Chart().entry(chart_url(relay)))
             fetch = sandbox.spawn("chartfs", "fetch", top,
                                   env={"CHARTFS_CACHE": cache})
             wait_until(lambda: any(cache.glob("git/*/*/objects/pack/*pack_*")),
                        "a part of the pack to reach the disk")
+            assert relay.take_count() < 1 << 20
             relay.rate = None
             fetch.wait()
 
