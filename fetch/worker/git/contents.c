@@ -79,10 +79,12 @@ int64_t git_contents_confirmed(const struct git_mirror *mirror, bool lenient)
 static bool find_id(const struct git_mirror *mirror, const char *revision,
 		    git_oid *id)
 {
-	g_autofree char *branch = g_strconcat("refs/heads/", revision, NULL);
-	const char *line = git_ref_is_commit_id(revision) ? revision : NULL;
+	if (git_ref_is_commit_id(revision))
+		return git_oid_fromstr(id, revision) == 0;
 
-	if (!line && mirror->needs.branch_first && is_name(revision))
+	g_autofree char *branch = g_strconcat("refs/heads/", revision, NULL);
+	const char *line = NULL;
+	if (mirror->needs.branch_first && is_name(revision))
 		line = git_state_get(mirror->state, STATE_REF, branch);
 	for (size_t i = 0; !line && i < G_N_ELEMENTS(namespaces); i++) {
 		g_autofree char *name =
