@@ -55,6 +55,7 @@ static GVariant *pack_git_call(const struct online_source *source)
 		.operation = GIT_CALL_OPEN,
 		.access = git_user_access(source->user),
 		.revisions = WORDS(source->request->version),
+		.depth = 1,
 		.timeout = GIT_HELPER_TIMEOUT,
 	};
 
