@@ -439,8 +439,9 @@ int command_doctor(int argc, char **argv)
 	if (online && !options.operands[0])
 		return usage_error("expected PATH... after --online");
 	if (!online && options.operands[0])
-		return usage_error("unexpected argument \"%s\" without --online",
-				   options.operands[0]);
+		return usage_error(
+			"unexpected argument \"%s\" without --online",
+			options.operands[0]);
 
 	struct report report = findings_begin(&options);
 	for (const struct check *check = online ? online_checks : local_checks;

@@ -123,10 +123,10 @@ static const char *credential_of(const struct online_source *source,
 
 static char *describe_route(const char *proxy, const char *credential)
 {
-	return g_strdup_printf("%s%s, %s%s", proxy ? "proxy " : "no proxy",
-			       proxy ?: "",
-			       credential ? "credential from " : "no credential",
-			       credential ?: "");
+	return g_strdup_printf(
+		"%s%s, %s%s", proxy ? "proxy " : "no proxy", proxy ?: "",
+		credential ? "credential from " : "no credential",
+		credential ?: "");
 }
 
 static json_t *report_success(struct report *report,
@@ -153,8 +153,8 @@ static json_t *report_failure(struct report *report, enum severity severity,
 	if (step == STEP_CONFIG)
 		return findings_add(report, severity, fix, "%s: %s", failure,
 				    error->message);
-	return findings_add(report, severity, fix, "%s (%s): %s", failure, route,
-			    error->message);
+	return findings_add(report, severity, fix, "%s (%s): %s", failure,
+			    route, error->message);
 }
 
 static void report_attempt(struct report *report, const struct trial *trial,
@@ -172,11 +172,12 @@ static void report_attempt(struct report *report, const struct trial *trial,
 			  : g_strdup(source->name);
 
 	json_t *finding =
-		error ? report_failure(
-				report,
-				is_last ? SEVERITY_ERROR : SEVERITY_WARNING,
-				subject, is_mirror ? attempt->url : source->name,
-				error, route)
+		error ? report_failure(report,
+				       is_last ? SEVERITY_ERROR
+					       : SEVERITY_WARNING,
+				       subject,
+				       is_mirror ? attempt->url : source->name,
+				       error, route)
 		      : report_success(report, source, subject,
 				       attempt->version, route);
 	json_object_update_new(
@@ -187,13 +188,15 @@ static void report_attempt(struct report *report, const struct trial *trial,
 			  "proxy", json_from_text(attempt->proxy), "credential",
 			  json_from_text(credential), "step",
 			  error ? fetch_step_name(error_step(error)) : NULL,
-			  "cause", error ? error_code_name(error->code) : NULL));
+			  "cause",
+			  error ? error_code_name(error->code) : NULL));
 }
 
 static void try_sources(struct report *report, struct engine *engine)
 {
 	g_autoptr(GPtrArray) sources = online_sources_find(report, engine);
-	g_autofree struct trial *trials = g_new0(struct trial, sources->len + 1);
+	g_autofree struct trial *trials =
+		g_new0(struct trial, sources->len + 1);
 
 	for (unsigned i = 0; i < sources->len; i++)
 		trials[i].source = sources->pdata[i];

@@ -75,9 +75,10 @@ static void report_refusal(struct search *search, const char *text,
 	if (invalid)
 		found_error(search->report, "correct the manifest", "%s", text);
 	else
-		found_warning(search->report,
-			      "this is left to helm; \"chartfs explain\" says more",
-			      "%s", text);
+		found_warning(
+			search->report,
+			"this is left to helm; \"chartfs explain\" says more",
+			"%s", text);
 }
 
 static void add_decl(struct search *search, const struct scanned_dir *dir,
@@ -88,8 +89,7 @@ static void add_decl(struct search *search, const struct scanned_dir *dir,
 
 		if (is_new(search, key))
 			add_source(search, request_copy(decl->request));
-	} else if (decl->repository && !decl->packaged &&
-		   !dir->plan->invalid) {
+	} else if (decl->repository && !decl->packaged && !dir->plan->invalid) {
 		g_autofree char *file =
 			g_build_filename(dir->tree->path, decl->file, NULL);
 		g_autofree char *text = g_strdup_printf(

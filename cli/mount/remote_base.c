@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* The scheme, the user, and the rest, up to any query. */
-#define URL_PATTERN                                     \
+#define URL_PATTERN \
 	"^(?:git::)?((?:ssh|https?|file)://|)([a-z][a-z0-9-]*@|)([^?]+)"
 
 #define FILE_PATTERN "^https?://[^?]*\\.(ya?ml|json)(\\?|$)"

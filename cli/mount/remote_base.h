@@ -9,8 +9,9 @@ struct remote_base {
 };
 
 /*
- * Splits text as kustomize 5 does. Returns NULL if kustomize would not clone it,
- * or if it looks like the URL of one file, which kustomize downloads itself.
+ * Splits text as kustomize 5 does. Returns NULL if kustomize would not clone
+ * it, or if it looks like the URL of one file, which kustomize downloads
+ * itself.
  */
 struct remote_base *remote_base_parse(const char *text);
 void remote_base_free(struct remote_base *base);

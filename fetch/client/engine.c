@@ -334,7 +334,7 @@ void engine_call(struct engine *engine, enum engine_call call,
 	dispatcher_submit(engine->dispatcher, MESSAGE_CALL,
 			  g_variant_new(CALL_TYPE, call, arguments),
 			  call_uses_network(call) ? config->deadline
-					   : LOCAL_CALL_TIMEOUT,
+						  : LOCAL_CALL_TIMEOUT,
 			  finish_call, g_memdup2(&waiter, sizeof(waiter)));
 }
 

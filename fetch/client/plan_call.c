@@ -112,8 +112,8 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 
 	g_strfreev(plan->remote_bases);
 	g_variant_get(value, PLAN_FORMAT, &plan->refusal, &invalid, &locked,
-		      &enclosed, &complete, &named, &unwatched, &bases, &plan->remote_bases, &decls,
-		      &vendored_charts);
+		      &enclosed, &complete, &named, &unwatched, &bases,
+		      &plan->remote_bases, &decls, &vendored_charts);
 	plan->invalid = invalid;
 	plan->locked = locked;
 	plan->enclosed = enclosed;

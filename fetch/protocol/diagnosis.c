@@ -38,8 +38,9 @@ GVariant *diagnosis_to_variant(const GPtrArray *diagnosis)
 		const struct attempt *attempt = diagnosis->pdata[i];
 
 		g_variant_builder_add(
-			&attempts, ATTEMPT_FORMAT, attempt->url, attempt->is_mirror, attempt->proxy,
-			attempt->credential, attempt->version,
+			&attempts, ATTEMPT_FORMAT, attempt->url,
+			attempt->is_mirror, attempt->proxy, attempt->credential,
+			attempt->version,
 			attempt->error ? message_pack_error(attempt->error)
 				       : NULL);
 	}
@@ -59,9 +60,10 @@ GPtrArray *diagnosis_from_variant(GVariant *value)
 		g_autoptr(GVariant) error = NULL;
 		gboolean is_mirror;
 
-		g_variant_get_child(value, i, ATTEMPT_FORMAT, &attempt->url, &is_mirror,
-				    &attempt->proxy, &attempt->credential,
-				    &attempt->version, &error);
+		g_variant_get_child(value, i, ATTEMPT_FORMAT, &attempt->url,
+				    &is_mirror, &attempt->proxy,
+				    &attempt->credential, &attempt->version,
+				    &error);
 		attempt->is_mirror = is_mirror;
 		if (!error && i + 1 < count)
 			return NULL;

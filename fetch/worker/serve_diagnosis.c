@@ -43,7 +43,8 @@ static char *find_proxy(const struct job *job,
 	return proxy ? proxy_url_redact(proxy) : NULL;
 }
 
-/* Finds the credential and the proxy again, by the calls that the fetch made. */
+/* Finds the credential and the proxy again, by the calls that the fetch made.
+ */
 static struct attempt *add_attempt(GPtrArray *diagnosis, const struct job *job,
 				   const struct request *request,
 				   const char *url, const GError *error)
@@ -99,7 +100,8 @@ static GVariant *report(const struct job *job, const struct request *request,
 			job->failed_mirrors->pdata[i];
 
 		add_attempt(diagnosis, job, &without_login, failed->url,
-			    failed->error)->is_mirror = true;
+			    failed->error)
+			->is_mirror = true;
 	}
 
 	g_autofree char *address = address_of(request);

@@ -50,7 +50,8 @@ static GVariant *plan_to_variant(const struct plan *plan)
 	return g_variant_new(PLAN_FORMAT, plan->refusal, plan->invalid,
 			     plan->locked, plan->enclosed, plan->complete,
 			     plan->names_repositories, plan->expires != 0,
-			     plan->bases, plan->remote_bases, decls, vendored_charts);
+			     plan->bases, plan->remote_bases, decls,
+			     vendored_charts);
 }
 
 /* Gives each request what "for" and "for-project" are compared with. */

@@ -8,7 +8,7 @@ import pytest
 
 from support import (Chart, Gate, Status, assert_secret_is_kept, kustomization,
                      need_user_namespaces, read_tree, wait_until, write_tree)
-from support.gitservers import GitHttp
+from support.gitservers import GitHttp, GitSsh
 from support.proxies import Proxy
 from support.servers import Authority, Registry
 
@@ -110,8 +110,9 @@ def test_a_name_that_does_not_resolve(sandbox):
     check(sandbox, "oci://charts.invalid/a", "name", "DNS", prefix=prefix)
     check(sandbox, "https://charts.invalid", "proxy", "HTTPS_PROXY",
           prefix=prefix, env={"HTTPS_PROXY": "http://proxy.invalid:3128"})
-    check_git(sandbox, "https://git.invalid/a.git", "name", "DNS",
-              prefix=prefix)
+    for scheme in "https", "ssh":
+        check_git(sandbox, f"{scheme}://git.invalid/a.git", "name", "DNS",
+                  prefix=prefix)
 
 
 class TestRepository:
@@ -219,10 +220,16 @@ class TestGit:
     def test_http(self, sandbox, git_server):
         remote = f"{git_server.url}/team/repo.git"
         assert check_git(sandbox, remote, None)["source"] == remote
+        check_git(sandbox, remote, "index", "version", ref="absent")
         git_server.auth = LOGIN
         check_git(sandbox, remote, "login", "password-file")
         git_server.stop()
         check_git(sandbox, remote, "connect", "firewall")
+
+    def test_a_pack_that_cannot_be_made(self, sandbox, origin, git_server):
+        blob = origin("rev-parse", "HEAD:charts/demo/values.yaml")
+        (origin.path / ".git/objects" / blob[:2] / blob[2:]).unlink()
+        check_git(sandbox, f"{git_server.url}/team/repo.git", "archive")
 
     def test_tls_and_proxy(self, sandbox, origin, authority):
         with GitHttp(sandbox, sandbox.root / "served",
@@ -233,6 +240,20 @@ class TestGit:
                 sandbox, f"https://charts.test:{server.port}/team/repo.git",
                 "proxy", "HTTPS_PROXY", env={"HTTPS_PROXY": proxy.url})
             assert finding["proxy"] == proxy.url
+
+    def test_ssh(self, sandbox, origin):
+        server = GitSsh(sandbox, sandbox.root / "served")
+        key, known_hosts = server.key, server.known_hosts
+        unknown = write_tree(sandbox.root, {"unknown": "\n"}) / "unknown"
+        for server.key, server.known_hosts, step, fix in [
+                (key, unknown, "tls", "known-hosts-file"),
+                (server.wrong_key, known_hosts, "login", "ssh-key-file"),
+                (key, known_hosts, None, "")]:
+            sandbox.configure(f"[source {server.url}]\n"
+                              f"ssh-key-file = {server.key}\n"
+                              f"known-hosts-file = {server.known_hosts}\n")
+            check_git(sandbox, f"{server.url}/team/repo.git", step, fix,
+                      env={"GIT_SSH_COMMAND": server.command()})
 
     def test_a_remote_base(self, sandbox, git_server):
         remote = f"{git_server.url}/team/repo.git"

@@ -54,14 +54,16 @@ char *credential_describe(const struct credential *credential)
 	bool has_key = credential->login.key_file || credential->ssh_key;
 	if (!credential->uses_helpers)
 		return credential_has_secret(credential) || has_key
-		       ? g_strdup(credential->provider)
-		       : NULL;
+			       ? g_strdup(credential->provider)
+			       : NULL;
 
 	GString *names = g_string_new(NULL);
 	for (unsigned i = 0; i < credential->helpers->len; i++) {
-		const struct docker_helper *helper = credential->helpers->pdata[i];
+		const struct docker_helper *helper =
+			credential->helpers->pdata[i];
 
-		g_string_append_printf(names, "%sdocker-credential-%s", i ? " or " : "", helper->name);
+		g_string_append_printf(names, "%sdocker-credential-%s",
+				       i ? " or " : "", helper->name);
 	}
 	return g_string_free(names, false);
 }
@@ -140,7 +142,8 @@ static void merge_request(struct credential *credential, const struct url *url,
 {
 	if (request) {
 		/* As in Helm, a username or a password alone is ignored. */
-		struct credential given = { .login = request->login, .provider = "the caller" };
+		struct credential given = { .login = request->login,
+					    .provider = "the caller" };
 		if (!given.login.username || !*given.login.username ||
 		    !given.login.password || !*given.login.password)
 			given.login.password = NULL;
@@ -349,9 +352,10 @@ static const struct provider {
 	bool only_secrets;	    /* skipped once a secret is found */
 	const struct own_file *own; /* may be NULL */
 } providers[] = {
-	{ "helm-repositories", helm_repositories_find, NAMED(helm_repositories), is_repository,
-	  false, &own_repositories },
-	{ "helm-registry-config", docker_config_find, NAMED(helm_registry), is_registry, true,
+	{ "helm-repositories", helm_repositories_find, NAMED(helm_repositories),
+	  is_repository, false, &own_repositories },
+	{ "helm-registry-config", docker_config_find, NAMED(helm_registry),
+	  is_registry, true,
 	  &(const struct own_file){ "HELM_REGISTRY_CONFIG", "HELM_CONFIG_HOME",
 				    g_get_user_config_dir, "helm",
 				    "registry/config.json" } },

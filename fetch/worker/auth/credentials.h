@@ -18,11 +18,11 @@ struct credential {
 	char *identity_token;  /* a registry exchanges it for a token */
 	char *ssh_key;	       /* the private key itself */
 	char *ssh_known_hosts; /* a path */
-	char *issuer;  /* of a short-lived secret, which it replaces in scope */
+	char *issuer; /* of a short-lived secret, which it replaces in scope */
 	const char *provider; /* static words for where the secret is from */
-	char *project; /* the only one that this is for */
-	char *proxy;   /* replaces the environment's; may hold a password */
-	char *no_proxy;		/* hosts that take no proxy, as in NO_PROXY */
+	char *project;	      /* the only one that this is for */
+	char *proxy;	/* replaces the environment's; may hold a password */
+	char *no_proxy; /* hosts that take no proxy, as in NO_PROXY */
 	bool proxy_from_config; /* so it serves loopback too */
 	/* Each struct docker_helper * to ask first, or NULL: helper_login.h. */
 	GPtrArray *helpers;

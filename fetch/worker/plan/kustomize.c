@@ -293,8 +293,8 @@ static bool add_generator(struct planning *planning, const char *file,
 	return add_configs(planning, bytes, &context, error);
 }
 
-static void add_bases(const struct planning *planning, GStrvBuilder *bases, GStrvBuilder *remote_bases,
-		      const GPtrArray *entries)
+static void add_bases(const struct planning *planning, GStrvBuilder *bases,
+		      GStrvBuilder *remote_bases, const GPtrArray *entries)
 {
 	for (unsigned i = 0; i < entries->len; i++) {
 		const struct value *entry = entries->pdata[i];

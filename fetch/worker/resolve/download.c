@@ -127,7 +127,8 @@ struct download *download_shared(const struct query *query, const char *version,
 				 const char *digest)
 {
 	const struct config *config = query->job.config;
-	if (!config->shared || query->immutable || job_is_diagnosis(&query->job) ||
+	if (!config->shared || query->immutable ||
+	    job_is_diagnosis(&query->job) ||
 	    (!*digest && query->source->settings->enforce_digest))
 		return NULL;
 
