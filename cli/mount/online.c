@@ -72,7 +72,8 @@ static void start_trial(struct engine *engine, struct trial *trial,
 	engine_call(engine, CALL_DIAGNOSE,
 		    g_variant_new(DIAGNOSE_CALL_TYPE,
 				  request_to_variant(source->request),
-				  source->user ? pack_git_call(source) : NULL),
+				  source->user ? pack_git_call(source) : NULL,
+				  source->user ? source->user->proxy : NULL),
 		    end_trial, trial);
 }
 

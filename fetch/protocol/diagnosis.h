@@ -7,8 +7,11 @@
 #include <glib.h>
 #include <stdbool.h>
 
-/* The request; and a git call, if that is to be made instead of a fetch. */
-#define DIAGNOSE_CALL_TYPE "(vmv)"
+/*
+ * The request; a git call, if that is to be made instead of a fetch; and that
+ * call's http.proxy.
+ */
+#define DIAGNOSE_CALL_TYPE "(vmvms)"
 
 #define DIAGNOSIS_TYPE "a(aybmaymaymaymv)"
 

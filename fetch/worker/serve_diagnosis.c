@@ -11,6 +11,7 @@
 #include "fetch/worker/auth/project_use.h"
 #include "fetch/worker/common/mirrors.h"
 #include "fetch/worker/common/scheduler.h"
+#include "fetch/worker/git/upstream.h"
 #include "fetch/worker/http/proxy.h"
 
 /* The URL by which the config knows what request asks for. */
@@ -47,7 +48,8 @@ static char *find_proxy(const struct job *job,
  */
 static struct attempt *add_attempt(GPtrArray *diagnosis, const struct job *job,
 				   const struct request *request,
-				   const char *url, const GError *error)
+				   const char *url, const char *git_proxy,
+				   const GError *error)
 {
 	struct attempt *attempt = diagnosis_add(diagnosis);
 	g_autoptr(credential_t) credential =
@@ -59,6 +61,9 @@ static struct attempt *add_attempt(GPtrArray *diagnosis, const struct job *job,
 	attempt->url = url_redact(canonical ?: url);
 	attempt->error = error ? g_error_copy(error) : NULL;
 	if (credential) {
+		git_route_set_proxy(
+			&(struct git_route){ .credential = credential },
+			git_proxy);
 		helper_login_try(job, credential, NULL);
 		attempt->proxy = find_proxy(job, credential, url);
 		attempt->credential = credential_describe(credential);
@@ -90,7 +95,8 @@ static char *find_serving_mirror(const struct job *job, const char *address)
 }
 
 static GVariant *report(const struct job *job, const struct request *request,
-			const char *version, const GError *error)
+			const char *git_proxy, const char *version,
+			const GError *error)
 {
 	const struct request without_login = { .remote = request->remote };
 	g_autoptr(GPtrArray) diagnosis = diagnosis_new();
@@ -99,7 +105,7 @@ static GVariant *report(const struct job *job, const struct request *request,
 		const struct failed_mirror *failed =
 			job->failed_mirrors->pdata[i];
 
-		add_attempt(diagnosis, job, &without_login, failed->url,
+		add_attempt(diagnosis, job, &without_login, failed->url, NULL,
 			    failed->error)
 			->is_mirror = true;
 	}
@@ -107,9 +113,9 @@ static GVariant *report(const struct job *job, const struct request *request,
 	g_autofree char *address = address_of(request);
 	g_autofree char *mirror =
 		error ? NULL : find_serving_mirror(job, address);
-	struct attempt *last =
-		add_attempt(diagnosis, job, mirror ? &without_login : request,
-			    mirror ?: address, error);
+	struct attempt *last = add_attempt(
+		diagnosis, job, mirror ? &without_login : request,
+		mirror ?: address, mirror ? NULL : git_proxy, error);
 	last->is_mirror = mirror != NULL;
 	last->version = g_strdup(version);
 	return diagnosis_to_variant(diagnosis);
@@ -120,7 +126,9 @@ GVariant *serve_diagnosis(const struct job *job, GVariant *arguments,
 {
 	g_autoptr(GVariant) packed = NULL;
 	g_autoptr(GVariant) git_call = NULL;
-	g_variant_get(arguments, DIAGNOSE_CALL_TYPE, &packed, &git_call);
+	g_autofree char *git_proxy = NULL;
+	g_variant_get(arguments, DIAGNOSE_CALL_TYPE, &packed, &git_call,
+		      &git_proxy);
 
 	g_autoptr(request_t) request = request_from_variant(packed);
 	g_autoptr(GPtrArray) failed_mirrors = mirrors_list_new();
@@ -142,6 +150,6 @@ GVariant *serve_diagnosis(const struct job *job, GVariant *arguments,
 	}
 
 	project_use_explain(job->project_use, failure);
-	return report(&diagnosing, request,
+	return report(&diagnosing, request, git_proxy,
 		      resolution ? resolution->selected : NULL, failure);
 }

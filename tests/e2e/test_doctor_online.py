@@ -278,6 +278,11 @@ class TestGit:
         assert finding["credential"] == "git's credential helpers"
         sandbox.run("git", "ls-remote", remote, "main")
 
+        with Proxy() as proxy:
+            sandbox.run("git", "config", "--global", "http.proxy", proxy.url)
+            [finding] = doctor(sandbox)
+            assert finding["proxy"] == proxy.url and proxy.requests
+
 
 def test_nothing_but_the_origin_may_answer(sandbox, repo):
     """Neither the cache, a health record nor the shared registry does."""
