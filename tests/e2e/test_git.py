@@ -698,12 +698,14 @@ class TestAccess:
 
 
 def processes(sandbox):
-    """{pid: arguments} of all that use the objects of this sandbox's cache."""
-    setting = f"GIT_OBJECT_DIRECTORY={sandbox.cache}/".encode()
+    """{pid: arguments} of the git that this sandbox's workers run, and of its
+    descendants, which inherit its environment."""
+    marks = {f"CHARTFS_CACHE={sandbox.cache}", "GIT_TRACE_PACKFILE=4"}
     found = {}
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if setting in (process / "environ").read_bytes():
+            environment = (process / "environ").read_text("latin-1")
+            if marks <= set(environment.split("\0")):
                 found[int(process.name)] = (process / "cmdline").read_text()
     return found
 
@@ -760,7 +762,8 @@ class TestRunningGit:
             fetch = sandbox.spawn("chartfs", "fetch", sandbox.work)
             wait_until(relay.is_throttling.is_set, "the pack to begin")
             running = processes(sandbox)
-            assert len(running) >= 2
+            assert any(re.match(r"ssh\0|\S*git-remote-http\0", arguments)
+                       for arguments in running.values())
             assert not re.search(f"{LOGIN[1]}|Basic|PRIVATE", str(running))
 
             # Only chartfs gets the signal: git has a session of its own.
