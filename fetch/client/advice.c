@@ -49,6 +49,9 @@ static const char *fix_handshake(const char *source, const GError *error)
 		       "machine's clock";
 	if (strstr(error->message, "subject name"))
 		return "use a host name that the server's certificate has";
+	if (strstr(error->message, "hostname mismatch"))
+		return "have the server's certificate reissued with its host "
+		       "name as a subject alternative name";
 	if (strstr(error->message, " alert ") ||
 	    strstr(error->message, "client certificate") ||
 	    strstr(error->message, "private key"))

@@ -129,6 +129,44 @@ def test_an_intermediate_authority(sandbox, authority, new_repo):
         agree(sandbox, url, CHART, trusted, env={DIR: "roots", FILE: "/absent"})
 
 
+CA, HOST = "basicConstraints=CA:TRUE", "subjectAltName=IP:127.0.0.1"
+CHAINS = {
+    "sound": (CA, HOST, 1, True),
+    "a root of version 1": ("", HOST, 1, True),
+    "expired": (CA, HOST, -1, False),
+    "another host": (CA, "subjectAltName=IP:127.0.0.2", 1, False),
+    "the common name alone": (CA, "basicConstraints=CA:FALSE", 1, False),
+    "for clients": (CA, f"{HOST}\nextendedKeyUsage=clientAuth", 1, False),
+    "the issuer is no CA": ("basicConstraints=CA:FALSE", HOST, 1, False),
+    "the issuer only signs": ("keyUsage=keyCertSign", HOST, 1, False),
+}
+
+
+@pytest.mark.parametrize("root, leaf, days, trusted", CHAINS.values(),
+                         ids=CHAINS)
+def test_what_a_chain_must_show(sandbox, authority, new_repo, root, leaf, days,
+                                trusted):
+    """root and leaf are the extensions of the two certificates."""
+    def issue(name, extensions, *options):
+        write_tree(sandbox.root, {"extensions": extensions})
+        sandbox.run("openssl", "x509", "-new", "-subj", f"/CN={name}",
+                    "-out", name, *options,
+                    *(["-extfile", "extensions"] if extensions else []),
+                    cwd=sandbox.root)
+
+    issue("root", root, "-key", authority.client_key)
+    sandbox.run("openssl", "pkey", "-in", authority.key, "-pubout",
+                "-out", sandbox.root / "public")
+    issue("127.0.0.1", leaf, "-days", days, "-force_pubkey", "public",
+          "-CA", "root", "-CAkey", authority.client_key)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(sandbox.root / "127.0.0.1", authority.key)
+
+    report = agree(sandbox, new_repo(CHART, tls=context).url, CHART, trusted,
+                   env={FILE: "root", DIR: "/absent"})
+    assert trusted or "certificate" in report["reason"]
+
+
 @pytest.mark.production("blind")
 def test_a_mount_sees_a_config_map_change(sandbox, repo, mount):
     """The kubelet links each key through ..data. helm has no such CA here."""

@@ -8,6 +8,7 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -221,6 +222,39 @@ static bool may_anchor(GBytes *root, X509_STORE_CTX *context)
 	return mentions(root, X509_get_issuer_name(peer));
 }
 
+static bool has_alternative_host(const X509 *certificate)
+{
+	GENERAL_NAMES *names =
+		X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
+	bool found = false;
+
+	for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
+		int type = sk_GENERAL_NAME_value(names, i)->type;
+
+		found |= type == GEN_DNS || type == GEN_IPADD;
+	}
+	GENERAL_NAMES_free(names);
+	return found;
+}
+
+/* Returns X509_V_OK, or why Go would refuse a chain that OpenSSL accepts. */
+static int check_as_go(X509_STORE_CTX *context)
+{
+	STACK_OF(X509) *chain = X509_STORE_CTX_get0_chain(context);
+	int length = sk_X509_num(chain);
+	X509 *root = sk_X509_value(chain, length - 1);
+
+	/* OpenSSL also takes a root whose key usage alone says that it signs.
+	 */
+	if (length > 1 &&
+	    !(X509_get_extension_flags(root) & (EXFLAG_CA | EXFLAG_V1)))
+		return X509_V_ERR_INVALID_CA;
+	/* libcurl compares the host, and would fall back on the common name. */
+	return has_alternative_host(sk_X509_value(chain, 0))
+		       ? X509_V_OK
+		       : X509_V_ERR_HOSTNAME_MISMATCH;
+}
+
 static int verify_peer(X509_STORE_CTX *context, void *data)
 {
 	struct trust *trust = data;
@@ -245,13 +279,19 @@ static int verify_peer(X509_STORE_CTX *context, void *data)
 	X509_STORE_CTX_set_flags(context, X509_V_FLAG_PARTIAL_CHAIN |
 						  X509_V_FLAG_TRUSTED_FIRST);
 	X509_STORE_CTX_set0_trusted_stack(context, anchors);
-	int verified = X509_verify_cert(context);
+	bool verified = X509_verify_cert(context) > 0;
+	if (verified) {
+		int objection = check_as_go(context);
+
+		X509_STORE_CTX_set_error(context, objection);
+		verified = objection == X509_V_OK;
+	}
 	X509_STORE_CTX_set0_trusted_stack(context, NULL);
 	sk_X509_pop_free(anchors, X509_free);
-	if (verified <= 0)
+	if (!verified)
 		trust->refusal = X509_verify_cert_error_string(
 			X509_STORE_CTX_get_error(context));
-	return verified > 0;
+	return verified;
 }
 
 void trust_install(void *ssl_context, struct trust *trust)
