@@ -13,6 +13,7 @@ import pytest
 from support import (Chart, Production, Status, assert_secret_is_kept, gets,
                      kustomization, need_root, resolve, wait_until, write_tree)
 from support.cloud import NO_LOGIN, CloudRegistry, Helper
+from support.proxies import Proxy
 from support.servers import Authority, Registry, TokenService
 
 
@@ -181,6 +182,27 @@ def test_an_identity_token(sandbox, authority):
 
 
 @pytest.mark.concurrent
+def test_a_login_avoids_a_projects_proxy(sandbox, authority, registry, helper,
+                                         new_repo):
+    """The project's Secret is for an index that points to the registry."""
+    chart = registry.push(Chart())
+    host = registry.host.replace("127.0.0.1", "charts.test")
+    docker_config(sandbox, credHelpers={host: helper.name})
+    index = new_repo(tls=authority.context())
+    index.add(chart, urls=[
+        f"{registry.oci.replace(registry.host, host)}/demo:1.0.0"])
+    url = index.url.replace("127.0.0.1", "charts.test")
+
+    with Proxy() as own, Proxy() as common:
+        write_tree(sandbox.root / "secret",
+                   {"url": url, "project": "a", "proxy": own.url})
+        configure(sandbox, "[credentials]\nargocd-secrets = secret\n")
+        assert gets(resolve(sandbox, url, env={
+            "ARGOCD_APP_PROJECT_NAME": "a", "HTTPS_PROXY": common.url}), chart)
+    assert set(own.requests) == {f"charts.test:{index.port}"}
+    assert set(common.requests) == {host}
+
+
 def test_concurrent_fetches_share_a_run(sandbox, registry, helper):
     charts = [registry.push(Chart(f"c{i}")) for i in range(6)]
     helper.gives(registry.password, first="sleep 0.3")

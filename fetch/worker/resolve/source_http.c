@@ -286,8 +286,9 @@ choose_credential(const struct query *query, const struct source *via,
 	if (!*own)
 		return NULL;
 
-	credential_inherit_proxy(*own, via->credential);
+	/* A helper's login, like any secret, keeps a project's proxy out. */
 	helper_login_try(&query->job, *own, NULL);
+	credential_inherit_proxy(*own, via->credential);
 	if (is_oci || *(*own)->scope || (*own)->login.ca_file ||
 	    (*own)->login.insecure)
 		return *own;
