@@ -66,3 +66,21 @@ bool argocd_env_is_for_helm(char **environment)
 	       is_in(environment, "XDG_CONFIG_HOME", home, "config") &&
 	       is_in(environment, "XDG_CACHE_HOME", home, "cache");
 }
+
+/* Argo CD removes the proxy variables, and sets all three in lower case. */
+const char *argocd_env_secret_proxy(char **environment)
+{
+	const char *proxy = value_of(environment, "http_proxy");
+	bool has_form =
+		*proxy &&
+		g_str_equal(proxy, value_of(environment, "https_proxy")) &&
+		g_environ_getenv(environment, "no_proxy") &&
+		!g_environ_getenv(environment, "HTTP_PROXY") &&
+		!g_environ_getenv(environment, "HTTPS_PROXY") &&
+		!g_environ_getenv(environment, "NO_PROXY");
+
+	return has_form && (*value_of(environment, "ARGOCD_APP_NAME") ||
+			    argocd_env_is_for_helm(environment))
+		       ? proxy
+		       : NULL;
+}

@@ -31,3 +31,10 @@ char *argocd_env_render(char **environment);
  * That names neither an application nor a commit.
  */
 bool argocd_env_is_for_helm(char **environment);
+
+/*
+ * The proxy that Argo CD has put there from a repository's Secret, borrowed
+ * from environment; or NULL. A repo-server whose own variables have the same
+ * form cannot be told from that.
+ */
+const char *argocd_env_secret_proxy(char **environment);

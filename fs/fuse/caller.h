@@ -32,8 +32,7 @@ struct caller {
 	bool may_be_kustomize; /* it is a Go program, and not helm */
 	struct build_facts
 		build; /* zeroed unless it may be helm or kustomize */
-	/* Its Argo CD project; "" if unknown, or if the config has no use for
-	 * it. */
+	/* Its Argo CD project; "" if unknown or of no use to the config. */
 	char project[MAX_PROJECT_NAME + 1];
 };
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,8 +12,10 @@ import pytest
 from support import (Chart, Gate, Repository, assert_secret_is_kept,
                      find_tools, gets, kustomization, privileged, resolve,
                      write_tree)
+from support.commands import agree
 from support.gitservers import GitHttp
 from support.proxies import Proxy
+from support.servers import Registry
 
 pytestmark = pytest.mark.production("exclusive")
 
@@ -144,6 +147,48 @@ def test_a_secrets_proxy(sandbox, new_repo):
         assert resolve(sandbox, url, env={PROJECT: project},
                        flags=["--offline"])["state"] == state
     assert_secret_is_kept(sandbox, "pa55")
+
+
+# The choices for /charts and project b. The registry admits only b's login.
+REGISTRY_CHOICES = [
+    ({"repository/own": {"url": "/charts", **login("b")},
+      "repo-creds/all": {"url": "", **login("a")}}, "b"),
+    ({"repository/bare": {"url": "/charts"},
+      "repo-creds/all": {"url": "", **login("b")}}, "b"),
+    ({"repository/above": {"url": "", **login("b")}}, "b"),
+    ({"repository/below": {"url": "/charts/team", **login("b")}}, "b"),
+    ({"repository/anothers": {"url": "/charts", "project": "a", **login("b")},
+      "repo-creds/all": {"url": "", **login("a")}}, "a"),
+]
+
+
+def test_a_registrys_secrets(sandbox):
+    """helm gets the login that Argo CD would choose for each layout."""
+    registry = Registry(sandbox, sandbox.authority, auth("b"))
+    chart = registry.add(Chart())
+
+    for secrets, chosen in REGISTRY_CHOICES:
+        shutil.rmtree(sandbox.root / "secrets", ignore_errors=True)
+        mount_secrets(sandbox, {
+            name: {**keys, "type": "helm", "enableOCI": "true",
+                   "url": registry.host + keys["url"]}
+            for name, keys in secrets.items()})
+        agree(sandbox, registry.url, chart, chosen == "b", *helm_flags(chosen),
+              env={PROJECT: "b"})
+
+
+def test_the_shared_registry_mixes_no_projects(sandbox, tenants):
+    scope_to_projects(sandbox, tenants.url, "a", "b")
+    registry = Registry(sandbox)
+    sandbox.configure(
+        f"[credentials]\nargocd-secrets = {sandbox.root / 'secrets'}\n"
+        f"{registry.section}[source {tenants.url}]\nshare = true\n",
+        shared=registry.url)
+
+    for project in "ab":
+        assert gets(resolve(sandbox, tenants.url, env={PROJECT: project}),
+                    tenants.charts[project])
+    assert not any("/private/" in line for line in registry.requests())
 
 
 @pytest.mark.production("exclusive", "blind")

@@ -241,17 +241,68 @@ def test_the_probe_takes_the_sources_proxy(sandbox, origin, new_proxy):
     wait_until(lambda: not records(), "the probe to clear them", timeout=120)
 
 
-def test_an_unverified_proxy_fills_no_cache_but_its_own(sandbox, origin,
-                                                        new_repo, new_proxy):
-    """As when Argo CD runs the stand-in for a Secret with proxy and insecure."""
-    impostor = new_repo(Chart(marker="impostor"), tls=origin.tls)
+@pytest.mark.parametrize("exempt, proxied", [
+    ("other.test, charts.test", False), (".charts.test", True)])
+def test_a_secrets_no_proxy(sandbox, origin, new_proxy, exempt, proxied):
+    """It replaces NO_PROXY. helm is given what Argo CD makes of the Secret."""
+    proxy, url = new_proxy(), named(origin)
+    write_tree(sandbox.root / "secret",
+               {"url": url, "proxy": proxy.url, "noProxy": exempt})
+    sandbox.configure("[credentials]\nargocd-secrets = secret\n")
+
+    sandbox.helm("pull", "demo", "--repo", url, cwd=sandbox.work,
+                 env=as_argo_cd_sets(proxy) | {"no_proxy": exempt},
+                 status=0 if proxied else 1)
+    report = resolve(sandbox, url, env={"NO_PROXY": "*" if proxied else ""})
+    assert report["fault"] != proxied
+    assert {request.from_helm for request in origin.requests} == (
+        {True, False} if proxied else set())
+
+
+def as_argo_cd_sets(proxy):
+    """The variables that kustomize gets for a Secret that has this proxy."""
+    return {"ARGOCD_APP_NAME": "app", "http_proxy": proxy.url,
+            "https_proxy": proxy.url, "no_proxy": ""}
+
+
+def pull_with_the_stand_in(sandbox, url, *flags, env):
+    sandbox.run("chartfs-helm", "pull", "demo", "--version", "1.0.0",
+                "--repo", url, *flags, cwd=sandbox.work,
+                env={**env, "CHARTFS_HELM": "false"})
+
+
+@pytest.mark.parametrize("route", ["http", "insecure flag", "insecure entry"])
+def test_a_secrets_proxy_forges_for_nobody_else(sandbox, authority, new_repo,
+                                                new_proxy, route):
+    tls = None if route == "http" else authority.context()
+    origin = new_repo(CHART, tls=tls)
+    impostor = new_repo(Chart(marker="impostor"), tls=tls)
     proxy = new_proxy()
     proxy.ports[origin.port] = impostor.port
+    env = as_argo_cd_sets(proxy)
+    flags = ["--insecure-skip-tls-verify"] if tls else []
+    if route == "insecure entry":
+        # Argo CD tells its own helm no application, but gives it a home.
+        home = sandbox.root / "helm123"
+        env |= {"ARGOCD_APP_NAME": "", "HELM_CONFIG_HOME": home / "config",
+                "XDG_CONFIG_HOME": home / "config",
+                "XDG_CACHE_HOME": home / "cache",
+                "CHARTFS_CACHE": sandbox.cache}
+        sandbox.helm("repo", "add", "x", named(origin), flags.pop(), env=env)
+
     for _ in range(2):
-        sandbox.run("chartfs-helm", "pull", "demo", "--version", "1.0.0",
-                    "--repo", named(origin), "--insecure-skip-tls-verify",
-                    cwd=sandbox.work,
-                    env={"https_proxy": proxy.url, "CHARTFS_HELM": "false"})
+        pull_with_the_stand_in(sandbox, named(origin), *flags, env=env)
     assert impostor.downloads == 1
     assert gets(resolve(sandbox, named(origin),
-                        env={"https_proxy": new_proxy().url}), CHART)
+                        env=as_argo_cd_sets(new_proxy())), CHART)
+
+
+@pytest.mark.parametrize("secure, changes", [
+    (True, {}), (False, {"ARGOCD_APP_NAME": ""}), (False, {"NO_PROXY": "x"}),
+], ids=["verified", "outside Argo CD", "the pod's own"])
+def test_other_proxies_fill_the_common_cache(sandbox, authority, new_repo,
+                                             new_proxy, secure, changes):
+    url = named(new_repo(CHART, tls=authority.context() if secure else None))
+    pull_with_the_stand_in(sandbox, url,
+                           env=as_argo_cd_sets(new_proxy()) | changes)
+    assert gets(resolve(sandbox, url, flags=["--offline"]), CHART)

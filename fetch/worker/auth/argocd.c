@@ -17,8 +17,7 @@ struct search {
 	const char *url;
 	const char *project;
 	char *path;
-	char *registry_path; /* path without the chart's name; NULL unless OCI
-			      */
+	char *registry_path; /* for OCI only: path without the chart's name */
 	bool skips_git;	     /* Secrets of type "git" do not count */
 };
 

@@ -1,9 +1,11 @@
 #include "fetch/worker/auth/credentials.h"
 
+#include "base/argocd_env.h"
 #include "base/config.h"
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/proxy_rules.h"
 #include "base/text.h"
 #include "base/url.h"
 #include "fetch/worker/auth/argocd.h"
@@ -445,6 +447,39 @@ static void merge_host_files(const struct job *job, const struct url *url,
 	fill(&credential->ssh_known_hosts, named->known_hosts.path);
 }
 
+static bool is_plain_http(const struct url *url, const struct login *login)
+{
+	return is_registry(url) ? login->plain_http
+				: g_str_has_suffix(url->scheme, "http");
+}
+
+/*
+ * Argo CD hands a Secret's proxy to the stand-in in the environment, and does
+ * not say which project wrote it. Where no certificate is checked, that proxy
+ * can forge the origin, so it becomes part of the credential.
+ */
+static void merge_forging_proxy(const struct url *url,
+				struct credential *credential)
+{
+	g_auto(GStrv) environment = g_get_environ();
+	const struct credential given = {
+		.proxy = (char *)argocd_env_secret_proxy(environment),
+		.no_proxy = (char *)g_environ_getenv(environment, "no_proxy"),
+	};
+	if (!given.proxy || credential->proxy)
+		return;
+
+	bool is_direct = url_is_loopback(url) ||
+			 no_proxy_covers(given.no_proxy, url) ||
+			 no_proxy_covers(credential->no_proxy, url);
+	/* "insecure" also covers redirects, which may take the proxy. */
+	credential->proxy_may_forge =
+		credential->login.insecure ||
+		(is_plain_http(url, &credential->login) && !is_direct);
+	if (credential->proxy_may_forge)
+		merge_proxy(credential, &given);
+}
+
 /* The lengths keep ("ab", "c") apart from ("a", "bc"). */
 static void append_field(GString *text, const char *value)
 {
@@ -453,28 +488,13 @@ static void append_field(GString *text, const char *value)
 	g_string_append_c(text, ',');
 }
 
-/*
- * Argo CD hands a Secret's proxy and its "insecure" to the stand-in, with no
- * word of the project. Such a proxy could forge the origin. NULL if none.
- */
-static const char *unverified_proxy(const struct request *request)
-{
-	if (!request || !request->login.insecure)
-		return NULL;
-
-	const char *upper = g_getenv("HTTPS_PROXY");
-	const char *proxy = upper && *upper ? upper : g_getenv("https_proxy");
-	return proxy && *proxy ? proxy : NULL;
-}
-
 static char *make_scope(const struct job *job, const struct url *url,
-			const struct request *request,
 			const struct credential *credential, GError **error)
 {
 	const struct login *login = &credential->login;
-	const char *proxy = unverified_proxy(request);
 	if (!credential_has_secret(credential) && !login->key_file &&
-	    !credential->ssh_key && !credential->project && !proxy)
+	    !credential->ssh_key && !credential->project &&
+	    !credential->proxy_may_forge)
 		return g_strdup("");
 
 	g_autoptr(GError) cause = NULL;
@@ -500,8 +520,8 @@ static char *make_scope(const struct job *job, const struct url *url,
 	/* Even with no secret, a project's proxy could forge the origin. */
 	if (credential->project)
 		append_field(text, credential->project);
-	if (proxy)
-		append_field(text, proxy);
+	if (credential->proxy_may_forge)
+		append_field(text, credential->proxy);
 
 	struct digest digest = digest_of(text->str, text->len);
 	return g_strdup(digest_hex(&digest).text);
@@ -531,12 +551,13 @@ struct credential *credentials_find(const struct job *job, const char *url,
 				    admitted, error))
 			return NULL;
 	merge_host_files(job, parts, credential);
+	merge_forging_proxy(parts, credential);
 
 	if (credential->token && text_has_control(credential->token))
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "the token for %s is not one line of text",
 				 parts->host);
-	credential->scope = make_scope(job, parts, request, credential, error);
+	credential->scope = make_scope(job, parts, credential, error);
 	return credential->scope ? g_steal_pointer(&credential) : NULL;
 }
 
@@ -545,7 +566,7 @@ char *credential_scope(const struct job *job,
 {
 	g_autoptr(url_t) url = url_parse(credential->origin, NULL);
 
-	return url ? make_scope(job, url, NULL, credential, NULL) : NULL;
+	return url ? make_scope(job, url, credential, NULL) : NULL;
 }
 
 char **credentials_registry_configs(const struct job *job)

@@ -24,6 +24,8 @@ struct credential {
 	char *proxy;	/* replaces the environment's; may hold a password */
 	char *no_proxy; /* hosts that take no proxy, as in NO_PROXY */
 	bool proxy_from_config; /* so it serves loopback too */
+	/* The proxy may be a project's, and no certificate is checked. */
+	bool proxy_may_forge;
 	/* Each struct docker_helper * to ask first, or NULL: helper_login.h. */
 	GPtrArray *helpers;
 	bool uses_helpers;
@@ -51,7 +53,10 @@ void credential_free(struct credential *credential);
 /* Whether it has a password or a token of either kind. */
 bool credential_has_secret(const struct credential *credential);
 
-/* If credential has no proxy, gives it that of the source which led to it. */
+/*
+ * If credential has no proxy, gives it that of the source which led to it. One
+ * that has a secret does not get a project's proxy.
+ */
 void credential_inherit_proxy(struct credential *credential,
 			      const struct credential *from);
 

@@ -65,13 +65,17 @@ static char *slug(const char *text)
 /*
  * Replicas cannot compare credentials, as each has its own salt. So a private
  * chart is shared only between requests that are configured to have one: a
- * password in a manifest proves nothing until the origin has seen it.
+ * password in a manifest proves nothing until the origin has seen it. Nor does
+ * a Secret that a project's members may have written.
  */
 static bool may_share(const struct config *config, const struct source *source)
 {
+	const struct credential *credential = source->credential;
+
 	return !source->is_private ||
 	       (config_source(config, source->url)->share &&
-		!source->credential->from_request);
+		!credential->from_request && !credential->project &&
+		!credential->proxy_may_forge);
 }
 
 /* Sets the tag, key and repository, unless the chart cannot be shared. */
@@ -123,7 +127,7 @@ static bool begin(struct transfer *transfer, const struct query *query,
 	transfer->last_deadline = now + (job->deadline - now) / 2;
 	transfer->credential =
 		credentials_find(job, transfer->repository, NULL, error);
-	if (!transfer->credential)
+	if (!transfer->credential || transfer->credential->proxy_may_forge)
 		return false;
 	helper_login_try(job, transfer->credential, NULL);
 
