@@ -150,9 +150,9 @@ def test_the_bundle_runs_in_an_image_without_its_libraries(sandbox, repo,
 
     def pull(directory):
         sandbox.run(
-            "unshare", "--mount", "sh", "-ec", """
+            "unshare", "--mount", "--pid", "--fork", "sh", "-ec", """
                 mount --bind /dev/null "$0/dev/null"
-                mount --rbind /proc "$0/proc"
+                mount -t proc proc "$0/proc"
                 exec chroot --userspec=999:999 "$0" "$@" """,
             image, "helm", "pull", "--untar", "--untardir", directory,
             "--repo", repo.url, chart.name, "--version", chart.version,

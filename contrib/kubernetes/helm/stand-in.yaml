@@ -26,6 +26,8 @@ repoServer:
       value: /var/cache/chartfs
     - name: CHARTFS_CONFIG
       value: /etc/chartfs/chartfs.conf
+    - name: CHARTFS_WARNINGS
+      value: /proc/1/fd/2
   volumeMounts:
     - name: chartfs-programs
       mountPath: /opt/chartfs

@@ -34,6 +34,9 @@ spec:
               value: /var/cache/chartfs
             - name: CHARTFS_CONFIG
               value: /etc/chartfs/chartfs.conf
+            # The container's log. Argo CD discards helm's standard error.
+            - name: CHARTFS_WARNINGS
+              value: /proc/1/fd/2
           volumeMounts:
             - name: chartfs-programs
               mountPath: /opt/chartfs
