@@ -84,7 +84,9 @@ class GitSsh:
         self.host_key = host_key
         for path, kind in [(host_key, "ed25519"), (self.key, "rsa"),
                            (self.wrong_key, "ed25519")]:
-            sandbox.run("ssh-keygen", "-qt", kind, "-N", "", "-f", path)
+            # Only RSA heeds the size, and its default one is slow to make.
+            sandbox.run("ssh-keygen", "-qt", kind, "-b", "2048", "-N", "",
+                        "-f", path)
         sandbox.run("ssh-keygen", "-qhs", self.wrong_key, "-I", "host", "-n",
                     "certified", f"{host_key}.pub")
         self.known_hosts = directory / "known_hosts"

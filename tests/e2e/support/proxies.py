@@ -71,7 +71,8 @@ class _Client(socketserver.StreamRequestHandler):
             fields = "".join(f"{name}: {value}\r\n"
                              for name, value in headers.items())
             origin.sendall(
-                f"{method} {path} {version}\r\n{fields}\r\n".encode())
+                f"{method} {path} {version}\r\n{fields}\r\n".encode()
+                + self.read(int(headers.get("Content-Length", 0))))
             with origin.makefile("rb", buffering=0) as reply:
                 self.connection.sendall(
                     reply.readline() + b"Connection: close\r\n")
