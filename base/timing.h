@@ -156,6 +156,8 @@
 #define RECENT_FAILURE_LIFETIME MINUTES(15)
 /* A failure is news again after two days without: Argo CD renders daily. */
 #define FALLBACK_RECORD_LIFETIME MINUTES(2 * 24 * 60)
+/* A lasting fault that builds survive shows in any hour of a log, but once. */
+#define REMINDER_INTERVAL MINUTES(60)
 
 /* --- The cache --- */
 

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/common/health_report.h"
-#include "fetch/client/advice.h"
+#include "fetch/protocol/advice.h"
 
 #include <stdio.h>
 #include <string.h>

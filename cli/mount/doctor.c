@@ -9,7 +9,7 @@
 #include "cli/mount/blindness.h"
 #include "cli/mount/findings.h"
 #include "cli/mount/online.h"
-#include "fetch/client/advice.h"
+#include "fetch/protocol/advice.h"
 #include "fs/mount/health.h"
 #include "fs/mount/realpath.h"
 #include "fs/server/status_socket.h"
@@ -382,9 +382,8 @@ static void check_fallbacks(struct report *report)
 			      record->program, age, failure, record->message);
 	}
 	if (records->len == 0)
-		found_ok(
-			report,
-			"neither chartfs-helm nor git-remote-chartfs keeps falling back");
+		found_ok(report, "neither chartfs-helm nor git-remote-chartfs "
+				 "keeps falling back");
 }
 
 static void check_sources(struct report *report)

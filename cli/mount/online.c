@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "base/timing.h"
 #include "cli/mount/online_sources.h"
-#include "fetch/client/advice.h"
+#include "fetch/protocol/advice.h"
 #include "fetch/protocol/diagnosis.h"
 #include "index/temp_file.h"
 

@@ -4,8 +4,8 @@
 #include "base/url.h"
 #include "cli/git/spawn.h"
 #include "cli/mount/remote_base.h"
-#include "fetch/client/advice.h"
 #include "fetch/client/scan.h"
+#include "fetch/protocol/advice.h"
 
 #include <string.h>
 
@@ -104,8 +104,18 @@ static void add_decl(struct search *search, const struct scanned_dir *dir,
 /* The URL that git would hand to git-remote-chartfs, or NULL if none. */
 static char *helper_url(const char *remote)
 {
+	g_autoptr(GString) quoted = g_string_new(remote);
+	g_string_replace(quoted, "\\", "\\\\", 0);
+	g_string_replace(quoted, "\"", "\\\"", 0);
+	g_string_replace(quoted, "\n", "\\n", 0);
+
+	/* The URL may hold a password, and any user can read arguments. */
+	g_autofree char *config = g_strdup_printf(
+		"[remote \"chartfs-doctor\"]\nurl = \"%s\"\n", quoted->str);
 	g_autofree char *rewritten = git_spawn_for_text(
-		WORDS("git", "ls-remote", "--get-url", "--", remote), "");
+		WORDS("git", "-c", "include.path=/dev/stdin", "ls-remote",
+		      "--get-url", "chartfs-doctor"),
+		config);
 
 	return rewritten && g_str_has_prefix(rewritten, HELPER_PREFIX)
 		       ? g_strdup(g_strchomp(rewritten) + strlen(HELPER_PREFIX))

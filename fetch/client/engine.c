@@ -165,6 +165,11 @@ struct config *engine_config(struct engine *engine)
 	return config_ref(engine->config);
 }
 
+struct fallback_log *engine_fallback_log(const struct engine *engine)
+{
+	return engine->fallback_log;
+}
+
 const char *engine_cache_path(const struct engine *engine)
 {
 	return engine->options.cache;

@@ -40,6 +40,9 @@ void engine_free(struct engine *engine);
 /* Has failed fetches logged there. Call it at most once, before any fetch. */
 void engine_take_fallback_log(struct engine *engine, struct fallback_log *log);
 
+/* That log, for failures of other calls; or NULL. */
+struct fallback_log *engine_fallback_log(const struct engine *engine);
+
 /* A reference to the config in force. */
 struct config *engine_config(struct engine *engine);
 

@@ -4,7 +4,7 @@
 #include "base/guard.h"
 #include "base/log.h"
 #include "base/timing.h"
-#include "fetch/client/advice.h"
+#include "fetch/protocol/advice.h"
 #include "index/fallback_records.h"
 
 #include <fcntl.h>
@@ -164,13 +164,15 @@ static char *summarize(const struct request *request,
 		       const struct fallback_record *record)
 {
 	g_autofree char *failure = advice_failure(record->source, record->step);
-	if (!request->name)
+	if (!request->name && !request->version)
 		return g_strdup_printf("going to the origin, since %s: %s",
 				       failure, record->message);
 
-	g_autofree char *chart =
-		g_strjoin(" ", request->name, request->version, NULL);
-	return g_strdup_printf("cannot fetch %s, since %s: %s", chart, failure,
+	g_autofree char *wanted =
+		request->name
+			? g_strjoin(" ", request->name, request->version, NULL)
+			: g_strdup(request->version);
+	return g_strdup_printf("cannot fetch %s, since %s: %s", wanted, failure,
 			       record->message);
 }
 

@@ -24,8 +24,9 @@ struct fallback_log *fallback_log_new_shared(const char *cache,
 void fallback_log_free(struct fallback_log *log);
 
 /*
- * For a clone or fetch by git, request has the remote as its repository, and no
- * name. Both functions do nothing if log is NULL.
+ * A request for a git repository has the remote as its repository, and no name.
+ * Its version is the catalog's revision, or NULL if git goes to the origin.
+ * Both functions do nothing if log is NULL.
  */
 void fallback_log_failure(struct fallback_log *log,
 			  const struct request *request, const GError *error);

@@ -6,8 +6,8 @@
 #include "fetch/protocol/inspect_call.h"
 #include "fetch/protocol/message.h"
 #include "fetch/worker/auth/providers.h"
+#include "fetch/worker/common/sandbox.h"
 #include "fetch/worker/program_kind.h"
-#include "fetch/worker/sandbox.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -44,8 +44,7 @@ static char *find_proxy(const struct job *job,
 	return proxy ? proxy_url_redact(proxy) : NULL;
 }
 
-/* Finds the credential and the proxy again, by the calls that the fetch made.
- */
+/* Finds the credential and the proxy again, as the fetch did. */
 static struct attempt *add_attempt(GPtrArray *diagnosis, const struct job *job,
 				   const struct request *request,
 				   const char *url, const char *git_proxy,

@@ -1,6 +1,5 @@
 #include "fs/catalog/slot.h"
 
-#include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
 #include "fetch/protocol/git_call.h"
@@ -33,14 +32,27 @@ static void take_chart(const struct fetched *result, void *slot)
 	       result->error);
 }
 
+struct revision_waiter {
+	struct slot *slot;
+	struct fallback_log *log;
+};
+
 static void take_revision(GVariant *reply, int fd, const GError *error,
-			  void *slot)
+			  void *data)
 {
+	g_autofree struct revision_waiter *waiter = data;
+	const struct catalog_path *subject = slot_subject(waiter->slot);
+	const struct request request = { .repository = subject->repository,
+					 .version = subject->version };
+
 	if (error) {
-		log_warning("cannot fetch %s", error->message);
+		fallback_log_failure(waiter->log, &request, error);
 		metrics_count_error(error->code);
+	} else {
+		fallback_log_success(waiter->log, &request, false);
 	}
-	finish(slot, reply ? file_tree_new_revision(reply, fd) : NULL, error);
+	finish(waiter->slot, reply ? file_tree_new_revision(reply, fd) : NULL,
+	       error);
 }
 
 static void fetch(struct slot *slot, struct engine *engine, const char *known)
@@ -56,9 +68,12 @@ static void fetch(struct slot *slot, struct engine *engine, const char *known)
 			.revisions = revisions,
 			.object = known,
 		};
+		const struct revision_waiter waiter = {
+			slot, engine_fallback_log(engine)
+		};
 
 		engine_call(engine, CALL_GIT, git_call_to_variant(&call),
-			    take_revision, slot);
+			    take_revision, g_memdup2(&waiter, sizeof(waiter)));
 	} else {
 		g_autoptr(request_t) request =
 			request_new(subject->repository, subject->name,

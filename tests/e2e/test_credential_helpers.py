@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from support import (Chart, Production, Status, assert_secret_is_kept, gets,
-                     kustomization, need_root, resolve, wait_until, write_tree)
+                     kustomization, need_fuse, need_root, resolve, wait_until,
+                     write_tree)
 from support.cloud import NO_LOGIN, CloudRegistry, Helper
 from support.proxies import Proxy
 from support.servers import Authority, Registry, TokenService
@@ -110,6 +111,30 @@ def test_a_helper_that_writes_to_its_home(sandbox, registry, helper, mount):
     base = kustomization(mount() / "base", chart.entry(registry.oci))
     registry.requests.clear()
     assert chart.stamp in sandbox.build(base).stdout
+    assert not any(request.from_helm for request in registry.requests)
+
+
+def test_a_home_in_the_cache_confines_the_helper(sandbox, registry, helper):
+    """The worker could write a ~/.aws/config there that names a command."""
+    chart = registry.push(Chart())
+    sandbox.chartfs("ls")
+    home = sandbox.directory("cache/home")
+    helper.gives(registry.password,
+                 first="grep NoNewPrivs /proc/self/status >~/status")
+    assert gets(resolve(sandbox, registry.oci, env={"HOME": home}), chart)
+    assert (home / "status").read_text().split() == ["NoNewPrivs:", "1"]
+
+
+def test_a_home_on_the_mount(sandbox, registry, helper):
+    """The worker reads the registry config there before it serves a call."""
+    need_fuse()
+    sandbox.configure()
+    chart = registry.push(Chart())
+    kustomization(sandbox.home, chart.entry(registry.oci))
+    helper.gives(registry.password, first="date >~/token")
+    build = sandbox.chartfs("run", "--", "kustomize", "build", "--enable-helm",
+                            cwd=sandbox.home)
+    assert chart.stamp in build.stdout and not build.stderr
     assert not any(request.from_helm for request in registry.requests)
 
 
@@ -264,6 +289,29 @@ def test_a_helper_that_hangs_delays_nobody_else(sandbox, registry, helper,
     work.stop()
     wait_until(lambda: not is_running(pid_file.read_text().strip()),
                "the helper's child to be killed")
+
+
+@pytest.mark.soak
+def test_the_next_credential_follows_a_hang(sandbox, registry, helper):
+    """It waits for the 15 s after which a helper is killed."""
+    registry.bearer = True
+    docker_config(sandbox, credsStore=helper.name, auths={
+        registry.host: {"username": "u", "password": registry.password}})
+    chart = registry.push(Chart())
+    assert gets(resolve(sandbox, registry.oci), chart)
+
+    helper.does("sleep 600")
+    later = registry.push(Chart("demo", "2.0.0"))
+    assert gets(resolve(sandbox, registry.oci, version="2.0.0"), later)
+
+
+def test_a_missing_helper_is_one_warning(sandbox, registry, helper):
+    registry.password = None
+    docker_config(sandbox, credsStore="absent")
+    base = kustomization(sandbox.work, *(
+        registry.push(Chart(name)).entry(registry.oci) for name in "abc"))
+    [warning] = sandbox.chartfs("fetch", base).stderr.splitlines()
+    assert "not on PATH; going on without it. To fix: install" in warning
 
 
 def test_a_chart_that_needs_no_login_stays_public(sandbox, registry, helper):

@@ -281,7 +281,19 @@ class TestGit:
         with Proxy() as proxy:
             sandbox.run("git", "config", "--global", "http.proxy", proxy.url)
             [finding] = doctor(sandbox)
+            assert_fails_at(finding, None, "")
             assert finding["proxy"] == proxy.url and proxy.requests
+
+    def test_a_password_is_in_no_argument(self, sandbox, git_server):
+        git_server.auth = LOGIN
+        url = git_server.url.replace("//", f"//{':'.join(LOGIN)}@")
+        kustomization(sandbox.work, resources=[f"{url}/team/repo.git//base"])
+        sandbox.run("git", "config", "--global",
+                    "url.chartfs::http://.insteadOf", "http://")
+        trace = sandbox.root / "trace"
+        assert_fails_at(*doctor(sandbox, env={"GIT_TRACE": trace}), None, "")
+        assert "ls-remote" in trace.read_text()
+        assert LOGIN[1] not in trace.read_text()
 
 
 def test_nothing_but_the_origin_may_answer(sandbox, repo):

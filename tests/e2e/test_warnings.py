@@ -4,8 +4,10 @@ import json
 import time
 
 import pytest
+import yaml
 
-from support import Chart, assert_secret_is_kept, kustomization
+from support import (ROOT, Chart, assert_secret_is_kept, kustomization,
+                     need_user_namespaces)
 from support.gitservers import GitHttp
 
 LOGIN = "deploy", "pa55-w0rd"
@@ -93,6 +95,35 @@ def test_an_outage_is_one_cause(sandbox, repo, mount):
     assert {error["step"] for error in errors} == {"connect"}
 
 
+def test_a_mirror_that_fails_is_one_warning(sandbox, repo, new_repo, mount):
+    """Each chart has its own URL there, as the index gives whole ones."""
+    locked, empty, files = new_repo(auth=LOGIN), new_repo(), new_repo()
+    charts = [files.add(Chart(f"c{number}")) for number in range(3)]
+    for chart in charts:
+        repo.add(chart, urls=[f"{files.url}/{chart.filename}"])
+    sandbox.configure(f"[source {files.url}]\n"
+                      f"mirror = {locked.url} {empty.url}\n")
+    work = mount()
+    assert all(ask(work, repo, chart) for chart in charts)
+    assert locked.count() == empty.count() == len(charts)
+
+    login, content = warnings_in(work.log)
+    assert "passing over a mirror" in login and "401" in login
+    assert f"password-file in [source {locked.url}]" in login
+    assert "404" in content and f"have {empty.url} serve" in content
+
+
+def test_the_catalog_warns_once_for_a_git_repository(sandbox, repo, mount):
+    repo.auth = LOGIN
+    work = mount(sandbox.work, "--catalog")
+    for revision in "main", "v1", "v2":
+        with pytest.raises(PermissionError):
+            (work / f"git+http/127.0.0.1:{repo.port}/repo.git@{revision}").stat()
+    [warning] = warnings_in(work.log)
+    assert (f"cannot fetch main, since {repo.url}/repo.git fails at the login "
+            "step") in warning
+
+
 class TestStandIn:
     @pytest.fixture
     def repo(self, sandbox, new_repo):
@@ -128,17 +159,27 @@ class TestStandIn:
         assert [len(warnings_in(self.pull(sandbox, repo).wait().stderr))
                 for _ in range(3)] == [0, 0, 1]
 
-    def test_kustomize_hides_it_so_a_file_gets_it(self, sandbox, repo):
+    def test_it_reaches_the_log_of_a_pod(self, sandbox, repo):
+        """kustomize, which hides helm's warnings, is the pod's process 1."""
+        need_user_namespaces()
+        values = yaml.safe_load(
+            (ROOT / "contrib/kubernetes/helm/stand-in.yaml").read_text())
+        env = {item["name"]: item["value"]
+               for item in values["repoServer"]["env"]
+               if item["name"] == "CHARTFS_WARNINGS"}
         repo.auth = None
         charts = [repo.add(Chart(f"c{number}")) for number in range(4)]
         base = kustomization(sandbox.work,
                              *(chart.entry(repo.url) for chart in charts))
-        log = sandbox.root / "warnings"
-        build = sandbox.run("kustomize", "build", "--enable-helm",
-                            "--helm-command", "chartfs-helm", base,
-                            env={"CHARTFS_WARNINGS": log})
-        assert charts[-1].stamp in build.stdout and not build.stderr
-        [warning] = warnings_in(log.read_text())
+
+        # A container's standard error is a pipe.
+        pod = sandbox.run(
+            "sh", "-c", '"$@" 2>&1 >output | cat', "sh",
+            "unshare", "--map-root-user", "--pid", "--fork", "--mount-proc",
+            "kustomize", "build", "--enable-helm", "--helm-command",
+            "chartfs-helm", base, env=env)
+        assert charts[-1].stamp in (sandbox.root / "output").read_text()
+        [warning] = pod.stdout.splitlines()
         assert f"{repo.url} fails at the config step" in warning
 
 

@@ -29,23 +29,29 @@ static void start_runner(void)
 	static const char script[] =
 		"#!/bin/sh\nread -r server\n"
 		"[ $server = hangs ] && while :; do /bin/sleep 60; done\n"
-		"echo '{\"Username\": \"AWS\", \"Secret\": \"'$server$MARK'\"}'";
+		"echo '{\"Username\": \"AWS\", \"Secret\": \"'$server$MARK'\",'\n"
+		"while read -r key value; do\n"
+		"[ $key = NoNewPrivs: ] && echo '\"Confined\":' $value }\n"
+		"done </proc/self/status; exit 0";
 	g_autofree char *cache = in_scratch("cache");
-	g_autofree char *path = g_strconcat(scratch, ":", cache, NULL);
+	g_autofree char *planted = in_scratch("docker-credential-planted");
 	char *configs[] = { in_scratch("named"), in_scratch("store"),
-			    in_scratch("cache/named"), NULL };
+			    in_scratch("cache/named"), in_scratch("cache/link"),
+			    NULL };
 
 	g_assert_no_errno(mkdir(cache, 0700));
 	write_file("docker-credential-a", script);
 	write_file("docker-credential-b", script);
-	write_file("cache/docker-credential-planted", script);
+	write_file("cache/program", script);
+	g_assert_no_errno(symlink("cache/program", planted));
 	write_file("named", "{\"credHelpers\": {\"one\": \"a\", \"two\": \"b\","
 			    "\"three\": \"planted\", \"four\": \"../a\"}}");
 	write_file("store", "{\"credsStore\": \"a\"}");
 	write_file("unknown", "{\"credsStore\": \"a\"}");
 	write_file("cache/named", "{\"credsStore\": \"a\"}");
+	g_assert_no_errno(symlink("../store", configs[3]));
 
-	g_setenv("PATH", path, true);
+	g_setenv("PATH", scratch, true);
 	g_setenv("MARK", "-at-start", true);
 	g_assert_true(helper_runner_start(configs, cache, NULL));
 	g_setenv("MARK", "-later", true);
@@ -65,8 +71,9 @@ static void check_requests(void)
 		{ "store", "a", "a b", "not the one that the config names" },
 		{ "store", "a", "-a", "not the one that the config names" },
 		{ "named", "../a", "four", "in its name" },
-		{ "named", "planted", "three", "lies in the cache" },
-		{ "cache/named", "a", "one", "lies in the cache" },
+		{ "named", "planted", "three", "\"Confined\": 1" },
+		{ "cache/named", "a", "one", "\"Confined\": 1" },
+		{ "cache/link", "a", "one", "\"Confined\": 1" },
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/guard.h"
 #include "base/json.h"
-#include "base/log.h"
 #include "base/timing.h"
 #include "fetch/protocol/message.h"
 #include "fetch/worker/auth/helper_runner.h"
@@ -213,10 +212,9 @@ static bool is_recent(const struct state *state, int64_t asked,
 			  MAX(not_before, asked - HELPER_ANSWER_LIFETIME));
 }
 
-/* Returns the last answer, if any, and sets *error if it may be out of date. */
-static struct helper_answer *await_answer(const struct docker_helper *helper,
-					  int64_t not_before, int64_t deadline,
-					  GError **error)
+struct helper_answer *docker_helper_ask(const struct docker_helper *helper,
+					int64_t not_before, int64_t deadline,
+					GError **error)
 {
 	guard(&helpers.lock);
 	int64_t asked = g_get_monotonic_time();
@@ -246,19 +244,4 @@ static struct helper_answer *await_answer(const struct docker_helper *helper,
 		return NULL;
 	return answer_new(state->answer->username, state->answer->secret,
 			  state->answer->time);
-}
-
-struct helper_answer *docker_helper_ask(const struct docker_helper *helper,
-					int64_t not_before, int64_t deadline,
-					GError **error)
-{
-	g_autoptr(GError) cause = NULL;
-	struct helper_answer *answer =
-		await_answer(helper, not_before, deadline, &cause);
-
-	if (!answer)
-		g_propagate_error(error, g_steal_pointer(&cause));
-	else if (cause)
-		log_warning("%s; trying its last login", cause->message);
-	return answer;
 }

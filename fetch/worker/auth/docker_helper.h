@@ -20,12 +20,13 @@ struct helper_answer {
 void helper_answer_free(struct helper_answer *answer);
 
 /*
- * An answer that was given at not_before or later: a recent one, or else a new
- * one, or while the helper fails the last one that it gave. Blocks
- * until the deadline at most; the run goes on, for those who ask later.
+ * Returns an answer that was given at not_before or later, and runs the helper
+ * unless there is a recent one. Blocks until the deadline at most; the run goes
+ * on, for those who ask later.
  *
- * Sets CHARTFS_ERROR_NOT_FOUND if the helper has no login for the registry.
- * Messages name the helper, and quote nothing that it printed.
+ * If the helper fails, this sets *error and still returns its last answer, if
+ * any. CHARTFS_ERROR_NOT_FOUND means that it has no login for the registry.
+ * Errors name the helper, have a fix, and quote nothing that it printed.
  */
 struct helper_answer *docker_helper_ask(const struct docker_helper *helper,
 					int64_t not_before, int64_t deadline,

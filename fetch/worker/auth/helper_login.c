@@ -1,10 +1,10 @@
 #include "fetch/worker/auth/helper_login.h"
 
 #include "base/error.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "fetch/worker/auth/docker_helper.h"
 #include "fetch/worker/common/progress.h"
+#include "fetch/worker/common/reminder.h"
 #include "fetch/worker/common/scheduler.h"
 #include "index/cache.h"
 
@@ -104,7 +104,17 @@ static struct credential *login_new(const struct docker_helper *helper,
 	return login;
 }
 
-struct credential *helper_login_get(const struct credential *credential,
+static void warn(const struct job *job, const GError *error,
+		 const char *outcome)
+{
+	g_autofree char *problem =
+		g_strjoin("; ", error->message, outcome, NULL);
+
+	reminder_log(job, error->message, problem, error_fix(error));
+}
+
+struct credential *helper_login_get(const struct job *job,
+				    const struct credential *credential,
 				    int64_t not_before, int64_t deadline,
 				    int64_t *given, GError **error)
 {
@@ -113,15 +123,20 @@ struct credential *helper_login_get(const struct credential *credential,
 	for (unsigned i = 0; i < credential->helpers->len; i++) {
 		const struct docker_helper *helper =
 			credential->helpers->pdata[i];
-
-		/* A failure says more than a later helper's having no login. */
-		if (error_is(reason, CHARTFS_ERROR_NOT_FOUND))
-			g_clear_error(&reason);
-		g_autoptr(helper_answer_t) answer = docker_helper_ask(
-			helper, not_before, deadline, reason ? NULL : &reason);
+		g_autoptr(GError) cause = NULL;
+		g_autoptr(helper_answer_t) answer =
+			docker_helper_ask(helper, not_before, deadline, &cause);
 		if (answer) {
+			if (cause)
+				warn(job, cause, "trying its last login");
 			*given = answer->time;
 			return login_new(helper, answer);
+		}
+
+		/* A failure says more than another helper's having no login. */
+		if (!reason || error_is(reason, CHARTFS_ERROR_NOT_FOUND)) {
+			g_clear_error(&reason);
+			reason = g_steal_pointer(&cause);
 		}
 	}
 	g_propagate_error(error, g_steal_pointer(&reason));
@@ -153,13 +168,13 @@ bool helper_login_try(const struct job *job, struct credential *credential,
 	int64_t given;
 	g_clear_error(&credential->helper_error);
 	g_autoptr(credential_t) login = helper_login_get(
-		credential, 0, now + (job_deadline(job) - now) / 2, &given,
+		job, credential, 0, now + (job_deadline(job) - now) / 2, &given,
 		&credential->helper_error);
 	if (!login) {
 		if (!error_is(credential->helper_error,
 			      CHARTFS_ERROR_NOT_FOUND))
-			log_warning("%s; going on without it",
-				    credential->helper_error->message);
+			warn(job, credential->helper_error,
+			     "going on without it");
 		return false;
 	}
 

@@ -33,6 +33,7 @@ bool helper_login_try(const struct job *job, struct credential *credential,
  * The first login that credential's helpers give, as a credential that has only
  * a secret. Sets *given to its time. See docker_helper_ask() for the rest.
  */
-struct credential *helper_login_get(const struct credential *credential,
+struct credential *helper_login_get(const struct job *job,
+				    const struct credential *credential,
 				    int64_t not_before, int64_t deadline,
 				    int64_t *given, GError **error);

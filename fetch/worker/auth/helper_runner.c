@@ -10,6 +10,7 @@
 #include "base/timing.h"
 #include "fetch/protocol/message.h"
 #include "fetch/worker/auth/helper_process.h"
+#include "fetch/worker/common/sandbox.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -47,18 +48,49 @@ static bool knows(const char *config)
 
 /* --- In the runner --- */
 
-static bool lies_in(const char *directory, const char *path)
-{
-	g_autofree char *real_directory = realpath(directory, NULL);
-	g_autofree char *real_path = realpath(path, NULL);
+/* These name files that can make a helper run any command. */
+static const char *const sensitive_variables[] = {
+	"AWS_CONFIG_FILE",
+	"AWS_SHARED_CREDENTIALS_FILE",
+	"AZURE_CONFIG_DIR",
+	"CLOUDSDK_CONFIG",
+	"GOOGLE_APPLICATION_CREDENTIALS",
+	"HOME",
+	"PATH",
+};
 
-	return real_directory && real_path &&
-	       path_contains(real_directory, real_path);
+/* Parents count too, since a link in directory may lead out of it again. */
+static bool leads_through(const char *directory, const char *path)
+{
+	g_autofree char *real = realpath(path, NULL);
+	g_autofree char *parent = g_path_get_dirname(path);
+
+	return (real && path_contains(directory, real)) ||
+	       (!g_str_equal(parent, path) && leads_through(directory, parent));
+}
+
+/* Whether the worker, by writing to the cache, could choose what is run. */
+static bool depends_on_cache(const char *program, const char *config,
+			     const char *cache)
+{
+	g_autofree char *real = realpath(cache, NULL);
+	if (!real || leads_through(real, program) ||
+	    leads_through(real, config))
+		return true;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(sensitive_variables); i++) {
+		g_auto(GStrv) paths = g_strsplit(
+			g_getenv(sensitive_variables[i]) ?: "", ":", -1);
+
+		for (char **path = paths; *path; path++)
+			if (leads_through(real, *path))
+				return true;
+	}
+	return false;
 }
 
 /* The path of the helper's program, if the worker may have it run. */
-static char *find_program(const struct docker_helper *helper, const char *cache,
-			  GError **error)
+static char *find_program(const struct docker_helper *helper, GError **error)
 {
 	if (!knows(helper->config) || !docker_config_names(helper))
 		return fail_null(error, CHARTFS_ERROR_DENIED,
@@ -69,19 +101,32 @@ static char *find_program(const struct docker_helper *helper, const char *cache,
 
 	g_autofree char *name =
 		g_strconcat("docker-credential-", helper->name, NULL);
-	g_autofree char *program = g_find_program_in_path(name);
+	char *program = g_find_program_in_path(name);
 	if (!program) {
 		error_set(error, CHARTFS_ERROR_DENIED, "is not on PATH");
 		error_set_step(error, STEP_LOGIN,
 			       "install the helper on the PATH that chartfs "
 			       "is started with");
+	}
+	return program;
+}
+
+static GBytes *run(const struct docker_helper *helper, const char *cache,
+		   int *status, GError **error)
+{
+	int64_t deadline = g_get_monotonic_time() + HELPER_TIMEOUT;
+	g_autofree char *program = find_program(helper, error);
+	if (!program)
+		return NULL;
+
+	if (depends_on_cache(program, helper->config, cache) &&
+	    !(sandbox_drop_privileges(error) &&
+	      sandbox_confine(cache, error))) {
+		g_prefix_error(error, "cannot be started: ");
 		return NULL;
 	}
-	if (lies_in(cache, program) || lies_in(cache, helper->config))
-		return fail_null(error, CHARTFS_ERROR_DENIED,
-				 "is not run, since it or its config lies in "
-				 "the cache, which the worker can change");
-	return g_steal_pointer(&program);
+	return helper_process_run(program, helper->server, deadline,
+				  runner.socket, status, error);
 }
 
 static void answer(const struct message *request, const char *cache)
@@ -92,13 +137,7 @@ static void answer(const struct message *request, const char *cache)
 
 	int status = 0;
 	g_autoptr(GError) error = NULL;
-	g_autofree char *program = find_program(helper, cache, &error);
-	g_autoptr(GBytes) output =
-		program ? helper_process_run(program, helper->server,
-					     g_get_monotonic_time() +
-						     HELPER_TIMEOUT,
-					     runner.socket, &status, &error)
-			: NULL;
+	g_autoptr(GBytes) output = run(helper, cache, &status, &error);
 	if (!output) {
 		message_send_error(request->fds[0], 0, error);
 		return;

@@ -5,7 +5,8 @@
  *
  * The runner does not trust the worker. It runs a helper only if one of the
  * config files that it was started with names that helper for that registry,
- * and it gives the helper the environment that it was started with.
+ * and it gives the helper the environment that it was started with. A helper
+ * that depends on a file in the cache is confined as the worker is.
  */
 #pragma once
 

@@ -25,7 +25,7 @@ struct job {
 	struct cache *cache;
 	const char *salt; /* the cache's, for hashing credentials */
 	struct pool *connections;
-	struct ttl_table *ttl_table; /* registries' tokens */
+	struct ttl_table *ttl_table; /* registries' tokens, and reminders */
 	struct work *work;	     /* see scheduler.h; may be NULL */
 	struct progress *progress;   /* see progress.h; may be NULL */
 	int64_t deadline;	     /* monotonic; see also job_deadline() */

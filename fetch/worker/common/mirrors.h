@@ -11,6 +11,6 @@ struct failed_mirror {
 /* A list of struct failed_mirror *, for a job's failed_mirrors. */
 GPtrArray *mirrors_list_new(void);
 
-/* Adds the failure to the job's list if it has one, and else logs it. */
+/* Adds the failure to the job's list if it has one, and else warns of it. */
 void mirrors_pass_over(const struct job *job, const char *url,
 		       const GError *error);

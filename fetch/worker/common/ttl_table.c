@@ -1,5 +1,7 @@
 #include "fetch/worker/common/ttl_table.h"
 
+#include "base/guard.h"
+
 #include <glib.h>
 #include <string.h>
 
@@ -30,19 +32,16 @@ struct ttl_table *ttl_table_new(void)
 	return table;
 }
 
-char *ttl_table_get(struct ttl_table *table, const char *key)
+static const char *get_locked(struct ttl_table *table, const char *key)
 {
-	g_mutex_lock(&table->lock);
 	const struct entry *entry = g_hash_table_lookup(table->entries, key);
-	char *value = entry && entry->expires > g_get_monotonic_time()
-			      ? g_strdup(entry->value)
-			      : NULL;
-	g_mutex_unlock(&table->lock);
-	return value;
+
+	return entry && entry->expires > g_get_monotonic_time() ? entry->value
+								: NULL;
 }
 
-void ttl_table_put(struct ttl_table *table, const char *key, const char *value,
-		   int64_t lifetime)
+static void put_locked(struct ttl_table *table, const char *key,
+		       const char *value, int64_t lifetime)
 {
 	size_t size = strlen(value) + 1;
 	struct entry *entry = g_malloc(sizeof(*entry) + size);
@@ -50,12 +49,33 @@ void ttl_table_put(struct ttl_table *table, const char *key, const char *value,
 	entry->expires = g_get_monotonic_time() + lifetime;
 	memcpy(entry->value, value, size);
 
-	g_mutex_lock(&table->lock);
 	/* Any value can be fetched again, so a full table is simply emptied. */
 	if (g_hash_table_size(table->entries) >= MAX_ENTRIES)
 		g_hash_table_remove_all(table->entries);
 	g_hash_table_replace(table->entries, g_strdup(key), entry);
-	g_mutex_unlock(&table->lock);
+}
+
+char *ttl_table_get(struct ttl_table *table, const char *key)
+{
+	guard(&table->lock);
+	return g_strdup(get_locked(table, key));
+}
+
+void ttl_table_put(struct ttl_table *table, const char *key, const char *value,
+		   int64_t lifetime)
+{
+	guard(&table->lock);
+	put_locked(table, key, value, lifetime);
+}
+
+bool ttl_table_add(struct ttl_table *table, const char *key, const char *value,
+		   int64_t lifetime)
+{
+	guard(&table->lock);
+	if (get_locked(table, key))
+		return false;
+	put_locked(table, key, value, lifetime);
+	return true;
 }
 
 bool ttl_table_claim(struct ttl_table *table, const char *key, int64_t deadline)

@@ -14,6 +14,10 @@ char *ttl_table_get(struct ttl_table *table, const char *key);
 void ttl_table_put(struct ttl_table *table, const char *key, const char *value,
 		   int64_t lifetime);
 
+/* The same, unless key has a value. Returns whether it had none. */
+bool ttl_table_add(struct ttl_table *table, const char *key, const char *value,
+		   int64_t lifetime);
+
 /*
  * Lets one thread at a time work out the value of key. Waits for the others,
  * and returns false at the deadline.

@@ -143,8 +143,8 @@ static struct credential *ask_helpers(struct exchange *exchange,
 		return NULL;
 
 	g_clear_error(&exchange->helper_error);
-	return helper_login_get(&registry->credential, not_before,
-				job_deadline(registry->job),
+	return helper_login_get(registry->job, &registry->credential,
+				not_before, job_deadline(registry->job),
 				&exchange->login_time, &exchange->helper_error);
 }
 
@@ -154,7 +154,10 @@ static bool log_in(struct exchange *exchange, int64_t not_before, char **fresh,
 {
 	const struct registry *registry = exchange->registry;
 	g_autoptr(credential_t) login = ask_helpers(exchange, not_before);
-	if (error_is(exchange->helper_error, CHARTFS_ERROR_TIMEOUT))
+
+	/* The helper may have left no time to try another credential. */
+	if (exchange->helper_error &&
+	    g_get_monotonic_time() >= job_deadline(registry->job))
 		return true;
 
 	g_autofree char *header = find_challenge(exchange);

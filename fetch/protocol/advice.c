@@ -1,4 +1,4 @@
-#include "fetch/client/advice.h"
+#include "fetch/protocol/advice.h"
 
 #include "base/git_ref.h"
 #include "base/url.h"
@@ -58,7 +58,8 @@ static const char *fix_handshake(const char *source, const GError *error)
 		return "set cert-file and key-file in SECTION to a client "
 		       "certificate that the server accepts";
 	if (!strstr(error->message, "certificate"))
-		return "check that the server speaks TLS on that port, and that no firewall breaks the handshake";
+		return "check that the server speaks TLS on that port, and "
+		       "that no firewall breaks the handshake";
 	return "set ca-file in SECTION to the certificate of the server's CA, "
 	       "or add that to the system's trust store";
 }

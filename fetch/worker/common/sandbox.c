@@ -1,4 +1,4 @@
-#include "fetch/worker/sandbox.h"
+#include "fetch/worker/common/sandbox.h"
 
 #include "base/error.h"
 #include "base/fd.h"
