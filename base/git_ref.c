@@ -51,8 +51,7 @@ bool git_ref_read_packet(const char *traced, GHashTable *refs)
 	    !g_str_has_prefix(traced, "unborn HEAD "))
 		return false;
 
-	/* git escapes bytes in octal, which it sign-extends on some machines.
-	 */
+	/* git escapes bytes in octal, sign-extended on some machines. */
 	g_autoptr(GString) escaped = g_string_new(traced);
 	g_string_replace(escaped, "\\37777777", "\\", 0);
 	if (g_str_has_suffix(escaped->str, "\\"))
@@ -63,23 +62,23 @@ bool git_ref_read_packet(const char *traced, GHashTable *refs)
 	const char *start = strchr(line, ' ') + 1;
 	g_autofree char *name = g_strndup(start, strcspn(start, " ^"));
 	const char *known = g_hash_table_lookup(refs, name);
-	const char *target = strstr(traced, HEAD_TARGET);
+	const char *target = strstr(escaped->str, HEAD_TARGET);
 	bool peels = g_str_has_suffix(line, "^{}");
-	if (text_has_control(line) || (peels && !known))
+	if (peels && !known)
 		return false;
 
-	GString *value = g_string_new(peels ? known : line);
+	g_autoptr(GString) value = g_string_new(peels ? known : line);
 	if (peels) {
 		g_string_append_printf(value, PEELED "%.*s", (int)digits, line);
 	} else if (target && g_str_equal(name, "HEAD")) {
 		g_autofree char *rest =
-			g_strcompress(strstr(escaped->str, HEAD_TARGET) +
-				      strlen(HEAD_TARGET));
-		g_strdelimit(rest, " \t\n", '\0');
+			g_strcompress(target + strlen(HEAD_TARGET));
+		g_strdelimit(rest, " ", '\0');
 		g_string_append_printf(value, " symref-target:%s", rest);
 	}
-	g_hash_table_insert(refs, g_steal_pointer(&name),
-			    g_string_free(value, false));
+	if (text_has_control(value->str))
+		return false;
+	g_hash_table_insert(refs, g_steal_pointer(&name), g_strdup(value->str));
 	return true;
 }
 

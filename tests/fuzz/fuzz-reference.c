@@ -1,6 +1,7 @@
-/* The input stands for a helm-git URL, a catalog path and git's own files. */
+/* The input stands for a helm-git URL, a catalog path and what git writes. */
 #include "base/git_config.h"
 #include "base/git_ref.h"
+#include "base/text.h"
 #include "fetch/worker/git/attributes.h"
 #include "fs/catalog/path.h"
 
@@ -8,6 +9,24 @@
 #include <string.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* Each ref becomes one line of a git mirror's state, so it must be plain text.
+ */
+static void read_packets(const char *text)
+{
+	g_autoptr(GHashTable) refs = text_table_new();
+	g_auto(GStrv) packets = g_strsplit(text, "\n", -1);
+
+	for (char **packet = packets; *packet; packet++)
+		git_ref_read_packet(*packet, refs);
+
+	GHashTableIter next;
+	g_hash_table_iter_init(&next, refs);
+	for (void *name, *line; g_hash_table_iter_next(&next, &name, &line);) {
+		g_assert_false(text_has_control(line));
+		g_assert_nonnull(strstr(line, name));
+	}
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -29,5 +48,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		g_free(catalog_path_format(path));
 	git_attributes_of(rules, "a/b/c.txt", false);
 	g_free(git_config_remote(bytes));
+	read_packets(text);
 	return 0;
 }
