@@ -173,6 +173,12 @@ static bool prepare(struct remote *self, const struct pktline_message *request)
 	g_autoptr(GPtrArray) prefixes =
 		g_ptr_array_new_null_terminated(1, NULL, true);
 	g_autoptr(GPtrArray) depths = g_ptr_array_new();
+	g_autoptr(GPtrArray) server_options = g_ptr_array_new();
+
+	/* Only the origin knows what these mean. */
+	collect(server_options, request, "server-option=");
+	if (server_options->len > 0)
+		return false;
 
 	collect(revisions, request, "want ");
 	collect(prefixes, request, "ref-prefix ");
@@ -254,7 +260,8 @@ static bool serve(struct remote *self)
 	if (!write_text(STDOUT_FILENO, "\n") ||
 	    !pktline_write(STDOUT_FILENO,
 			   WORDS("version 2", "ls-refs=unborn",
-				 "fetch=shallow filter", "object-format=sha1")))
+				 "fetch=shallow filter", "server-option",
+				 "object-format=sha1")))
 		return false;
 	for (;;) {
 		g_autoptr(pktline_t) request = pktline_read(STDIN_FILENO);

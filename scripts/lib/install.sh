@@ -15,7 +15,7 @@ test_packages=(
 	acl apache2-utils attr curl faketime openssh-client openssl procps
 	python3-pytest python3-pytest-timeout python3-pytest-xdist sqlite3 strace
 	stress-ng fish man-db patchelf shellcheck zsh
-	amazon-ecr-credential-helper
+	amazon-ecr-credential-helper libnss-wrapper
 	# What the unpacked servers link to.
 	libwrap0 redis-tools
 )

@@ -1,5 +1,6 @@
 """The repository cache: charts from git, the remote helper and the catalog."""
 
+import base64
 import contextlib
 import errno
 import os
@@ -171,6 +172,27 @@ class TestCharts:
         configure_ssh(sandbox, ssh, ssh.key, ssh.known_hosts)
         assert version_at(sandbox, chart_url(ssh)) == "1.0.0"
         sandbox.chartfs("verify")
+
+    def test_ssh_for_a_user_without_an_account(self, sandbox, ssh):
+        user = 48213
+        home = sandbox.home_of(user)
+        key = shutil.copy(ssh.key, home)
+        sandbox.give(home, user)
+        assert "No user exists" in sandbox.run(
+            "ssh", "-V", user=user, status=255).stderr
+        configure_ssh(sandbox, ssh, key, ssh.known_hosts)
+        kustomization(sandbox.work, Chart().entry(chart_url(ssh)))
+        sandbox.chartfs("fetch", sandbox.work, user=user,
+                        env={"CHARTFS_CACHE": home / "cache"})
+        assert list(home.rglob("*.pack"))
+
+    def test_a_tag_never_stands_in_for_an_unlisted_branch(self, sandbox, http,
+                                                          origin):
+        origin("tag", "stable")
+        origin("branch", "stable", release(origin, "1.1.0"))
+        assert version_at(sandbox, chart_url(http, "refs/tags/stable")) == "1.0.0"
+        http.stop()
+        assert "connect" in version_at(sandbox, chart_url(http, "stable"))
 
     def test_an_ssh_agent(self, sandbox, ssh):
         socket = sandbox.root / "agent"
@@ -534,6 +556,8 @@ class TestFetchesWhatIsAsked:
         clone = sandbox.git(sandbox.root / "clone")
         clone("fetch", "--deepen=1")
         assert clone("rev-list", "--count", "HEAD") == "2"
+        clone("fetch", "--server-option=any", "--depth=3")
+        assert clone("rev-list", "--count", "HEAD") == "3"
 
     def test_refs_that_were_never_listed_are_not_pruned(self, sandbox, http,
                                                         origin):
@@ -627,6 +651,42 @@ class TestAccess:
         for prefix in "", "chartfs::":
             sandbox.run("git", "clone", prefix + url, "after", status=128)
         assert "404" in version_at(sandbox, with_login(pinned, LOGIN[1]))
+
+    def test_a_refusal_whatever_the_repository_is_called(self, sandbox, origin):
+        sandbox.configure(index_ttl="0s")
+        path = origin.path.rename(origin.path.with_name("certificates.git"))
+        daemon = GitDaemon(sandbox, path.parent)
+        url = f"git+{daemon.url}/{path.name}@charts"
+        assert version_at(sandbox, url) == "1.0.0"
+        shutil.rmtree(path)
+        assert "no such repository" in version_at(sandbox, url)
+
+    def test_an_old_origin_that_lets_anyone_list(self, sandbox, http):
+        good = base64.b64encode(":".join(LOGIN).encode()).decode()
+        http.version = 0
+        http.fault("*/git-upload-pack", lambda exchange: (
+            exchange.headers["Authorization"] != f"Basic {good}"
+            and exchange.answer(403)))
+        right, wrong = (with_login(chart_url(http), password)
+                        for password in [LOGIN[1], "guess"])
+        assert "403" in version_at(sandbox, wrong)
+        assert version_at(sandbox, right) == "1.0.0"
+        assert "403" in version_at(sandbox, wrong)
+
+    def test_the_environments_proxy_admits_nobody(self, sandbox, http, origin):
+        """The second proxy leads to a server that accepts any password."""
+        http.auth = LOGIN
+        pinned = chart_url(http, origin("rev-parse", "HEAD")).replace(
+            "127.0.0.1", "charts.test")
+        sandbox.git(sandbox.directory("other/team/repo.git")).commit()
+        with (GitHttp(sandbox, sandbox.root / "other") as other,
+              Proxy(kind="socks5") as first, Proxy(kind="socks5") as second):
+            second.ports[http.port] = other.port
+            assert version_at(sandbox, with_login(pinned, LOGIN[1]),
+                              env={"HTTP_PROXY": first.url}) == "1.0.0"
+            assert "no branch, tag or commit" in version_at(
+                sandbox, with_login(pinned, "guess"),
+                env={"HTTP_PROXY": second.url})
 
     def test_a_host_that_wants_gits_user_agent(self, sandbox, http):
         http.fault("*", lambda exchange: (

@@ -55,6 +55,16 @@ static bool is_name(const char *prefix)
 	return git_ref_is_revision(prefix) && !g_str_equal(prefix, "HEAD");
 }
 
+/* git tries "main" as "refs/main" and the like too, which hardly ever exist. */
+static bool is_unlikely(const char *prefix)
+{
+	bool is_usual = g_str_has_prefix(prefix, "refs/heads/") ||
+			g_str_has_prefix(prefix, "refs/tags/");
+
+	return is_name(prefix) &&
+	       (!is_usual || g_str_has_suffix(prefix, "/HEAD"));
+}
+
 int64_t git_contents_confirmed(const struct git_mirror *mirror, bool lenient)
 {
 	int64_t oldest =
@@ -70,7 +80,7 @@ int64_t git_contents_confirmed(const struct git_mirror *mirror, bool lenient)
 				     git_state_time(mirror->state, STATE_LISTED,
 						    prefix));
 		}
-		if (!lenient || !is_name(*next))
+		if (!lenient || !is_unlikely(*next))
 			oldest = MIN(oldest, listed);
 	}
 	return oldest;

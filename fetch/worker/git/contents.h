@@ -39,8 +39,8 @@ char **git_contents_prefixes(const struct git_needs *needs);
 
 /*
  * The earliest of the times at which the origin last accepted the caller and
- * listed each prefix; 0 if one of them never happened. If lenient, prefixes
- * that merely spell a name do not count.
+ * listed each prefix; 0 if one of them never happened. If lenient, the
+ * unlikely spellings of a name, such as "refs/main", need not have been listed.
  */
 int64_t git_contents_confirmed(const struct git_mirror *mirror, bool lenient);
 

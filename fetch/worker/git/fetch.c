@@ -21,6 +21,66 @@ struct fetch {
 	struct git_mirror *mirror;
 };
 
+/*
+ * Fetches the ids in wants, and tells the server that we have those in haves.
+ * Without a depth, each of the haves must have all its history.
+ */
+static bool download(const struct fetch *fetch, char **wants, char **haves,
+		     unsigned depth, GError **error)
+{
+	g_autoptr(GString) refs = g_string_new(NULL);
+	g_autoptr(GString) shallow = g_string_new(NULL);
+	g_autofree char *refspecs = g_strjoinv("\n", wants);
+
+	for (size_t i = 0; haves[i]; i++) {
+		g_autoptr(git_commit) commit =
+			git_contents_resolve(fetch->mirror, haves[i], NULL);
+		if (!commit)
+			continue;
+
+		const char *id = git_oid_tostr_s(git_commit_id(commit));
+		g_string_append_printf(refs, "%s refs/have/%zu\n", id, i);
+		g_string_append_printf(shallow, "%s\n", id);
+	}
+
+	struct git_transfer transfer = {
+		.refspecs = refspecs,
+		.depth = depth,
+		.haves = refs->str,
+		.shallow = depth && shallow->len ? shallow->str : NULL,
+	};
+	bool done = !*wants ||
+		    git_transfer_run(fetch->job, fetch->route,
+				     fetch->mirror->dir, &transfer, error);
+	error_set_step(error, STEP_ARCHIVE, NULL);
+	return done;
+}
+
+/*
+ * Before version 2, listing and downloading are different HTTP requests, and a
+ * server may let anyone list. So a credential joins a shared git mirror only by
+ * downloading a ref. If the git mirror has one of them, the pack is empty.
+ */
+static bool check_download(const struct fetch *fetch, GHashTable *refs,
+			   GError **error)
+{
+	const struct git_mirror *mirror = fetch->mirror;
+	if (g_str_equal(mirror->scope, mirror->dir->scope) ||
+	    !g_str_has_prefix(fetch->route->location, "http") ||
+	    git_state_get(mirror->state, STATE_ACCEPTED, mirror->scope))
+		return true;
+
+	g_autoptr(GList) lines = g_hash_table_get_values(refs);
+	const char *line = g_hash_table_lookup(refs, "HEAD") ?: lines->data;
+	for (GList *next = lines; next; next = next->next)
+		if (libgit2_has(mirror->repository, next->data))
+			line = next->data;
+
+	g_autofree char *id = g_strndup(line, COMMIT_ID_LENGTH);
+	char *ids[] = { id, NULL };
+	return download(fetch, ids, ids, 1, error);
+}
+
 static bool list_refs(const struct fetch *fetch, GError **error)
 {
 	struct git_mirror *mirror = fetch->mirror;
@@ -53,53 +113,21 @@ static bool list_refs(const struct fetch *fetch, GError **error)
 			   refs, now);
 	git_state_set(mirror->state, STATE_PROTOCOL, "",
 		      transfer.is_version_2 ? "2" : "0");
+	if (!transfer.is_version_2 && !check_download(fetch, refs, error))
+		return false;
 	git_state_set_time(mirror->state, STATE_ACCEPTED, mirror->scope, now);
 	return true;
-}
-
-/*
- * Takes wants, and haves, which are ids. A shallow fetch declares each of the
- * haves shallow, and any other may only have those with all their history.
- */
-static bool download(const struct fetch *fetch, char **wants, char **haves,
-		     unsigned depth, GError **error)
-{
-	g_autoptr(GString) refs = g_string_new(NULL);
-	g_autoptr(GString) shallow = g_string_new(NULL);
-	g_autofree char *refspecs = g_strjoinv("\n", wants);
-
-	for (size_t i = 0; haves[i]; i++) {
-		if (!libgit2_has(fetch->mirror->repository, haves[i]))
-			continue;
-		g_string_append_printf(refs, "%s refs/have/%zu\n", haves[i], i);
-		g_string_append_printf(shallow, "%s\n", haves[i]);
-	}
-
-	struct git_transfer transfer = {
-		.refspecs = refspecs,
-		.depth = depth,
-		.haves = refs->str,
-		.shallow = depth && shallow->len ? shallow->str : NULL,
-	};
-	bool done = !*wants ||
-		    git_transfer_run(fetch->job, fetch->route,
-				     fetch->mirror->dir, &transfer, error);
-	error_set_step(error, STEP_ARCHIVE, NULL);
-	g_strfreev(wants);
-	g_strfreev(haves);
-	return done;
 }
 
 static bool fetch_objects(const struct fetch *fetch, GError **error)
 {
 	struct git_mirror *mirror = fetch->mirror;
-	/* Whoever reads packed-refs expects every commit to have its parents.
-	 */
+	/* Earlier versions read packed-refs, and expect all history. */
 	bool whole = mirror->needs.depth == 0 ||
 		     mirror_dir_modified(mirror->dir, MIRROR_PACKED_REFS) >= 0;
-	char **wants = git_contents_missing(mirror);
-	char **haves = git_state_latest(mirror->state,
-					whole ? STATE_WHOLE : STATE_SHALLOW);
+	g_auto(GStrv) wants = git_contents_missing(mirror);
+	g_auto(GStrv) haves = git_state_latest(
+		mirror->state, whole ? STATE_WHOLE : STATE_SHALLOW);
 
 	if (!whole && !*haves) {
 		g_free(haves);
@@ -113,18 +141,14 @@ static bool fetch_objects(const struct fetch *fetch, GError **error)
 
 static bool fetch_tags(const struct fetch *fetch, GError **error)
 {
-	char **tags = git_contents_missing_tags(fetch->mirror);
-	g_autoptr(GStrvBuilder) commits = g_strv_builder_new();
+	g_auto(GStrv) tags = git_contents_missing_tags(fetch->mirror);
+	g_auto(GStrv) targets = g_new0(char *, g_strv_length(tags) + 1);
 
-	for (char **tag = tags; *tag; tag++) {
-		g_autoptr(git_commit) commit = git_contents_resolve(
-			fetch->mirror, git_ref_peeled(*tag), NULL);
-
-		if (commit)
-			g_strv_builder_add(commits, git_ref_peeled(*tag));
-		(*tag)[COMMIT_ID_LENGTH] = '\0';
+	for (size_t i = 0; tags[i]; i++) {
+		targets[i] = g_strdup(git_ref_peeled(tags[i]));
+		tags[i][COMMIT_ID_LENGTH] = '\0';
 	}
-	return download(fetch, tags, g_strv_builder_end(commits), 1, error);
+	return download(fetch, tags, targets, 1, error);
 }
 
 /* For an abbreviated id, or a server that sends only what its refs name. */

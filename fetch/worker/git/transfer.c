@@ -13,7 +13,9 @@
 #include "fetch/worker/http/curl.h"
 #include "fetch/worker/http/trust.h"
 
+#include <pwd.h>
 #include <string.h>
+#include <unistd.h>
 
 #define DISCOVERY "/info/refs?service=git-upload-pack"
 #define RECEIVED_HEADER "<= Recv header: "
@@ -34,7 +36,10 @@ struct run {
 	bool is_tunnelling;		/* the proxy is answering CONNECT */
 };
 
-/* What the lines that git and ssh print mean. The first row to match wins. */
+/*
+ * What the lines that git and ssh print mean. The first row to match wins. Each
+ * phrase holds a space, so that none matches the name of a host or repository.
+ */
 static const struct symptom {
 	const char *pattern;
 	enum error_code code;
@@ -44,12 +49,14 @@ static const struct symptom {
 } symptoms[] = {
 	{ "No space left|quota exceeded|Read-only file|File too large",
 	  CHARTFS_ERROR_IO, 0, RETRY_NEVER, "cannot store the repository" },
-	{ "corrupt|does not match index|existing object|necessary objects",
+	{ " corrupt|does not match index|existing object|necessary objects",
 	  CHARTFS_ERROR_CORRUPT, 0, RETRY_NEVER, "objects are damaged" },
-	{ "ssh: (command )?not found|No user exists", CHARTFS_ERROR_IO,
-	  STEP_CONFIG, RETRY_NEVER, "git cannot run ssh" },
-	{ "resolve proxy|CONNECT|SOCKS", CHARTFS_ERROR_UNAVAILABLE, STEP_PROXY,
-	  RETRY_UNREACHABLE, "the proxy failed" },
+	{ "ssh: (command )?not found", CHARTFS_ERROR_IO, STEP_CONFIG,
+	  RETRY_NEVER, "git cannot run ssh" },
+	{ "No user exists", CHARTFS_ERROR_IO, STEP_CONFIG, RETRY_NEVER,
+	  "ssh needs an entry in /etc/passwd, or else libnss_wrapper.so" },
+	{ "resolve proxy| CONNECT| SOCKS", CHARTFS_ERROR_UNAVAILABLE,
+	  STEP_PROXY, RETRY_UNREACHABLE, "the proxy failed" },
 	{ "not resolve host|unable to look up", CHARTFS_ERROR_UNAVAILABLE,
 	  STEP_NAME, RETRY_UNREACHABLE, "the host is unknown" },
 	{ "(Failed to|Couldn't|unable to|ssh:) connect",
@@ -57,15 +64,16 @@ static const struct symptom {
 	  "cannot connect" },
 	{ "Host key verification", CHARTFS_ERROR_DENIED, STEP_TLS, RETRY_NEVER,
 	  "the SSH host key is unknown, changed or revoked" },
-	{ "certificate|handshake", CHARTFS_ERROR_UNAVAILABLE, STEP_TLS,
-	  RETRY_NEVER, "TLS failed" },
-	{ "Permission denied \\(", CHARTFS_ERROR_DENIED, STEP_LOGIN,
-	  RETRY_NEVER, "the server rejected the SSH keys, if there were any" },
+	{ " certificate([ ,.]|$)|handshake(\\(\\))? ", CHARTFS_ERROR_UNAVAILABLE,
+	  STEP_TLS, RETRY_NEVER, "TLS failed" },
+	{ "Permission denied \\(|many authentication failures",
+	  CHARTFS_ERROR_DENIED, STEP_LOGIN, RETRY_NEVER,
+	  "the server rejected the SSH keys, if there were any" },
 	{ "not our ref|unadvertised object|want \\w+ not valid",
 	  CHARTFS_ERROR_NOT_FOUND, 0, RETRY_NEVER, "no such commit" },
-	{ "(?i)not (be )?found|not exported|not appear to be|not exist|denied",
+	{ "(?i)not (be )?found|not exported|not appear to be|not exist| denied",
 	  CHARTFS_ERROR_NOT_FOUND, 0, RETRY_NEVER, "no such repository" },
-	{ "RPC failed|unable to access|early EOF|hung up|disconnect",
+	{ "RPC failed|unable to access|early EOF|hung up| disconnect",
 	  CHARTFS_ERROR_UNAVAILABLE, 0, RETRY_CUT, "the connection broke" },
 	{ "fatal: ", CHARTFS_ERROR_UNAVAILABLE, 0, RETRY_NEVER, "git failed" },
 };
@@ -95,6 +103,12 @@ static bool explain(const struct run *run, const char *output, GError **error)
 	return false;
 }
 
+static void set_variable(struct run *run, const char *name, const char *value)
+{
+	run->environment =
+		g_environ_setenv(run->environment, name, value, true);
+}
+
 /* Secrets may go this way: other users cannot read git's environment. */
 static void configure(struct run *run, const char *key, const char *value)
 {
@@ -106,10 +120,9 @@ static void configure(struct run *run, const char *key, const char *value)
 	g_autofree char *value_name =
 		g_strdup_printf("GIT_CONFIG_VALUE_%u", run->settings);
 	g_autofree char *count = g_strdup_printf("%u", ++run->settings);
-	char **list = g_environ_setenv(run->environment, key_name, key, true);
-	list = g_environ_setenv(list, value_name, value, true);
-	run->environment =
-		g_environ_setenv(list, "GIT_CONFIG_COUNT", count, true);
+	set_variable(run, key_name, key);
+	set_variable(run, value_name, value);
+	set_variable(run, "GIT_CONFIG_COUNT", count);
 }
 
 /* Writes a file in git's repository, and returns its path. */
@@ -280,10 +293,9 @@ static struct http_response *perform(struct http_attempt *attempt,
 	configure(run, "http.sslCert", attempt->tls.cert_file);
 	configure(run, "http.sslKey", attempt->tls.key_file);
 	/* libcurl would read ~/.netrc, and decide anew on the proxy. */
-	for (const char *const *name = WORDS("HOME", "no_proxy", "NO_PROXY");
-	     *name; name++)
-		run->environment = g_environ_setenv(run->environment, *name,
-						    "/dev/null", true);
+	set_variable(run, "HOME", "/dev/null");
+	set_variable(run, "no_proxy", "");
+	set_variable(run, "NO_PROXY", "");
 
 	if (fetch(run, error))
 		response->status = HTTP_OK;
@@ -331,6 +343,24 @@ static bool run_over_http(struct run *run, const struct git_route *route,
 	return response != NULL;
 }
 
+/* ssh will not run for a user id without an account, as containers often are.
+ */
+static void provide_account(struct run *run)
+{
+	struct passwd account, *found = NULL;
+	char buffer[4096];
+	if (getpwuid_r(getuid(), &account, buffer, sizeof(buffer), &found) ||
+	    found)
+		return;
+
+	g_autofree char *entry = g_strdup_printf("chartfs:x:%u:%u::/:/bin/sh\n",
+						 getuid(), getgid());
+	g_autofree char *path = put(run, "passwd", entry, NULL);
+	set_variable(run, "LD_PRELOAD", "libnss_wrapper.so");
+	set_variable(run, "NSS_WRAPPER_PASSWD", path ?: "");
+	set_variable(run, "NSS_WRAPPER_GROUP", "/dev/null");
+}
+
 static bool run_over_ssh(struct run *run, const struct git_route *route,
 			 GError **error)
 {
@@ -341,6 +371,7 @@ static bool run_over_ssh(struct run *run, const struct git_route *route,
 	g_autofree char *command = g_strconcat("ssh -F ", quoted, NULL);
 
 	configure(run, "core.sshCommand", command);
+	provide_account(run);
 	return path && fetch(run, error);
 }
 

@@ -3,6 +3,7 @@
 #include "base/config.h"
 #include "base/error.h"
 #include "fetch/worker/git/ssh.h"
+#include "fetch/worker/http/proxy.h"
 #include "index/cache.h"
 
 #include <string.h>
@@ -113,8 +114,12 @@ static char *share(const struct job *job, const struct git_upstream *upstream)
 	if (!*upstream->scope || upstream->routes->len > 1)
 		return g_strdup(upstream->scope);
 
+	/* Argo CD gives a build its repository's proxy in the environment. */
+	g_autofree char *proxy = NULL;
+	proxy_for(job->config, credential, route->url, &proxy, NULL);
+
 	struct digest key = cache_key(
-		cache_salt(job->cache), "shared",
+		cache_salt(job->cache), "shared", proxy ?: "",
 		ssh ? git_ssh_user(route) : "", ssh ? place_of(route) : "",
 		credential->ssh_known_hosts ?: "", credential->proxy ?: "",
 		credential->login.ca_file ?: "",
