@@ -19,8 +19,7 @@ bool fd_write_all(int fd, const void *data, size_t size);
  */
 GBytes *fd_read_all(int fd, size_t limit);
 
-/* Opens an unnamed, private file in memory that holds text. Returns -1 if not.
- */
+/* Opens an unnamed, private file in memory that holds text, or returns -1. */
 int fd_with_text(const char *text);
 
 /* A name for what fd refers to, for calls that refuse O_PATH descriptors. */

@@ -167,12 +167,6 @@ char **mirror_dir_isolate(const char *path, const char *directory,
 	return g_strv_builder_end(kept);
 }
 
-bool mirror_dir_clear(struct cache *cache, const struct mirror_dir *mirror,
-		      GError **error)
-{
-	return cache_discard(cache, mirror->path, error);
-}
-
 void mirror_dir_close(struct mirror_dir *mirror)
 {
 	if (!mirror)

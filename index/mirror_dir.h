@@ -9,7 +9,7 @@
 
 #define MIRROR_LABEL "label"
 
-/* In the repository. fetch/worker/git/state.h says what the first holds. */
+/* A file in the repository. fetch/worker/git/state.h says what it holds. */
 #define MIRROR_STATE "chartfs-state"
 /* Earlier versions keep their refs in this file, beside all history. */
 #define MIRROR_PACKED_REFS "packed-refs"
@@ -48,14 +48,11 @@ char *mirror_dir_read_state(const struct mirror_dir *mirror);
 /*
  * Makes directory a new repository, whose packed-refs are refs. Returns an
  * environment in which git uses it with the objects of the repository at path.
- * So git meets no hook or config of a git mirror's, the user's or the system's.
+ * No hook or config applies: not the git mirror's, the user's or the system's.
  */
 char **mirror_dir_isolate(const char *path, const char *directory,
 			  const char *refs, GError **error);
 
-/* Deletes a damaged repository, leaving the git mirror empty. */
-bool mirror_dir_clear(struct cache *cache, const struct mirror_dir *mirror,
-		      GError **error);
 void mirror_dir_close(struct mirror_dir *mirror);
 
 /* Describes the git mirror under key, without leasing or touching it. */

@@ -21,6 +21,3 @@ struct git_direct *git_direct_connect(const char *remote, const char *service,
 /* Relays our standard streams to the origin. Returns whether it succeeded. */
 bool git_direct_relay(struct git_direct *origin);
 void git_direct_free(struct git_direct *origin);
-
-typedef struct git_direct git_direct_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_direct_t, git_direct_free)

@@ -18,6 +18,7 @@
 #include "cli/git/user.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -42,9 +43,9 @@ struct remote {
 	bool is_shallow;	/* git has said that it will ask for a depth */
 };
 
-static bool write_text(int fd, const char *text)
+static bool write_line(int fd, const char *line)
 {
-	return fd_write_all(fd, text, strlen(text));
+	return dprintf(fd, "%s\n", line) > 0;
 }
 
 static GVariant *call_worker(struct remote *self, struct git_call call,
@@ -116,10 +117,14 @@ static void get_password_if_private(struct remote *self)
 		git_user_get_password(self->user);
 }
 
+/*
+ * This asks a new origin before git has named a ref, at the cost of a
+ * connection. Once git has our advertisement, it is too late to hand over an
+ * origin that uses SHA-256 or lacks version 2.
+ */
 static bool can_serve(struct remote *self)
 {
-	/* An old origin cannot take over later, so a clone is fetched for now.
-	 */
+	/* An old origin cannot take over later, so mirror a clone now. */
 	const struct git_call clone = {
 		.operation = GIT_CALL_OPEN,
 		.prefixes = WORDS("HEAD", "refs/heads/", "refs/tags/"),
@@ -141,8 +146,7 @@ static bool can_serve(struct remote *self)
 static void note_option(struct remote *self, const char *line)
 {
 	self->is_shallow |= g_str_has_prefix(line, "option depth ");
-	/* The answers to these depend on the history of all the origin's refs.
-	 */
+	/* The answers to these depend on the history of all the refs. */
 	self->user->needs_direct |=
 		g_str_has_prefix(line, "option deepen-not ") ||
 		g_str_equal(line, "option deepen-relative true");
@@ -238,7 +242,7 @@ static bool forward_to_origin(struct remote *self,
 {
 	if (self->origin) {
 		g_autofree char *reply =
-			write_text(self->origin->to, STATELESS_FETCH "\n")
+			write_line(self->origin->to, STATELESS_FETCH)
 				? pktline_read_plain(self->origin->from)
 				: NULL;
 		if (!reply || *reply)
@@ -257,7 +261,7 @@ static bool forward_to_origin(struct remote *self,
 
 static bool serve(struct remote *self)
 {
-	if (!write_text(STDOUT_FILENO, "\n") ||
+	if (!write_line(STDOUT_FILENO, "") ||
 	    !pktline_write(STDOUT_FILENO,
 			   WORDS("version 2", "ls-refs=unborn",
 				 "fetch=shallow filter", "server-option",
@@ -273,7 +277,7 @@ static bool serve(struct remote *self)
 		if (!answer(self, request))
 			return false;
 		if (self->user->is_http &&
-		    !write_text(STDOUT_FILENO, PKTLINE_RESPONSE_END))
+		    dprintf(STDOUT_FILENO, PKTLINE_RESPONSE_END) < 0)
 			return false;
 	}
 }
@@ -297,8 +301,7 @@ static bool pass_answer(const struct git_direct *origin, bool whole)
 	for (;;) {
 		g_autofree char *line = pktline_read_plain(origin->from);
 
-		if (!line || !write_text(STDOUT_FILENO, line) ||
-		    !write_text(STDOUT_FILENO, "\n"))
+		if (!line || !write_line(STDOUT_FILENO, line))
 			return false;
 		if (!whole || !*line)
 			return true;
@@ -315,8 +318,7 @@ static bool speak_http(struct remote *self)
 		note_option(self, line);
 		if (g_str_equal(line, STATELESS_FETCH) && can_serve(self))
 			return serve(self);
-		if (!write_text(self->origin->to, line) ||
-		    !write_text(self->origin->to, "\n"))
+		if (!write_line(self->origin->to, line))
 			return false;
 
 		bool lists = g_str_equal(line, "capabilities");
@@ -335,8 +337,8 @@ static bool speak_connect(struct remote *self)
 	while (line && (g_str_equal(line, "capabilities") ||
 			g_str_has_prefix(line, "option "))) {
 		note_option(self, line);
-		write_text(STDOUT_FILENO, *line == 'c' ? "connect\noption\n\n"
-						       : "unsupported\n");
+		write_line(STDOUT_FILENO,
+			   *line == 'c' ? "connect\noption\n" : "unsupported");
 		g_free(line);
 		line = pktline_read_plain(STDIN_FILENO);
 	}
@@ -347,7 +349,7 @@ static bool speak_connect(struct remote *self)
 	if (g_str_equal(service, "git-upload-pack") && can_serve(self))
 		return serve(self);
 	return connect_to_origin(self, service) &&
-	       write_text(STDOUT_FILENO, "\n") &&
+	       write_line(STDOUT_FILENO, "") &&
 	       relay(self, g_str_equal(service, "git-receive-pack"));
 }
 

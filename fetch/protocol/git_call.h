@@ -65,9 +65,9 @@ struct git_call {
 	/* The next four are as in the worker's struct git_needs. */
 	const char *const *prefixes;
 	unsigned depth;
-	bool listed_refs;
-	bool tags;
-	int64_t timeout; /* in microseconds; set if the origin is an option */
+	gboolean listed_refs;
+	gboolean tags;
+	int64_t timeout; /* microseconds; only if git could go direct */
 	const char *object;
 	const char *path;   /* of the file, for messages */
 	unsigned line_ends; /* of the file */

@@ -62,8 +62,8 @@ static void add_entry(GVariantBuilder *entries, const struct git_file *file,
 		      uint64_t size, const char *target)
 {
 	g_variant_builder_add(entries, "(^ayut^ayu^ay)", file->path, file->mode,
-			      size, libgit2_hex(&file->id).text,
-			      file->line_ends, target ? target : "");
+			      size, git_oid_tostr_s(&file->id), file->line_ends,
+			      target ? target : "");
 }
 
 static bool add_file(GVariantBuilder *entries, git_repository *repository,
@@ -136,14 +136,14 @@ static bool read_tree(struct git_mirror *mirror, void *data, GError **error)
 	g_autoptr(GError) failure = NULL;
 	g_autoptr(git_commit) commit =
 		git_contents_resolve(mirror, revision, &failure);
-	struct libgit2_hex id = { "" };
+	char id[COMMIT_ID_LENGTH + 1] = "";
 
 	if (commit) {
-		id = libgit2_hex(git_commit_id(commit));
-		if (!g_str_equal(id.text, answer->call->object) &&
+		git_oid_tostr(id, sizeof(id), git_commit_id(commit));
+		if (!g_str_equal(id, answer->call->object) &&
 		    !add_files(&entries, commit, error))
 			return false;
-		note_served(mirror, id.text);
+		note_served(mirror, id);
 	} else if (!error_is(failure, CHARTFS_ERROR_NOT_FOUND) ||
 		   !add_prefix(&entries, mirror, revision)) {
 		g_propagate_error(error, g_steal_pointer(&failure));
@@ -151,7 +151,7 @@ static bool read_tree(struct git_mirror *mirror, void *data, GError **error)
 	}
 
 	answer->reply =
-		g_variant_new("(^ayx@a" GIT_FILE_TYPE ")", id.text,
+		g_variant_new("(^ayx@a" GIT_FILE_TYPE ")", id,
 			      (int64_t)(commit ? git_commit_time(commit) : 0),
 			      g_variant_builder_end(&entries));
 	attach_lease(mirror, answer);
@@ -219,7 +219,7 @@ static GVariant *serve_mirror(const struct job *job,
 	return answer.reply;
 }
 
-/* Loads a git mirror, and says whether it would serve upstream's credential. */
+/* Loads a git mirror. Returns whether it would serve upstream's credential. */
 static bool load_for(struct git_mirror *mirror,
 		     const struct git_upstream *upstream)
 {
@@ -258,7 +258,7 @@ static void list_commits(GVariantBuilder *list, const struct git_mirror *loaded)
 	g_autoptr(git_commit) head = git_contents_resolve(loaded, "HEAD", NULL);
 	if (head)
 		g_variant_builder_add(list, "(^ay^ay)", mirror->url,
-				      libgit2_hex(git_commit_id(head)).text);
+				      git_oid_tostr_s(git_commit_id(head)));
 
 	g_autofree char *path =
 		g_build_filename(mirror->path, SERVED_DIRECTORY, NULL);
@@ -318,24 +318,17 @@ GVariant *serve_git(const struct job *job, GVariant *arguments, int *fd,
 	g_autoptr(GVariant) packed_request = NULL;
 	g_autofree const char **revisions = NULL;
 	g_autofree const char **prefixes = NULL;
-	gboolean listed_refs, tags;
 	g_variant_get(arguments, "(u^&aymv^&ay^&aym&s^a&ay^a&ayubbx^&ay^&ayu)",
 		      &call.operation, &call.access.remote, &packed_request,
 		      &call.access.ssh_key, &call.access.known_hosts,
 		      &call.access.proxy, &revisions, &prefixes, &call.depth,
-		      &listed_refs, &tags, &call.timeout, &call.object,
-		      &call.path, &call.line_ends);
+		      &call.listed_refs, &call.tags, &call.timeout,
+		      &call.object, &call.path, &call.line_ends);
 
 	g_autoptr(request_t) request =
 		packed_request ? request_from_variant(packed_request) : NULL;
 	call.access.request = request;
-	if (!*call.access.ssh_key)
-		call.access.ssh_key = NULL;
-	if (!*call.access.known_hosts)
-		call.access.known_hosts = NULL;
 	call.revisions = revisions;
 	call.prefixes = prefixes;
-	call.listed_refs = listed_refs;
-	call.tags = tags;
 	return serve(job, &call, fd, error);
 }

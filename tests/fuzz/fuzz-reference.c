@@ -10,8 +10,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* Each ref becomes one line of a git mirror's state, so it must be plain text.
- */
+/* Each ref becomes a line of a git mirror's state, so it must be plain text. */
 static void read_packets(const char *text)
 {
 	g_autoptr(GHashTable) refs = text_table_new();

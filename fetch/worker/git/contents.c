@@ -49,7 +49,7 @@ char **git_contents_prefixes(const struct git_needs *needs)
 	return take_sorted(set);
 }
 
-/* git asks for HEAD and whole namespaces whether it needs them or not. */
+/* Whether a prefix may be a ref that the user named. git always adds HEAD. */
 static bool is_name(const char *prefix)
 {
 	return git_ref_is_revision(prefix) && !g_str_equal(prefix, "HEAD");
@@ -152,19 +152,19 @@ static bool has_history(const struct git_mirror *mirror, const git_oid *tip,
 	g_array_append_vals(queue, tip, 1);
 	for (unsigned i = 0, next_level = 0; i < queue->len; i++) {
 		git_oid id = g_array_index(queue, git_oid, i);
-		struct libgit2_hex hex = libgit2_hex(&id);
+		g_autofree char *hex = g_strdup(git_oid_tostr_s(&id));
 		g_autoptr(git_commit) commit = NULL;
 
 		if (i == next_level) {
 			next_level = queue->len;
 			level++;
 		}
-		if (!g_hash_table_add(seen, g_strdup(hex.text)))
+		if (!g_hash_table_add(seen, g_strdup(hex)))
 			continue;
 		if (git_commit_lookup(&commit, mirror->repository, &id) != 0)
 			return false;
 		if (level == mirror->needs.depth ||
-		    git_state_get(mirror->state, STATE_WHOLE, hex.text))
+		    git_state_get(mirror->state, STATE_WHOLE, hex))
 			continue;
 		for (unsigned p = 0; p < git_commit_parentcount(commit); p++)
 			g_array_append_vals(queue,
@@ -192,7 +192,7 @@ static bool has_object(struct git_mirror *mirror, const git_oid *id,
 	if (found)
 		git_state_set_time(mirror->state,
 				   whole ? STATE_WHOLE : STATE_SHALLOW,
-				   libgit2_hex(git_object_id(commit)).text,
+				   git_oid_tostr_s(git_object_id(commit)),
 				   g_get_real_time());
 	return found;
 }
@@ -210,12 +210,12 @@ char **git_contents_missing(struct git_mirror *mirror)
 		if (find_id(mirror, *name, &id) &&
 		    !has_object(mirror, &id, seen))
 			g_hash_table_add(missing,
-					 g_strdup(libgit2_hex(&id).text));
+					 g_strdup(git_oid_tostr_s(&id)));
 	for (char **line = lines; *line; line++)
-		if (!git_oid_fromstr(&id, *line) &&
+		if (git_oid_fromstr(&id, *line) == 0 &&
 		    !has_object(mirror, &id, seen))
 			g_hash_table_add(missing,
-					 g_strdup(libgit2_hex(&id).text));
+					 g_strdup(git_oid_tostr_s(&id)));
 	return take_sorted(missing);
 }
 

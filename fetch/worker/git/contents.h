@@ -6,8 +6,7 @@
 /* What a git mirror must hold to answer a call. The lists end with NULL. */
 struct git_needs {
 	const char *const *revisions;
-	const char *const
-		*prefixes;  /* of refs, to be listed within index-ttl */
+	const char *const *prefixes; /* of refs, listed within index-ttl */
 	unsigned depth;	    /* of each revision's history; 0 for all of it */
 	bool listed_refs;   /* every ref under the prefixes is a revision too */
 	bool tags;	    /* the annotated tags of all that it holds */
@@ -29,8 +28,7 @@ struct git_mirror {
 	bool stale;	/* the origin failed, and its refs may have moved */
 };
 
-/* Reads the repository and its state anew, as other processes have left them.
- */
+/* Reads the repository and its state anew: other processes change them. */
 void git_contents_load(struct git_mirror *mirror);
 void git_contents_clear(struct git_mirror *mirror);
 
@@ -44,7 +42,9 @@ char **git_contents_prefixes(const struct git_needs *needs);
  */
 int64_t git_contents_confirmed(const struct git_mirror *mirror, bool lenient);
 
-/* Whether each revision is known, or else one of the prefixes that are names.
+/*
+ * Whether each revision is known. With no revisions, if some prefixes are whole
+ * names, whether one of them is a ref.
  */
 bool git_contents_has_names(const struct git_mirror *mirror, GError **error);
 
@@ -54,8 +54,7 @@ bool git_contents_has_names(const struct git_mirror *mirror, GError **error);
  */
 char **git_contents_missing(struct git_mirror *mirror);
 
-/* The ls-refs lines of the annotated tags that are absent, unlike their
- * targets. */
+/* The ls-refs lines of absent annotated tags whose targets are present. */
 char **git_contents_missing_tags(const struct git_mirror *mirror);
 
 /* The ls-refs lines of the refs under prefixes. Both are sorted by name. */

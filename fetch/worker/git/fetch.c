@@ -88,7 +88,7 @@ static bool list_refs(const struct fetch *fetch, GError **error)
 	g_strv_builder_add(builder, "HEAD");
 	g_strv_builder_addv(builder, (const char **)mirror->needs.prefixes);
 
-	/* git asks for what comes before the "*", and then wants none of it. */
+	/* git lists what starts as the pattern does, but nothing matches it. */
 	g_auto(GStrv) prefixes = g_strv_builder_end(builder);
 	g_autoptr(GString) refspecs = g_string_new(NULL);
 	for (char **prefix = prefixes; *prefix; prefix++)

@@ -31,14 +31,6 @@ bool libgit2_fail(GError **error, enum error_code code, const char *what)
 	return fail(error, code, "%s: %.400s", what, g_strchomp(message));
 }
 
-struct libgit2_hex libgit2_hex(const git_oid *id)
-{
-	struct libgit2_hex hex;
-
-	git_oid_tostr(hex.text, sizeof(hex.text), id);
-	return hex;
-}
-
 bool libgit2_has(git_repository *repository, const char *text)
 {
 	g_autoptr(git_odb) objects = NULL;

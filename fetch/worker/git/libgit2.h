@@ -17,14 +17,7 @@ bool libgit2_fail(GError **error, enum error_code code, const char *what);
 #define libgit2_damaged(error) \
 	libgit2_fail(error, CHARTFS_ERROR_CORRUPT, "the mirror is damaged")
 
-/* An object's name, by value: use as libgit2_hex(id).text. */
-struct libgit2_hex {
-	char text[GIT_OID_HEXSZ + 1];
-};
-
-struct libgit2_hex libgit2_hex(const git_oid *id);
-
-/* Whether repository, or NULL, has the object whose id text starts with. */
+/* text starts with an object's id. repository may be NULL. */
 bool libgit2_has(git_repository *repository, const char *text);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_blob, git_blob_free)

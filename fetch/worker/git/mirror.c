@@ -130,7 +130,7 @@ static bool update(const struct job *job, const struct git_upstream *upstream,
 	GError *failure = NULL;
 	mirror->fetched = true;
 	if (fetch_routes(job, upstream, mirror, &failure))
-		/* This notes what has arrived, for the next fetch to offer. */
+		/* This records the new commits as later fetches' haves. */
 		g_strfreev(git_contents_missing(mirror));
 	if (is_refusal(failure))
 		git_state_set(mirror->state, STATE_ACCEPTED, mirror->scope,
@@ -182,7 +182,7 @@ static bool meet_needs(const struct job *job,
 			    "that revision is not cached, and chartfs is "
 			    "offline");
 
-	/* The background is where a slow fetch gets its second try. */
+	/* A background job has the time to try a slow fetch again. */
 	if (job_is_background(job))
 		failed = -1;
 	if (usable && cache_is_fresh(failed, GIT_FAILURE_LIFETIME))
@@ -201,7 +201,7 @@ static bool meet_needs(const struct job *job,
 	if (update(&shortened, upstream, mirror, &failure)) {
 		if (mirror->fetched)
 			quota_trim(job->cache, job->config->max_size, NULL);
-		/* git judges for itself whether it can do without a ref. */
+		/* If a listing lacks a ref, git decides what to do. */
 		return (!*mirror->needs.revisions &&
 			!mirror->needs.listed_refs) ||
 		       is_complete(mirror, error);
@@ -263,7 +263,7 @@ static bool discard_damaged(const struct job *job, struct git_mirror *mirror)
 	log_warning("discarding the damaged mirror of %s: %s", mirror->dir->url,
 		    damage->message);
 	git_contents_clear(mirror);
-	return mirror_dir_clear(job->cache, mirror->dir, NULL);
+	return cache_discard(job->cache, mirror->dir->path, NULL);
 }
 
 /* Deletes a git mirror that was never filled, unless it is in use. */
@@ -280,7 +280,7 @@ static void close_mirror(const struct job *job, struct git_mirror *mirror)
 	mirror_dir_close(mirror->dir);
 }
 
-/* A git mirror that holds one credential's packed-refs stays in use. */
+/* Earlier versions made a git mirror for each credential. Those stay in use. */
 static struct mirror_dir *open_directory(const struct job *job,
 					 const struct git_upstream *upstream,
 					 GError **error)

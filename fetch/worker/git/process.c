@@ -106,7 +106,7 @@ static size_t read_pipe(struct pollfd *pipe, char *buffer, size_t size)
 	return MAX(count, 0);
 }
 
-/* Sets *received if a whole line of the trace is of an incoming packet. */
+/* Gives whole lines to trace(). Sets *received if one is a packet received. */
 static bool pass_lines(const struct git_process *process, GString *text,
 		       bool *received, GError **error)
 {
@@ -128,6 +128,7 @@ static bool follow(const struct job *job, const struct git_process *process,
 		   struct child *child, GError **error)
 {
 	int64_t last_arrival = g_get_monotonic_time();
+	struct http_attempt *attempt = process->attempt;
 	char buffer[65536];
 
 	for (off_t printed = 0;
@@ -152,9 +153,11 @@ static bool follow(const struct job *job, const struct git_process *process,
 			last_arrival = g_get_monotonic_time();
 			job_note_bytes(job, size);
 		}
-		if (process->watch)
-			process->watch(process->data,
-				       g_get_monotonic_time() - last_arrival);
+		if (attempt) {
+			attempt->silence =
+				g_get_monotonic_time() - last_arrival;
+			attempt->watch(attempt->watch_data, attempt->silence);
+		}
 
 		if (child->pack_size + printed > job->config->max_size)
 			return fail(error, CHARTFS_ERROR_TOO_LARGE,

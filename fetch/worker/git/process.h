@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "fetch/worker/common/job.h"
+#include "fetch/worker/http/curl.h"
 
 struct git_process {
 	const char *const *argv;
@@ -13,9 +13,8 @@ struct git_process {
 
 	/* Gets each line that git traces: packets, and HTTP headers. */
 	bool (*trace)(void *data, const char *line, GError **error);
-	/* Is told regularly for how long nothing has arrived. May be NULL. */
-	void (*watch)(void *data, int64_t silence);
 	void *data;
+	struct http_attempt *attempt; /* is told of silences; may be NULL */
 
 	char *output; /* the end of its standard output and error; free it */
 	bool succeeded;

@@ -58,8 +58,7 @@ char *git_ssh_config(const struct git_route *route, int *key)
 				"IdentitiesOnly yes\nIdentityAgent none\n"
 				"IdentityFile none\n");
 	if (credential->ssh_key) {
-		/* ssh closes what it inherits, so it opens the key through us.
-		 */
+		/* ssh closes inherited descriptors, so it opens ours. */
 		g_autofree char *self = g_file_read_link("/proc/self", NULL);
 		g_autofree char *text =
 			g_strconcat(credential->ssh_key, "\n", NULL);

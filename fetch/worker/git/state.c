@@ -126,14 +126,14 @@ static int describe_ref(git_reference *owned, void *refs)
 	const char *name = git_reference_name(ref);
 	const char *target = git_reference_symbolic_target(ref);
 	const git_oid *id = git_reference_target(ref) ?: git_object_id(peeled);
-	GString *line = g_string_new(libgit2_hex(id).text);
+	GString *line = g_string_new(git_oid_tostr_s(id));
 
 	g_string_append_printf(line, " %s", name);
 	if (target)
 		g_string_append_printf(line, " symref-target:%s", target);
 	if (!git_oid_equal(id, git_object_id(peeled)))
 		g_string_append_printf(line, " peeled:%s",
-				       libgit2_hex(git_object_id(peeled)).text);
+				       git_oid_tostr_s(git_object_id(peeled)));
 	g_hash_table_insert(refs, g_strdup(name), g_string_free(line, false));
 	return 0;
 }

@@ -8,16 +8,14 @@
 #include "fetch/worker/git/libgit2.h"
 #include "index/mirror_dir.h"
 
-/* The kinds of entry, each with what its name and its value are. */
-#define STATE_REF "ref "	   /* a ref; its line in an answer to ls-refs */
-#define STATE_PREVIOUS "previous " /* a ref; its last line that was fetched */
-#define STATE_LISTED "listed "	   /* a prefix of refs; when it was listed */
-#define STATE_ACCEPTED                                                      \
-	"accepted "		  /* a credential's scope; when it last was \
-				   */
-#define STATE_WHOLE "whole "	  /* a commit with its history; when used */
-#define STATE_SHALLOW "shallow "  /* a commit, perhaps without; when used */
-#define STATE_PROTOCOL "protocol" /* ""; the origin's version of it */
+/* The kinds of entry. Each comment reads "name: value". */
+#define STATE_REF "ref "	   /* ref: its line in an answer to ls-refs */
+#define STATE_PREVIOUS "previous " /* ref: its last line that was fetched */
+#define STATE_LISTED "listed "	   /* prefix of refs: when last listed */
+#define STATE_ACCEPTED "accepted " /* credential: when last accepted */
+#define STATE_WHOLE "whole "	   /* commit with all history: last use */
+#define STATE_SHALLOW "shallow "   /* commit with some history: last use */
+#define STATE_PROTOCOL "protocol"  /* "": the origin's protocol version */
 
 /* Never fails. Adds the refs in packed-refs, if that file is the newer. */
 GTree *git_state_load(const struct mirror_dir *dir, git_repository *repository);

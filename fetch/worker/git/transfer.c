@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "fetch/worker/git/process.h"
 #include "fetch/worker/git/ssh.h"
-#include "fetch/worker/http/curl.h"
 #include "fetch/worker/http/trust.h"
 
 #include <pwd.h>
@@ -64,8 +63,8 @@ static const struct symptom {
 	  "cannot connect" },
 	{ "Host key verification", CHARTFS_ERROR_DENIED, STEP_TLS, RETRY_NEVER,
 	  "the SSH host key is unknown, changed or revoked" },
-	{ " certificate([ ,.]|$)|handshake(\\(\\))? ", CHARTFS_ERROR_UNAVAILABLE,
-	  STEP_TLS, RETRY_NEVER, "TLS failed" },
+	{ " certificate([ ,.]|$)|handshake(\\(\\))? ",
+	  CHARTFS_ERROR_UNAVAILABLE, STEP_TLS, RETRY_NEVER, "TLS failed" },
 	{ "Permission denied \\(|many authentication failures",
 	  CHARTFS_ERROR_DENIED, STEP_LOGIN, RETRY_NEVER,
 	  "the server rejected the SSH keys, if there were any" },
@@ -109,7 +108,7 @@ static void set_variable(struct run *run, const char *name, const char *value)
 		g_environ_setenv(run->environment, name, value, true);
 }
 
-/* Secrets may go this way: other users cannot read git's environment. */
+/* Sets git's config through its environment, which other users cannot read. */
 static void configure(struct run *run, const char *key, const char *value)
 {
 	if (!value)
@@ -180,14 +179,6 @@ static bool read_trace(void *data, const char *line, GError **error)
 		    "the list of refs is larger than index-size");
 }
 
-static void watch(void *data, int64_t silence)
-{
-	struct http_attempt *attempt = ((struct run *)data)->attempt;
-
-	attempt->silence = silence;
-	attempt->watch(attempt->watch_data, silence);
-}
-
 static bool prepare(struct run *run, const char *url, GError **error)
 {
 	static const char *const settings[][2] = {
@@ -232,8 +223,8 @@ static bool fetch(struct run *run, GError **error)
 		.environment = run->environment,
 		.input = run->transfer->refspecs,
 		.trace = read_trace,
-		.watch = run->attempt ? watch : NULL,
 		.data = run,
+		.attempt = run->attempt,
 	};
 
 	metrics_add(METRIC_ORIGIN_REQUESTS, 1);
@@ -343,8 +334,7 @@ static bool run_over_http(struct run *run, const struct git_route *route,
 	return response != NULL;
 }
 
-/* ssh will not run for a user id without an account, as containers often are.
- */
+/* ssh will not run for a user id without an account, as in many containers. */
 static void provide_account(struct run *run)
 {
 	struct passwd account, *found = NULL;

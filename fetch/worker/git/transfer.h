@@ -14,8 +14,7 @@ struct git_transfer {
 	const char *haves;    /* as for mirror_dir_isolate(); may be NULL */
 	const char *shallow;  /* the text of git's shallow file; may be NULL */
 
-	/* If set, gets each name that the server lists, with its ls-refs line.
-	 */
+	/* If set, gets each name that is listed, with its ls-refs line. */
 	GHashTable *refs;
 	bool is_version_2; /* the server has spoken that protocol */
 };

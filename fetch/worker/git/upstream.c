@@ -20,9 +20,10 @@ static void route_free(void *data)
 	g_free(route);
 }
 
+/* Does nothing if value is NULL or empty. */
 static void replace(char **field, const char *value)
 {
-	if (!value)
+	if (!value || !*value)
 		return;
 	g_free(*field);
 	*field = g_strdup(value);
