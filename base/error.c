@@ -26,6 +26,15 @@ static void chartfs_error_private_clear(ChartfsErrorPrivate *details)
 
 G_DEFINE_EXTENDED_ERROR(ChartfsError, chartfs_error)
 
+/*
+ * ThreadSanitizer cannot see the lock under which GLib registers the domain on
+ * first use, so that is done before there are threads.
+ */
+__attribute__((constructor)) static void register_domain(void)
+{
+	chartfs_error_quark();
+}
+
 const char *error_code_name(enum error_code code)
 {
 	static const char *const names[CHARTFS_ERROR_COUNT] = {
