@@ -93,8 +93,7 @@ static bool is_subchart_archive(const char *name)
 	       g_str_has_suffix(name, ".tgz");
 }
 
-/* Helm deletes every archive, except those of dependencies with no repository.
- */
+/* Helm keeps only the archives of dependencies that have no repository. */
 static bool is_kept(const struct package *package,
 		    const struct chart_yaml *chart, GBytes *archive)
 {
