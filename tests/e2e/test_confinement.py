@@ -1,5 +1,6 @@
 """Limits on what strangers publish, and on where their words can lead."""
 
+import contextlib
 import gzip
 import json
 import os
@@ -170,5 +171,6 @@ def test_the_worker_has_no_privilege(sandbox, repo):
     assert "NoNewPrivs:\t1" in status
     for kind in "Prm", "Eff", "Amb":
         assert f"Cap{kind}:\t{0:016}" in status
-    assert not any(os.readlink(path).startswith(("/dev/fuse", str(work.path)))
-                   for path in Path(f"/proc/{work.worker}/fd").iterdir())
+    for path in Path(f"/proc/{work.worker}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            assert not os.readlink(path).startswith(("/dev/fuse", str(work.path)))

@@ -1,5 +1,6 @@
 """mount, unmount, run and the supervisor."""
 
+import contextlib
 import errno
 import os
 import signal
@@ -149,9 +150,12 @@ class TestRun:
     @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
     def test_nothing_is_left(self, sandbox, run, number):
         def survivors():
-            return [path for path in Path("/proc").glob("[0-9]*/environ")
-                    if error_of(path.read_bytes) is None
-                    and bytes(sandbox.cache) in path.read_bytes()]
+            found = []
+            for process in Path("/proc").glob("[0-9]*"):
+                with contextlib.suppress(OSError):
+                    if bytes(sandbox.cache) in (process / "environ").read_bytes():
+                        found.append(process)
+            return found
 
         command = sandbox.spawn(*run, "sh", "-c", "echo; exec sleep 100",
                                 cwd=sandbox.work)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import glob
 import os
 import re
 import signal
@@ -40,9 +41,9 @@ def detach(path):
 def process_tree(pid):
     """pid and its descendants, each before its children."""
     pids = [pid]
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+    for children in glob.glob(f"/proc/{pid}/task/*/children"):
         try:
-            for child in children.read_text().split():
+            for child in Path(children).read_text().split():
                 pids += process_tree(int(child))
         except (FileNotFoundError, ProcessLookupError):
             pass
