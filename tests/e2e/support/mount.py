@@ -1,8 +1,8 @@
 """A running `chartfs mount -f`."""
 
 import contextlib
-import json
 import glob
+import json
 import os
 import re
 import signal
