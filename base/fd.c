@@ -1,7 +1,10 @@
 #include "base/fd.h"
 
+#include "base/timing.h"
+
 #include <errno.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -49,6 +52,18 @@ GBytes *fd_read_all(int fd, size_t limit)
 		}
 		g_string_append_len(text, buffer, got);
 	}
+}
+
+bool fd_lock(int fd, int operation, int64_t timeout)
+{
+	int64_t end = g_get_monotonic_time() + timeout;
+
+	while (flock(fd, operation | LOCK_NB) != 0) {
+		if (errno != EWOULDBLOCK || g_get_monotonic_time() >= end)
+			return false;
+		g_usleep(LOCK_FIRST_POLL);
+	}
+	return true;
 }
 
 int fd_with_text(const char *text)

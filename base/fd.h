@@ -3,6 +3,7 @@
 
 #include <glib.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Closes *fd unless it is negative, and sets it to -1. Preserves errno. */
 void fd_close(int *fd);
@@ -18,6 +19,9 @@ bool fd_write_all(int fd, const void *data, size_t size);
  * NULL with errno set, to EFBIG if there are more than limit bytes.
  */
 GBytes *fd_read_all(int fd, size_t limit);
+
+/* flock() with a timeout in microseconds. Returns false with errno set. */
+bool fd_lock(int fd, int operation, int64_t timeout);
 
 /* Opens an unnamed, private file in memory that holds text, or returns -1. */
 int fd_with_text(const char *text);

@@ -165,6 +165,8 @@
 #define LOCK_FIRST_POLL 500
 /* The pause doubles up to this, which a build does not notice. */
 #define LOCK_SLOWEST_POLL MILLISECONDS(16)
+/* Long enough for a starved writer. A stopped one costs each build this. */
+#define COUNTERS_LOCK_TIMEOUT SECONDS(2)
 /* A writer holds the database's lock for one small commit. */
 #define DATABASE_POLL MILLISECONDS(1)
 /* One that holds it for five seconds is taken to be stuck. */

@@ -189,13 +189,9 @@ int health_records_lock(const struct cache *cache)
 {
 	g_autofree char *path = cache_file(cache, AREA_HEALTH, NULL);
 	autofd int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	int64_t end = g_get_monotonic_time() + HEALTH_LOCK_TIMEOUT;
 
-	while (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0) {
-		if (errno != EWOULDBLOCK || g_get_monotonic_time() >= end)
-			return -1;
-		g_usleep(LOCK_FIRST_POLL);
-	}
+	if (fd < 0 || !fd_lock(fd, LOCK_EX, HEALTH_LOCK_TIMEOUT))
+		return -1;
 	return g_steal_fd(&fd);
 }
 

@@ -5,6 +5,7 @@
 #include "cli/helm/project_mark.h"
 #include "cli/helm/real_helm.h"
 #include "cli/helm/subcommands.h"
+#include "index/standin_counters.h"
 
 /* Until a failure has come this often, the output is helm's alone. */
 #define FAILURES_TO_WARN 3
@@ -33,17 +34,19 @@ static bool answer(const struct helm_args *args)
 		&options, false, SLOW_TRANSFERS_DETACH, &error);
 	if (!engine) {
 		log_error("%s; going on without the cache", error->message);
+		standin_counters_add(options.cache, true);
 		return false;
 	}
 
 	engine_take_fallback_log(
 		engine, fallback_log_new_shared(options.cache, "chartfs-helm",
 						FAILURES_TO_WARN));
-	if ((args->command == HELM_PULL ? helm_pull : helm_dependency_build)(
-		    engine, args, &error))
-		return true;
-	log_info("leaving this to helm: %s", error->message);
-	return false;
+	bool answered = (args->command == HELM_PULL ? helm_pull : helm_dependency_build)(
+		    engine, args, &error);
+	if (!answered)
+		log_info("leaving this to helm: %s", error->message);
+	standin_counters_add(options.cache, !answered);
+	return answered;
 }
 
 int command_helm(int argc G_GNUC_UNUSED, char **argv)
