@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define MAX_TEXT_SIZE (4 << 20)
+#define MAX_SUGGESTED 63 /* the longest word that text_nearest() compares */
 #define BOM "\xef\xbb\xbf"
 
 static bool starts_with(const void *data, size_t size, const char *mark)
@@ -105,4 +106,58 @@ char *text_find_line(const char *text, const char *pattern)
 		if (g_regex_match_simple(pattern, *line, G_REGEX_RAW, 0))
 			return g_strdup(*line);
 	return NULL;
+}
+
+/*
+ * How many characters must be added, removed, changed or swapped with their
+ * neighbour to turn a into b. Case is ignored.
+ */
+static size_t edit_distance(const char *a, const char *b)
+{
+	size_t rows = strlen(a) + 1;
+	size_t columns = strlen(b) + 1;
+	size_t table[MAX_SUGGESTED + 1][MAX_SUGGESTED + 1];
+
+	for (size_t i = 0; i < rows; i++)
+		for (size_t j = 0; j < columns; j++) {
+			if (i == 0 || j == 0) {
+				table[i][j] = i + j;
+				continue;
+			}
+			bool differ = g_ascii_tolower(a[i - 1]) !=
+				      g_ascii_tolower(b[j - 1]);
+			size_t best = MIN(table[i - 1][j], table[i][j - 1]) + 1;
+
+			best = MIN(best, table[i - 1][j - 1] + differ);
+			if (i > 1 && j > 1 && a[i - 1] == b[j - 2] &&
+			    a[i - 2] == b[j - 1])
+				best = MIN(best, table[i - 2][j - 2] + 1);
+			table[i][j] = best;
+		}
+	return table[rows - 1][columns - 1];
+}
+
+const char *text_nearest(const char *word, const char *const *candidates)
+{
+	size_t length = strlen(word);
+	if (length > MAX_SUGGESTED)
+		return NULL;
+
+	size_t tolerated = MIN((length + 1) / 3, 3);
+	size_t least = tolerated + 1;
+	const char *nearest = NULL;
+
+	for (; *candidates; candidates++) {
+		if (strlen(*candidates) > MAX_SUGGESTED)
+			continue;
+
+		size_t distance = edit_distance(word, *candidates);
+		if (length >= 3 && g_str_has_prefix(*candidates, word))
+			distance = MIN(distance, tolerated);
+		if (distance < least) {
+			least = distance;
+			nearest = *candidates;
+		}
+	}
+	return nearest;
 }

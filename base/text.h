@@ -37,6 +37,12 @@ int text_compare_elements(const void *a, const void *b);
 /* The first line of text in which a regular expression matches, or NULL. */
 char *text_find_line(const char *text, const char *pattern);
 
+/*
+ * The first of the candidates that is most like word, or NULL if none is near
+ * enough for word to be a misspelling of it, or the start of it.
+ */
+const char *text_nearest(const char *word, const char *const *candidates);
+
 /* A set of strings, and a table from strings to strings, which own them. */
 #define text_set_new() \
 	g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)

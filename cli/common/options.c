@@ -3,8 +3,13 @@
 #include "base/log.h"
 #include "base/path.h"
 
+#include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#define CONFIG_NAME "chartfs.conf"
+#define SYSTEM_CONFIG_DIRECTORY "/etc/chartfs"
 
 /* The flag's value, else the variable's, as an absolute path; or NULL. */
 static char *path_setting(const char *flag, const char *variable)
@@ -14,11 +19,56 @@ static char *path_setting(const char *flag, const char *variable)
 	return path && *path ? path_canonical(path) : NULL;
 }
 
+/*
+ * Whether directory has a config file, readable or not: to pass over one that
+ * cannot be read would drop its rules in silence. A directory that is itself
+ * out of reach, as in another user's HOME, has none.
+ */
+static bool holds_config(const char *directory)
+{
+	g_autofree char *path = g_build_filename(directory, CONFIG_NAME, NULL);
+	struct stat status;
+
+	return lstat(directory, &status) == 0 &&
+	       (lstat(path, &status) == 0 ||
+		(errno != ENOENT && errno != ENOTDIR));
+}
+
+/*
+ * GLib's function would accept a relative path, which names a place in
+ * whichever work tree the command is run in.
+ */
+static char *user_config_directory(void)
+{
+	const char *base = g_getenv("XDG_CONFIG_HOME");
+	if (base && g_path_is_absolute(base))
+		return g_build_filename(base, "chartfs", NULL);
+
+	const char *home = g_getenv("HOME");
+	if (home && g_path_is_absolute(home))
+		return g_build_filename(home, ".config", "chartfs", NULL);
+	return NULL;
+}
+
+/* Returns NULL if there is no file, or if an empty name asks for none. */
+static char *find_config(const char *flag)
+{
+	if (flag || g_getenv("CHARTFS_CONFIG"))
+		return path_setting(flag, "CHARTFS_CONFIG");
+
+	g_autofree char *own = user_config_directory();
+	if (own && holds_config(own))
+		return g_build_filename(own, CONFIG_NAME, NULL);
+	if (holds_config(SYSTEM_CONFIG_DIRECTORY))
+		return g_strdup(SYSTEM_CONFIG_DIRECTORY "/" CONFIG_NAME);
+	return NULL;
+}
+
 static struct options options_new(const char *cache, const char *config)
 {
 	struct options options = {
 		.cache = path_setting(cache, "CHARTFS_CACHE"),
-		.config = path_setting(config, "CHARTFS_CONFIG"),
+		.config = find_config(config),
 	};
 
 	if (!options.cache && geteuid() == 0)
@@ -78,7 +128,8 @@ struct options options_parse(const struct usage *usage, int argc, char **argv)
 		{ "cache", 0, 0, G_OPTION_ARG_FILENAME, &cache,
 		  "The cache directory (CHARTFS_CACHE)", "DIR" },
 		{ "config", 0, 0, G_OPTION_ARG_FILENAME, &config,
-		  "The configuration file (CHARTFS_CONFIG)", "FILE" },
+		  "The config file, or \"\" for none (CHARTFS_CONFIG)",
+		  "FILE" },
 		{ usage->reports ? "json" : NULL, 0, 0, G_OPTION_ARG_NONE,
 		  &json, "Report as JSON", NULL },
 		G_OPTION_ENTRY_NULL,

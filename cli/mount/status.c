@@ -101,6 +101,13 @@ static void print_blindness(json_t *mount)
 		printf("  - %s\n", *cost);
 }
 
+static void print_config(const char *label, const char *path)
+{
+	g_autofree char *shown = log_printable(path ?: "none");
+
+	printf("%s: %s\n", label, shown);
+}
+
 static void print_mount(json_t *mount)
 {
 	g_autoptr(table_t) summary =
@@ -115,6 +122,7 @@ static void print_mount(json_t *mount)
 	add_fetches(fetches, mount);
 	add_errors(errors, mount);
 	table_print(summary);
+	print_config("Its config file", json_member_text(mount, "config"));
 	print_below(fetches);
 	print_below(errors);
 	print_blindness(mount);
@@ -161,13 +169,16 @@ int command_status(int argc, char **argv)
 	g_autoptr(GPtrArray) origins = health_report_load(options.cache);
 
 	if (options.json) {
-		table_print_json_new(json_pack(
-			"{so sO sO so}", "cache", json_from_text(options.cache),
-			"mounts", mounts, "unanswered", unanswered, "origins",
-			health_report_json(origins)));
+		table_print_json_new(
+			json_pack("{so so sO sO so}", "cache",
+				  json_from_text(options.cache), "config",
+				  json_from_text(options.config), "mounts",
+				  mounts, "unanswered", unanswered, "origins",
+				  health_report_json(origins)));
 	} else if (complete && json_array_size(mounts) == 0) {
 		g_autofree char *cache = log_printable(options.cache);
 		printf("No mount is using the cache %s.\n", cache);
+		print_config("Config file", options.config);
 	} else {
 		for (size_t i = 0; i < json_array_size(mounts); i++) {
 			if (i > 0)

@@ -141,6 +141,7 @@ class Sandbox:
             "TMPDIR": str(self.tmp),
             "LC_ALL": "C.UTF-8",
             "CHARTFS_CACHE": str(self.cache),
+            "CHARTFS_CONFIG": "",  # none of this machine's files
             "GIT_CONFIG_SYSTEM": str(self.root / ".gitconfig"),
             "GIT_TERMINAL_PROMPT": "0",
             "G_DEBUG": "fatal-criticals",
