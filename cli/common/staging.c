@@ -10,20 +10,24 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #define MAX_ATTEMPTS 20
 #define NAME_TEMPLATE SCAN_SCRATCH "XXXXXX"
+#define DEFAULT_ACL "system.posix_acl_default"
 
 /* Deletes the staging directories that killed processes left long ago. */
-static void sweep(const struct staging *staging)
+static void sweep(const struct staging *staging, const char *directory)
 {
-	g_autoptr(GDir) listing = g_dir_open(staging->directory, 0, NULL);
+	g_autoptr(GDir) listing = g_dir_open(directory, 0, NULL);
 	int64_t long_ago = g_get_real_time() - STAGING_LIFETIME;
-	int parent = staging->parent;
+	autofd int parent = open(directory, O_PATH | O_CLOEXEC);
 	struct stat status;
 
 	/* The rename keeps an owner that wakes up from finding half a tree. */
@@ -48,14 +52,96 @@ static unsigned count_missing(const char *directory)
 	return 1 + count_missing(parent);
 }
 
+/* Whether rename() can move a file from one directory to the other. */
+static bool can_rename(const char *from, const char *to)
+{
+	g_autofree char *source = g_build_filename(from, NAME_TEMPLATE, NULL);
+	g_autofree char *target = g_build_filename(to, NAME_TEMPLATE, NULL);
+	struct stat here;
+	struct stat there;
+
+	/* Linux compares the two mounts before it looks for the file. */
+	return stat(from, &here) == 0 && stat(to, &there) == 0 &&
+	       here.st_dev == there.st_dev && rename(source, target) < 0 &&
+	       errno == ENOENT;
+}
+
+/* The outermost git work tree that holds a real path, or NULL. */
+static char *find_work_tree(const char *path)
+{
+	g_autofree char *parent = g_path_get_dirname(path);
+	g_autofree char *git = g_build_filename(path, ".git", NULL);
+	char *outer = g_str_equal(parent, path) ? NULL : find_work_tree(parent);
+
+	return outer || access(git, F_OK) < 0 ? outer : g_strdup(path);
+}
+
+/* Where to stage for directory, out of its work tree's way; the best first. */
+static char **list_places(const char *directory)
+{
+	g_autoptr(GStrvBuilder) places = g_strv_builder_new();
+	g_autofree char *real = realpath(directory, NULL);
+	g_autofree char *temp = realpath(g_get_tmp_dir(), NULL);
+	g_autofree char *tree = real ? find_work_tree(real) : NULL;
+
+	if (temp && !(tree && path_contains(tree, temp)))
+		g_strv_builder_add(places, temp);
+	if (tree) {
+		g_autofree char *parent = g_path_get_dirname(tree);
+		g_autofree char *git = g_build_filename(tree, ".git", NULL);
+
+		g_strv_builder_add_many(places, parent, git, NULL);
+	}
+	return g_strv_builder_end(places);
+}
+
+/* Gives new files in path the group and the ACL that directory would. */
+static void copy_defaults(const char *directory, const char *path)
+{
+	g_autofree char *acl = g_malloc(XATTR_SIZE_MAX);
+	ssize_t size = getxattr(directory, DEFAULT_ACL, acl, XATTR_SIZE_MAX);
+	struct stat status;
+
+	if (size > 0)
+		setxattr(path, DEFAULT_ACL, acl, size, 0);
+	else
+		removexattr(path, DEFAULT_ACL);
+
+	bool inherits = stat(directory, &status) == 0 &&
+			(status.st_mode & S_ISGID) &&
+			chown(path, -1, status.st_gid) == 0;
+	chmod(path, inherits ? S_ISGID | 0700 : 0700);
+}
+
+static char *make_outside(const char *directory)
+{
+	g_auto(GStrv) places = list_places(directory);
+
+	for (char **place = places; *place; place++) {
+		g_autofree char *path =
+			g_build_filename(*place, NAME_TEMPLATE, NULL);
+
+		if (can_rename(*place, directory) && g_mkdtemp(path)) {
+			copy_defaults(directory, path);
+			return g_steal_pointer(&path);
+		}
+	}
+	return NULL;
+}
+
 /* Retries, as another process's staging_close() may delete directory. */
-static char *make_staging(const char *directory)
+static char *make_staging(const char *directory, bool outside)
 {
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
 		g_autofree char *path =
 			g_build_filename(directory, NAME_TEMPLATE, NULL);
-		if (g_mkdir_with_parents(directory, 0755) == 0 &&
-		    g_mkdtemp_full(path, 0755))
+		bool exists = g_mkdir_with_parents(directory, 0755) == 0;
+		char *elsewhere =
+			exists && outside ? make_outside(directory) : NULL;
+
+		if (elsewhere)
+			return elsewhere;
+		if (exists && g_mkdtemp_full(path, 0755))
 			return g_steal_pointer(&path);
 		if (errno != ENOENT)
 			break;
@@ -63,24 +149,39 @@ static char *make_staging(const char *directory)
 	return NULL;
 }
 
-struct staging *staging_open(const char *directory, GError **error)
+static struct staging *open_staging(const char *directory, bool outside,
+				    GError **error)
 {
 	g_autoptr(staging_t) staging = g_new0(struct staging, 1);
 
 	staging->directory = g_strdup(directory);
 	staging->created = count_missing(directory);
-	staging->path = make_staging(directory);
+	staging->path = make_staging(directory, outside);
 	staging->parent =
 		staging->path ? open(directory, O_PATH | O_CLOEXEC) : -1;
 	staging->fd =
 		staging->parent < 0
 			? -1
-			: openat(staging->parent, path_name(staging->path),
-				 O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+			: open(staging->path,
+			       O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	if (staging->fd < 0)
 		return fail_errno_null(error, "cannot write in %s", directory);
-	sweep(staging);
+
+	g_autofree char *place = g_path_get_dirname(staging->path);
+	sweep(staging, directory);
+	if (!g_str_equal(place, directory))
+		sweep(staging, place);
 	return g_steal_pointer(&staging);
+}
+
+struct staging *staging_open(const char *directory, GError **error)
+{
+	return open_staging(directory, false, error);
+}
+
+struct staging *staging_open_outside(const char *directory, GError **error)
+{
+	return open_staging(directory, true, error);
 }
 
 void staging_close(struct staging *staging)
@@ -88,7 +189,7 @@ void staging_close(struct staging *staging)
 	if (!staging)
 		return;
 	if (staging->path)
-		dirtree_remove(staging->parent, path_name(staging->path));
+		dirtree_remove(AT_FDCWD, staging->path);
 	fd_close(&staging->fd);
 	fd_close(&staging->parent);
 

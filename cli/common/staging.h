@@ -1,6 +1,6 @@
 /*
  * A staging directory: a hidden directory in which files and trees are written,
- * and then renamed into its parent, so that nobody sees them half written.
+ * and then renamed into place, so that nobody sees them half written.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 struct staging {
 	char *directory; /* where things are to end up */
 	int parent;	 /* its descriptor */
-	char *path;	 /* of the staging directory, inside it */
+	char *path;	 /* of the staging directory */
 	int fd;
 	unsigned created; /* how many of directory's last components are new */
 };
@@ -20,7 +20,14 @@ struct staging {
 /* Creates directory if need be, and a staging directory in it. */
 struct staging *staging_open(const char *directory, GError **error);
 
-/* Moves the file called name up, over any other, with mode 0644. */
+/*
+ * The same, but stages where a walk of the git work tree does not look: in
+ * $TMPDIR, beside the work tree, or in its .git. Only if none of those is
+ * writable and on directory's mount does it stage in directory.
+ */
+struct staging *staging_open_outside(const char *directory, GError **error);
+
+/* Moves the file called name into place, over any other, with mode 0644. */
 bool staging_replace(const struct staging *staging, const char *name,
 		     GError **error);
 
@@ -29,8 +36,9 @@ bool staging_write(const struct staging *staging, const char *name,
 		   const char *text, GError **error);
 
 /*
- * Moves the tree called name up. One that is there already with the same
- * contents counts as moved; anything else in its way stays, and is an error.
+ * Moves the tree called name into place. One that is there already with the
+ * same contents counts as moved; anything else in its way stays, and is an
+ * error.
  */
 bool staging_publish(const struct staging *staging, const char *name,
 		     GError **error);

@@ -223,7 +223,7 @@ static bool write_charts(const struct building *self,
 {
 	g_autofree char *charts =
 		g_build_filename(self->directory, "charts", NULL);
-	g_autoptr(staging_t) staging = staging_open(charts, error);
+	g_autoptr(staging_t) staging = staging_open_outside(charts, error);
 
 	for (unsigned i = 0; staging && i < downloads->len; i++) {
 		const struct chart *chart = downloads->pdata[i];
@@ -279,7 +279,7 @@ static bool write_lock(const struct building *self, GError **error)
 						    &name, error)
 			   : NULL;
 	g_autoptr(staging_t) staging =
-		text ? staging_open(self->directory, error) : NULL;
+		text ? staging_open_outside(self->directory, error) : NULL;
 	return staging && staging_write(staging, name, text, error);
 }
 

@@ -174,7 +174,7 @@ static bool save(const struct helm_args *args, const struct request *request,
 
 	const struct chart_entry *entry =
 		args->untar ? &chart->root : &chart->archive;
-	g_autoptr(staging_t) staging = staging_open(directory, error);
+	g_autoptr(staging_t) staging = staging_open_outside(directory, error);
 	if (!staging ||
 	    !chart_write(chart, entry, staging->fd, entry->name, error))
 		return false;

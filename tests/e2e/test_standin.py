@@ -9,6 +9,7 @@ import pytest
 from support import (Chart, assert_secret_is_kept, find_tools, kustomization,
                      overlays, read_tree, write_tree)
 from support.servers import Authority, Registry
+from support.syscalls import CreateWatcher
 
 LOGIN = "deploy", "pa55-w0rd"
 
@@ -165,6 +166,26 @@ def test_what_is_in_place(sandbox, repo):
     assert "already exists" in sandbox.run(*line, cwd=sandbox.work,
                                            status=1).stderr
     assert (sandbox.work / "demo/values.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize("tmpdir", ["tmp", "work/tmp", "/proc"])
+def test_a_walk_of_the_work_tree_meets_no_staging(sandbox, repo, tmpdir):
+    """The second TMPDIR is in the tree, and the third on another mount."""
+    chart = repo.add(Chart())
+    app = Chart("app", dependencies=[chart.dependency(repo.url)]).write(
+        sandbox.work / "app")
+    watched = [sandbox.work, app, *map(sandbox.directory, [
+        "work/.git", "work/tmp", "work/app/charts"])]
+    with CreateWatcher(watched) as watcher:
+        for line in ["dependency build app", f"pull --repo {repo.url} demo",
+                     f"pull --untar --repo {repo.url} demo"]:
+            sandbox.run("chartfs-helm", *line.split(), cwd=sandbox.work,
+                        env={"TMPDIR": sandbox.root / tmpdir})
+        assert not watcher.take()
+    assert read_tree(sandbox.work).keys() >= {
+        "app/Chart.lock", f"app/charts/{chart.filename}", chart.filename,
+        "demo/Chart.yaml"}
+    assert not list(sandbox.root.rglob(".chartfs-stage-*"))
 
 
 def as_helm(sandbox):

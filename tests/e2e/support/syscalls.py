@@ -15,6 +15,7 @@ FALLOC_PUNCH_HOLE = 2 | FALLOC_KEEP_SIZE
 _AT_FDCWD = -100
 _CLONE_NEWNET = 0x40000000
 _IFF_UP = 1
+_IN_CREATE = 0x100
 _IN_OPEN = 0x20
 _PR_SET_DUMPABLE = 4
 _SIOCSIFFLAGS = 0x8914
@@ -59,16 +60,14 @@ def own_network():
             _check(_libc.setns(previous.fileno(), _CLONE_NEWNET))
 
 
-class OpenWatcher:
-    """Tells which of some files get opened, also beneath a later mount."""
-
+class _Watcher:
     def __init__(self, paths):
         self._fd = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         _check(self._fd)
         self._paths = {}
         for path in paths:
             watch = _libc.inotify_add_watch(self._fd, os.fsencode(path),
-                                            _IN_OPEN)
+                                            self._MASK)
             _check(watch)
             self._paths[watch] = path
 
@@ -78,11 +77,33 @@ class OpenWatcher:
     def __exit__(self, *exception):
         os.close(self._fd)
 
-    def take(self):
-        """The files that have been opened since the last call."""
+    def _events(self):
+        """The watched path and the name in it, for each new event."""
         events = b""
         with contextlib.suppress(BlockingIOError):
             while True:
                 events += os.read(self._fd, 65536)
-        return {self._paths[watch]
-                for watch, *_ in struct.iter_unpack("iIII", events)}
+        while events:
+            watch, _, _, size = struct.unpack_from("iIII", events)
+            name, events = events[16:16 + size], events[16 + size:]
+            yield self._paths[watch], os.fsdecode(name.rstrip(b"\0"))
+
+
+class OpenWatcher(_Watcher):
+    """Tells which of some files get opened, also beneath a later mount."""
+
+    _MASK = _IN_OPEN
+
+    def take(self):
+        """The files that have been opened since the last call."""
+        return {path for path, _ in self._events()}
+
+
+class CreateWatcher(_Watcher):
+    """Tells what is created in some directories, but not what is moved in."""
+
+    _MASK = _IN_CREATE
+
+    def take(self):
+        """The paths that have been created since the last call."""
+        return {path / name for path, name in self._events()}
