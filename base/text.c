@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdint.h>
 #include <string.h>
 
 #define MAX_TEXT_SIZE (4 << 20)
@@ -16,15 +17,32 @@ static bool starts_with(const void *data, size_t size, const char *mark)
 	return size >= strlen(mark) && memcmp(data, mark, strlen(mark)) == 0;
 }
 
+/* iconv() would load a module, which the tarball's C library does not have. */
+static char *from_utf16(const uint8_t *bytes, size_t size)
+{
+	size_t count = size / 2;
+	size_t high = bytes[0] == 0xfe ? 0 : 1;
+	g_autofree gunichar2 *units = g_new(gunichar2, count);
+
+	for (size_t i = 0; i < count; i++) {
+		units[i] = bytes[2 * i + high] << 8 | bytes[2 * i + 1 - high];
+		if (units[i] == 0)
+			return NULL;
+	}
+	return size % 2 ? NULL
+			: g_utf16_to_utf8(units + 1, (long)count - 1, NULL,
+					  NULL, NULL);
+}
+
 char *text_decode(const void *data, size_t size)
 {
 	g_autofree char *converted = NULL;
 	if (starts_with(data, size, "\xff\xfe") ||
 	    starts_with(data, size, "\xfe\xff")) {
-		data = converted = g_convert(data, (gssize)size, "UTF-8",
-					     "UTF-16", NULL, &size, NULL);
+		data = converted = from_utf16(data, size);
 		if (!converted)
 			return NULL;
+		size = strlen(converted);
 	}
 
 	const char *bytes = data;
