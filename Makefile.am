@@ -121,6 +121,7 @@ EXTRA_DIST += \
 	debian/source/format \
 	tests/data
 
+include contrib/tarball/tarball.am
 include tests/unit/sources.am
 
 noinst_HEADERS = tests/unit/fakes.h tests/unit/scratch.h

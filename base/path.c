@@ -1,5 +1,6 @@
 #include "base/path.h"
 
+#include <dlfcn.h>
 #include <glib.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -99,4 +100,14 @@ char *path_in_tree(const char *root, const char *directory, const char *path)
 	/* GLib keeps two leading slashes, and Go does not. */
 	return g_strdup(
 		path_below(root, joined + g_str_has_prefix(joined, "//")));
+}
+
+const char *path_of_library(void)
+{
+	Dl_info library;
+
+	return dladdr(g_strerror, &library) &&
+			       g_path_is_absolute(library.dli_fname)
+		       ? library.dli_fname
+		       : NULL;
 }

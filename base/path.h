@@ -43,3 +43,9 @@ bool path_is_name(const char *name);
  * filepath.Join() does for Helm and kustomize.
  */
 char *path_in_tree(const char *root, const char *directory, const char *path);
+
+/*
+ * The file from which this process loaded GLib, or NULL. A child that runs
+ * chartfs again must be able to read the libraries there.
+ */
+const char *path_of_library(void);

@@ -1,6 +1,7 @@
 # A workflow that renders every overlay, and keeps the charts between runs.
-# Build the image from contrib/container/Containerfile, and add kustomize, helm
-# and git to it. The stand-in needs neither /dev/fuse nor privileges.
+# The stand-in needs neither /dev/fuse nor privileges. Set two variables of the
+# repository: CHARTFS_URL to a release's tarball, and CHARTFS_SHA256 to its
+# checksum. The runner must have kustomize and helm.
 name: render
 
 on: [pull_request]
@@ -11,11 +12,22 @@ permissions:
 jobs:
   render:
     runs-on: ubuntu-latest
-    container: registry.example.com/chartfs-with-tools:0.1.0
     env:
       CHARTFS_CACHE: /tmp/chartfs
     steps:
       - uses: actions/checkout@v4
+
+      - name: Install chartfs
+        env:
+          CHARTFS_URL: ${{ vars.CHARTFS_URL }}
+          CHARTFS_SHA256: ${{ vars.CHARTFS_SHA256 }}
+        run: |
+          cd "$RUNNER_TEMP"
+          curl --fail --silent --show-error --location \
+            --output chartfs.tar.gz "$CHARTFS_URL"
+          echo "$CHARTFS_SHA256  chartfs.tar.gz" | sha256sum --check
+          tar -xf chartfs.tar.gz
+          echo "$PWD/chartfs/bin" >>"$GITHUB_PATH"
 
       - uses: actions/cache@v4
         with:

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "fs/fuse/device.h"
 #include "fs/mount/realpath.h"
 #include "fs/mount/socketpair.h"
@@ -30,11 +31,15 @@ bool session_check(const struct session_options *options, GError **error)
 {
 	const char *mount_path = options->filesystem.mount_path;
 	const char *config = options->engine.config;
+	const char *library = path_of_library();
 
 	if (!options->visible)
 		return true;
 	if (!realpath_check_outside(mount_path, options->engine.cache,
 				    "the cache", error))
+		return false;
+	if (library && !realpath_check_outside(mount_path, library,
+					       "chartfs's library", error))
 		return false;
 	return !config || realpath_check_outside(mount_path, config,
 						 "the config file", error);

@@ -14,7 +14,7 @@ demo_packages=(python3 python3-yaml)
 test_packages=(
 	acl apache2-utils attr curl faketime openssh-client openssl procps
 	python3-pytest python3-pytest-timeout python3-pytest-xdist sqlite3 strace
-	stress-ng fish man-db patchelf shellcheck zsh
+	stress-ng fish man-db busybox-static shellcheck zsh
 	amazon-ecr-credential-helper libnss-wrapper
 	# What the unpacked servers link to.
 	libwrap0 redis-tools

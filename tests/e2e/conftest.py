@@ -21,6 +21,7 @@ import pytest
 from support import (GENERATIONS, MODES, Missing, Production, RepoServer,
                      Repository, Sandbox, find_tools, privileged)
 from support.host import real_data
+from support.tools import make_tarball
 
 
 def pytest_addoption(parser):
@@ -95,6 +96,15 @@ def module_sandbox():
     """For servers and mounts that a module's tests share."""
     with Sandbox() as box:
         yield box
+
+
+@pytest.fixture(scope="session")
+def release_tarball(tmp_path_factory):
+    """The path of "make tarball", uncompressed. All workers share one."""
+    directory = tmp_path_factory.getbasetemp()
+    if os.getenv("PYTEST_XDIST_WORKER"):
+        directory = directory.parent
+    return make_tarball(directory / "chartfs.tar")
 
 
 @pytest.fixture

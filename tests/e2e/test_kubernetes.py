@@ -5,7 +5,7 @@ import shutil
 import pytest
 import yaml
 
-from support import (ROOT, Chart, kustomization, need_program, need_root,
+from support import (ROOT, Chart, kustomization, need_root,
                      read_tree, write_tree)
 from support.kubernetes import ApiServer
 
@@ -124,10 +124,9 @@ def test_a_patch_changes_the_configuration_and_rolls_the_pods(sandbox):
         "name": name}
 
 
-def test_the_bundle_runs_in_an_image_without_its_libraries(sandbox, repo,
-                                                           tools):
+def test_the_stand_in_runs_in_an_image_without_its_libraries(
+        sandbox, repo, tools, release_tarball):
     need_root()
-    need_program("patchelf")
     chart = repo.add(Chart())
     objects = install(sandbox, "stand-in")
     settings = settings_of(objects)
@@ -144,9 +143,9 @@ def test_the_bundle_runs_in_an_image_without_its_libraries(sandbox, repo,
         "app/config/ssh/ssh_known_hosts": "", "dev/null": ""})
     shutil.copy(tools.helm, image / "usr/local/bin")
 
-    program = shutil.which("chartfs", path=sandbox.env["PATH"])
-    sandbox.run(ROOT / "contrib/container/bundle", program, "/opt/chartfs",
-                image)
+    sandbox.run("tar", "-C", sandbox.directory("image/opt"), "-xf",
+                release_tarball)
+    (image / "opt/chartfs/bin/helm").symlink_to("chartfs")
 
     def pull(directory):
         sandbox.run(

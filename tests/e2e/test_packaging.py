@@ -1,5 +1,6 @@
 """Ways to install and start chartfs: fstab, systemd, CI and packages."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -98,13 +99,22 @@ def test_the_units_command_reports_ready_and_stops(sandbox, tmp_path):
     assert not is_mounted(sandbox.work)
 
 
-def test_the_ci_example_renders(sandbox, repo):
+def test_the_ci_example_renders(sandbox, repo, tools, release_tarball):
     chart = repo.add(Chart())
     directories = overlays(sandbox.work, 3, chart.entry(repo.url))
     workflow = yaml.safe_load(
         (ROOT / "contrib/ci/github-actions.yml").read_text())
+    added = sandbox.root / "added-to-path"
+    added.touch()
+    runner = {
+        "CHARTFS_URL": release_tarball.as_uri(), "RUNNER_TEMP": sandbox.tmp,
+        "CHARTFS_SHA256":
+            hashlib.sha256(release_tarball.read_bytes()).hexdigest(),
+        "GITHUB_PATH": added}
     for step in workflow["jobs"]["render"]["steps"]:
-        sandbox.run("sh", "-ec", step.get("run", ""), cwd=sandbox.work)
+        path = [*added.read_text().splitlines(), str(tools.bin), os.defpath]
+        sandbox.run("bash", "-ec", step.get("run", ""), cwd=sandbox.work,
+                    env=runner | {"PATH": os.pathsep.join(path)})
 
     for directory in directories:
         rendered = sandbox.work / "rendered" / f"{directory.name}.yaml"

@@ -72,8 +72,9 @@ static enum verdict judge(const struct origin_health *health,
 		return SEND;
 	if (g_get_real_time() < record->until)
 		return PAUSE;
-	return failure_is_slow(record->state, record->waited) ? PROBE
-							      : SEND_ALONE;
+	if (failure_is_slow(record->state, record->waited) && probe_can_start())
+		return PROBE;
+	return SEND_ALONE;
 }
 
 /* The record with the severest verdict, or NULL if none holds the request. */

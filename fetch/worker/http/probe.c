@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/path.h"
 #include "fetch/protocol/calls.h"
 
 #include <errno.h>
@@ -78,6 +79,13 @@ static void *reap(void *pid)
 {
 	TEMP_FAILURE_RETRY(waitpid(GPOINTER_TO_INT(pid), NULL, 0));
 	return NULL;
+}
+
+bool probe_can_start(void)
+{
+	const char *library = path_of_library();
+
+	return !library || access(library, R_OK) == 0;
 }
 
 void probe_start(const struct job *job, const struct http_attempt *attempt,

@@ -18,6 +18,12 @@
 #define PROBE_TYPE "((ayayxxu)(ayaaymayaytb)(maybbmaymay)may)"
 #define PROBE_FORMAT "((^ay^ayxxu)(^ay^aaym^ay^aytb)(m^aybbm^aym^ay)m^ay)"
 
+/*
+ * Whether a probe could load its libraries. Root's worker has no capabilities,
+ * so it cannot if the tarball lies in another user's private directory.
+ */
+bool probe_can_start(void);
+
 /* Does not wait for the probe. Only logs a failure. */
 void probe_start(const struct job *job, const struct http_attempt *attempt,
 		 enum health_scope scope);

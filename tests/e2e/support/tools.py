@@ -1,5 +1,6 @@
 """Finding chartfs, and each generation of helm and kustomize."""
 
+import fcntl
 import functools
 import os
 import re
@@ -91,3 +92,19 @@ def chartfs_bin():
         raise FileNotFoundError(f"build {CHARTFS} first, or set CHARTFS")
     names = ["chartfs", "chartfs-helm", "git-remote-chartfs"]
     return publish(**dict.fromkeys(names, CHARTFS))
+
+
+def make_tarball(path):
+    """Has the build that CHARTFS is from write its tarball to path, once."""
+    need_program("dpkg-query")
+    if not (CHARTFS.parent / "Makefile").exists():
+        raise Missing(f"{CHARTFS} is not in the folder where it was built")
+    with open(f"{path}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            # Other tests are running chartfs, so make must not link it again.
+            subprocess.run(
+                ["make", "-s", "--old-file=chartfs", "tarball",
+                 f"TARBALL={path}"], cwd=CHARTFS.parent, check=True,
+                env={"PATH": os.environ["PATH"]}, timeout=600)
+    return path
