@@ -378,24 +378,26 @@ struct config *config_parse(const char *path, GBytes *text, GError **error)
 
 struct config *config_load(const char *path, GError **error)
 {
-	return config_load_checked(path, NULL, NULL, error);
+	return config_load_checked(path, &(struct config_file_rules){ 0 },
+				   error);
 }
 
-struct config *config_load_checked(const char *path, config_file_check *check,
-				   const void *data, GError **error)
+struct config *config_load_checked(const char *path,
+				   const struct config_file_rules *rules,
+				   GError **error)
 {
 	g_autoptr(GBytes) text =
 		path ? text_read_bytes(path, error) : g_bytes_new_static("", 0);
 	g_autoptr(config_t) config =
 		text ? config_parse(path, text, error) : NULL;
 	if (!config || !config_values_check_files(credential_settings, config,
-						  check, data, error))
+						  rules, error))
 		return NULL;
 
 	for (size_t i = 0; i < config->sources->len; i++)
 		if (!config_values_check_files(source_settings,
-					       config->sources->pdata[i], check,
-					       data, error))
+					       config->sources->pdata[i], rules,
+					       error))
 			return NULL;
 	return g_steal_pointer(&config);
 }

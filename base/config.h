@@ -87,9 +87,18 @@ struct config *config_load(const char *path, GError **error);
 typedef bool config_file_check(const char *key, const char *path,
 			       const void *data, GError **error);
 
-/* config_load(), which opens no such file before check has passed it. */
-struct config *config_load_checked(const char *path, config_file_check *check,
-				   const void *data, GError **error);
+/* How to treat the files and directories that the config names. */
+struct config_file_rules {
+	/* Unless it is NULL, none is opened before this has passed it. */
+	config_file_check *check;
+	const void *data;
+	/* One that does not exist is only logged, as it may appear later. */
+	bool may_be_missing;
+};
+
+struct config *config_load_checked(const char *path,
+				   const struct config_file_rules *rules,
+				   GError **error);
 
 /* Reads text as if it came from path, which may be NULL. Opens no file. */
 struct config *config_parse(const char *path, GBytes *text, GError **error);

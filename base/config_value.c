@@ -3,11 +3,14 @@
 #include "base/argocd_env.h"
 #include "base/config.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/proxy_rules.h"
 #include "base/text.h"
 #include "base/url.h"
 
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Far above any real value, and far below where arithmetic overflows. */
 #define MAX_QUANTITY 1e18
@@ -308,6 +311,11 @@ static bool check_file(const struct setting *setting,
 	return true;
 }
 
+static bool is_missing(const char *path)
+{
+	return access(path, F_OK) < 0 && errno == ENOENT;
+}
+
 static bool names_file(const struct setting *setting)
 {
 	return setting->kind == SETTING_FILE ||
@@ -315,7 +323,7 @@ static bool names_file(const struct setting *setting)
 }
 
 bool config_values_check_files(const struct setting *table, const void *object,
-			       config_file_check *check, const void *data,
+			       const struct config_file_rules *rules,
 			       GError **error)
 {
 	for (; table->key; table++) {
@@ -325,11 +333,16 @@ bool config_values_check_files(const struct setting *table, const void *object,
 			G_STRUCT_MEMBER_P(object, table->offset);
 		if (!file->path)
 			continue;
-		if (check && !check(table->key, file->path, data, error)) {
+		if (rules->check &&
+		    !rules->check(table->key, file->path, rules->data, error)) {
 			g_prefix_error(error, "%s: ", file->where);
 			return false;
 		}
-		if (!check_file(table, file, error))
+		if (rules->may_be_missing && is_missing(file->path))
+			log_warning(
+				"%s: %s: %s does not exist; fetches that need it fail until it does",
+				file->where, table->key, file->path);
+		else if (!check_file(table, file, error))
 			return false;
 	}
 	return true;

@@ -47,12 +47,9 @@ bool config_value_store(const struct setting *setting, void *object,
 			const char *value, const char *path, unsigned line,
 			GError **error);
 
-/*
- * Checks that every file and directory named in object passes check, unless
- * that is NULL, and can be read.
- */
+/* Checks that every file and directory named in object can be read. */
 bool config_values_check_files(const struct setting *table, const void *object,
-			       config_file_check *check, const void *data,
+			       const struct config_file_rules *rules,
 			       GError **error);
 
 /* Frees what config_value_store() put in object. */

@@ -81,7 +81,11 @@ static struct options options_new(const char *cache, const char *config)
 
 struct options options_from_environment(void)
 {
-	return options_new(NULL, NULL);
+	struct options options = options_new(NULL, NULL);
+
+	/* One source's missing Secret must not cost the others their cache. */
+	options.files_may_be_missing = true;
+	return options;
 }
 
 static GOptionContext *context_new(const struct usage *usage)
@@ -171,6 +175,7 @@ struct engine *options_open_engine(const struct options *options, bool offline,
 		.offline = offline,
 		.ambient_credentials = true,
 		.slow_transfers = slow_transfers,
+		.files.may_be_missing = options->files_may_be_missing,
 	};
 
 	return engine_new(&settings, error);

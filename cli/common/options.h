@@ -31,7 +31,8 @@ struct options {
 	char *cache;  /* absolute */
 	char *config; /* absolute, or NULL */
 	bool json;
-	char **operands; /* NULL-terminated */
+	bool files_may_be_missing; /* those that the config names */
+	char **operands;	   /* NULL-terminated */
 };
 
 /* Exits by itself after --help, and with EXIT_USAGE on wrong usage. */

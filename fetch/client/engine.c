@@ -113,8 +113,7 @@ static GVariant *pack_settings(const struct engine_options *options,
 static struct config *load_config(const struct engine_options *options,
 				  GError **error)
 {
-	return config_load_checked(options->config, options->check_file,
-				   options->check_data, error);
+	return config_load_checked(options->config, &options->files, error);
 }
 
 struct engine *engine_new(const struct engine_options *options, GError **error)

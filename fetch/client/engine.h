@@ -22,10 +22,7 @@ struct engine_options {
 	bool offline;		  /* whatever the config says */
 	bool ambient_credentials; /* read the user's Helm, Docker and netrc */
 	enum slow_transfers slow_transfers;
-
-	/* For config_load_checked(), also on reload. May be NULL. */
-	config_file_check *check_file;
-	const void *check_data;
+	struct config_file_rules files; /* also on reload */
 };
 
 /*

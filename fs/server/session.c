@@ -67,9 +67,11 @@ static bool start_filesystem(struct session *session, GError **error)
 	const struct session_options *options = session->options;
 	struct engine_options engine = options->engine;
 
+	/* A Secret that is yet to be created must not keep a pod down. */
+	engine.files.may_be_missing = true;
 	if (options->visible) {
-		engine.check_file = check_named_file;
-		engine.check_data = options->filesystem.mount_path;
+		engine.files.check = check_named_file;
+		engine.files.data = options->filesystem.mount_path;
 	}
 	session->engine = engine_new(&engine, error);
 	if (!session->engine)

@@ -193,11 +193,35 @@ def test_proxies_follow_helms_rules(sandbox, repo, chart):
 @pytest.mark.parametrize("text, cause", [
     ("[cache]\n\nmax-sise = 1G", ":3: .*max-sise"),
     ("[cache]\ndeadline = soon", ":2: .*deadline"),
-    ("[source https://a.example]\nusername = a\npassword-file = absent",
-     ":3: .*No such file"),
+    ("[source https://a.example]\nusername = a\npassword-file = /",
+     ":3: .*Is a directory"),
 ])
 def test_a_bad_config_names_file_and_line(sandbox, text, cause):
     path = sandbox.configure(text)
     for command in "fetch", "mount":
         message = sandbox.chartfs(command, sandbox.work, status=1).stderr
         assert re.search(f"{path}{cause}", message)
+
+
+def test_a_mount_and_the_stand_in_wait_for_a_missing_secret(sandbox, new_repo,
+                                                            mount):
+    chart = Chart()
+    public, private = new_repo(chart), new_repo(chart, auth=("user", "late"))
+    secret = sandbox.root / "secret"
+    path = sandbox.configure(f"[source {private.url}]\nusername = user\n"
+                             f"password-file = {secret}\n")
+    assert re.search(f"{path}:3: .*No such file",
+                     sandbox.chartfs("fetch", sandbox.work, status=1).stderr)
+
+    work = mount()
+    assert f"{path}:3: password-file: {secret} does not exist" in work.log
+    sandbox.run("chartfs-helm", "pull", "--repo", public.url, chart.name,
+                cwd=sandbox.tmp)
+    sandbox.build(kustomization(work / "public", chart.entry(public.url)))
+    assert public.downloads == 1
+    sandbox.build(kustomization(work / "early", chart.entry(private.url)),
+                  status=1)
+
+    secret.write_text("late")
+    base = kustomization(work / "late", chart.entry(private.url))
+    assert chart.stamp in sandbox.build(base).stdout
