@@ -10,6 +10,7 @@
 #include "cli/mount/findings.h"
 #include "cli/mount/online.h"
 #include "fetch/protocol/advice.h"
+#include "fetch/protocol/landlock_abi.h"
 #include "fs/mount/health.h"
 #include "fs/mount/realpath.h"
 #include "fs/server/status_socket.h"
@@ -34,6 +35,33 @@
 #define WITHOUT_FUSE "; chartfs-helm and \"chartfs vendor\" need no mount"
 #define LITTLE_SPACE (256 << 20)
 
+/* Whether the first helm on PATH is a link to chartfs. */
+static bool helm_is_stand_in(void)
+{
+	g_autofree char *helm = g_find_program_in_path("helm");
+	g_autofree char *target = helm ? realpath_resolve(helm, NULL) : NULL;
+
+	return target && g_str_has_suffix(target, "/chartfs");
+}
+
+/* Reports what prevents mounting. That is no fault if the stand-in is in use.
+ */
+G_GNUC_PRINTF(4, 5)
+static void found_obstacle(struct report *report, enum severity severity,
+			   const char *fix, const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	g_autofree char *message = g_strdup_vprintf(format, args);
+	va_end(args);
+
+	if (helm_is_stand_in())
+		found_ok(report, "not needed, as helm is the stand-in: %s",
+			 message);
+	else
+		findings_add(report, severity, fix, "%s", message);
+}
+
 static void check_fuse(struct report *report)
 {
 	autofd int fd = open(FUSE_DEVICE, O_RDWR | O_CLOEXEC);
@@ -51,8 +79,8 @@ static void check_fuse(struct report *report)
 		fix = "the container's device rules forbid it: pass "
 		      "--device " FUSE_DEVICE
 		      ", or make it privileged" WITHOUT_FUSE;
-	found_error(report, fix, "cannot open " FUSE_DEVICE ": %s",
-		    g_strerror(errno));
+	found_obstacle(report, SEVERITY_ERROR, fix,
+		       "cannot open " FUSE_DEVICE ": %s", g_strerror(errno));
 }
 
 static bool is_admin(void)
@@ -81,21 +109,23 @@ static void check_privileges(struct report *report)
 	if (is_admin())
 		found_ok(report, "CAP_SYS_ADMIN allows mounting");
 	else if (prctl(PR_CAPBSET_READ, CAP_SYS_ADMIN) == 0)
-		found_error(report,
-			    "give the container CAP_SYS_ADMIN, or use "
-			    "\"chartfs run\"" WITHOUT_FUSE,
-			    "nothing started here can gain CAP_SYS_ADMIN");
+		found_obstacle(report, SEVERITY_ERROR,
+			       "give the container CAP_SYS_ADMIN, or use "
+			       "\"chartfs run\"" WITHOUT_FUSE,
+			       "nothing started here can gain CAP_SYS_ADMIN");
 	else if (!helper)
-		found_error(report, "install the fuse3 package" WITHOUT_FUSE,
-			    "fusermount3 is not on PATH");
+		found_obstacle(report, SEVERITY_ERROR,
+			       "install the fuse3 package" WITHOUT_FUSE,
+			       "fusermount3 is not on PATH");
 	else if (!is_setuid_root(helper))
-		found_error(report, "reinstall the fuse3 package" WITHOUT_FUSE,
-			    "%s is not setuid root", helper);
+		found_obstacle(report, SEVERITY_ERROR,
+			       "reinstall the fuse3 package" WITHOUT_FUSE,
+			       "%s is not setuid root", helper);
 	else if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1)
-		found_error(report,
-			    "turn off NoNewPrivileges, or use \"chartfs "
-			    "run\"" WITHOUT_FUSE,
-			    "no_new_privs keeps %s from mounting", helper);
+		found_obstacle(report, SEVERITY_ERROR,
+			       "turn off NoNewPrivileges, or use \"chartfs "
+			       "run\"" WITHOUT_FUSE,
+			       "no_new_privs keeps %s from mounting", helper);
 	else
 		found_ok(report, "%s allows mounting", helper);
 }
@@ -124,27 +154,38 @@ static void check_namespaces(struct report *report)
 	if (reason == 0)
 		found_ok(report, "\"chartfs run\" can have a private mount");
 	else
-		found_warning(report,
-			      "allow user namespaces (the sysctls "
-			      "user.max_user_namespaces and "
-			      "kernel.apparmor_restrict_unprivileged_userns, "
-			      "or the container's seccomp profile)",
-			      "\"chartfs run\" cannot have a private mount: %s",
-			      g_strerror(reason));
+		found_obstacle(
+			report, SEVERITY_WARNING,
+			"allow user namespaces (the sysctls "
+			"user.max_user_namespaces and "
+			"kernel.apparmor_restrict_unprivileged_userns, "
+			"or the container's seccomp profile)",
+			"\"chartfs run\" cannot have a private mount: %s",
+			g_strerror(reason));
 }
 
 static void check_sandbox(struct report *report)
 {
 	long version = syscall(SYS_landlock_create_ruleset, NULL, 0,
 			       LANDLOCK_CREATE_RULESET_VERSION);
+	const char *fix =
+		"use Linux 5.19 or later, with \"landlock\" among the lsm= boot parameters";
 
-	if (version > 0)
+	if (version >= ABI_WITH_TRUNCATE)
 		found_ok(report, "Landlock (ABI %ld) confines the worker",
 			 version);
+	else if (version >= ABI_WITH_REFER)
+		found_warning(
+			report, "use Linux 6.2 or later",
+			"Landlock (ABI %ld) confines the worker, except that it can truncate files outside the cache",
+			version);
+	else if (version > 0)
+		found_warning(
+			report, fix,
+			"Landlock (ABI %ld) is too old, so the worker can write outside the cache",
+			version);
 	else
-		found_warning(report,
-			      "use Linux 5.13 or later, with \"landlock\" "
-			      "among the lsm= boot parameters",
+		found_warning(report, fix,
 			      "without Landlock, the worker can write outside "
 			      "the cache");
 }

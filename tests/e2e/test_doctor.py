@@ -2,10 +2,11 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
-from support import (USER, as_user, need_fuse, need_root,
+from support import (USER, as_user, need_fuse, need_program, need_root,
                      need_user_namespaces, write_tree)
 
 
@@ -64,6 +65,32 @@ def test_no_fuse_device(sandbox):
 def test_a_confined_user_cannot_mount(sandbox, flags, message):
     findings = diagnose(sandbox, "privileges", prefix=[*as_user(), *flags])
     assert_finds(findings, "error", message, "chartfs run")
+
+
+def test_the_stand_in_needs_no_mount(sandbox, tmp_path):
+    (tmp_path / "helm").symlink_to(
+        shutil.which("chartfs", path=sandbox.env["PATH"]))
+    for check in "fuse", "privileges":
+        findings = diagnose(
+            sandbox, check, env={"PATH": f"{tmp_path}:{sandbox.env['PATH']}"},
+            prefix=[*after("mount -t tmpfs tmpfs /dev"), "setpriv",
+                    "--bounding-set=-sys_admin"])
+        assert_finds(findings, "ok", "not needed, as helm is the stand-in")
+
+
+@pytest.mark.parametrize("abi, status, message", [
+    (1, "warning", "can write outside"),
+    (2, "warning", "can truncate files"),
+    (3, "ok", "confines the worker"),
+])
+def test_each_version_of_landlock(sandbox, abi, status, message):
+    # LeakSanitizer does not work under a tracer.
+    options = sandbox.env["ASAN_OPTIONS"] + ":detect_leaks=0"
+    findings = diagnose(
+        sandbox, "sandbox", env={"ASAN_OPTIONS": options},
+        prefix=[need_program("strace"), "--trace=landlock_create_ruleset",
+                f"--inject=landlock_create_ruleset:retval={abi}"])
+    assert_finds(findings, status, message)
 
 
 def test_a_user_needs_a_setuid_fusermount(sandbox, tmp_path):

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "fetch/protocol/landlock_abi.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -29,11 +30,6 @@ struct ruleset_attributes {
 	uint64_t handled_access_net;
 	uint64_t scoped;
 };
-
-/* Version 1 forbids renames between directories, which the cache needs. */
-#define ABI_WITH_REFER 2
-#define ABI_WITH_TRUNCATE 3
-#define ABI_WITH_SCOPES 6
 
 #define FILE_WRITES \
 	(LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_TRUNCATE)
