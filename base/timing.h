@@ -234,6 +234,11 @@
  * soon. */
 #define RECHECK_PATIENCE SECONDS(2)
 
+/* --- chartfs run --- */
+
+/* Without a pidfd, the stand-in's link outlasts the command by this at most. */
+#define COMMAND_POLL_INTERVAL MILLISECONDS(200)
+
 /* --- Credential helpers --- */
 
 /* A helper may log in to a cloud, and the fetch must still fit the deadline. */

@@ -9,10 +9,12 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/mountinfo.h"
+#include "base/path.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/mount/log_options.h"
 #include "cli/mount/run_scope.h"
+#include "cli/mount/run_standin.h"
 #include "fs/fuse/device.h"
 #include "fs/mount/mountpoint.h"
 #include "fs/mount/namespace.h"
@@ -24,9 +26,11 @@
 #include "fs/workdir/filesystem.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <sys/wait.h>
@@ -43,17 +47,21 @@ struct run {
 	struct log_options logging;
 	struct options options;
 	struct mount_options mount_options;
+	gboolean stand_in;
 	char *here;
 	char *tree;
+	bool in_namespace; /* there is no way back out of one */
 };
 
-static void suggest_stand_in(GError **error)
+static void suggest_stand_in(const struct run *self, GError **error)
 {
-	g_autoptr(GError) cause = g_steal_pointer(error);
+	if (self->stand_in)
+		return;
 
+	g_autoptr(GError) cause = g_steal_pointer(error);
 	error_set(error, cause->code,
-		  "%s. Without FUSE, use the stand-in for helm: kustomize "
-		  "build --enable-helm --helm-command chartfs-helm",
+		  "%s. \"chartfs run --stand-in\" needs no FUSE: it gives the "
+		  "command chartfs-helm as its helm",
 		  cause->message);
 }
 
@@ -78,10 +86,8 @@ static bool find_live_mount(const char *path, bool *covered, GError **error)
 	return true;
 }
 
-static int attach_privately(const struct run *self, GError **error)
+static int attach(const struct run *self, GError **error)
 {
-	if (!namespace_enter(error))
-		return -1;
 	return mountpoint_attach(self->tree, SOURCE_WORKDIR,
 				 &self->mount_options, error);
 }
@@ -97,7 +103,7 @@ static bool can_attach_privately(const struct run *self)
 
 	if (pid == 0) {
 		GError *reason = NULL;
-		if (attach_privately(self, &reason) >= 0)
+		if (namespace_enter(&reason) && attach(self, &reason) >= 0)
 			_exit(EXIT_SUCCESS);
 		log_info("no private mount can be had: %s", reason->message);
 		_exit(EXIT_FAILURE);
@@ -123,11 +129,10 @@ static bool attach_publicly(const struct run *self,
 	    !session_check(&options->session, error))
 		return false;
 
-	options->connection = mountpoint_attach(self->tree, SOURCE_WORKDIR,
-						&self->mount_options, error);
+	options->connection = attach(self, error);
 	options->device = mountpoint_device(self->tree);
 	if (options->connection < 0)
-		suggest_stand_in(error);
+		suggest_stand_in(self, error);
 	return options->connection >= 0;
 }
 
@@ -186,7 +191,7 @@ static int supervise(const struct run *self, bool is_private, int command,
 
 static bool send_mount(const struct run *self, int socket_fd, GError **error)
 {
-	autofd int connection = attach_privately(self, error);
+	autofd int connection = attach(self, error);
 	if (connection < 0)
 		return false;
 
@@ -195,11 +200,38 @@ static bool send_mount(const struct run *self, int socket_fd, GError **error)
 	       namespace_send(socket_fd, error);
 }
 
-static bool mount_tree(const struct run *self, GError **error)
+/*
+ * The stand-in must reach a cache in the tree directly, and not through the
+ * mount: locks taken there would not keep out the mount's own worker.
+ */
+static bool mount_privately(struct run *self, int socket_fd, GError **error)
+{
+	self->in_namespace = true;
+	if (!namespace_enter(error))
+		return false;
+
+	g_autofree char *cache = realpath_resolve(self->options.cache, NULL);
+	autofd int cache_fd =
+		self->stand_in && cache && path_contains(self->tree, cache)
+			? open(cache, O_PATH | O_DIRECTORY | O_CLOEXEC)
+			: -1;
+	if (!send_mount(self, socket_fd, error) ||
+	    !socketpair_await(socket_fd, error))
+		return false;
+	if (cache_fd < 0)
+		return true;
+
+	g_autofree char *bare = g_strdup_printf("/proc/self/fd/%d", cache_fd);
+	return mount(bare, cache, NULL, MS_BIND, NULL) == 0 ||
+	       fail_errno(error, "cannot keep the cache %s out of the mount",
+			  cache);
+}
+
+static bool mount_tree(struct run *self, GError **error)
 {
 	autofd int device = device_open(error);
 	if (device < 0) {
-		suggest_stand_in(error);
+		suggest_stand_in(self, error);
 		return false;
 	}
 	fd_close(&device);
@@ -215,8 +247,8 @@ static bool mount_tree(const struct run *self, GError **error)
 	if (side == DAEMON_CHILD)
 		exit(supervise(self, is_private, command, socket_fd));
 	return side == DAEMON_CALLER &&
-	       (!is_private || send_mount(self, socket_fd, error)) &&
-	       socketpair_await(socket_fd, error);
+	       (is_private ? mount_privately(self, socket_fd, error)
+			   : socketpair_await(socket_fd, error));
 }
 
 static bool cwd_is_on_fuse(void)
@@ -250,6 +282,31 @@ static bool enter_mount(struct run *self, GError **error)
 		    "the mount over %s keeps ending", self->here);
 }
 
+static bool prepare(struct run *self, GError **error)
+{
+	self->here = realpath_resolve(".", error);
+	if (!self->here)
+		return false;
+
+	if (self->stand_in) {
+		g_autofree char *tree = run_scope_find(self->here);
+		if (!run_standin_prepare(&self->options, &self->logging, tree,
+					 error))
+			return false;
+	}
+
+	g_autoptr(GError) cause = NULL;
+	if (enter_mount(self, &cause)) {
+		run_scope_warn(self->here, self->options.operands + 1);
+	} else if (self->stand_in && !self->in_namespace) {
+		run_standin_warn_alone(cause);
+	} else {
+		g_propagate_error(error, g_steal_pointer(&cause));
+		return false;
+	}
+	return true;
+}
+
 static int execute(struct run *self, char **option_lists)
 {
 	g_autoptr(GError) error = NULL;
@@ -265,13 +322,11 @@ static int execute(struct run *self, char **option_lists)
 
 	/* We wait for children of our own, and the command must not notice. */
 	sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
-	self->here = realpath_resolve(".", &error);
-	if (!self->here || !enter_mount(self, &error))
+	if (!prepare(self, &error))
 		return command_failed(error);
 	signal(SIGCHLD, inherited);
 
 	char **command = self->options.operands;
-	run_scope_warn(self->here, command + 1);
 	execvp(command[0], command);
 	log_error("cannot run %s: %s", command[0], g_strerror(errno));
 	return errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
@@ -286,6 +341,9 @@ int command_run(int argc, char **argv)
 	};
 	g_auto(GStrv) option_lists = NULL;
 	const GOptionEntry entries[] = {
+		{ "stand-in", 0, 0, G_OPTION_ARG_NONE, &self.stand_in,
+		  "Also put chartfs-helm on PATH as helm; needs no FUSE",
+		  NULL },
 		{ "options", 'o', 0, G_OPTION_ARG_STRING_ARRAY, &option_lists,
 		  "Mount options, such as allow_other", "OPTS" },
 		LOG_OPTIONS_ENTRIES(self.logging),
