@@ -1,5 +1,4 @@
 /* chartfs evict: remove chosen things from the cache. */
-#include "base/error.h"
 #include "base/log.h"
 #include "cli/cache/inventory.h"
 #include "cli/common/commands.h"
@@ -26,7 +25,6 @@ static bool evict(const struct cache *cache, GPtrArray *chosen,
 		  const GPtrArray *staying, GError **error)
 {
 	g_autoptr(GPtrArray) records = g_ptr_array_new();
-	unsigned busy = 0;
 
 	for (unsigned i = 0; i < chosen->len; i++) {
 		const struct cache_entry *cached = chosen->pdata[i];
@@ -44,11 +42,8 @@ static bool evict(const struct cache *cache, GPtrArray *chosen,
 					 : cache_entry_kind(cached),
 			  cause->message);
 		g_ptr_array_remove_index(chosen, i--);
-		busy++;
 	}
-	return (records->len == 0 || chart_db_remove(cache, records, error)) &&
-	       (busy == 0 || fail(error, CHARTFS_ERROR_DENIED,
-				  "%u could not be evicted", busy));
+	return records->len == 0 || chart_db_remove(cache, records, error);
 }
 
 int command_evict(int argc, char **argv)
@@ -65,6 +60,7 @@ int command_evict(int argc, char **argv)
 		.entries = ONE_FLAG("all", 'a', &all, "Evict everything"),
 		.max_operands = -1,
 		.reports = true,
+		.choices = inventory_choices,
 	};
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
 	if (!all == !options.operands[0])
@@ -74,6 +70,8 @@ int command_evict(int argc, char **argv)
 	g_autoptr(inventory_t) inventory = inventory_open(&options, &error);
 	if (!inventory)
 		return command_failed(error);
+
+	inventory_warn_unmatched(inventory, options.operands);
 
 	g_autoptr(GPtrArray) chosen = g_ptr_array_new();
 	g_autoptr(GPtrArray) staying = g_ptr_array_new();
@@ -86,13 +84,20 @@ int command_evict(int argc, char **argv)
 				cached);
 	}
 
+	unsigned wanted = chosen->len;
 	bool success = evict(inventory->cache, chosen, staying, &error);
+	unsigned failed = wanted - chosen->len;
 	if (options.json) {
 		table_print_json_new(json_pack("{so}", "evicted",
 					       inventory_to_json(chosen)));
 	} else {
 		inventory_print(chosen);
-		printf("%u evicted\n", chosen->len);
+		printf("%u evicted", chosen->len);
+		if (failed)
+			printf(", %u failed", failed);
+		putchar('\n');
 	}
-	return success ? EXIT_SUCCESS : command_failed(error);
+	if (!success)
+		return command_failed(error);
+	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

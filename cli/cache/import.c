@@ -52,12 +52,14 @@ int command_import(int argc, char **argv)
 		return command_failed(error);
 	}
 
+	unsigned charts = contents->entries->len;
+	unsigned mirrors = contents->mirrors->len;
 	if (options.json)
-		table_print_json_new(
-			json_pack("{si si}", "charts", contents->entries->len,
-				  "repositories", contents->mirrors->len));
+		table_print_json_new(json_pack("{si si}", "charts", charts,
+					       "repositories", mirrors));
 	else
-		printf("Imported %u charts and %u repositories\n",
-		       contents->entries->len, contents->mirrors->len);
+		printf("Imported %u %s and %u %s\n", charts,
+		       charts == 1 ? "chart" : "charts", mirrors,
+		       mirrors == 1 ? "repository" : "repositories");
 	return EXIT_SUCCESS;
 }

@@ -1,6 +1,8 @@
 #include "cli/cache/inventory.h"
 
 #include "base/json.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "base/url.h"
 #include "cli/common/table.h"
 #include "index/mirror_dir.h"
@@ -150,6 +152,74 @@ bool cache_entry_matches(const struct cache_entry *cached, char **operands)
 		    (cached->record && matches_chart(cached->record, *next)))
 			return true;
 	return !*operands;
+}
+
+/* The operands that name entries, with versions only if typed has an "@". */
+static char **list_names(const struct inventory *inventory, const char *typed)
+{
+	g_autoptr(GHashTable) names = text_set_new();
+	unsigned count;
+
+	for (unsigned i = 0; i < inventory->entries->len; i++) {
+		const struct cache_entry *cached = inventory->entries->pdata[i];
+		const struct record *record = cached->record;
+
+		if (cached->source)
+			g_hash_table_add(names, g_strdup(cached->source));
+		if (record && strchr(typed, '@'))
+			g_hash_table_add(names,
+					 g_strconcat(record->name, "@",
+						     record->version, NULL));
+		else if (record)
+			g_hash_table_add(names, g_strdup(record->name));
+	}
+
+	char **list = (char **)g_hash_table_get_keys_as_array(names, &count);
+	g_hash_table_steal_all(names);
+	qsort(list, count, sizeof(*list), text_compare_elements);
+	return list;
+}
+
+static bool is_matched(const struct inventory *inventory, char *operand)
+{
+	for (unsigned i = 0; i < inventory->entries->len; i++)
+		if (cache_entry_matches(inventory->entries->pdata[i],
+					(char *[]){ operand, NULL }))
+			return true;
+	return false;
+}
+
+void inventory_warn_unmatched(const struct inventory *inventory,
+			      char **operands)
+{
+	for (; *operands; operands++) {
+		if (is_matched(inventory, *operands))
+			continue;
+
+		g_auto(GStrv) names = list_names(inventory, *operands);
+		g_autofree char *shown = strstr(*operands, "://")
+						 ? url_redact(*operands)
+						 : g_strdup(*operands);
+		const char *nearest =
+			text_nearest(*operands, (const char *const *)names);
+		if (nearest)
+			log_warning(
+				"%s is not in the cache; did you mean \"%s\"?",
+				shown, nearest);
+		else
+			log_warning("%s is not in the cache", shown);
+	}
+}
+
+char **inventory_choices(const struct options *options, const char *typed)
+{
+	/* Pressing Tab must not create a cache. */
+	g_autoptr(inventory_t) inventory =
+		cache_has_area(options->cache, AREA_BLOBS)
+			? inventory_open(options, NULL)
+			: NULL;
+
+	return inventory ? list_names(inventory, typed) : g_new0(char *, 1);
 }
 
 void inventory_print(const GPtrArray *entries)

@@ -36,6 +36,13 @@ const char *cache_entry_kind(const struct cache_entry *cached);
  */
 bool cache_entry_matches(const struct cache_entry *cached, char **operands);
 
+/* Warns of each operand that names no entry, with the nearest that would. */
+void inventory_warn_unmatched(const struct inventory *inventory,
+			      char **operands);
+
+/* The choices of a struct usage whose operands name entries. */
+char **inventory_choices(const struct options *options, const char *typed);
+
 /* These take struct cache_entry *. The table has no rows if there are none. */
 void inventory_print(const GPtrArray *entries);
 json_t *inventory_to_json(const GPtrArray *entries);

@@ -62,12 +62,15 @@ int command_refresh(int argc, char **argv)
 		.example = "chartfs refresh redis https://charts.example.com",
 		.max_operands = -1,
 		.reports = true,
+		.choices = inventory_choices,
 	};
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
 	g_autoptr(GError) error = NULL;
 	g_autoptr(inventory_t) inventory = inventory_open(&options, &error);
 	if (!inventory || !check_user(inventory->cache, &error))
 		return command_failed(error);
+
+	inventory_warn_unmatched(inventory, options.operands);
 
 	g_autoptr(GPtrArray) chosen = g_ptr_array_new();
 	for (unsigned i = 0; i < inventory->entries->len; i++) {

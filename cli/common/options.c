@@ -2,12 +2,15 @@
 
 #include "base/log.h"
 #include "base/path.h"
+#include "base/text.h"
+#include "cli/common/completion.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define GO_ON (-1) /* no exit status */
 #define CONFIG_NAME "chartfs.conf"
 #define SYSTEM_CONFIG_DIRECTORY "/etc/chartfs"
 
@@ -64,7 +67,7 @@ static char *find_config(const char *flag)
 	return NULL;
 }
 
-static struct options options_new(const char *cache, const char *config)
+struct options options_new(const char *cache, const char *config)
 {
 	struct options options = {
 		.cache = path_setting(cache, "CHARTFS_CACHE"),
@@ -88,7 +91,8 @@ struct options options_from_environment(void)
 	return options;
 }
 
-static GOptionContext *context_new(const struct usage *usage)
+static GOptionContext *context_new(const struct usage *usage,
+				   const GOptionEntry *flags)
 {
 	GOptionContext *context = g_option_context_new(usage->operands);
 	g_autofree char *example =
@@ -97,9 +101,7 @@ static GOptionContext *context_new(const struct usage *usage)
 	g_option_context_set_summary(context, usage->summary);
 	g_option_context_set_description(context, example);
 	g_option_context_set_strict_posix(context, usage->wraps);
-	if (usage->entries)
-		g_option_context_add_main_entries(context, usage->entries,
-						  NULL);
+	g_option_context_add_main_entries(context, flags, NULL);
 	return context;
 }
 
@@ -120,7 +122,71 @@ static char **take_operands(char **arguments, bool wraps)
 	return g_strv_builder_end(operands);
 }
 
-struct options options_parse(const struct usage *usage, int argc, char **argv)
+/* Joins two tables of flags, of which the first may be NULL. */
+static GOptionEntry *join_flags(const GOptionEntry *own,
+				const GOptionEntry *common)
+{
+	GArray *flags = g_array_new(true, true, sizeof(GOptionEntry));
+
+	for (; own && own->long_name; own++)
+		g_array_append_vals(flags, own, 1);
+	for (; common->long_name; common++)
+		g_array_append_vals(flags, common, 1);
+	return (GOptionEntry *)(void *)g_array_free(flags, false);
+}
+
+/* The name of the flag that word is a misspelling of, or NULL. */
+static const char *nearest_flag(const GOptionEntry *flags, const char *word)
+{
+	const char *start = word + strspn(word, "-");
+	g_autofree char *name = g_strndup(start, strcspn(start, "="));
+	g_autoptr(GPtrArray) names =
+		g_ptr_array_new_null_terminated(0, NULL, true);
+
+	g_ptr_array_add(names, "help");
+	for (; flags->long_name; flags++)
+		if (!(flags->flags & G_OPTION_FLAG_HIDDEN))
+			g_ptr_array_add(names, (char *)flags->long_name);
+	return text_nearest(name, (const char *const *)names->pdata);
+}
+
+static int parse_failed(const GError *error, const GOptionEntry *flags,
+			char **arguments)
+{
+	/* Only GLib's message says which word it did not know. */
+	if (g_error_matches(error, G_OPTION_ERROR,
+			    G_OPTION_ERROR_UNKNOWN_OPTION))
+		for (char **word = arguments; *word; word++) {
+			g_autofree char *ending = g_strconcat(" ", *word, NULL);
+			if (!g_str_has_suffix(error->message, ending))
+				continue;
+
+			const char *nearest = nearest_flag(flags, *word);
+			if (!nearest)
+				return usage_error("unknown option %s", *word);
+			return usage_error(
+				"unknown option %s (did you mean --%s?)", *word,
+				nearest);
+		}
+	return usage_error("%c%s", g_ascii_tolower(error->message[0]),
+			   error->message + 1);
+}
+
+static int check_operands(const struct usage *usage, char **operands)
+{
+	int count = (int)g_strv_length(operands);
+
+	if (count < usage->min_operands)
+		return usage_error("expected %s", usage->operands);
+	if (usage->max_operands >= 0 && count > usage->max_operands)
+		return usage_error("unexpected argument \"%s\"",
+				   operands[usage->max_operands]);
+	return GO_ON;
+}
+
+/* Returns GO_ON, or the status to exit with. */
+static int parse(const struct usage *usage, int argc, char **argv,
+		 struct options *options)
 {
 	g_autofree char *name = g_strconcat("chartfs ", argv[0], NULL);
 	g_set_prgname(name);
@@ -138,23 +204,32 @@ struct options options_parse(const struct usage *usage, int argc, char **argv)
 		  &json, "Report as JSON", NULL },
 		G_OPTION_ENTRY_NULL,
 	};
-	g_autoptr(GOptionContext) context = context_new(usage);
-	g_option_context_add_main_entries(context, common, NULL);
+	g_autofree GOptionEntry *flags = join_flags(usage->entries, common);
+	if (argc > 2 && g_str_equal(argv[1], COMPLETION_FLAG)) {
+		completion_answer(usage, flags, argv + 2);
+		return EXIT_SUCCESS;
+	}
 
+	g_autoptr(GOptionContext) context = context_new(usage, flags);
 	g_autoptr(GError) error = NULL;
 	if (!g_option_context_parse(context, &argc, &argv, &error))
-		exit(usage_error("%s", error->message));
+		return parse_failed(error, flags, argv + 1);
 
-	struct options options = options_new(cache, config);
-	options.json = json;
-	options.operands = take_operands(argv + 1, usage->wraps);
+	*options = options_new(cache, config);
+	options->json = json;
+	options->operands = take_operands(argv + 1, usage->wraps);
+	return check_operands(usage, options->operands);
+}
 
-	int count = (int)g_strv_length(options.operands);
-	if (count < usage->min_operands)
-		exit(usage_error("expected %s", usage->operands));
-	if (usage->max_operands >= 0 && count > usage->max_operands)
-		exit(usage_error("unexpected argument \"%s\"",
-				 options.operands[usage->max_operands]));
+struct options options_parse(const struct usage *usage, int argc, char **argv)
+{
+	struct options options = { 0 };
+	int status = parse(usage, argc, argv, &options);
+
+	if (status != GO_ON) {
+		options_clear(&options);
+		exit(status);
+	}
 	return options;
 }
 
@@ -163,6 +238,14 @@ void options_clear(struct options *options)
 	g_clear_pointer(&options->cache, g_free);
 	g_clear_pointer(&options->config, g_free);
 	g_clear_pointer(&options->operands, g_strfreev);
+}
+
+void options_default_to_here(struct options *options)
+{
+	if (options->operands[0])
+		return;
+	g_strfreev(options->operands);
+	options->operands = g_strdupv((char *[]){ ".", NULL });
 }
 
 struct engine *options_open_engine(const struct options *options, bool offline,

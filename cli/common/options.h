@@ -9,7 +9,9 @@
 
 #define EXIT_USAGE 2
 
-/* Describes a command to the parser and to --help. */
+struct options;
+
+/* Describes a command to the parser, to --help and to the completions. */
 struct usage {
 	const char *operands; /* such as "PATH..." */
 	const char *summary;
@@ -19,6 +21,9 @@ struct usage {
 	int max_operands; /* -1 for any number */
 	bool reports;	  /* takes --json */
 	bool wraps;	  /* flags end at the first operand */
+
+	/* Lists the operands to offer for typed. Without it, paths are. */
+	char **(*choices)(const struct options *options, const char *typed);
 };
 
 /* The entries of a command whose only flag sets a gboolean. letter may be 0. */
@@ -35,12 +40,21 @@ struct options {
 	char **operands;	   /* NULL-terminated */
 };
 
-/* Exits by itself after --help, and with EXIT_USAGE on wrong usage. */
+/*
+ * Exits by itself after --help or a completion, and with EXIT_USAGE on wrong
+ * usage.
+ */
 struct options options_parse(const struct usage *usage, int argc, char **argv);
+
+/* Takes the values of --cache and --config, or NULL for their defaults. */
+struct options options_new(const char *cache, const char *config);
 
 /* Reads only the environment, for programs that take helm's or git's flags. */
 struct options options_from_environment(void);
 void options_clear(struct options *options);
+
+/* Makes "." the only operand, if there is none. */
+void options_default_to_here(struct options *options);
 
 /* Starts an engine that may use the credentials of the calling user. */
 struct engine *options_open_engine(const struct options *options, bool offline,

@@ -462,7 +462,7 @@ int command_doctor(int argc, char **argv)
 {
 	gboolean online = false;
 	const struct usage usage = {
-		.operands = "[--online PATH...]",
+		.operands = "[--online [PATH...]]",
 		.summary = "Check FUSE, privileges, the configuration, the "
 			   "cache and every mount, and say\nhow to fix each "
 			   "finding. Exits with 1 on an error, but not on a "
@@ -476,8 +476,8 @@ int command_doctor(int argc, char **argv)
 	};
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
 
-	if (online && !options.operands[0])
-		return usage_error("expected PATH... after --online");
+	if (online)
+		options_default_to_here(&options);
 	if (!online && options.operands[0])
 		return usage_error(
 			"unexpected argument \"%s\" without --online",

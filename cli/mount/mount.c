@@ -73,18 +73,22 @@ static void parse_arguments(struct mount_command *self, int argc, char **argv)
 		G_OPTION_ENTRY_NULL,
 	};
 	const struct usage usage = {
-		.operands = "DIR",
+		.operands = "[DIR]",
 		.summary = "Covers DIR, so that the charts that its manifests "
 			   "declare are already there.\nReturns once the mount "
 			   "is usable. DIR may be /dev/fd/N, a descriptor of\n"
 			   "/dev/fuse that the caller has mounted.",
 		.example = "chartfs mount ~/src/gitops",
 		.entries = entries,
-		.min_operands = 1,
 		.max_operands = 1,
 	};
 
 	self->options = options_parse(&usage, argc, argv);
+
+	/* These would hide the files of the current directory. */
+	if (!self->options.operands[0] && (self->catalog || self->backing))
+		exit(usage_error("expected DIR with --catalog or --backing"));
+	options_default_to_here(&self->options);
 }
 
 /* Whether DIR is /dev/fd/N, a FUSE descriptor that the caller has mounted. */

@@ -2,18 +2,41 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/mountinfo.h"
+#include "base/path.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "fs/mount/mountpoint.h"
 #include "fs/mount/realpath.h"
 
+#include <unistd.h>
+
+/* Offers a mount by a relative path if that is what has been typed. */
+static char **list_mounts(const struct options *options G_GNUC_UNUSED,
+			  const char *typed)
+{
+	g_autoptr(GPtrArray) table = mountinfo_read(NULL);
+	g_autoptr(GStrvBuilder) paths = g_strv_builder_new();
+	g_autofree char *here = realpath_resolve(".", NULL);
+
+	for (unsigned i = 0; table && i < table->len; i++) {
+		const struct mount_entry *entry = table->pdata[i];
+		const char *relative = here && *typed && *typed != '/'
+					       ? path_below(here, entry->path)
+					       : NULL;
+
+		if (mount_entry_is_chartfs(entry))
+			g_strv_builder_add(paths, relative ?: entry->path);
+	}
+	return g_strv_builder_end(paths);
+}
+
 static const struct usage usage = {
-	.operands = "DIR",
+	.operands = "[DIR]",
 	.summary = "Removes the chartfs mount on DIR, whether it is idle, busy "
 		   "or dead.",
 	.example = "chartfs unmount ~/src/gitops",
-	.min_operands = 1,
 	.max_operands = 1,
+	.choices = list_mounts,
 };
 
 static bool check_not_inside(const GPtrArray *table, const char *path,
@@ -52,9 +75,12 @@ static bool unmount(const char *path, GError **error)
 int command_unmount(int argc, char **argv)
 {
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
+	options_default_to_here(&options);
 	g_autoptr(GError) error = NULL;
 	g_autofree char *path = realpath_resolve(options.operands[0], &error);
 
+	/* This process must not be what keeps the mount busy. */
+	int left G_GNUC_UNUSED = chdir("/");
 	if (!path || !unmount(path, &error))
 		return command_failed(error);
 	return EXIT_SUCCESS;

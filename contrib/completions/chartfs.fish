@@ -1,14 +1,23 @@
-# Commands and flags are read from --help, so they are always the program's own.
+# chartfs itself says what may come next; see cli/common/completion.h.
 
-function __chartfs_commands
-    chartfs --help | string replace -rf '^  ([a-z]+) +([A-Z].*)' '$1\t$2'
+function __chartfs_complete
+    set -l words (commandline -opc)
+    set -l typed (commandline -ct)
+    set -l program (string replace -r '^~/' "$HOME/" -- $words[1])
+    set -l answer ($program --complete $words[2..] "$typed" 2>/dev/null)
+
+    # Given a command that it does not know, fish completes a path.
+    switch "$answer[1]"
+        case files
+            complete -C "__chartfs_unknown $typed"
+        case directories
+            complete -C "__chartfs_unknown $typed" | string match -er '/(?:\t|$)'
+        case 'command *'
+            set -l first (math (string split ' ' $answer[1])[2] + 2)
+            complete -C (string join ' ' -- (string escape -- $words[$first..]) "$typed")
+        case words
+            string join \n -- $answer[2..]
+    end
 end
 
-function __chartfs_flags
-    chartfs (commandline -opc)[2] --help 2>/dev/null |
-        string replace -rf '^  (?:-., )?(--[a-z-]+)\S* +(.*)' '$1\t$2'
-end
-
-complete -c chartfs -n __fish_use_subcommand -f -a '(__chartfs_commands)'
-complete -c chartfs -a '(__chartfs_flags)' \
-    -n 'not __fish_use_subcommand; and string match -q -- "-*" (commandline -ct)'
+complete -c chartfs -f -a '(__chartfs_complete)'

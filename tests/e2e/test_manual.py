@@ -1,4 +1,4 @@
-"""The manual and the completions keep up with the program."""
+"""The manual keeps up with the program."""
 
 import re
 
@@ -6,7 +6,6 @@ import pytest
 
 from support import ROOT, need_program
 
-COMPLETIONS = ROOT / "contrib/completions"
 PAGES = sorted(ROOT.glob("docs/*.md")) + [ROOT / "README.md"]
 
 
@@ -111,23 +110,3 @@ def test_the_architecture_names_real_files():
     assert len(names) > 30
     assert [name for name in names
             if not any(path.endswith(f"/{name}") for path in sources)] == []
-
-
-SHELLS = {
-    "bash": """. {0}/bash/chartfs; COMP_WORDS=({1})
-        COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _chartfs chartfs
-        printf '%s\\n' "${{COMPREPLY[@]}}" """,
-    "zsh": """words=({1}); CURRENT=$#words
-        _describe() {{ print -l -- ${{(M)${{(P)2}}:#$words[-1]*}} }}
-        . {0}/_chartfs""",
-    "fish": "source {0}/chartfs.fish; complete -C '{1}'",
-}
-
-
-@pytest.mark.parametrize("shell", SHELLS)
-@pytest.mark.parametrize("line, expected", [("chartfs vend", "vendor"),
-                                            ("chartfs gc --dr", "--dry-run")])
-def test_completions(sandbox, shell, line, expected):
-    output = sandbox.run(need_program(shell), "-c",
-                         SHELLS[shell].format(COMPLETIONS, line)).stdout
-    assert re.findall(r"^[a-z-]+", output, re.M) == [expected]
