@@ -4,21 +4,21 @@
  */
 #pragma once
 
-#define COMMANDS(X)                                      \
-	X(mount, "Cover a work directory")               \
-	X(unmount, "Uncover it again")                   \
-	X(run, "Run one command on a private mount")     \
-	X(fetch, "Warm the cache for manifests")         \
-	X(vendor, "Write charts/ as ordinary files")     \
-	X(explain, "Show what manifests get, and why")   \
-	X(ls, "List what is cached")                     \
-	X(status, "Show what the mounts are doing")      \
-	X(gc, "Bring the cache within its quota")        \
-	X(verify, "Check the cache's contents")          \
-	X(refresh, "Make the next build ask the origin") \
-	X(evict, "Remove things from the cache")         \
-	X(export, "Write cached charts to an archive")   \
-	X(import, "Read such an archive into the cache") \
+#define COMMANDS(X)                                            \
+	X(mount, "Make declared charts appear in a directory") \
+	X(unmount, "Remove such a mount")                      \
+	X(run, "Run one command on a private mount")           \
+	X(fetch, "Download declared charts into the cache")    \
+	X(vendor, "Write charts/ as ordinary files")           \
+	X(explain, "Show how each declared chart resolves")    \
+	X(ls, "List what is cached")                           \
+	X(status, "Show what the mounts are doing")            \
+	X(gc, "Bring the cache within its quota")              \
+	X(verify, "Check the cache's contents")                \
+	X(refresh, "Make the next build ask the origin")       \
+	X(evict, "Remove things from the cache")               \
+	X(export, "Write cached charts to an archive")         \
+	X(import, "Read such an archive into the cache")       \
 	X(doctor, "Check this machine's set-up")
 
 #define DECLARE_COMMAND(name, summary) \

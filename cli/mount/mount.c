@@ -74,10 +74,10 @@ static void parse_arguments(struct mount_command *self, int argc, char **argv)
 	};
 	const struct usage usage = {
 		.operands = "[DIR]",
-		.summary = "Covers DIR, so that the charts that its manifests "
-			   "declare are already there.\nReturns once the mount "
-			   "is usable. DIR may be /dev/fd/N, a descriptor of\n"
-			   "/dev/fuse that the caller has mounted.",
+		.summary =
+			"Mount over DIR, or the current directory, so that the charts that its\n"
+			"manifests declare are already there. Returns once the mount is usable.\n"
+			"DIR may be /dev/fd/N, a descriptor of /dev/fuse that the caller has mounted.",
 		.example = "chartfs mount ~/src/gitops",
 		.entries = entries,
 		.max_operands = 1,
@@ -252,9 +252,15 @@ static bool attach(struct mount_command *self, GError **error)
 	if (existing)
 		return accept_existing(self, existing, error);
 
+	/* Such a mount would be empty, so the name is probably mistyped. */
+	bool is_new = !self->catalog && !self->backing &&
+		      access(self->path, F_OK) < 0;
 	self->mark = mountpoint_open(self->path, error);
 	if (self->mark < 0 || !open_backing(self, error))
 		return false;
+	if (is_new)
+		log_warning("%s did not exist, and has been created",
+			    self->path);
 	mountpoint_mark(self->mark);
 
 	self->supervisor.connection = mountpoint_attach(

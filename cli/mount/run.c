@@ -328,8 +328,12 @@ static int execute(struct run *self, char **option_lists)
 
 	char **command = self->options.operands;
 	execvp(command[0], command);
-	log_error("cannot run %s: %s", command[0], g_strerror(errno));
-	return errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+	bool missing = errno == ENOENT;
+	log_error("cannot run %s: %s%s", command[0], g_strerror(errno),
+		  missing && strchr(command[0], ' ')
+			  ? "; put \"sh -c\" before a command line in quotes"
+			  : "");
+	return missing ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
 }
 
 int command_run(int argc, char **argv)
@@ -352,7 +356,7 @@ int command_run(int argc, char **argv)
 	const struct usage usage = {
 		.operands = "-- COMMAND...",
 		.summary =
-			"Runs COMMAND with the current git work tree, or else "
+			"Run COMMAND with the current git work tree, or else "
 			"the current directory,\non a private mount. Needs "
 			"no root.",
 		.example = "chartfs run -- kustomize build --enable-helm "

@@ -32,8 +32,9 @@ static char **list_mounts(const struct options *options G_GNUC_UNUSED,
 
 static const struct usage usage = {
 	.operands = "[DIR]",
-	.summary = "Removes the chartfs mount on DIR, whether it is idle, busy "
-		   "or dead.",
+	.summary =
+		"Remove the chartfs mount on DIR, or on the current directory, whether it is\n"
+		"idle, busy or dead.",
 	.example = "chartfs unmount ~/src/gitops",
 	.max_operands = 1,
 	.choices = list_mounts,

@@ -65,7 +65,9 @@ def test_what_is_in_use_is_spared(sandbox, repo, charts, mount):
     wait_until(lambda: holder.stdout, "the file to be open")
     sandbox.configure(max_size="1K")
     assert "in use" in sandbox.chartfs("gc").stdout
-    assert "in use" in sandbox.chartfs("evict", "a", status=1).stderr
+    refused = sandbox.chartfs("evict", "a", status=1)
+    assert "in use" in refused.stderr and refused.stderr.count("\n") == 1
+    assert refused.stdout == "0 evicted, 1 failed\n"
     assert cached(sandbox) == ["a@1.0.0"]
     holder.kill()
     wait_until(lambda: sandbox.chartfs("gc") and not cached(sandbox), "its end")

@@ -43,6 +43,15 @@ def test_paths_default_to_the_current_directory(sandbox, chartfs, repo):
     wait_until(lambda: not is_mounted(sandbox.work), "the mount to end")
 
 
+def test_a_likely_slip_is_pointed_out(sandbox, chartfs):
+    need_fuse()
+    assert 'put "sh -c" before' in chartfs("run", "ls -l", cwd=sandbox.work,
+                                           status=127).stderr
+    assert "wrok did not exist" in chartfs("mount", "--log-file", "log",
+                                           "wrok").stderr
+    chartfs("unmount", "wrok")
+
+
 def test_what_is_not_cached_gets_a_suggestion(sandbox, chartfs, repo):
     charts = [repo.add(Chart(name, "19.0.1")) for name in ["redis", "nginx"]]
     kustomization(sandbox.work, *[chart.entry(repo.url) for chart in charts])
