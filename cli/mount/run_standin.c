@@ -25,7 +25,9 @@
 /* Otherwise every helm that the command runs would complain of them. */
 static bool check_settings(const struct options *options, GError **error)
 {
-	g_autoptr(config_t) config = config_load(options->config, error);
+	const struct config_file_rules rules = { .may_be_missing = true };
+	g_autoptr(config_t) config =
+		config_load_checked(options->config, &rules, error);
 	g_autoptr(cache_t) cache =
 		config ? cache_open(options->cache, error) : NULL;
 
