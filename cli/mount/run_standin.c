@@ -16,10 +16,13 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
+#define DIRECTORY_PREFIX "chartfs-run-"
 #define WARNED_VARIABLE "CHARTFS_NO_MOUNT_WARNED"
 
 /* Otherwise every helm that the command runs would complain of them. */
@@ -34,6 +37,35 @@ static bool check_settings(const struct options *options, GError **error)
 	return cache != NULL;
 }
 
+static int open_directory(const char *path)
+{
+	return open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/*
+ * Removes the directories whose daemon was killed with its container. A daemon
+ * holds its directory's lock from before there is a link in it.
+ */
+static void remove_abandoned(const char *parent)
+{
+	g_autoptr(GDir) entries = g_dir_open(parent, 0, NULL);
+
+	for (const char *name; entries && (name = g_dir_read_name(entries));) {
+		if (!g_str_has_prefix(name, DIRECTORY_PREFIX))
+			continue;
+
+		g_autofree char *path = g_build_filename(parent, name, NULL);
+		autofd int fd = open_directory(path);
+		struct stat status;
+		if (fd >= 0 && fstat(fd, &status) == 0 &&
+		    status.st_uid == geteuid() &&
+		    fstatat(fd, "helm", &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+		    flock(fd, LOCK_EX | LOCK_NB) == 0 &&
+		    unlinkat(fd, "helm", 0) == 0)
+			rmdir(path);
+	}
+}
+
 /* Returns NULL if parent will not do. tree may be NULL. */
 static char *make_directory_in(const char *parent, const char *tree)
 {
@@ -41,8 +73,9 @@ static char *make_directory_in(const char *parent, const char *tree)
 	    (tree && !realpath_check_outside(tree, parent, "TMPDIR", NULL)))
 		return NULL;
 
+	remove_abandoned(parent);
 	g_autofree char *path =
-		g_build_filename(parent, "chartfs-run-XXXXXX", NULL);
+		g_build_filename(parent, DIRECTORY_PREFIX "XXXXXX", NULL);
 	return g_mkdtemp(path) ? g_steal_pointer(&path) : NULL;
 }
 
@@ -74,7 +107,10 @@ static bool remove_after_exit(const char *directory, GError **error)
 	pid_t pid = getpid();
 	autofd int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
 	autofd int socket_fd = -1;
+	autofd int lock = open_directory(directory);
 
+	/* Where there are no locks, remove_abandoned() gets none either. */
+	flock(lock, LOCK_EX | LOCK_NB);
 	enum daemon_side side = daemonize_fork(&socket_fd, error);
 	if (side != DAEMON_CHILD)
 		return side == DAEMON_CALLER;

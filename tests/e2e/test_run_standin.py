@@ -73,6 +73,21 @@ def test_nothing_is_left(sandbox, prefix, number):
     wait_until(lambda: not os.listdir(sandbox.tmp), "the link to go")
 
 
+def test_what_a_container_left_is_removed(sandbox):
+    need_user_namespaces()
+    run = [*SURROUNDINGS["no privilege"], *RUN]
+    container = ["unshare", "-Urpf", "--mount-proc", "--kill-child"]
+    killed = sandbox.spawn(*container, *run, "sh", "-c", "echo; sleep 1000",
+                           cwd=sandbox.work)
+    wait_until(lambda: killed.stdout, "the command")
+    [first] = sandbox.tmp.iterdir()
+    sandbox.run(*run, "test", "-L", first / "helm", cwd=sandbox.work)
+
+    os.killpg(killed.pid, signal.SIGKILL)
+    wait_until(lambda: sandbox.run(*run, "true", cwd=sandbox.work)
+               and not first.exists(), "a later run to remove it")
+
+
 def test_failures(sandbox):
     run = [*SURROUNDINGS["no privilege"], *RUN]
     need_user_namespaces()
