@@ -190,20 +190,31 @@ void metrics_render_gauge(GString *out, const char *name, const char *help,
 	g_string_append_printf(out, "chartfs_%s %" PRIu64 "\n", name, value);
 }
 
+void metrics_render_counter(GString *out, const char *name, const char *help,
+			    uint64_t value)
+{
+	g_autofree char *total = g_strconcat(name, "_total", NULL);
+
+	render_heading(out, total, "counter", help);
+	g_string_append_printf(out, "chartfs_%s %" PRIu64 "\n", total, value);
+}
+
+void metrics_render_build_info(GString *out)
+{
+	render_heading(out, "build_info", "gauge", "The running release.");
+	g_string_append(out, "chartfs_build_info{version=\"" PACKAGE_VERSION
+			     "\"} 1\n");
+}
+
 static void render_metric(GString *out, enum metric metric)
 {
 	const struct description *about = &descriptions[metric];
 	uint64_t value = metrics_get(metric);
 
-	if (metric == METRIC_CACHE_BYTES ||
-	    metric == METRIC_UNHEALTHY_ORIGINS) {
+	if (metric == METRIC_CACHE_BYTES || metric == METRIC_UNHEALTHY_ORIGINS)
 		metrics_render_gauge(out, about->name, about->help, value);
-		return;
-	}
-
-	g_autofree char *name = g_strconcat(about->name, "_total", NULL);
-	render_heading(out, name, "counter", about->help);
-	g_string_append_printf(out, "chartfs_%s %" PRIu64 "\n", name, value);
+	else
+		metrics_render_counter(out, about->name, about->help, value);
 }
 
 static void render_histogram(GString *out, enum histogram histogram)

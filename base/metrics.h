@@ -65,3 +65,10 @@ void metrics_render(GString *out);
 /* Appends a gauge that the caller keeps itself; name lacks "chartfs_". */
 void metrics_render_gauge(GString *out, const char *name, const char *help,
 			  uint64_t value);
+
+/* The same for a counter, whose name also lacks "_total". */
+void metrics_render_counter(GString *out, const char *name, const char *help,
+			    uint64_t value);
+
+/* Appends the gauge that has this release's version as a label. */
+void metrics_render_build_info(GString *out);

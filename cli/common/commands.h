@@ -12,7 +12,8 @@
 	X(vendor, "Write charts/ as ordinary files")           \
 	X(explain, "Show how each declared chart resolves")    \
 	X(ls, "List what is cached")                           \
-	X(status, "Show what the mounts are doing")            \
+	X(status, "Show the mounts and the stand-in")          \
+	X(exporter, "Serve the stand-in's metrics")            \
 	X(gc, "Bring the cache within its quota")              \
 	X(verify, "Check the cache's contents")                \
 	X(refresh, "Make the next build ask the origin")       \

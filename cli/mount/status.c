@@ -4,6 +4,7 @@
 #include "cli/common/commands.h"
 #include "cli/common/health_report.h"
 #include "cli/common/options.h"
+#include "cli/common/standin_report.h"
 #include "cli/common/table.h"
 #include "cli/mount/blindness.h"
 #include "fs/server/status_socket.h"
@@ -153,7 +154,8 @@ int command_status(int argc, char **argv)
 		.summary =
 			"Show each mount on the cache: its hit rate, the "
 			"fetches under way, how many wait\nfor them, and "
-			"recent errors; then the origins that are unhealthy.\n"
+			"recent errors; then the stand-in's counters, and the\n"
+			"origins that are unhealthy. "
 			"A mount answers only its owner and root.",
 		.example = "chartfs status --json | jq '.mounts[].flights'",
 		.reports = true,
@@ -170,11 +172,12 @@ int command_status(int argc, char **argv)
 
 	if (options.json) {
 		table_print_json_new(
-			json_pack("{so so sO sO so}", "cache",
+			json_pack("{so so sO sO so so}", "cache",
 				  json_from_text(options.cache), "config",
 				  json_from_text(options.config), "mounts",
 				  mounts, "unanswered", unanswered, "origins",
-				  health_report_json(origins)));
+				  health_report_json(origins), "stand_in",
+				  standin_report_json(options.cache)));
 	} else if (complete && json_array_size(mounts) == 0) {
 		g_autofree char *cache = log_printable(options.cache);
 		printf("No mount is using the cache %s.\n", cache);
@@ -186,7 +189,9 @@ int command_status(int argc, char **argv)
 			print_mount(json_array_get(mounts, i));
 		}
 	}
-	if (!options.json)
+	if (!options.json) {
+		standin_report_print(options.cache);
 		health_report_print(origins);
+	}
 	return complete ? EXIT_SUCCESS : EXIT_FAILURE;
 }

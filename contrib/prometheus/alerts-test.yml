@@ -15,6 +15,8 @@ tests:
       - {series: 'chartfs_errors_total{cause="io"}', values: 0x20 1x105}
       - {series: chartfs_stale_serves_total, values: 0+1x20 20x105}
       - {series: chartfs_worker_restarts_total, values: 0x20 1x105}
+      - {series: chartfs_standin_hits_total, values: 0+100x125}
+      - {series: chartfs_standin_fallbacks_total, values: 0+1x125}
       - {series: chartfs_cache_bytes, values: 105x125}
       - {series: chartfs_cache_quota_bytes, values: 100x125}
     promql_expr_test:
@@ -35,6 +37,20 @@ tests:
         eval_time: 2h
         exp_samples:
           - {labels: '{alertname="ChartfsFallingBack", severity="warning"}', value: 1}
+          - {labels: '{alertname="ChartfsServingStale", severity="warning"}', value: 1}
+
+  - name: the stand-in in the same outage, with one exporter down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="chartfs-stand-in"}', values: 0x120}
+      - {series: chartfs_standin_hits_total, values: 0+5x120}
+      - {series: chartfs_standin_fallbacks_total, values: 0+5x120}
+      - {series: chartfs_standin_stale_serves_total, values: 0+5x120}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="ChartfsStandInFallingBack", severity="warning"}', value: 1}
           - {labels: '{alertname="ChartfsServingStale", severity="warning"}', value: 1}
 
   - name: one replica of two is down

@@ -1,4 +1,5 @@
-# Expects the scrape job to be called "chartfs".
+# Expects the mounts' scrape job to be called "chartfs". Give the stand-in's
+# exporter another job, since renders do not need it to be up.
 #
 # "critical" means that renders are failing and will not recover by themselves;
 # page for that alone. When a fetch fails the tool pulls the chart itself, so
@@ -58,8 +59,22 @@ groups:
           summary: Tools pull many charts themselves, and can race again.
           action: '"chartfs status" lists the recent errors.'
 
+      - alert: ChartfsStandInFallingBack
+        expr: |
+          increase(chartfs_standin_fallbacks_total[15m]) >= 10
+          and increase(chartfs_standin_fallbacks_total[15m])
+            > increase(chartfs_standin_hits_total[15m]) / 4
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The stand-in leaves many commands to helm, which asks the origin.
+          action: '"chartfs doctor" names the source, the cause and the fix.'
+
       - alert: ChartfsServingStale
-        expr: increase(chartfs_stale_serves_total[15m]) > 0
+        expr: |
+          increase(chartfs_stale_serves_total[15m]) > 0
+          or increase(chartfs_standin_stale_serves_total[15m]) > 0
         for: 1h
         labels:
           severity: warning

@@ -54,10 +54,7 @@ static void render_metrics(void *data, GString *out)
 	metrics_render_gauge(out, "start_time_seconds",
 			     "When this server started, since the epoch.",
 			     monitor->started / G_USEC_PER_SEC);
-	g_string_append(out, "# HELP chartfs_build_info The running release.\n"
-			     "# TYPE chartfs_build_info gauge\n"
-			     "chartfs_build_info{version=\"" PACKAGE_VERSION
-			     "\"} 1\n");
+	metrics_render_build_info(out);
 }
 
 static bool check_health(void *data, GError **error)

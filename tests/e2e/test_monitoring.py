@@ -1,4 +1,4 @@
-"""/metrics, /healthz, `chartfs status`, and the rules and the dashboard."""
+"""/metrics, /healthz, status, the exporter, the rules and the dashboard."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ import urllib.request
 import pytest
 
 from support import (ROOT, USER, Chart, Gate, find_program, free_port,
-                     kustomization, overlays, wait_until, write_tree)
+                     kustomization, need_root, overlays, wait_until, write_tree)
 
 RULES = ROOT / "contrib/prometheus/alerts.yml"
 DASHBOARD = ROOT / "contrib/grafana/dashboard.json"
@@ -30,6 +30,20 @@ def get(url, method="GET"):
         return response.status, response.read().decode()
 
 
+def parse_metrics(text):
+    samples = [line.split() for line in text.splitlines() if line[0] != "#"]
+    return {name: float(value) for name, value in samples}
+
+
+def stand_in(sandbox):
+    return json.loads(sandbox.chartfs("status", "--json").stdout)["stand_in"]
+
+
+def pull(sandbox, repo, name="demo", *, prefix=(), **options):
+    return sandbox.run(*prefix, "chartfs-helm", "pull", "--repo", repo.url,
+                       name, "--version", "1.0.0", cwd=sandbox.work, **options)
+
+
 def mounts(sandbox):
     return json.loads(sandbox.chartfs("status", "--json").stdout)["mounts"]
 
@@ -43,9 +57,20 @@ class Watched:
         self.url = f"http://{self.report['metrics']}"
 
     def metrics(self):
-        lines = get(f"{self.url}/metrics")[1].splitlines()
-        return {name: float(value) for name, value in
-                (line.split() for line in lines if not line.startswith("#"))}
+        return parse_metrics(get(f"{self.url}/metrics")[1])
+
+
+class Exporter:
+    def __init__(self, sandbox):
+        self.process = sandbox.spawn("chartfs", "exporter", "--metrics",
+                                     "127.0.0.1:0")
+        self.address = wait_until(
+            lambda: re.search("http://(.*)/metrics", self.process.stderr),
+            "the exporter's address")[1]
+        self.url = f"http://{self.address}"
+
+    def metrics(self):
+        return parse_metrics(get(f"{self.url}/metrics")[1])
 
 
 @pytest.fixture
@@ -88,8 +113,9 @@ def test_metrics_count_what_happened(sandbox, repo, watched):
     sandbox.run(find_program("promtool"), "check", "metrics", input=text)
 
 
-def test_rules_dashboard_and_manual_agree_with_the_metrics(watched):
-    series = {name.split("{")[0] for name in watched.metrics()}
+def test_rules_dashboard_and_manual_agree_with_the_metrics(sandbox, watched):
+    metrics = watched.metrics() | Exporter(sandbox).metrics()
+    series = {name.split("{")[0] for name in metrics}
     for path in [RULES, DASHBOARD]:
         named = set(re.findall(r"chartfs_\w+", path.read_text()))
         assert named and named <= series, path
@@ -116,8 +142,11 @@ def test_prometheus_scrapes_a_mount(sandbox, repo, watched):
     top = write_tree(sandbox.directory("prometheus"), {"prometheus.yml": {
         "global": {"scrape_interval": "200ms"},
         "rule_files": [str(RULES)],
-        "scrape_configs": [{"job_name": "chartfs", "static_configs": [
-            {"targets": [watched.report["metrics"]]}]}]}})
+        "scrape_configs": [
+            {"job_name": job, "static_configs": [{"targets": [address]}]}
+            for job, address in [
+                ("chartfs", watched.report["metrics"]),
+                ("chartfs-stand-in", Exporter(sandbox).address)]]}})
     sandbox.serve(find_program("prometheus"),
                   f"--config.file={top}/prometheus.yml",
                   f"--storage.tsdb.path={top}/data",
@@ -263,3 +292,68 @@ def test_a_stopped_server_hangs_neither_status_nor_doctor(sandbox, watched):
         assert f"{watched.mount.path} did not answer" in doctor.wait(1).stdout
     finally:
         os.kill(watched.report["pid"], signal.SIGCONT)
+
+
+def test_the_stand_in_is_counted_and_exported(sandbox, repo):
+    repo.add(Chart())
+    exporter = Exporter(sandbox)
+    assert exporter.metrics()["chartfs_standin_hits_total"] == 0
+    assert get(f"{exporter.url}/healthz") == (200, "ok\n")
+    assert not sandbox.cache.exists()
+    assert stand_in(sandbox)["hit_rate"] is None
+    assert "STAND-IN" not in sandbox.chartfs("status").stdout
+
+    for _ in range(4):
+        pull(sandbox, repo)
+    pull(sandbox, repo, "absent", status=1)
+    sandbox.run("chartfs-helm", "version")
+
+    counters = {"hits": 3, "misses": 1, "fallbacks": 1, "stale_serves": 0,
+                "origin_requests": sum(not request.from_helm
+                                       for request in repo.requests)}
+    assert stand_in(sandbox) == {"counters": counters, "hit_rate": 0.75}
+    assert re.search(r"^No mount.*^STAND-IN .*\nchartfs-helm +3 +1 +75% +1$",
+                     sandbox.chartfs("status").stdout, re.M | re.S)
+
+    series = {f"chartfs_standin_{name}_total": value
+              for name, value in counters.items()}
+    text = get(f"{exporter.url}/metrics")[1]
+    assert parse_metrics(text).items() > series.items()
+    assert parse_metrics(sandbox.chartfs("exporter").stdout) == series
+    sandbox.run(find_program("promtool"), "check", "metrics", input=text)
+    exporter.process.popen.terminate()
+    exporter.process.wait()
+
+
+def test_counters_that_cannot_be_read_are_not_zero(sandbox, repo):
+    repo.add(Chart())
+    write_tree(sandbox.cache, {"stand-in-counters.1.json": "damaged"})
+    exporter = Exporter(sandbox)
+    status, reason = get(f"{exporter.url}/healthz")
+    assert status == 503 and "stand-in-counters" in reason
+    assert "chartfs_standin_hits_total" not in exporter.metrics()
+    assert stand_in(sandbox) is None
+    assert not sandbox.chartfs("exporter", status=1).stdout
+
+    assert not pull(sandbox, repo).stderr
+    assert exporter.metrics()["chartfs_standin_misses_total"] == 1
+
+
+def test_a_read_only_cache_serves_uncounted(sandbox, repo):
+    need_root()
+    chart = repo.add(Chart())
+    pull(sandbox, repo)
+    (sandbox.work / chart.filename).unlink()
+    result = pull(sandbox, repo, prefix=[
+        "unshare", "--mount", "sh", "-ec",
+        'mount --bind -o ro "$0" "$0"; exec "$@"', sandbox.cache])
+
+    assert (result.stdout, result.stderr, repo.downloads) == ("", "", 1)
+    assert (sandbox.work / chart.filename).read_bytes() == chart.archive
+    assert stand_in(sandbox)["counters"]["hits"] == 0
+
+
+def test_the_exporter_names_a_port_in_use(sandbox, repo):
+    result = sandbox.chartfs("exporter", "--metrics", f"127.0.0.1:{repo.port}",
+                             status=1)
+    assert "Address already in use" in result.stderr
