@@ -124,9 +124,9 @@ EXTRA_DIST += \
 include contrib/tarball/tarball.am
 include tests/unit/sources.am
 
-noinst_HEADERS = tests/unit/fakes.h tests/unit/scratch.h
+noinst_HEADERS = compat/libc.h tests/unit/fakes.h tests/unit/scratch.h
 TESTS = $(check_PROGRAMS)
-EXTRA_DIST += .clang-format .clang-tidy .flake8 scripts \
+EXTRA_DIST += .github .clang-format .clang-tidy .flake8 scripts \
 	tests/bench tests/e2e tests/fuzz
 
 dist-hook:

@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([chartfs], [0.1.0])
+AC_INIT([chartfs], [0.2.0])
 AC_CONFIG_SRCDIR([cli/main.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_HEADERS([config.h])
@@ -12,6 +12,7 @@ AC_PROG_LN_S
 AM_PROG_AR
 AC_PROG_RANLIB
 AC_SYS_LARGEFILE
+AH_BOTTOM([#include "compat/libc.h"])
 
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
 PKG_CHECK_MODULES([DEPS], [glib-2.0 >= 2.74 libarchive libcurl >= 7.85

@@ -47,9 +47,6 @@ static json_t *load(int fd, const char *path, GError **error)
 {
 	g_autoptr(GBytes) content = fd_read_all(fd, MAX_FILE_SIZE);
 
-	if (!content && errno == EFBIG)
-		return fail_null(error, CHARTFS_ERROR_CORRUPT,
-				 "%s is too large", path);
 	if (!content)
 		return fail_errno_null(error, "cannot read %s", path);
 	return g_bytes_get_size(content) == 0
@@ -100,15 +97,8 @@ static bool add(const char *path, bool fell_back, GError **error)
 	if (fd < 0)
 		return fail_errno(error, "cannot open %s", path);
 
-	json_auto_t *object = load(fd, path, error);
-	if (!object && !error_is(*error, CHARTFS_ERROR_CORRUPT))
-		return false;
-	if (!object) {
-		/* Prometheus expects that a counter may start again. */
-		g_clear_error(error);
-		object = json_object();
-	}
-
+	/* A damaged file starts again, as Prometheus lets a counter do. */
+	json_auto_t *object = load(fd, path, NULL) ?: json_object();
 	for (const enum metric *next = standin_metrics; *next != METRIC_COUNT;
 	     next++) {
 		uint64_t sum = value_of(object, *next) +

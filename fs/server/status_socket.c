@@ -76,7 +76,8 @@ static GPtrArray *list_sockets(int directory_fd)
 {
 	GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
 	g_autofree struct dirent **entries = NULL;
-	int count = scandirat(directory_fd, ".", &entries, NULL, alphasort);
+	int count =
+		scandir(fd_path(directory_fd).text, &entries, NULL, alphasort);
 
 	for (int i = 0; i < count; i++) {
 		g_autofree struct dirent *entry = entries[i];

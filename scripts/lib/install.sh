@@ -19,7 +19,7 @@ test_packages=(
 	# What the unpacked servers link to.
 	libwrap0 redis-tools
 )
-lint_packages=(clang-format clang-tidy flake8 shellcheck)
+lint_packages=(clang-format clang-tidy flake8 musl-dev shellcheck)
 fuzz_packages=(clang libclang-rt-dev)
 bench_packages=(bindfs fuse-overlayfs)
 
@@ -43,6 +43,7 @@ declare -A tool_sets=(
 	[kubernetes]="kubernetes-server=1.34.3 etcd=3.4.16"
 	[trivy]="trivy=0.70.0"
 	[libfuse]="libfuse3=3.18.2"
+	[actionlint]="actionlint=1.7.12"
 	[moto]="moto=5.1.22"
 )
 

@@ -122,6 +122,19 @@ def test_the_ci_example_renders(sandbox, repo, tools, release_tarball):
     assert repo.downloads == 1
 
 
+def test_the_versions_agree(sandbox):
+    version = sandbox.chartfs("--version").stdout.split()[1]
+    changelog = (ROOT / "debian/changelog").read_text()
+    assert changelog.startswith(f"chartfs ({version}) ")
+
+    files = [ROOT / "README.md", *ROOT.glob("docs/**/*"),
+             *ROOT.glob("contrib/**/*")]
+    named = [(found, path) for path in files if path.is_file() for found in
+             re.findall(r"chartfs[:_-](\d+\.\d+\.\d+)", path.read_text())]
+    assert named
+    assert [path for found, path in named if found != version] == []
+
+
 def clone(sandbox):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")

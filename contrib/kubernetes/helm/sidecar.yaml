@@ -3,7 +3,7 @@
 repoServer:
   initContainers:
     - name: chartfs
-      image: registry.example.com/chartfs:0.1.0
+      image: registry.example.com/chartfs:0.2.0
       restartPolicy: Always
       args:
         - mount

@@ -7,7 +7,7 @@ spec:
     spec:
       initContainers:
         - name: chartfs
-          image: registry.example.com/chartfs:0.1.0
+          image: registry.example.com/chartfs:0.2.0
           # A native sidecar: up before the repo-server, and stopped after it.
           restartPolicy: Always
           args:

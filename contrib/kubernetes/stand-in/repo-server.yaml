@@ -9,7 +9,7 @@ spec:
         # /opt/chartfs has its own loader and libraries, since Argo CD's image
         # lacks them. It works under that path only.
         - name: chartfs
-          image: registry.example.com/chartfs:0.1.0
+          image: registry.example.com/chartfs:0.2.0
           command: [cp, -RPf, /opt/chartfs/., /target]
           resources:
             requests: {cpu: 10m, memory: 16Mi}
