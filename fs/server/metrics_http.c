@@ -139,7 +139,7 @@ static int listen_at(const struct addrinfo *candidate)
 	return g_steal_fd(&fd);
 }
 
-static int listen_on(const char *address, GError **error)
+int metrics_http_listen(const char *address, GError **error)
 {
 	g_autoptr(addrinfo_t) candidates = resolve(address, error);
 	if (!candidates)
@@ -174,13 +174,11 @@ static char *bound_address(int fd, const char *requested)
 			       requested, port);
 }
 
-struct metrics_http *metrics_http_start(const char *address,
+struct metrics_http *metrics_http_serve(int socket, const char *address,
 					const struct metrics_http_pages *pages,
 					GError **error)
 {
-	autofd int fd = listen_on(address, error);
-	if (fd < 0)
-		return NULL;
+	autofd int fd = socket;
 
 	g_autofree struct metrics_http *server = g_new0(struct metrics_http, 1);
 	server->pages = *pages;
@@ -200,6 +198,15 @@ struct metrics_http *metrics_http_start(const char *address,
 
 	server->address = bound_address(g_steal_fd(&fd), address);
 	return g_steal_pointer(&server);
+}
+
+struct metrics_http *metrics_http_start(const char *address,
+					const struct metrics_http_pages *pages,
+					GError **error)
+{
+	int fd = metrics_http_listen(address, error);
+
+	return fd < 0 ? NULL : metrics_http_serve(fd, address, pages, error);
 }
 
 void metrics_http_stop(struct metrics_http *server)

@@ -21,6 +21,15 @@ struct metrics_http *metrics_http_start(const char *address,
 					const struct metrics_http_pages *pages,
 					GError **error);
 
+/*
+ * The two halves of that, for a socket that is to outlive the server. The
+ * first returns -1 on failure, and the second takes the socket.
+ */
+int metrics_http_listen(const char *address, GError **error);
+struct metrics_http *metrics_http_serve(int socket, const char *address,
+					const struct metrics_http_pages *pages,
+					GError **error);
+
 /* Waits for the requests that are being answered. */
 void metrics_http_stop(struct metrics_http *server);
 
