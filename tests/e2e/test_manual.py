@@ -103,7 +103,7 @@ def test_links_lead_somewhere(page):
 def test_the_architecture_names_real_files():
     """A later name in a table's cell may leave out the first one's folders."""
     sources = [f"/{path.relative_to(ROOT)}"
-               for top in ("base", "cli", "fetch", "fs", "index")
+               for top in ("base", "cli", "compat", "fetch", "fs", "index")
                for path in (ROOT / top).rglob("*.[ch]")]
     names = re.findall(r"`([a-z_/]+\.[ch])`",
                        (ROOT / "docs/architecture.md").read_text())
