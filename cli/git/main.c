@@ -367,7 +367,7 @@ int command_git_remote(int argc, char **argv)
 	g_autoptr(engine_t) engine = options_open_engine(
 		&options, false, SLOW_TRANSFERS_DETACH, &error);
 	if (!engine)
-		log_warning("%s; going on without the cache", error->message);
+		fallback_log_no_cache(error);
 	g_clear_error(&error);
 
 	g_autoptr(git_user_t) user = git_user_new(argv[2]);

@@ -33,7 +33,7 @@ static bool answer(const struct helm_args *args)
 	g_autoptr(engine_t) engine = options_open_engine(
 		&options, false, SLOW_TRANSFERS_DETACH, &error);
 	if (!engine) {
-		log_error("%s; going on without the cache", error->message);
+		fallback_log_no_cache(error);
 		standin_counters_add(options.cache, true);
 		return false;
 	}

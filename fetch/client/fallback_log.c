@@ -7,6 +7,7 @@
 #include "fetch/protocol/advice.h"
 #include "index/fallback_records.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -45,6 +46,49 @@ struct fallback_log *fallback_log_new(void)
 	return log;
 }
 
+/*
+ * kustomize and Argo CD discard the standard error of a helm or git that
+ * succeeds, so the user can name a file that they do read.
+ */
+static void warn_of_shared(const char *warning)
+{
+	const char *path = g_getenv("CHARTFS_WARNINGS");
+	autofd int fd =
+		path && *path ? open(path,
+				     O_WRONLY | O_APPEND | O_CREAT |
+					     O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
+				     0600)
+			      : -1;
+
+	log_write_to(STDERR_FILENO, LOG_LEVEL_WARNING, LOG_FORMAT_PLAIN,
+		     warning);
+	if (fd >= 0)
+		log_write_to(fd, LOG_LEVEL_WARNING, LOG_FORMAT_TEXT, warning);
+}
+
+void fallback_log_no_cache(const GError *error)
+{
+	g_autofree char *warning = g_strdup_printf(
+		"%s; going on without the cache", error->message);
+
+	warn_of_shared(warning);
+}
+
+/* Fetches still succeed then, so nothing else would show it. */
+static void warn_if_foreign(const struct cache *cache)
+{
+	g_autofree char *blobs = cache_file(cache, AREA_BLOBS, NULL);
+	if (access(blobs, R_OK | X_OK) == 0 || errno != EACCES)
+		return;
+
+	g_autofree char *warning = g_strdup_printf(
+		"the cache %s belongs to another user, so nothing is cached. "
+		"To fix: give it to user %u with \"chown -R\", or name another "
+		"directory in CHARTFS_CACHE",
+		cache_path(cache), (unsigned)geteuid());
+	warn_of_shared(warning);
+}
+
 struct fallback_log *fallback_log_new_shared(const char *cache,
 					     const char *program,
 					     unsigned threshold)
@@ -52,9 +96,12 @@ struct fallback_log *fallback_log_new_shared(const char *cache,
 	g_autoptr(fallback_log_t) log = fallback_log_new();
 
 	log->cache = cache_open(cache, NULL);
+	if (!log->cache)
+		return NULL;
+	warn_if_foreign(log->cache);
 	log->program = program;
 	log->threshold = threshold;
-	return log->cache ? g_steal_pointer(&log) : NULL;
+	return g_steal_pointer(&log);
 }
 
 void fallback_log_free(struct fallback_log *log)
@@ -174,26 +221,6 @@ static char *summarize(const struct request *request,
 			: g_strdup(request->version);
 	return g_strdup_printf("cannot fetch %s, since %s: %s", wanted, failure,
 			       record->message);
-}
-
-/*
- * kustomize and Argo CD discard the standard error of a helm or git that
- * succeeds, so the user can name a file that they do read.
- */
-static void warn_of_shared(const char *warning)
-{
-	const char *path = g_getenv("CHARTFS_WARNINGS");
-	autofd int fd =
-		path && *path ? open(path,
-				     O_WRONLY | O_APPEND | O_CREAT |
-					     O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
-				     0600)
-			      : -1;
-
-	log_write_to(STDERR_FILENO, LOG_LEVEL_WARNING, LOG_FORMAT_PLAIN,
-		     warning);
-	if (fd >= 0)
-		log_write_to(fd, LOG_LEVEL_WARNING, LOG_FORMAT_TEXT, warning);
 }
 
 void fallback_log_failure(struct fallback_log *log,

@@ -16,12 +16,16 @@ struct fallback_log *fallback_log_new(void);
  * For a program that runs once for each build. Its processes count together in
  * the cache, and the one that meets failure number threshold warns, whatever
  * the log's level. The warning is also appended to CHARTFS_WARNINGS, if that is
- * set. Returns NULL if the cache cannot be opened.
+ * set. Returns NULL if the cache cannot be opened, and warns at once if its
+ * content is another user's.
  */
 struct fallback_log *fallback_log_new_shared(const char *cache,
 					     const char *program,
 					     unsigned threshold);
 void fallback_log_free(struct fallback_log *log);
+
+/* Warns in that way, each time, that such a program has no engine. */
+void fallback_log_no_cache(const GError *error);
 
 /*
  * A request for a git repository has the remote as its repository, and no name.

@@ -6,8 +6,8 @@ import time
 import pytest
 import yaml
 
-from support import (ROOT, Chart, assert_secret_is_kept, kustomization,
-                     need_user_namespaces)
+from support import (ROOT, USER, Chart, assert_secret_is_kept, kustomization,
+                     need_root, need_user_namespaces)
 from support.gitservers import GitHttp
 
 LOGIN = "deploy", "pa55-w0rd"
@@ -203,3 +203,19 @@ def test_the_git_helper(sandbox):
         assert not clone() and not recorded(sandbox)
         sandbox.configure(allow=False)
         assert len(clone()) == 1
+
+
+@pytest.mark.parametrize("mode, message", [(0o777, "nothing is cached"),
+                                           (0o700, "without the cache")])
+def test_the_stand_in_says_that_the_cache_is_roots(sandbox, repo, mode,
+                                                   message):
+    need_root()
+    chart = repo.add(Chart())
+    sandbox.chartfs("gc")
+    sandbox.cache.chmod(mode)
+    warnings = sandbox.tmp / "warnings"
+
+    sandbox.run("chartfs-helm", "pull", "--repo", repo.url, chart.name,
+                cwd=sandbox.tmp, user=USER, env={"CHARTFS_WARNINGS": warnings})
+    assert (sandbox.tmp / chart.filename).read_bytes() == chart.archive
+    assert message in warnings.read_text()
