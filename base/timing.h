@@ -46,6 +46,9 @@
 #define BUILD_DURATION SECONDS(30)
 /* An unused plan is dropped, to bound memory. */
 #define PLAN_IDLE_LIFETIME MINUTES(5)
+/* Callers wait during a restart, so older plans are left until they are used.
+ */
+#define PLAN_RESTORE_TIME SECONDS(1)
 /* A deleted projection is remembered far longer, so that it stays deleted. */
 #define REMOVAL_LIFETIME DAYS(1)
 /* Nothing reports a change to the config or to Helm's repositories.yaml. */
@@ -104,6 +107,8 @@
 #define DRAIN_TIMEOUT_MS 2000
 /* Within the 30 s that Kubernetes gives a container to stop. */
 #define STOP_TIMEOUT_MS 10000
+/* A stopped supervisor must not hold up the filesystem process for long. */
+#define DESCRIPTOR_SEND_TIMEOUT_S 1
 /* Keeps a process that fails at once from being restarted in a tight loop. */
 #define RESTART_DELAY_MS 250
 /* Waiting for a mount point's lock is a courtesy, which nobody may exploit. */

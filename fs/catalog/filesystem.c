@@ -11,6 +11,7 @@
 #include "fs/fuse/caller.h"
 #include "fs/fuse/extent.h"
 #include "fs/fuse/handles.h"
+#include "fs/fuse/journal.h"
 #include "fs/fuse/timer.h"
 
 #include <errno.h>
@@ -247,6 +248,22 @@ static void extent_free(void *data)
 	g_free(extent);
 }
 
+/* The layout of a RECORD_FILE in the catalog. The descriptor is kept with it.
+ */
+struct saved_file {
+	uint64_t start;
+	uint64_t size;
+};
+
+static void *restore_file(struct record *record, void *data G_GNUC_UNUSED)
+{
+	const struct saved_file *saved = record_data(record);
+	const struct extent extent = { record_take_fd(record), saved->start,
+				       saved->size };
+
+	return extent.fd < 0 ? NULL : g_memdup2(&extent, sizeof(extent));
+}
+
 /* Takes the extent's descriptor. */
 static void reply_opened(fuse_req_t req, struct extent extent)
 {
@@ -256,10 +273,13 @@ static void reply_opened(fuse_req_t req, struct extent extent)
 	}
 
 	struct handles *files = catalog_of(req)->files;
+	const struct saved_file saved = { extent.start, extent.size };
 	const struct fuse_file_info file = {
-		.fh = handles_add(files, g_memdup2(&extent, sizeof(extent))),
+		.fh = handles_add(files, g_memdup2(&extent, sizeof(extent)),
+				  &saved, sizeof(saved)),
 		.keep_cache = true,
 	};
+	handles_keep_fd(files, file.fh, extent.fd);
 	if (fuse_reply_open(req, &file) != 0)
 		extent_free(handles_take(files, file.fh));
 }
@@ -360,9 +380,17 @@ static void open_directory(fuse_req_t req, fuse_ino_t id,
 		fuse_reply_err(req, EIO);
 		return;
 	}
-	file->fh = handles_add(catalog->directories, entries);
+	file->fh = handles_add_value(catalog->directories, entries,
+				     dirents_to_variant(entries));
 	if (fuse_reply_open(req, file) != 0)
 		dirents_free(handles_take(catalog->directories, file->fh));
+}
+
+static void *restore_directory(struct record *record, void *data G_GNUC_UNUSED)
+{
+	g_autoptr(GVariant) saved = record_value(record, DIRENTS_TYPE);
+
+	return dirents_from_variant(saved);
 }
 
 static void read_directory(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
@@ -390,6 +418,7 @@ static void release_directory(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
 
 static void negotiate(void *data G_GNUC_UNUSED, struct fuse_conn_info *kernel)
 {
+	kernel->max_write = MIN(kernel->max_write, JOURNAL_MAX_WRITE);
 	kernel->want |= kernel->capable & FUSE_CAP_PARALLEL_DIROPS;
 }
 
@@ -416,10 +445,10 @@ static void *create(const struct filesystem_options *options,
 	catalog->parking = parking_new();
 	catalog->slots = slots_new(&catalog_slot_type, options->engine,
 				   catalog->parking);
-	catalog->nodes = catalog_nodes_new(options->restart_count);
-	catalog->files = handles_new(options->restart_count, extent_free);
-	catalog->directories = handles_new(options->restart_count,
-					   (GDestroyNotify)dirents_free);
+	catalog->nodes = catalog_nodes_new();
+	catalog->files = handles_new(RECORD_FILE, extent_free);
+	catalog->directories =
+		handles_new(RECORD_DIRECTORY, (GDestroyNotify)dirents_free);
 	catalog->started = time(NULL);
 	return catalog;
 }
@@ -435,6 +464,12 @@ static void sweep(void *data)
 static void start(void *data, struct fuse_session *session G_GNUC_UNUSED)
 {
 	struct catalog *catalog = data;
+
+	slots_restore(catalog->slots);
+	catalog_nodes_restore(catalog->nodes, catalog->slots);
+	slots_end_restore(catalog->slots);
+	handles_restore(catalog->files, restore_file, NULL);
+	handles_restore(catalog->directories, restore_directory, NULL);
 
 	catalog->timer = timer_start(sweep, catalog);
 	engine_trim(catalog->engine);

@@ -13,12 +13,16 @@ struct catalog_node {
 	uint64_t generation;
 	const char *inner; /* the end of path, inside the slot's tree */
 	uint64_t lookups;
+	struct record *record;
 };
 
-struct catalog_nodes *catalog_nodes_new(unsigned restart_count);
+struct catalog_nodes *catalog_nodes_new(void);
 void catalog_nodes_free(struct catalog_nodes *nodes);
 
-/* NULL if the number dates from before a restart. */
+/* Rebuilds a new table from its records. See slots_restore(). */
+void catalog_nodes_restore(struct catalog_nodes *nodes, struct slots *slots);
+
+/* NULL for an unknown number. */
 struct catalog_node *catalog_nodes_get(struct catalog_nodes *nodes,
 				       uint64_t id);
 

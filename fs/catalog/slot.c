@@ -96,9 +96,56 @@ static int64_t backoff(const GError *error G_GNUC_UNUSED,
 	return CATALOG_BACKOFF;
 }
 
+/* The kind, repository, name and version. */
+#define SUBJECT_TYPE "(umaymaymay)"
+#define SUBJECT_FORMAT "(um^aym^aym^ay)"
+
+static GVariant *save_subject(const void *data)
+{
+	const struct catalog_path *subject = data;
+
+	return g_variant_new(SUBJECT_FORMAT, subject->kind, subject->repository,
+			     subject->name, subject->version);
+}
+
+static void *restore_subject(GVariant *saved)
+{
+	if (!g_variant_is_of_type(saved, G_VARIANT_TYPE(SUBJECT_TYPE)))
+		return NULL;
+
+	struct catalog_path *subject = g_new0(struct catalog_path, 1);
+	uint32_t kind;
+	g_variant_get(saved, SUBJECT_FORMAT, &kind, &subject->repository,
+		      &subject->name, &subject->version);
+	subject->kind = kind;
+	return subject;
+}
+
+static GVariant *save_data(const struct slot_content *content, int *fd)
+{
+	const struct file_tree *tree = content->data;
+
+	*fd = tree->lease;
+	return file_tree_save(tree);
+}
+
+static bool restore_data(struct slot_content *content, GVariant *saved, int fd)
+{
+	const GPtrArray *charts = content->charts;
+
+	content->data = file_tree_restore(
+		saved, charts->len > 0 ? charts->pdata[0] : NULL, fd);
+	content->free_data = (GDestroyNotify)file_tree_free;
+	return content->data != NULL;
+}
+
 const struct slot_type catalog_slot_type = {
 	.same_subject = same_subject,
 	.free_subject = (GDestroyNotify)catalog_path_free,
 	.fetch = fetch,
 	.backoff = backoff,
+	.save_subject = save_subject,
+	.restore_subject = restore_subject,
+	.save_data = save_data,
+	.restore_data = restore_data,
 };

@@ -139,3 +139,67 @@ struct file_tree *file_tree_new_revision(GVariant *reply, int lease)
 	add(tree, "", S_IFDIR | 0755, 0);
 	return add_files(tree, files) ? g_steal_pointer(&tree) : NULL;
 }
+
+/* The identity, the time, and the fields of each item, after its directory's.
+ */
+#define SAVED_ITEM_TYPE "(ayuttmayumay)"
+#define SAVED_TREE_TYPE "(ayxa" SAVED_ITEM_TYPE ")"
+
+static void save_item(GVariantBuilder *items, const struct file_tree_item *item)
+{
+	g_variant_builder_add(items, "(^ayuttm^ayum^ay)", item->path,
+			      item->mode, item->size, item->offset,
+			      item->object, item->line_ends, item->target);
+	for (unsigned i = 0; item->children && i < item->children->len; i++)
+		save_item(items, item->children->pdata[i]);
+}
+
+GVariant *file_tree_save(const struct file_tree *tree)
+{
+	GVariantBuilder items;
+
+	g_variant_builder_init(&items, G_VARIANT_TYPE("a" SAVED_ITEM_TYPE));
+	save_item(&items, file_tree_find(tree, ""));
+	return g_variant_new("(^ayxa" SAVED_ITEM_TYPE ")", tree->identity,
+			     (int64_t)tree->time, &items);
+}
+
+static bool restore_item(struct file_tree *tree, GVariant *saved)
+{
+	const char *path;
+	uint32_t mode;
+	g_variant_get_child(saved, 0, "^&ay", &path);
+	g_variant_get_child(saved, 1, "u", &mode);
+
+	struct file_tree_item *item = add(tree, path, mode, 0);
+	if (item)
+		g_variant_get(saved, "(^ayuttm^ayum^ay)", NULL, NULL,
+			      &item->size, &item->offset, &item->object,
+			      &item->line_ends, &item->target);
+	return item != NULL;
+}
+
+struct file_tree *file_tree_restore(GVariant *saved, struct chart *chart,
+				    int lease)
+{
+	autofd int fd = lease;
+	if (!g_variant_is_of_type(saved, G_VARIANT_TYPE(SAVED_TREE_TYPE)))
+		return NULL;
+
+	const char *identity;
+	int64_t time;
+	g_autoptr(GVariant) items = NULL;
+	g_variant_get(saved, "(^&ayx@a" SAVED_ITEM_TYPE ")", &identity, &time,
+		      &items);
+
+	g_autoptr(file_tree_t) tree =
+		file_tree_new(identity, time, g_steal_fd(&fd));
+	tree->chart = chart ? chart_ref(chart) : NULL;
+	for (size_t i = 0; i < g_variant_n_children(items); i++) {
+		g_autoptr(GVariant) item = g_variant_get_child_value(items, i);
+
+		if (!restore_item(tree, item))
+			return NULL;
+	}
+	return g_steal_pointer(&tree);
+}

@@ -31,6 +31,13 @@ struct file_tree *file_tree_new_chart(struct chart *chart, bool packed);
 /* Reads the reply to a GIT_CALL_TREE, and takes lease. NULL if malformed. */
 struct file_tree *file_tree_new_revision(GVariant *reply, int lease);
 
+/* For a record: a floating value, which lacks the chart and the lease. */
+GVariant *file_tree_save(const struct file_tree *tree);
+
+/* Takes lease. chart is NULL for a revision. NULL if saved is malformed. */
+struct file_tree *file_tree_restore(GVariant *saved, struct chart *chart,
+				    int lease);
+
 void file_tree_free(struct file_tree *tree);
 
 /* NULL if there is no such file. */

@@ -90,6 +90,12 @@ void callers_free(struct callers *callers)
 	g_free(callers);
 }
 
+void callers_restore(struct callers *callers)
+{
+	guard(&callers->lock);
+	process_table_restore(callers->table);
+}
+
 /* Adds what a task has read to facts. A failure is a fact too. */
 static void add_fact(struct facts *facts, enum fact fact, GVariant *result)
 {

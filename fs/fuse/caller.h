@@ -54,6 +54,9 @@ struct callers;
 struct callers *callers_new(struct engine *engine, struct parking *parking);
 void callers_free(struct callers *callers);
 
+/* Restores what cannot be read from a process again. */
+void callers_restore(struct callers *callers);
+
 /* Returns false while the facts are being read; see callers_wait(). */
 bool callers_identify(struct callers *callers, fuse_req_t req,
 		      struct caller *out);

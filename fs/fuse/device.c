@@ -7,7 +7,6 @@
 #include <linux/fuse.h>
 #include <poll.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/uio.h>
@@ -17,9 +16,10 @@
 #define DEVICE_NUMBER makedev(10, 229)
 
 /* Newer than the kernel headers that we build with. */
-#define NOTIFY_RESEND 7
-#define NOTIFY_INC_EPOCH 8
 #define NOTIFY_PRUNE 9
+
+/* An interrupt has the id of its request, with this bit set. */
+#define INTERRUPT_BIT 1
 
 int device_open(GError **error)
 {
@@ -83,34 +83,28 @@ bool device_has_ended(int fd)
 	return pending_events(fd) & POLLERR;
 }
 
-int device_clone(int fd)
+static bool answer(int fd, uint64_t request, int code)
 {
-	uint32_t original = fd;
-	int clone = device_open(NULL);
+	const struct fuse_out_header header = { sizeof(header), -code,
+						request };
 
-	if (clone >= 0 && ioctl(clone, FUSE_DEV_IOC_CLONE, &original) < 0) {
-		close(clone);
-		return -1;
-	}
-	return clone;
+	return write(fd, &header, sizeof(header)) >= 0;
 }
 
-static bool notify(int fd, int code)
+/*
+ * Answers an interrupt of the request with EAGAIN, which leaves the request
+ * itself alone. The kernel says EINVAL if there was no interrupt, and ENOENT if
+ * there is no such request.
+ */
+bool device_awaits(int fd, uint64_t request)
 {
-	struct fuse_out_header header = { .len = sizeof(header),
-					  .error = code };
-
-	return write(fd, &header, sizeof(header)) == sizeof(header);
+	return request != 0 &&
+	       (answer(fd, request | INTERRUPT_BIT, EAGAIN) || errno == EINVAL);
 }
 
-bool device_requeue(int fd)
+void device_refuse(int fd, uint64_t request, int code)
 {
-	return notify(fd, NOTIFY_RESEND);
-}
-
-void device_expire_names(int fd)
-{
-	notify(fd, NOTIFY_INC_EPOCH);
+	answer(fd, request, code);
 }
 
 bool device_prune(int fd, const uint64_t *nodes, size_t count)

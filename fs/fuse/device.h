@@ -18,21 +18,13 @@ bool device_adopt(int fd, GError **error);
 bool device_has_ended(int fd);
 
 /*
- * A second descriptor of the connection, or -1. When it closes, the kernel
- * fails the requests that were read from it, and keeps those still queued.
+ * Whether the kernel still waits for the answer to a request that has been read
+ * from fd. If its caller has been interrupted, the kernel says so again.
  */
-int device_clone(int fd);
+bool device_awaits(int fd, uint64_t request);
 
-/*
- * For a reader that died without a clone: queues again the requests that it
- * took, marked with DEVICE_RESENT. False before Linux 6.9.
- */
-bool device_requeue(int fd);
-
-#define DEVICE_RESENT (UINT64_C(1) << 63) /* in a request's id */
-
-/* Has the kernel ask again about every name. No effect before Linux 6.16. */
-void device_expire_names(int fd);
+/* Answers a request with an errno. */
+void device_refuse(int fd, uint64_t request, int code);
 
 /* Has the kernel forget those nodes that are idle. False before Linux 6.18. */
 bool device_prune(int fd, const uint64_t *nodes, size_t count);

@@ -17,13 +17,20 @@ struct dirents {
 	GHashTable *names; /* owns them */
 };
 
-struct dirents *dirents_new(ino_t self)
+static struct dirents *dirents_new_empty(void)
 {
 	struct dirents *dirents = g_new(struct dirents, 1);
 
 	dirents->entries = g_array_new(false, false, sizeof(struct entry));
 	dirents->names =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	return dirents;
+}
+
+struct dirents *dirents_new(ino_t self)
+{
+	struct dirents *dirents = dirents_new_empty();
+
 	dirents_add(dirents, ".", S_IFDIR, self);
 	dirents_add(dirents, "..", S_IFDIR, FUSE_ROOT_ID);
 	return dirents;
@@ -56,6 +63,35 @@ void dirents_add_all(struct dirents *dirents, const struct dirents *others)
 
 		dirents_add(dirents, entry->name, entry->mode, entry->inode);
 	}
+}
+
+GVariant *dirents_to_variant(const struct dirents *dirents)
+{
+	GVariantBuilder all;
+
+	g_variant_builder_init(&all, G_VARIANT_TYPE(DIRENTS_TYPE));
+	for (unsigned i = 0; i < dirents->entries->len; i++) {
+		const struct entry *entry =
+			&g_array_index(dirents->entries, struct entry, i);
+
+		g_variant_builder_add(&all, "(^ayut)", entry->name, entry->mode,
+				      (uint64_t)entry->inode);
+	}
+	return g_variant_builder_end(&all);
+}
+
+struct dirents *dirents_from_variant(GVariant *value)
+{
+	struct dirents *dirents = dirents_new_empty();
+	GVariantIter all;
+	const char *name;
+	uint32_t mode;
+	uint64_t inode;
+
+	g_variant_iter_init(&all, value);
+	while (g_variant_iter_next(&all, "(^&ayut)", &name, &mode, &inode))
+		dirents_add(dirents, name, mode, inode);
+	return dirents;
 }
 
 bool dirents_is_empty(const struct dirents *dirents)

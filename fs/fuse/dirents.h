@@ -22,6 +22,12 @@ void dirents_add(struct dirents *dirents, const char *name, mode_t mode,
 		 ino_t inode);
 void dirents_add_all(struct dirents *dirents, const struct dirents *others);
 
+#define DIRENTS_TYPE "a(ayut)"
+
+/* For a record. The first returns a floating DIRENTS_TYPE. */
+GVariant *dirents_to_variant(const struct dirents *dirents);
+struct dirents *dirents_from_variant(GVariant *value);
+
 /* Whether there is nothing but the dots. */
 bool dirents_is_empty(const struct dirents *dirents);
 

@@ -13,12 +13,7 @@ struct filesystem_options {
 	const char *mount_path; /* absolute, with no symbolic link */
 	int backing_fd;		/* opened before mounting; -1 for the catalog */
 	bool exclusive;		/* nothing else touches the backing */
-	/*
-	 * How many processes served this connection before and crashed. The
-	 * kernel still holds their node ids and file handles, so ours must
-	 * differ, and theirs be answered with ESTALE.
-	 */
-	unsigned restart_count;
+	unsigned restart_count; /* of the filesystem process, after crashes */
 };
 
 /* A filesystem's requests have the result of create() as their user data. */
@@ -27,7 +22,7 @@ struct filesystem_type {
 	const struct fuse_lowlevel_ops *operations;
 	void *(*create)(const struct filesystem_options *options,
 			GError **error);
-	/* Before the first request. */
+	/* After FUSE_INIT. Restores the tables of earlier processes. */
 	void (*start)(void *filesystem, struct fuse_session *session);
 	/*
 	 * After the last request, while the session exists: answers parked

@@ -2,49 +2,131 @@
 
 #include "base/guard.h"
 
-struct handles {
-	GMutex lock; /* guards the rest */
-	GHashTable *values;
-	uint64_t next;
+struct handle {
+	uint64_t number;
+	void *value;
+	struct record *record;
 };
 
-struct handles *handles_new(unsigned restart_count, GDestroyNotify destroy)
+struct handles {
+	enum record_kind kind;
+	GDestroyNotify destroy;
+
+	GMutex lock;	       /* guards the table, and each handle's record */
+	GHashTable *by_number; /* owns each struct handle */
+};
+
+struct handles *handles_new(enum record_kind kind, GDestroyNotify destroy)
 {
 	struct handles *handles = g_new0(struct handles, 1);
+
+	handles->kind = kind;
+	handles->destroy = destroy;
 	g_mutex_init(&handles->lock);
-	handles->values = g_hash_table_new_full(g_int64_hash, g_int64_equal,
-						g_free, destroy);
-	handles->next = first_number_after_restarts(restart_count);
+	handles->by_number = g_hash_table_new_full(g_int64_hash, g_int64_equal,
+						   NULL, g_free);
 	return handles;
 }
 
 void handles_free(struct handles *handles)
 {
-	g_hash_table_unref(handles->values);
+	GHashTableIter all;
+
+	g_hash_table_iter_init(&all, handles->by_number);
+	for (void *handle; g_hash_table_iter_next(&all, NULL, &handle);)
+		handles->destroy(((struct handle *)handle)->value);
+	g_hash_table_unref(handles->by_number);
 	g_mutex_clear(&handles->lock);
 	g_free(handles);
 }
 
-uint64_t handles_add(struct handles *handles, void *value)
+static void insert(struct handles *handles, const struct handle *handle)
 {
+	struct handle *copy = g_memdup2(handle, sizeof(*handle));
+
 	guard(&handles->lock);
-	uint64_t number = handles->next++;
-	g_hash_table_insert(handles->values, g_memdup2(&number, sizeof(number)),
-			    value);
-	return number;
+	g_hash_table_insert(handles->by_number, &copy->number, copy);
+}
+
+uint64_t handles_add(struct handles *handles, void *value, const void *saved,
+		     size_t size)
+{
+	struct handle handle = { record_new_id(), value, NULL };
+
+	record_write(&handle.record, handles->kind, handle.number, saved, size);
+	insert(handles, &handle);
+	return handle.number;
+}
+
+uint64_t handles_add_value(struct handles *handles, void *value,
+			   GVariant *saved)
+{
+	g_autoptr(GVariant) owned = g_variant_ref_sink(saved);
+
+	return handles_add(handles, value, g_variant_get_data(owned),
+			   g_variant_get_size(owned));
 }
 
 void *handles_get(struct handles *handles, uint64_t number)
 {
 	guard(&handles->lock);
-	return g_hash_table_lookup(handles->values, &number);
+	const struct handle *handle =
+		g_hash_table_lookup(handles->by_number, &number);
+
+	return handle ? handle->value : NULL;
 }
 
 void *handles_take(struct handles *handles, uint64_t number)
 {
 	guard(&handles->lock);
-	g_autofree void *key = NULL;
-	void *value = NULL;
-	g_hash_table_steal_extended(handles->values, &number, &key, &value);
+	struct handle *handle =
+		g_hash_table_lookup(handles->by_number, &number);
+	if (!handle)
+		return NULL;
+
+	void *value = handle->value;
+	record_drop(&handle->record);
+	g_hash_table_remove(handles->by_number, &number);
 	return value;
+}
+
+void handles_keep_fd(struct handles *handles, uint64_t number, int fd)
+{
+	guard(&handles->lock);
+	const struct handle *handle =
+		g_hash_table_lookup(handles->by_number, &number);
+
+	if (handle)
+		record_keep_fd(handle->record, fd);
+}
+
+void handles_keep_fds(struct handles *handles, handle_fd_picker *pick,
+		      const void *data)
+{
+	GHashTableIter all;
+
+	guard(&handles->lock);
+	g_hash_table_iter_init(&all, handles->by_number);
+	for (void *next; g_hash_table_iter_next(&all, NULL, &next);) {
+		const struct handle *handle = next;
+
+		record_keep_fd(handle->record, pick(handle->value, data));
+	}
+}
+
+void handles_restore(struct handles *handles, handle_restorer *restore,
+		     void *data)
+{
+	g_autoptr(GPtrArray) records = records_take(handles->kind);
+
+	for (unsigned i = 0; i < records->len; i++) {
+		struct record *record = records->pdata[i];
+		void *value = restore(record, data);
+
+		if (value)
+			insert(handles, &(struct handle){ record_id(record),
+							  value, record });
+		else
+			record_drop(&record);
+	}
 }

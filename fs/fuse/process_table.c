@@ -5,6 +5,7 @@
 #include "fetch/client/fsuid.h"
 #include "fetch/client/inspect.h"
 #include "fs/caller/helm_command.h"
+#include "fs/state/record.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -39,7 +40,15 @@ struct process {
 	char name[MAX_PROCESS_NAME + 1];
 
 	bool is_kept_to_real;
+	struct record *record;		      /* only if it is */
 	struct task *readings[READING_COUNT]; /* NULL until needed */
+};
+
+/* The layout of a RECORD_PROCESS. */
+struct saved_process {
+	int64_t pid;
+	uint64_t device; /* of its executable */
+	uint64_t inode;
 };
 
 /* One user's reading of a file never answers for another user. */
@@ -178,6 +187,7 @@ static void process_free(void *data)
 
 	g_queue_unlink(&process->table->order, &process->in_order);
 	forget_readings(process);
+	record_drop(&process->record);
 	fd_close(&process->pidfd);
 	g_free(process);
 }
@@ -289,6 +299,8 @@ struct process *process_table_add(struct process_table *table, pid_t pid,
 	if (!same_file || !g_str_equal(process->name, executable->process_name))
 		forget_readings(process);
 	process->is_kept_to_real &= same_file;
+	if (!process->is_kept_to_real)
+		record_drop(&process->record);
 	process->executable = executable->id;
 	g_strlcpy(process->name, executable->process_name,
 		  sizeof(process->name));
@@ -408,7 +420,33 @@ struct task *process_running_task(const struct process *process)
 
 void process_keep_to_real(struct process *process)
 {
+	const struct saved_process saved = { process->pid,
+					     process->executable.device,
+					     process->executable.inode };
+
 	process->is_kept_to_real = true;
+	record_write(&process->record, RECORD_PROCESS, 0, &saved,
+		     sizeof(saved));
+}
+
+void process_table_restore(struct process_table *table)
+{
+	g_autoptr(GPtrArray) records = records_take(RECORD_PROCESS);
+
+	for (unsigned i = 0; i < records->len; i++) {
+		const struct saved_process *saved =
+			record_data(records->pdata[i]);
+		const struct executable executable = {
+			.id = { .device = saved->device,
+				.inode = saved->inode },
+		};
+		struct process *process = process_table_add(
+			table, (pid_t)saved->pid, &executable);
+
+		if (process)
+			process_keep_to_real(process);
+		record_destroy(records->pdata[i]);
+	}
 }
 
 bool process_is_kept_to_real(const struct process *process)

@@ -17,6 +17,9 @@ struct process;
 struct process_table *process_table_new(struct tasks *tasks);
 void process_table_free(struct process_table *table);
 
+/* Restores the processes that are kept to VIEW_REAL. */
+void process_table_restore(struct process_table *table);
+
 /* Forgets the processes that have exited. */
 void process_table_sweep(struct process_table *table);
 

@@ -21,6 +21,7 @@ static void content_clear(void *data)
 {
 	struct slot_content *content = data;
 
+	slot_content_drop_records(content);
 	g_free(content->identity);
 	g_ptr_array_unref(content->charts);
 	if (content->data)
@@ -36,6 +37,8 @@ static void slot_clear(void *data)
 {
 	struct slot *slot = data;
 
+	record_drop(&slot->record);
+	record_drop(&slot->subject_record);
 	g_free(slot->path);
 	slot->table->type->free_subject(slot->subject);
 	g_clear_pointer(&slot->content, slot_content_unref);
@@ -98,6 +101,24 @@ static struct slot *find_locked(struct slots *slots, const char *path,
 	return slots->type->same_subject(slot->subject, subject) ? slot : NULL;
 }
 
+struct slot *slot_new(struct slots *slots, const char *path, void *subject)
+{
+	struct slot *slot = g_atomic_rc_box_new0(struct slot);
+
+	slot->table = slots;
+	slot->path = g_strdup(path);
+	slot->subject = subject;
+	slot->readers = readers_new();
+	return slot;
+}
+
+void slots_insert_locked(struct slots *slots, struct slot *slot)
+{
+	g_hash_table_replace(slots->by_path, slot->path, slot);
+	g_ptr_array_add(slots->all, slot);
+	slots->charts += eviction_weight(slot);
+}
+
 struct slot *slots_get(struct slots *slots, const char *path, void *subject)
 {
 	guard(&slots->lock);
@@ -106,14 +127,10 @@ struct slot *slots_get(struct slots *slots, const char *path, void *subject)
 	if (slot) {
 		slots->type->free_subject(subject);
 	} else {
-		slot = g_atomic_rc_box_new0(struct slot);
-		slot->table = slots;
-		slot->path = g_strdup(path);
-		slot->subject = subject;
-		slot->generation = ++slots->generations;
-		slot->readers = readers_new();
-		g_hash_table_replace(slots->by_path, slot->path, slot);
-		g_ptr_array_add(slots->all, slot);
+		slot = slot_new(slots, path, subject);
+		slot->generation = record_new_id();
+		slots_insert_locked(slots, slot);
+		slot_save(slot);
 	}
 	slot->touched = g_get_monotonic_time();
 	errno = slot->failure;
@@ -137,8 +154,10 @@ void slots_clear_backoff(struct slots *slots, const char *path)
 	for (unsigned i = 0; i < slots->all->len; i++) {
 		struct slot *slot = slots->all->pdata[i];
 
-		if (slot->failure && path_contains(path, slot->path))
+		if (slot->failure && path_contains(path, slot->path)) {
 			slot->backoff_end = 0;
+			slot_save(slot);
+		}
 	}
 }
 
@@ -201,6 +220,7 @@ void slots_drop_locked(struct slots *slots, unsigned index)
 		g_clear_pointer(&reader_at(slot, i)->content,
 				slot_content_unref);
 	slot->generation = 0;
+	slot_save(slot);
 	if (g_hash_table_lookup(slots->by_path, slot->path) == slot)
 		g_hash_table_remove(slots->by_path, slot->path);
 	g_ptr_array_remove_index_fast(slots->all, index);
@@ -226,6 +246,7 @@ static struct latch *try_fail_locked(struct slot *slot, int64_t now)
 	slot->failure = slot->held_failure;
 	slot->held_failure = 0;
 	slot->backoff_end = now + slot->backoff;
+	slot_save(slot);
 	return g_steal_pointer(&slot->fetching);
 }
 
@@ -353,7 +374,7 @@ static struct slot_content *install_locked(struct slot *slot,
 	bool keeps_old = same && *content->identity;
 
 	if (old && !same)
-		slot->generation = ++slot->table->generations;
+		slot->generation = record_new_id();
 	slot->table->charts -= eviction_weight(slot);
 	slot->content = keeps_old ? old : content;
 	slot->table->charts += eviction_weight(slot);
@@ -488,7 +509,10 @@ struct slot_content *slot_read(struct slot *slot, uint64_t generation)
 	if (!content)
 		return NULL;
 
-	slot->was_read = true;
+	if (!slot->was_read) {
+		slot->was_read = true;
+		slot_save(slot);
+	}
 	slot->touched = g_get_monotonic_time();
 	if (!slot->in_use)
 		set_in_use(slot, true, NULL);

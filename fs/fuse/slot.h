@@ -24,6 +24,7 @@
 
 #include "fetch/client/engine.h"
 #include "fs/fuse/parking.h"
+#include "fs/state/record.h"
 
 struct slots;
 struct slot;
@@ -35,6 +36,9 @@ struct slot_content {
 	GPtrArray *charts; /* struct chart *, kept from eviction while in use */
 	void *data;	   /* whatever else the slot's type needs, or NULL */
 	GDestroyNotify free_data;
+
+	struct record *record;	       /* once a slot has it */
+	struct record **chart_records; /* one for each chart, or NULL */
 };
 
 /* With no charts and no data yet. */
@@ -55,6 +59,17 @@ struct slot_type {
 	int64_t (*backoff)(const GError *error, int64_t duration);
 	/* Whether eviction would fail a reader. NULL if it never does. */
 	bool (*is_irreplaceable)(const void *subject);
+
+	/* For records. Each save function returns a floating value. */
+	GVariant *(*save_subject)(const void *subject);
+	void *(*restore_subject)(GVariant *saved);
+	/*
+	 * These two are NULL if contents have no data. *fd starts as -1, and
+	 * may be set to a descriptor to keep. restore_data() takes that.
+	 */
+	GVariant *(*save_data)(const struct slot_content *content, int *fd);
+	bool (*restore_data)(struct slot_content *content, GVariant *saved,
+			     int fd);
 };
 
 struct slots *slots_new(const struct slot_type *type, struct engine *engine,
@@ -87,13 +102,27 @@ void slots_drop_reader(struct slots *slots, const char *path, pid_t process);
 /* Drops idle slots. Returns whether eviction may now take more charts. */
 bool slots_sweep(struct slots *slots);
 
+/*
+ * Rebuilds the table from its records. Until slots_end_restore(), other tables
+ * can then find what their own records name. Those two return a reference, or
+ * NULL. A content's id is that of its record.
+ */
+void slots_restore(struct slots *slots);
+struct slot *slots_find_restored(struct slots *slots, uint64_t id);
+struct slot_content *slots_find_restored_content(struct slots *slots,
+						 uint64_t id);
+void slots_end_restore(struct slots *slots);
+
+/* What a record calls the slot; 0 for NULL. */
+uint64_t slot_id(const struct slot *slot);
+
 struct slot *slot_ref(struct slot *slot);
 void slot_unref(struct slot *slot);
 const void *slot_subject(const struct slot *slot);
 
 /*
  * Numbers the content that process is shown, or the latest if it is no reader.
- * No other content in the table has the same number.
+ * No other content has the same number.
  */
 uint64_t slot_generation(struct slot *slot, pid_t process);
 

@@ -1,8 +1,8 @@
 /*
- * What the three files behind slot.h share. slot.c has the table and the
- * fetches, slot_readers.c says which process is shown which content, and
- * slot_eviction.c bounds the table. The caller of each function here holds the
- * table's lock, once there is a table.
+ * What the files behind slot.h share. slot.c has the table and the fetches,
+ * slot_readers.c says which process is shown which content, slot_eviction.c
+ * bounds the table, and slot_records.c saves and restores it. The caller of
+ * each function here holds the table's lock, once there is a table.
  */
 #pragma once
 
@@ -34,7 +34,10 @@ struct slots {
 	GPtrArray *all;	 /* also those that a new subject has displaced */
 	unsigned charts; /* what the latest contents of those count for */
 	GQueue evicted;	 /* those that had readers then, the oldest first */
-	uint64_t generations;
+
+	/* By id, and only while the tables are being restored. */
+	GHashTable *restored;
+	GHashTable *restored_contents;
 };
 
 struct slot {
@@ -57,9 +60,18 @@ struct slot {
 	char *evicted_identity; /* of the content that its readers have seen */
 	int open_files;
 	int64_t touched;
+
+	struct record *record;
+	struct record *subject_record;
 };
 
 /* --- slot.c --- */
+
+/* A slot with no content, which is not in the table. Takes subject. */
+struct slot *slot_new(struct slots *slots, const char *path, void *subject);
+
+/* Takes slot, which displaces any other at its path. */
+void slots_insert_locked(struct slots *slots, struct slot *slot);
 
 /* Takes the slot at this index of slots->all out of the table. */
 void slots_drop_locked(struct slots *slots, unsigned index);
@@ -102,3 +114,11 @@ void eviction_run(struct slots *slots, const struct slot *spared);
 /* Whether slot replaces an evicted one whose readers saw other content. */
 bool eviction_would_mix(const struct slot *slot,
 			const struct slot_content *content);
+
+/* --- slot_records.c --- */
+
+/* Call this after any change to the slot or its readers, other than a time. */
+void slot_save(struct slot *slot);
+
+/* For a content that is being freed. Needs no lock. */
+void slot_content_drop_records(struct slot_content *content);

@@ -20,12 +20,25 @@ GArray *readers_new(void)
 	return readers;
 }
 
+static void remove_at(struct slot *slot, unsigned index)
+{
+	g_array_remove_index_fast(slot->readers, index);
+	slot_save(slot);
+}
+
 void readers_prune(struct slot *slot, int64_t now)
 {
 	for (unsigned i = slot->readers->len; i-- > 0;)
 		if (now - reader_at(slot, i)->renewed > READER_TIMEOUT ||
 		    !process_may_be_running(reader_at(slot, i)->process))
-			g_array_remove_index_fast(slot->readers, i);
+			remove_at(slot, i);
+}
+
+void readers_remove(struct slot *slot, pid_t process)
+{
+	for (unsigned i = slot->readers->len; i-- > 0;)
+		if (reader_at(slot, i)->process == process)
+			remove_at(slot, i);
 }
 
 struct reader *readers_find(const struct slot *slot, pid_t process)
@@ -55,13 +68,6 @@ static void show(struct reader *reader, struct slot_content *content,
 	reader->generation = generation;
 }
 
-void readers_remove(struct slot *slot, pid_t process)
-{
-	for (unsigned i = slot->readers->len; i-- > 0;)
-		if (reader_at(slot, i)->process == process)
-			g_array_remove_index_fast(slot->readers, i);
-}
-
 void readers_show_latest(struct slot *slot, int64_t not_before)
 {
 	for (unsigned i = 0; i < slot->readers->len; i++) {
@@ -70,6 +76,7 @@ void readers_show_latest(struct slot *slot, int64_t not_before)
 		if (!reader->content && reader->not_before <= not_before)
 			show(reader, slot->content, slot->generation);
 	}
+	slot_save(slot);
 }
 
 uint64_t slot_generation(struct slot *slot, pid_t process)
@@ -121,6 +128,7 @@ static bool join_locked(struct slot *slot, pid_t process, uint64_t generation)
 	if (!reader) {
 		reader = add(slot, process, 0);
 		show(reader, readers_content(slot, generation), generation);
+		slot_save(slot);
 	}
 	slot->touched = reader->renewed;
 	return reader->content != NULL;
@@ -145,7 +153,10 @@ bool slot_add_build(struct slot *slot, pid_t process, int64_t not_before)
 
 	if (!reader)
 		reader = add(slot, process, not_before);
-	reader->is_build = true;
+	if (!reader->is_build) {
+		reader->is_build = true;
+		slot_save(slot);
+	}
 	slot->touched = reader->renewed;
 	return reader->content != NULL;
 }
@@ -153,6 +164,8 @@ bool slot_add_build(struct slot *slot, pid_t process, int64_t not_before)
 void slot_keep(struct slot *slot, pid_t process)
 {
 	guard(&slot->table->lock);
-	if (!renew(slot, process))
+	if (!renew(slot, process)) {
 		show(add(slot, process, 0), slot->content, slot->generation);
+		slot_save(slot);
+	}
 }

@@ -116,7 +116,7 @@ static void finalize(struct node *node, void *data)
 	g_slist_free(files->open_fds);
 }
 
-struct backing *backing_new(int root_fd, unsigned restart_count, GError **error)
+struct backing *backing_new(int root_fd, GError **error)
 {
 	struct stat st;
 	autofd int fd = fcntl(root_fd, F_DUPFD_CLOEXEC, 0);
@@ -128,7 +128,7 @@ struct backing *backing_new(int root_fd, unsigned restart_count, GError **error)
 	for (size_t i = 0; i < NAME_LOCKS; i++)
 		g_rw_lock_init(&backing->names[i]);
 	g_mutex_init(&backing->lock);
-	backing->nodes = nodes_new(&st, restart_count, finalize, backing);
+	backing->nodes = nodes_new(&st, finalize, backing);
 	keep(backing, nodes_get(backing->nodes, FUSE_ROOT_ID), &fd);
 	return backing;
 }
@@ -381,6 +381,50 @@ bool backing_unlink(struct backing *backing, struct node *parent,
 	return true;
 }
 
+/*
+ * A rename that may have reached the disk and not the table: each directory's
+ * id, the name there, and the flags.
+ */
+#define RENAME_TYPE "(taytayu)"
+
+static void finish_rename(struct backing *backing, struct record *record)
+{
+	g_autoptr(GVariant) saved = record_value(record, RENAME_TYPE);
+	uint64_t from, to;
+	const char *name, *new_name;
+	uint32_t flags;
+	g_variant_get(saved, "(t^&ayt^&ayu)", &from, &name, &to, &new_name,
+		      &flags);
+
+	g_autoptr(node_t) parent = nodes_acquire(backing->nodes, from);
+	g_autoptr(node_t) new_parent = nodes_acquire(backing->nodes, to);
+	g_autoptr(node_t) node =
+		parent ? nodes_child(backing->nodes, parent, name) : NULL;
+	if (!node || !new_parent)
+		return;
+
+	autoborrowed directory = backing_borrow(backing, new_parent);
+	struct stat st;
+	if (fstatat(directory.fd, new_name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+	    is_file_of(node, &st))
+		nodes_rename(backing->nodes, parent, name, new_parent, new_name,
+			     flags & RENAME_EXCHANGE);
+}
+
+void backing_restore(struct backing *backing, struct slots *slots)
+{
+	g_autoptr(GPtrArray) renames = records_take(RECORD_RENAME);
+
+	nodes_restore(backing->nodes, slots);
+	for (unsigned i = 0; i < renames->len; i++) {
+		finish_rename(backing, renames->pdata[i]);
+		record_destroy(renames->pdata[i]);
+	}
+	/* Nothing stops the inode numbers of deleted files from being reused
+	 * now. */
+	nodes_retire_nameless(backing->nodes);
+}
+
 bool backing_rename(struct backing *backing, struct node *parent,
 		    const char *name, struct node *new_parent,
 		    const char *new_name, unsigned flags)
@@ -402,11 +446,16 @@ bool backing_rename(struct backing *backing, struct node *parent,
 
 	autounlinked unlinked =
 		unlinked_find(backing, new_parent, to.fd, new_name);
-	if (renameat2(from.fd, name, to.fd, new_name, flags) < 0)
-		return false;
-	nodes_rename(backing->nodes, parent, name, new_parent, new_name,
-		     flags & RENAME_EXCHANGE);
-	return true;
+	struct record *intent = NULL;
+	record_write_value(&intent, RECORD_RENAME, 0,
+			   g_variant_new("(t^ayt^ayu)", parent->id, name,
+					 new_parent->id, new_name, flags));
+	bool renamed = renameat2(from.fd, name, to.fd, new_name, flags) == 0;
+	if (renamed)
+		nodes_rename(backing->nodes, parent, name, new_parent, new_name,
+			     flags & RENAME_EXCHANGE);
+	record_drop(&intent);
+	return renamed;
 }
 
 void backing_add_file(struct backing *backing, struct node *node, int fd)
@@ -422,4 +471,10 @@ void backing_remove_file(struct backing *backing, struct node *node, int fd)
 	struct node_files *files = node->files;
 	files->open_fds = g_slist_remove(files->open_fds, GINT_TO_POINTER(fd));
 	tidy_locked(node);
+}
+
+bool backing_has_file(struct backing *backing, const struct node *node)
+{
+	guard(&backing->lock);
+	return node->files && node->files->open_fds;
 }

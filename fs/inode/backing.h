@@ -17,10 +17,13 @@
 struct backing;
 
 /* root_fd must outlast the backing. */
-struct backing *backing_new(int root_fd, unsigned restart_count,
-			    GError **error);
+struct backing *backing_new(int root_fd, GError **error);
 void backing_free(struct backing *backing);
 struct nodes *backing_nodes(struct backing *backing);
+
+/* nodes_restore(), and then the renames that a crash has kept from the table.
+ */
+void backing_restore(struct backing *backing, struct slots *slots);
 
 /* An O_PATH descriptor of a node, borrowed to the end of a scope. */
 struct borrowed_fd {
@@ -57,3 +60,6 @@ bool backing_rename(struct backing *backing, struct node *parent,
  */
 void backing_add_file(struct backing *backing, struct node *node, int fd);
 void backing_remove_file(struct backing *backing, struct node *node, int fd);
+
+/* Whether the node has such a file now. */
+bool backing_has_file(struct backing *backing, const struct node *node);

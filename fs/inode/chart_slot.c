@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
+#include "fs/inode/saved_plan.h"
 
 #include <stdatomic.h>
 
@@ -160,12 +161,43 @@ static bool holds_archives(const void *subject)
 	return !((const struct subject *)subject)->decl;
 }
 
+/* The project, whether the subject is one declaration, and the plan. */
+#define SUBJECT_TYPE "(mayb" SAVED_PLAN_TYPE ")"
+#define SUBJECT_FORMAT "(m^ayb@" SAVED_PLAN_TYPE ")"
+
+static GVariant *save_subject(const void *data)
+{
+	const struct subject *subject = data;
+
+	return g_variant_new(SUBJECT_FORMAT, subject->project,
+			     subject->decl != NULL,
+			     saved_plan_new(subject->plan, subject->decl));
+}
+
+static void *restore_subject(GVariant *saved)
+{
+	if (!g_variant_is_of_type(saved, G_VARIANT_TYPE(SUBJECT_TYPE)))
+		return NULL;
+
+	struct subject *subject = g_new0(struct subject, 1);
+	g_autoptr(GVariant) plan = NULL;
+	gboolean is_one;
+
+	g_variant_get(saved, SUBJECT_FORMAT, &subject->project, &is_one, &plan);
+	subject->plan = saved_plan_read(plan);
+	if (is_one && subject->plan->decls->len > 0)
+		subject->decl = subject->plan->decls->pdata[0];
+	return subject;
+}
+
 const struct slot_type chart_slot_type = {
 	.same_subject = same_subject,
 	.free_subject = free_subject,
 	.fetch = fetch_charts,
 	.backoff = fall_back,
 	.is_irreplaceable = holds_archives,
+	.save_subject = save_subject,
+	.restore_subject = restore_subject,
 };
 
 /* The key lies below path, so that deleting path ends every backoff there. */
@@ -193,4 +225,11 @@ enum slot_state chart_slot_peek(struct slots *slots, const char *path,
 	g_autofree char *key = slot_key(path, project);
 
 	return slots_peek(slots, key, &(struct subject){ .decl = decl });
+}
+
+bool chart_slot_has_plan(const struct slot *slot, const struct plan *plan)
+{
+	const struct subject *subject = slot_subject(slot);
+
+	return !subject->decl && plan_equivalent(subject->plan, plan);
 }

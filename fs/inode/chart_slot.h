@@ -22,3 +22,6 @@ struct slot *chart_slot_get(struct slots *slots, const char *path,
 enum slot_state chart_slot_peek(struct slots *slots, const char *path,
 				const char *project,
 				const struct chart_decl *decl);
+
+/* Whether slot is for all the charts of a plan that is equivalent to this. */
+bool chart_slot_has_plan(const struct slot *slot, const struct plan *plan);

@@ -1,7 +1,6 @@
-#include "fs/inode/node.h"
+#include "fs/inode/node_private.h"
 
 #include "base/guard.h"
-#include "fs/fuse/handles.h"
 
 #include <fuse_lowlevel.h>
 #include <string.h>
@@ -9,29 +8,6 @@
 /* The latest empty projections stay, as the kernel may be about to fill them.
  */
 #define SPARED_EMPTY_NODES 256
-
-/* One name of a node. It holds a reference to the parent. */
-struct link {
-	struct node *parent;
-	const char *name; /* allocated with the link */
-	struct node *node;
-	struct link *next;
-};
-
-struct nodes {
-	node_finalizer *finalize;
-	void *data;
-
-	GMutex lock; /* guards what follows, and the table's part of a node */
-	GHashTable *by_id;
-	GHashTable *by_file; /* the real nodes, by device and inode */
-	GHashTable *links;
-	GQueue by_age;
-	GSList *unused; /* out of the table, and to be freed by unlock() */
-	uint64_t next_id;
-	unsigned
-		newly_projected; /* nodes, since empty ones were last dropped */
-};
 
 static unsigned file_hash(const void *key)
 {
@@ -63,21 +39,22 @@ static void node_free(void *data, void *table)
 	struct nodes *nodes = table;
 	struct node *node = data;
 	nodes->finalize(node, nodes->data);
+	record_drop(&node->record);
 	g_clear_pointer(&node->projected, projected_file_free);
 	g_free(node);
 }
 
-/* Frees outside the lock: closing a deleted file is what erases it. */
-static void unlock(struct nodes *nodes)
+/* Closing a deleted file is what erases it, which may take long. */
+void nodes_unlock(struct nodes *nodes)
 {
 	GSList *unused = g_steal_pointer(&nodes->unused);
+	g_slist_free_full(g_steal_pointer(&nodes->old_records), record_destroy);
 	g_mutex_unlock(&nodes->lock);
 	g_slist_foreach(unused, node_free, nodes);
 	g_slist_free(unused);
 }
 
-static struct node *node_new_locked(struct nodes *nodes, uint64_t id,
-				    mode_t mode)
+struct node *node_new_locked(struct nodes *nodes, uint64_t id, mode_t mode)
 {
 	struct node *node = g_new0(struct node, 1);
 	node->table = nodes;
@@ -89,14 +66,13 @@ static struct node *node_new_locked(struct nodes *nodes, uint64_t id,
 	return node;
 }
 
-static void make_real_locked(struct nodes *nodes, struct node *node,
-			     const struct stat *st)
+void node_make_real_locked(struct node *node, dev_t dev, ino_t ino)
 {
-	node->dev = st->st_dev;
-	node->ino = st->st_ino;
+	node->dev = dev;
+	node->ino = ino;
 	node->real = true;
 	/* This displaces a node whose inode number has been used again. */
-	g_hash_table_add(nodes->by_file, node);
+	g_hash_table_add(node->table->by_file, node);
 }
 
 static void forget_file_locked(struct nodes *nodes, struct node *node)
@@ -125,6 +101,7 @@ static struct node *detach_locked(struct nodes *nodes, struct link *link)
 {
 	struct node *parent = link->parent;
 	unchain(link);
+	nodes->old_records = g_slist_prepend(nodes->old_records, link->record);
 	g_hash_table_remove(nodes->links, link);
 	return parent;
 }
@@ -167,10 +144,10 @@ static void drop_link_locked(struct nodes *nodes, struct link *link)
 	unref_locked(nodes, detach_locked(nodes, link));
 }
 
-/* Gives node the name, taking it from any other. */
-static void name_locked(struct nodes *nodes, struct node *parent,
-			const char *name, struct node *node)
+struct link *node_link_locked(struct node *parent, const char *name,
+			      struct node *node)
 {
+	struct nodes *nodes = node->table;
 	struct link *link = find_link_locked(nodes, parent, name);
 	if (link) {
 		unchain(link);
@@ -178,6 +155,7 @@ static void name_locked(struct nodes *nodes, struct node *parent,
 		size_t size = strlen(name) + 1;
 		link = g_malloc(sizeof(*link) + size);
 		link->parent = parent;
+		link->record = NULL;
 		link->name = memcpy(link + 1, name, size);
 		parent->references++;
 		g_hash_table_add(nodes->links, link);
@@ -189,6 +167,7 @@ static void name_locked(struct nodes *nodes, struct node *parent,
 	/* A directory has one name; it has been moved underneath. */
 	if (S_ISDIR(node->type) && link->next)
 		drop_link_locked(nodes, link->next);
+	return link;
 }
 
 static void touch_locked(struct nodes *nodes, struct node *node)
@@ -202,15 +181,15 @@ static struct node *parent_of(const struct node *node)
 	return node->links ? node->links->parent : NULL;
 }
 
-static bool is_within(const struct node *node, const struct node *ancestor)
+bool node_is_within(const struct node *node, const struct node *ancestor)
 {
 	while (node && node != ancestor)
 		node = parent_of(node);
 	return node != NULL;
 }
 
-struct nodes *nodes_new(const struct stat *root, unsigned restart_count,
-			node_finalizer *finalize, void *data)
+struct nodes *nodes_new(const struct stat *root, node_finalizer *finalize,
+			void *data)
 {
 	struct nodes *nodes = g_new0(struct nodes, 1);
 	nodes->finalize = finalize;
@@ -220,11 +199,10 @@ struct nodes *nodes_new(const struct stat *root, unsigned restart_count,
 	nodes->by_file = g_hash_table_new(file_hash, file_equal);
 	nodes->links =
 		g_hash_table_new_full(link_hash, link_equal, g_free, NULL);
-	nodes->next_id = first_number_after_restarts(restart_count);
 
 	struct node *node = node_new_locked(nodes, FUSE_ROOT_ID, S_IFDIR);
 	node->references = 1;
-	make_real_locked(nodes, node, root);
+	node_make_real_locked(node, root->st_dev, root->st_ino);
 	return nodes;
 }
 
@@ -269,8 +247,8 @@ static struct node *node_for_file_locked(struct nodes *nodes,
 	node = link ? link->node : NULL;
 	if (!node || node->real || node->type != type ||
 	    !node->projected->copied_up)
-		node = node_new_locked(nodes, nodes->next_id++, type);
-	make_real_locked(nodes, node, st);
+		node = node_new_locked(nodes, record_new_id(), type);
+	node_make_real_locked(node, st->st_dev, st->st_ino);
 	return node;
 }
 
@@ -279,14 +257,15 @@ struct node *nodes_add(struct nodes *nodes, struct node *parent,
 {
 	g_mutex_lock(&nodes->lock);
 	struct node *node = node_for_file_locked(nodes, parent, name, st);
-	if (S_ISDIR(node->type) && is_within(parent, node)) {
+	if (S_ISDIR(node->type) && node_is_within(parent, node)) {
 		node = NULL;
 	} else {
 		node->lookups++;
+		node_save(node);
 		touch_locked(nodes, node);
-		name_locked(nodes, parent, name, node);
+		link_save(node_link_locked(parent, name, node));
 	}
-	unlock(nodes);
+	nodes_unlock(nodes);
 	return node;
 }
 
@@ -343,17 +322,19 @@ struct node *nodes_add_projected(struct nodes *nodes, struct node *parent,
 	struct node *node = link ? link->node : NULL;
 	if (!node || node->real ||
 	    !projected_file_equal(node->projected, projected)) {
-		node = node_new_locked(nodes, nodes->next_id++,
+		node = node_new_locked(nodes, record_new_id(),
 				       projected->status.st_mode);
 		node->projected = g_steal_pointer(&projected);
+		projected_file_save(node->projected, node->id);
 	}
 	node->lookups++;
+	node_save(node);
 	node->references++;
 	touch_locked(nodes, node);
-	name_locked(nodes, parent, name, node);
+	link_save(node_link_locked(parent, name, node));
 	if (!projected)
 		count_projected_locked(nodes);
-	unlock(nodes);
+	nodes_unlock(nodes);
 
 	g_clear_pointer(&projected, projected_file_free);
 	return node;
@@ -363,8 +344,9 @@ void nodes_forget(struct nodes *nodes, struct node *node, uint64_t lookups)
 {
 	g_mutex_lock(&nodes->lock);
 	node->lookups -= MIN(lookups, node->lookups);
+	node_save(node);
 	collect_locked(nodes, node);
-	unlock(nodes);
+	nodes_unlock(nodes);
 }
 
 struct node *nodes_child(struct nodes *nodes, struct node *parent,
@@ -401,7 +383,7 @@ void nodes_unref(struct nodes *nodes, struct node *node)
 {
 	g_mutex_lock(&nodes->lock);
 	unref_locked(nodes, node);
-	unlock(nodes);
+	nodes_unlock(nodes);
 }
 
 char *nodes_name(struct nodes *nodes, const struct node *node)
@@ -440,7 +422,7 @@ bool nodes_unlink(struct nodes *nodes, struct node *parent, const char *name,
 	bool is_found = link && (!node || link->node == node);
 	if (is_found)
 		drop_link_locked(nodes, link);
-	unlock(nodes);
+	nodes_unlock(nodes);
 	return is_found;
 }
 
@@ -450,7 +432,21 @@ void nodes_retire(struct nodes *nodes, struct node *node)
 	forget_file_locked(nodes, node);
 	while (node->links)
 		drop_link_locked(nodes, node->links);
-	unlock(nodes);
+	nodes_unlock(nodes);
+}
+
+static gboolean is_nameless(void *key, void *value G_GNUC_UNUSED,
+			    void *data G_GNUC_UNUSED)
+{
+	const struct node *node = key;
+
+	return !node->links && node->id != FUSE_ROOT_ID;
+}
+
+void nodes_retire_nameless(struct nodes *nodes)
+{
+	guard(&nodes->lock);
+	g_hash_table_foreach_remove(nodes->by_file, is_nameless, NULL);
 }
 
 /* Drops a name, and returns a reference to the node that had it, if any. */
@@ -473,8 +469,8 @@ static void give_name_locked(struct nodes *nodes, struct node *parent,
 	if (!node)
 		return;
 	/* The table may lag behind moves made underneath. */
-	if (!is_within(parent, node))
-		name_locked(nodes, parent, name, node);
+	if (!node_is_within(parent, node))
+		link_save(node_link_locked(parent, name, node));
 	unref_locked(nodes, node);
 }
 
@@ -489,7 +485,7 @@ void nodes_rename(struct nodes *nodes, struct node *parent, const char *name,
 		give_name_locked(nodes, parent, name, target);
 	else if (target)
 		unref_locked(nodes, target);
-	unlock(nodes);
+	nodes_unlock(nodes);
 }
 
 size_t nodes_surplus(struct nodes *nodes, size_t limit, uint64_t *ids,

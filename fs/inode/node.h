@@ -44,6 +44,7 @@ struct node {
 	unsigned references; /* names inside it, and nodes_ref() */
 	struct link *links;  /* most recently seen first */
 	GList age;
+	struct record *record;
 
 	/* The backing's, under its lock. */
 	struct node_files *files;
@@ -52,11 +53,17 @@ struct node {
 /* Called with no lock held, just before a node is freed. */
 typedef void node_finalizer(struct node *node, void *data);
 
-struct nodes *nodes_new(const struct stat *root, unsigned restart_count,
-			node_finalizer *finalize, void *data);
+struct nodes *nodes_new(const struct stat *root, node_finalizer *finalize,
+			void *data);
 void nodes_free(struct nodes *nodes);
 
-/* NULL if the node has been dropped, or dates from before a restart. */
+/* Rebuilds a new table from its records. See slots_restore(). */
+void nodes_restore(struct nodes *nodes, struct slots *slots);
+
+/* nodes_retire() for each real node that has no name. */
+void nodes_retire_nameless(struct nodes *nodes);
+
+/* NULL if the node has been dropped. */
 struct node *nodes_get(struct nodes *nodes, uint64_t id);
 
 /* The same, as a reference. */

@@ -7,6 +7,23 @@
 #include <string.h>
 #include <time.h>
 
+/* The layout of a RECORD_PROJECTED. The first two change in place. */
+struct saved_file {
+	uint64_t shows_ignore;
+	int64_t copied_up;
+	uint64_t slot;
+	uint64_t generation;
+	uint64_t inode;
+	uint64_t size;
+	int64_t seconds;
+	uint32_t nanoseconds;
+	uint32_t kind;
+	uint32_t mode;
+	uint32_t uid;
+	uint32_t gid;
+	char path[];
+};
+
 static struct projected_file *projected_file_new(enum projected_kind kind,
 						 const struct place *place,
 						 mode_t mode, struct slot *slot,
@@ -112,10 +129,87 @@ void projected_file_free(struct projected_file *projected)
 {
 	int saved = errno;
 
+	record_drop(&projected->record);
 	g_clear_pointer(&projected->slot, slot_unref);
 	g_free(projected->path);
 	g_free(projected);
 	errno = saved;
+}
+
+void projected_file_save(struct projected_file *projected, uint64_t node)
+{
+	const struct stat *status = &projected->status;
+	const struct saved_file saved = {
+		.shows_ignore = projected->shows_ignore,
+		.slot = slot_id(projected->slot),
+		.generation = projected->generation,
+		.inode = status->st_ino,
+		.size = status->st_size,
+		.seconds = status->st_mtim.tv_sec,
+		.nanoseconds = status->st_mtim.tv_nsec,
+		.kind = projected->kind,
+		.mode = status->st_mode,
+		.uid = status->st_uid,
+		.gid = status->st_gid,
+	};
+
+	record_write_with_text(&projected->record, RECORD_PROJECTED, node,
+			       &saved, offsetof(struct saved_file, path),
+			       projected->path ?: "");
+}
+
+struct projected_file *projected_file_restore(struct slots *slots,
+					      uint64_t node)
+{
+	struct record *record = record_take(RECORD_PROJECTED, node);
+	if (!record)
+		return NULL;
+
+	const struct saved_file *saved = record_data(record);
+	const struct timespec time = { saved->seconds, saved->nanoseconds };
+	g_autoptr(projected_file_t) projected = g_new(struct projected_file, 1);
+	*projected = (struct projected_file){
+		.kind = saved->kind,
+		.status = { .st_ino = saved->inode,
+			    .st_mode = saved->mode,
+			    .st_uid = saved->uid,
+			    .st_gid = saved->gid,
+			    .st_nlink = 1,
+			    .st_atim = time,
+			    .st_mtim = time,
+			    .st_ctim = time },
+		.slot = slots_find_restored(slots, saved->slot),
+		.generation = saved->generation,
+		.path = g_strdup(saved->path),
+		.record = record,
+		.shows_ignore = saved->shows_ignore,
+		.copied_up = saved->copied_up,
+	};
+	set_size(projected, saved->size);
+
+	bool needs_slot = saved->kind != PROJECTED_PARENT &&
+			  saved->kind != PROJECTED_IGNORE;
+	return needs_slot && !projected->slot ? NULL
+					      : g_steal_pointer(&projected);
+}
+
+static struct saved_file *saved_of(const struct projected_file *projected)
+{
+	return record_data(projected->record);
+}
+
+void projected_file_hide_ignore(struct projected_file *projected)
+{
+	projected->shows_ignore = false;
+	if (projected->record)
+		saved_of(projected)->shows_ignore = false;
+}
+
+void projected_file_note_copy_up(struct projected_file *projected)
+{
+	projected->copied_up = g_get_monotonic_time();
+	if (projected->record)
+		saved_of(projected)->copied_up = projected->copied_up;
 }
 
 bool projected_file_equal(const struct projected_file *a,
@@ -152,9 +246,14 @@ static const struct chart_entry *find_member(const struct chart *chart,
 
 struct content projected_file_content(const struct projected_file *projected)
 {
-	struct content content = {
-		.owner = slot_read(projected->slot, projected->generation),
-	};
+	return projected_file_content_in(
+		projected, slot_read(projected->slot, projected->generation));
+}
+
+struct content projected_file_content_in(const struct projected_file *projected,
+					 struct slot_content *owner)
+{
+	struct content content = { .owner = owner };
 	const GPtrArray *charts = content.owner ? content.owner->charts : NULL;
 
 	for (unsigned i = 0; charts && i < charts->len && !content.entry; i++) {

@@ -33,6 +33,9 @@ struct projected_file {
 	uint64_t generation;
 	char *path; /* of a member in its chart, or an archive's name */
 
+	struct record *record; /* once a node has it */
+
+	/* These change only through the functions below. */
 	atomic_bool shows_ignore;
 	/* When it was copied up, after which its node may become real; or 0. */
 	_Atomic int64_t copied_up;
@@ -59,6 +62,19 @@ struct projected_file *projected_file_new_archive(const struct place *place,
 						  struct slot *slot);
 void projected_file_free(struct projected_file *projected);
 
+/* Records it for the node of this number. */
+void projected_file_save(struct projected_file *projected, uint64_t node);
+
+/* What was recorded for that node, or NULL. See slots_restore(). */
+struct projected_file *projected_file_restore(struct slots *slots,
+					      uint64_t node);
+
+/* A parent's .gitignore has been deleted. */
+void projected_file_hide_ignore(struct projected_file *projected);
+
+/* It is being copied up now. */
+void projected_file_note_copy_up(struct projected_file *projected);
+
 /* Whether one node may stand for both. */
 bool projected_file_equal(const struct projected_file *a,
 			  const struct projected_file *b);
@@ -71,6 +87,10 @@ bool projected_file_is_shared(const struct projected_file *projected);
 
 /* For a file that has a slot. entry is NULL if the content has gone. */
 struct content projected_file_content(const struct projected_file *projected);
+
+/* The same, within owner, which it takes and which may be NULL. */
+struct content projected_file_content_in(const struct projected_file *projected,
+					 struct slot_content *owner);
 void content_clear(struct content *content);
 
 typedef struct projected_file projected_file_t;

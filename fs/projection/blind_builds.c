@@ -18,7 +18,13 @@ struct chart_builds {
 	GArray *started; /* those in progress, oldest first */
 	unsigned near_end;
 	int64_t used;
+	GPtrArray *keys; /* under which the table has it */
+	struct record *record;
 };
+
+/* A RECORD_BLIND_BUILDS: the keys, near_end, and each started build's fields.
+ */
+#define CHART_BUILDS_TYPE "(aayua(xt))"
 
 struct blind_builds {
 	const struct filesystem_options *mount;
@@ -36,9 +42,23 @@ static char *key_of(const char *path)
 	return *path ? g_strconcat(path, "/", NULL) : g_strdup("");
 }
 
-static void chart_builds_clear(void *chart)
+static struct chart_builds *chart_builds_new(void)
 {
-	g_array_unref(((struct chart_builds *)chart)->started);
+	struct chart_builds *chart = g_rc_box_new0(struct chart_builds);
+
+	chart->started =
+		g_array_new(false, false, sizeof(struct started_build));
+	chart->keys = g_ptr_array_new_null_terminated(1, NULL, true);
+	return chart;
+}
+
+static void chart_builds_clear(void *data)
+{
+	struct chart_builds *chart = data;
+
+	record_drop(&chart->record);
+	g_array_unref(chart->started);
+	g_ptr_array_unref(chart->keys);
 }
 
 static void chart_builds_unref(void *chart)
@@ -85,6 +105,76 @@ static struct chart_builds *find_locked(struct blind_builds *builds,
 	return g_tree_lookup(builds->charts, key);
 }
 
+static struct started_build *build_at(const struct chart_builds *chart,
+				      unsigned index)
+{
+	return &g_array_index(chart->started, struct started_build, index);
+}
+
+static void save(struct chart_builds *chart)
+{
+	GVariantBuilder started;
+
+	g_variant_builder_init(&started, G_VARIANT_TYPE("a(xt)"));
+	for (unsigned i = 0; i < chart->started->len; i++)
+		g_variant_builder_add(&started, "(xt)",
+				      build_at(chart, i)->time,
+				      build_at(chart, i)->starter);
+	record_write_value(&chart->record, RECORD_BLIND_BUILDS, 0,
+			   g_variant_new("(^aayua(xt))", chart->keys->pdata,
+					 chart->near_end, &started));
+}
+
+static void remove_key_locked(struct blind_builds *builds, const char *key)
+{
+	void *owned_key, *value;
+	if (!g_tree_lookup_extended(builds->charts, key, &owned_key, &value))
+		return;
+
+	struct chart_builds *chart = value;
+	g_ptr_array_remove(chart->keys, owned_key);
+	if (chart->keys->len > 0)
+		save(chart);
+	g_tree_remove(builds->charts, key);
+}
+
+/* Takes key, and a reference to chart. */
+static void set_key_locked(struct blind_builds *builds, char *key,
+			   struct chart_builds *chart)
+{
+	remove_key_locked(builds, key);
+	g_ptr_array_add(chart->keys, key);
+	g_tree_insert(builds->charts, key, chart);
+	builds->is_empty = false;
+}
+
+static void restore_locked(struct blind_builds *builds, struct record *record)
+{
+	g_autoptr(GVariant) saved = record_value(record, CHART_BUILDS_TYPE);
+	g_autoptr(GVariantIter) started = NULL;
+	g_autofree char **keys = NULL;
+	struct chart_builds *chart = chart_builds_new();
+
+	g_variant_get(saved, "(^aayua(xt))", &keys, &chart->near_end, &started);
+	for (struct started_build build;
+	     g_variant_iter_next(started, "(xt)", &build.time, &build.starter);)
+		g_array_append_val(chart->started, build);
+	chart->used = g_get_monotonic_time();
+	chart->record = record;
+	for (char **key = keys; *key; key++)
+		set_key_locked(builds, *key, g_rc_box_acquire(chart));
+	chart_builds_unref(chart);
+}
+
+void blind_builds_restore(struct blind_builds *builds)
+{
+	g_autoptr(GPtrArray) records = records_take(RECORD_BLIND_BUILDS);
+
+	guard(&builds->lock);
+	for (unsigned i = 0; i < records->len; i++)
+		restore_locked(builds, records->pdata[i]);
+}
+
 void blind_builds_start(struct blind_builds *builds, const char *path,
 			const char *alias, uint64_t starter)
 {
@@ -92,25 +182,16 @@ void blind_builds_start(struct blind_builds *builds, const char *path,
 	struct chart_builds *chart = find_locked(builds, path);
 
 	if (!chart) {
-		chart = g_rc_box_new0(struct chart_builds);
-		chart->started =
-			g_array_new(false, false, sizeof(struct started_build));
-		g_tree_replace(builds->charts, key_of(path), chart);
+		chart = chart_builds_new();
+		set_key_locked(builds, key_of(path), chart);
 	}
-	if (alias)
-		g_tree_replace(builds->charts, key_of(alias),
-			       g_rc_box_acquire(chart));
+	if (alias && find_locked(builds, alias) != chart)
+		set_key_locked(builds, key_of(alias), g_rc_box_acquire(chart));
 	chart->used = g_get_monotonic_time();
 
 	const struct started_build build = { chart->used, starter };
 	g_array_append_val(chart->started, build);
-	builds->is_empty = false;
-}
-
-static struct started_build *build_at(const struct chart_builds *chart,
-				      unsigned index)
-{
-	return &g_array_index(chart->started, struct started_build, index);
+	save(chart);
 }
 
 static gboolean cancel_latest(void *key G_GNUC_UNUSED, void *value,
@@ -120,9 +201,11 @@ static gboolean cancel_latest(void *key G_GNUC_UNUSED, void *value,
 	unsigned count = chart->started->len;
 
 	if (count > 0 &&
-	    build_at(chart, count - 1)->starter == *(uint64_t *)starter)
+	    build_at(chart, count - 1)->starter == *(uint64_t *)starter) {
 		g_array_remove_index(chart->started, count - 1);
-	chart->near_end = MIN(chart->near_end, chart->started->len);
+		chart->near_end = MIN(chart->near_end, chart->started->len);
+		save(chart);
+	}
 	return false;
 }
 
@@ -137,8 +220,10 @@ void blind_builds_near_end(struct blind_builds *builds, const char *path)
 	guard(&builds->lock);
 	struct chart_builds *chart = find_locked(builds, path);
 
-	if (chart && chart->near_end < chart->started->len)
+	if (chart && chart->near_end < chart->started->len) {
 		chart->near_end++;
+		save(chart);
+	}
 }
 
 void blind_builds_end(struct blind_builds *builds, const char *path)
@@ -153,6 +238,7 @@ void blind_builds_end(struct blind_builds *builds, const char *path)
 		 * let each later build renew the time of one that has failed.
 		 */
 		g_array_remove_index(chart->started, chart->started->len - 1);
+		save(chart);
 	}
 }
 
@@ -184,7 +270,7 @@ static void hide_locked(struct blind_builds *builds, const char *key)
 
 	slots_drop_reader(builds->slots, key, 0);
 	slots_drop_reader(builds->slots, path, 0);
-	g_tree_remove(builds->charts, key);
+	remove_key_locked(builds, key);
 }
 
 /* Drops the charts at or below path that pass the test, if there is one. */

@@ -25,6 +25,9 @@ struct blind_builds *blind_builds_new(const struct filesystem_options *mount,
 				      struct slots *slots);
 void blind_builds_free(struct blind_builds *builds);
 
+/* Rebuilds a new table from its records. */
+void blind_builds_restore(struct blind_builds *builds);
+
 /* Whether there is nothing that the notes below could change. Takes no lock. */
 bool blind_builds_is_empty(const struct blind_builds *builds);
 

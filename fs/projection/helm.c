@@ -5,29 +5,8 @@
 #include "base/timing.h"
 #include "fetch/client/fsuid.h"
 #include "fetch/client/snapshot_read.h"
+#include "fs/projection/helm_load.h"
 #include "fs/projection/local_subcharts.h"
-
-struct probe {
-	uint64_t reader;
-	int64_t expires;
-};
-
-/* How far one process has got in loading one chart. */
-struct helm_load {
-	pid_t process;
-	uid_t uid;
-	char *project;
-	int64_t touched;
-	GArray *probes;	     /* several, where callers cannot be told apart */
-	int64_t as_subchart; /* when it last loaded this within another chart */
-
-	/* Both NULL until it has been shown a charts/. */
-	struct current_plan *current;
-	struct slot *slot;
-	bool is_private;    /* planned with the caller's own repositories */
-	bool listed;	    /* it has listed charts/ */
-	GPtrArray *deleted; /* names; any withdraws the rest from listings */
-};
 
 struct helm_projection {
 	const struct filesystem_options *mount;
@@ -39,18 +18,6 @@ struct helm_projection {
 	GMutex lock;	    /* guards charts and every load */
 	GHashTable *charts; /* to a GPtrArray of loads, the latest last */
 };
-
-static void helm_load_free(void *data)
-{
-	struct helm_load *load = data;
-
-	g_clear_pointer(&load->current, current_plan_unref);
-	g_clear_pointer(&load->slot, slot_unref);
-	g_free(load->project);
-	g_array_unref(load->probes);
-	g_ptr_array_unref(load->deleted);
-	g_free(load);
-}
 
 struct helm_projection *
 helm_projection_new(const struct filesystem_options *mount,
@@ -102,23 +69,15 @@ static struct helm_load *find_locked(struct helm_projection *helm,
 	return NULL;
 }
 
-static struct helm_load *add_locked(struct helm_projection *helm,
-				    const struct caller *caller,
-				    const char *chart)
+static struct helm_load *insert_locked(struct helm_projection *helm,
+				       struct helm_load *load)
 {
-	GPtrArray *loads = g_hash_table_lookup(helm->charts, chart);
+	GPtrArray *loads = g_hash_table_lookup(helm->charts, load->chart);
+
 	if (!loads) {
 		loads = g_ptr_array_new_with_free_func(helm_load_free);
-		g_hash_table_insert(helm->charts, g_strdup(chart), loads);
+		g_hash_table_insert(helm->charts, g_strdup(load->chart), loads);
 	}
-
-	struct helm_load *load = g_new0(struct helm_load, 1);
-	load->process = caller->process;
-	load->uid = caller->uid;
-	load->project = g_strdup(caller->project);
-	load->touched = g_get_monotonic_time();
-	load->probes = g_array_new(false, false, sizeof(struct probe));
-	load->deleted = g_ptr_array_new_with_free_func(g_free);
 	g_ptr_array_add(loads, load);
 	return load;
 }
@@ -128,7 +87,7 @@ static struct helm_load *get_locked(struct helm_projection *helm,
 				    const char *chart)
 {
 	return find_locked(helm, caller, chart)
-		       ?: add_locked(helm, caller, chart);
+		       ?: insert_locked(helm, helm_load_new(caller, chart));
 }
 
 static struct probe *probe_at(const struct helm_load *load, unsigned index)
@@ -171,6 +130,7 @@ void helm_projection_probe(struct helm_projection *helm,
 	if (reader)
 		end_probe(load, reader);
 	g_array_append_val(load->probes, probe);
+	helm_load_save(load);
 }
 
 void helm_projection_end_probe(struct helm_projection *helm,
@@ -180,8 +140,10 @@ void helm_projection_end_probe(struct helm_projection *helm,
 	guard(&helm->lock);
 	struct helm_load *load = find_locked(helm, caller, chart);
 
-	if (load)
+	if (load) {
 		end_probe(load, reader);
+		helm_load_save(load);
+	}
 }
 
 static bool is_subchart(const struct helm_load *load)
@@ -228,6 +190,7 @@ static void mark_subcharts(struct helm_projection *helm,
 			get_locked(helm, caller, subcharts->pdata[i]);
 
 		load->as_subchart = load->touched = g_get_monotonic_time();
+		helm_load_save(load);
 	}
 }
 
@@ -247,7 +210,7 @@ static struct slot *slot_of(struct helm_projection *helm,
 static void note_listing(struct helm_projection *helm,
 			 const struct caller *caller, const char *chart,
 			 struct current_plan *current, struct slot *slot,
-			 bool is_private)
+			 char **repositories)
 {
 	guard(&helm->lock);
 	struct helm_load *load = get_locked(helm, caller, chart);
@@ -256,8 +219,9 @@ static void note_listing(struct helm_projection *helm,
 	if (load->slot && (load->slot != slot || load->deleted->len > 0)) {
 		GArray *probes = load->probes;
 
-		load = add_locked(helm, caller, chart);
+		load = insert_locked(helm, helm_load_new(caller, chart));
 		g_array_append_vals(load->probes, probes->data, probes->len);
+		helm_load_save(load);
 	}
 	if (!slot)
 		return;
@@ -266,8 +230,10 @@ static void note_listing(struct helm_projection *helm,
 	g_clear_pointer(&load->slot, slot_unref);
 	load->current = current_plan_ref(current);
 	load->slot = slot_ref(slot);
-	load->is_private = is_private;
+	g_strfreev(load->repositories);
+	load->repositories = g_strdupv(repositories);
 	load->touched = g_get_monotonic_time();
+	helm_load_save(load);
 }
 
 enum chart_listing helm_projection_list_chart(struct helm_projection *helm,
@@ -289,9 +255,10 @@ enum chart_listing helm_projection_list_chart(struct helm_projection *helm,
 	if (current && current->plan->names_repositories &&
 	    !callers_helm_repositories(helm->callers, caller, &repositories))
 		return LISTING_UNDECIDED;
-	bool is_private = repositories && *repositories;
 	/* A project's own Secret may name a repository too. */
-	if (is_private || (repositories && *caller->project)) {
+	bool needs_own_plan =
+		repositories && (*repositories || *caller->project);
+	if (needs_own_plan) {
 		current_plan_unref(current);
 		current = plan_table_plan_privately(helm->plans, caller, chart,
 						    repositories);
@@ -303,7 +270,8 @@ enum chart_listing helm_projection_list_chart(struct helm_projection *helm,
 	g_autoptr(slot_t) slot =
 		is_unsure ? NULL : slot_of(helm, caller, current);
 	mark_subcharts(helm, caller, chart, current);
-	note_listing(helm, caller, chart, current, slot, is_private);
+	note_listing(helm, caller, chart, current, slot,
+		     needs_own_plan ? repositories : NULL);
 	return slot ? LISTING_WITH_CHARTS : LISTING_REAL;
 }
 
@@ -317,6 +285,7 @@ static struct slot *note_load(struct helm_projection *helm,
 		return NULL;
 	end_probe(load, 0);
 	load->listed = true;
+	helm_load_save(load);
 	return slot_ref(load->slot);
 }
 
@@ -354,9 +323,11 @@ static bool is_current(struct helm_projection *helm,
 		       const struct caller *caller,
 		       const struct current_plan *current)
 {
+	if (!current)
+		return false;
+
 	g_auto(worktree_root_t) top =
 		worktree_root_open(helm->mount, caller, current->directory);
-
 	return top.tree.fd >= 0 &&
 	       snapshot_is_current(current->plan->snapshot, &top.tree);
 }
@@ -374,6 +345,11 @@ static void excerpt_clear(struct excerpt *excerpt)
 }
 
 #define autoexcerpt __attribute__((cleanup(excerpt_clear))) struct excerpt
+
+static bool is_private(const struct helm_load *load)
+{
+	return load->repositories && *load->repositories;
+}
 
 static bool hides(const struct helm_load *load, const char *name)
 {
@@ -398,12 +374,14 @@ static struct excerpt latest(struct helm_projection *helm,
 		const struct helm_load *load = loads->pdata[i];
 
 		if (!load->listed || !is_peer(load, caller) ||
-		    (!is_own(load, caller) && (!anybody || load->is_private)))
+		    (!is_own(load, caller) && (!anybody || is_private(load))))
 			continue;
 		if (hides(load, name))
 			break;
-		return (struct excerpt){ current_plan_ref(load->current),
-					 slot_ref(load->slot) };
+		return (struct excerpt){
+			load->current ? current_plan_ref(load->current) : NULL,
+			slot_ref(load->slot)
+		};
 	}
 	return (struct excerpt){ 0 };
 }
@@ -455,11 +433,55 @@ void helm_projection_remove(struct helm_projection *helm, const char *chart,
 	for (unsigned i = 0; loads && name && i < loads->len; i++) {
 		struct helm_load *load = loads->pdata[i];
 
-		if (load->slot)
+		if (load->slot) {
 			g_ptr_array_add(load->deleted, g_strdup(name));
+			helm_load_save(load);
+		}
 	}
 	if (!name)
 		g_hash_table_remove(helm->charts, chart);
+}
+
+/* The plan that the load's slot was chosen by, unless that has changed. */
+static struct current_plan *plan_again(struct helm_projection *helm,
+				       const struct helm_load *load)
+{
+	struct caller caller = { .uid = load->uid, .gid = load->gid };
+	g_strlcpy(caller.project, load->project, sizeof(caller.project));
+
+	g_autoptr(current_plan_t) current =
+		load->repositories
+			? plan_table_plan_privately(helm->plans, &caller,
+						    load->chart,
+						    load->repositories)
+			: plan_table_get(helm->plans, &caller, PLAN_HELM,
+					 load->chart);
+	return current && chart_slot_has_plan(load->slot, current->plan)
+		       ? g_steal_pointer(&current)
+		       : NULL;
+}
+
+void helm_projection_restore(struct helm_projection *helm, int64_t since)
+{
+	g_autoptr(GPtrArray) records = records_take(RECORD_HELM_LOAD);
+	g_autoptr(GPtrArray) loads = g_ptr_array_new();
+
+	for (unsigned i = 0; i < records->len; i++) {
+		struct helm_load *load =
+			helm_load_restore(records->pdata[i], helm->slots);
+
+		load->current = load->slot ? plan_again(helm, load) : NULL;
+		g_ptr_array_add(loads, load);
+	}
+
+	int64_t delay = g_get_monotonic_time() - since;
+	guard(&helm->lock);
+	for (unsigned i = 0; i < loads->len; i++) {
+		struct helm_load *load = insert_locked(helm, loads->pdata[i]);
+
+		for (unsigned j = 0; j < load->probes->len; j++)
+			probe_at(load, j)->expires += delay;
+	}
 }
 
 /* Of each project's loads, the latest is what others find by name. */

@@ -10,8 +10,8 @@
  * A walk of the tree, or Helm's own walk of a subchart, has no step 1. A caller
  * with VIEW_LISTED needs none. chart is a directory, relative to the mount.
  *
- * Every function is safe from any thread. Only helm_projection_list_chart()
- * blocks, as the functions of plan_table.h do.
+ * Every function is safe from any thread. Only the restore and step 2
+ * block, as the functions of plan_table.h do.
  */
 #pragma once
 
@@ -29,6 +29,12 @@ helm_projection_new(const struct filesystem_options *mount,
 		    struct callers *callers, struct plan_table *plans,
 		    struct slots *slots, struct renders *renders);
 void helm_projection_free(struct helm_projection *helm);
+
+/*
+ * Rebuilds a new table from its records; see slots_restore(). Callers have been
+ * kept waiting since that time, which does not count against their probes.
+ */
+void helm_projection_restore(struct helm_projection *helm, int64_t since);
 
 /*
  * Step 1. reader tells apart the processes that read .helmignore, even on a

@@ -7,6 +7,7 @@
 #include "fetch/client/plan_call.h"
 #include "fs/projection/plan_index.h"
 #include "fs/projection/worktree_root.h"
+#include "fs/state/record.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -28,7 +29,14 @@ struct manifest_dir {
 	pid_t opener;
 	int64_t opened;
 	int64_t used;
+	uid_t uid; /* of whoever last asked for it by name */
+	gid_t gid;
+	struct record *record; /* only a kustomization has one */
 };
+
+/* A RECORD_MANIFEST: the directory, uid, gid, opener, opened and removed. */
+#define MANIFEST_DIR_TYPE "(ayuuixaay)"
+#define MANIFEST_DIR_FORMAT "(^ayuuix^aay)"
 
 struct plan_table {
 	const struct filesystem_options *mount;
@@ -88,6 +96,7 @@ static void manifest_dir_clear(void *data)
 {
 	struct manifest_dir *dir = data;
 
+	record_drop(&dir->record);
 	g_free(dir->directory);
 	g_mutex_clear(&dir->planning);
 	g_clear_pointer(&dir->current, current_plan_unref);
@@ -271,12 +280,22 @@ static struct manifest_dir *get_dir_locked(struct plan_table *plans,
 		dir->kind = kind;
 		dir->directory = g_strdup(directory);
 		g_mutex_init(&dir->planning);
-		dir->removed = g_ptr_array_new_with_free_func(g_free);
+		dir->removed = g_ptr_array_new_null_terminated(1, g_free, true);
 		g_hash_table_insert(plans->by_directory[kind], dir->directory,
 				    dir);
 	}
 	dir->used = g_get_monotonic_time();
 	return dir;
+}
+
+static void save_locked(struct manifest_dir *dir)
+{
+	if (dir->kind == PLAN_KUSTOMIZE)
+		record_write_value(
+			&dir->record, RECORD_MANIFEST, 0,
+			g_variant_new(MANIFEST_DIR_FORMAT, dir->directory,
+				      dir->uid, dir->gid, dir->opener,
+				      dir->opened, dir->removed->pdata));
 }
 
 struct current_plan *plan_table_get(struct plan_table *plans,
@@ -285,6 +304,12 @@ struct current_plan *plan_table_get(struct plan_table *plans,
 {
 	g_mutex_lock(&plans->lock);
 	struct manifest_dir *dir = get_dir_locked(plans, kind, directory);
+	if (!dir->record || dir->uid != caller->uid ||
+	    dir->gid != caller->gid) {
+		dir->uid = caller->uid;
+		dir->gid = caller->gid;
+		save_locked(dir);
+	}
 	g_atomic_rc_box_acquire(dir);
 	g_mutex_unlock(&plans->lock);
 
@@ -302,6 +327,7 @@ void plan_table_open(struct plan_table *plans, const struct caller *caller,
 	dir->opener = caller->process;
 	dir->opened = dir->used;
 	g_ptr_array_set_size(dir->removed, 0);
+	save_locked(dir);
 	if (dir->indexed)
 		plan_index_promote(dir->indexed);
 	g_mutex_unlock(&plans->lock);
@@ -309,6 +335,68 @@ void plan_table_open(struct plan_table *plans, const struct caller *caller,
 	plan_table_invalidate(plans);
 	g_autoptr(current_plan_t) current G_GNUC_UNUSED =
 		plan_table_get(plans, caller, PLAN_KUSTOMIZE, directory);
+}
+
+static struct manifest_dir *restore_dir(struct plan_table *plans,
+					struct record *record)
+{
+	g_autoptr(GVariant) saved = record_value(record, MANIFEST_DIR_TYPE);
+	g_autofree char *directory = NULL;
+	g_autofree char **removed = NULL;
+	g_variant_get_child(saved, 0, "^ay", &directory);
+
+	guard(&plans->lock);
+	struct manifest_dir *dir =
+		get_dir_locked(plans, PLAN_KUSTOMIZE, directory);
+	g_variant_get(saved, MANIFEST_DIR_FORMAT, NULL, &dir->uid, &dir->gid,
+		      &dir->opener, &dir->opened, &removed);
+	for (char **path = removed; *path; path++)
+		g_ptr_array_add(dir->removed, *path);
+	record_drop(&dir->record);
+	dir->record = record;
+	return dir;
+}
+
+static int compare_openings(const void *first, const void *second)
+{
+	int64_t a = (*(struct manifest_dir *const *)first)->opened;
+	int64_t b = (*(struct manifest_dir *const *)second)->opened;
+
+	return (a > b) - (a < b);
+}
+
+void plan_table_restore(struct plan_table *plans)
+{
+	g_autoptr(GPtrArray) records = records_take(RECORD_MANIFEST);
+	g_autoptr(GPtrArray) dirs = g_ptr_array_new();
+	int64_t deadline = g_get_monotonic_time() + PLAN_RESTORE_TIME;
+
+	for (unsigned i = 0; i < records->len; i++)
+		g_ptr_array_add(dirs, restore_dir(plans, records->pdata[i]));
+	g_ptr_array_sort(dirs, compare_openings);
+
+	/* A build that is still running cannot do without its plans. */
+	int64_t needed_since = g_get_monotonic_time() - BUILD_DURATION;
+	for (unsigned i = dirs->len; i-- > 0;) {
+		struct manifest_dir *dir = dirs->pdata[i];
+		const struct caller caller = { .uid = dir->uid,
+					       .gid = dir->gid };
+
+		if (g_get_monotonic_time() < deadline ||
+		    dir->opened > needed_since ||
+		    (dir->opener && process_may_be_running(dir->opener))) {
+			g_autoptr(current_plan_t) current G_GNUC_UNUSED =
+				refresh(plans, dir, &caller);
+		}
+	}
+
+	guard(&plans->lock);
+	for (unsigned i = 0; i < dirs->len; i++) {
+		const struct manifest_dir *dir = dirs->pdata[i];
+
+		if (dir->indexed && dir->removed->len == 0)
+			plan_index_promote(dir->indexed);
+	}
 }
 
 bool plan_table_declares_below(struct plan_table *plans, const char *path)
@@ -420,8 +508,10 @@ static bool note_removal_locked(void *owner, void *path)
 	struct manifest_dir *dir = owner;
 
 	if (!g_ptr_array_find_with_equal_func(dir->removed, path, g_str_equal,
-					      NULL))
+					      NULL)) {
 		g_ptr_array_add(dir->removed, g_strdup(path));
+		save_locked(dir);
+	}
 	return true;
 }
 

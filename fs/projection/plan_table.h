@@ -24,6 +24,9 @@ struct current_plan {
 struct plan_table *plan_table_new(const struct filesystem_options *mount);
 void plan_table_free(struct plan_table *plans);
 
+/* Rebuilds a new table from its records, and plans its kustomizations again. */
+void plan_table_restore(struct plan_table *plans);
+
 /* Says that some file may have changed. Takes no lock. */
 void plan_table_invalidate(struct plan_table *plans);
 

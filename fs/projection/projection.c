@@ -7,8 +7,7 @@
 #include <string.h>
 
 struct projection *projection_new(const struct filesystem_options *mount,
-				  struct backing *backing,
-				  struct parking *parking,
+				  struct backing *backing, struct slots *slots,
 				  struct callers *callers)
 {
 	struct projection *self = g_new0(struct projection, 1);
@@ -19,7 +18,7 @@ struct projection *projection_new(const struct filesystem_options *mount,
 	self->callers = callers;
 	self->renders = renders_new();
 	self->plans = plan_table_new(mount);
-	self->slots = slots_new(&chart_slot_type, mount->engine, parking);
+	self->slots = slots;
 	self->blind = blind_builds_new(mount, self->slots);
 	self->pulls = pulls_new();
 	self->kustomize =
@@ -37,9 +36,19 @@ void projection_free(struct projection *self)
 	pulls_free(self->pulls);
 	blind_builds_free(self->blind);
 	renders_free(self->renders);
-	slots_free(self->slots);
 	plan_table_free(self->plans);
 	g_free(self);
+}
+
+void projection_restore(struct projection *self)
+{
+	int64_t started = g_get_monotonic_time();
+
+	renders_restore(self->renders);
+	pulls_restore(self->pulls);
+	blind_builds_restore(self->blind);
+	plan_table_restore(self->plans);
+	helm_projection_restore(self->helm, started);
 }
 
 void projection_sweep(struct projection *self)

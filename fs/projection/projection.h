@@ -20,10 +20,12 @@ struct projection;
 
 /* The arguments must outlast the projection. */
 struct projection *projection_new(const struct filesystem_options *mount,
-				  struct backing *backing,
-				  struct parking *parking,
+				  struct backing *backing, struct slots *slots,
 				  struct callers *callers);
 void projection_free(struct projection *self);
+
+/* Restores what earlier processes have noted. See slots_restore(). */
+void projection_restore(struct projection *self);
 
 /* Forgets what has expired. For the timer thread. */
 void projection_sweep(struct projection *self);

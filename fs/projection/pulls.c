@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/timing.h"
 #include "fs/fuse/caller.h"
+#include "fs/state/record.h"
 
 #include <stdatomic.h>
 
@@ -20,7 +21,14 @@ struct pull {
 struct history {
 	GArray *pulls;
 	int64_t removed; /* when its directory was last deleted, or 0 */
+	struct record *record;
 };
+
+/* A RECORD_PULLS: the path, removed, and each pull's fields. */
+#define HISTORY_TYPE "(ayxa(iayx))"
+
+/* The one RECORD_WATCHED: blind_watch_end, and the watched processes. */
+#define WATCHED_TYPE "(xai)"
 
 struct pulls {
 	atomic_bool watches_none;
@@ -28,6 +36,7 @@ struct pulls {
 	GMutex lock;	     /* guards the rest */
 	GHashTable *watched; /* processes other than 0 */
 	int64_t blind_watch_end;
+	struct record *watched_record;
 	GHashTable *by_path; /* to a struct history */
 };
 
@@ -42,6 +51,7 @@ static void history_free(void *data)
 {
 	struct history *history = data;
 
+	record_drop(&history->record);
 	g_array_unref(history->pulls);
 	g_free(history);
 }
@@ -66,14 +76,30 @@ void pulls_free(struct pulls *pulls)
 	g_free(pulls);
 }
 
+static void save_watched_locked(struct pulls *pulls)
+{
+	GVariantBuilder processes;
+	GHashTableIter all;
+
+	g_variant_builder_init(&processes, G_VARIANT_TYPE("ai"));
+	g_hash_table_iter_init(&all, pulls->watched);
+	for (void *process; g_hash_table_iter_next(&all, &process, NULL);)
+		g_variant_builder_add(&processes, "i",
+				      GPOINTER_TO_INT(process));
+	record_write_value(&pulls->watched_record, RECORD_WATCHED, 0,
+			   g_variant_new(WATCHED_TYPE, pulls->blind_watch_end,
+					 &processes));
+}
+
 void pulls_watch(struct pulls *pulls, pid_t process)
 {
 	guard(&pulls->lock);
-	if (process)
-		g_hash_table_add(pulls->watched, GINT_TO_POINTER(process));
-	else
+	if (!process)
 		pulls->blind_watch_end =
 			g_get_monotonic_time() + BUILD_DURATION;
+	if (!process ||
+	    g_hash_table_add(pulls->watched, GINT_TO_POINTER(process)))
+		save_watched_locked(pulls);
 	pulls->watches_none = false;
 }
 
@@ -120,6 +146,63 @@ static struct history *get_locked(struct pulls *pulls, const char *path)
 	return history;
 }
 
+static void save_history(struct history *history, const char *path)
+{
+	GVariantBuilder all;
+
+	g_variant_builder_init(&all, G_VARIANT_TYPE("a(iayx)"));
+	for (unsigned i = 0; i < history->pulls->len; i++) {
+		const struct pull *pull = pull_at(history, i);
+
+		g_variant_builder_add(&all, "(i^ayx)", pull->process,
+				      pull->project, pull->started);
+	}
+	record_write_value(
+		&history->record, RECORD_PULLS, 0,
+		g_variant_new("(^ayxa(iayx))", path, history->removed, &all));
+}
+
+static void restore_history_locked(struct pulls *pulls, struct record *record)
+{
+	g_autoptr(GVariant) saved = record_value(record, HISTORY_TYPE);
+	g_autoptr(GVariantIter) all = NULL;
+	const char *path;
+	int64_t removed;
+	g_variant_get(saved, "(^&ayxa(iayx))", &path, &removed, &all);
+
+	struct history *history = get_locked(pulls, path);
+	history->removed = removed;
+	history->record = record;
+	for (struct pull pull;
+	     g_variant_iter_next(all, "(i^ayx)", &pull.process, &pull.project,
+				 &pull.started);)
+		g_array_append_val(history->pulls, pull);
+}
+
+static void restore_watched_locked(struct pulls *pulls, struct record *record)
+{
+	g_autoptr(GVariant) saved = record_value(record, WATCHED_TYPE);
+	g_autoptr(GVariantIter) processes = NULL;
+
+	g_variant_get(saved, WATCHED_TYPE, &pulls->blind_watch_end, &processes);
+	for (pid_t process; g_variant_iter_next(processes, "i", &process);)
+		g_hash_table_add(pulls->watched, GINT_TO_POINTER(process));
+	pulls->watched_record = record;
+	pulls->watches_none = false;
+}
+
+void pulls_restore(struct pulls *pulls)
+{
+	g_autoptr(GPtrArray) histories = records_take(RECORD_PULLS);
+	g_autoptr(GPtrArray) watched = records_take(RECORD_WATCHED);
+
+	guard(&pulls->lock);
+	for (unsigned i = 0; i < MIN(histories->len, MAX_PATHS); i++)
+		restore_history_locked(pulls, histories->pdata[i]);
+	if (watched->len > 0)
+		restore_watched_locked(pulls, watched->pdata[0]);
+}
+
 void pulls_begin(struct pulls *pulls, pid_t process, const char *project,
 		 const char *path)
 {
@@ -137,13 +220,16 @@ void pulls_begin(struct pulls *pulls, pid_t process, const char *project,
 		if (earlier->process != process ||
 		    !g_str_equal(earlier->project, project))
 			continue;
-		if (earlier->started < history->removed)
+		if (earlier->started < history->removed) {
 			earlier->started = now;
+			save_history(history, path);
+		}
 		return;
 	}
 
 	const struct pull pull = { process, g_strdup(project), now };
 	g_array_append_val(history->pulls, pull);
+	save_history(history, path);
 }
 
 /* A project of NULL stands for any. */
@@ -193,8 +279,10 @@ void pulls_note_removal(struct pulls *pulls, const char *path)
 					  ? get_locked(pulls, path)
 					  : NULL;
 
-	if (history)
+	if (history) {
 		history->removed = g_get_monotonic_time();
+		save_history(history, path);
+	}
 }
 
 static gboolean has_exited(void *process, void *value G_GNUC_UNUSED,

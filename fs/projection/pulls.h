@@ -24,6 +24,9 @@ struct pulls;
 struct pulls *pulls_new(void);
 void pulls_free(struct pulls *pulls);
 
+/* Rebuilds a new table from its records. */
+void pulls_restore(struct pulls *pulls);
+
 /*
  * Has the missing names of a process that builds a kustomization watched: until
  * it exits, or for process 0 during BUILD_DURATION.

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* More than the applications of one repo-server. Each takes 150 bytes. */
+/* More than the applications of one repo-server. Each takes 220 bytes. */
 #define MAX_RENDERS 16384
 
 /* The latest render of one application at one commit. */
@@ -13,6 +13,14 @@ struct render {
 	pid_t process;
 	int64_t not_before;
 	GList in_order;
+	struct record *record;
+};
+
+/* The layout of a RECORD_RENDER. */
+struct saved_render {
+	struct digest key;
+	int64_t process;
+	int64_t not_before;
 };
 
 struct renders {
@@ -34,13 +42,29 @@ static gboolean equal_keys(const void *a, const void *b)
 	return digest_equal(a, b);
 }
 
+static void render_free(void *data)
+{
+	struct render *render = data;
+
+	record_drop(&render->record);
+	g_free(render);
+}
+
+static void save(struct render *render)
+{
+	const struct saved_render saved = { render->key, render->process,
+					    render->not_before };
+
+	record_write(&render->record, RECORD_RENDER, 0, &saved, sizeof(saved));
+}
+
 struct renders *renders_new(void)
 {
 	struct renders *renders = g_new0(struct renders, 1);
 
 	g_mutex_init(&renders->lock);
 	renders->by_key =
-		g_hash_table_new_full(hash_key, equal_keys, NULL, g_free);
+		g_hash_table_new_full(hash_key, equal_keys, NULL, render_free);
 	return renders;
 }
 
@@ -69,6 +93,23 @@ static struct render *add_locked(struct renders *renders,
 	return render;
 }
 
+void renders_restore(struct renders *renders)
+{
+	g_autoptr(GPtrArray) records = records_take(RECORD_RENDER);
+
+	guard(&renders->lock);
+	for (unsigned i = 0; i < records->len; i++) {
+		const struct saved_render *saved =
+			record_data(records->pdata[i]);
+		struct render *render =
+			add_locked(renders, &saved->key, (pid_t)saved->process);
+
+		render->not_before = saved->not_before;
+		render->record = records->pdata[i];
+		g_queue_push_tail_link(&renders->order, &render->in_order);
+	}
+}
+
 int64_t renders_note(struct renders *renders, const struct caller *caller,
 		     const char *source)
 {
@@ -89,10 +130,13 @@ int64_t renders_note(struct renders *renders, const struct caller *caller,
 		render = add_locked(renders, &key, build->process);
 	g_queue_push_tail_link(&renders->order, &render->in_order);
 
-	if (render->process != build->process) {
+	bool repeats = render->process != build->process;
+	if (repeats) {
 		render->process = build->process;
 		render->not_before = build->seen;
 	}
+	if (repeats || !render->record)
+		save(render);
 	return render->not_before;
 }
 

@@ -13,6 +13,9 @@ struct renders;
 struct renders *renders_new(void);
 void renders_free(struct renders *renders);
 
+/* Rebuilds a new table from its records. */
+void renders_restore(struct renders *renders);
+
 /*
  * Notes the caller's render, and returns the not_before for its requests: when
  * it began if it repeats an earlier one, and otherwise 0. source names the

@@ -9,11 +9,12 @@
 #include "fs/server/loop.h"
 
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/guard.h"
 #include "base/metrics.h"
 #include "base/timing.h"
 #include "fs/fuse/device.h"
+#include "fs/fuse/journal.h"
+#include "fs/state/record.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -22,7 +23,6 @@
 #include <poll.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -34,12 +34,7 @@
 /* After polling has found nothing, it is skipped up to this many times. */
 #define MAX_SPIN_BACKOFF 256
 
-/* The largest write and its header, unless the kernel's limit was raised. */
-#define BUFFER_SIZE ((1 << 20) + 4096)
-#define MAX_BUFFER_SIZE (1 << 29)
-
 struct loop {
-	struct fuse_session *session;
 	int fd;
 	int ended_fd;
 	bool may_spin;
@@ -60,12 +55,6 @@ struct loop {
 	GCond wake;
 };
 
-struct buffer {
-	void *bytes;
-	size_t capacity;
-	size_t size;
-};
-
 static void wake_watcher(struct loop *loop)
 {
 	guard(&loop->lock);
@@ -81,19 +70,13 @@ static void end(struct loop *loop)
 }
 
 /* Takes a request if one is queued. Never blocks. */
-static bool receive(struct loop *loop, struct buffer *buffer)
+static bool receive(struct loop *loop, struct journal_buffer *buffer)
 {
-	ssize_t size = read(loop->fd, buffer->bytes, buffer->capacity);
-	if (size > 0) {
-		buffer->size = size;
+	if (journal_read(buffer))
 		return true;
-	}
 
-	int code = size < 0 ? errno : ENODEV;
-	if (code == EINVAL && buffer->capacity < MAX_BUFFER_SIZE) {
-		buffer->capacity *= 2;
-		buffer->bytes = g_realloc(buffer->bytes, buffer->capacity);
-	} else if (code != EAGAIN && code != EINTR && code != ENOENT) {
+	int code = errno;
+	if (code != EAGAIN && code != EINTR && code != ENOENT) {
 		if (code != ENODEV && code != ECONNABORTED)
 			loop->failure = code;
 		end(loop);
@@ -105,7 +88,7 @@ static bool receive(struct loop *loop, struct buffer *buffer)
  * Polling wastes time when callers pause, or need this same processor. In both
  * cases it finds nothing, so each miss makes it rarer.
  */
-static bool spin(struct loop *loop, struct buffer *buffer)
+static bool spin(struct loop *loop, struct journal_buffer *buffer)
 {
 	if (!loop->may_spin)
 		return false;
@@ -127,7 +110,7 @@ static bool spin(struct loop *loop, struct buffer *buffer)
 	return false;
 }
 
-static bool sleep_for_request(struct loop *loop, struct buffer *buffer)
+static bool sleep_for_request(struct loop *loop, struct journal_buffer *buffer)
 {
 	struct pollfd wanted[] = {
 		{ .fd = loop->fd, .events = POLLIN },
@@ -142,7 +125,7 @@ static bool sleep_for_request(struct loop *loop, struct buffer *buffer)
 }
 
 /* False if this thread is not needed. */
-static bool next_request(struct loop *loop, struct buffer *buffer)
+static bool next_request(struct loop *loop, struct journal_buffer *buffer)
 {
 	if (loop->ended)
 		return false;
@@ -156,42 +139,28 @@ static bool next_request(struct loop *loop, struct buffer *buffer)
 	return found;
 }
 
-static void refuse(int fd, const struct fuse_in_header *request, int code)
+static void serve(struct loop *loop, struct journal_buffer *buffer)
 {
-	struct fuse_out_header reply = {
-		.len = sizeof(reply),
-		.error = -code,
-		.unique = request->unique,
-	};
-
-	fd_write_all(fd, &reply, sizeof(reply));
-}
-
-static void process(struct fuse_session *session, void *request, size_t size)
-{
-	const struct fuse_buf buffer = { .mem = request, .size = size };
-
-	fuse_session_process_buf(session, &buffer);
-}
-
-static void serve(struct loop *loop, const struct buffer *buffer)
-{
-	const struct fuse_in_header *header = buffer->bytes;
-
 	loop->served++;
 	if (loop->watcher_paused)
 		wake_watcher(loop);
 
-	/* A server died during this request, perhaps halfway or from it. */
-	if (header->unique & DEVICE_RESENT) {
-		refuse(loop->fd, header, ECONNABORTED);
-		return;
-	}
-
 	int64_t started = g_get_monotonic_time();
 	metrics_add(METRIC_FUSE_REQUESTS, 1);
-	process(loop->session, buffer->bytes, buffer->size);
+	journal_run(buffer);
 	metrics_observe(HISTOGRAM_FUSE, g_get_monotonic_time() - started);
+}
+
+/* Returns when this thread is not needed. */
+static void serve_all(struct loop *loop)
+{
+	struct journal_buffer *buffer = journal_borrow();
+	if (!buffer)
+		return;
+
+	while (next_request(loop, buffer))
+		serve(loop, buffer);
+	journal_return(buffer);
 }
 
 /* Sleeps until a request is served after the one numbered seen. */
@@ -234,51 +203,59 @@ static void watch(struct loop *loop)
 static void *work(void *data)
 {
 	struct loop *loop = data;
-	struct buffer buffer = { .bytes = g_malloc(BUFFER_SIZE),
-				 .capacity = BUFFER_SIZE };
 
-	while (!loop->ended) {
-		while (next_request(loop, &buffer))
-			serve(loop, &buffer);
-
-		watch(loop);
-	}
-	g_free(buffer.bytes);
+	for (watch(loop); !loop->ended; watch(loop))
+		serve_all(loop);
 	return NULL;
 }
 
-static bool read_handshake(int fd, struct handshake *handshake, GError **error)
+static GBytes *read_handshake(int fd, GError **error)
 {
-	g_autofree struct fuse_in_header *request = g_malloc(BUFFER_SIZE);
-	ssize_t size = TEMP_FAILURE_RETRY(read(fd, request, BUFFER_SIZE));
+	g_autofree struct fuse_in_header *request =
+		g_malloc(JOURNAL_BUFFER_SIZE);
+	ssize_t size =
+		TEMP_FAILURE_RETRY(read(fd, request, JOURNAL_BUFFER_SIZE));
 
 	if (size < (ssize_t)sizeof(*request))
-		return fail_errno(error, "cannot read from the kernel");
+		return fail_errno_null(error, "cannot read from the kernel");
 	if (request->opcode != FUSE_INIT) {
-		refuse(fd, request, ENOTCONN);
-		return fail(error, CHARTFS_ERROR_INVALID,
-			    "the descriptor has been served before; "
-			    "mount a new one");
+		device_refuse(fd, request->unique, ENOTCONN);
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "the descriptor has been served before; "
+				 "mount a new one");
 	}
 
-	/* Newer kernels append fields, which libfuse does not read. */
-	handshake->size = MIN((size_t)size, sizeof(handshake->request));
-	memcpy(handshake->request, request, handshake->size);
-	return true;
+	struct record *record = NULL;
+	record_write(&record, RECORD_HANDSHAKE, 0, request, size);
+	return g_bytes_new(request, size);
 }
 
-bool loop_handshake(struct fuse_session *session, struct handshake *handshake,
-		    GError **error)
+static GBytes *find_handshake(int fd, GError **error)
+{
+	g_autoptr(GPtrArray) records = records_take(RECORD_HANDSHAKE);
+
+	return records->len ? g_bytes_new(record_data(records->pdata[0]),
+					  record_size(records->pdata[0]))
+			    : read_handshake(fd, error);
+}
+
+bool loop_handshake(struct fuse_session *session, GError **error)
 {
 	int fd = fuse_session_fd(session);
 
 	if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
 		return fail_errno(error, "cannot set up the connection");
-	if (handshake->size == 0 && !read_handshake(fd, handshake, error))
+
+	g_autoptr(GBytes) request = find_handshake(fd, error);
+	if (!request)
 		return false;
 
 	/* After a restart the kernel ignores our answer, having had one. */
-	process(session, handshake->request, handshake->size);
+	const struct fuse_buf buffer = {
+		.mem = (void *)g_bytes_get_data(request, NULL),
+		.size = g_bytes_get_size(request),
+	};
+	fuse_session_process_buf(session, &buffer);
 	return !fuse_session_exited(session) ||
 	       fail(error, CHARTFS_ERROR_UNAVAILABLE,
 		    "this kernel's FUSE lacks something that chartfs needs");
@@ -294,12 +271,19 @@ static bool has_several_processors(void)
 
 struct loop *loop_start(struct fuse_session *session, GError **error)
 {
+	/* Others may find no room for a buffer, but one thread always will. */
+	struct journal_buffer *first = journal_borrow();
+	if (!first)
+		return fail_null(
+			error, CHARTFS_ERROR_IO,
+			"there is no memory for the kernel's requests");
+	journal_return(first);
+
 	int ended_fd = eventfd(0, EFD_CLOEXEC);
 	if (ended_fd < 0)
 		return fail_errno_null(error, "cannot create an eventfd");
 
 	struct loop *loop = g_new0(struct loop, 1);
-	loop->session = session;
 	loop->fd = fuse_session_fd(session);
 	loop->ended_fd = ended_fd;
 	loop->may_spin = has_several_processors();

@@ -3,23 +3,15 @@
 
 #include <glib.h>
 #include <stdbool.h>
-#include <stdint.h>
 
 struct fuse_session;
 struct loop;
 
-/* The request that opens a connection. The kernel sends it only once. */
-struct handshake {
-	size_t size; /* 0 until it has been read */
-	_Alignas(uint64_t) char request[512];
-};
-
 /*
- * Gives the session its FUSE_INIT request. The first server reads that from the
- * kernel and saves it in handshake; a restarted server replays it.
+ * Gives the session its FUSE_INIT request, which the kernel sends only once.
+ * The first filesystem process records it, and later ones read that record.
  */
-bool loop_handshake(struct fuse_session *session, struct handshake *handshake,
-		    GError **error);
+bool loop_handshake(struct fuse_session *session, GError **error);
 
 struct loop *loop_start(struct fuse_session *session, GError **error);
 

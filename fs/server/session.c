@@ -4,9 +4,10 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "fs/fuse/device.h"
+#include "fs/fuse/journal.h"
 #include "fs/mount/realpath.h"
 #include "fs/mount/socketpair.h"
+#include "fs/server/loop.h"
 #include "fs/server/monitor.h"
 #include "fs/server/signals.h"
 
@@ -25,6 +26,8 @@ struct session {
 	struct fuse_session *fuse;
 	struct monitor *monitor;
 	struct loop *loop;
+	bool has_started;
+	bool has_successor;
 };
 
 bool session_check(const struct session_options *options, GError **error)
@@ -84,7 +87,7 @@ static bool start_filesystem(struct session *session, GError **error)
 	return session->filesystem != NULL;
 }
 
-/* On success libfuse owns *connection. */
+/* Sets *connection to -1 once libfuse owns it. */
 static bool start_fuse(struct session *session, int *connection, GError **error)
 {
 	const struct filesystem_type *type = session->options->type;
@@ -97,38 +100,30 @@ static bool start_fuse(struct session *session, int *connection, GError **error)
 						     session->filesystem);
 	fuse_opt_free_args(&args);
 
-	/* Given a name of this form, libfuse mounts nothing. */
-	g_autofree char *name = g_strdup_printf("/dev/fd/%d", *connection);
-	if (!fuse || fuse_session_mount(fuse, name) != 0) {
+	if (!fuse || !journal_open(fuse, *connection)) {
 		g_clear_pointer(&fuse, fuse_session_destroy);
 		return fail(error, CHARTFS_ERROR_IO, "cannot set up libfuse");
 	}
 
 	*connection = -1;
 	session->fuse = fuse;
-	type->start(session->filesystem, fuse);
-	return true;
+	return loop_handshake(fuse, error);
 }
 
-static bool start_serving(struct session *session, struct handshake *handshake,
+static bool start_serving(struct session *session, struct state *state,
 			  GError **error)
 {
 	session->monitor = monitor_start(session->options, session->engine,
 					 session->filesystem, error);
-	if (!session->monitor ||
-	    !loop_handshake(session->fuse, handshake, error))
-		return false;
-	session->loop = loop_start(session->fuse, error);
-	if (!session->loop)
+	if (!session->monitor)
 		return false;
 
-	/* The dead server may have made changes without telling the kernel. */
-	if (session->options->filesystem.restart_count > 0) {
-		device_expire_names(fuse_session_fd(session->fuse));
-		fuse_lowlevel_notify_inval_inode(session->fuse, FUSE_ROOT_ID, 0,
-						 0);
-	}
-	return true;
+	session->options->type->start(session->filesystem, session->fuse);
+	session->has_started = true;
+	journal_replay();
+	state_end_restore(state);
+	session->loop = loop_start(session->fuse, error);
+	return session->loop != NULL;
 }
 
 static bool stop(struct session *session)
@@ -139,7 +134,10 @@ static bool stop(struct session *session)
 	g_clear_pointer(&session->monitor, monitor_stop);
 	if (session->loop && !loop_stop(session->loop, &error))
 		log_error("%s", error->message);
-	if (session->fuse) {
+	state_freeze();
+	if (session->has_successor)
+		journal_withhold_answers();
+	if (session->has_started) {
 		/* Keeps libfuse from printing each answer that comes late. */
 		fuse_session_exit(session->fuse);
 		type->stop(session->filesystem);
@@ -148,6 +146,8 @@ static bool stop(struct session *session)
 	g_clear_pointer(&session->fuse, fuse_session_destroy);
 	if (session->filesystem)
 		type->destroy(session->filesystem);
+	journal_close();
+	state_detach();
 	return !error;
 }
 
@@ -180,10 +180,12 @@ static void wait_for_end(struct session *session, int signals, int supervisor)
 		else if (number == SIGTERM || number == SIGINT)
 			kill(getppid(), number);
 	}
+	session->has_successor =
+		wanted[0].revents && socketpair_await(supervisor, NULL);
 }
 
 int session_run(const struct session_options *options, int connection,
-		struct handshake *handshake, int supervisor)
+		struct state *state, int supervisor)
 {
 	struct session session = { .options = options };
 	g_autoptr(GError) error = NULL;
@@ -197,10 +199,13 @@ int session_run(const struct session_options *options, int connection,
 	fd_raise_limit();
 	autofd int signals = signals_open(&error);
 	bool started = signals >= 0 && session_check(options, &error) &&
+		       state_attach(state, &error) &&
 		       start_filesystem(&session, &error) &&
 		       start_fuse(&session, &connection, &error) &&
-		       start_serving(&session, handshake, &error);
+		       start_serving(&session, state, &error);
 
+	/* If this one has failed, the next may succeed. */
+	session.has_successor = !started;
 	socketpair_report(supervisor, error);
 	if (started)
 		wait_for_end(&session, signals, supervisor);

@@ -3,7 +3,7 @@
 
 #include "fetch/client/engine.h"
 #include "fs/fuse/filesystem.h"
-#include "fs/server/loop.h"
+#include "fs/state/state.h"
 
 struct session_options {
 	const struct filesystem_type *type;
@@ -23,7 +23,9 @@ bool session_check(const struct session_options *options, GError **error);
 /*
  * Serves connection, which it closes. Reports on the socket to the supervisor
  * once it serves or cannot, and stops when that socket or the connection
- * ends. Takes the signals of signals_block(). Returns an exit status.
+ * ends. After a report from the supervisor, it stops and leaves what is
+ * unanswered to a successor. Takes the signals of signals_block(). Returns an
+ * exit status.
  */
 int session_run(const struct session_options *options, int connection,
-		struct handshake *handshake, int supervisor);
+		struct state *state, int supervisor);

@@ -17,7 +17,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -39,7 +38,7 @@ struct supervisor {
 	const struct supervisor_options *options;
 	const char *path;
 	dev_t device;
-	struct handshake *handshake; /* in memory shared with the servers */
+	struct state *state;
 	int signals;
 	bool stopping;
 	pid_t flusher;
@@ -47,7 +46,6 @@ struct supervisor {
 	pid_t server;	 /* 0 when there is none */
 	int exit_status; /* how the last one ended */
 	int socket;
-	bool cloned; /* it reads from a descriptor of its own */
 	unsigned restart_count;
 };
 
@@ -87,10 +85,14 @@ static unsigned await(struct supervisor *self, unsigned events, int timeout)
 		{ events & EVENT_FINISHED ? self->options->command : -1, POLLIN,
 		  0 },
 		{ self->signals, POLLIN, 0 },
+		{ self->state ? state_fd(self->state) : -1, POLLIN, 0 },
 	};
 
 	for (;;) {
 		take_signals(self);
+		if (self->state)
+			state_collect(self->state);
+
 		unsigned found = (fds[0].revents ? EVENT_REPORT : 0) |
 				 (fds[1].revents ? EVENT_FINISHED : 0) |
 				 (self->server ? 0 : EVENT_EXIT) |
@@ -105,8 +107,7 @@ static unsigned await(struct supervisor *self, unsigned events, int timeout)
 	}
 }
 
-G_GNUC_NORETURN static void become_server(struct supervisor *self,
-					  int connection, int socket)
+G_GNUC_NORETURN static void become_server(struct supervisor *self, int socket)
 {
 	struct session_options options = self->options->session;
 
@@ -116,7 +117,8 @@ G_GNUC_NORETURN static void become_server(struct supervisor *self,
 	close(self->signals);
 
 	options.filesystem.restart_count = self->restart_count;
-	exit(session_run(&options, connection, self->handshake, socket));
+	exit(session_run(&options, self->options->connection, self->state,
+			 socket));
 }
 
 static bool spawn_server(struct supervisor *self, GError **error)
@@ -125,16 +127,12 @@ static bool spawn_server(struct supervisor *self, GError **error)
 	if (!socketpair_open(&self->socket, &theirs, error))
 		return false;
 
-	autofd int clone = device_clone(self->options->connection);
-	self->cloned = clone >= 0;
-
+	state_collect(self->state);
 	pid_t pid = fork();
 	if (pid < 0)
 		return fail_errno(error, "cannot start the filesystem process");
 	if (pid == 0)
-		become_server(self,
-			      self->cloned ? clone : self->options->connection,
-			      theirs);
+		become_server(self, theirs);
 	self->server = pid;
 	return true;
 }
@@ -176,11 +174,6 @@ static bool restart_server(struct supervisor *self, GError **error)
 	fd_close(&self->socket);
 
 	for (int attempt = 1;; attempt++) {
-		/* Callers of lost requests wait until the connection ends. */
-		if (!self->cloned && !device_requeue(self->options->connection))
-			return fail(error, CHARTFS_ERROR_UNAVAILABLE,
-				    "that takes /dev/fuse or Linux 6.9");
-
 		g_autoptr(GError) reason = NULL;
 		self->restart_count++;
 		if (start_server(self, &reason)) {
@@ -272,19 +265,17 @@ static bool prepare(struct supervisor *self, GError **error)
 	autofd int counters = metrics_share();
 	(void)counters;
 
-	self->handshake =
-		mmap(NULL, sizeof(*self->handshake), PROT_READ | PROT_WRITE,
-		     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (self->handshake == MAP_FAILED || chdir("/") < 0)
+	if (chdir("/") < 0)
 		return fail_errno(error, "cannot set up the supervisor");
 	self->signals = signals_open(error);
-	return self->signals >= 0;
+	if (self->signals >= 0)
+		self->state = state_new(error);
+	return self->state != NULL;
 }
 
 static void supervisor_free(struct supervisor *self)
 {
-	if (self->handshake != MAP_FAILED)
-		munmap(self->handshake, sizeof(*self->handshake));
+	g_clear_pointer(&self->state, state_free);
 	fd_close(&self->signals);
 	fd_close(&self->socket);
 	g_free(self);

@@ -1,7 +1,7 @@
 /*
  * Starts the filesystem process, and restarts it. The supervisor holds the
- * connection and does little else, so that the mount outlives any crash of the
- * filesystem process.
+ * connection and the state, and does little else, so that the mount outlives
+ * any crash of the filesystem process.
  */
 #pragma once
 

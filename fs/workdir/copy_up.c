@@ -4,10 +4,12 @@
 #include "base/guard.h"
 #include "base/log.h"
 #include "fetch/client/fsuid.h"
+#include "fs/fuse/journal.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 /* Writes what node shows as name in directory. */
 typedef bool writer(const struct node *node, int directory, const char *name);
@@ -24,7 +26,7 @@ static bool adopt(struct workdir *workdir, struct node *parent,
 {
 	struct stat st;
 
-	node->projected->copied_up = g_get_monotonic_time();
+	projected_file_note_copy_up(node->projected);
 	struct node *found =
 		backing_lookup(workdir->backing, parent, name, &st);
 	if (found)
@@ -70,9 +72,15 @@ static bool write_chart(const struct node *node, int directory,
 
 	g_auto(fsuid_t) as_owner G_GNUC_UNUSED =
 		fsuid_create_as(status->st_uid, status->st_gid, 022);
-	g_autofree char *temp =
-		g_strdup_printf(".chartfs-%08x", g_random_int());
+	g_autofree char *temp = g_strdup_printf(
+		".chartfs-%" G_GINT64_MODIFIER "x", (uint64_t)status->st_ino);
 	g_autoptr(GError) error = NULL;
+
+	/* A crash may have left it half written, or already renamed. */
+	dirtree_remove(directory, temp);
+	if (journal_is_replay() &&
+	    faccessat(directory, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+		return true;
 	if (chart_write(content.chart, content.entry, directory, temp,
 			&error) &&
 	    renameat(directory, temp, directory, name) == 0)
@@ -91,7 +99,7 @@ static bool write_into(struct workdir *workdir, struct node *parent,
 	autoborrowed directory = backing_borrow(workdir->backing, parent);
 
 	/* A lookup may find the file before adopt() does. */
-	node->projected->copied_up = g_get_monotonic_time();
+	projected_file_note_copy_up(node->projected);
 	if (directory.fd < 0 || !write(node, directory.fd, name))
 		return false;
 

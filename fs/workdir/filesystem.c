@@ -2,7 +2,9 @@
 
 #include "base/timing.h"
 #include "fs/fuse/device.h"
+#include "fs/fuse/journal.h"
 #include "fs/workdir/kernel_passthrough.h"
+#include "fs/workdir/open_file.h"
 #include "fs/workdir/ops.h"
 #include "fs/workdir/overwrite.h"
 #include "fs/workdir/workdir.h"
@@ -23,6 +25,7 @@ static void negotiate(void *data, struct fuse_conn_info *kernel)
 		wanted |= FUSE_CAP_CACHE_SYMLINKS;
 		unwanted |= FUSE_CAP_AUTO_INVAL_DATA;
 	}
+	kernel->max_write = MIN(kernel->max_write, JOURNAL_MAX_WRITE);
 	kernel->want = (kernel->want | (kernel->capable & wanted)) & ~unwanted;
 	if (workdir->options.exclusive)
 		kernel_passthrough_negotiate(workdir->passthrough, kernel);
@@ -67,8 +70,7 @@ static const struct fuse_lowlevel_ops operations = {
 
 static void *create(const struct filesystem_options *options, GError **error)
 {
-	struct backing *backing =
-		backing_new(options->backing_fd, options->restart_count, error);
+	struct backing *backing = backing_new(options->backing_fd, error);
 	if (!backing)
 		return NULL;
 
@@ -78,13 +80,14 @@ static void *create(const struct filesystem_options *options, GError **error)
 	workdir->nodes = backing_nodes(backing);
 	workdir->parking = parking_new();
 	workdir->callers = callers_new(options->engine, workdir->parking);
-	workdir->projection = projection_new(
-		&workdir->options, backing, workdir->parking, workdir->callers);
+	workdir->slots =
+		slots_new(&chart_slot_type, options->engine, workdir->parking);
+	workdir->projection = projection_new(&workdir->options, backing,
+					     workdir->slots, workdir->callers);
 	workdir->overwrites = overwrites_new(workdir);
 	workdir->passthrough = kernel_passthrough_new();
-	workdir->files = handles_new(options->restart_count, open_file_free);
-	workdir->directories =
-		handles_new(options->restart_count, open_dir_free);
+	workdir->files = handles_new(RECORD_FILE, open_file_free);
+	workdir->directories = handles_new(RECORD_DIRECTORY, open_dir_free);
 	workdir->timeout = options->exclusive ? EXCLUSIVE_KERNEL_CACHE_S
 					      : SHARED_KERNEL_CACHE_S;
 	workdir->device = nodes_get(workdir->nodes, FUSE_ROOT_ID)->dev;
@@ -114,11 +117,24 @@ static void sweep(void *data)
 		prune(workdir);
 }
 
+static void restore(struct workdir *workdir)
+{
+	slots_restore(workdir->slots);
+	backing_restore(workdir->backing, workdir->slots);
+	open_files_restore(workdir);
+	handles_restore(workdir->directories, open_dir_restore, workdir->nodes);
+	overwrites_restore(workdir->overwrites);
+	callers_restore(workdir->callers);
+	projection_restore(workdir->projection);
+	slots_end_restore(workdir->slots);
+}
+
 static void start(void *data, struct fuse_session *session)
 {
 	struct workdir *workdir = data;
 
 	workdir->session = session;
+	restore(workdir);
 	workdir->timer = timer_start(sweep, workdir);
 	engine_trim(workdir->options.engine);
 }
@@ -141,6 +157,7 @@ static void destroy(void *data)
 	overwrites_free(workdir->overwrites);
 	backing_free(workdir->backing);
 	projection_free(workdir->projection);
+	slots_free(workdir->slots);
 	callers_free(workdir->callers);
 	parking_free(workdir->parking);
 	g_mutex_clear(&workdir->copy_up_lock);

@@ -88,31 +88,55 @@ static int register_locked(struct kernel_passthrough *passthrough,
 	return MAX(id, 0);
 }
 
-void kernel_passthrough_open(struct kernel_passthrough *passthrough,
-			     int connection, const struct node *node, int fd,
-			     struct fuse_file_info *file)
+/* A node that was projected may still have files open from that time. */
+static bool has_route(const struct kernel_passthrough *passthrough,
+		      const struct node *node)
 {
-	/* A node that was projected may still have files open from that time.
-	 */
-	if (!passthrough->negotiated || node->projected)
-		return;
+	return passthrough->negotiated && !node->projected;
+}
 
-	guard(&passthrough->lock);
+/* Counts one more file of the node. */
+static struct route *join_locked(struct kernel_passthrough *passthrough,
+				 const struct node *node)
+{
 	struct route *route = g_hash_table_lookup(passthrough->routes, node);
+
 	if (!route) {
 		route = g_new0(struct route, 1);
-		route->id = register_locked(passthrough, connection, fd);
 		g_hash_table_insert(passthrough->routes, (void *)node, route);
 	}
 	route->files++;
+	return route;
+}
+
+int kernel_passthrough_open(struct kernel_passthrough *passthrough,
+			    int connection, const struct node *node, int fd,
+			    struct fuse_file_info *file)
+{
+	if (!has_route(passthrough, node))
+		return 0;
+
+	guard(&passthrough->lock);
+	struct route *route = join_locked(passthrough, node);
+	if (route->files == 1)
+		route->id = register_locked(passthrough, connection, fd);
 	if (route->id)
 		divert(file, route->id);
+	return route->id;
+}
+
+void kernel_passthrough_restore(struct kernel_passthrough *passthrough,
+				const struct node *node, int id)
+{
+	guard(&passthrough->lock);
+	if (has_route(passthrough, node))
+		join_locked(passthrough, node)->id = id;
 }
 
 void kernel_passthrough_release(struct kernel_passthrough *passthrough,
 				int connection, const struct node *node)
 {
-	if (!passthrough->negotiated || node->projected)
+	if (!has_route(passthrough, node))
 		return;
 
 	guard(&passthrough->lock);

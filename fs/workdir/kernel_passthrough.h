@@ -17,9 +17,14 @@ void kernel_passthrough_free(struct kernel_passthrough *passthrough);
 void kernel_passthrough_negotiate(struct kernel_passthrough *passthrough,
 				  struct fuse_conn_info *kernel);
 
-/* Call these for each open file of a real node. May change *file. */
-void kernel_passthrough_open(struct kernel_passthrough *passthrough,
-			     int connection, const struct node *node, int fd,
-			     struct fuse_file_info *file);
+/*
+ * Call these for each open file of a real node. The first may change *file. It
+ * returns the id to give the second in its place after a restart.
+ */
+int kernel_passthrough_open(struct kernel_passthrough *passthrough,
+			    int connection, const struct node *node, int fd,
+			    struct fuse_file_info *file);
+void kernel_passthrough_restore(struct kernel_passthrough *passthrough,
+				const struct node *node, int id);
 void kernel_passthrough_release(struct kernel_passthrough *passthrough,
 				int connection, const struct node *node);

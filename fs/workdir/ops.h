@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "fs/state/record.h"
+
 #include <fuse_lowlevel.h>
 
 void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name);
@@ -54,7 +56,6 @@ void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
 
 /* The descriptor of an open real file, or -1. file may be NULL. */
 int open_file_fd(fuse_req_t req, const struct fuse_file_info *file);
-void open_file_free(void *data);
 
 void op_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
 void op_readdir(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
@@ -64,4 +65,7 @@ void op_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 void op_fsyncdir(fuse_req_t req, fuse_ino_t id, int data_only,
 		 struct fuse_file_info *file);
 void op_releasedir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
+
+/* For handles_new() and handles_restore(). */
 void open_dir_free(void *data);
+void *open_dir_restore(struct record *record, void *nodes);

@@ -2,7 +2,8 @@
 #include "fs/workdir/ops.h"
 
 #include "base/fd.h"
-#include "fs/workdir/workdir.h"
+#include "fs/workdir/open_file.h"
+#include "fs/workdir/replay.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -106,6 +107,9 @@ void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int which,
 	if (!node)
 		return;
 
+	if (which & (FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_UID))
+		open_files_keep(workdir, node);
+
 	bool changed =
 		change(workdir, node, open_file_fd(req, file), wanted, which);
 	int cause = errno;
@@ -202,8 +206,11 @@ static bool write_xattr(struct workdir *workdir, struct node *node,
 		return false;
 
 	const struct fd_path path = fd_path(borrowed.fd);
-	return (value ? setxattr(path.text, name, value, size, flags)
-		      : removexattr(path.text, name)) == 0;
+	if (!value)
+		return removexattr(path.text, name) == 0 ||
+		       replay_explains(ENODATA);
+	return setxattr(path.text, name, value, size, flags) == 0 ||
+	       replay_explains(EEXIST);
 }
 
 void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name,

@@ -20,6 +20,34 @@ struct open_directory {
 	struct dirent *pending; /* read, but too large for the last answer */
 };
 
+/* A RECORD_DIRECTORY in a work directory: the node's id, and fixed. */
+#define SAVED_TYPE "(tm" DIRENTS_TYPE ")"
+#define SAVED_FORMAT "(tm@" DIRENTS_TYPE ")"
+
+/* Takes fixed. */
+static struct open_directory *open_dir_new(struct node *node,
+					   struct dirents *fixed)
+{
+	struct open_directory *open = g_new0(struct open_directory, 1);
+
+	open->node = nodes_ref(node->table, node);
+	open->fixed = fixed;
+	return open;
+}
+
+void *open_dir_restore(struct record *record, void *nodes)
+{
+	g_autoptr(GVariant) saved = record_value(record, SAVED_TYPE);
+	g_autoptr(GVariant) fixed = NULL;
+	uint64_t id;
+	g_variant_get(saved, SAVED_FORMAT, &id, &fixed);
+
+	g_autoptr(node_t) node = nodes_acquire(nodes, id);
+	return node ? open_dir_new(node,
+				   fixed ? dirents_from_variant(fixed) : NULL)
+		    : NULL;
+}
+
 void open_dir_free(void *data)
 {
 	struct open_directory *open = data;
@@ -102,10 +130,10 @@ static void reply_opened(fuse_req_t req, struct node *node,
 		file.keep_cache = atomic_exchange(&node->content_stamp, 1) == 1;
 	}
 
-	struct open_directory *open = g_new0(struct open_directory, 1);
-	open->node = nodes_ref(workdir->nodes, node);
-	open->fixed = entries;
-	file.fh = handles_add(workdir->directories, open);
+	file.fh = handles_add_value(
+		workdir->directories, open_dir_new(node, entries),
+		g_variant_new(SAVED_FORMAT, node->id,
+			      entries ? dirents_to_variant(entries) : NULL));
 	if (fuse_reply_open(req, &file) != 0)
 		open_dir_free(handles_take(workdir->directories, file.fh));
 }

@@ -8,8 +8,9 @@
 #include "fetch/protocol/manifest_kind.h"
 #include "fs/fuse/extent.h"
 #include "fs/workdir/copy_up.h"
-#include "fs/workdir/kernel_passthrough.h"
+#include "fs/workdir/open_file.h"
 #include "fs/workdir/overwrite.h"
+#include "fs/workdir/replay.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,78 +18,12 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-/*
- * The kernel handles the other flags. O_APPEND goes with each write, since a
- * page that was mapped has to be written in place.
- */
-#define PASSED_FLAGS (O_ACCMODE | O_SYNC | O_DSYNC | O_NOATIME)
-
-struct open_file {
-	struct node *node;
-	int fd; /* -1 for a projection */
-	bool writable;
-	bool is_direct;		/* the kernel leaves set-id bits to us */
-	atomic_bool is_watched; /* its first read or write is to be noted */
-	struct content content; /* of a projection, other than a .gitignore */
-};
-
-void open_file_free(void *data)
-{
-	struct open_file *open = data;
-
-	fd_close(&open->fd);
-	content_clear(&open->content);
-	g_free(open);
-}
-
-static void close_file(struct workdir *workdir, uint64_t handle)
-{
-	struct open_file *open = handles_take(workdir->files, handle);
-	if (!open)
-		return;
-
-	if (open->fd >= 0) {
-		kernel_passthrough_release(workdir->passthrough,
-					   fuse_session_fd(workdir->session),
-					   open->node);
-		backing_remove_file(workdir->backing, open->node, open->fd);
-	} else if (open->content.entry) {
-		slot_count_open_files(open->node->projected->slot, -1);
-	}
-	/* Writes through a mapping, or by the kernel itself, go unseen. */
-	if (open->writable)
-		projection_note_change(workdir->projection);
-	nodes_unref(workdir->nodes, open->node);
-	open_file_free(open);
-}
-
-/* Takes fd, which is -1 for a projection. */
-static struct open_file *add_file(struct workdir *workdir, struct node *node,
-				  int fd, struct fuse_file_info *file)
-{
-	struct open_file *open = g_new0(struct open_file, 1);
-
-	/* A RELEASE may be overtaken by the node's last FORGET. */
-	open->node = nodes_ref(workdir->nodes, node);
-	open->fd = fd;
-	open->writable = (file->flags & O_ACCMODE) != O_RDONLY;
-	open->is_direct = file->direct_io;
-	if (fd >= 0) {
-		backing_add_file(workdir->backing, node, fd);
-		kernel_passthrough_open(workdir->passthrough,
-					fuse_session_fd(workdir->session), node,
-					fd, file);
-	}
-	file->fh = handles_add(workdir->files, open);
-	return open;
-}
-
 static void reply_open(fuse_req_t req, const struct fuse_file_info *file)
 {
 	struct workdir *workdir = workdir_of(req);
 
 	if (fuse_reply_open(req, file) != 0)
-		close_file(workdir, file->fh);
+		open_file_close(workdir, file->fh);
 }
 
 static void open_projection(fuse_req_t req, struct node *node,
@@ -107,11 +42,10 @@ static void open_projection(fuse_req_t req, struct node *node,
 			fuse_reply_err(req, ESTALE);
 			return;
 		}
-		slot_count_open_files(node->projected->slot, 1);
 	}
 	projection_note_progress(workdir_of(req)->projection, node);
 	file->keep_cache = true;
-	add_file(workdir_of(req), node, -1, file)->content = content;
+	open_file_add_projected(workdir_of(req), node, content, file);
 	reply_open(req, file);
 }
 
@@ -176,10 +110,9 @@ static void open_real(fuse_req_t req, const struct caller *caller,
 				 : is_blind_edit(req, node, file);
 	file->keep_cache =
 		workdir->options.exclusive || revalidate(workdir, node, &st);
-	struct open_file *open = add_file(workdir, node, fd, file);
-	open->is_watched = file->direct_io;
+	open_file_add(workdir, node, fd, &st, file->direct_io, file);
 
-	if (open->writable)
+	if ((file->flags & O_ACCMODE) != O_RDONLY)
 		overwrites_note(workdir->overwrites, node, NULL,
 				CHANGE_WRITTEN);
 	else
@@ -221,6 +154,7 @@ static int create_in(fuse_req_t req, struct node *parent, const char *name,
 	autoborrowed directory = backing_borrow(workdir->backing, parent);
 	if (directory.fd < 0)
 		return -1;
+	replay_undo_create(workdir, parent, directory.fd, name);
 
 	const struct fuse_ctx *caller = fuse_req_ctx(req);
 	g_auto(fsuid_t) as_owner G_GNUC_UNUSED =
@@ -276,9 +210,9 @@ void op_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 
 	/* Otherwise the kernel sends a GETXATTR before each write. */
 	file->direct_io = (file->flags & O_ACCMODE) == O_WRONLY;
-	add_file(workdir, node, g_steal_fd(&fd), file);
+	open_file_add(workdir, node, g_steal_fd(&fd), &st, false, file);
 	if (fuse_reply_create(req, &entry, file) != 0) {
-		close_file(workdir, file->fh);
+		open_file_close(workdir, file->fh);
 		nodes_forget(workdir->nodes, node, 1);
 	}
 }
@@ -341,7 +275,8 @@ void op_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
 	if (!open) {
 		fuse_reply_err(req, ESTALE);
 	} else if (open->fd >= 0) {
-		note_first_read(req, open, file);
+		if (offset == 0)
+			note_first_read(req, open, file);
 		extent_reply(extent_of_file(open->fd), req, size, offset);
 	} else if (open->content.entry) {
 		metrics_add(METRIC_SERVED_BYTES,
@@ -395,20 +330,29 @@ static void note_first_write(fuse_req_t req, struct open_file *open,
 	nodes_unref(workdir->nodes, parent);
 }
 
+static ssize_t append(int fd, const char *data, size_t size)
+{
+	size_t done = replay_appended(fd, size);
+	const struct iovec rest = { (char *)data + done, size - done };
+	ssize_t written = pwritev2(fd, &rest, 1, 0, RWF_APPEND);
+
+	return written < 0 && !done ? -1 : (ssize_t)done + MAX(written, 0);
+}
+
 void op_write(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, const char *data,
 	      size_t size, off_t offset, struct fuse_file_info *file)
 {
-	const struct iovec source = { (void *)data, size };
-	bool appends = (file->flags & O_APPEND) && !file->writepage;
 	struct open_file *open = handles_get(workdir_of(req)->files, file->fh);
 
-	if (open)
+	if (open && offset == 0)
 		note_first_write(req, open, file);
 	errno = ESTALE;
-	reply_written(req, open && drop_set_id(req, open)
-				   ? pwritev2(open->fd, &source, 1, offset,
-					      appends ? RWF_APPEND : 0)
-				   : -1);
+	if (!open || !drop_set_id(req, open))
+		reply_written(req, -1);
+	else if ((file->flags & O_APPEND) && !file->writepage)
+		reply_written(req, append(open->fd, data, size));
+	else
+		reply_written(req, pwrite(open->fd, data, size, offset));
 }
 
 void op_fsync(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, int data_only,
@@ -479,6 +423,6 @@ void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id G_GNUC_UNUSED,
 void op_release(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED,
 		struct fuse_file_info *file)
 {
-	close_file(workdir_of(req), file->fh);
+	open_file_close(workdir_of(req), file->fh);
 	fuse_reply_err(req, 0);
 }

@@ -4,7 +4,9 @@
 #include "base/fd.h"
 #include "fetch/client/fsuid.h"
 #include "fs/workdir/copy_up.h"
+#include "fs/workdir/open_file.h"
 #include "fs/workdir/overwrite.h"
+#include "fs/workdir/replay.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -157,7 +159,8 @@ static struct node *make_node(fuse_req_t req, struct node *parent,
 
 	autoborrowed directory = backing_borrow(workdir->backing, parent);
 	if (directory.fd < 0 ||
-	    make_in(directory.fd, name, new, fuse_req_ctx(req)) < 0)
+	    (make_in(directory.fd, name, new, fuse_req_ctx(req)) < 0 &&
+	     !replay_explains(EEXIST)))
 		return NULL;
 	projection_note_change(workdir->projection);
 	overwrites_note(workdir->overwrites, parent, name, CHANGE_WRITTEN);
@@ -244,6 +247,18 @@ static bool is_projected(struct workdir *workdir, struct node *parent,
 	return child != NULL;
 }
 
+/* Files are kept afterwards too, as they may have been opened meanwhile. */
+static bool unlink_real(struct workdir *workdir, struct node *parent,
+			const char *name)
+{
+	g_autoptr(node_t) node = nodes_child(workdir->nodes, parent, name);
+
+	open_files_keep(workdir, node);
+	bool unlinked = backing_unlink(workdir->backing, parent, name, 0);
+	open_files_keep(workdir, node);
+	return unlinked;
+}
+
 static bool unlink_name(fuse_req_t req, struct node *parent, const char *name)
 {
 	struct workdir *workdir = workdir_of(req);
@@ -259,7 +274,7 @@ static bool unlink_name(fuse_req_t req, struct node *parent, const char *name)
 		nodes_unref(workdir->nodes, child);
 	if (kind == PROJECTED_MEMBER) {
 		if ((!parent->real && !overwrite_copy_up(req, parent)) ||
-		    !backing_unlink(workdir->backing, parent, name, 0))
+		    !unlink_real(workdir, parent, name))
 			return false;
 		overwrites_note(workdir->overwrites, parent, name,
 				CHANGE_DELETED);
@@ -267,7 +282,7 @@ static bool unlink_name(fuse_req_t req, struct node *parent, const char *name)
 	}
 
 	if (kind == PROJECTED_IGNORE)
-		parent->projected->shows_ignore = false;
+		projected_file_hide_ignore(parent->projected);
 	else
 		projection_note_unlink(workdir->projection, parent, name);
 	nodes_unlink(workdir->nodes, parent, name, NULL);
@@ -279,7 +294,10 @@ void op_unlink(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 	g_autoptr(node_t) parent = workdir_node(req, parent_id);
 
 	if (parent)
-		workdir_reply_change(req, unlink_name(req, parent, name));
+		workdir_reply_change(
+			req,
+			replay_has_removed(workdir_of(req), parent, name) ||
+				unlink_name(req, parent, name));
 }
 
 static bool remove_directory(struct workdir *workdir,
@@ -307,16 +325,36 @@ void op_rmdir(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 	const struct retry retry = { parent_id, op_rmdir, .name = name };
 	struct caller caller = { .view = VIEW_REAL };
 	g_autoptr(node_t) parent = workdir_node(req, parent_id);
-	if (!parent ||
-	    (projection_may_have(workdir->projection, parent, name) &&
-	     !workdir_identify(req, &retry, &caller)))
+	if (!parent)
 		return;
 
-	bool removed = remove_directory(workdir, &caller, parent, name);
+	bool removed = replay_has_removed(workdir, parent, name);
+	if (!removed &&
+	    projection_may_have(workdir->projection, parent, name) &&
+	    !workdir_identify(req, &retry, &caller))
+		return;
+
+	removed = removed || remove_directory(workdir, &caller, parent, name);
 	if (removed)
 		projection_note_rmdir(workdir->projection, &caller, parent,
 				      name);
 	workdir_reply_change(req, removed);
+}
+
+static bool rename_real(struct workdir *workdir, struct node *parent,
+			const char *name, struct node *new_parent,
+			const char *new_name, unsigned flags)
+{
+	if (replay_has_renamed(workdir, parent, name))
+		return true;
+
+	g_autoptr(node_t) replaced =
+		nodes_child(workdir->nodes, new_parent, new_name);
+	open_files_keep(workdir, replaced);
+	bool renamed = backing_rename(workdir->backing, parent, name,
+				      new_parent, new_name, flags);
+	open_files_keep(workdir, replaced);
+	return renamed;
 }
 
 void op_rename(fuse_req_t req, fuse_ino_t parent_id, const char *name,
@@ -340,9 +378,8 @@ void op_rename(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 		  is_projected(workdir, new_parent, new_name)))
 		fuse_reply_err(req, EXDEV);
 	else
-		workdir_reply_change(
-			req,
-			copy_up_parent(workdir, new_parent) &&
-				backing_rename(workdir->backing, parent, name,
-					       new_parent, new_name, flags));
+		workdir_reply_change(req, copy_up_parent(workdir, new_parent) &&
+						  rename_real(workdir, parent,
+							      name, new_parent,
+							      new_name, flags));
 }

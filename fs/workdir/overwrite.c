@@ -12,14 +12,17 @@
 
 /* A chart that has just been copied up. */
 struct watch {
-	struct nodes *nodes;
 	struct node *chart;
 	struct content copied;
 	GHashTable *written; /* paths inside the chart */
 	bool just_deleted;
 	bool has_new_manifest;
 	bool has_new_template; /* or other file in a subdirectory */
+	struct record *record;
 };
+
+/* A RECORD_OVERWRITE: the ids of the node and the content, and the rest. */
+#define WATCH_TYPE "(ttaaybbb)"
 
 struct overwrites {
 	struct workdir *workdir;
@@ -33,7 +36,8 @@ static void watch_free(void *data)
 {
 	struct watch *watch = data;
 
-	nodes_unref(watch->nodes, watch->chart);
+	record_drop(&watch->record);
+	node_unref(watch->chart);
 	content_clear(&watch->copied);
 	g_hash_table_unref(watch->written);
 	g_free(watch);
@@ -54,6 +58,73 @@ void overwrites_free(struct overwrites *overwrites)
 	g_ptr_array_unref(overwrites->watches);
 	g_mutex_clear(&overwrites->lock);
 	g_free(overwrites);
+}
+
+/* Takes chart and copied. */
+static struct watch *add_watch_locked(struct overwrites *overwrites,
+				      struct node *chart, struct content copied)
+{
+	struct watch *watch = g_new0(struct watch, 1);
+
+	watch->chart = chart;
+	watch->copied = copied;
+	watch->written =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	g_ptr_array_add(overwrites->watches, watch);
+	overwrites->is_watching = true;
+	return watch;
+}
+
+static void save_watch(struct watch *watch)
+{
+	const struct slot_content *owner = watch->copied.owner;
+	g_autofree void *written =
+		g_hash_table_get_keys_as_array(watch->written, NULL);
+
+	record_write_value(&watch->record, RECORD_OVERWRITE, 0,
+			   g_variant_new("(tt^aaybbb)", watch->chart->id,
+					 owner ? record_id(owner->record) : 0,
+					 written, watch->just_deleted,
+					 watch->has_new_manifest,
+					 watch->has_new_template));
+}
+
+static void restore_watch(struct overwrites *overwrites, struct record *record)
+{
+	g_autoptr(GVariant) saved = record_value(record, WATCH_TYPE);
+	g_auto(GStrv) written = NULL;
+	uint64_t node, content;
+	gboolean just_deleted, has_new_manifest, has_new_template;
+	g_variant_get(saved, "(tt^aaybbb)", &node, &content, &written,
+		      &just_deleted, &has_new_manifest, &has_new_template);
+
+	struct workdir *workdir = overwrites->workdir;
+	g_autoptr(node_t) chart = nodes_acquire(workdir->nodes, node);
+	if (!chart || !chart->projected) {
+		record_drop(&record);
+		return;
+	}
+
+	struct content copied = projected_file_content_in(
+		chart->projected,
+		slots_find_restored_content(workdir->slots, content));
+	struct watch *watch =
+		add_watch_locked(overwrites, g_steal_pointer(&chart), copied);
+	for (char **path = written; *path; path++)
+		g_hash_table_add(watch->written, g_strdup(*path));
+	watch->just_deleted = just_deleted;
+	watch->has_new_manifest = has_new_manifest;
+	watch->has_new_template = has_new_template;
+	watch->record = record;
+}
+
+void overwrites_restore(struct overwrites *overwrites)
+{
+	g_autoptr(GPtrArray) records = records_take(RECORD_OVERWRITE);
+
+	guard(&overwrites->lock);
+	for (unsigned i = 0; i < records->len; i++)
+		restore_watch(overwrites, records->pdata[i]);
 }
 
 /* A reference to the chart that a projected directory is part of, or NULL. */
@@ -86,19 +157,10 @@ bool overwrite_copy_up(fuse_req_t req, struct node *directory)
 		return false;
 
 	struct node *chart = find_chart(workdir->nodes, directory);
-	if (chart) {
-		const struct watch watch = {
-			.nodes = workdir->nodes,
-			.chart = chart,
-			.copied = projected_file_content(chart->projected),
-			.written = g_hash_table_new_full(
-				g_str_hash, g_str_equal, g_free, NULL),
-		};
-
-		g_ptr_array_add(overwrites->watches,
-				g_memdup2(&watch, sizeof(watch)));
-		overwrites->is_watching = true;
-	}
+	if (chart)
+		save_watch(add_watch_locked(
+			overwrites, chart,
+			projected_file_content(chart->projected)));
 	return true;
 }
 
@@ -165,13 +227,16 @@ static bool note_path(struct workdir *workdir, struct watch *watch,
 
 	bool is_patch = watch->just_deleted && change == CHANGE_DELETED;
 	watch->just_deleted = change == CHANGE_DELETED;
-	if (change == CHANGE_DELETED)
+	if (change == CHANGE_DELETED) {
+		save_watch(watch);
 		return is_patch;
+	}
 
 	bool unpacked = change == CHANGE_UNPACKED;
 	g_hash_table_add(watch->written, g_strdup(inner));
 	watch->has_new_manifest |= unpacked && strcmp(inner, "Chart.yaml") == 0;
 	watch->has_new_template |= unpacked && strchr(inner, '/');
+	save_watch(watch);
 	if (!watch->has_new_manifest || !watch->has_new_template)
 		return false;
 

@@ -19,6 +19,9 @@
 struct overwrites *overwrites_new(struct workdir *workdir);
 void overwrites_free(struct overwrites *overwrites);
 
+/* Rebuilds the watches of earlier processes. See slots_restore(). */
+void overwrites_restore(struct overwrites *overwrites);
+
 /* copy_up_chart(). If the caller is unknown, it then watches the chart. */
 bool overwrite_copy_up(fuse_req_t req, struct node *directory);
 

@@ -15,6 +15,7 @@ struct workdir {
 	struct nodes *nodes;
 	struct parking *parking;
 	struct callers *callers;
+	struct slots *slots;
 	struct projection *projection;
 	struct timer *timer;
 	struct kernel_passthrough *passthrough;

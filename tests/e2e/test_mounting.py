@@ -75,29 +75,6 @@ def test_sigterm_while_busy(sandbox, repo, chart, mount, tools):
     assert (sandbox.work / "file").read_text() == "kept\n"
 
 
-@pytest.mark.concurrent
-def test_the_mount_outlives_its_server(sandbox, repo, chart, each_mode):
-    backing = sandbox.directory("backing")
-    work = sandbox.mount(sandbox.work, "--backing", backing, *each_mode)
-    base = kustomization(work / "base", chart.entry(repo.url))
-    for number in range(3):
-        assert chart.stamp in sandbox.build(base).stdout
-        held = os.open(work / f"open{number}", os.O_CREAT | os.O_WRONLY)
-        os.write(held, b"before")
-        server = work.server
-        os.kill(server, signal.SIGKILL)
-        wait_until(lambda: work.server not in (server, None), "a new server")
-
-        write_tree(base, {f"after{number}": "text"})
-        if "CHARTFS_TEST_KERNEL_PASSTHROUGH" not in os.environ:
-            assert error_of(os.write, held, b"after") == errno.ESTALE
-        os.close(held)
-        assert (work / f"open{number}").read_text() == "before"
-    assert work.status()["server_restarts"] == 3
-    work.stop()
-    assert not os.listdir(sandbox.work) and repo.downloads == 1
-
-
 def test_a_handed_descriptor_needs_no_privilege(sandbox, repo, chart):
     need_root()
     backing = kustomization(sandbox.directory("backing"), chart.entry(repo.url))

@@ -24,7 +24,7 @@ static void create(const struct tree *tree, const char *name)
 static void set_up(struct tree *tree)
 {
 	tree->fd = open(scratch, O_PATH | O_CLOEXEC);
-	tree->backing = backing_new(tree->fd, 0, NULL);
+	tree->backing = backing_new(tree->fd, NULL);
 	tree->root = nodes_get(backing_nodes(tree->backing), FUSE_ROOT_ID);
 	create(tree, "file");
 }

@@ -11,11 +11,11 @@ static void count_freed(struct node *node G_GNUC_UNUSED, void *data)
 	((struct fixture *)data)->freed++;
 }
 
-static void set_up(struct fixture *f, const void *restarts)
+static void set_up(struct fixture *f, const void *data G_GNUC_UNUSED)
 {
 	const struct stat root = { .st_ino = 1, .st_mode = S_IFDIR };
 
-	f->nodes = nodes_new(&root, GPOINTER_TO_UINT(restarts), count_freed, f);
+	f->nodes = nodes_new(&root, count_freed, f);
 	f->root = nodes_get(f->nodes, FUSE_ROOT_ID);
 }
 
@@ -154,17 +154,6 @@ static void test_surplus(struct fixture *f, const void *data G_GNUC_UNUSED)
 	g_assert_cmpuint(ids[0], ==, used_again->id);
 }
 
-static void test_restart(struct fixture *f, const void *data G_GNUC_UNUSED)
-{
-	struct fixture before = { 0 };
-
-	set_up(&before, GUINT_TO_POINTER(0));
-	add(f, f->root, "a", S_IFREG, 2);
-	g_assert_null(nodes_get(
-		f->nodes, add(&before, before.root, "a", S_IFREG, 2)->id));
-	tear_down(&before, NULL);
-}
-
 static void test_empty_projections(struct fixture *f,
 				   const void *data G_GNUC_UNUSED)
 {
@@ -186,9 +175,8 @@ static void test_empty_projections(struct fixture *f,
 	assert_path(f, used, "used");
 }
 
-#define ADD(name, test)                                                        \
-	g_test_add("/node/" name, struct fixture, GUINT_TO_POINTER(1), set_up, \
-		   test, tear_down)
+#define ADD(name, test) \
+	g_test_add("/node/" name, struct fixture, NULL, set_up, test, tear_down)
 
 int main(int argc, char **argv)
 {
@@ -201,6 +189,5 @@ int main(int argc, char **argv)
 	ADD("projected", test_projected);
 	ADD("empty-projections", test_empty_projections);
 	ADD("surplus", test_surplus);
-	ADD("restart", test_restart);
 	return g_test_run();
 }

@@ -201,6 +201,14 @@ class Mount:
             os.kill(self.supervisor, signal.SIGTERM)
             self.process.wait(timeout=30)
 
+    def crash(self):
+        """kill -9 of the filesystem process, and waits for the next."""
+        server = wait_until(lambda: self.server, "a filesystem process")
+        with privileged():
+            os.kill(server, signal.SIGKILL)
+        wait_until(lambda: self.server not in (server, None),
+                   "another filesystem process")
+
     def kill(self):
         """kill -9 of all its processes, which leaves a dead mount."""
         self.process.kill()

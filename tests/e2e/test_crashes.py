@@ -1,0 +1,365 @@
+"""Nobody sees a kill -9 of the filesystem process."""
+
+import contextlib
+import itertools
+import mmap
+import os
+import random
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support import (Chart, Gate, kustomization, need_program, need_root,
+                     privileged, read_tree, wait_until, write_tree)
+from support.old_kernel import old_kernel
+from support.syscalls import RENAME_EXCHANGE, renameat2
+
+SEED = int(os.getenv("CHARTFS_SEED", "1"))
+
+
+def uncached(fd):
+    """The file's bytes, as the mount and not the page cache has them."""
+    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+    return os.pread(fd, 1 << 20, 0)
+
+
+def read_in(directory, name):
+    fd = os.open(name, os.O_RDONLY, dir_fd=directory)
+    try:
+        return uncached(fd)
+    finally:
+        os.close(fd)
+
+
+def files_in(path):
+    return {name: content for name, content in read_tree(path).items()
+            if (path / name).is_file()}
+
+
+@pytest.fixture
+def opened():
+    """os.open(), closed at the end."""
+    with contextlib.ExitStack() as stack:
+        def open_file(path, flags=os.O_RDONLY, mode=0o644):
+            fd = os.open(path, flags, mode)
+            stack.callback(os.close, fd)
+            return fd
+
+        yield open_file
+
+
+@pytest.mark.concurrent
+@pytest.mark.production
+def test_open_files_carry_on(sandbox, mount, opened):
+    work = mount()
+    write_tree(work, {"moved/file": "moved", "deleted": "deleted",
+                      "replaced": "old", "new": "new", "mapped": "x" * 4096,
+                      **{f"many/{n:0200}": "" for n in range(400)}})
+    written = opened(work / "written", os.O_CREAT | os.O_RDWR, 0o444)
+    appended = opened(work / "log", os.O_CREAT | os.O_WRONLY | os.O_APPEND)
+    held = {name: opened(work / name)
+            for name in ["moved", "moved/file", "deleted", "replaced"]}
+    os.rename(work / "moved", work / "elsewhere")
+    os.unlink(work / "deleted")
+    os.rename(work / "new", work / "replaced")
+
+    with mmap.mmap(opened(work / "mapped", os.O_RDWR), 0) as mapped, \
+            os.scandir(work / "many") as listing:
+        names = [entry.name for entry in itertools.islice(listing, 10)]
+        for digit in b"012":
+            mapped[digit] = digit
+            os.write(written, bytes([digit]))
+            os.write(appended, bytes([digit]))
+            work.crash()
+            assert uncached(held["moved/file"]) == b"moved"
+            assert uncached(held["deleted"]) == b"deleted"
+            assert uncached(held["replaced"]) == b"old"
+            assert read_in(held["moved"], "file") == b"moved"
+            names += [entry.name for entry in itertools.islice(listing, 100)]
+        names += [entry.name for entry in listing]
+        mapped.flush()
+
+    assert sorted(names) == [f"{n:0200}" for n in range(400)]
+    with privileged():
+        assert work.status()["server_restarts"] == 3
+    work.stop()
+    found = read_tree(sandbox.beneath())
+    assert found["written"] == found["log"] == b"012"
+    assert found["mapped"][ord("0"):ord("3")] == b"012"
+
+
+def test_the_supervisor_lets_go_of_closed_files(sandbox, mount):
+    work = mount()
+
+    def deleted_files():
+        return [path for path in os.scandir(f"/proc/{work.supervisor}/fd")
+                if os.path.exists(path) and "gone" in os.readlink(path)]
+
+    with open(work / "gone", "w"):
+        os.unlink(work / "gone")
+        work.crash()
+        assert len(deleted_files()) == 1
+    wait_until(lambda: not deleted_files(), "the file to be closed")
+
+
+@pytest.mark.production("exclusive", "blind")
+def test_a_reader_keeps_its_version(sandbox, repo, mount, opened):
+    """The origin has moved on, and could not give the old one again."""
+    sandbox.configure(index_ttl=0)
+    old = repo.add(Chart("demo", "1.0.0"))
+    work = mount()
+    base = kustomization(work / "base", old.entry(repo.url, version="1.x"))
+    assert old.stamp in sandbox.build(base).stdout
+    path = base / "charts/demo-1.x/demo"
+    before = files_in(path)
+    inode = (path / "Chart.yaml").stat().st_ino
+    directory, file = opened(path), opened(path / "Chart.yaml")
+
+    repo.remove(old)
+    repo.add(Chart("demo", "1.1.0"))
+    with privileged():
+        sandbox.chartfs("evict", "--all", status=None)
+    work.crash()
+    assert uncached(file) == before["Chart.yaml"]
+    assert {name: read_in(directory, name) for name in before} == before
+    assert (path / "Chart.yaml").stat().st_ino == inode
+
+
+def test_a_deleted_projection_stays_deleted(sandbox, repo, mount):
+    chart = repo.add(Chart("demo", "1.0.0"))
+    work = mount()
+    base = kustomization(work / "base", chart.entry(repo.url))
+    sandbox.build(base)
+    sandbox.run("rm", "-r", base / "charts")
+    work.crash()
+    assert not (base / "charts").exists()
+    assert chart.stamp in sandbox.build(base).stdout
+
+
+@pytest.mark.production("shared")
+def test_the_catalog_carries_on(sandbox, repo, mount, opened):
+    repo.add(Chart("demo", "1.0.0"))
+    catalog = mount(sandbox.work, "--catalog")
+    path = catalog / "helm" / repo.url.replace("https://", "") / "demo@1.0.0"
+    before = files_in(path)
+    directory, file = opened(path), opened(path / "Chart.yaml")
+    catalog.crash()
+    assert uncached(file) == before["Chart.yaml"]
+    assert {name: read_in(directory, name) for name in before} == before
+    assert files_in(path) == before and repo.downloads == 1
+
+
+@pytest.mark.production("shared", "blind")
+def test_waiting_builds_carry_on(sandbox, repo, mount, tools):
+    chart = repo.add(Chart("demo", "1.0.0"))
+    gate = repo.fault("*.tgz", Gate())
+    work = mount()
+    base = kustomization(work / "base", chart.entry(repo.url))
+    umbrella = Chart("umbrella", dependencies=[
+        chart.dependency(repo.url)]).write(work / "umbrella")
+    builds = [sandbox.spawn(*tools.build(base)),
+              sandbox.spawn(tools.helm, "template", umbrella)]
+    doomed = sandbox.spawn(*tools.build(base))
+
+    # More than it takes for a running request to be blamed for them.
+    for _ in range(7):
+        wait_until(lambda: work.status()["parked_requests"] == 3, "three waits")
+        work.crash()
+    doomed.kill()
+    gate.open()
+    for build in builds:
+        assert chart.stamp in build.wait().stdout
+    work.stop()
+    assert not [path for path in read_tree(sandbox.beneath())
+                if "charts/" in path], "a build has pulled for itself"
+
+
+def append(path):
+    with open(path, "ab", buffering=0) as file:
+        file.write(b" and more")
+
+
+def create(path):
+    os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o444))
+
+
+# The system call that makes each change in the backing, and the change.
+CHANGES = [
+    ("mkdirat", lambda top: os.mkdir(top / "made")),
+    ("symlinkat", lambda top: os.symlink("a", top / "symlink")),
+    ("linkat", lambda top: os.link(top / "a", top / "link")),
+    ("openat", lambda top: create(top / "created")),
+    ("unlinkat", lambda top: os.unlink(top / "link")),
+    ("unlinkat", lambda top: os.rmdir(top / "made")),
+    ("renameat,renameat2", lambda top: os.rename(top / "from", top / "to")),
+    ("renameat2", lambda top: renameat2(top / "a", top / "b",
+                                        RENAME_EXCHANGE)),
+    ("pwritev2", lambda top: append(top / "a")),
+    ("setxattr", lambda top: os.setxattr(top / "b", "user.a", b"1",
+                                         os.XATTR_CREATE)),
+    ("removexattr", lambda top: os.removexattr(top / "b", "user.a")),
+]
+
+
+def describe(top):
+    return {path.relative_to(top): (
+        path.lstat().st_mode, path.is_file() and path.read_bytes(),
+        os.listxattr(path, follow_symlinks=False)) for path in top.rglob("*")}
+
+
+def has_become(top, wanted):
+    with contextlib.suppress(OSError):  # it has changed during the walk
+        return describe(top) == describe(wanted)
+
+
+@contextlib.contextmanager
+def traced(sandbox, work, *options):
+    tracer = sandbox.spawn(need_program("strace"), "-f", "-p", work.server,
+                           *options)
+    wait_until(lambda: "attached" in tracer.stderr, "strace to attach")
+    try:
+        yield tracer
+    finally:
+        tracer.kill()
+        tracer.wait(None)
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_change_is_made_once(sandbox, mount, opened, moment):
+    """The crash comes right before or after the change's system call."""
+    need_root()
+    backing, plain = sandbox.directory("backing"), sandbox.directory("plain")
+    for top in backing, plain:
+        write_tree(top, {"a": "first", "b": "second", "from/file": "inside"})
+    work = mount(sandbox.work, "--backing", backing)
+    directory, file = opened(work / "from"), opened(work / "from/file")
+
+    for number, (call, change) in enumerate(CHANGES, 1):
+        change(plain)
+        only = ["-P", "created"] if call == "openat" else []
+        action = "signal=KILL" if moment == "before" else "delay_exit=600s"
+        with ThreadPoolExecutor() as pool, \
+                traced(sandbox, work, *only, f"--trace={call}",
+                       f"--inject={call}:{action}") as tracer:
+            done = pool.submit(change, work.path)
+            if moment == "after":
+                wait_until(lambda: has_become(backing, plain),
+                           f"{call} to take effect")
+                assert not done.done()
+                os.kill(work.server, signal.SIGKILL)
+                tracer.kill()
+            done.result(60)
+
+        assert describe(work.path) == describe(plain), call
+        assert describe(backing) == describe(plain), call
+        assert work.status()["server_restarts"] == number
+        assert uncached(file) == read_in(directory, "file") == b"inside"
+
+
+def test_a_request_that_keeps_crashing_it_is_refused(sandbox, mount):
+    need_root()
+    work = mount(prefix=[need_program("strace"), "-f", "--trace=symlinkat",
+                         "--inject=symlinkat:signal=KILL"],
+                 env={"LSAN_OPTIONS": "detect_leaks=0"})
+    work.wait_for_log("serving")
+    failed = sandbox.run("ln", "-s", "a", work / "link", status=1)
+    assert "Input/output error" in failed.stderr
+    work.wait_for_log("keeps crashing")
+    write_tree(work, {"file": "still served"})
+
+
+@pytest.mark.production("exclusive", "blind")
+def test_helm_keeps_to_its_helmignore(sandbox, repo, mount, tools):
+    """Helm takes any error there to mean that there is no such file."""
+    need_root()
+    chart = repo.add(Chart("demo", "1.0.0"))
+    work = mount()
+    umbrella = Chart("umbrella", dependencies=[chart.dependency(repo.url)],
+                     files={".helmignore": "ignored.yaml\n",
+                            "templates/ignored.yaml": "kind: Ignored\n"}
+                     ).write(work / "umbrella")
+    with privileged():
+        tracer = sandbox.spawn(
+            need_program("strace"), "-f", "-p", work.server, "-P",
+            ".helmignore", "--inject=all:signal=KILL", user=0)
+    wait_until(lambda: "attached" in tracer.stderr, "strace to attach")
+    output = sandbox.helm("template", umbrella).stdout
+    assert chart.stamp in output and "Ignored" not in output
+    assert work.status()["server_restarts"] == 1
+
+
+class Builds:
+    """Threads that check out, build and clean, each in its own clone."""
+
+    def __init__(self, sandbox, repo, work, count):
+        self.sandbox = sandbox
+        self.stop = threading.Event()
+        self.chart = repo.add(Chart("demo", "1.0.0", files={
+            f"templates/{n}.yaml": "apiVersion: v1\nkind: Secret\n"
+            f"metadata: {{name: part{n}}}\n" for n in range(20)}))
+        self.trees = [self._commit(work / str(n), repo.url)
+                      for n in range(count)]
+
+    def _commit(self, path, url):
+        kustomization(path / "base", self.chart.entry(url))
+        Chart("umbrella", dependencies=[self.chart.dependency(url)]).write(
+            path / "umbrella")
+        tree = self.sandbox.git(path)
+        tree.commit()
+        write_tree(path, {f"files/{n}": str(n) for n in range(20)})
+        tree.commit()
+        return tree
+
+    def run(self, tree):
+        """Returns how many builds it has made."""
+        try:
+            for number in itertools.count(1):
+                tree("checkout", "-q", "--detach",
+                     "main~1" if number % 2 else "main")
+                tree("clean", "-ffdx")
+                assert tree.status() == ""
+                output = (self.sandbox.build(tree.path / "base")
+                          if (number + int(tree.path.name)) % 2 else
+                          self.sandbox.helm("template", tree.path / "umbrella")
+                          ).stdout
+                assert self.chart.stamp in output, output
+                assert output.count("kind: Secret") == 20, output
+                if self.stop.is_set():
+                    return number
+        finally:
+            self.stop.set()
+
+
+def soak(*values):
+    return pytest.param(*values, 16, 100, marks=pytest.mark.soak)
+
+
+@pytest.mark.parametrize("sandbox, kernel, builders, kills", [
+    pytest.param("exclusive", "old", 3, 12, marks=pytest.mark.concurrent),
+    ("blind", "new", 3, 12),
+    *(soak(mode, kernel) for mode in ["shared", "exclusive", "blind"]
+      for kernel in ["new", "old"]),
+], indirect=["sandbox"])
+def test_kills_under_builds(sandbox, repo, kernel, builders, kills):
+    chance = random.Random(SEED)
+    work = sandbox.mount(env=old_kernel(sandbox) if kernel == "old" else {})
+    builds = Builds(sandbox, repo, work, builders)
+
+    with ThreadPoolExecutor(builders) as pool:
+        counts = pool.map(builds.run, builds.trees)
+        try:
+            for _ in range(kills):
+                if builds.stop.wait(chance.uniform(0, 0.3)):
+                    break
+                work.crash()
+                os.statvfs(work)
+        finally:
+            builds.stop.set()
+        print(f"\n{kills} kills under {sum(counts)} builds", end="")
+
+    assert work.status()["server_restarts"] == kills
+    assert work.status()["counters"]["fallbacks"] == 0
+    work.stop()
+    assert not list(sandbox.beneath().glob("*/*/charts"))
