@@ -141,6 +141,7 @@ void engine_free(struct engine *engine)
 {
 	if (!engine)
 		return;
+	fallback_log_stop(engine->fallback_log);
 	if (engine->dispatcher)
 		dispatcher_free(engine->dispatcher);
 	fallback_log_free(engine->fallback_log);

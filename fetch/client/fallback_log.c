@@ -17,6 +17,7 @@ struct fallback_log {
 	struct cache *cache; /* NULL if the records are in memory */
 	const char *program;
 	unsigned threshold;
+	_Atomic bool is_stopped;
 
 	GMutex lock;	     /* guards records */
 	GHashTable *records; /* struct fallback_record *, by source and cause */
@@ -102,6 +103,12 @@ struct fallback_log *fallback_log_new_shared(const char *cache,
 	log->program = program;
 	log->threshold = threshold;
 	return g_steal_pointer(&log);
+}
+
+void fallback_log_stop(struct fallback_log *log)
+{
+	if (log)
+		log->is_stopped = true;
 }
 
 void fallback_log_free(struct fallback_log *log)
@@ -226,7 +233,7 @@ static char *summarize(const struct request *request,
 void fallback_log_failure(struct fallback_log *log,
 			  const struct request *request, const GError *error)
 {
-	if (!log)
+	if (!log || log->is_stopped)
 		return;
 
 	g_autoptr(fallback_record_t) record = describe(log, request, error);

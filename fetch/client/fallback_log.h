@@ -27,6 +27,9 @@ void fallback_log_free(struct fallback_log *log);
 /* Warns in that way, each time, that such a program has no engine. */
 void fallback_log_no_cache(const GError *error);
 
+/* Ignores later failures, which come of stopping and not of any source. */
+void fallback_log_stop(struct fallback_log *log);
+
 /*
  * A request for a git repository has the remote as its repository, and no name.
  * Its version is the catalog's revision, or NULL if git goes to the origin.

@@ -142,7 +142,7 @@ def test_cached_charts_build_through_a_hang(sandbox, repo, charts, mount):
     sandbox.configure(deadline="3s", index_ttl="0s", origin_backoff="1m")
     repo.fault("*", Gate())
     repo.requests.clear()
-    work = mount()
+    work = mount(sandbox.work, "--log-level=debug")
     for chart in charts:
         base = kustomization(work / chart.name,
                              chart.entry(repo.url, version="1.x"))

@@ -113,6 +113,26 @@ def test_a_mirror_that_fails_is_one_warning(sandbox, repo, new_repo, mount):
     assert "404" in content and f"have {empty.url} serve" in content
 
 
+def test_what_is_got_round_is_one_warning(sandbox, repo, new_repo, mount):
+    """Neither a shared registry that is down nor a stale chart fails a build."""
+    charts = [repo.add(Chart(f"c{number}")) for number in range(3)]
+    down = new_repo()
+    down.stop()
+    sandbox.configure(index_ttl="0s", pinned_ttl="0s",
+                      shared=f"oci://127.0.0.1:{down.port}/shared")
+    work = mount()
+    assert all(ask(work, repo, chart) for chart in charts)
+    [warning] = warnings_in(work.log)
+    assert "shared registry" in warning and "To fix" in warning
+
+    work.stop()
+    repo.stop()
+    work = mount()
+    assert all(ask(work, repo, chart) for chart in charts)
+    [warning] = warnings_in(work.log)
+    assert "serving c0 1.0.0 from the cache" in warning
+
+
 def test_the_catalog_warns_once_for_a_git_repository(sandbox, repo, mount):
     repo.auth = LOGIN
     work = mount(sandbox.work, "--catalog")

@@ -8,7 +8,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -63,9 +62,8 @@ static bool spawn(struct process *process, const char *program,
 		  const char *server, GError **error)
 {
 	/* A file, unlike a pipe, can neither block us nor raise SIGPIPE. */
-	autofd int input = memfd_create("server", MFD_CLOEXEC);
-	if (input < 0 || pwrite(input, server, strlen(server), 0) < 0 ||
-	    (process->exits = watch_exits()) < 0)
+	autofd int input = fd_with_text(server);
+	if (input < 0 || (process->exits = watch_exits()) < 0)
 		return fail_errno(error, "cannot be started");
 
 	const char *const argv[] = { program, "get", NULL };

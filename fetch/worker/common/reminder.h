@@ -10,3 +10,7 @@
  */
 void reminder_log(const struct job *job, const char *subject,
 		  const char *problem, const char *fix);
+
+/* reminder_log() for a failure of url's source, which action has got round. */
+void reminder_log_failure(const struct job *job, const char *url,
+			  const char *action, const GError *error);

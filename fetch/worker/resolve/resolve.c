@@ -6,6 +6,7 @@
 #include "base/timing.h"
 #include "base/version.h"
 #include "fetch/worker/auth/helper_login.h"
+#include "fetch/worker/common/reminder.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/resolve/helper_source.h"
 #include "fetch/worker/resolve/index_refresh.h"
@@ -170,9 +171,11 @@ static void record_outage(const struct query *query,
 {
 	const struct cached_selection selection = { query->spec,
 						    g_get_real_time(), true };
+	g_autofree char *action = g_strdup_printf(
+		"serving %s %s from the cache", record->name, record->version);
 
-	log_warning("serving %s %s from the cache: %s", record->name,
-		    record->version, cause->message);
+	reminder_log_failure(&query->job, query->request->repository, action,
+			     cause);
 	chart_db_put_selection(query->job.cache, record, &selection);
 }
 

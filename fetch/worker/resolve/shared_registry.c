@@ -6,7 +6,9 @@
 #include "base/metrics.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "fetch/protocol/advice.h"
 #include "fetch/worker/auth/helper_login.h"
+#include "fetch/worker/common/reminder.h"
 #include "fetch/worker/formats/chart_archive.h"
 #include "fetch/worker/formats/yaml_tree.h"
 #include "fetch/worker/oci/artifact.h"
@@ -165,6 +167,21 @@ static json_t *get_manifest(const struct transfer *transfer,
 	return g_steal_pointer(&manifest);
 }
 
+static void warn(const struct job *job, const GError *error)
+{
+	const char *url = job->config->shared;
+	g_autofree char *problem =
+		g_strconcat("shared registry: ", error->message, NULL);
+
+	/* For an origin's content, advice_fix() would suggest a mirror. */
+	g_autofree char *fix =
+		advice_blames_access(error)
+			? advice_fix(url, error)
+			: g_strdup("repair that registry, or remove shared "
+				   "from [cache]");
+	reminder_log(job, url, problem, fix);
+}
+
 GBytes *shared_registry_get(const struct query *query, const char *version,
 			    char **file_name)
 {
@@ -187,7 +204,7 @@ GBytes *shared_registry_get(const struct query *query, const char *version,
 					 ANNOTATION_FILE_NAME));
 		metrics_add(METRIC_SHARED_HITS, 1);
 	} else if (error && !error_is(error, CHARTFS_ERROR_NOT_FOUND)) {
-		log_warning("shared registry: %s", error->message);
+		warn(&query->job, error);
 	}
 	return archive;
 }
@@ -256,5 +273,5 @@ void shared_registry_put(const struct query *query,
 			 transfer.repository, transfer.tag);
 	}
 	if (error)
-		log_warning("shared registry: %s", error->message);
+		warn(&query->job, error);
 }
