@@ -44,25 +44,29 @@ bool git_ref_is_commit_id(const char *text)
 	       strlen(text) == COMMIT_ID_LENGTH;
 }
 
-bool git_ref_read_packet(const char *traced, GHashTable *refs)
+char *git_ref_unescape(const char *traced)
 {
-	size_t digits = strspn(traced, "0123456789abcdef");
-	if ((digits != COMMIT_ID_LENGTH || traced[digits] != ' ') &&
-	    !g_str_has_prefix(traced, "unborn HEAD "))
-		return false;
+	g_autoptr(GString) text = g_string_new(traced);
 
 	/* git escapes bytes in octal, sign-extended on some machines. */
-	g_autoptr(GString) escaped = g_string_new(traced);
-	g_string_replace(escaped, "\\37777777", "\\", 0);
-	if (g_str_has_suffix(escaped->str, "\\"))
+	g_string_replace(text, "\\37777777", "\\", 0);
+	return g_strcompress(g_str_has_suffix(text->str, "\\") ? ""
+							       : text->str);
+}
+
+bool git_ref_read_packet(const char *traced, GHashTable *refs)
+{
+	/* In version 0, a NUL and the capabilities follow the first ref. */
+	g_autofree char *line = git_ref_unescape(traced);
+	size_t digits = strspn(line, "0123456789abcdef");
+	if ((digits != COMMIT_ID_LENGTH || line[digits] != ' ') &&
+	    !g_str_has_prefix(line, "unborn HEAD "))
 		return false;
 
-	/* In version 0, a NUL and the capabilities follow the first ref. */
-	g_autofree char *line = g_strcompress(escaped->str);
 	const char *start = strchr(line, ' ') + 1;
 	g_autofree char *name = g_strndup(start, strcspn(start, " ^"));
 	const char *known = g_hash_table_lookup(refs, name);
-	const char *target = strstr(escaped->str, HEAD_TARGET);
+	const char *target = strstr(traced, HEAD_TARGET);
 	bool peels = g_str_has_suffix(line, "^{}");
 	if (peels && !known)
 		return false;
@@ -72,7 +76,7 @@ bool git_ref_read_packet(const char *traced, GHashTable *refs)
 		g_string_append_printf(value, PEELED "%.*s", (int)digits, line);
 	} else if (target && g_str_equal(name, "HEAD")) {
 		g_autofree char *rest =
-			g_strcompress(target + strlen(HEAD_TARGET));
+			git_ref_unescape(target + strlen(HEAD_TARGET));
 		g_strdelimit(rest, " ", '\0');
 		g_string_append_printf(value, " symref-target:%s", rest);
 	}

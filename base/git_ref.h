@@ -29,6 +29,9 @@ bool git_ref_is_commit_id(const char *text);
 /* Whether text could be a commit id, whole or abbreviated. */
 bool git_ref_may_be_commit_id(const char *text);
 
+/* The text of a packet as git traces it, up to any NUL. */
+char *git_ref_unescape(const char *traced);
+
 /*
  * Reads a packet, as git traces it, in any version of the protocol. If it lists
  * a ref, puts the name and its line for ls-refs in refs, and returns true.

@@ -16,10 +16,8 @@
 
 #define LABEL_MAX_SIZE 65536
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_odb, git_odb_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_odb_object, git_odb_object_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_reference, git_reference_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_repository, git_repository_free)
 
 static struct mirror_dir *mirror_new(const char *directory,
 				     const struct digest *key, const char *url,
@@ -136,9 +134,14 @@ char *mirror_dir_read_state(const struct mirror_dir *mirror)
 	return text;
 }
 
-char **mirror_dir_isolate(const char *path, const char *directory,
-			  const char *refs, GError **error)
+char **mirror_dir_isolate(const char *path, const char *directory, char **ids,
+			  GError **error)
 {
+	g_autoptr(GString) refs = g_string_new(NULL);
+	for (size_t i = 0; ids && ids[i]; i++)
+		g_string_append_printf(refs, "%.*s refs/tags/%zu\n",
+				       GIT_OID_HEXSZ, ids[i], i);
+
 	g_autofree char *loose = g_strconcat(directory, "/refs", NULL);
 	g_autofree char *head = g_strconcat(directory, "/HEAD", NULL);
 	g_autofree char *packed = g_strconcat(directory, "/packed-refs", NULL);
@@ -146,7 +149,7 @@ char **mirror_dir_isolate(const char *path, const char *directory,
 	    mkdir(directory, 0700) != 0 || mkdir(loose, 0700) != 0 ||
 	    !g_file_set_contents_full(head, "ref: refs/heads/none\n", -1, 0,
 				      0600, NULL) ||
-	    !g_file_set_contents_full(packed, refs, -1, 0, 0600, NULL))
+	    !g_file_set_contents_full(packed, refs->str, -1, 0, 0600, NULL))
 		return fail_errno_null(error, "cannot create %s", directory);
 
 	g_auto(GStrv) ours = g_get_environ();
@@ -227,29 +230,25 @@ static int follow_reference(git_reference *owned, void *data)
 	return target ? read_object(target, data) : 0;
 }
 
-static bool verify_repository(const char *path, GError **error)
-{
-	g_autoptr(git_repository) repository = NULL;
-	g_autoptr(git_odb) objects = NULL;
-
-	if (git_repository_open_bare(&repository, path) == 0 &&
-	    git_repository_odb(&objects, repository) == 0 &&
-	    git_odb_foreach(objects, read_object, objects) == 0 &&
-	    git_reference_foreach(repository, follow_reference, objects) == 0)
-		return true;
-
-	const git_error *cause = git_error_last();
-	return fail(error, CHARTFS_ERROR_CORRUPT, "%s",
-		    cause ? cause->message : "the repository cannot be read");
-}
-
 bool mirror_dir_verify(const struct mirror_dir *mirror, GError **error)
 {
+	git_repository *repository = NULL;
+	git_odb *objects = NULL;
 	if (access(mirror->path, F_OK) != 0 && errno == ENOENT)
 		return true;
 
 	git_libgit2_init();
-	bool valid = verify_repository(mirror->path, error);
+	bool valid = git_repository_open_bare(&repository, mirror->path) == 0 &&
+		     git_repository_odb(&objects, repository) == 0 &&
+		     git_odb_foreach(objects, read_object, objects) == 0 &&
+		     git_reference_foreach(repository, follow_reference,
+					   objects) == 0;
+	const git_error *cause = git_error_last();
+	if (!valid)
+		error_set(error, CHARTFS_ERROR_CORRUPT, "%s",
+			  cause ? cause->message : "it cannot be read");
+	git_odb_free(objects);
+	git_repository_free(repository);
 	git_libgit2_shutdown();
 	return valid;
 }

@@ -46,12 +46,13 @@ bool mirror_dir_is_filled(const struct mirror_dir *mirror);
 char *mirror_dir_read_state(const struct mirror_dir *mirror);
 
 /*
- * Makes directory a new repository, whose packed-refs are refs. Returns an
- * environment in which git uses it with the objects of the repository at path.
- * No hook or config applies: not the git mirror's, the user's or the system's.
+ * Makes directory a new repository, with a tag for the id that each of ids
+ * starts with. Returns an environment in which git uses it with the objects of
+ * the repository at path. No hook or config applies: not the git mirror's, the
+ * user's or the system's.
  */
-char **mirror_dir_isolate(const char *path, const char *directory,
-			  const char *refs, GError **error);
+char **mirror_dir_isolate(const char *path, const char *directory, char **ids,
+			  GError **error);
 
 void mirror_dir_close(struct mirror_dir *mirror);
 

@@ -14,30 +14,27 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static struct git_direct *spawn(const char *const *argv, char **environment,
-				GError **error)
+static bool spawn(struct git_direct *origin, const char *const *argv,
+		  GError **error)
 {
-	struct git_direct origin;
-
-	if (!g_spawn_async_with_pipes(NULL, (char **)argv, environment,
-				      G_SPAWN_SEARCH_PATH |
-					      G_SPAWN_DO_NOT_REAP_CHILD |
-					      G_SPAWN_CLOEXEC_PIPES,
-				      NULL, NULL, &origin.child, &origin.to,
-				      &origin.from, NULL, error))
-		return NULL;
-	return g_memdup2(&origin, sizeof(origin));
+	return g_spawn_async_with_pipes(NULL, (char **)argv, NULL,
+					G_SPAWN_SEARCH_PATH |
+						G_SPAWN_DO_NOT_REAP_CHILD |
+						G_SPAWN_CLOEXEC_PIPES,
+					NULL, NULL, &origin->child, &origin->to,
+					&origin->from, NULL, error);
 }
 
-struct git_direct *git_direct_start_helper(const char *name, const char *url,
-					   GError **error)
+bool git_direct_start_helper(struct git_direct *origin, const char *name,
+			     const char *url, GError **error)
 {
-	return spawn(WORDS("git", "remote-http", name, url), NULL, error);
+	return spawn(origin, WORDS("git", "remote-http", name, url), error);
 }
 
 /* git has no program that would make this connection for us. */
-static struct git_direct *dial(const struct url *url, const char *service,
-			       const char *path, bool fetches, GError **error)
+static bool dial(struct git_direct *origin, const struct url *url,
+		 const char *service, const char *path, bool fetches,
+		 GError **error)
 {
 	g_autofree char *host = g_strdelimit(g_strdup(url->host), "[]", ' ');
 	g_autofree char *port = g_strdup_printf("%u", url_port(url));
@@ -46,8 +43,8 @@ static struct git_direct *dial(const struct url *url, const char *service,
 	autofd int fd = -1;
 
 	if (getaddrinfo(g_strstrip(host), port, &hints, &found) != 0)
-		return fail_null(error, CHARTFS_ERROR_UNAVAILABLE,
-				 "cannot resolve %s", host);
+		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
+			    "cannot resolve %s", host);
 	for (struct addrinfo *at = found; at && fd < 0; at = at->ai_next) {
 		fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 		if (connect(fd, at->ai_addr, at->ai_addrlen) != 0)
@@ -62,12 +59,11 @@ static struct git_direct *dial(const struct url *url, const char *service,
 		g_string_append_printf(request, "%cversion=2%c", 0, 0);
 	if (fd < 0 || dprintf(fd, "%04zx", request->len + 4) < 0 ||
 	    !fd_write_all(fd, request->str, request->len))
-		return fail_errno_null(error, "cannot connect to %s",
-				       authority);
+		return fail_errno(error, "cannot connect to %s", authority);
 
-	struct git_direct origin = { .to = fcntl(fd, F_DUPFD_CLOEXEC, 0) };
-	origin.from = g_steal_fd(&fd);
-	return g_memdup2(&origin, sizeof(origin));
+	origin->to = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	origin->from = g_steal_fd(&fd);
+	return true;
 }
 
 /* "host:path" is relative to the account's home; a URL cannot be. */
@@ -80,55 +76,46 @@ static char *server_path(const char *remote, const struct url *url)
 	return g_uri_unescape_string(path, NULL) ?: g_strdup(path);
 }
 
-static struct git_direct *start_ssh(const struct url *url, const char *service,
-				    const char *path, char **environment,
-				    GError **error)
+static bool start_ssh(struct git_direct *origin, const struct url *url,
+		      const char *service, const char *path, bool fetches,
+		      GError **error)
 {
 	g_autofree char *ssh = git_user_ssh_command();
-	g_autofree char *script = g_strconcat(ssh, " \"$@\"", NULL);
-	g_autofree char *port = g_strdup_printf("%u", url->port);
+	g_autofree char *port = g_strdup_printf(" -p %u", url->port);
+	g_autofree char *script =
+		g_strconcat(fetches ? "export GIT_PROTOCOL=version=2; " : "",
+			    ssh, " -o SendEnv=GIT_PROTOCOL",
+			    url->port ? port : "", " \"$@\"", NULL);
 	g_autofree char *host = g_strconcat(
 		url->user ?: "", url->user ? "@" : "", url->host, NULL);
 	g_autofree char *quoted = g_shell_quote(path);
 	g_autofree char *command = g_strconcat(service, " ", quoted, NULL);
-	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
 
 	if (*host == '-' || *path == '-')
-		return fail_null(error, CHARTFS_ERROR_INVALID,
-				 "a host or path cannot start with \"-\"");
-	g_strv_builder_add_many(words, "sh", "-c", script, "ssh", "-o",
-				"SendEnv=GIT_PROTOCOL", NULL);
-	if (url->port)
-		g_strv_builder_add_many(words, "-p", port, NULL);
-	g_strv_builder_add_many(words, host, command, NULL);
-
-	g_auto(GStrv) argv = g_strv_builder_end(words);
-	return spawn((void *)argv, environment, error);
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "a host or path cannot start with \"-\"");
+	return spawn(origin, WORDS("sh", "-c", script, "ssh", host, command),
+		     error);
 }
 
-struct git_direct *git_direct_connect(const char *remote, const char *service,
-				      GError **error)
+bool git_direct_connect(struct git_direct *origin, const char *remote,
+			const char *service, GError **error)
 {
 	g_autofree char *normal_url = url_from_git_remote(remote);
 	g_autoptr(url_t) url = url_parse(normal_url, error);
 	if (!url)
-		return NULL;
+		return false;
 
 	bool fetches = g_str_equal(service, "git-upload-pack");
 	g_autofree char *path = server_path(remote, url);
-	g_auto(GStrv) environment = g_get_environ();
-	if (fetches)
-		environment = g_environ_setenv(environment, "GIT_PROTOCOL",
-					       "version=2", true);
-
 	if (g_str_equal(url->scheme, "git"))
-		return dial(url, service, path, fetches, error);
+		return dial(origin, url, service, path, fetches, error);
 	if (g_str_equal(url->scheme, "ssh"))
-		return start_ssh(url, service, path, environment, error);
+		return start_ssh(origin, url, service, path, fetches, error);
 
 	/* git forbids local paths for submodules; do not offer a way round. */
-	return fail_null(error, CHARTFS_ERROR_INVALID,
-			 "chartfs:: needs an https, http, ssh or git URL");
+	return fail(error, CHARTFS_ERROR_INVALID,
+		    "chartfs:: needs an https, http, ssh or git URL");
 }
 
 static void copy(int from, int to)
@@ -151,30 +138,23 @@ static void *copy_input(void *data)
 	return NULL;
 }
 
-static bool await(struct git_direct *origin)
-{
-	int status = 0;
-
-	if (origin->child)
-		TEMP_FAILURE_RETRY(waitpid(origin->child, &status, 0));
-	origin->child = 0;
-	return status == 0;
-}
-
 bool git_direct_relay(struct git_direct *origin)
 {
 	/* Detached: the thread may still be blocked on stdin at exit. */
 	g_thread_unref(g_thread_new("input", copy_input,
 				    GINT_TO_POINTER(g_steal_fd(&origin->to))));
 	copy(origin->from, STDOUT_FILENO);
-	fd_close(&origin->from);
-	return await(origin);
+	return git_direct_close(origin);
 }
 
-void git_direct_free(struct git_direct *origin)
+bool git_direct_close(struct git_direct *origin)
 {
+	int status = 0;
+
 	fd_close(&origin->to);
 	fd_close(&origin->from);
-	await(origin);
-	g_free(origin);
+	if (origin->child)
+		TEMP_FAILURE_RETRY(waitpid(origin->child, &status, 0));
+	origin->child = 0;
+	return status == 0;
 }

@@ -9,33 +9,34 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "base/timing.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/git/direct.h"
 #include "cli/git/pktline.h"
 #include "cli/git/spawn.h"
 #include "cli/git/user.h"
+#include "fs/caller/procfs.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#define STATELESS_FETCH "stateless-connect git-upload-pack"
+#define FETCH "git-upload-pack"
 #define CONNECT "connect "
+#define STATELESS_FETCH "stateless-connect " FETCH
 #define INFINITE_DEPTH 0x7fffffff
 
-#define BARE_CALL(what) ((struct git_call){ .operation = (what) })
-
 struct remote {
-	const char *url;
 	struct engine *engine; /* NULL if the cache cannot be opened */
 	struct git_user *user;
-	struct fallback_log *log;  /* may be NULL */
-	struct git_direct *origin; /* from the start for HTTP; else on demand */
-	char *mirror;		   /* the git mirror's path, once it is open */
-	char **refs;		   /* the lines of the worker's last answer */
+	struct fallback_log *log; /* may be NULL */
+	struct request source;	  /* names the repository to the log */
+	struct git_direct origin; /* from the start for HTTP; else on demand */
+	const char *expected;	  /* these two are as in struct git_needs */
+	int64_t started;
+	char *mirror; /* the git mirror's path, once it is open */
+	char **refs;  /* the lines of the worker's last answer */
 	int lease;
 	bool has_fallen_back;
 	bool has_fetched;	/* the git mirror was brought up to date */
@@ -48,47 +49,56 @@ static bool write_line(int fd, const char *line)
 	return dprintf(fd, "%s\n", line) > 0;
 }
 
-static GVariant *call_worker(struct remote *self, struct git_call call,
-			     const char *type, int *fd, GError **error)
+/*
+ * REVISION if our caller is kustomize's "git fetch --depth=1 REMOTE REVISION".
+ * git names it only after the origin has had to be asked, so knowing it now
+ * saves a connection. A wrong guess would cost bytes, but change no answer.
+ */
+static char *find_expected(void)
 {
-	call.access = git_user_access(self->user);
-	call.timeout = GIT_HELPER_TIMEOUT;
-	return engine_ask(self->engine, CALL_GIT, git_call_to_variant(&call),
-			  type, fd, error);
+	pid_t wrapper, fetch; /* we are run by "git remote-chartfs" */
+
+	procfs_find_process(getppid(), &wrapper, &fetch);
+	g_auto(GStrv) argv = procfs_read_list(fetch, "cmdline");
+	bool matches = argv && g_strv_length(argv) == 5 &&
+		       g_str_equal(argv[1], "fetch") &&
+		       g_str_equal(argv[2], "--depth=1");
+	return matches ? g_strdup(argv[4]) : NULL;
 }
 
-static void fall_back(struct remote *self, const GError *error)
+/* Makes a call that needs no ref. Returns the reply if it is a boolean. */
+static bool ask(struct remote *self, enum git_operation operation)
 {
-	const struct request request = { .repository = (char *)self->url };
+	const struct git_call call = { operation,
+				       .access = self->user->access };
+	g_autoptr(GVariant) reply =
+		engine_ask(self->engine, CALL_GIT, git_call_to_variant(&call),
+			   "*", NULL, NULL);
 
-	fallback_log_failure(self->log, &request, error);
-	self->has_fallen_back = true;
+	return reply && g_variant_is_of_type(reply, G_VARIANT_TYPE_BOOLEAN) &&
+	       g_variant_get_boolean(reply);
 }
 
-/* Only a whole fetch through the cache shows that the source works again. */
-static void note_recovery(const struct remote *self)
+/* If this fails, it logs that git is going to the origin. */
+static bool open_mirror(struct remote *self, struct git_needs needs)
 {
-	const struct request request = { .repository = (char *)self->url };
+	needs.can_go_direct = true;
+	needs.expected = self->expected;
+	needs.started = self->started;
 
-	if (self->has_fetched && !self->has_fallen_back)
-		fallback_log_success(self->log, &request, true);
-}
-
-static bool open_mirror(struct remote *self, struct git_call call,
-			GError **error)
-{
-	g_autoptr(GError) cause = NULL;
+	const struct git_call call = { GIT_CALL_OPEN, self->user->access,
+				       .needs = needs };
+	g_autoptr(GError) error = NULL;
 	autofd int lease = -1;
 	g_autoptr(GVariant) reply =
-		call_worker(self, call, GIT_OPEN_TYPE, &lease, &cause);
-
-	if (error_is(cause, CHARTFS_ERROR_DENIED) &&
-	    git_user_get_password(self->user)) {
-		g_clear_error(&cause);
-		reply = call_worker(self, call, GIT_OPEN_TYPE, &lease, &cause);
-	}
+		engine_ask(self->engine, CALL_GIT, git_call_to_variant(&call),
+			   GIT_OPEN_TYPE, &lease, &error);
+	if (error_is(error, CHARTFS_ERROR_DENIED) &&
+	    git_user_get_password(self->user))
+		return open_mirror(self, needs);
 	if (!reply) {
-		g_propagate_error(error, g_steal_pointer(&cause));
+		fallback_log_failure(self->log, &self->source, error);
+		self->has_fallen_back = true;
 		return false;
 	}
 
@@ -104,125 +114,81 @@ static bool open_mirror(struct remote *self, struct git_call call,
 	return true;
 }
 
-/* A private git mirror needs the password even while the origin is down. */
-static void get_password_if_private(struct remote *self)
-{
-	g_autoptr(GVariant) reply = call_worker(self, BARE_CALL(GIT_CALL_PROBE),
-						GIT_PROBE_TYPE, NULL, NULL);
-	gboolean own = false, any = false;
-
-	if (reply)
-		g_variant_get(reply, GIT_PROBE_TYPE, &own, &any);
-	if (any && !own)
-		git_user_get_password(self->user);
-}
-
 /*
- * This asks a new origin before git has named a ref, at the cost of a
- * connection. Once git has our advertisement, it is too late to hand over an
- * origin that uses SHA-256 or lacks version 2.
+ * This asks a new origin before git has named a ref. Once git has our
+ * advertisement, it is too late to hand over an origin that uses SHA-256 or
+ * lacks version 2.
  */
 static bool can_serve(struct remote *self)
 {
 	/* An old origin cannot take over later, so mirror a clone now. */
-	const struct git_call clone = {
-		.operation = GIT_CALL_OPEN,
+	const struct git_needs clone = {
 		.prefixes = WORDS("HEAD", "refs/heads/", "refs/tags/"),
 		.listed_refs = true,
 	};
-	g_autoptr(GError) error = NULL;
 
 	if (!self->engine || self->user->needs_direct)
 		return false;
-	get_password_if_private(self);
-	if (open_mirror(self, BARE_CALL(GIT_CALL_OPEN), &error) &&
-	    (!self->is_origin_old || self->is_shallow ||
-	     open_mirror(self, clone, &error)))
-		return true;
-	fall_back(self, error);
-	return false;
+	/* A private git mirror needs the password even if the origin is down.
+	 */
+	if (ask(self, GIT_CALL_PROBE))
+		git_user_get_password(self->user);
+	return open_mirror(self, (struct git_needs){ 0 }) &&
+	       (!self->is_origin_old || self->is_shallow ||
+		open_mirror(self, clone));
 }
 
-static void note_option(struct remote *self, const char *line)
+/* Appends the rest of each line that starts with key. Returns values. */
+static GPtrArray *collect(GPtrArray *values, const char *const *lines,
+			  const char *key)
 {
-	self->is_shallow |= g_str_has_prefix(line, "option depth ");
-	/* The answers to these depend on the history of all the refs. */
-	self->user->needs_direct |=
-		g_str_has_prefix(line, "option deepen-not ") ||
-		g_str_equal(line, "option deepen-relative true");
-}
-
-/* Adds the rest of each line of request that starts with key. */
-static void collect(GPtrArray *values, const struct pktline_message *request,
-		    const char *key)
-{
-	for (unsigned i = 0; i < request->lines->len; i++)
-		if (g_str_has_prefix(request->lines->pdata[i], key))
-			g_ptr_array_add(values,
-					(char *)request->lines->pdata[i] +
-						strlen(key));
-}
-
-static bool has_line(const struct pktline_message *request, const char *line)
-{
-	return g_ptr_array_find_with_equal_func(request->lines, line,
-						g_str_equal, NULL);
+	values = values ?: g_ptr_array_new_null_terminated(1, NULL, true);
+	for (; *lines; lines++)
+		if (g_str_has_prefix(*lines, key))
+			g_ptr_array_add(values, (char *)*lines + strlen(key));
+	return values;
 }
 
 /* Makes the git mirror hold what request needs. Returns false if it cannot. */
-static bool prepare(struct remote *self, const struct pktline_message *request)
+static bool prepare(struct remote *self, const char *const *request)
 {
-	g_autoptr(GPtrArray) revisions =
-		g_ptr_array_new_null_terminated(1, NULL, true);
-	g_autoptr(GPtrArray) prefixes =
-		g_ptr_array_new_null_terminated(1, NULL, true);
-	g_autoptr(GPtrArray) depths = g_ptr_array_new();
-	g_autoptr(GPtrArray) server_options = g_ptr_array_new();
-
-	/* Only the origin knows what these mean. */
-	collect(server_options, request, "server-option=");
-	if (server_options->len > 0)
-		return false;
-
-	collect(revisions, request, "want ");
-	collect(prefixes, request, "ref-prefix ");
-	collect(depths, request, "deepen ");
-	if (has_line(request, "command=ls-refs") && prefixes->len == 0)
-		g_ptr_array_add(prefixes, "");
-
-	/* --unshallow also wants the history of git's shallow commits. */
+	g_autoptr(GPtrArray) wants = collect(NULL, request, "want ");
+	g_autoptr(GPtrArray) prefixes = collect(NULL, request, "ref-prefix ");
+	g_autoptr(GPtrArray) depths = collect(NULL, request, "deepen ");
+	g_autoptr(GPtrArray) options = collect(NULL, request, "server-option=");
 	unsigned long depth =
 		depths->len ? strtoul(depths->pdata[0], NULL, 10) : 0;
-	if (depth >= INFINITE_DEPTH)
-		collect(revisions, request, "shallow ");
 
-	const struct git_call call = {
-		.operation = GIT_CALL_OPEN,
-		.revisions = (void *)revisions->pdata,
+	if (g_strv_contains(request, "command=ls-refs") && prefixes->len == 0)
+		g_ptr_array_add(prefixes, "");
+	/* --unshallow also wants the history of git's shallow commits. */
+	if (depth >= INFINITE_DEPTH)
+		collect(wants, request, "shallow ");
+
+	const struct git_needs needs = {
+		.revisions = (void *)wants->pdata,
 		.prefixes = (void *)prefixes->pdata,
 		.depth = depth < INFINITE_DEPTH ? depth : 0,
-		.tags = has_line(request, "include-tag"),
+		.tags = g_strv_contains(request, "include-tag"),
 	};
-	g_autoptr(GError) error = NULL;
-	if (open_mirror(self, call, &error))
-		return true;
-	fall_back(self, error);
-	return false;
+	/* Only the origin knows what its options mean. */
+	return options->len == 0 && open_mirror(self, needs);
 }
 
-static bool answer(struct remote *self, const struct pktline_message *request)
+static bool answer(struct remote *self, const char *const *request,
+		   const GString *raw)
 {
 	const char *const *refs = (const char *const *)self->refs;
 
-	if (has_line(request, "command=ls-refs")) {
+	if (g_strv_contains(request, "command=ls-refs")) {
 		bool hides_head = *refs && g_str_has_prefix(*refs, "unborn ") &&
-				  !has_line(request, "unborn");
+				  !g_strv_contains(request, "unborn");
 		return pktline_write(STDOUT_FILENO, refs + hides_head);
 	}
-	if (git_spawn_upload_pack(self->mirror, self->refs, request->raw->str))
+	if (git_spawn_upload_pack(self->mirror, self->refs, raw->str))
 		return true;
 	log_error("git upload-pack failed on %s", self->mirror);
-	open_mirror(self, BARE_CALL(GIT_CALL_REPAIR), NULL);
+	ask(self, GIT_CALL_REPAIR);
 	return false;
 }
 
@@ -230,37 +196,39 @@ static bool connect_to_origin(struct remote *self, const char *service)
 {
 	g_autoptr(GError) error = NULL;
 
-	self->origin = git_direct_connect(self->url, service, &error);
-	if (!self->origin)
+	if (!git_direct_connect(&self->origin, self->source.repository, service,
+				&error))
 		log_error("%s", error->message);
-	return self->origin != NULL;
+	return !error;
 }
 
 /* git has had our advertisement, so the origin's is dropped. */
-static bool forward_to_origin(struct remote *self,
-			      const struct pktline_message *request)
+static bool forward_to_origin(struct remote *self, const GString *request)
 {
-	if (self->origin) {
+	struct git_direct *origin = &self->origin;
+
+	if (self->user->is_http) {
 		g_autofree char *reply =
-			write_line(self->origin->to, STATELESS_FETCH)
-				? pktline_read_plain(self->origin->from)
+			write_line(origin->to, STATELESS_FETCH)
+				? pktline_read_plain(origin->from)
 				: NULL;
 		if (!reply || *reply)
 			return false;
-	} else if (!connect_to_origin(self, "git-upload-pack")) {
+	} else if (!connect_to_origin(self, FETCH)) {
 		return false;
 	}
 
-	g_autoptr(pktline_t) advertisement = pktline_read(self->origin->from);
-	return advertisement && advertisement->lines->len > 0 &&
-	       g_str_equal(advertisement->lines->pdata[0], "version 2") &&
-	       fd_write_all(self->origin->to, request->raw->str,
-			    request->raw->len) &&
-	       git_direct_relay(self->origin);
+	g_autoptr(GString) raw = g_string_new(NULL);
+	g_auto(GStrv) advertisement = pktline_read(origin->from, raw);
+	return advertisement && g_strcmp0(*advertisement, "version 2") == 0 &&
+	       fd_write_all(origin->to, request->str, request->len) &&
+	       git_direct_relay(origin);
 }
 
 static bool serve(struct remote *self)
 {
+	g_autoptr(GString) raw = g_string_new(NULL);
+
 	if (!write_line(STDOUT_FILENO, "") ||
 	    !pktline_write(STDOUT_FILENO,
 			   WORDS("version 2", "ls-refs=unborn",
@@ -268,13 +236,13 @@ static bool serve(struct remote *self)
 				 "object-format=sha1")))
 		return false;
 	for (;;) {
-		g_autoptr(pktline_t) request = pktline_read(STDIN_FILENO);
+		g_auto(GStrv) request = pktline_read(STDIN_FILENO, raw);
 
-		if (!request || request->lines->len == 0)
+		if (!request || !*request)
 			return true;
-		if (!prepare(self, request))
-			return forward_to_origin(self, request);
-		if (!answer(self, request))
+		if (!prepare(self, (void *)request))
+			return forward_to_origin(self, raw);
+		if (!answer(self, (void *)request, raw))
 			return false;
 		if (self->user->is_http &&
 		    dprintf(STDOUT_FILENO, PKTLINE_RESPONSE_END) < 0)
@@ -282,75 +250,71 @@ static bool serve(struct remote *self)
 	}
 }
 
-/* Relays to the origin. After a push, the cached refs are out of date. */
-static bool relay(struct remote *self, bool may_push)
+/* Leaves command, and all that follows it, to the origin. */
+static bool hand_over(struct remote *self, const char *command)
 {
-	bool success = git_direct_relay(self->origin);
+	bool pushes = g_strv_contains(
+		WORDS("list for-push", CONNECT "git-receive-pack"), command);
+	bool connected =
+		self->user->is_http
+			? write_line(self->origin.to, command)
+			: g_str_has_prefix(command, CONNECT) &&
+				  connect_to_origin(
+					  self, command + strlen(CONNECT)) &&
+				  write_line(STDOUT_FILENO, "");
+	bool success = connected && git_direct_relay(&self->origin);
 
-	if (may_push && self->engine) {
-		g_autoptr(GVariant) reply G_GNUC_UNUSED =
-			call_worker(self, BARE_CALL(GIT_CALL_EXPIRE),
-				    GIT_PROBE_TYPE, NULL, NULL);
-	}
+	if (pushes && self->engine)
+		ask(self, GIT_CALL_EXPIRE);
 	return success;
 }
 
-/* Copies one line of a reply; or if whole, all lines up to an empty one. */
-static bool pass_answer(const struct git_direct *origin, bool whole)
+/*
+ * Answers "capabilities" or an "option". For HTTP, git's own helper does so.
+ * Otherwise git itself applies the options, once it is connected.
+ */
+static bool set_up(struct remote *self, const char *command)
 {
-	for (;;) {
-		g_autofree char *line = pktline_read_plain(origin->from);
+	bool is_option = g_str_has_prefix(command, "option ");
 
-		if (!line || !write_line(STDOUT_FILENO, line))
-			return false;
-		if (!whole || !*line)
+	self->is_shallow |= g_str_has_prefix(command, "option depth ");
+	/* The answers to these depend on the history of all the refs. */
+	self->user->needs_direct |=
+		g_str_has_prefix(command, "option deepen-not ") ||
+		g_str_equal(command, "option deepen-relative true");
+	if (!self->user->is_http)
+		return write_line(STDOUT_FILENO, is_option
+							 ? "unsupported"
+							 : "connect\noption\n");
+
+	for (bool sent = write_line(self->origin.to, command); sent;) {
+		g_autofree char *line = pktline_read_plain(self->origin.from);
+
+		sent = line && write_line(STDOUT_FILENO, line);
+		if (sent && (is_option || !*line))
 			return true;
 	}
+	return false;
 }
 
-/* git's own helper answers everything but the fetch. */
-static bool speak_http(struct remote *self)
+static bool speak(struct remote *self)
 {
+	const char *fetch =
+		self->user->is_http ? STATELESS_FETCH : CONNECT FETCH;
+
 	for (;;) {
-		g_autofree char *line = pktline_read_plain(STDIN_FILENO);
-		if (!line || !*line)
+		g_autofree char *command = pktline_read_plain(STDIN_FILENO);
+
+		if (!command || !*command)
 			return true;
-		note_option(self, line);
-		if (g_str_equal(line, STATELESS_FETCH) && can_serve(self))
+		if (g_str_equal(command, fetch) && can_serve(self))
 			return serve(self);
-		if (!write_line(self->origin->to, line))
-			return false;
-
-		bool lists = g_str_equal(line, "capabilities");
-		if (!lists && !g_str_has_prefix(line, "option "))
-			return relay(self, g_str_equal(line, "list for-push"));
-		if (!pass_answer(self->origin, lists))
+		if (!g_str_equal(command, "capabilities") &&
+		    !g_str_has_prefix(command, "option "))
+			return hand_over(self, command);
+		if (!set_up(self, command))
 			return false;
 	}
-}
-
-static bool speak_connect(struct remote *self)
-{
-	g_autofree char *line = pktline_read_plain(STDIN_FILENO);
-
-	/* git itself applies the options, once it is connected. */
-	while (line && (g_str_equal(line, "capabilities") ||
-			g_str_has_prefix(line, "option "))) {
-		note_option(self, line);
-		write_line(STDOUT_FILENO,
-			   *line == 'c' ? "connect\noption\n" : "unsupported");
-		g_free(line);
-		line = pktline_read_plain(STDIN_FILENO);
-	}
-	if (!line || !g_str_has_prefix(line, CONNECT))
-		return !line || !*line;
-
-	const char *service = line + strlen(CONNECT);
-	if (g_str_equal(service, "git-upload-pack") && can_serve(self))
-		return serve(self);
-	return connect_to_origin(self, service) &&
-	       write_line(STDOUT_FILENO, "") &&
-	       relay(self, g_str_equal(service, "git-receive-pack"));
 }
 
 int command_git_remote(int argc, char **argv)
@@ -373,14 +337,24 @@ int command_git_remote(int argc, char **argv)
 	g_autoptr(git_user_t) user = git_user_new(argv[2]);
 	g_autoptr(fallback_log_t) log =
 		fallback_log_new_shared(options.cache, "git-remote-chartfs", 1);
-	struct remote self = { argv[2], engine, user, log, .lease = -1 };
+	g_autofree char *expected = find_expected();
+	struct remote self = { engine,
+			       user,
+			       log,
+			       { .repository = argv[2] },
+			       { -1, -1, 0 },
+			       expected,
+			       g_get_real_time(),
+			       .lease = -1 };
 	if (user->is_http &&
-	    !(self.origin = git_direct_start_helper(argv[1], self.url, &error)))
+	    !git_direct_start_helper(&self.origin, argv[1], argv[2], &error))
 		return command_failed(error);
 
-	bool success = self.origin ? speak_http(&self) : speak_connect(&self);
-	note_recovery(&self);
-	g_clear_pointer(&self.origin, git_direct_free);
+	bool success = speak(&self);
+	/* Only a whole fetch through the cache shows that a source works. */
+	if (self.has_fetched && !self.has_fallen_back)
+		fallback_log_success(log, &self.source, true);
+	git_direct_close(&self.origin);
 	g_free(self.mirror);
 	g_strfreev(self.refs);
 	fd_close(&self.lease);

@@ -23,38 +23,29 @@ static bool read_more(int fd, GString *text, size_t size)
 	return true;
 }
 
-struct pktline_message *pktline_read(int fd)
+char **pktline_read(int fd, GString *raw)
 {
-	g_autoptr(pktline_t) message = g_new(struct pktline_message, 1);
-	GString *raw = message->raw = g_string_new(NULL);
+	g_autoptr(GStrvBuilder) lines = g_strv_builder_new();
 
-	message->lines = g_ptr_array_new_with_free_func(g_free);
-	while (read_more(fd, raw, HEADER_SIZE)) {
-		const char *header = raw->str + raw->len - HEADER_SIZE;
-		if (strspn(header, "0123456789abcdef") != HEADER_SIZE)
+	g_string_truncate(raw, 0);
+	for (size_t start = 0; read_more(fd, raw, HEADER_SIZE);
+	     start = raw->len) {
+		if (strspn(raw->str + start, "0123456789abcdef") != HEADER_SIZE)
 			break;
 
-		size_t size = g_ascii_strtoull(header, NULL, 16);
+		size_t size = g_ascii_strtoull(raw->str + start, NULL, 16);
 		if (size == 0)
-			return g_steal_pointer(&message);
+			return g_strv_builder_end(lines);
 		if (size <= HEADER_SIZE)
 			continue;
-
-		size -= HEADER_SIZE;
-		if (!read_more(fd, raw, size))
+		if (!read_more(fd, raw, size - HEADER_SIZE))
 			break;
-		g_ptr_array_add(message->lines,
-				g_strchomp(g_strndup(raw->str + raw->len - size,
-						     size)));
+
+		g_autofree char *line =
+			g_strdup(raw->str + start + HEADER_SIZE);
+		g_strv_builder_add(lines, g_strchomp(line));
 	}
 	return NULL;
-}
-
-void pktline_free(struct pktline_message *message)
-{
-	g_string_free(message->raw, true);
-	g_ptr_array_unref(message->lines);
-	g_free(message);
 }
 
 bool pktline_write(int fd, const char *const *lines)

@@ -10,20 +10,14 @@
 /* Ends an answer to a stateless-connect client. */
 #define PKTLINE_RESPONSE_END "0002"
 
-struct pktline_message {
-	GString *raw;	  /* as it came, with the flush that ends it */
-	GPtrArray *lines; /* char *, without their line ends */
-};
-
-/* Reads up to a flush. Returns NULL at the end of the input, or on nonsense. */
-struct pktline_message *pktline_read(int fd);
-void pktline_free(struct pktline_message *message);
+/*
+ * Reads up to a flush, and returns the lines without their ends. Makes raw all
+ * that was read. Returns NULL at the end of the input, or on nonsense.
+ */
+char **pktline_read(int fd, GString *raw);
 
 /* Writes lines, and then a flush. */
 bool pktline_write(int fd, const char *const *lines);
 
 /* A line of the remote helpers' own protocol, without its end; or NULL. */
 char *pktline_read_plain(int fd);
-
-typedef struct pktline_message pktline_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(pktline_t, pktline_free)

@@ -32,7 +32,7 @@ static char *path_setting(const char *variable, const char *config,
 static void read_http_settings(struct git_user *user)
 {
 	struct login *login = &user->request->login;
-	g_autofree char *shown = url_redact(user->url);
+	g_autofree char *shown = url_redact(user->access.remote);
 	g_autofree char *config = git_spawn_for_text(
 		WORDS("git", "config", "--get-urlmatch", "http", shown), "");
 	g_autofree char *verify = value_in(config, "http.sslverify ");
@@ -45,7 +45,7 @@ static void read_http_settings(struct git_user *user)
 	login->key_file = path_setting("GIT_SSL_KEY", config, "http.sslkey ");
 	login->insecure = g_getenv("GIT_SSL_NO_VERIFY") ||
 			  g_strcmp0(verify, "false") == 0;
-	user->proxy = value_in(config, "http.proxy ");
+	user->access.proxy = value_in(config, "http.proxy ");
 	user->needs_direct = header != NULL;
 }
 
@@ -72,8 +72,8 @@ static bool take_ssh_option(struct git_user *user, const char *option)
 
 	if (!g_str_equal(key, "userknownhostsfile") || !option[length])
 		return g_strv_contains(harmless, key);
-	g_free(user->known_hosts);
-	user->known_hosts = path_canonical(option + length + 1);
+	g_free((char *)user->access.known_hosts);
+	user->access.known_hosts = path_canonical(option + length + 1);
 	return true;
 }
 
@@ -84,10 +84,10 @@ static bool take_ssh_flag(struct git_user *user, const char *flag,
 		return take_ssh_option(user, value);
 	if (g_str_equal(flag, "-F"))
 		return g_str_equal(value, "/dev/null");
-	if (!g_str_equal(flag, "-i") || user->ssh_key)
+	if (!g_str_equal(flag, "-i") || user->access.ssh_key)
 		return false;
-	user->ssh_key = text_read(value, NULL);
-	return user->ssh_key != NULL;
+	user->access.ssh_key = text_read(value, NULL);
+	return user->access.ssh_key != NULL;
 }
 
 static void read_ssh_settings(struct git_user *user)
@@ -109,8 +109,9 @@ struct git_user *git_user_new(const char *url)
 	struct git_user *user = g_new0(struct git_user, 1);
 	g_autofree char *normal_url = url_from_git_remote(url);
 
-	user->url = g_strdup(url);
-	user->request = request_new(NULL, NULL, NULL, SELECT_PULL);
+	user->access.remote = g_strdup(url);
+	user->access.request = user->request =
+		request_new(NULL, NULL, NULL, SELECT_PULL);
 	user->request->project = g_strdup(argocd_env_own_project());
 	user->is_http = url_kind(url) == URL_HELM;
 	if (user->is_http)
@@ -122,28 +123,24 @@ struct git_user *git_user_new(const char *url)
 
 void git_user_free(struct git_user *user)
 {
-	g_free(user->url);
+	g_free((char *)user->access.remote);
 	request_free(user->request);
-	g_free(user->ssh_key);
-	g_free(user->known_hosts);
-	g_free(user->proxy);
+	g_free((char *)user->access.ssh_key);
+	g_free((char *)user->access.known_hosts);
+	g_free((char *)user->access.proxy);
 	g_free(user->credential);
 	g_free(user);
 }
 
-struct git_access git_user_access(const struct git_user *user)
-{
-	return (struct git_access){ user->url, user->request, user->ssh_key,
-				    user->known_hosts, user->proxy };
-}
-
 bool git_user_get_password(struct git_user *user)
 {
-	if (user->has_asked || !user->is_http || text_has_control(user->url))
+	if (user->has_asked || !user->is_http ||
+	    text_has_control(user->access.remote))
 		return false;
 
 	struct login *login = &user->request->login;
-	g_autofree char *query = g_strdup_printf("url=%s\n\n", user->url);
+	g_autofree char *query =
+		g_strdup_printf("url=%s\n\n", user->access.remote);
 	user->has_asked = true;
 	user->credential =
 		git_spawn_for_text(WORDS("git", "credential", "fill"), query);

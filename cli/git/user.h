@@ -4,12 +4,9 @@
 #include "fetch/protocol/git_call.h"
 
 struct git_user {
-	char *url;
-	struct request *request; /* only its login counts */
-	char *ssh_key;
-	char *known_hosts;
-	char *proxy;
-	char *credential; /* what "git credential fill" said, or NULL */
+	struct git_access access; /* owns its strings */
+	struct request *request;  /* the one in access */
+	char *credential;	  /* what "git credential fill" said, or NULL */
 	bool is_http;
 	bool has_asked;
 	bool needs_direct; /* the cache cannot honour one of the settings */
@@ -17,9 +14,6 @@ struct git_user {
 
 struct git_user *git_user_new(const char *url);
 void git_user_free(struct git_user *user);
-
-/* Borrows from user. */
-struct git_access git_user_access(const struct git_user *user);
 
 /* Asks git for an HTTP password, at most once. Returns whether it got one. */
 bool git_user_get_password(struct git_user *user);

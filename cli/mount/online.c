@@ -53,10 +53,11 @@ static GVariant *pack_git_call(const struct online_source *source)
 {
 	const struct git_call call = {
 		.operation = GIT_CALL_OPEN,
-		.access = git_user_access(source->user),
-		.revisions = WORDS(source->request->version),
-		.depth = 1,
-		.timeout = GIT_HELPER_TIMEOUT,
+		.access = source->user->access,
+		.needs.revisions = WORDS(source->request->version),
+		.needs.depth = 1,
+		.needs.expected = source->request->version,
+		.needs.can_go_direct = true,
 	};
 
 	return git_call_to_variant(&call);
@@ -69,12 +70,13 @@ static void start_trial(struct engine *engine, struct trial *trial,
 
 	g_clear_pointer(&trial->diagnosis, g_ptr_array_unref);
 	trial->ended = g_async_queue_ref(ended);
-	engine_call(engine, CALL_DIAGNOSE,
-		    g_variant_new(DIAGNOSE_CALL_TYPE,
-				  request_to_variant(source->request),
-				  source->user ? pack_git_call(source) : NULL,
-				  source->user ? source->user->proxy : NULL),
-		    end_trial, trial);
+	engine_call(
+		engine, CALL_DIAGNOSE,
+		g_variant_new(DIAGNOSE_CALL_TYPE,
+			      request_to_variant(source->request),
+			      source->user ? pack_git_call(source) : NULL,
+			      source->user ? source->user->access.proxy : NULL),
+		end_trial, trial);
 }
 
 static const struct attempt *outcome_of(const struct trial *trial)
@@ -117,7 +119,7 @@ static const char *credential_of(const struct online_source *source,
 
 	if (user && user->request->login.password)
 		return "git's credential helpers";
-	if (user && user->ssh_key)
+	if (user && user->access.ssh_key)
 		return "git's ssh command";
 	return attempt->credential;
 }

@@ -15,14 +15,27 @@ struct git_access {
 	const char *proxy;	       /* git's http.proxy */
 };
 
+/* What a git mirror must hold to answer a call. The lists end with NULL. */
+struct git_needs {
+	const char *const *revisions;
+	const char *const *prefixes; /* of refs, listed within index-ttl */
+	unsigned depth;	      /* of each revision's history; 0 for all of it */
+	gboolean listed_refs; /* every ref under the prefixes is a revision */
+	gboolean tags;	      /* the annotated tags of all that it holds */
+	gboolean can_go_direct; /* the caller can go to the origin itself */
+	const char *expected;	/* is about to be needed at depth 1; or "" */
+	int64_t started; /* a listing since then is fresh; 0 stands for now */
+
+	/* Only the worker sets the rest. */
+	bool branch_first;  /* a branch hides a tag, as for "git checkout" */
+	bool partial_names; /* "feature" will do if there is a "feature/x" */
+	int64_t not_before; /* as in struct request */
+};
+
 /* Each with the type of its reply. Names and paths are byte strings. */
 enum git_operation {
-	/*
-	 * Whether the caller has a git mirror of the repository, and whether
-	 * anyone has. Makes no request.
-	 */
+	/* Whether only others have a git mirror of it. Makes no request. */
 	GIT_CALL_PROBE,
-#define GIT_PROBE_TYPE "(bb)"
 	/*
 	 * The path of a git mirror that holds the revisions, the ls-refs lines
 	 * of the refs under the prefixes, whether the origin is known to lack
@@ -61,19 +74,13 @@ enum git_operation {
 struct git_call {
 	enum git_operation operation;
 	struct git_access access;
-	const char *const *revisions; /* NULL-terminated */
-	/* The next four are as in the worker's struct git_needs. */
-	const char *const *prefixes;
-	unsigned depth;
-	gboolean listed_refs;
-	gboolean tags;
-	int64_t timeout; /* microseconds; only if git could go direct */
+	struct git_needs needs;
 	const char *object;
 	const char *path;   /* of the file, for messages */
 	unsigned line_ends; /* of the file */
 };
 
-#define GIT_CALL_TYPE "(uaymvayaymsaayaayubbxayayu)"
+#define GIT_CALL_TYPE "(uaymvayaymsaayaayubbbayxayayu)"
 
 /* Returns a floating value, which holds the call's secrets. */
 GVariant *git_call_to_variant(const struct git_call *call);

@@ -5,6 +5,7 @@
 #include "base/git_ref.h"
 #include "base/metrics.h"
 #include "base/text.h"
+#include "base/timing.h"
 #include "fetch/protocol/git_call.h"
 #include "fetch/worker/git/files.h"
 #include "fetch/worker/git/mirror.h"
@@ -42,9 +43,10 @@ static bool read_path(struct git_mirror *mirror, void *data, GError **error)
 	    !mirror_dir_verify(mirror->dir, error))
 		return false;
 
-	bool tags = answer->call->tags;
-	g_auto(GStrv) lines = git_contents_refs(
-		mirror, tags ? WORDS("refs/tags/") : mirror->needs.prefixes);
+	bool tags = mirror->needs.tags;
+	g_auto(GStrv) lines =
+		git_state_refs(mirror->state, tags ? WORDS("refs/tags/")
+						   : mirror->needs.prefixes);
 	GVariantBuilder refs = G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE("aay"));
 	for (char **line = lines; *line; line++)
 		if (!tags || libgit2_has(mirror->repository, *line))
@@ -61,43 +63,33 @@ static bool read_path(struct git_mirror *mirror, void *data, GError **error)
 static void add_entry(GVariantBuilder *entries, const struct git_file *file,
 		      uint64_t size, const char *target)
 {
-	g_variant_builder_add(entries, "(^ayut^ayu^ay)", file->path, file->mode,
-			      size, git_oid_tostr_s(&file->id), file->line_ends,
-			      target ? target : "");
-}
-
-static bool add_file(GVariantBuilder *entries, git_repository *repository,
-		     struct git_file file, GError **error)
-{
-	g_autofree char *target = NULL;
-	uint64_t size = 0;
-
 	/* To "git archive", a submodule is an empty directory. */
-	if (file.mode == GIT_FILEMODE_COMMIT)
-		file.mode = GIT_FILEMODE_TREE;
-	if (file.mode != GIT_FILEMODE_TREE &&
-	    !git_file_size(repository, &file, &size, error))
-		return false;
-	if (file.mode == GIT_FILEMODE_LINK) {
-		target = git_file_target(repository, &file, error);
-		if (!target)
-			return false;
-	}
-	add_entry(entries, &file, size, target);
-	return true;
+	g_variant_builder_add(entries, "(^ayut^ayu^ay)", file->path,
+			      file->mode == GIT_FILEMODE_COMMIT ? S_IFDIR
+								: file->mode,
+			      size, git_oid_tostr_s(&file->id),
+			      file->attributes.line_ends, target ?: "");
 }
 
-static bool add_files(GVariantBuilder *entries, git_commit *commit,
-		      GError **error)
+static bool add_files(GVariantBuilder *entries, git_repository *repository,
+		      const struct git_file *directory, GError **error)
 {
-	g_autoptr(git_files_t) files = git_files_new(commit, error);
-	if (!files)
-		return false;
+	for (unsigned i = 0; i < directory->children->len; i++) {
+		const struct git_file *file = directory->children->pdata[i];
+		g_autofree char *target = NULL;
+		uint64_t size = 0;
 
-	for (unsigned i = 1; i < files->list->len; i++) {
-		const struct git_file *file = files->list->pdata[i];
-		if (file->exported &&
-		    !add_file(entries, files->repository, *file, error))
+		if (file->attributes.export_ignore)
+			continue;
+		if (S_ISLNK(file->mode) &&
+		    !(target = git_file_target(repository, file, error)))
+			return false;
+		if ((target || S_ISREG(file->mode)) &&
+		    !git_file_size(repository, file, &size, error))
+			return false;
+		add_entry(entries, file, size, target);
+		if (file->children &&
+		    !add_files(entries, repository, file, error))
 			return false;
 	}
 	return true;
@@ -114,40 +106,34 @@ static void note_served(const struct git_mirror *mirror, const char *commit)
 	fd_close(&fd);
 }
 
-static bool add_prefix(GVariantBuilder *entries, struct git_mirror *mirror,
-		       const char *prefix)
-{
-	g_auto(GStrv) names = git_contents_children(mirror, prefix);
-
-	for (char **name = names; *name; name++) {
-		struct git_file file = { .path = *name,
-					 .mode = GIT_FILEMODE_TREE };
-		add_entry(entries, &file, 0, NULL);
-	}
-	return *names != NULL;
-}
-
 static bool read_tree(struct git_mirror *mirror, void *data, GError **error)
 {
 	struct answer *answer = data;
-	const char *revision = answer->call->revisions[0];
+	const char *revision = mirror->needs.revisions[0];
 	g_auto(GVariantBuilder) entries =
 		G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE("a" GIT_FILE_TYPE));
-	g_autoptr(GError) failure = NULL;
-	g_autoptr(git_commit) commit =
-		git_contents_resolve(mirror, revision, &failure);
+	g_auto(GStrv) children = git_contents_children(mirror, revision);
+	g_autoptr(git_commit) commit = git_contents_resolve(
+		mirror, revision, *children ? NULL : error);
 	char id[COMMIT_ID_LENGTH + 1] = "";
+	if (!commit && !*children)
+		return false;
 
+	for (char **name = children; !commit && *name; name++)
+		add_entry(&entries,
+			  &(struct git_file){ *name, .mode = S_IFDIR }, 0,
+			  NULL);
 	if (commit) {
 		git_oid_tostr(id, sizeof(id), git_commit_id(commit));
-		if (!g_str_equal(id, answer->call->object) &&
-		    !add_files(&entries, commit, error))
-			return false;
 		note_served(mirror, id);
-	} else if (!error_is(failure, CHARTFS_ERROR_NOT_FOUND) ||
-		   !add_prefix(&entries, mirror, revision)) {
-		g_propagate_error(error, g_steal_pointer(&failure));
-		return false;
+	}
+	if (commit && !g_str_equal(id, answer->call->object)) {
+		g_autoptr(git_files_t) files = git_files_new(commit, error);
+
+		if (!files ||
+		    !add_files(&entries, mirror->repository,
+			       git_files_find(files, "", NULL), error))
+			return false;
 	}
 
 	answer->reply =
@@ -161,11 +147,11 @@ static bool read_tree(struct git_mirror *mirror, void *data, GError **error)
 static bool read_file(struct git_mirror *mirror, void *data, GError **error)
 {
 	struct answer *answer = data;
-	struct git_file file = { .path = (char *)answer->call->path,
-				 .line_ends = answer->call->line_ends };
-	if (git_oid_fromstr(&file.id, answer->call->object) != 0)
-		return libgit2_fail(error, CHARTFS_ERROR_INVALID,
-				    "no such file");
+	const struct git_call *call = answer->call;
+	struct git_file file = { (char *)call->path,
+				 .attributes.line_ends = call->line_ends };
+	if (git_oid_fromstr(&file.id, call->object) != 0)
+		return fail(error, CHARTFS_ERROR_INVALID, "no such file");
 
 	g_autoptr(GBytes) content =
 		git_file_read(mirror->repository, &file, MAX_FILE_SIZE, error);
@@ -181,40 +167,36 @@ static bool read_file(struct git_mirror *mirror, void *data, GError **error)
 	return true;
 }
 
-static GVariant *serve_mirror(const struct job *job,
-			      const struct git_call *call,
+static bool check_names(const struct git_needs *needs, GError **error)
+{
+	for (const char *const *name = needs->revisions; *name; name++)
+		if (!git_ref_is_revision(*name))
+			return fail(error, CHARTFS_ERROR_INVALID,
+				    "\"%.200s\" is not a revision", *name);
+	for (const char *const *name = needs->prefixes; *name; name++)
+		if (text_has_control(*name) || strpbrk(*name, ":*"))
+			return fail(error, CHARTFS_ERROR_INVALID,
+				    "no ref starts with \"%.200s\"", *name);
+	return true;
+}
+
+static GVariant *serve_mirror(struct job job, const struct git_call *call,
 			      git_mirror_reader *read, int *fd, GError **error)
 {
-	for (const char *const *name = call->revisions; *name; name++)
-		if (!git_ref_is_revision(*name))
-			return fail_null(error, CHARTFS_ERROR_INVALID,
-					 "\"%.200s\" is not a revision", *name);
-	for (const char *const *name = call->prefixes; *name; name++)
-		if (text_has_control(*name) || strpbrk(*name, ":*"))
-			return fail_null(error, CHARTFS_ERROR_INVALID,
-					 "no ref starts with \"%.200s\"",
-					 *name);
-	if (read != read_path && !call->revisions[0])
+	struct git_needs needs = call->needs;
+	if (read != read_path && !*needs.revisions)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "no revision was given");
 
-	struct job bounded = *job;
-	if (call->timeout > 0)
-		bounded.deadline = MIN(job->deadline,
-				       g_get_monotonic_time() + call->timeout);
+	needs.depth = read == read_path ? needs.depth : 1;
+	needs.partial_names = read == read_tree;
+	if (needs.can_go_direct)
+		job.deadline = MIN(job.deadline,
+				   g_get_monotonic_time() + GIT_HELPER_TIMEOUT);
 
-	struct git_needs needs = {
-		.revisions = call->revisions,
-		.prefixes = call->prefixes,
-		.depth = read == read_path ? call->depth : 1,
-		.listed_refs = call->listed_refs,
-		.tags = call->tags,
-		.partial_names = call->operation == GIT_CALL_TREE,
-		.can_go_direct = call->timeout > 0,
-	};
-	struct answer answer = { .job = job, .call = call, .fd = -1 };
-	if (git_mirror_read(&bounded, &call->access, &needs, read, &answer,
-			    error))
+	struct answer answer = { &job, call, .fd = -1 };
+	if (check_names(&needs, error) &&
+	    git_mirror_read(&job, &call->access, &needs, read, &answer, error))
 		*fd = answer.fd;
 	return answer.reply;
 }
@@ -249,7 +231,7 @@ static GVariant *serve_probe(const struct job *job, const struct git_call *call,
 		any = true;
 		git_contents_clear(&mirror);
 	}
-	return g_variant_new(GIT_PROBE_TYPE, own, any);
+	return g_variant_new_boolean(any && !own);
 }
 
 static void list_commits(GVariantBuilder *list, const struct git_mirror *loaded)
@@ -287,26 +269,6 @@ static GVariant *serve_list(const struct job *job)
 	return g_variant_builder_end(&list);
 }
 
-static GVariant *serve(const struct job *job, const struct git_call *call,
-		       int *fd, GError **error)
-{
-	switch (call->operation) {
-	case GIT_CALL_PROBE:
-	case GIT_CALL_EXPIRE:
-		return serve_probe(job, call, error);
-	case GIT_CALL_OPEN:
-	case GIT_CALL_REPAIR:
-		return serve_mirror(job, call, read_path, fd, error);
-	case GIT_CALL_TREE:
-		return serve_mirror(job, call, read_tree, fd, error);
-	case GIT_CALL_FILE:
-		return serve_mirror(job, call, read_file, fd, error);
-	case GIT_CALL_LIST:
-		return serve_list(job);
-	}
-	return fail_null(error, CHARTFS_ERROR_INVALID, "the call is unknown");
-}
-
 GVariant *serve_git(const struct job *job, GVariant *arguments, int *fd,
 		    GError **error)
 {
@@ -315,20 +277,38 @@ GVariant *serve_git(const struct job *job, GVariant *arguments, int *fd,
 				 "the call is malformed");
 
 	struct git_call call = { 0 };
+	struct git_needs *needs = &call.needs;
 	g_autoptr(GVariant) packed_request = NULL;
 	g_autofree const char **revisions = NULL;
 	g_autofree const char **prefixes = NULL;
-	g_variant_get(arguments, "(u^&aymv^&ay^&aym&s^a&ay^a&ayubbx^&ay^&ayu)",
+	g_variant_get(arguments,
+		      "(u^&aymv^&ay^&aym&s^a&ay^a&ayubbb^&ayx^&ay^&ayu)",
 		      &call.operation, &call.access.remote, &packed_request,
 		      &call.access.ssh_key, &call.access.known_hosts,
-		      &call.access.proxy, &revisions, &prefixes, &call.depth,
-		      &call.listed_refs, &call.tags, &call.timeout,
-		      &call.object, &call.path, &call.line_ends);
+		      &call.access.proxy, &revisions, &prefixes, &needs->depth,
+		      &needs->listed_refs, &needs->tags, &needs->can_go_direct,
+		      &needs->expected, &needs->started, &call.object,
+		      &call.path, &call.line_ends);
 
 	g_autoptr(request_t) request =
 		packed_request ? request_from_variant(packed_request) : NULL;
 	call.access.request = request;
-	call.revisions = revisions;
-	call.prefixes = prefixes;
-	return serve(job, &call, fd, error);
+	needs->revisions = revisions;
+	needs->prefixes = prefixes;
+
+	switch (call.operation) {
+	case GIT_CALL_PROBE:
+	case GIT_CALL_EXPIRE:
+		return serve_probe(job, &call, error);
+	case GIT_CALL_OPEN:
+	case GIT_CALL_REPAIR:
+		return serve_mirror(*job, &call, read_path, fd, error);
+	case GIT_CALL_TREE:
+		return serve_mirror(*job, &call, read_tree, fd, error);
+	case GIT_CALL_FILE:
+		return serve_mirror(*job, &call, read_file, fd, error);
+	case GIT_CALL_LIST:
+		return serve_list(job);
+	}
+	return fail_null(error, CHARTFS_ERROR_INVALID, "the call is unknown");
 }

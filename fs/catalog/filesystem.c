@@ -313,7 +313,7 @@ static void open_file(fuse_req_t req, fuse_ino_t id,
 	const struct git_call call = {
 		.operation = GIT_CALL_FILE,
 		.access.remote = subject_of(view.node)->repository,
-		.revisions = revisions,
+		.needs.revisions = revisions,
 		.object = view.item->object,
 		.path = view.item->path,
 		.line_ends = view.item->line_ends,

@@ -65,7 +65,7 @@ static void fetch(struct slot *slot, struct engine *engine, const char *known)
 		const struct git_call call = {
 			.operation = GIT_CALL_TREE,
 			.access.remote = subject->repository,
-			.revisions = revisions,
+			.needs.revisions = revisions,
 			.object = known,
 		};
 		const struct revision_waiter waiter = {

@@ -385,7 +385,7 @@ class TestRemoteHelper:
             f"{url_of(http)}//base?ref=main&timeout=200"])
         builds = [sandbox.spawn(*tools.build(top)) for _ in range(32)]
         assert all("remote" in build.wait().stdout for build in builds)
-        assert http.commands == ["ls-refs", "ls-refs", "fetch"]
+        assert http.commands == ["ls-refs", "fetch"]
 
         http.stop()
         sandbox.configure(index_ttl="0s", deadline="2s")
@@ -495,6 +495,35 @@ class TestFetchesWhatIsAsked:
             assert http.commands == ["ls-refs"]
             assert relay.take_count() < 5000
 
+    @pytest.mark.parametrize("scheme, pinned", [
+        ("http", False), ("https", False), ("https", True)])
+    def test_the_bytes_of_a_nearly_empty_base(self, sandbox, origin, scheme,
+                                              pinned):
+        """A second connection would cost more than the commit does."""
+        commit = origin.commit({"base/kustomization.yaml": {
+            "configMapGenerator": [{"name": "remote", "literals": ["a=b"]}]}})
+        sandbox.configure(index_ttl="0s")
+        tls = None
+        if scheme == "https":
+            authority = Authority(sandbox)
+            tls, sandbox.env["GIT_SSL_CAINFO"] = authority.context(), authority.ca
+        with (GitHttp(sandbox, sandbox.root / "served", tls=tls) as server,
+              Relay(server) as relay):
+            top = kustomization(sandbox.work, resources=[
+                f"{url_of(relay)}//base?ref={commit if pinned else 'main'}"
+                "&timeout=200"])
+            expected = sandbox.build(top).stdout
+            plain, commands = relay.take_count(), server.commands.copy()
+
+            route(sandbox, relay)
+            server.commands.clear()
+            assert sandbox.build(top).stdout == expected
+            assert relay.take_count() <= 1.2 * plain
+            assert server.commands == commands
+            server.commands.clear()
+            assert sandbox.build(top).stdout == expected
+            assert "fetch" not in server.commands
+
     @pytest.mark.soak
     def test_a_long_history_on_a_slow_link(self, sandbox, http, origin):
         add_remote_base(origin, history=30 << 20)
@@ -558,6 +587,15 @@ class TestFetchesWhatIsAsked:
         assert clone("rev-list", "--count", "HEAD") == "2"
         clone("fetch", "--server-option=any", "--depth=3")
         assert clone("rev-list", "--count", "HEAD") == "3"
+
+    def test_a_shallow_origin(self, sandbox, http, origin):
+        release(origin, "1.1.0")
+        sandbox.run("git", "clone", "--bare", "--depth=1", origin.url,
+                    "served/cut.git")
+        result = sandbox.run("git", "clone", f"chartfs::{http.url}/cut.git")
+        assert "the origin is shallow" in result.stderr
+        assert "--depth" in result.stderr
+        assert (sandbox.root / "cut/.git/shallow").exists()
 
     def test_refs_that_were_never_listed_are_not_pruned(self, sandbox, http,
                                                         origin):
@@ -831,6 +869,16 @@ class TestRunningGit:
             wait_until(lambda: not processes(sandbox), "git's end")
         assert_secret_is_kept(sandbox, LOGIN[1], "PRIVATE KEY")
 
+    def test_unmounting_is_no_failure_of_the_source(self, sandbox, http, mount):
+        gate, work = http.fault("*", Gate()), mount()
+        base = kustomization(work / "base", Chart().entry(chart_url(http)))
+        (base / "kustomization.yaml").read_bytes()
+        reader = sandbox.spawn("ls", base / "charts/demo-1.0.0/demo")
+        gate.wait()
+        reader.kill()
+        work.stop()
+        assert "warning: " not in work.log
+
     def test_a_mirrors_config_and_hooks_are_ignored(self, sandbox, http, origin):
         sandbox.configure(index_ttl="0s")
         version_at(sandbox, chart_url(http))
@@ -894,6 +942,24 @@ class TestCatalog:
     @pytest.fixture
     def catalog(self, sandbox):
         return lambda: sandbox.mount(sandbox.work, "--catalog")
+
+    def test_attributes_are_read_as_by_git(self, sandbox, http, origin, catalog):
+        write_tree(origin.path, {
+            name: "a\nb\n" for name in [
+                "a.txt", "a b.md", "kept.txt", "plain.txt", "sub/a.txt",
+                "sub/deep/a.txt", "tests/a", "sub/tests", "zoo/a.txt"]})
+        origin.commit({"nul.txt": b"\0\n", ".gitattributes": """
+            *.txt text=auto eol=crlf
+            "a b.md" eol=crlf
+            kept.txt binary
+            /plain.txt !eol
+            tests/ export-ignore
+            """, "sub/.gitattributes": "*.txt eol=lf\ndeep/** eol=crlf\n"})
+        sandbox.run("sh", "-ec", f"git -C {origin.path} archive HEAD | tar -x",
+                    cwd=(expected := sandbox.directory("expected")))
+        tree = catalog() / f"git+http/127.0.0.1:{http.port}/team/repo.git@main"
+        assert read_tree(tree) == read_tree(expected)
+        assert (tree / "zoo/a.txt").read_bytes() == b"a\r\nb\r\n"
 
     def test_a_revision_is_what_git_archive_gives(self, sandbox, http, origin,
                                                   catalog):

@@ -8,54 +8,25 @@
 #define BLANKS " \t\r"
 #define MAX_LINE_LENGTH 2048 /* git's own limit */
 
-enum attribute {
-	EXPORT_IGNORE,
-	TEXT,
-	EOL_CRLF,
-	ATTRIBUTE_COUNT
-};
-enum state {
-	UNMENTIONED,
-	UNSPECIFIED,
-	SET,
-	UNSET,
-	AUTOMATIC
-};
-
-static const struct {
-	const char *word;
-	enum attribute attribute;
-	enum state state;
-} meanings[] = {
-	{ "export-ignore", EXPORT_IGNORE, SET },
-	{ "-export-ignore", EXPORT_IGNORE, UNSET },
-	{ "!export-ignore", EXPORT_IGNORE, UNSPECIFIED },
-	{ "text", TEXT, SET },
-	{ "text=auto", TEXT, AUTOMATIC },
-	{ "-text", TEXT, UNSET },
-	{ "binary", TEXT, UNSET },
-	{ "!text", TEXT, UNSPECIFIED },
-	{ "eol=crlf", EOL_CRLF, SET },
-	{ "eol=lf", EOL_CRLF, UNSET },
-	{ "-eol", EOL_CRLF, UNSET },
-	{ "!eol", EOL_CRLF, UNSPECIFIED },
-};
-
 struct rule {
 	char **pattern; /* by component; "**" stands for any number */
+	unsigned depth; /* of the directory that the pattern starts from */
 	bool directories_only;
-	enum state states[ATTRIBUTE_COUNT];
+	char **words; /* such as "-text" and "eol=crlf" */
 };
 
-struct git_attributes {
-	const struct git_attributes *outer;
-	unsigned depth; /* of the directory */
-	GArray *rules;
-};
-
-static void rule_clear(void *data)
+static void rule_free(void *data)
 {
-	g_strfreev(((struct rule *)data)->pattern);
+	struct rule *rule = data;
+
+	g_strfreev(rule->pattern);
+	g_strfreev(rule->words);
+	g_free(rule);
+}
+
+GPtrArray *git_attributes_new(void)
+{
+	return g_ptr_array_new_with_free_func(rule_free);
 }
 
 /* Cuts the pattern, which may be quoted as in C, off the start of *line. */
@@ -75,70 +46,35 @@ static char *take_pattern(const char **line)
 	return g_strndup(start, *line - start);
 }
 
-static char **split_pattern(const char *pattern)
+static void add_rule(GPtrArray *rules, unsigned depth, const char *line)
 {
+	if (strchr("#!", *line) || g_str_has_prefix(line, "[attr]") ||
+	    strlen(line) >= MAX_LINE_LENGTH ||
+	    !g_regex_match_simple("export-ignore|text|binary|eol", line,
+				  G_REGEX_RAW, 0))
+		return;
+
+	g_autofree char *pattern = take_pattern(&line);
+	struct rule rule = { .depth = depth,
+			     .directories_only = g_str_has_suffix(pattern, "/"),
+			     .words = g_strsplit_set(line, BLANKS, -1) };
+	pattern[strlen(pattern) - rule.directories_only] = '\0';
+
 	/* A final "**" is everything inside, but not the directory itself. */
 	g_autofree char *whole = g_strconcat(
 		strchr(pattern, '/') ? "" : "**/", pattern + (*pattern == '/'),
 		g_str_has_suffix(pattern, "/**") ? "/*" : "", NULL);
-
-	return g_strsplit(whole, "/", -1);
+	rule.pattern = g_strsplit(whole, "/", -1);
+	g_ptr_array_add(rules, g_memdup2(&rule, sizeof(rule)));
 }
 
-static void add_rule(GArray *rules, const char *line)
+void git_attributes_add(GPtrArray *rules, unsigned depth, const char *text)
 {
-	line += strspn(line, BLANKS);
-	if (!*line || strchr("#!", *line) || g_str_has_prefix(line, "[attr]") ||
-	    strlen(line) >= MAX_LINE_LENGTH)
-		return;
+	g_auto(GStrv) lines =
+		g_strsplit(text + text_bom_size(text, strlen(text)), "\n", -1);
 
-	g_autofree char *pattern = take_pattern(&line);
-	g_auto(GStrv) words = g_strsplit_set(line, BLANKS, -1);
-	struct rule rule = { .directories_only =
-				     g_str_has_suffix(pattern, "/") };
-	bool matters = false;
-
-	for (char **word = words; *word; word++) {
-		for (size_t i = 0; i < G_N_ELEMENTS(meanings); i++) {
-			if (!g_str_equal(*word, meanings[i].word))
-				continue;
-			rule.states[meanings[i].attribute] = meanings[i].state;
-			matters = true;
-		}
-	}
-	if (!matters)
-		return;
-
-	pattern[strlen(pattern) - rule.directories_only] = '\0';
-	rule.pattern = split_pattern(pattern);
-	g_array_append_val(rules, rule);
-}
-
-struct git_attributes *git_attributes_parse(const struct git_attributes *outer,
-					    const char *directory,
-					    const char *text)
-{
-	struct git_attributes *self = g_new(struct git_attributes, 1);
-	g_auto(GStrv) parts = g_strsplit(directory, "/", -1);
-
-	self->outer = outer;
-	self->depth = g_strv_length(parts);
-	self->rules = g_array_new(false, false, sizeof(struct rule));
-	g_array_set_clear_func(self->rules, rule_clear);
-
-	text += text_bom_size(text, strlen(text));
-	g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
 	for (char **line = lines; *line; line++)
-		add_rule(self->rules, *line);
-	return self;
-}
-
-void git_attributes_free(struct git_attributes *rules)
-{
-	if (!rules)
-		return;
-	g_array_unref(rules->rules);
-	g_free(rules);
+		add_rule(rules, depth, *line + strspn(*line, BLANKS));
 }
 
 /* Only the latest "**" is ever reconsidered, which bounds the work. */
@@ -164,31 +100,41 @@ static bool matches(char **pattern, char **names)
 	return !*pattern;
 }
 
-struct attributes git_attributes_of(const struct git_attributes *rules,
-				    const char *path, bool is_directory)
+/* Whether word is NAME, -NAME, !NAME or NAME=VALUE. */
+static bool mentions(const char *word, const char *name)
 {
-	enum state states[ATTRIBUTE_COUNT] = { UNMENTIONED };
-	g_auto(GStrv) names = rules ? g_strsplit(path, "/", -1) : NULL;
+	word += *word == '-' || *word == '!';
+	return g_str_has_prefix(word, name) && strchr("=", word[strlen(name)]);
+}
 
-	/* The last line of the innermost file has the last word. */
-	for (; rules; rules = rules->outer) {
-		for (unsigned i = rules->rules->len; i-- > 0;) {
-			const struct rule *rule =
-				&g_array_index(rules->rules, struct rule, i);
-			if ((rule->directories_only && !is_directory) ||
-			    !matches(rule->pattern, names + rules->depth))
-				continue;
-			for (size_t j = 0; j < ATTRIBUTE_COUNT; j++)
-				if (states[j] == UNMENTIONED)
-					states[j] = rule->states[j];
+struct attributes git_attributes_of(const GPtrArray *rules, const char *path,
+				    bool is_directory)
+{
+	g_auto(GStrv) names = rules->len ? g_strsplit(path, "/", -1) : NULL;
+	const char *ignore = "", *text = "", *eol = ""; /* the last words */
+
+	for (unsigned i = 0; i < rules->len; i++) {
+		const struct rule *rule = rules->pdata[i];
+		if ((rule->directories_only && !is_directory) ||
+		    !matches(rule->pattern, names + rule->depth))
+			continue;
+
+		for (char **word = rule->words; *word; word++) {
+			if (mentions(*word, "export-ignore"))
+				ignore = *word;
+			else if (mentions(*word, "eol"))
+				eol = *word;
+			else if (mentions(*word, "text"))
+				text = *word;
+			else if (g_str_equal(*word, "binary"))
+				text = "-text";
 		}
 	}
 
-	struct attributes result = {
-		.export_ignore = states[EXPORT_IGNORE] == SET,
-	};
-	if (states[EOL_CRLF] == SET && states[TEXT] != UNSET)
-		result.line_ends = states[TEXT] == AUTOMATIC
+	struct attributes result = { g_str_equal(ignore, "export-ignore"),
+				     LINE_ENDS_KEPT };
+	if (g_str_equal(eol, "eol=crlf") && !g_str_equal(text, "-text"))
+		result.line_ends = g_str_equal(text, "text=auto")
 					   ? LINE_ENDS_CRLF_IF_TEXT
 					   : LINE_ENDS_CRLF;
 	return result;
@@ -212,13 +158,12 @@ static bool is_plain_text(const char *data, size_t size)
 	return control <= printable / 128;
 }
 
-GBytes *git_attributes_convert(GBytes *content, enum line_ends line_ends)
+GString *git_attributes_convert(const char *data, size_t size,
+				enum line_ends line_ends)
 {
-	size_t size = 0;
-	const char *data = g_bytes_get_data(content, &size);
 	if (line_ends == LINE_ENDS_KEPT ||
 	    (line_ends == LINE_ENDS_CRLF_IF_TEXT && !is_plain_text(data, size)))
-		return g_bytes_ref(content);
+		return g_string_new_len(data, (ssize_t)size);
 
 	GString *converted = g_string_sized_new(size);
 	for (size_t i = 0; i < size; i++) {
@@ -226,5 +171,5 @@ GBytes *git_attributes_convert(GBytes *content, enum line_ends line_ends)
 			g_string_append_c(converted, '\r');
 		g_string_append_c(converted, data[i]);
 	}
-	return g_string_free_to_bytes(converted);
+	return converted;
 }

@@ -16,24 +16,22 @@ struct attributes {
 	enum line_ends line_ends;
 };
 
-/* The rules of one directory, on top of those of the directories above it. */
-struct git_attributes;
+/*
+ * A list of rules, in which a later one overrides an earlier. Shorten it to
+ * forget the rules that were added last.
+ */
+GPtrArray *git_attributes_new(void);
 
 /*
- * Never fails: as in git, lines that make no sense are passed over. directory
- * is "" for the root. outer may be NULL, and must outlast the result.
+ * Adds the rules of a .gitattributes file that is depth directories below the
+ * root. As in git, lines that make no sense are passed over.
  */
-struct git_attributes *git_attributes_parse(const struct git_attributes *outer,
-					    const char *directory,
-					    const char *text);
-void git_attributes_free(struct git_attributes *rules);
+void git_attributes_add(GPtrArray *rules, unsigned depth, const char *text);
 
-/* path is from the root, and below the rules' directory. rules may be NULL. */
-struct attributes git_attributes_of(const struct git_attributes *rules,
-				    const char *path, bool is_directory);
+/* path is from the root, and below the directory of every rule. */
+struct attributes git_attributes_of(const GPtrArray *rules, const char *path,
+				    bool is_directory);
 
-/* A new reference to content, or a converted copy. */
-GBytes *git_attributes_convert(GBytes *content, enum line_ends line_ends);
-
-typedef struct git_attributes git_attributes_t;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_attributes_t, git_attributes_free)
+/* A copy of data, with those line ends. */
+GString *git_attributes_convert(const char *data, size_t size,
+				enum line_ends line_ends);

@@ -17,36 +17,26 @@ void git_contents_clear(struct git_mirror *mirror)
 
 void git_contents_load(struct git_mirror *mirror)
 {
-	libgit2_init();
 	git_contents_clear(mirror);
-	git_repository_open_bare(&mirror->repository, mirror->dir->path);
+	mirror->repository = libgit2_open(mirror->dir->path);
 	mirror->state = git_state_load(mirror->dir, mirror->repository);
-}
-
-/* Takes a set of strings, and returns them sorted. */
-static char **take_sorted(GHashTable *set)
-{
-	unsigned count = 0;
-	char **list = (char **)g_hash_table_get_keys_as_array(set, &count);
-
-	g_hash_table_steal_all(set);
-	g_hash_table_unref(set);
-	qsort(list, count, sizeof(*list), text_compare_elements);
-	return list;
 }
 
 char **git_contents_prefixes(const struct git_needs *needs)
 {
-	GHashTable *set = text_set_new();
+	g_autoptr(GStrvBuilder) prefixes = g_strv_builder_new();
 
-	for (const char *const *next = needs->prefixes; next && *next; next++)
-		g_hash_table_add(set, g_strdup(*next));
+	if (needs->prefixes)
+		g_strv_builder_addv(prefixes, (const char **)needs->prefixes);
 	for (const char *const *name = needs->revisions; *name; name++)
-		for (size_t i = 0; i < G_N_ELEMENTS(namespaces); i++)
+		for (size_t i = 0; i < G_N_ELEMENTS(namespaces); i++) {
+			g_autofree char *prefix =
+				g_strconcat(namespaces[i], *name, NULL);
+
 			if (!git_ref_is_commit_id(*name))
-				g_hash_table_add(set, g_strconcat(namespaces[i],
-								  *name, NULL));
-	return take_sorted(set);
+				g_strv_builder_add(prefixes, prefix);
+		}
+	return g_strv_builder_end(prefixes);
 }
 
 /* Whether a prefix may be a ref that the user named. git always adds HEAD. */
@@ -201,56 +191,34 @@ char **git_contents_missing(struct git_mirror *mirror)
 {
 	const struct git_needs *needs = &mirror->needs;
 	g_autoptr(GHashTable) seen = text_set_new();
-	GHashTable *missing = text_set_new();
-	g_auto(GStrv) lines = git_contents_refs(
-		mirror, needs->listed_refs ? needs->prefixes : WORDS(NULL));
+	g_autoptr(GStrvBuilder) missing = g_strv_builder_new();
+	g_auto(GStrv) lines = git_state_refs(
+		mirror->state,
+		needs->listed_refs ? needs->prefixes : WORDS(NULL));
 	git_oid id;
 
 	for (const char *const *name = needs->revisions; *name; name++)
 		if (find_id(mirror, *name, &id) &&
 		    !has_object(mirror, &id, seen))
-			g_hash_table_add(missing,
-					 g_strdup(git_oid_tostr_s(&id)));
+			g_strv_builder_add(missing, git_oid_tostr_s(&id));
 	for (char **line = lines; *line; line++)
 		if (git_oid_fromstr(&id, *line) == 0 &&
 		    !has_object(mirror, &id, seen))
-			g_hash_table_add(missing,
-					 g_strdup(git_oid_tostr_s(&id)));
-	return take_sorted(missing);
+			g_strv_builder_add(missing, git_oid_tostr_s(&id));
+	return g_strv_builder_end(missing);
 }
 
 char **git_contents_missing_tags(const struct git_mirror *mirror)
 {
 	g_autoptr(GStrvBuilder) missing = g_strv_builder_new();
-	g_auto(GStrv) lines = git_contents_refs(
-		mirror, WORDS(mirror->needs.tags ? "refs/tags/" : NULL));
+	g_auto(GStrv) lines = git_state_refs(
+		mirror->state, WORDS(mirror->needs.tags ? "refs/tags/" : NULL));
 
 	for (char **line = lines; *line; line++)
 		if (libgit2_has(mirror->repository, git_ref_peeled(*line)) &&
 		    !libgit2_has(mirror->repository, *line))
 			g_strv_builder_add(missing, *line);
 	return g_strv_builder_end(missing);
-}
-
-char **git_contents_refs(const struct git_mirror *mirror,
-			 const char *const *prefixes)
-{
-	g_autoptr(GStrvBuilder) lines = g_strv_builder_new();
-
-	/* Of sorted prefixes, one that extends the last adds nothing. */
-	for (const char *last = NULL; *prefixes; prefixes++) {
-		if (last && g_str_has_prefix(*prefixes, last))
-			continue;
-		last = *prefixes;
-
-		g_auto(GStrv) names =
-			git_state_names(mirror->state, STATE_REF, last);
-		for (char **name = names; *name; name++)
-			g_strv_builder_add(
-				lines,
-				git_state_get(mirror->state, STATE_REF, *name));
-	}
-	return g_strv_builder_end(lines);
 }
 
 git_commit *git_contents_resolve(const struct git_mirror *mirror,
@@ -278,7 +246,7 @@ git_commit *git_contents_resolve(const struct git_mirror *mirror,
 
 char **git_contents_children(const struct git_mirror *mirror, const char *name)
 {
-	GHashTable *found = text_set_new();
+	g_autoptr(GHashTable) found = g_hash_table_new(g_str_hash, g_str_equal);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(namespaces); i++) {
 		g_autofree char *prefix =
@@ -287,10 +255,12 @@ char **git_contents_children(const struct git_mirror *mirror, const char *name)
 			git_state_names(mirror->state, STATE_REF, prefix);
 
 		for (char **ref = refs; *ref; ref++) {
-			const char *rest = *ref + strlen(prefix);
-			g_hash_table_add(found,
-					 g_strndup(rest, strcspn(rest, "/")));
+			char *rest = *ref + strlen(prefix);
+			const char *child = strsep(&rest, "/");
+
+			if (!g_hash_table_contains(found, child))
+				g_hash_table_add(found, g_strdup(child));
 		}
 	}
-	return take_sorted(found);
+	return (char **)g_hash_table_get_keys_as_array(found, NULL);
 }

@@ -1,20 +1,8 @@
 /* Answers from what a git mirror holds now. Makes no request. */
 #pragma once
 
+#include "fetch/protocol/git_call.h"
 #include "fetch/worker/git/state.h"
-
-/* What a git mirror must hold to answer a call. The lists end with NULL. */
-struct git_needs {
-	const char *const *revisions;
-	const char *const *prefixes; /* of refs, listed within index-ttl */
-	unsigned depth;	    /* of each revision's history; 0 for all of it */
-	bool listed_refs;   /* every ref under the prefixes is a revision too */
-	bool tags;	    /* the annotated tags of all that it holds */
-	bool branch_first;  /* a branch hides a tag, as for "git checkout" */
-	bool partial_names; /* "feature" will do if there is a "feature/x" */
-	bool can_go_direct; /* the caller can go to the origin itself */
-	int64_t not_before; /* as in struct request */
-};
 
 /* While it is open, nothing evicts it. One thread uses it. */
 struct git_mirror {
@@ -23,9 +11,8 @@ struct git_mirror {
 	struct git_needs needs;
 	git_repository *repository; /* NULL until something is fetched */
 	GTree *state;
-	int64_t opened; /* by g_get_real_time() */
-	bool fetched;	/* this call made a request */
-	bool stale;	/* the origin failed, and its refs may have moved */
+	bool fetched; /* this call made a request */
+	bool stale;   /* the origin failed, and its refs may have moved */
 };
 
 /* Reads the repository and its state anew: other processes change them. */
@@ -57,10 +44,6 @@ char **git_contents_missing(struct git_mirror *mirror);
 /* The ls-refs lines of absent annotated tags whose targets are present. */
 char **git_contents_missing_tags(const struct git_mirror *mirror);
 
-/* The ls-refs lines of the refs under prefixes. Both are sorted by name. */
-char **git_contents_refs(const struct git_mirror *mirror,
-			 const char *const *prefixes);
-
 /*
  * The commit that a ref or an id, whole or abbreviated, leads to. Sets
  * CHARTFS_ERROR_NOT_FOUND, or _CORRUPT.
@@ -68,5 +51,5 @@ char **git_contents_refs(const struct git_mirror *mirror,
 git_commit *git_contents_resolve(const struct git_mirror *mirror,
 				 const char *revision, GError **error);
 
-/* The next components of the refs under a name such as "feature". Sorted. */
+/* The next components of the refs under a name such as "feature". */
 char **git_contents_children(const struct git_mirror *mirror, const char *name);

@@ -15,45 +15,62 @@
 /* How many recent commits a shallow fetch offers as bases for deltas. */
 #define MAX_SHALLOW_HAVES 4
 
+/* git lists what starts as this refspec does, but no ref matches all of it. */
+#define LIST_ONLY "+%s*-chartfs-none:refs/x/*\n"
+
 struct fetch {
 	const struct job *job;
 	const struct git_route *route;
 	struct git_mirror *mirror;
 };
 
-/*
- * Fetches the ids in wants, and tells the server that we have those in haves.
- * Without a depth, each of the haves must have all its history.
- */
+/* Runs transfer, with the commits that the revisions in haves lead to. */
+static bool run(const struct fetch *fetch, struct git_transfer *transfer,
+		char **haves, GError **error)
+{
+	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+
+	for (; *haves; haves++) {
+		g_autoptr(git_commit) commit =
+			git_contents_resolve(fetch->mirror, *haves, NULL);
+		if (commit)
+			g_strv_builder_add(
+				builder,
+				git_oid_tostr_s(git_commit_id(commit)));
+	}
+
+	g_auto(GStrv) commits = transfer->haves = g_strv_builder_end(builder);
+	return git_transfer_run(fetch->job, fetch->route, fetch->mirror->dir,
+				transfer, error);
+}
+
 static bool download(const struct fetch *fetch, char **wants, char **haves,
 		     unsigned depth, GError **error)
 {
-	g_autoptr(GString) refs = g_string_new(NULL);
-	g_autoptr(GString) shallow = g_string_new(NULL);
 	g_autofree char *refspecs = g_strjoinv("\n", wants);
+	struct git_transfer transfer = { refspecs, .depth = depth };
 
-	for (size_t i = 0; haves[i]; i++) {
-		g_autoptr(git_commit) commit =
-			git_contents_resolve(fetch->mirror, haves[i], NULL);
-		if (!commit)
-			continue;
+	return !*wants || run(fetch, &transfer, haves, error);
+}
 
-		const char *id = git_oid_tostr_s(git_commit_id(commit));
-		g_string_append_printf(refs, "%s refs/have/%zu\n", id, i);
-		g_string_append_printf(shallow, "%s\n", id);
+static char **choose_haves(GTree *state, unsigned depth)
+{
+	char **haves =
+		git_state_latest(state, depth ? STATE_SHALLOW : STATE_WHOLE);
+
+	if (!*haves) {
+		g_free(haves);
+		haves = git_state_latest(state, STATE_WHOLE);
 	}
+	for (size_t i = g_strv_length(haves); depth && i > MAX_SHALLOW_HAVES;)
+		g_clear_pointer(&haves[--i], g_free);
+	return haves;
+}
 
-	struct git_transfer transfer = {
-		.refspecs = refspecs,
-		.depth = depth,
-		.haves = refs->str,
-		.shallow = depth && shallow->len ? shallow->str : NULL,
-	};
-	bool done = !*wants ||
-		    git_transfer_run(fetch->job, fetch->route,
-				     fetch->mirror->dir, &transfer, error);
-	error_set_step(error, STEP_ARCHIVE, NULL);
-	return done;
+/* Earlier versions read packed-refs, and expect all history. */
+static bool may_be_shallow(const struct git_mirror *mirror)
+{
+	return mirror_dir_modified(mirror->dir, MIRROR_PACKED_REFS) < 0;
 }
 
 /*
@@ -66,7 +83,7 @@ static bool check_download(const struct fetch *fetch, GHashTable *refs,
 {
 	const struct git_mirror *mirror = fetch->mirror;
 	if (g_str_equal(mirror->scope, mirror->dir->scope) ||
-	    !g_str_has_prefix(fetch->route->location, "http") ||
+	    !fetch->route->is_http ||
 	    git_state_get(mirror->state, STATE_ACCEPTED, mirror->scope))
 		return true;
 
@@ -81,62 +98,79 @@ static bool check_download(const struct fetch *fetch, GHashTable *refs,
 	return download(fetch, ids, ids, 1, error);
 }
 
+/* Whether the expected revision is present. If so, notes it as a have. */
+static bool has_expected(const struct git_mirror *mirror)
+{
+	g_autoptr(git_commit) commit =
+		git_contents_resolve(mirror, mirror->needs.expected, NULL);
+
+	if (commit)
+		git_state_set_time(mirror->state, STATE_SHALLOW,
+				   git_oid_tostr_s(git_commit_id(commit)),
+				   g_get_real_time());
+	return commit != NULL;
+}
+
+/*
+ * Lists the needed prefixes, and on the same connection fetches the expected
+ * revision if that is new. Given only that revision, git lists just what the
+ * caller's git is about to ask for.
+ */
 static bool list_refs(const struct fetch *fetch, GError **error)
 {
 	struct git_mirror *mirror = fetch->mirror;
-	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-	g_strv_builder_add(builder, "HEAD");
-	g_strv_builder_addv(builder, (const char **)mirror->needs.prefixes);
+	const struct git_needs *needs = &mirror->needs;
+	bool fetches = git_ref_is_revision(needs->expected) &&
+		       may_be_shallow(mirror) && !has_expected(mirror);
+	bool alone = fetches && !*needs->prefixes && !*needs->revisions;
 
-	/* git lists what starts as the pattern does, but nothing matches it. */
-	g_auto(GStrv) prefixes = g_strv_builder_end(builder);
 	g_autoptr(GString) refspecs = g_string_new(NULL);
-	for (char **prefix = prefixes; *prefix; prefix++)
-		g_string_append_printf(refspecs, "+%s*-chartfs-none:refs/x/*\n",
-				       *prefix);
+	if (fetches)
+		g_string_append_printf(refspecs, "%s\n", needs->expected);
+	if (!alone)
+		g_string_append_printf(refspecs, LIST_ONLY, "HEAD");
+	for (const char *const *prefix = needs->prefixes; *prefix; prefix++)
+		g_string_append_printf(refspecs, LIST_ONLY, *prefix);
 
+	int64_t now = g_get_real_time();
+	g_autoptr(GStrvBuilder) prefixes = g_strv_builder_new();
 	g_autoptr(GHashTable) refs = text_table_new();
-	struct git_transfer transfer = { refspecs->str, .refs = refs };
-	if (!git_transfer_run(fetch->job, fetch->route, mirror->dir, &transfer,
-			      error)) {
-		error_set_step(error, STEP_INDEX, NULL);
+	g_auto(GStrv) haves = choose_haves(mirror->state, 1);
+	struct git_transfer transfer = {
+		refspecs->str,	      .depth = fetches,
+		.lists_tags = alone,  .is_optional = fetches,
+		.prefixes = prefixes, .refs = refs
+	};
+	if (!run(fetch, &transfer, haves, error))
 		return false;
-	}
 	if (!transfer.is_version_2 && g_hash_table_size(refs) == 0)
 		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
 			    "the server lists no refs by git's smart protocol");
 
-	/* Before version 2, a server lists every ref unasked. */
-	int64_t now = g_get_real_time();
+	/* With no prefix, as always before version 2, every ref is listed. */
+	g_auto(GStrv) listed = g_strv_builder_end(prefixes);
 	git_state_put_refs(mirror->state, mirror->repository,
-			   transfer.is_version_2 ? (void *)prefixes : WORDS(""),
-			   refs, now);
+			   *listed ? (void *)listed : WORDS(""), refs, now);
 	git_state_set(mirror->state, STATE_PROTOCOL, "",
 		      transfer.is_version_2 ? "2" : "0");
 	if (!transfer.is_version_2 && !check_download(fetch, refs, error))
 		return false;
 	git_state_set_time(mirror->state, STATE_ACCEPTED, mirror->scope, now);
+	has_expected(mirror);
 	return true;
 }
 
 static bool fetch_objects(const struct fetch *fetch, GError **error)
 {
 	struct git_mirror *mirror = fetch->mirror;
-	/* Earlier versions read packed-refs, and expect all history. */
-	bool whole = mirror->needs.depth == 0 ||
-		     mirror_dir_modified(mirror->dir, MIRROR_PACKED_REFS) >= 0;
+	unsigned depth = may_be_shallow(mirror) ? mirror->needs.depth : 0;
 	g_auto(GStrv) wants = git_contents_missing(mirror);
-	g_auto(GStrv) haves = git_state_latest(
-		mirror->state, whole ? STATE_WHOLE : STATE_SHALLOW);
+	g_auto(GStrv) haves = choose_haves(mirror->state, depth);
+	bool done = download(fetch, wants, haves, depth, error);
 
-	if (!whole && !*haves) {
-		g_free(haves);
-		haves = git_state_latest(mirror->state, STATE_WHOLE);
-	}
-	for (size_t i = g_strv_length(haves); !whole && i > MAX_SHALLOW_HAVES;)
-		g_clear_pointer(&haves[--i], g_free);
-	return download(fetch, wants, haves, whole ? 0 : mirror->needs.depth,
-			error);
+	/* This notes the new commits as later fetches' haves. */
+	g_strfreev(git_contents_missing(mirror));
+	return done;
 }
 
 static bool fetch_tags(const struct fetch *fetch, GError **error)
@@ -160,9 +194,9 @@ static bool fetch_all_history(const struct fetch *fetch, GError **error)
 		.revisions = WORDS(NULL),
 		.prefixes = WORDS("refs/heads/", "refs/tags/"),
 		.listed_refs = true,
+		.expected = "",
 	};
 	bool done = list_refs(fetch, error) && fetch_objects(fetch, error);
-	g_strfreev(git_contents_missing(fetch->mirror));
 	fetch->mirror->needs = asked;
 	return done;
 }
@@ -196,7 +230,7 @@ static void combine_packs(const struct job *job, const struct mirror_dir *dir)
 	g_autofree char *directory =
 		g_strconcat(dir->path, "/chartfs-git", NULL);
 	g_auto(GStrv) environment =
-		mirror_dir_isolate(dir->path, directory, "", NULL);
+		mirror_dir_isolate(dir->path, directory, NULL, NULL);
 	struct git_process process = {
 		.argv = WORDS("git", "repack", "-dnq", "--geometric=2"),
 		.environment = environment,
@@ -204,8 +238,24 @@ static void combine_packs(const struct job *job, const struct mirror_dir *dir)
 
 	if (environment)
 		git_process_run(job, &process, NULL);
-	g_free(process.output);
 	dirtree_remove(AT_FDCWD, directory);
+}
+
+/* Applies git's own http.proxy, unless a proxy is configured for the source. */
+static void choose_proxy(const struct job *job, const struct git_route *route)
+{
+	g_auto(GStrv) environment =
+		g_environ_setenv(g_get_environ(), "GIT_DIR", "/dev/null", true);
+	struct git_process query = {
+		.argv = WORDS("git", "config", "--get-urlmatch", "http.proxy",
+			      route->location),
+		.environment = environment,
+	};
+
+	if (route->is_http && route->credential->ambient &&
+	    !route->credential->proxy && git_process_run(job, &query, NULL) &&
+	    query.succeeded)
+		git_route_set_proxy(route, g_strchomp(query.output));
 }
 
 bool git_fetch_needs(const struct job *job, const struct git_route *route,
@@ -216,6 +266,7 @@ bool git_fetch_needs(const struct job *job, const struct git_route *route,
 	GError *failure = NULL;
 
 	sweep_packs(mirror->dir);
+	choose_proxy(job, route);
 	if (list && !list_refs(&fetch, error))
 		return false;
 

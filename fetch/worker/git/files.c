@@ -2,8 +2,10 @@
 
 #include "base/path.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* A few small trees that repeat one another can describe billions of files. */
 #define MAX_FILES 500000
@@ -19,8 +21,8 @@
 
 struct walk {
 	struct git_files *files;
+	GPtrArray *rules; /* of the directories that it is in */
 	size_t path_bytes;
-	unsigned depth;
 };
 
 static bool stored_size(git_repository *repository, const git_oid *id,
@@ -37,18 +39,9 @@ static bool stored_size(git_repository *repository, const git_oid *id,
 	return true;
 }
 
-static bool is_lfs_pointer(const char *data, size_t size)
-{
-	return size < LFS_POINTER_MAX_SIZE &&
-	       size > strlen(LFS_POINTER_START) &&
-	       memcmp(data, LFS_POINTER_START, strlen(LFS_POINTER_START)) ==
-		       0 &&
-	       g_strstr_len(data, (gssize)size, "\noid sha256:");
-}
-
-static GBytes *read_converted(git_repository *repository,
-			      const struct git_file *file, uint64_t limit,
-			      GError **error)
+static GString *read_blob(git_repository *repository,
+			  const struct git_file *file, uint64_t limit,
+			  GError **error)
 {
 	g_autoptr(git_blob) blob = NULL;
 	uint64_t size = 0;
@@ -56,64 +49,42 @@ static GBytes *read_converted(git_repository *repository,
 		return NULL;
 	if (size > limit)
 		return fail_null(error, CHARTFS_ERROR_TOO_LARGE,
-				 "%s is larger than %" G_GUINT64_FORMAT
-				 " bytes",
+				 "%s is larger than %" PRIu64 " bytes",
 				 file->path, limit);
-	if (git_blob_lookup(&blob, repository, &file->id) != 0) {
-		libgit2_damaged(error);
-		return NULL;
-	}
-
-	g_autoptr(GBytes) stored =
-		g_bytes_new(git_blob_rawcontent(blob), git_blob_rawsize(blob));
-	return git_attributes_convert(stored, file->line_ends);
+	if (git_blob_lookup(&blob, repository, &file->id) == 0)
+		return git_attributes_convert(git_blob_rawcontent(blob),
+					      git_blob_rawsize(blob),
+					      file->attributes.line_ends);
+	libgit2_damaged(error);
+	return NULL;
 }
 
 GBytes *git_file_read(git_repository *repository, const struct git_file *file,
 		      uint64_t limit, GError **error)
 {
-	g_autoptr(GBytes) content =
-		read_converted(repository, file, limit, error);
-
-	if (content && is_lfs_pointer(g_bytes_get_data(content, NULL),
-				      g_bytes_get_size(content)))
+	g_autoptr(GString) content = read_blob(repository, file, limit, error);
+	if (!content)
+		return NULL;
+	if (content->len < LFS_POINTER_MAX_SIZE &&
+	    g_str_has_prefix(content->str, LFS_POINTER_START) &&
+	    strstr(content->str, "\noid sha256:"))
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "%s is a Git LFS pointer, and chartfs does "
 				 "not fetch LFS content",
 				 file->path);
-	return g_steal_pointer(&content);
+	return g_string_free_to_bytes(g_steal_pointer(&content));
 }
 
 bool git_file_size(git_repository *repository, const struct git_file *file,
 		   uint64_t *size, GError **error)
 {
-	if (file->line_ends == LINE_ENDS_KEPT)
+	if (file->attributes.line_ends == LINE_ENDS_KEPT)
 		return stored_size(repository, &file->id, size, error);
 
-	g_autoptr(GBytes) content =
-		read_converted(repository, file, MAX_CONVERTED_SIZE, error);
-	if (content)
-		*size = g_bytes_get_size(content);
+	g_autoptr(GString) content =
+		read_blob(repository, file, MAX_CONVERTED_SIZE, error);
+	*size = content ? content->len : 0;
 	return content != NULL;
-}
-
-static char *read_text(git_repository *repository, const struct git_file *file,
-		       uint64_t limit, GError **error)
-{
-	g_autoptr(GBytes) content =
-		read_converted(repository, file, limit, error);
-	if (!content)
-		return NULL;
-
-	size_t size = 0;
-	const char *data = g_bytes_get_data(content, &size);
-	return g_strndup(size ? data : "", size);
-}
-
-char *git_file_target(git_repository *repository, const struct git_file *file,
-		      GError **error)
-{
-	return read_text(repository, file, PATH_MAX - 1, error);
 }
 
 static void file_free(void *data)
@@ -121,141 +92,125 @@ static void file_free(void *data)
 	struct git_file *file = data;
 
 	g_free(file->path);
-	if (file->children)
-		g_ptr_array_unref(file->children);
+	g_clear_pointer(&file->children, g_ptr_array_unref);
 	g_free(file);
 }
 
-static bool is_regular(git_filemode_t mode)
+static bool check_path(struct walk *walk, const char *path, const char *name,
+		       unsigned depth, GError **error)
 {
-	return mode == GIT_FILEMODE_BLOB ||
-	       mode == GIT_FILEMODE_BLOB_EXECUTABLE;
-}
-
-static struct git_file *add_file(struct walk *walk,
-				 const struct git_file *directory,
-				 const git_tree_entry *entry, GError **error)
-{
-	const char *name = git_tree_entry_name(entry);
-	g_autofree char *path = g_build_path("/", directory->path, name, NULL);
-
 	if (!path_is_name(name) || g_ascii_strcasecmp(name, ".git") == 0 ||
 	    g_hash_table_contains(walk->files->by_path, path))
-		return fail_null(error, CHARTFS_ERROR_INVALID,
-				 "the commit has a path that git would not "
-				 "check out: \"%.200s\" in \"%.200s\"",
-				 name, directory->path);
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "the commit has a path that git would not check "
+			    "out: \"%.400s\"",
+			    path);
 
 	walk->path_bytes += strlen(path);
-	if (walk->files->list->len >= MAX_FILES || walk->depth > MAX_DEPTH ||
-	    walk->path_bytes > MAX_PATH_BYTES)
-		return fail_null(error, CHARTFS_ERROR_TOO_LARGE,
-				 "the commit has more than %d files, %d levels "
-				 "or %d MiB of paths",
-				 MAX_FILES, MAX_DEPTH, MAX_PATH_BYTES >> 20);
+	if (g_hash_table_size(walk->files->by_path) >= MAX_FILES ||
+	    depth >= MAX_DEPTH || walk->path_bytes > MAX_PATH_BYTES)
+		return fail(error, CHARTFS_ERROR_TOO_LARGE,
+			    "the commit has more than %d files, %d levels or "
+			    "%d MiB of paths",
+			    MAX_FILES, MAX_DEPTH, MAX_PATH_BYTES >> 20);
+	return true;
+}
 
-	struct git_file *file = g_new0(struct git_file, 1);
-	file->path = g_steal_pointer(&path);
-	file->mode = git_tree_entry_filemode(entry);
-	file->id = *git_tree_entry_id(entry);
-	g_ptr_array_add(directory->children, file);
-	g_ptr_array_add(walk->files->list, file);
+static bool add_rules(struct walk *walk, git_tree *tree, unsigned depth,
+		      GError **error)
+{
+	struct git_file file = { .path = ".gitattributes" };
+	const git_tree_entry *entry = git_tree_entry_byname(tree, file.path);
+	if (!entry || !S_ISREG(git_tree_entry_filemode(entry)))
+		return true;
+
+	file.id = *git_tree_entry_id(entry);
+	g_autoptr(GString) text = read_blob(walk->files->repository, &file,
+					    MAX_ATTRIBUTES_SIZE, error);
+	if (text)
+		git_attributes_add(walk->rules, depth, text->str);
+	return text != NULL;
+}
+
+static struct git_file *add_file(struct walk *walk, const char *path,
+				 git_filemode_t mode, const git_oid *id)
+{
+	struct git_file *file = g_new(struct git_file, 1);
+	bool is_directory = !S_ISREG(mode) && !S_ISLNK(mode);
+
+	*file = (struct git_file){ g_strdup(path), mode, *id,
+				   .attributes = git_attributes_of(
+					   walk->rules, path, is_directory) };
+	if (!S_ISREG(mode))
+		file->attributes.line_ends = LINE_ENDS_KEPT;
 	g_hash_table_insert(walk->files->by_path, file->path, file);
 	return file;
 }
 
-/* Sets *own, unless the directory has no rules of its own. */
-static bool read_rules(git_tree *tree, const char *directory,
-		       const struct git_attributes *outer,
-		       struct git_attributes **own, GError **error)
-{
-	const git_tree_entry *entry =
-		git_tree_entry_byname(tree, ".gitattributes");
-	if (!entry || !is_regular(git_tree_entry_filemode(entry)))
-		return true;
-
-	struct git_file file = { .path = ".gitattributes",
-				 .id = *git_tree_entry_id(entry) };
-	g_autofree char *text = read_text(git_tree_owner(tree), &file,
-					  MAX_ATTRIBUTES_SIZE, error);
-	if (text)
-		*own = git_attributes_parse(outer, directory, text);
-	return text != NULL;
-}
-
-static bool add_directory(struct walk *walk, struct git_file *directory,
-			  const struct git_attributes *outer, GError **error)
+static bool add_children(struct walk *walk, struct git_file *directory,
+			 unsigned depth, GError **error)
 {
 	g_autoptr(git_tree) tree = NULL;
-	g_autoptr(git_attributes_t) own = NULL;
+	unsigned outer_rules = walk->rules->len;
 	if (git_tree_lookup(&tree, walk->files->repository, &directory->id))
 		return libgit2_damaged(error);
-	if (!read_rules(tree, directory->path, outer, &own, error))
+	if (!add_rules(walk, tree, depth, error))
 		return false;
 
-	const struct git_attributes *rules = own ? own : outer;
 	directory->children = g_ptr_array_new();
-	walk->depth++;
 	for (size_t i = 0; i < git_tree_entrycount(tree); i++) {
-		struct git_file *file =
-			add_file(walk, directory,
-				 git_tree_entry_byindex(tree, i), error);
-		if (!file)
+		const git_tree_entry *entry = git_tree_entry_byindex(tree, i);
+		const char *name = git_tree_entry_name(entry);
+		g_autofree char *path = path_child(directory->path, name);
+		if (!check_path(walk, path, name, depth, error))
 			return false;
 
-		bool is_tree = file->mode == GIT_FILEMODE_TREE;
-		struct attributes attributes = git_attributes_of(
-			rules, file->path,
-			is_tree || file->mode == GIT_FILEMODE_COMMIT);
-		file->exported =
-			directory->exported && !attributes.export_ignore;
-		if (is_regular(file->mode))
-			file->line_ends = attributes.line_ends;
-		if (is_tree && !add_directory(walk, file, rules, error))
+		struct git_file *file =
+			add_file(walk, path, git_tree_entry_filemode(entry),
+				 git_tree_entry_id(entry));
+		g_ptr_array_add(directory->children, file);
+		if (S_ISDIR(file->mode) &&
+		    !add_children(walk, file, depth + 1, error))
 			return false;
 	}
-	walk->depth--;
+	g_ptr_array_set_size(walk->rules, (int)outer_rules);
 	return true;
 }
 
 struct git_files *git_files_new(git_commit *commit, GError **error)
 {
 	g_autoptr(git_files_t) files = g_new(struct git_files, 1);
-	struct git_file *root = g_new(struct git_file, 1);
+	g_autoptr(GPtrArray) rules = git_attributes_new();
+	struct walk walk = { files, rules, 0 };
 
-	*root = (struct git_file){ .path = g_strdup(""),
-				   .mode = GIT_FILEMODE_TREE,
-				   .id = *git_commit_tree_id(commit),
-				   .exported = true };
 	files->repository = git_commit_owner(commit);
-	files->list = g_ptr_array_new_with_free_func(file_free);
-	files->by_path = g_hash_table_new(g_str_hash, g_str_equal);
-	g_ptr_array_add(files->list, root);
-	g_hash_table_insert(files->by_path, root->path, root);
+	files->by_path =
+		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, file_free);
 
-	struct walk walk = { .files = files };
-	return add_directory(&walk, root, NULL, error) ? g_steal_pointer(&files)
-						       : NULL;
+	struct git_file *root = add_file(&walk, "", GIT_FILEMODE_TREE,
+					 git_commit_tree_id(commit));
+	return add_children(&walk, root, 0, error) ? g_steal_pointer(&files)
+						   : NULL;
 }
 
 void git_files_free(struct git_files *files)
 {
-	if (!files)
-		return;
 	g_hash_table_unref(files->by_path);
-	g_ptr_array_unref(files->list);
 	g_free(files);
 }
 
-static const struct git_file *follow(const struct git_files *files,
-				     const struct git_file *start,
-				     const char *path, unsigned *links,
-				     GError **error);
+char *git_file_target(git_repository *repository, const struct git_file *file,
+		      GError **error)
+{
+	GString *target = read_blob(repository, file, PATH_MAX - 1, error);
 
-static const struct git_file *step(const struct git_files *files,
-				   const struct git_file *directory,
-				   const char *name, unsigned *links,
-				   GError **error)
+	return target ? g_string_free(target, false) : NULL;
+}
+
+/* The entry of a directory, without following it if it is a link. */
+static const struct git_file *find_entry(const struct git_files *files,
+					 const struct git_file *directory,
+					 const char *name, GError **error)
 {
 	g_autofree char *path = path_join(directory->path, name);
 	if (!path)
@@ -271,36 +226,46 @@ static const struct git_file *step(const struct git_files *files,
 				 "%s is a submodule, whose files are in "
 				 "another repository",
 				 path);
-	if (file->mode != GIT_FILEMODE_LINK)
-		return file;
-
-	g_autofree char *target =
-		git_file_target(files->repository, file, error);
-	if (target && (*target == '/' || ++*links > MAX_LINKS))
-		return fail_null(error, CHARTFS_ERROR_INVALID,
-				 "the link %s leads out of the repository, or "
-				 "in a circle",
-				 path);
-	return target ? follow(files, directory, target, links, error) : NULL;
-}
-
-static const struct git_file *follow(const struct git_files *files,
-				     const struct git_file *start,
-				     const char *path, unsigned *links,
-				     GError **error)
-{
-	g_auto(GStrv) names = g_strsplit(path, "/", -1);
-	const struct git_file *file = start;
-
-	for (char **name = names; file && *name; name++)
-		file = step(files, file, *name, links, error);
 	return file;
 }
 
 const struct git_file *git_files_find(const struct git_files *files,
 				      const char *path, GError **error)
 {
+	const struct git_file *found = g_hash_table_lookup(files->by_path, "");
+	g_autofree char *names = g_strdup(path);
 	unsigned links = 0;
 
-	return follow(files, files->list->pdata[0], path, &links, error);
+	for (char *rest = names; found && rest;) {
+		const struct git_file *file =
+			find_entry(files, found, strsep(&rest, "/"), error);
+		if (!file || !S_ISLNK(file->mode)) {
+			found = file;
+			continue;
+		}
+
+		g_autofree char *target =
+			git_file_target(files->repository, file, error);
+		if (!target)
+			return NULL;
+		if (*target == '/' || ++links > MAX_LINKS)
+			return fail_null(error, CHARTFS_ERROR_INVALID,
+					 "the link %s leads out of the "
+					 "repository, or in a circle",
+					 file->path);
+		rest = g_strjoin("/", target, rest, NULL);
+		g_free(names);
+		names = rest;
+	}
+	return found;
+}
+
+const struct git_file *git_files_find_file(const struct git_files *files,
+					   const char *directory,
+					   const char *name)
+{
+	g_autofree char *path = path_child(directory, name);
+	const struct git_file *file = git_files_find(files, path, NULL);
+
+	return file && !file->children ? file : NULL;
 }

@@ -8,16 +8,14 @@ struct git_file {
 	char *path; /* from the root */
 	git_filemode_t mode;
 	git_oid id;
-	enum line_ends line_ends;
-	bool exported;	     /* "git archive" includes it */
+	struct attributes attributes;
 	GPtrArray *children; /* struct git_file *; NULL unless a directory */
 };
 
 /* Everything in a commit, as a checkout would have it. */
 struct git_files {
 	git_repository *repository; /* borrowed */
-	GPtrArray *list;	    /* struct git_file *, parents first */
-	GHashTable *by_path;	    /* the same, with the root as "" */
+	GHashTable *by_path;	    /* struct git_file *; the root is "" */
 };
 
 /* Refuses names that git would not check out, and oversized trees. */
@@ -31,6 +29,11 @@ void git_files_free(struct git_files *files);
  */
 const struct git_file *git_files_find(const struct git_files *files,
 				      const char *path, GError **error);
+
+/* The same for a name in directory, but NULL unless that leads to a file. */
+const struct git_file *git_files_find_file(const struct git_files *files,
+					   const char *directory,
+					   const char *name);
 
 /* The size of what git_file_read() gives. */
 bool git_file_size(git_repository *repository, const struct git_file *file,

@@ -15,20 +15,23 @@ static void init_once(void)
 	git_libgit2_opts(GIT_OPT_SET_OWNER_VALIDATION, 0);
 }
 
-void libgit2_init(void)
+git_repository *libgit2_open(const char *path)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	git_repository *repository = NULL;
 
 	pthread_once(&once, init_once);
+	git_repository_open_bare(&repository, path);
+	return repository;
 }
 
-bool libgit2_fail(GError **error, enum error_code code, const char *what)
+bool libgit2_damaged(GError **error)
 {
 	const git_error *cause = git_error_last();
-	g_autofree char *message =
-		g_strdup(cause ? cause->message : "no reason was given");
 
-	return fail(error, code, "%s: %.400s", what, g_strchomp(message));
+	return fail(error, CHARTFS_ERROR_CORRUPT,
+		    "the mirror is damaged: %.400s",
+		    cause ? cause->message : "no reason was given");
 }
 
 bool libgit2_has(git_repository *repository, const char *text)

@@ -7,15 +7,11 @@
 #define GIT_DEPRECATE_HARD
 #include <git2.h>
 
-/* Call before anything else of libgit2's. Safe from any thread. */
-void libgit2_init(void);
+/* Opens a bare repository, or returns NULL. Safe from any thread. */
+git_repository *libgit2_open(const char *path);
 
-/* Sets *error to libgit2's last message, after what. Returns false. */
-bool libgit2_fail(GError **error, enum error_code code, const char *what);
-
-/* libgit2_fail() with CHARTFS_ERROR_CORRUPT, for a damaged git mirror. */
-#define libgit2_damaged(error) \
-	libgit2_fail(error, CHARTFS_ERROR_CORRUPT, "the mirror is damaged")
+/* Sets CHARTFS_ERROR_CORRUPT, with libgit2's last message. Returns false. */
+bool libgit2_damaged(GError **error);
 
 /* text starts with an object's id. repository may be NULL. */
 bool libgit2_has(git_repository *repository, const char *text);

@@ -6,6 +6,7 @@
 #include "fetch/worker/common/mirrors.h"
 #include "fetch/worker/common/missing.h"
 #include "fetch/worker/common/progress.h"
+#include "fetch/worker/common/reminder.h"
 #include "fetch/worker/common/scheduler.h"
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/git/fetch.h"
@@ -25,7 +26,7 @@ static bool is_listed(const struct job *job, const struct git_mirror *mirror)
 
 	if (!time || !*mirror->needs.prefixes)
 		return time != 0;
-	if (time >= mirror->opened && time <= g_get_real_time())
+	if (time >= mirror->needs.started && time <= g_get_real_time())
 		return true;
 	return cache_is_fresh(time, job->config->index_ttl) &&
 	       time >= mirror->needs.not_before &&
@@ -39,10 +40,18 @@ static bool is_complete(struct git_mirror *mirror, GError **error)
 	g_auto(GStrv) missing = git_contents_missing(mirror);
 	g_auto(GStrv) tags = git_contents_missing_tags(mirror);
 
+	if (*missing && libgit2_has(mirror->repository, *missing)) {
+		error_set(error, CHARTFS_ERROR_NOT_FOUND,
+			  "the origin is shallow, and lacks history of %s",
+			  *missing);
+		error_set_step(error, STEP_ARCHIVE,
+			       "give git a --depth that the origin has, or run "
+			       "\"git fetch --unshallow\" there");
+		return false;
+	}
 	if (*missing || *tags)
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
-			    "there is no branch, tag or commit \"%.40s\", or "
-			    "its history is cut short",
+			    "there is no branch, tag or commit \"%.40s\"",
 			    *missing ?: *tags);
 	return git_contents_has_names(mirror, error);
 }
@@ -129,9 +138,7 @@ static bool update(const struct job *job, const struct git_upstream *upstream,
 	int64_t started = g_get_monotonic_time();
 	GError *failure = NULL;
 	mirror->fetched = true;
-	if (fetch_routes(job, upstream, mirror, &failure))
-		/* This records the new commits as later fetches' haves. */
-		g_strfreev(git_contents_missing(mirror));
+	fetch_routes(job, upstream, mirror, &failure);
 	if (is_refusal(failure))
 		git_state_set(mirror->state, STATE_ACCEPTED, mirror->scope,
 			      NULL);
@@ -213,8 +220,9 @@ static bool meet_needs(const struct job *job,
 		g_propagate_error(error, g_steal_pointer(&failure));
 		return false;
 	}
-	log_warning("%s: using the cached mirror: %s", mirror->dir->url,
-		    failure->message);
+	g_autofree char *action = g_strconcat(
+		mirror->dir->url, ": using the cached mirror", NULL);
+	reminder_log_failure(job, upstream->url, action, failure);
 	return serve_stale(mirror);
 }
 
@@ -309,8 +317,8 @@ bool git_mirror_read(const struct job *job, const struct git_access *access,
 		.dir = open_directory(job, upstream, error),
 		.scope = upstream->scope,
 		.needs = *needs,
-		.opened = g_get_real_time(),
 	};
+	mirror.needs.started = needs->started ?: g_get_real_time();
 	mirror.needs.prefixes = (const char *const *)prefixes;
 	if (!mirror.dir)
 		return false;

@@ -15,8 +15,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MAX_OUTPUT 8192
-
 /* The pipes that git inherits, as descriptors from 3 on. */
 enum {
 	TRACE,
@@ -188,10 +186,10 @@ bool git_process_run(const struct job *job, struct git_process *process,
 		fd_close(&child.pipes[i].fd);
 	job_note_transfer_end(job);
 
-	off_t start = MAX(lseek(output, 0, SEEK_END) - MAX_OUTPUT, 0);
-	process->output = g_malloc0(MAX_OUTPUT + 1);
+	off_t limit = sizeof(process->output) - 1;
+	off_t start = MAX(lseek(output, 0, SEEK_END) - limit, 0);
 	process->succeeded =
-		pread(output, process->output, MAX_OUTPUT, start) >= 0 &&
+		pread(output, process->output, limit, start) >= 0 &&
 		status == 0;
 	return ended;
 }

@@ -16,7 +16,7 @@ struct git_process {
 	void *data;
 	struct http_attempt *attempt; /* is told of silences; may be NULL */
 
-	char *output; /* the end of its standard output and error; free it */
+	char output[8192]; /* the end of its standard output and error */
 	bool succeeded;
 };
 

@@ -75,6 +75,24 @@ char **git_state_latest(GTree *state, const char *kind)
 	return names;
 }
 
+char **git_state_refs(GTree *state, const char *const *prefixes)
+{
+	g_autoptr(GStrvBuilder) lines = g_strv_builder_new();
+	g_auto(GStrv) names =
+		*prefixes ? git_state_names(state, STATE_REF, "") : NULL;
+
+	for (char **name = names; name && *name; name++) {
+		const char *const *prefix = prefixes;
+
+		while (*prefix && !g_str_has_prefix(*name, *prefix))
+			prefix++;
+		if (*prefix)
+			g_strv_builder_add(
+				lines, git_state_get(state, STATE_REF, *name));
+	}
+	return g_strv_builder_end(lines);
+}
+
 void git_state_put_refs(GTree *state, git_repository *repository,
 			const char *const *prefixes, GHashTable *refs,
 			int64_t time)

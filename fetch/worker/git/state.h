@@ -36,6 +36,9 @@ void git_state_set_time(GTree *state, const char *kind, const char *name,
 char **git_state_names(GTree *state, const char *kind, const char *prefix);
 char **git_state_latest(GTree *state, const char *kind);
 
+/* The lines of the refs under any of the prefixes, sorted by name. */
+char **git_state_refs(GTree *state, const char *const *prefixes);
+
 /* Makes refs, which maps names to lines, the only refs under prefixes. */
 void git_state_put_refs(GTree *state, git_repository *repository,
 			const char *const *prefixes, GHashTable *refs,

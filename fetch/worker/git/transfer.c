@@ -19,6 +19,9 @@
 #define DISCOVERY "/info/refs?service=git-upload-pack"
 #define RECEIVED_HEADER "<= Recv header: "
 #define SENT_HEADER "=> Send header: "
+#define SENT_PREFIX "> ref-prefix "
+#define NO_SUCH_COMMIT \
+	"not our ref|unadvertised object|want \\w+ not valid|find remote ref"
 
 /* One run of git. */
 struct run {
@@ -29,6 +32,7 @@ struct run {
 	char **environment;
 	unsigned settings; /* how many the environment holds */
 	uint64_t listed_size;
+	bool is_downloading; /* git has asked for the pack */
 
 	struct http_attempt *attempt;	/* NULL unless over HTTP */
 	struct http_response *response; /* the origin's latest */
@@ -68,8 +72,8 @@ static const struct symptom {
 	{ "Permission denied \\(|many authentication failures",
 	  CHARTFS_ERROR_DENIED, STEP_LOGIN, RETRY_NEVER,
 	  "the server rejected the SSH keys, if there were any" },
-	{ "not our ref|unadvertised object|want \\w+ not valid",
-	  CHARTFS_ERROR_NOT_FOUND, 0, RETRY_NEVER, "no such commit" },
+	{ NO_SUCH_COMMIT, CHARTFS_ERROR_NOT_FOUND, 0, RETRY_NEVER,
+	  "no such commit" },
 	{ "(?i)not (be )?found|not exported|not appear to be|not exist| denied",
 	  CHARTFS_ERROR_NOT_FOUND, 0, RETRY_NEVER, "no such repository" },
 	{ "RPC failed|unable to access|early EOF|hung up| disconnect",
@@ -164,8 +168,15 @@ static bool read_trace(void *data, const char *line, GError **error)
 			g_str_has_prefix(line, SENT_HEADER "CONNECT");
 	if (g_str_has_prefix(line, RECEIVED_HEADER) && !run->is_tunnelling)
 		read_header(run, line + strlen(RECEIVED_HEADER));
-	if (!g_str_has_prefix(line, "packet:") ||
-	    !g_str_has_prefix(packet, "< "))
+	if (!g_str_has_prefix(line, "packet:"))
+		return true;
+
+	g_autofree char *text = git_ref_unescape(packet);
+	run->is_downloading |= g_str_has_prefix(text, "> want ");
+	if (transfer->prefixes && g_str_has_prefix(text, SENT_PREFIX))
+		g_strv_builder_add(transfer->prefixes,
+				   text + strlen(SENT_PREFIX));
+	if (!g_str_has_prefix(text, "< "))
 		return true;
 
 	transfer->is_version_2 |= g_str_equal(packet, "< version 2");
@@ -194,19 +205,23 @@ static bool prepare(struct run *run, const char *url, GError **error)
 	g_strfreev(run->environment);
 	run->settings = 0;
 	run->environment = mirror_dir_isolate(run->dir->path, run->directory,
-					      transfer->haves ?: "", error);
+					      transfer->haves, error);
 	if (!run->environment)
 		return false;
 
 	configure(run, "remote.origin.url", url);
+	configure(run, "remote.origin.tagOpt",
+		  transfer->lists_tags ? NULL : "--no-tags");
 	for (size_t i = 0; i < G_N_ELEMENTS(settings); i++)
 		configure(run, settings[i][0], settings[i][1]);
 
-	g_autofree char *shallow =
-		transfer->shallow
-			? put(run, "shallow", transfer->shallow, error)
-			: NULL;
-	return shallow || !transfer->shallow;
+	if (!transfer->depth || !*transfer->haves)
+		return true;
+
+	/* The server must not assume that we have their parents. */
+	g_autofree char *text = g_strjoinv("\n", transfer->haves);
+	g_autofree char *path = put(run, "shallow", text, error);
+	return path != NULL;
 }
 
 static bool fetch(struct run *run, GError **error)
@@ -216,9 +231,9 @@ static bool fetch(struct run *run, GError **error)
 		depth ? g_strdup_printf("--depth=%u", depth) : NULL;
 	/* Progress costs bytes, but indexing a long history takes a while. */
 	struct git_process process = {
-		.argv = WORDS("git", "fetch", "origin", "--stdin", "--no-tags",
+		.argv = WORDS("git", "fetch", "origin", "--stdin",
 			      "--no-recurse-submodules",
-			      "--no-write-fetch-head",
+			      "--no-write-fetch-head", "--update-shallow",
 			      depth == 1 ? "--quiet" : "--progress", limit),
 		.environment = run->environment,
 		.input = run->transfer->refspecs,
@@ -228,9 +243,12 @@ static bool fetch(struct run *run, GError **error)
 	};
 
 	metrics_add(METRIC_ORIGIN_REQUESTS, 1);
-	bool ended = git_process_run(run->job, &process, error);
-	g_autofree char *output = process.output;
-	return ended && (process.succeeded || explain(run, output, error));
+	if (!git_process_run(run->job, &process, error))
+		return false;
+
+	g_autofree char *lack = text_find_line(process.output, NO_SUCH_COMMIT);
+	return process.succeeded || (lack && run->transfer->is_optional) ||
+	       explain(run, process.output, error);
 }
 
 /* Unless something overrides them, git's own authorities are the system's. */
@@ -297,24 +315,6 @@ static struct http_response *perform(struct http_attempt *attempt,
 	return g_steal_pointer(&response);
 }
 
-/* Applies git's own http.proxy, unless a proxy is configured for the source. */
-static void choose_proxy(const struct job *job, const struct git_route *route)
-{
-	struct credential *credential = route->credential;
-	g_auto(GStrv) environment =
-		g_environ_setenv(g_get_environ(), "GIT_DIR", "/dev/null", true);
-	struct git_process query = {
-		.argv = WORDS("git", "config", "--get-urlmatch", "http.proxy",
-			      route->location),
-		.environment = environment,
-	};
-
-	if (credential->ambient && !credential->proxy &&
-	    git_process_run(job, &query, NULL) && query.succeeded)
-		git_route_set_proxy(route, g_strchomp(query.output));
-	g_free(query.output);
-}
-
 static bool run_over_http(struct run *run, const struct git_route *route,
 			  GError **error)
 {
@@ -328,7 +328,6 @@ static bool run_over_http(struct run *run, const struct git_route *route,
 		.perform_data = run,
 	};
 
-	choose_proxy(run->job, route);
 	g_autoptr(http_response_t) response =
 		http_get(run->job, &request, error);
 	return response != NULL;
@@ -375,7 +374,7 @@ bool git_transfer_run(const struct job *job, const struct git_route *route,
 	const char *scheme = route->url->scheme;
 	bool done = false;
 
-	if (g_str_has_prefix(scheme, "http")) {
+	if (route->is_http) {
 		done = run_over_http(&run, route, error);
 	} else if (prepare(&run, route->remote, error)) {
 		/* A local repository is allowed by name, whoever owns it. */
@@ -386,6 +385,10 @@ bool git_transfer_run(const struct job *job, const struct git_route *route,
 			       ? run_over_ssh(&run, route, error)
 			       : fetch(&run, error);
 	}
+	error_set_step(error,
+		       transfer->refs && !run.is_downloading ? STEP_INDEX
+							     : STEP_ARCHIVE,
+		       NULL);
 	g_strfreev(run.environment);
 	dirtree_remove(AT_FDCWD, directory);
 	return done;

@@ -11,11 +11,13 @@
 struct git_transfer {
 	const char *refspecs; /* one on each line */
 	unsigned depth;	      /* 0 for all history */
-	const char *haves;    /* as for mirror_dir_isolate(); may be NULL */
-	const char *shallow;  /* the text of git's shallow file; may be NULL */
+	char **haves; /* commits; without a depth, each has all its history */
+	bool lists_tags;  /* as git does by default */
+	bool is_optional; /* the server may lack what the refspecs name */
 
-	/* If set, gets each name that is listed, with its ls-refs line. */
-	GHashTable *refs;
+	/* If these are set, they get the listing that git asks for. */
+	GStrvBuilder *prefixes;
+	GHashTable *refs;  /* each name, with its ls-refs line */
 	bool is_version_2; /* the server has spoken that protocol */
 };
 

@@ -62,6 +62,7 @@ static bool add_route(struct git_upstream *upstream, const struct job *job,
 			    "ssh, git or file, and has no query");
 
 	route->location = url_identity(text, error);
+	route->is_http = g_str_has_prefix(route->url->scheme, "http");
 	bool ssh = g_str_equal(route->url->scheme, "ssh");
 	route->remote = g_strdup(ssh ? access->remote : route->location);
 	if (ssh && route->url->password)

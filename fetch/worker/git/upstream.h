@@ -14,6 +14,7 @@ struct git_route {
 	struct url *url;
 	char *remote; /* as git is given it, without a password */
 	struct credential *credential;
+	bool is_http;
 };
 
 struct git_upstream {

@@ -25,10 +25,9 @@ static bool read_manifest(const struct git_packager *packager,
 			  const char *directory, const char *name, GBytes **out,
 			  GError **error)
 {
-	g_autofree char *path = path_child(directory, name);
 	const struct git_file *file =
-		git_files_find(packager->files, path, NULL);
-	if (!file || file->children)
+		git_files_find_file(packager->files, directory, name);
+	if (!file)
 		return true;
 
 	*out = git_file_read(packager->files->repository, file,

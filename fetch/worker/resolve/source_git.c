@@ -25,69 +25,56 @@ struct search {
 	char **archive_url;	       /* as for search_url() */
 };
 
-/* A directory that helm-git would package as the wanted chart. */
-struct chart_source {
-	const struct git_file *directory;
-	char *version;
-	char *file_name; /* of the archive */
-};
-
-static void chart_source_free(void *data)
+/* Adds directory if it has the wanted chart. See find_sources(). */
+static bool add_source(const struct search *search, GTree *sources,
+		       const struct git_file *directory, const char *wanted,
+		       GError **error)
 {
-	struct chart_source *source = data;
-
-	g_free(source->version);
-	g_free(source->file_name);
-	g_free(source);
-}
-
-static int compare_file_names(const void *a, const void *b)
-{
-	return strcmp((*(struct chart_source *const *)a)->file_name,
-		      (*(struct chart_source *const *)b)->file_name);
-}
-
-static bool add_source(const struct search *search, GPtrArray *sources,
-		       const struct git_file *directory, GError **error)
-{
-	g_autoptr(GError) cause = NULL;
-	g_autoptr(chart_yaml_t) chart = git_package_describe(
-		&search->packager, directory->path, &cause);
-
-	if (chart && g_str_equal(chart->name, search->packager.request->name)) {
-		struct chart_source *source = g_new(struct chart_source, 1);
-
-		source->directory = directory;
-		source->version = g_strdup(chart->version);
-		source->file_name = g_strconcat(chart->name, "-",
-						chart->version, ".tgz", NULL);
-		g_ptr_array_add(sources, source);
-	}
-	if (chart || error_is(cause, CHARTFS_ERROR_NOT_FOUND))
+	const struct git_packager *packager = &search->packager;
+	if (!git_files_find_file(packager->files, directory->path,
+				 "Chart.yaml"))
 		return true;
-	g_propagate_error(error, g_steal_pointer(&cause));
-	return false;
+
+	g_autoptr(chart_yaml_t) chart =
+		git_package_describe(packager, directory->path, error);
+	if (!chart || !g_str_equal(chart->name, packager->request->name))
+		return chart != NULL;
+
+	g_autofree char *name =
+		g_strconcat(chart->name, "-", chart->version, ".tgz", NULL);
+	const struct git_file *rival = g_tree_lookup(sources, name);
+	if (rival && g_str_equal(name, wanted) &&
+	    !git_oid_equal(&rival->id, &directory->id))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "both \"%.200s\" and \"%.200s\" make %.200s, and "
+			    "helm-git may take either",
+			    rival->path, directory->path, name);
+	g_tree_insert(sources, g_steal_pointer(&name), (void *)directory);
+	return true;
 }
 
-/* Each struct chart_source *, in the order that "helm repo index" reads. */
-static GPtrArray *find_sources(const struct search *search,
-			       const struct git_file *top, GError **error)
+/*
+ * The directories that helm-git would package as the wanted chart, by the names
+ * of their archives. Fails if two that differ make the archive named wanted.
+ */
+static GTree *find_sources(const struct search *search,
+			   const struct git_file *top, const char *wanted,
+			   GError **error)
 {
-	g_autoptr(GPtrArray) sources =
-		g_ptr_array_new_with_free_func(chart_source_free);
+	g_autoptr(GTree) sources =
+		g_tree_new_full((void *)strcmp, NULL, g_free, NULL);
 
 	if (!search->reference->package)
 		return g_steal_pointer(&sources);
-	if (!add_source(search, sources, top, error))
+	if (!add_source(search, sources, top, wanted, error))
 		return NULL;
 	for (unsigned i = 0; i < top->children->len; i++) {
 		const struct git_file *child = top->children->pdata[i];
 
 		if (child->children &&
-		    !add_source(search, sources, child, error))
+		    !add_source(search, sources, child, wanted, error))
 			return NULL;
 	}
-	g_ptr_array_sort(sources, compare_file_names);
 	return g_steal_pointer(&sources);
 }
 
@@ -103,17 +90,6 @@ static const struct git_file *find_directory(const struct search *search,
 	return file;
 }
 
-static const struct git_file *find_committed(const struct search *search,
-					     const struct git_file *directory,
-					     const char *name)
-{
-	g_autofree char *path = path_child(directory->path, name);
-	const struct git_file *file =
-		git_files_find(search->packager.files, path, NULL);
-
-	return file && !file->children ? file : NULL;
-}
-
 /*
  * helm-git looks for a committed file at "DIRECTORY/NAME", so it finds none if
  * the directory is empty or starts with a slash. We then use one only if there
@@ -125,31 +101,6 @@ static bool prefers_committed(const struct search *search,
 	return *directory->path && !search->reference->leading_slash;
 }
 
-/* Leaves *found NULL if no source is packaged under file_name. */
-static bool find_source_of(const struct search *search,
-			   const struct git_file *top, const char *file_name,
-			   const struct git_file **found, GError **error)
-{
-	g_autoptr(GPtrArray) sources = find_sources(search, top, error);
-
-	for (unsigned i = 0; sources && i < sources->len; i++) {
-		const struct chart_source *source = sources->pdata[i];
-
-		if (strcmp(source->file_name, file_name) != 0)
-			continue;
-		if (*found &&
-		    !git_oid_equal(&(*found)->id, &source->directory->id))
-			return fail(
-				error, CHARTFS_ERROR_INVALID,
-				"both \"%.200s\" and \"%.200s\" make %.200s, "
-				"and helm-git may take either",
-				(*found)->path, source->directory->path,
-				file_name);
-		*found = source->directory;
-	}
-	return sources != NULL;
-}
-
 /* Does what helm-git does when it is asked for the archive at path. */
 static bool get_archive(struct search *search, const char *path, GError **error)
 {
@@ -159,11 +110,17 @@ static bool get_archive(struct search *search, const char *path, GError **error)
 	if (!top)
 		return false;
 
-	const struct git_file *committed = find_committed(search, top, name);
+	const struct git_file *committed =
+		git_files_find_file(search->packager.files, top->path, name);
 	const struct git_file *source = NULL;
-	if (!(committed && prefers_committed(search, top)) &&
-	    !find_source_of(search, top, name, &source, error))
-		return false;
+	if (!committed || !prefers_committed(search, top)) {
+		g_autoptr(GTree) sources =
+			find_sources(search, top, name, error);
+
+		if (!sources)
+			return false;
+		source = g_tree_lookup(sources, name);
+	}
 	if (!source && !committed)
 		return fail(
 			error, CHARTFS_ERROR_NOT_FOUND,
@@ -229,12 +186,25 @@ static bool read_index(struct search *search, const struct git_file *index,
 	return index_yaml_read(events, keep_entries, search, error);
 }
 
+static gboolean add_version(void *name, G_GNUC_UNUSED void *source, void *data)
+{
+	struct search *search = data;
+	const char *rest =
+		(char *)name + strlen(search->packager.request->name) + 1;
+	g_autofree char *version =
+		g_strndup(rest, strlen(rest) - strlen(".tgz"));
+
+	index_entries_add(search->entries,
+			  &(struct index_entry){ version, name, "" });
+	return false;
+}
+
 /* Fills search->entries from what helm-git would return as index.yaml. */
 static bool list_versions(struct search *search, const struct git_file *top,
 			  GError **error)
 {
-	const struct git_file *index =
-		find_committed(search, top, "index.yaml");
+	const struct git_file *index = git_files_find_file(
+		search->packager.files, top->path, "index.yaml");
 	if (index && prefers_committed(search, top))
 		return read_index(search, index, error);
 	if (!index && !search->reference->package)
@@ -242,22 +212,12 @@ static bool list_versions(struct search *search, const struct git_file *top,
 			    "package=0 needs an index.yaml in \"%.200s\"",
 			    top->path);
 
-	g_autoptr(GPtrArray) sources = find_sources(search, top, error);
+	g_autoptr(GTree) sources = find_sources(search, top, "", error);
 	if (!sources)
 		return false;
-	if (index && sources->len == 0)
+	if (index && g_tree_nnodes(sources) == 0)
 		return read_index(search, index, error);
-
-	for (unsigned i = 0; i < sources->len; i++) {
-		const struct chart_source *source = sources->pdata[i];
-
-		if (i == 0 || compare_file_names(&sources->pdata[i - 1],
-						 &sources->pdata[i]) != 0)
-			index_entries_add(
-				search->entries,
-				&(struct index_entry){ source->version,
-						       source->file_name, "" });
-	}
+	g_tree_foreach(sources, add_version, search);
 	return true;
 }
 
@@ -350,6 +310,7 @@ static bool search_url(const struct job *job, const struct request *request,
 	/* helm-git runs "git checkout". */
 	const struct git_needs needs = { .revisions = revisions,
 					 .depth = 1,
+					 .expected = reference->revision,
 					 .branch_first = true,
 					 .not_before = request->not_before };
 	struct search search = { .packager = { .job = job,
