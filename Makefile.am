@@ -85,6 +85,7 @@ nobase_dist_doc_DATA = \
 	docs/configuration.md \
 	docs/credentials.md \
 	docs/differences.md \
+	docs/freshness.md \
 	docs/git.md \
 	docs/install.md \
 	docs/manifests.md \
