@@ -2,43 +2,13 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/mountinfo.h"
-#include "base/path.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
+#include "cli/mount/mount_choices.h"
 #include "fs/mount/mountpoint.h"
 #include "fs/mount/realpath.h"
 
 #include <unistd.h>
-
-/* Offers a mount by a relative path if that is what has been typed. */
-static char **list_mounts(const struct options *options G_GNUC_UNUSED,
-			  const char *typed)
-{
-	g_autoptr(GPtrArray) table = mountinfo_read(NULL);
-	g_autoptr(GStrvBuilder) paths = g_strv_builder_new();
-	g_autofree char *here = realpath_resolve(".", NULL);
-
-	for (unsigned i = 0; table && i < table->len; i++) {
-		const struct mount_entry *entry = table->pdata[i];
-		const char *relative = here && *typed && *typed != '/'
-					       ? path_below(here, entry->path)
-					       : NULL;
-
-		if (mount_entry_is_chartfs(entry))
-			g_strv_builder_add(paths, relative ?: entry->path);
-	}
-	return g_strv_builder_end(paths);
-}
-
-static const struct usage usage = {
-	.operands = "[DIR]",
-	.summary =
-		"Remove the chartfs mount on DIR, or on the current directory, whether it is\n"
-		"idle, busy or dead.",
-	.example = "chartfs unmount ~/src/gitops",
-	.max_operands = 1,
-	.choices = list_mounts,
-};
 
 static bool check_not_inside(const GPtrArray *table, const char *path,
 			     GError **error)
@@ -53,7 +23,21 @@ static bool check_not_inside(const GPtrArray *table, const char *path,
 	return true;
 }
 
-static bool unmount(const char *path, GError **error)
+static bool cut_off(const char *path, GError **error)
+{
+	if (!mountpoint_abort(path, error))
+		return false;
+
+	/* The abort or the supervisor may have removed the mount already. */
+	g_autoptr(GError) failure = NULL;
+	if (!mountpoint_detach(path, true, &failure) &&
+	    mountpoint_device(path) != 0)
+		return fail(error, failure->code, "%s", failure->message);
+	mountpoint_await_release(path);
+	return true;
+}
+
+static bool unmount(const char *path, bool force, GError **error)
 {
 	g_autoptr(GPtrArray) table = mountinfo_read(error);
 	if (!table)
@@ -65,6 +49,8 @@ static bool unmount(const char *path, GError **error)
 		mountpoint_await_release(path);
 		return true;
 	}
+	if (force)
+		return cut_off(path, error);
 	if (!mountpoint_detach(path, true, error))
 		return false;
 	log_warning("%s was in use; processes that are inside keep the mount "
@@ -75,6 +61,18 @@ static bool unmount(const char *path, GError **error)
 
 int command_unmount(int argc, char **argv)
 {
+	gboolean force = false;
+	const struct usage usage = {
+		.operands = "[DIR]",
+		.summary =
+			"Remove the chartfs mount on DIR, or on the current directory, whether it is\n"
+			"idle, busy or dead.",
+		.example = "chartfs unmount ~/src/gitops",
+		.entries = ONE_FLAG("force", 0, &force,
+				    "Fail the calls of whoever still uses it"),
+		.max_operands = 1,
+		.choices = mount_choices,
+	};
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
 	options_default_to_here(&options);
 	g_autoptr(GError) error = NULL;
@@ -82,7 +80,7 @@ int command_unmount(int argc, char **argv)
 
 	/* This process must not be what keeps the mount busy. */
 	int left G_GNUC_UNUSED = chdir("/");
-	if (!path || !unmount(path, &error))
+	if (!path || !unmount(path, force, &error))
 		return command_failed(error);
 	return EXIT_SUCCESS;
 }

@@ -15,10 +15,14 @@
 #include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 /* libfuse's set-uid program, which mounts for unprivileged users. */
 #define FUSERMOUNT "fusermount3"
+
+/* Each FUSE connection has a folder here, which belongs to its user. */
+#define CONNECTIONS "/sys/fs/fuse/connections"
 
 /* MOVE_MOUNT_BENEATH, which is newer than the headers that we build with. */
 #define MOUNT_BENEATH 0x200
@@ -250,6 +254,27 @@ bool mountpoint_detach(const char *path, bool lazy, GError **error)
 
 	g_prefix_error(error, "cannot unmount %s: ", path);
 	return false;
+}
+
+bool mountpoint_abort(const char *path, GError **error)
+{
+	dev_t device = mountpoint_device(path);
+	if (device == 0)
+		return fail(error, CHARTFS_ERROR_NOT_FOUND,
+			    "chartfs is not mounted on %s", path);
+
+	/* This takes privilege, and ends the connection even if it fails. */
+	if (umount2(path, UMOUNT_NOFOLLOW | MNT_FORCE) == 0 || errno == EBUSY)
+		return true;
+
+	g_autofree char *control =
+		g_strdup_printf(CONNECTIONS "/%u/abort", minor(device));
+	autofd int fd = open(control, O_WRONLY | O_CLOEXEC);
+	return (fd >= 0 && fd_write_all(fd, "1", 1)) ||
+	       fail_errno(error,
+			  "cannot end the connection of %s, which takes root "
+			  "or %s",
+			  path, control);
 }
 
 void mountpoint_mark(int fd)

@@ -52,6 +52,12 @@ dev_t mountpoint_device(const char *path);
 bool mountpoint_detach(const char *path, bool lazy, GError **error);
 
 /*
+ * Ends the connection of the chartfs mount on path, which stays there, dead, if
+ * it is in use. Every call that waits on it fails. Never waits for its server.
+ */
+bool mountpoint_abort(const char *path, GError **error);
+
+/*
  * Marks the directory that is about to be covered as served, until fd is
  * closed in every process.
  */
