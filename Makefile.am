@@ -87,6 +87,7 @@ nobase_dist_doc_DATA = \
 	docs/differences.md \
 	docs/freshness.md \
 	docs/git.md \
+	docs/handover.md \
 	docs/install.md \
 	docs/manifests.md \
 	docs/mounting.md \
@@ -119,7 +120,7 @@ EXTRA_DIST += \
 	contrib/prometheus/alerts-test.yml \
 	contrib/systemd \
 	debian/changelog debian/control debian/copyright debian/rules \
-	debian/source/format \
+	debian/chartfs.postinst debian/source/format \
 	tests/data
 
 include contrib/tarball/tarball.am

@@ -131,6 +131,70 @@ int metrics_share(void)
 	return shared < 0 ? -1 : fcntl(shared, F_DUPFD_CLOEXEC, 0);
 }
 
+/* Maps a name that does not depend on the layout to each number. */
+static GHashTable *name_numbers(void)
+{
+	GHashTable *numbers =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	struct counters *counters = current;
+
+	for (enum metric i = 0; i < METRIC_COUNT; i++)
+		g_hash_table_insert(numbers, g_strdup(descriptions[i].name),
+				    (void *)&counters->values[i]);
+	for (enum error_code i = 0; i < CHARTFS_ERROR_COUNT; i++)
+		g_hash_table_insert(
+			numbers,
+			g_strconcat("errors.", error_code_name(i), NULL),
+			(void *)&counters->errors[i]);
+	for (enum histogram i = 0; i < HISTOGRAM_COUNT; i++) {
+		const char *name = scales[i].description.name;
+		g_hash_table_insert(
+			numbers, g_strconcat(name, ".sum", NULL),
+			(void *)&counters->histograms[i].microseconds);
+		for (int b = 0; b <= BOUNDS; b++)
+			g_hash_table_insert(
+				numbers,
+				g_strdup_printf("%s.%" PRId64, name,
+						b < BOUNDS ? scales[i].bounds[b]
+							   : INT64_MAX),
+				(void *)&counters->histograms[i].buckets[b]);
+	}
+	return numbers;
+}
+
+char **metrics_save(void)
+{
+	g_autoptr(GHashTable) numbers = name_numbers();
+	GPtrArray *saved = g_ptr_array_new();
+	GHashTableIter iter;
+	void *name, *number;
+
+	g_hash_table_iter_init(&iter, numbers);
+	while (g_hash_table_iter_next(&iter, &name, &number))
+		g_ptr_array_add(
+			saved,
+			g_strdup_printf(
+				"%s=%" PRIu64, (char *)name,
+				atomic_load((_Atomic uint64_t *)number)));
+	g_ptr_array_add(saved, NULL);
+	return (char **)g_ptr_array_free(saved, false);
+}
+
+void metrics_restore(char **saved)
+{
+	g_autoptr(GHashTable) numbers = name_numbers();
+	GHashTableIter iter;
+	void *name, *number;
+
+	g_hash_table_iter_init(&iter, numbers);
+	while (g_hash_table_iter_next(&iter, &name, &number)) {
+		const char *value = g_environ_getenv(saved, name);
+		if (value)
+			atomic_store((_Atomic uint64_t *)number,
+				     g_ascii_strtoull(value, NULL, 10));
+	}
+}
+
 void metrics_add(enum metric metric, uint64_t amount)
 {
 	add(&current->values[metric], amount);

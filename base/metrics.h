@@ -48,6 +48,13 @@ int metrics_share(void);
  */
 bool metrics_attach(int fd);
 
+/*
+ * Lists every number as "NAME=VALUE", for a process of another version. That
+ * one takes the numbers that it knows, and ignores other entries.
+ */
+char **metrics_save(void);
+void metrics_restore(char **saved);
+
 void metrics_add(enum metric metric, uint64_t amount);
 void metrics_set(enum metric metric, uint64_t value);
 void metrics_count_error(enum error_code cause);

@@ -45,6 +45,11 @@ static struct mount_entry *parse_line(const char *line)
 	entry.type = g_strcompress(filesystem[0]);
 	entry.source = g_strcompress(filesystem[1]);
 	entry.device = makedev(high, low);
+
+	const char *owner = strstr(filesystem[2], ",user_id=");
+	entry.owner =
+		owner ? g_ascii_strtoull(owner + strlen(",user_id="), NULL, 10)
+		      : 0;
 	return g_memdup2(&entry, sizeof(entry));
 }
 

@@ -12,6 +12,7 @@ struct mount_entry {
 	char *path;
 	char *type; /* such as "fuse.chartfs" */
 	char *source;
+	uid_t owner; /* the user who made a FUSE mount; else 0 */
 };
 
 /* An array of struct mount_entry *, which it frees, oldest first. */

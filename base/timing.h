@@ -111,6 +111,16 @@
 #define DESCRIPTOR_SEND_TIMEOUT_S 1
 /* Keeps a process that fails at once from being restarted in a tight loop. */
 #define RESTART_DELAY_MS 250
+/* For each step of a hand-over. Callers wait for as long as the second. */
+#define HANDOVER_TIMEOUT_S 20
+/* A successor may have to wait for the steps of another one. */
+#define HANDOVER_QUEUE_TIMEOUT_S (3 * HANDOVER_TIMEOUT_S)
+/* Callers wait while the old filesystem process ends, so it is soon killed. */
+#define SUSPEND_TIMEOUT_MS 1000
+/* How late the supervisor may notice a timeout, or requests that wait. */
+#define SUPERVISOR_TICK_MS 1000
+/* A healthy process reads a request sooner, even on a starved machine. */
+#define HUNG_SERVER_TICKS 20
 /* Waiting for a mount point's lock is a courtesy, which nobody may exploit. */
 #define MOUNTPOINT_TIMEOUT SECONDS(5)
 /* flock() takes no deadline, so that lock is polled. */

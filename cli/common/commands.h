@@ -7,6 +7,7 @@
 #define COMMANDS(X)                                            \
 	X(mount, "Make declared charts appear in a directory") \
 	X(unmount, "Remove such a mount")                      \
+	X(upgrade, "Move live mounts to this version")         \
 	X(run, "Run one command on a private mount")           \
 	X(fetch, "Download declared charts into the cache")    \
 	X(vendor, "Write charts/ as ordinary files")           \

@@ -216,6 +216,8 @@ static int parse(const struct usage *usage, int argc, char **argv,
 		return parse_failed(error, flags, argv + 1);
 
 	*options = options_new(cache, config);
+	options->cache_given = cache != NULL;
+	options->config_given = config != NULL;
 	options->json = json;
 	options->operands = take_operands(argv + 1, usage->wraps);
 	return check_operands(usage, options->operands);

@@ -33,8 +33,10 @@ struct usage {
 		G_OPTION_ENTRY_NULL })
 
 struct options {
-	char *cache;  /* absolute */
-	char *config; /* absolute, or NULL */
+	char *cache;	  /* absolute */
+	char *config;	  /* absolute, or NULL */
+	bool cache_given; /* by its flag */
+	bool config_given;
 	bool json;
 	bool files_may_be_missing; /* those that the config names */
 	char **operands;	   /* NULL-terminated */

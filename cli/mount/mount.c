@@ -1,10 +1,11 @@
 /* chartfs mount: mounts a work directory or the catalog, and serves it. */
+#include "base/config.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "cli/common/commands.h"
-#include "cli/common/options.h"
-#include "cli/mount/log_options.h"
+#include "cli/mount/mount_flags.h"
+#include "cli/mount/upgrade.h"
 #include "fs/catalog/filesystem.h"
 #include "fs/fuse/device.h"
 #include "fs/mount/health.h"
@@ -18,138 +19,76 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <unistd.h>
 
 struct mount_command {
-	gboolean foreground;
-	gboolean exclusive;
-	gboolean catalog;
-	char *backing;
-	char *metrics;
-	char **option_lists; /* of -o */
-	struct log_options logging;
-	struct options options;
-	struct mount_options mount_options;
-
+	struct mount_flags flags;
 	char *path; /* resolved; for /dev/fd/N, the backing directory */
 	int log_fd;
-	int mark;
+	bool is_takeover; /* there is a live mount to take over */
 	struct supervisor_options supervisor;
 };
 
 static void mount_command_clear(struct mount_command *self)
 {
-	g_free(self->backing);
-	g_free(self->metrics);
-	g_strfreev(self->option_lists);
-	log_options_clear(&self->logging);
-	options_clear(&self->options);
-	mount_options_clear(&self->mount_options);
+	mount_flags_clear(&self->flags);
 	g_free(self->path);
 	fd_close(&self->log_fd);
 	fd_close(&self->supervisor.connection);
 	fd_close(&self->supervisor.session.filesystem.backing_fd);
-	fd_close(&self->mark);
+	fd_close(&self->supervisor.handover.mark);
+	g_strfreev(self->supervisor.handover.settings);
+	g_clear_pointer(&self->supervisor.handover.successor, successor_free);
 }
 
-static void parse_arguments(struct mount_command *self, int argc, char **argv)
-{
-	const GOptionEntry entries[] = {
-		{ "foreground", 'f', 0, G_OPTION_ARG_NONE, &self->foreground,
-		  "Stay in the foreground, and log to standard error", NULL },
-		{ "exclusive", 0, 0, G_OPTION_ARG_NONE, &self->exclusive,
-		  "Cache more: nothing else touches the covered files", NULL },
-		{ "backing", 0, 0, G_OPTION_ARG_FILENAME, &self->backing,
-		  "Keep the ordinary files in this directory instead", "DIR" },
-		{ "catalog", 0, 0, G_OPTION_ARG_NONE, &self->catalog,
-		  "Show any chart or git revision by path, read-only", NULL },
-		{ "metrics", 0, 0, G_OPTION_ARG_STRING, &self->metrics,
-		  "Serve /metrics and /healthz", "ADDR:PORT" },
-		{ "options", 'o', 0, G_OPTION_ARG_STRING_ARRAY,
-		  &self->option_lists,
-		  "Mount options, such as allow_other or noexec", "OPTS" },
-		LOG_OPTIONS_ENTRIES(self->logging),
-		G_OPTION_ENTRY_NULL,
-	};
-	const struct usage usage = {
-		.operands = "[DIR]",
-		.summary =
-			"Mount over DIR, or the current directory, so that the charts that its\n"
-			"manifests declare are already there. Returns once the mount is usable.\n"
-			"DIR may be /dev/fd/N, a descriptor of /dev/fuse that the caller has mounted.",
-		.example = "chartfs mount ~/src/gitops",
-		.entries = entries,
-		.max_operands = 1,
-	};
-
-	self->options = options_parse(&usage, argc, argv);
-
-	/* These would hide the files of the current directory. */
-	if (!self->options.operands[0] && (self->catalog || self->backing))
-		exit(usage_error("expected DIR with --catalog or --backing"));
-	options_default_to_here(&self->options);
-}
-
-/* Whether DIR is /dev/fd/N, a FUSE descriptor that the caller has mounted. */
 static bool is_premounted(const struct mount_command *self)
 {
-	return device_parse_path(self->options.operands[0]) >= 0;
+	return mount_flags_is_premounted(&self->flags);
 }
 
-static bool check_usage(struct mount_command *self, GError **error)
+static bool resolve_path(struct mount_command *self, GError **error)
 {
-	const char *problem = NULL;
+	const struct mount_flags *flags = &self->flags;
 
-	if (self->catalog && (self->backing || self->exclusive))
-		problem = "--catalog takes neither --backing nor --exclusive";
-	else if (is_premounted(self) && !self->backing && !self->catalog)
-		problem = "/dev/fd/N needs --backing DIR or --catalog";
-	else if (is_premounted(self) && self->option_lists)
-		problem = "-o is for whoever mounts the descriptor";
-	if (problem)
-		return fail(error, CHARTFS_ERROR_INVALID, "%s", problem);
-
-	self->mount_options.allow_other = geteuid() == 0;
-	for (char **list = self->option_lists; list && *list; list++)
-		if (!mount_options_parse(&self->mount_options, *list, error))
-			return false;
-	if (self->catalog)
-		self->mount_options.flags |= MS_RDONLY;
-	return log_options_parse(&self->logging, error);
+	self->path = realpath_resolve(is_premounted(self) && flags->backing
+					      ? flags->backing
+					      : flags->options.operands[0],
+				      error);
+	return self->path != NULL;
 }
 
-static bool describe_session(struct mount_command *self, GError **error)
+static void describe_session(struct mount_command *self)
 {
-	const char *path = self->options.operands[0];
 	bool premounted = is_premounted(self);
-
-	self->path = realpath_resolve(
-		premounted && self->backing ? self->backing : path, error);
+	struct supervisor_handover *handover = &self->supervisor.handover;
+	if (!premounted)
+		handover->settings = mount_flags_describe(
+			&self->flags, self->path,
+			handover->successor ? handover->successor->settings
+					    : NULL);
 
 	struct session_options *session = &self->supervisor.session;
 	session->type =
-		self->catalog ? &catalog_filesystem : &workdir_filesystem;
-	session->engine.cache = self->options.cache;
-	session->engine.config = self->options.config;
+		self->flags.catalog ? &catalog_filesystem : &workdir_filesystem;
+	session->engine.cache = self->flags.options.cache;
+	session->engine.config = self->flags.options.config;
 	session->filesystem.mount_path = self->path;
-	session->filesystem.exclusive = self->exclusive;
-	session->metrics_address = self->metrics;
+	session->filesystem.exclusive = self->flags.exclusive;
+	session->metrics_address = self->flags.metrics;
 	session->visible = !premounted;
 
 	/* Other users must not get to fetch with this one's credentials. */
 	session->engine.ambient_credentials =
-		!premounted && !self->mount_options.allow_other;
-	return self->path != NULL;
+		!premounted && !self->flags.mount_options.allow_other;
 }
 
 static bool open_backing(struct mount_command *self, GError **error)
 {
-	if (self->catalog)
+	if (self->flags.catalog)
 		return true;
 
-	int fd = mountpoint_open(self->backing ? self->backing : self->path,
-				 error);
+	int fd = mountpoint_open(
+		self->flags.backing ? self->flags.backing : self->path, error);
 	self->supervisor.session.filesystem.backing_fd = fd;
 	return fd >= 0;
 }
@@ -158,11 +97,11 @@ static bool open_backing(struct mount_command *self, GError **error)
 static bool check_backing_answers(const struct mount_command *self,
 				  GError **error)
 {
-	if (!self->backing || device_parse_path(self->backing) >= 0)
+	if (!self->flags.backing || device_parse_path(self->flags.backing) >= 0)
 		return true;
 
 	g_autoptr(GError) failure = NULL;
-	health_check(self->backing, &failure);
+	health_check(self->flags.backing, &failure);
 	return !error_is(failure, CHARTFS_ERROR_TIMEOUT) ||
 	       fail(error, CHARTFS_ERROR_INVALID,
 		    "%s; to cover it in place, open it before mounting and "
@@ -172,7 +111,7 @@ static bool check_backing_answers(const struct mount_command *self,
 
 static bool adopt(struct mount_command *self, GError **error)
 {
-	int fd = device_parse_path(self->options.operands[0]);
+	int fd = device_parse_path(self->flags.options.operands[0]);
 
 	if (!device_adopt(fd, error))
 		return false;
@@ -184,10 +123,10 @@ static bool adopt(struct mount_command *self, GError **error)
 static bool check_backing_apart(const struct mount_command *self,
 				GError **error)
 {
-	if (!self->backing)
+	if (!self->flags.backing)
 		return true;
 
-	g_autofree char *backing = realpath_resolve(self->backing, error);
+	g_autofree char *backing = realpath_resolve(self->flags.backing, error);
 	if (!backing)
 		return false;
 	if (strcmp(backing, self->path) == 0 ||
@@ -200,16 +139,16 @@ static bool check_backing_apart(const struct mount_command *self,
 
 static const char *source(const struct mount_command *self)
 {
-	return self->catalog ? SOURCE_CATALOG : SOURCE_WORKDIR;
+	return self->flags.catalog ? SOURCE_CATALOG : SOURCE_WORKDIR;
 }
 
 static bool accept_existing(const struct mount_command *self,
 			    const char *existing, GError **error)
 {
-	if (self->foreground || strcmp(existing, source(self)) != 0)
+	if (self->flags.foreground || strcmp(existing, source(self)) != 0)
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "%s is already mounted; run \"chartfs unmount %s\" "
-			    "first",
+			    "first, or add --takeover",
 			    self->path, self->path);
 	log_warning("%s is already mounted, and keeps the options it has; "
 		    "\"chartfs unmount\" ends that mount",
@@ -223,8 +162,9 @@ static bool accept_existing(const struct mount_command *self,
  */
 static bool can_replace(const struct mount_command *self)
 {
-	autofd int backing =
-		self->backing ? open(self->backing, O_RDONLY | O_CLOEXEC) : -1;
+	autofd int backing = self->flags.backing ? open(self->flags.backing,
+							O_RDONLY | O_CLOEXEC)
+						 : -1;
 
 	return backing >= 0 && geteuid() == 0 && mountpoint_is_dead(self->path);
 }
@@ -234,7 +174,7 @@ static bool replace(struct mount_command *self, GError **error)
 	if (!open_backing(self, error))
 		return false;
 	self->supervisor.connection = mountpoint_replace(
-		self->path, source(self), &self->mount_options, error);
+		self->path, source(self), &self->flags.mount_options, error);
 	self->supervisor.device = mountpoint_device(self->path);
 	return self->supervisor.connection >= 0;
 }
@@ -253,44 +193,109 @@ static bool attach(struct mount_command *self, GError **error)
 		return accept_existing(self, existing, error);
 
 	/* Such a mount would be empty, so the name is probably mistyped. */
-	bool is_new = !self->catalog && !self->backing &&
+	bool is_new = !self->flags.catalog && !self->flags.backing &&
 		      access(self->path, F_OK) < 0;
-	self->mark = mountpoint_open(self->path, error);
-	if (self->mark < 0 || !open_backing(self, error))
+	int mark = mountpoint_open(self->path, error);
+	self->supervisor.handover.mark = mark;
+	if (mark < 0 || !open_backing(self, error))
 		return false;
 	if (is_new)
 		log_warning("%s did not exist, and has been created",
 			    self->path);
-	mountpoint_mark(self->mark);
+	mountpoint_mark(mark);
 
 	self->supervisor.connection = mountpoint_attach(
-		self->path, source(self), &self->mount_options, error);
+		self->path, source(self), &self->flags.mount_options, error);
 	self->supervisor.device = mountpoint_device(self->path);
 	return self->supervisor.connection >= 0;
 }
 
 static bool prepare(struct mount_command *self, GError **error)
 {
-	if (!describe_session(self, error) ||
-	    !session_check(&self->supervisor.session, error) ||
+	describe_session(self);
+	if (!session_check(&self->supervisor.session, error) ||
 	    (!is_premounted(self) && !check_backing_apart(self, error)))
 		return false;
 
 	/* Check /dev/fd/N before we open a file that could get that number. */
 	if (is_premounted(self) && !adopt(self, error))
 		return false;
-	self->log_fd = log_options_open(&self->logging, self->path,
-					!self->foreground, error);
+	self->log_fd = log_options_open(&self->flags.logging, self->path,
+					!self->flags.foreground, error);
 	if (self->log_fd < 0)
 		return false;
 
 	signals_block();
-	return is_premounted(self) || attach(self, error);
+	return is_premounted(self) || self->supervisor.handover.successor ||
+	       attach(self, error);
+}
+
+/* A bad config is found now, so that the old supervisor need not stop. */
+static bool check_config(const struct mount_command *self, GError **error)
+{
+	const struct config_file_rules rules = { .may_be_missing = true };
+	g_autoptr(config_t) config =
+		config_load_checked(self->flags.options.config, &rules, error);
+
+	return config != NULL;
+}
+
+static bool prepare_takeover(struct mount_command *self, GError **error)
+{
+	struct successor *successor = self->supervisor.handover.successor;
+
+	self->supervisor.device = successor->device;
+	if (successor_check(successor, error) &&
+	    mount_flags_inherit(&self->flags, self->path, successor, error) &&
+	    check_config(self, error) && prepare(self, error))
+		return true;
+	successor_withdraw(successor, *error);
+	return false;
+}
+
+/* Whether this process would have the wrong user, or be outside the unit. */
+static bool should_delegate(const struct mount_command *self)
+{
+	const struct successor *successor = self->supervisor.handover.successor;
+
+	return mount_flags_are_bare(&self->flags) &&
+	       (successor->owner != geteuid() ||
+		(successor->same_mounts &&
+		 mount_flags_watcher(successor->settings) ==
+			 WATCHER_SERVICE_MANAGER));
+}
+
+/* Sets the successor, unless there is no live mount to take over. */
+static bool find_predecessor(struct mount_command *self, GError **error)
+{
+	g_autoptr(GError) reason = NULL;
+
+	self->supervisor.handover.successor =
+		successor_connect(self->path, &reason);
+	if (!reason || (error_is(reason, CHARTFS_ERROR_NOT_FOUND) &&
+			!self->flags.successor))
+		return true;
+	g_propagate_error(error, g_steal_pointer(&reason));
+	return false;
+}
+
+static int takeover_failed(const struct mount_command *self,
+			   const GError *error)
+{
+	log_error("cannot take over the mount on %s: %s", self->path,
+		  error->message);
+	return EXIT_FAILURE;
+}
+
+static int start_failed(const struct mount_command *self, const GError *error)
+{
+	return self->is_takeover ? takeover_failed(self, error)
+				 : command_failed(error);
 }
 
 static void warn_if_inside(const struct mount_command *self, const char *here)
 {
-	if (here && self->supervisor.session.visible &&
+	if (here && self->supervisor.session.visible && !self->is_takeover &&
 	    path_contains(self->path, here))
 		log_warning("a shell that was in %s before it was mounted does "
 			    "not see the mount until it runs: cd \"$PWD\"",
@@ -303,14 +308,14 @@ static int serve_here(struct mount_command *self, const char *here)
 	autofd int terminal = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
 
 	warn_if_inside(self, here);
-	log_options_begin(&self->logging, self->log_fd);
+	log_options_begin(&self->flags.logging, self->log_fd);
 	struct supervisor *supervisor =
 		supervisor_start(&self->supervisor, &error);
 	if (supervisor)
 		return supervisor_run(supervisor);
 
 	dup2(terminal, STDERR_FILENO);
-	return command_failed(error);
+	return start_failed(self, error);
 }
 
 static int serve_in_background(struct mount_command *self, const char *here)
@@ -320,56 +325,68 @@ static int serve_in_background(struct mount_command *self, const char *here)
 
 	enum daemon_side side = daemonize_fork(&socket_fd, &error);
 	if (side == DAEMON_CHILD) {
-		log_options_begin(&self->logging, self->log_fd);
+		log_options_begin(&self->flags.logging, self->log_fd);
 		struct supervisor *supervisor =
 			supervisor_start(&self->supervisor, &error);
 		socketpair_report(socket_fd, error);
 		return supervisor ? supervisor_run(supervisor)
-				  : command_failed(error);
+				  : start_failed(self, error);
 	}
 
-	if (side == DAEMON_FAILED && self->supervisor.device)
+	/* The old supervisor must see the socket close if the daemon dies. */
+	g_clear_pointer(&self->supervisor.handover.successor, successor_free);
+	if (side == DAEMON_FAILED && self->supervisor.device &&
+	    !self->is_takeover)
 		mountpoint_detach(self->path, true, NULL);
 	if (side == DAEMON_FAILED || !socketpair_await(socket_fd, &error))
-		return command_failed(error);
+		return start_failed(self, error);
 	warn_if_inside(self, here);
 	return EXIT_SUCCESS;
 }
 
 static int run(struct mount_command *self)
 {
+	const struct log_options *logging = &self->flags.logging;
 	g_autoptr(GError) error = NULL;
 
-	if (!check_usage(self, &error))
-		return usage_error("%s", error->message);
-	if (self->foreground && !self->logging.file)
-		log_configure(self->logging.level, self->logging.format);
+	if (self->flags.foreground && !logging->file)
+		log_configure(logging->level, logging->format);
 
 	g_autofree char *here = realpath_resolve(".", NULL);
-	if (!prepare(self, &error))
+	if (!resolve_path(self, &error))
 		return command_failed(error);
-	if (self->supervisor.connection < 0)
+	if (self->flags.takeover && !find_predecessor(self, &error))
+		return takeover_failed(self, error);
+
+	struct successor *successor = self->supervisor.handover.successor;
+	self->is_takeover = successor != NULL;
+	if (successor && should_delegate(self))
+		return upgrade_mount(successor, &error)
+			       ? EXIT_SUCCESS
+			       : takeover_failed(self, error);
+	if (successor ? !prepare_takeover(self, &error)
+		      : !prepare(self, &error))
+		return start_failed(self, error);
+	if (!successor && self->supervisor.connection < 0)
 		return EXIT_SUCCESS;
-	return self->foreground ? serve_here(self, here)
-				: serve_in_background(self, here);
+	return self->flags.foreground ? serve_here(self, here)
+				      : serve_in_background(self, here);
 }
 
 int command_mount(int argc, char **argv)
 {
+	daemonize_reserve_streams();
+
 	struct mount_command self = {
-		.logging = { .level = LOG_LEVEL_INFO,
-			     .format = LOG_FORMAT_TEXT },
-		.mount_options = mount_options_default(),
+		.flags = mount_flags_parse(argc, argv),
 		.log_fd = -1,
-		.mark = -1,
 		.supervisor = { .session.filesystem.backing_fd = -1,
 				.connection = -1,
+				.handover.mark = -1,
 				.command = -1 },
 	};
-
-	daemonize_reserve_streams();
-	parse_arguments(&self, argc, argv);
 	int status = run(&self);
+
 	mount_command_clear(&self);
 	return status;
 }

@@ -54,11 +54,18 @@ static void *check_proc(void *unused G_GNUC_UNUSED)
 	return GINT_TO_POINTER(self && strtol(self, NULL, 10) == getpid());
 }
 
+static bool is_foreign;
+
+void procfs_mark_foreign(void)
+{
+	is_foreign = true;
+}
+
 bool procfs_is_usable(void)
 {
 	static GOnce once = G_ONCE_INIT;
 
-	return g_once(&once, check_proc, NULL) != NULL;
+	return !is_foreign && g_once(&once, check_proc, NULL) != NULL;
 }
 
 bool procfs_in_child_namespace(void)

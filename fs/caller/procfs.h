@@ -31,6 +31,12 @@ struct executable {
 /* False if /proc is missing, or describes another pid namespace. */
 bool procfs_is_usable(void);
 
+/*
+ * Says that the kernel numbers this mount's callers in another pid namespace,
+ * which makes /proc unusable. Call it before starting any thread.
+ */
+void procfs_mark_foreign(void);
+
 /* Whether we run below the first pid namespace, which contains all others. */
 bool procfs_in_child_namespace(void);
 

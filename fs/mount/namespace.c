@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static bool write_setting(const char *path, const char *text, GError **error)
@@ -41,18 +42,34 @@ bool namespace_enter(GError **error)
 	       fail_errno(error, "cannot keep mounts private");
 }
 
-static bool send_one(int socket, const char *path, GError **error)
+int namespace_open(const char *kind)
 {
-	autofd int fd = open(path, O_RDONLY | O_CLOEXEC);
+	g_autofree char *path = g_strconcat("/proc/self/ns/", kind, NULL);
+
+	return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+bool namespace_is_ours(int fd, const char *kind)
+{
+	autofd int own = namespace_open(kind);
+	struct stat ours, theirs;
+
+	return fstat(own, &ours) == 0 && fstat(fd, &theirs) == 0 &&
+	       ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+}
+
+static bool send_one(int socket, const char *kind, GError **error)
+{
+	autofd int fd = namespace_open(kind);
 
 	return (fd >= 0 && socketpair_send_fd(socket, fd)) ||
-	       fail_errno(error, "cannot pass on %s", path);
+	       fail_errno(error, "cannot pass on the %s namespace", kind);
 }
 
 bool namespace_send(int socket, GError **error)
 {
-	return send_one(socket, "/proc/self/ns/user", error) &&
-	       send_one(socket, "/proc/self/ns/mnt", error);
+	return send_one(socket, "user", error) &&
+	       send_one(socket, "mnt", error);
 }
 
 bool namespace_receive(int socket, struct namespaces *out)

@@ -1,4 +1,4 @@
-/* Creates and joins the private mount namespace of "chartfs run". */
+/* Compares namespaces, and makes and joins the private one of "chartfs run". */
 #pragma once
 
 #include <glib.h>
@@ -23,3 +23,9 @@ bool namespace_receive(int socket, struct namespaces *out);
 
 /* Moves this process, which has one thread, into the target namespaces. */
 bool namespace_join(const struct namespaces *target, GError **error);
+
+/* Opens this process's namespace of a kind such as "pid", or returns -1. */
+int namespace_open(const char *kind);
+
+/* Whether fd, which may be -1, is this process's namespace of that kind. */
+bool namespace_is_ours(int fd, const char *kind);

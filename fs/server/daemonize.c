@@ -68,9 +68,8 @@ void daemonize_reserve_streams(void)
 			open("/dev/null", O_RDWR | O_CLOEXEC);
 }
 
-void daemonize_notify_ready(void)
+static void notify(const char *message)
 {
-	static const char message[] = "READY=1";
 	const char *name = g_getenv("NOTIFY_SOCKET");
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 
@@ -84,4 +83,16 @@ void daemonize_notify_ready(void)
 	sendto(fd, message, strlen(message), MSG_NOSIGNAL | MSG_DONTWAIT,
 	       (struct sockaddr *)&address,
 	       offsetof(struct sockaddr_un, sun_path) + strlen(name));
+}
+
+void daemonize_notify_ready(void)
+{
+	notify("READY=1");
+}
+
+void daemonize_notify_successor(pid_t successor)
+{
+	g_autofree char *message = g_strdup_printf("MAINPID=%d", successor);
+
+	notify(message);
 }

@@ -3,6 +3,7 @@
 
 #include <glib.h>
 #include <stdbool.h>
+#include <sys/types.h>
 
 enum daemon_side {
 	DAEMON_FAILED,
@@ -22,3 +23,6 @@ void daemonize_reserve_streams(void);
 
 /* Tells systemd, if it is waiting to hear, that the service has started. */
 void daemonize_notify_ready(void);
+
+/* Tells systemd which process the service goes on with when this one exits. */
+void daemonize_notify_successor(pid_t successor);

@@ -195,7 +195,8 @@ struct monitor *monitor_start(const struct session_options *options,
 		const struct metrics_http_pages pages = { render_metrics,
 							  check_health,
 							  monitor };
-		monitor->server = metrics_http_start(options->metrics_address,
+		monitor->server = metrics_http_serve(options->metrics_socket,
+						     options->metrics_address,
 						     &pages, error);
 		if (!monitor->server) {
 			monitor_stop(monitor);

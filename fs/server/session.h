@@ -10,6 +10,7 @@ struct session_options {
 	struct engine_options engine;
 	struct filesystem_options filesystem; /* without the engine */
 	const char *metrics_address;	      /* or NULL */
+	int metrics_socket;		      /* listens at that address */
 	/* The server sees the mount at filesystem.mount_path. */
 	bool visible;
 };

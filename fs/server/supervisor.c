@@ -6,17 +6,24 @@
 #include "base/metrics.h"
 #include "base/timing.h"
 #include "fetch/client/worker_process.h"
+#include "fs/caller/procfs.h"
 #include "fs/fuse/device.h"
+#include "fs/handover/predecessor.h"
+#include "fs/handover/socket.h"
+#include "fs/handover/successor.h"
 #include "fs/mount/mountpoint.h"
 #include "fs/mount/namespace.h"
 #include "fs/mount/socketpair.h"
 #include "fs/server/daemonize.h"
+#include "fs/server/metrics_http.h"
 #include "fs/server/signals.h"
+#include "fs/server/watchdog.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -32,13 +39,16 @@ enum event {
 	EVENT_FLUSHED = 1 << 2,	 /* the child of flush() has ended */
 	EVENT_STOP = 1 << 3,	 /* a signal has asked us to stop */
 	EVENT_FINISHED = 1 << 4, /* the command has ended */
+	EVENT_HANDOVER = 1 << 5, /* a successor has connected, or written */
 };
 
 struct supervisor {
 	const struct supervisor_options *options;
 	const char *path;
 	dev_t device;
-	struct state *state;
+	struct live_mount mount;
+	struct predecessor *predecessor; /* NULL if it cannot be handed over */
+	bool handed_over;
 	int signals;
 	bool stopping;
 	pid_t flusher;
@@ -46,7 +56,7 @@ struct supervisor {
 	pid_t server;	 /* 0 when there is none */
 	int exit_status; /* how the last one ended */
 	int socket;
-	unsigned restart_count;
+	struct watchdog watchdog;
 };
 
 /* Reaps any child, since a container's first process inherits orphans. */
@@ -60,6 +70,8 @@ static void reap(struct supervisor *self)
 			self->exit_status = status;
 		} else if (pid == self->flusher) {
 			self->flusher = 0;
+		} else if (self->predecessor) {
+			predecessor_note_exit(self->predecessor, pid, status);
 		}
 	}
 }
@@ -84,17 +96,22 @@ static unsigned await(struct supervisor *self, unsigned events, int timeout)
 		{ events & EVENT_REPORT ? self->socket : -1, POLLIN, 0 },
 		{ events & EVENT_FINISHED ? self->options->command : -1, POLLIN,
 		  0 },
+		{ events & EVENT_HANDOVER ? predecessor_fd(self->predecessor)
+					  : -1,
+		  POLLIN, 0 },
 		{ self->signals, POLLIN, 0 },
-		{ self->state ? state_fd(self->state) : -1, POLLIN, 0 },
+		{ self->mount.state ? state_fd(self->mount.state) : -1, POLLIN,
+		  0 },
 	};
 
 	for (;;) {
 		take_signals(self);
-		if (self->state)
-			state_collect(self->state);
+		if (self->mount.state)
+			state_collect(self->mount.state);
 
 		unsigned found = (fds[0].revents ? EVENT_REPORT : 0) |
 				 (fds[1].revents ? EVENT_FINISHED : 0) |
+				 (fds[2].revents ? EVENT_HANDOVER : 0) |
 				 (self->server ? 0 : EVENT_EXIT) |
 				 (self->flusher ? 0 : EVENT_FLUSHED) |
 				 (self->stopping ? EVENT_STOP : 0);
@@ -107,17 +124,28 @@ static unsigned await(struct supervisor *self, unsigned events, int timeout)
 	}
 }
 
-G_GNUC_NORETURN static void become_server(struct supervisor *self, int socket)
+static struct session_options describe_session(const struct supervisor *self)
 {
 	struct session_options options = self->options->session;
+
+	options.metrics_socket = self->mount.metrics;
+	options.filesystem.backing_fd = self->mount.backing;
+	options.filesystem.restart_count = self->mount.restart_count;
+	return options;
+}
+
+G_GNUC_NORETURN static void become_server(struct supervisor *self, int socket)
+{
+	struct session_options options = describe_session(self);
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	prctl(PR_SET_NAME, "chartfs-server");
 	close(self->socket);
 	close(self->signals);
+	fd_close(&self->mount.listener);
+	g_clear_pointer(&self->predecessor, predecessor_free);
 
-	options.filesystem.restart_count = self->restart_count;
-	exit(session_run(&options, self->options->connection, self->state,
+	exit(session_run(&options, self->mount.connection, self->mount.state,
 			 socket));
 }
 
@@ -127,7 +155,7 @@ static bool spawn_server(struct supervisor *self, GError **error)
 	if (!socketpair_open(&self->socket, &theirs, error))
 		return false;
 
-	state_collect(self->state);
+	state_collect(self->mount.state);
 	pid_t pid = fork();
 	if (pid < 0)
 		return fail_errno(error, "cannot start the filesystem process");
@@ -147,6 +175,20 @@ static void stop_server(struct supervisor *self)
 	kill(self->server, SIGKILL);
 	self->exit_status = W_EXITCODE(0, SIGKILL);
 	await(self, EVENT_EXIT, STOP_TIMEOUT_MS);
+}
+
+/* Ends the filesystem process so that another can carry on in its place. */
+static bool suspend_server(struct supervisor *self, GError **error)
+{
+	socketpair_report(self->socket, NULL);
+	fd_close(&self->socket);
+	if (await(self, EVENT_EXIT, SUSPEND_TIMEOUT_MS))
+		return true;
+
+	kill(self->server, SIGKILL);
+	return await(self, EVENT_EXIT, STOP_TIMEOUT_MS) ||
+	       fail(error, CHARTFS_ERROR_TIMEOUT,
+		    "the filesystem process is stuck in the kernel");
 }
 
 static bool start_server(struct supervisor *self, GError **error)
@@ -175,7 +217,7 @@ static bool restart_server(struct supervisor *self, GError **error)
 
 	for (int attempt = 1;; attempt++) {
 		g_autoptr(GError) reason = NULL;
-		self->restart_count++;
+		self->mount.restart_count++;
 		if (start_server(self, &reason)) {
 			log_info("serving %s again", self->path);
 			return true;
@@ -195,26 +237,68 @@ static bool is_attached(const struct supervisor *self)
 {
 	return self->device != 0 &&
 	       mountpoint_device(self->path) == self->device &&
-	       !device_has_ended(self->options->connection);
+	       !device_has_ended(self->mount.connection);
+}
+
+/* Fails only if the mount is kept, and cannot be served again. */
+static bool hand_over(struct supervisor *self, GError **error)
+{
+	g_autoptr(GError) reason = NULL;
+
+	if (!suspend_server(self, &reason)) {
+		predecessor_refuse(self->predecessor, reason);
+		return true;
+	}
+	self->handed_over = predecessor_give(self->predecessor);
+	return self->handed_over || start_server(self, NULL) ||
+	       restart_server(self, error);
+}
+
+static void check_progress(struct supervisor *self)
+{
+	if (!self->server ||
+	    !watchdog_finds_hang(&self->watchdog, self->mount.connection))
+		return;
+	log_error("the filesystem process reads no requests; killing it");
+	kill(self->server, SIGKILL);
+}
+
+static unsigned await_work(struct supervisor *self, bool finished)
+{
+	return await(self,
+		     EVENT_EXIT | (self->stopping ? 0 : EVENT_STOP) |
+			     (finished ? 0 : EVENT_FINISHED) |
+			     (self->predecessor ? EVENT_HANDOVER : 0),
+		     finished ? RESTART_DELAY_MS : SUPERVISOR_TICK_MS);
+}
+
+/* A signal waits for a takeover, or it would unmount what is being taken. */
+static bool should_stop(const struct supervisor *self)
+{
+	return self->stopping &&
+	       !(self->predecessor && predecessor_is_busy(self->predecessor));
 }
 
 /* Returns when it is time to stop. Fails if the server cannot be restarted. */
 static bool keep_serving(struct supervisor *self, GError **error)
 {
-	const struct supervisor_options *options = self->options;
 	bool finished = false;
 
-	for (;;) {
-		unsigned events = await(self,
-					EVENT_EXIT | EVENT_STOP |
-						(finished ? 0 : EVENT_FINISHED),
-					finished ? RESTART_DELAY_MS : FOREVER);
-		finished |= (events & EVENT_FINISHED) != 0;
-
-		if (events & EVENT_STOP || (finished && options->namespaces) ||
-		    device_has_ended(options->connection))
+	while (!should_stop(self)) {
+		finished |= (await_work(self, finished) & EVENT_FINISHED) != 0;
+		if ((finished && self->options->namespaces) ||
+		    device_has_ended(self->mount.connection))
 			return true;
-		if (events & EVENT_EXIT && !restart_server(self, error))
+
+		if (self->predecessor &&
+		    predecessor_advance(self->predecessor) &&
+		    !hand_over(self, error))
+			return false;
+		if (self->handed_over || should_stop(self))
+			return true;
+
+		check_progress(self);
+		if (!self->server && !restart_server(self, error))
 			return false;
 
 		/* Other commands may have joined a mount that all can see. */
@@ -222,6 +306,7 @@ static bool keep_serving(struct supervisor *self, GError **error)
 				 mountpoint_detach(self->path, false, NULL)))
 			return true;
 	}
+	return true;
 }
 
 /*
@@ -268,14 +353,111 @@ static bool prepare(struct supervisor *self, GError **error)
 	if (chdir("/") < 0)
 		return fail_errno(error, "cannot set up the supervisor");
 	self->signals = signals_open(error);
-	if (self->signals >= 0)
-		self->state = state_new(error);
-	return self->state != NULL;
+	return self->signals >= 0;
+}
+
+/* The supervisor holds this socket, so that its port outlives any server. */
+static bool listen_for_metrics(struct supervisor *self, GError **error)
+{
+	const char *address = self->options->session.metrics_address;
+
+	if (!address || self->mount.metrics >= 0)
+		return true;
+	self->mount.metrics = metrics_http_listen(address, error);
+	return self->mount.metrics >= 0;
+}
+
+static void listen_for_successor(struct supervisor *self)
+{
+	g_autoptr(GError) error = NULL;
+
+	self->mount.listener =
+		handover_socket_listen(self->path, self->device, &error);
+	if (error)
+		log_info("%s cannot be taken over: %s", self->path,
+			 error->message);
+}
+
+static bool copy_fd(int fd, int *copy, GError **error)
+{
+	return fd < 0 || (*copy = fcntl(fd, F_DUPFD_CLOEXEC, 0)) >= 0 ||
+	       fail_errno(error, "cannot set up the supervisor");
+}
+
+static bool hold_new_mount(struct supervisor *self, GError **error)
+{
+	const struct supervisor_options *options = self->options;
+	struct live_mount *mount = &self->mount;
+
+	if (!copy_fd(options->connection, &mount->connection, error) ||
+	    !copy_fd(options->session.filesystem.backing_fd, &mount->backing,
+		     error))
+		return false;
+	if (options->handover.settings) {
+		if (!copy_fd(options->handover.mark, &mount->mark, error))
+			return false;
+		mount->pid_namespace = namespace_open("pid");
+		listen_for_successor(self);
+	}
+	mount->id = g_uuid_string_random();
+	mount->state = state_new(error);
+	return mount->state != NULL;
+}
+
+static bool start_new_mount(struct supervisor *self, GError **error)
+{
+	if (prepare(self, error) && hold_new_mount(self, error) &&
+	    listen_for_metrics(self, error) && start_server(self, error))
+		return true;
+	unmount(self, NULL);
+	return false;
+}
+
+static bool receive_mount(struct supervisor *self, GError **error)
+{
+	struct successor *successor = self->options->handover.successor;
+
+	if (!successor_receive(successor, &self->mount, error))
+		return false;
+
+	/* Here the callers' pids would name other processes. */
+	if (!namespace_is_ours(self->mount.pid_namespace, "pid"))
+		procfs_mark_foreign();
+
+	if (!successor->same_network ||
+	    g_strcmp0(self->options->session.metrics_address,
+		      g_environ_getenv(successor->settings, "metrics")) != 0)
+		fd_close(&self->mount.metrics);
+	return listen_for_metrics(self, error);
+}
+
+static bool take_over(struct supervisor *self, GError **error)
+{
+	struct successor *successor = self->options->handover.successor;
+	g_autoptr(GError) reason = NULL;
+
+	if (prepare(self, &reason) && receive_mount(self, &reason) &&
+	    start_server(self, &reason)) {
+		if (self->stopping)
+			error_set(&reason, CHARTFS_ERROR_UNAVAILABLE,
+				  "the successor was told to stop");
+		else if (successor_confirm(successor, &reason))
+			return true;
+		suspend_server(self, NULL);
+	}
+	successor_withdraw(successor, reason);
+	g_propagate_error(error, g_steal_pointer(&reason));
+	return false;
 }
 
 static void supervisor_free(struct supervisor *self)
 {
-	g_clear_pointer(&self->state, state_free);
+	bool has_socket = self->mount.listener >= 0;
+
+	g_clear_pointer(&self->predecessor, predecessor_free);
+	live_mount_clear(&self->mount);
+	if (has_socket && !self->handed_over)
+		handover_socket_remove(self->path, self->device);
 	fd_close(&self->signals);
 	fd_close(&self->socket);
 	g_free(self);
@@ -284,21 +466,29 @@ static void supervisor_free(struct supervisor *self)
 struct supervisor *supervisor_start(const struct supervisor_options *options,
 				    GError **error)
 {
+	bool is_successor = options->handover.successor != NULL;
 	struct supervisor *self = g_new(struct supervisor, 1);
 	*self = (struct supervisor){
 		.options = options,
 		.path = options->session.filesystem.mount_path,
 		.device = options->device,
+		.mount = live_mount_none(),
 		.signals = -1,
 		.socket = -1,
 	};
 
-	if (!prepare(self, error) || !start_server(self, error)) {
-		unmount(self, NULL);
+	if (is_successor ? !take_over(self, error)
+			 : !start_new_mount(self, error)) {
 		supervisor_free(self);
 		return NULL;
 	}
-	log_info("serving %s", self->path);
+	if (self->mount.listener >= 0)
+		self->predecessor = predecessor_new(&self->mount, self->path,
+						    options->handover.settings);
+	log_info("serving %s%s", self->path,
+		 is_successor ? ", which version " PACKAGE_VERSION
+				" has taken over"
+			      : "");
 	daemonize_notify_ready();
 	return self;
 }
@@ -320,6 +510,15 @@ static bool finish(struct supervisor *self)
 	return !error && self->exit_status == 0;
 }
 
+static void retire(const struct supervisor *self)
+{
+	pid_t child = predecessor_started_child(self->predecessor);
+
+	if (child)
+		daemonize_notify_successor(child);
+	log_info("handed %s over to a successor", self->path);
+}
+
 static void give_up(struct supervisor *self, const GError *reason)
 {
 	log_error("cannot serve %s again: %s", self->path, reason->message);
@@ -332,10 +531,14 @@ static void give_up(struct supervisor *self, const GError *reason)
 int supervisor_run(struct supervisor *self)
 {
 	g_autoptr(GError) error = NULL;
-	bool clean = keep_serving(self, &error) && finish(self);
+	bool clean = keep_serving(self, &error);
 
-	if (error)
+	if (!clean)
 		give_up(self, error);
+	else if (self->handed_over)
+		retire(self);
+	else
+		clean = finish(self);
 	supervisor_free(self);
 	return clean ? EXIT_SUCCESS : EXIT_FAILURE;
 }
