@@ -230,6 +230,12 @@ struct digest cache_key(const char *first, ...)
 	return digest_of(joined->str, joined->len);
 }
 
+struct digest cache_source_key(const struct cache *cache, const char *url,
+			       const char *scope, bool is_private)
+{
+	return cache_key(url, scope, is_private ? cache_salt(cache) : "", NULL);
+}
+
 bool cache_is_fresh(int64_t since, int64_t ttl)
 {
 	int64_t now = g_get_real_time();

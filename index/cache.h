@@ -65,6 +65,13 @@ char *cache_key_path(const struct cache *cache, enum cache_area area,
 struct digest cache_key(const char *first, ...) G_GNUC_NULL_TERMINATED;
 
 /*
+ * The key of a repository as seen with a credential's scope, or with "". Only a
+ * private key is salted, so that a public source has the same in every cache.
+ */
+struct digest cache_source_key(const struct cache *cache, const char *url,
+			       const char *scope, bool is_private);
+
+/*
  * Whether less than ttl has passed since a g_get_real_time(). A time in the
  * future means that the clock was set back, and counts as long ago.
  */

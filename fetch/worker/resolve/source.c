@@ -35,15 +35,11 @@ static char *chart_address(const struct source *source, const char *repository,
 void source_set_key(struct source *source, const struct cache *cache,
 		    const char *scope)
 {
-	/*
-	 * A URL's query may be a token. Only private keys are salted, so that a
-	 * public source has the same key in every cache.
-	 */
+	/* A URL's query may be a token. */
 	source->is_private = *scope || strcmp(source->url, source->shown) != 0;
 
 	struct digest key =
-		cache_key(source->url, scope,
-			  source->is_private ? cache_salt(cache) : "", NULL);
+		cache_source_key(cache, source->url, scope, source->is_private);
 	source->key = digest_hex(&key);
 }
 
