@@ -2,8 +2,8 @@
 
 /* Byte strings, since nothing says that a path or a password is UTF-8. */
 #define LOGIN_TYPE "(maymaymaymaymaybbb)"
-#define REQUEST_TYPE "(maymaymayubmaymay" LOGIN_TYPE "x)"
-#define REQUEST_FORMAT "(m^aym^aym^ayubm^aym^ay(m^aym^aym^aym^aym^aybbb)x)"
+#define REQUEST_TYPE "(maymaymayubmaymay" LOGIN_TYPE "xb)"
+#define REQUEST_FORMAT "(m^aym^aym^ayubm^aym^ay(m^aym^aym^aym^aym^aybbb)xb)"
 
 struct request *request_new(const char *repository, const char *name,
 			    const char *version, enum selection selection)
@@ -57,7 +57,7 @@ GVariant *request_to_variant(const struct request *request)
 			     login->username, login->password, login->cert_file,
 			     login->key_file, login->ca_file, login->insecure,
 			     login->plain_http, login->pass_credentials,
-			     request->not_before);
+			     request->not_before, request->lists_tags);
 }
 
 struct request *request_from_variant(GVariant *value)
@@ -68,14 +68,15 @@ struct request *request_from_variant(GVariant *value)
 	struct request *request = g_new0(struct request, 1);
 	struct login *login = &request->login;
 	unsigned selection;
-	gboolean devel, insecure, plain_http, pass_credentials;
+	gboolean devel, insecure, plain_http, pass_credentials, lists_tags;
 
 	g_variant_get(value, REQUEST_FORMAT, &request->repository,
 		      &request->name, &request->version, &selection, &devel,
 		      &request->remote, &request->project, &login->username,
 		      &login->password, &login->cert_file, &login->key_file,
 		      &login->ca_file, &insecure, &plain_http,
-		      &pass_credentials, &request->not_before);
+		      &pass_credentials, &request->not_before, &lists_tags);
+	request->lists_tags = lists_tags;
 	request->selection = selection;
 	request->devel = devel;
 	login->insecure = insecure;

@@ -39,6 +39,8 @@ struct request {
 	 * g_get_real_time(), it is asked first. With 0, the TTLs alone decide.
 	 */
 	int64_t not_before;
+	/* If a registry lacks the tag, list its others to suggest one. */
+	bool lists_tags;
 };
 
 /* Copies its arguments. */

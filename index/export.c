@@ -1,8 +1,10 @@
 #include "index/export.h"
 
+#include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "index/blobs.h"
+#include "index/repo_index.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -57,6 +59,37 @@ static bool add_blobs(struct archive *tar, struct cache *cache,
 
 		g_autoptr(GBytes) archive = blobs_read(cache, digest, error);
 		if (!archive || !add(tar, name, archive, error))
+			return false;
+	}
+	return true;
+}
+
+void export_add_index(const struct cache *cache, const struct digest *key,
+		      struct export_contents *contents)
+{
+	g_autofree char *path = cache_key_path(cache, AREA_INDEXES, key);
+	/* Read first, so that a replaced index cannot seem newer than it is. */
+	int64_t checked = dirtree_modified_at(path);
+	g_autoptr(GMappedFile) file = g_mapped_file_new(path, false, NULL);
+	if (!file || !repo_index_verify(cache, key, NULL))
+		return;
+
+	GBytes *bytes = g_mapped_file_get_bytes(file);
+	const struct export_index index = { *key, digest_of_bytes(bytes),
+					    checked, bytes };
+	g_array_append_val(contents->indexes, index);
+}
+
+static bool add_indexes(struct archive *tar, const GArray *indexes,
+			GError **error)
+{
+	for (unsigned i = 0; i < indexes->len; i++) {
+		const struct export_index *index =
+			&g_array_index(indexes, struct export_index, i);
+		g_autofree char *name = g_strconcat(
+			"blobs/", digest_hex(&index->digest).text, NULL);
+
+		if (!add(tar, name, index->bytes, error))
 			return false;
 	}
 	return true;
@@ -139,7 +172,8 @@ bool export_write(struct cache *cache, const struct export_contents *contents,
 	    archive_write_open_fd(tar, fd) != ARCHIVE_OK)
 		return write_failed(tar, error);
 	if (!add(tar, EXPORT_CONTENTS_NAME, text, error) ||
-	    !add_blobs(tar, cache, contents->entries, error))
+	    !add_blobs(tar, cache, contents->entries, error) ||
+	    !add_indexes(tar, contents->indexes, error))
 		return false;
 	for (unsigned i = 0; i < contents->mirrors->len; i++)
 		if (!add_mirror(tar, contents->mirrors->pdata[i], i, error))

@@ -3,6 +3,10 @@
 
 #include "index/export_format.h"
 
+/* Adds a cached index, unless it is damaged or has gone. */
+void export_add_index(const struct cache *cache, const struct digest *key,
+		      struct export_contents *contents);
+
 /* fd is an empty file, open for reading too. Each archive is verified. */
 bool export_write(struct cache *cache, const struct export_contents *contents,
 		  int fd, GError **error);

@@ -2,13 +2,22 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/path.h"
 
 #include <string.h>
 
 #define RECORD_FORMAT "{ss ss ss ss ss ss ss ss ss sb sb sI so}"
 #define SELECTION_FORMAT "{ss sI sb}"
+#define INDEX_FORMAT "{ss ss sI}"
 #define PACKS "objects/pack/pack-"
+
+static void export_index_clear(void *data)
+{
+	struct export_index *index = data;
+
+	g_bytes_unref(index->bytes);
+}
 
 struct export_contents *export_contents_new(void)
 {
@@ -18,6 +27,9 @@ struct export_contents *export_contents_new(void)
 		(GDestroyNotify)chart_db_entry_free);
 	contents->mirrors = g_ptr_array_new_with_free_func(
 		(GDestroyNotify)mirror_dir_close);
+	contents->indexes =
+		g_array_new(false, false, sizeof(struct export_index));
+	g_array_set_clear_func(contents->indexes, export_index_clear);
 	contents->states = g_ptr_array_new_with_free_func(g_free);
 	return contents;
 }
@@ -27,6 +39,7 @@ void export_contents_free(struct export_contents *contents)
 	g_ptr_array_unref(contents->entries);
 	g_ptr_array_unref(contents->mirrors);
 	g_ptr_array_unref(contents->states);
+	g_array_unref(contents->indexes);
 	g_free(contents->salt);
 	g_free(contents);
 }
@@ -68,14 +81,33 @@ static json_t *format_entry(const struct chart_db_entry *entry)
 			 selections);
 }
 
+static json_t *format_indexes(const GArray *indexes)
+{
+	json_t *list = json_array();
+
+	for (unsigned i = 0; i < indexes->len; i++) {
+		const struct export_index *index =
+			&g_array_index(indexes, struct export_index, i);
+
+		json_array_append_new(
+			list, json_pack(INDEX_FORMAT, "key",
+					digest_hex(&index->key).text, "digest",
+					digest_hex(&index->digest).text,
+					"checked", (json_int_t)index->checked));
+	}
+	return json_pack("{si so}", "format", EXPORT_INDEXES_FORMAT, "files",
+			 list);
+}
+
 GBytes *export_contents_format(const struct export_contents *contents,
 			       GError **error)
 {
 	json_t *charts = json_array();
 	json_t *mirrors = json_array();
 	json_auto_t *json =
-		json_pack("{si ss? so so}", "format", EXPORT_FORMAT, "salt",
-			  contents->salt, "charts", charts, "mirrors", mirrors);
+		json_pack("{si ss? so so so}", "format", EXPORT_FORMAT, "salt",
+			  contents->salt, "charts", charts, "mirrors", mirrors,
+			  "indexes", format_indexes(contents->indexes));
 	int failed = 0;
 
 	for (unsigned i = 0; i < contents->entries->len; i++)
@@ -161,6 +193,22 @@ static bool parse_mirror(struct export_contents *contents, json_t *object)
 	return true;
 }
 
+static bool parse_index(struct export_contents *contents, json_t *object)
+{
+	struct export_index index = { 0 };
+	const char *key, *digest;
+	json_int_t checked;
+
+	if (json_unpack(object, INDEX_FORMAT, "key", &key, "digest", &digest,
+			"checked", &checked) != 0 ||
+	    !digest_parse(key, &index.key, NULL) ||
+	    !digest_parse(digest, &index.digest, NULL) || checked < 0)
+		return false;
+	index.checked = checked;
+	g_array_append_val(contents->indexes, index);
+	return true;
+}
+
 static bool parse_each(struct export_contents *contents, json_t *list,
 		       bool (*parse)(struct export_contents *, json_t *))
 {
@@ -168,6 +216,20 @@ static bool parse_each(struct export_contents *contents, json_t *list,
 		if (!parse(contents, json_array_get(list, i)))
 			return false;
 	return json_is_array(list);
+}
+
+/* The charts are of use without the indexes, which early exports lack. */
+static bool parse_indexes(struct export_contents *contents, json_t *indexes)
+{
+	json_int_t format = json_integer_value(json_member(indexes, "format"));
+
+	if (format > EXPORT_INDEXES_FORMAT)
+		log_warning(
+			"passing over the export's indexes, whose format is newer than this chartfs");
+	return !indexes || format > EXPORT_INDEXES_FORMAT ||
+	       (format > 0 &&
+		parse_each(contents, json_member(indexes, "files"),
+			   parse_index));
 }
 
 struct export_contents *export_contents_parse(GBytes *text, GError **error)
@@ -189,7 +251,8 @@ struct export_contents *export_contents_parse(GBytes *text, GError **error)
 	if (format < 1 ||
 	    (contents->salt && !digest_parse(contents->salt, &salt, NULL)) ||
 	    !parse_each(contents, json_member(json, "charts"), parse_entry) ||
-	    !parse_each(contents, json_member(json, "mirrors"), parse_mirror))
+	    !parse_each(contents, json_member(json, "mirrors"), parse_mirror) ||
+	    !parse_indexes(contents, json_member(json, "indexes")))
 		return fail_null(error, CHARTFS_ERROR_CORRUPT,
 				 EXPORT_CONTENTS_NAME " is malformed");
 	return g_steal_pointer(&contents);

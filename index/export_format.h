@@ -2,12 +2,14 @@
  * The format of an export, which is part of a cache as one tar archive of
  *
  *	chartfs-export.json	the format's number, records and git mirrors
- *	blobs/DIGEST		each chart's archive
+ *	blobs/DIGEST		each chart's archive, and each index
  *	git/NUMBER/...		each git mirror's packs, HEAD and refs
  *
- * in that order. A git mirror's state is in the JSON, since older readers
- *refuse a file that they do not know. A trailer line follows, with the SHA-256
- *of all that.
+ * in that order. A trailer line follows, with the SHA-256 of all that.
+ *
+ * Older readers refuse a file that they do not know. So a git mirror's state is
+ * in the JSON, and an index is a blob, which they keep as an unused archive.
+ * The list of indexes has a format number of its own.
  */
 #pragma once
 
@@ -15,13 +17,23 @@
 #include "index/mirror_dir.h"
 
 #define EXPORT_FORMAT 1
+#define EXPORT_INDEXES_FORMAT 1
 #define EXPORT_CONTENTS_NAME "chartfs-export.json"
 #define EXPORT_TRAILER_PREFIX "chartfs-export sha256:"
 #define EXPORT_TRAILER_SIZE (sizeof(EXPORT_TRAILER_PREFIX) - 1 + 64 + 1)
 
+/* A cached index. The stand-in needs it for "helm repo add". */
+struct export_index {
+	struct digest key;
+	struct digest digest; /* of its file */
+	int64_t checked;
+	GBytes *bytes; /* while it is being exported; else NULL */
+};
+
 /* What an export holds. */
 struct export_contents {
 	GPtrArray *entries; /* struct chart_db_entry * */
+	GArray *indexes;    /* struct export_index */
 	GPtrArray *mirrors; /* struct mirror_dir *; url and scope only */
 	GPtrArray *states; /* once parsed: for each, its MIRROR_STATE or NULL */
 	char *salt;	   /* the cache's, if anything is private; else NULL */

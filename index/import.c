@@ -1,5 +1,6 @@
 #include "index/import.h"
 
+#include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "index/blobs.h"
@@ -130,6 +131,14 @@ struct export_contents *import_inspect(GBytes *export, GError **error)
 				digest_hex(&entry->record->digest).text) ||
 			damaged(error, "a chart's archive is missing");
 	}
+	for (unsigned i = 0; valid && i < contents->indexes->len; i++) {
+		const struct export_index *index = &g_array_index(
+			contents->indexes, struct export_index, i);
+
+		valid = g_hash_table_contains(
+				digests, digest_hex(&index->digest).text) ||
+			damaged(error, "an index is missing");
+	}
 	return valid ? g_steal_pointer(&contents) : NULL;
 }
 
@@ -152,11 +161,47 @@ static bool add_to_mirror(struct cache *cache, const struct mirror_dir *wanted,
 			     g_bytes_get_size(bytes), error);
 }
 
+/* An index that the origin has confirmed since the export was made stays. */
+static bool add_index(struct cache *cache, const struct export_index *index,
+		      GBytes *bytes, GError **error)
+{
+	g_autofree char *path =
+		cache_key_path(cache, AREA_INDEXES, &index->key);
+	if (dirtree_modified_at(path) >= index->checked)
+		return true;
+
+	g_autoptr(temp_file_t) temp = temp_file_new(cache, error);
+	if (!temp || !temp_file_write(temp, g_bytes_get_data(bytes, NULL),
+				      g_bytes_get_size(bytes), error))
+		return false;
+	dirtree_set_modified(temp->path, index->checked);
+	return temp_file_publish(temp, path, error);
+}
+
+static bool add_blob(const struct import *self, const char *digest,
+		     GBytes *bytes, GError **error)
+{
+	const GArray *indexes = self->contents->indexes;
+	autofd int lease = -1;
+	bool is_index = false;
+
+	for (unsigned i = 0; i < indexes->len; i++) {
+		const struct export_index *index =
+			&g_array_index(indexes, struct export_index, i);
+		if (!g_str_equal(digest, digest_hex(&index->digest).text))
+			continue;
+
+		is_index = true;
+		if (!add_index(self->cache, index, bytes, error))
+			return false;
+	}
+	return is_index || blobs_put(self->cache, bytes, &lease, error);
+}
+
 static bool import_member(const char *name, GBytes *bytes, void *data,
 			  GError **error)
 {
 	const struct import *self = data;
-	autofd int lease = -1;
 	unsigned number = 0;
 	const char *file = mirror_file(self->contents, name, &number);
 
@@ -165,7 +210,7 @@ static bool import_member(const char *name, GBytes *bytes, void *data,
 				     self->contents->mirrors->pdata[number],
 				     file, bytes, error);
 	return !g_str_has_prefix(name, "blobs/") ||
-	       blobs_put(self->cache, bytes, &lease, error);
+	       add_blob(self, name + strlen("blobs/"), bytes, error);
 }
 
 static bool add_states(const struct import *self, GError **error)

@@ -176,6 +176,23 @@ struct index_entries *repo_index_load(const struct cache *cache,
 	return NULL;
 }
 
+struct digest repo_index_key(const char *source, const char *name)
+{
+	return cache_key("index", source, name, NULL);
+}
+
+char **repo_index_names(const struct cache *cache, const struct digest *key)
+{
+	g_autofree char *path = cache_key_path(cache, AREA_INDEXES, key);
+	g_autoptr(sqlite_t) db = open_index(path);
+	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+
+	sqlite_query(db, "SELECT name FROM charts ORDER BY name", "");
+	while (sqlite_step(db))
+		g_strv_builder_add(names, sqlite_text(db, 0));
+	return g_strv_builder_end(names);
+}
+
 void repo_index_confirm(const struct cache *cache, const struct digest *key,
 			int64_t time)
 {

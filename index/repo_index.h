@@ -49,6 +49,15 @@ struct index_entries *repo_index_load(const struct cache *cache,
 				      const struct digest *key,
 				      const char *name, const char *pin);
 
+/*
+ * The key of a source's index. source is as in struct record. name is the
+ * chart's for a registry, which has a list for each, and else "".
+ */
+struct digest repo_index_key(const char *source, const char *name);
+
+/* The names of an index's charts. There are none if it is missing. */
+char **repo_index_names(const struct cache *cache, const struct digest *key);
+
 /* Notes that the origin confirmed the index at a g_get_real_time(). */
 void repo_index_confirm(const struct cache *cache, const struct digest *key,
 			int64_t time);

@@ -1,15 +1,18 @@
 /* chartfs export: write part of the cache to one file. */
 #include "index/export.h"
 
+#include "base/config.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "base/timing.h"
 #include "base/url.h"
 #include "cli/common/commands.h"
 #include "cli/common/table.h"
-#include "cli/manifest/chart_state.h"
+#include "cli/manifest/summary.h"
 #include "index/quota.h"
+#include "index/repo_index.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -52,6 +55,23 @@ static bool is_needed(const struct export_filter *self, enum cache_area area,
 	return !self->states;
 }
 
+/* Whether a remote base, or one of its submodules, came from the mirror. */
+static bool holds_remote_base(const struct export_filter *self,
+			      const struct mirror_dir *mirror)
+{
+	for (unsigned i = 0; self->states && i < self->states->list->len; i++) {
+		const struct chart_state *state = self->states->list->pdata[i];
+		const struct checkout *checkout =
+			state->base ? state->base->checkout : NULL;
+
+		if (checkout &&
+		    g_ptr_array_find_with_equal_func(
+			    checkout->mirrors, mirror->path, g_str_equal, NULL))
+			return true;
+	}
+	return false;
+}
+
 static bool may_export(struct export_filter *self,
 		       struct export_contents *contents, bool is_private)
 {
@@ -62,6 +82,63 @@ static bool may_export(struct export_filter *self,
 	if (is_private && !contents->salt)
 		contents->salt = g_strdup(cache_salt(self->cache));
 	return true;
+}
+
+/* The identities of the repositories that are named, and of their mirrors. */
+static GHashTable *named_repositories(const struct chart_states *states)
+{
+	g_autoptr(config_t) config = engine_config(states->engine);
+	GHashTable *named = text_set_new();
+
+	for (unsigned i = 0; i < states->list->len; i++) {
+		const struct chart_state *state = states->list->pdata[i];
+		if (!state->decl || !state->decl->request)
+			continue;
+
+		g_auto(GStrv) urls = config_mirrors(
+			config, state->decl->request->repository);
+		for (char **url = urls; *url; url++) {
+			g_autofree char *shown = url_redact(*url);
+			char *identity = url_identity(shown, NULL);
+
+			if (identity)
+				g_hash_table_add(named, identity);
+		}
+	}
+	return named;
+}
+
+/* A registry's lists of tags stay out, since no tool asks for them. */
+static void choose_indexes(const struct export_filter *self,
+			   struct export_contents *contents)
+{
+	g_autoptr(GHashTable) named =
+		self->states ? named_repositories(self->states) : NULL;
+	g_autoptr(GArray) items = quota_list(self->cache);
+
+	for (unsigned i = 0; i < items->len; i++) {
+		const struct quota_item *item =
+			&g_array_index(items, struct quota_item, i);
+		g_autofree char *shown =
+			item->area == AREA_INDEXES
+				? repo_index_source(self->cache, &item->key)
+				: NULL;
+		g_autofree char *url = shown ? url_identity(shown, NULL) : NULL;
+		if (!url || url_kind(url) != URL_HELM ||
+		    (named && !g_hash_table_contains(named, url)))
+			continue;
+
+		struct digest source =
+			cache_source_key(self->cache, url, "", false);
+		struct digest public_key =
+			repo_index_key(digest_hex(&source).text, "");
+		bool is_private = !digest_equal(&item->key, &public_key);
+		if (is_private && !self->with_private)
+			continue;
+		if (is_private && !contents->salt)
+			contents->salt = g_strdup(cache_salt(self->cache));
+		export_add_index(self->cache, &item->key, contents);
+	}
 }
 
 static struct export_contents *choose(struct export_filter *self,
@@ -87,11 +164,13 @@ static struct export_contents *choose(struct export_filter *self,
 		const struct mirror_dir *mirror = mirrors->pdata[i];
 
 		if (mirror_dir_is_filled(mirror) &&
-		    is_needed(self, AREA_MIRRORS, &mirror->key) &&
+		    (is_needed(self, AREA_MIRRORS, &mirror->key) ||
+		     holds_remote_base(self, mirror)) &&
 		    may_export(self, contents, *mirror->scope))
 			g_ptr_array_add(contents->mirrors,
 					g_steal_pointer(&mirrors->pdata[i]));
 	}
+	choose_indexes(self, contents);
 	return contents;
 }
 
@@ -136,24 +215,69 @@ static bool write_file(struct cache *cache,
 	return false;
 }
 
+/* Fails, after logging why, unless all that the operands need is cached. */
+static bool check_states(const struct chart_states *states, char **operands)
+{
+	g_autofree char *nothing = summary_of_nothing(operands);
+
+	if (states->list->len == 0)
+		log_warning("%s", nothing);
+	summary_log_skipped(states);
+	if (summary_log_faults(states))
+		return true;
+	log_error("%u failed, so nothing is exported",
+		  summary_of(states).failed);
+	return false;
+}
+
+static void report(const struct export_filter *self,
+		   const struct export_contents *contents, bool as_json)
+{
+	unsigned charts = contents->entries->len;
+	unsigned mirrors = contents->mirrors->len;
+	unsigned skipped = self->states ? summary_of(self->states).skipped : 0;
+
+	if (self->left_out)
+		log_warning("left out %u that needed a credential; --private "
+			    "includes them",
+			    self->left_out);
+	if (as_json) {
+		table_print_json_new(
+			json_pack("{si si si si}", "charts", charts,
+				  "repositories", mirrors, "private_left_out",
+				  self->left_out, "skipped", skipped));
+		return;
+	}
+	printf("Exported %u charts and %u repositories", charts, mirrors);
+	if (skipped)
+		printf("; %u skipped", skipped);
+	putchar('\n');
+}
+
 int command_export(int argc, char **argv)
 {
+	g_auto(reference_flags_t) flags = { 0 };
 	gboolean with_private = false;
+	const GOptionEntry entries[] = {
+		{ "private", 0, 0, G_OPTION_ARG_NONE, &with_private,
+		  "Include what was fetched with a credential", NULL },
+		REFERENCE_ENTRIES(flags),
+		G_OPTION_ENTRY_NULL,
+	};
 	const struct usage usage = {
-		.operands = "FILE [PATH...]",
+		.operands = "FILE [PATH | CHART]...",
 		.summary =
-			"Write to FILE what the manifests at or below PATH need, "
-			"fetching it if\nneed be; or without PATH, the whole "
-			"cache.",
+			"Write to FILE what the manifests at or below PATH need, and each CHART,\nfetching it if need be; or with neither, the whole cache.",
 		.example = "chartfs export charts.tar ~/src/gitops",
-		.entries =
-			ONE_FLAG("private", 0, &with_private,
-				 "Include what was fetched with a credential"),
+		.entries = entries,
 		.min_operands = 1,
 		.max_operands = -1,
 		.reports = true,
 	};
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
+	if (reference_flags_check(&flags, options.operands + 1))
+		return EXIT_USAGE;
+
 	const char *file = options.operands[0];
 	g_autoptr(GError) error = NULL;
 	if (!check_replaceable(file, &error))
@@ -166,10 +290,11 @@ int command_export(int argc, char **argv)
 		options.operands[1]
 			? chart_states_new(&options, options.operands + 1,
 					   &(struct chart_state_options){
+						   .references = &flags,
 						   .keeps_files = true },
 					   &error)
 			: NULL;
-	if (states && !chart_states_log_faults(states))
+	if (states && !check_states(states, options.operands + 1))
 		return EXIT_FAILURE;
 
 	g_autoptr(cache_t) cache =
@@ -180,19 +305,6 @@ int command_export(int argc, char **argv)
 		cache ? choose(&self, &error) : NULL;
 	if (!contents || !write_file(cache, contents, file, &error))
 		return command_failed(error);
-
-	unsigned charts = contents->entries->len;
-	unsigned mirrors = contents->mirrors->len;
-	if (self.left_out)
-		log_warning("left out %u that needed a credential; --private "
-			    "includes them",
-			    self.left_out);
-	if (options.json)
-		table_print_json_new(json_pack(
-			"{si si si}", "charts", charts, "repositories", mirrors,
-			"private_left_out", self.left_out));
-	else
-		printf("Exported %u charts and %u repositories\n", charts,
-		       mirrors);
+	report(&self, contents, options.json);
 	return EXIT_SUCCESS;
 }

@@ -1,7 +1,6 @@
 #include "cli/manifest/chart_state.h"
 
 #include "base/error.h"
-#include "base/log.h"
 #include "cli/common/health_report.h"
 #include "fetch/protocol/advice.h"
 
@@ -21,6 +20,7 @@ const char *chart_status_name(enum chart_status status)
 		[CHART_SHARED] = "shared",
 		[CHART_NOT_CACHED] = "not_cached",
 		[CHART_FAILED] = "failed",
+		[CHART_SKIPPED] = "skipped",
 	};
 
 	return names[status];
@@ -30,6 +30,7 @@ static void chart_state_free(void *data)
 {
 	struct chart_state *state = data;
 
+	g_free(state->file);
 	g_free(state->path);
 	g_free(state->reason);
 	g_free(state->fix);
@@ -37,12 +38,25 @@ static void chart_state_free(void *data)
 	g_free(state);
 }
 
+/* The URL of a file, if dir is in a remote base; else NULL. */
+static char *url_of(const struct chart_states *states,
+		    const struct scanned_dir *dir, const char *file)
+{
+	return states->bases ? remote_bases_url(states->bases, dir->tree, file)
+			     : NULL;
+}
+
 static struct chart_state *add(struct chart_states *states,
 			       const struct scanned_dir *dir,
 			       const struct chart_decl *decl)
 {
 	struct chart_state *state = g_new0(struct chart_state, 1);
+	const char *file = decl ? decl->file : dir->plan->directory;
 
+	if (dir->plan->kind != PLAN_REFERENCE)
+		state->file = url_of(states, dir, file)
+				      ?: g_build_filename(dir->tree->path, file,
+							  NULL);
 	state->dir = dir;
 	state->decl = decl;
 	state->health = g_ptr_array_new();
@@ -57,10 +71,27 @@ static void refuse(struct chart_state *state, const char *reason, bool is_fault)
 	state->is_fault = is_fault;
 }
 
+static void skip(struct chart_state *state, const char *reason)
+{
+	state->status = CHART_SKIPPED;
+	state->reason = g_strdup(reason);
+}
+
 static void mark_real(struct chart_state *state, const char *path)
 {
 	state->status = CHART_REAL;
 	state->reason = g_strdup_printf("%s is in the work tree", path);
+}
+
+static void take_error(struct chart_state *state, const char *url,
+		       const GError *error, bool offline)
+{
+	state->is_fault =
+		!offline || !error_is(error, CHARTFS_ERROR_UNAVAILABLE);
+	state->status = state->is_fault ? CHART_FAILED : CHART_NOT_CACHED;
+	state->reason = g_strdup(error->message);
+	if (advice_blames_access(error))
+		state->fix = advice_fix(url, error);
 }
 
 /* Returns whether there is a chart. */
@@ -79,13 +110,12 @@ static bool take_outcome(struct chart_state *state,
 		state->status = statuses[outcome->provenance];
 		return true;
 	}
-	state->is_fault = !offline ||
-			  !error_is(outcome->error, CHARTFS_ERROR_UNAVAILABLE);
-	state->status = state->is_fault ? CHART_FAILED : CHART_NOT_CACHED;
-	state->reason = g_strdup(outcome->error->message);
-	if (advice_blames_access(outcome->error))
-		state->fix = advice_fix(state->decl->request->repository,
-					outcome->error);
+	if (state->decl->any_artifact &&
+	    strstr(outcome->error->message, NOT_A_CHART))
+		skip(state, "the artifact is " NOT_A_CHART);
+	else
+		take_error(state, state->decl->request->repository,
+			   outcome->error, offline);
 	return false;
 }
 
@@ -98,7 +128,10 @@ static void assess_chart(struct chart_states *states, struct chart_state *state,
 	g_autofree char *why = NULL;
 	g_autoptr(GError) unfit = NULL;
 
-	if (decl->refusal)
+	if (decl->refusal && !decl->invalid &&
+	    plan_layout(state->dir->plan) == LAYOUT_NONE)
+		skip(state, decl->refusal);
+	else if (decl->refusal)
 		refuse(state, decl->refusal, decl->invalid);
 	else if (!outcome && decl->path && scan_is_real(tree, decl->path))
 		mark_real(state, decl->path);
@@ -174,6 +207,48 @@ static void assess_archives(struct chart_states *states,
 			       archives ? NULL : refusal->message, offline);
 }
 
+static void assess_base(struct chart_states *states,
+			const struct scanned_dir *dir,
+			const struct remote_base *base, bool offline)
+{
+	const struct fetched_base *fetched =
+		remote_bases_get(states->bases, base);
+	const struct checkout *checkout = fetched->checkout;
+	const GError *error =
+		checkout ? checkout->error ?: fetched->error : NULL;
+	struct chart_state *state = add(states, dir, &fetched->decl);
+
+	state->base = fetched;
+	if (!checkout || (base->may_be_file &&
+			  error_is(checkout->error, CHARTFS_ERROR_NOT_FOUND)))
+		skip(state,
+		     checkout
+			     ? "git finds no such repository, so kustomize will download it as a file"
+			     : "kustomize downloads a single file by itself");
+	else if (checkout->needs_direct)
+		skip(state, checkout->error->message);
+	else if (error)
+		take_error(state, base->remote, error, offline);
+	else
+		state->status =
+			checkout->downloaded ? CHART_FETCHED : CHART_CACHED;
+}
+
+static void assess_dir(struct chart_states *states,
+		       const struct scanned_dir *dir, bool offline)
+{
+	const struct plan *plan = dir->plan;
+
+	if (plan->invalid && plan->decls->len == 0)
+		refuse(add(states, dir, NULL), plan->refusal, true);
+	else if (plan_layout(plan) == LAYOUT_ARCHIVES)
+		assess_archives(states, dir, offline);
+	else
+		assess_each_chart(states, dir, offline);
+	for (unsigned i = 0; states->bases && i < plan->remote_bases->len; i++)
+		assess_base(states, dir, plan->remote_bases->pdata[i], offline);
+}
+
 /*
  * A plan's paths are relative to its work tree. Outside git that is the root
  * directory, so the paths in a message need their leading slash back.
@@ -228,14 +303,32 @@ static void show_progress(unsigned done, unsigned total)
 		fprintf(stderr, "Fetching charts: %u of %u\r", done, total);
 }
 
+static bool scan_operands(struct chart_states *states, char *const *operands,
+			  const struct reference_flags *references,
+			  GError **error)
+{
+	if (!references) {
+		states->scan = scan_new(states->engine, operands,
+					SCAN_PROJECTED, error);
+		return states->scan != NULL;
+	}
+	states->scan =
+		operands_scan(states->engine, operands, references, error);
+	if (states->scan)
+		states->bases =
+			remote_bases_fetch(states->engine, states->scan, error);
+	return states->bases != NULL;
+}
+
 struct chart_states *chart_states_new(const struct options *options,
-				      char *const *paths,
+				      char *const *operands,
 				      const struct chart_state_options *how,
 				      GError **error)
 {
 	g_autoptr(chart_states_t) states = g_new0(struct chart_states, 1);
 	const struct batch_options fetching = {
 		.wanted = how->wanted ?: is_needed,
+		.lists_tags = true,
 		.describes_only = !how->keeps_files,
 		.progress = isatty(STDERR_FILENO) ? show_progress : NULL,
 	};
@@ -246,23 +339,13 @@ struct chart_states *chart_states_new(const struct options *options,
 						     ? SLOW_TRANSFERS_CONTINUE
 						     : SLOW_TRANSFERS_AWAIT,
 					     error);
-	if (states->engine)
-		states->scan = scan_new(states->engine, paths, error);
-	if (!states->scan)
+	if (!states->engine ||
+	    !scan_operands(states, operands, how->references, error))
 		return NULL;
 
 	states->batch = batch_fetch(states->engine, states->scan, &fetching);
-	for (unsigned i = 0; i < states->scan->dirs->len; i++) {
-		const struct scanned_dir *dir = states->scan->dirs->pdata[i];
-		const struct plan *plan = dir->plan;
-
-		if (plan->invalid && plan->decls->len == 0)
-			refuse(add(states, dir, NULL), plan->refusal, true);
-		else if (plan_layout(plan) == LAYOUT_ARCHIVES)
-			assess_archives(states, dir, how->offline);
-		else
-			assess_each_chart(states, dir, how->offline);
-	}
+	for (unsigned i = 0; i < states->scan->dirs->len; i++)
+		assess_dir(states, states->scan->dirs->pdata[i], how->offline);
 	states->health = health_report_load(options->cache);
 	for (unsigned i = 0; i < states->list->len; i++) {
 		struct chart_state *state = states->list->pdata[i];
@@ -271,6 +354,9 @@ struct chart_states *chart_states_new(const struct options *options,
 		find_health(state, states->health);
 		state->reason =
 			reason ? restore_slashes(state->dir, reason) : NULL;
+		/* The files of a remote base are about to be deleted. */
+		if (state->file && *state->file != '/')
+			g_clear_pointer(&state->path, g_free);
 	}
 	return g_steal_pointer(&states);
 }
@@ -282,38 +368,11 @@ void chart_states_free(struct chart_states *states)
 	g_ptr_array_unref(states->list);
 	g_clear_pointer(&states->health, g_ptr_array_unref);
 	batch_free(states->batch);
+	remote_bases_free(states->bases);
 	scan_free(states->scan);
 	/* Until now its charts were all in use, and none could be evicted. */
 	if (has_charts)
 		engine_trim(states->engine);
 	engine_free(states->engine);
 	g_free(states);
-}
-
-bool chart_states_log_faults(const struct chart_states *states)
-{
-	g_autoptr(GHashTable) seen =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-
-	for (unsigned i = 0; i < states->list->len; i++) {
-		const struct chart_state *state = states->list->pdata[i];
-		const struct chart_decl *decl = state->decl;
-		if (!state->is_fault)
-			continue;
-
-		g_autofree char *file =
-			decl ? restore_slashes(state->dir, decl->file) : NULL;
-		/* The refusal of a whole manifest already has a location. */
-		char *message =
-			!decl || state->dir->plan->invalid
-				? g_strdup(state->reason)
-				: g_strdup_printf(
-					  "%s:%u: %s: %s%s%s", file, decl->line,
-					  decl->name, state->reason,
-					  state->fix ? ". To fix: " : "",
-					  state->fix ?: "");
-		if (g_hash_table_add(seen, message))
-			log_error("%s", message);
-	}
-	return g_hash_table_size(seen) == 0;
 }

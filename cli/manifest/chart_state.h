@@ -1,7 +1,9 @@
-/* Works out whether each declared chart is served, and where or why not. */
+/* Works out whether each chart or remote base can be had, and why not. */
 #pragma once
 
 #include "cli/common/options.h"
+#include "cli/manifest/operands.h"
+#include "cli/manifest/remote_bases.h"
 #include "fetch/client/batch.h"
 
 enum chart_status {
@@ -14,14 +16,21 @@ enum chart_status {
 	CHART_SHARED,
 	CHART_NOT_CACHED, /* and no request was allowed */
 	CHART_FAILED,
+	CHART_SKIPPED, /* it cannot be known, or is nothing that we cache */
 };
 
 struct chart_state {
 	const struct scanned_dir *dir;
 	const struct chart_decl *decl; /* NULL if a manifest is refused whole */
+	const struct fetched_base *base; /* NULL for a chart */
+	/*
+	 * The manifest: an absolute path, or a URL if it is in a remote base.
+	 * NULL for the command line.
+	 */
+	char *file;
 	enum chart_status status;
 	const struct chart *chart; /* NULL if none was fetched */
-	char *path;		   /* absolute, where it is served; or NULL */
+	char *path;		   /* absolute, where a mount serves it */
 	char *reason;		   /* why it is not; or NULL */
 	char *fix; /* if the source cannot be reached; else NULL */
 	bool is_fault;
@@ -31,12 +40,15 @@ struct chart_state {
 struct chart_states {
 	struct engine *engine;
 	struct scan *scan;
+	struct remote_bases *bases; /* NULL if no references are allowed */
 	struct batch *batch;
 	GPtrArray *list;   /* struct chart_state *, in the manifests' order */
 	GPtrArray *health; /* struct health_record *, of every origin */
 };
 
 struct chart_state_options {
+	/* If NULL, operands are paths, searched for what a mount reads. */
+	const struct reference_flags *references;
 	bool offline;
 	bool keeps_deadline; /* as a build does, even while bytes arrive */
 	bool keeps_files;    /* open and cached, until chart_states_free() */
@@ -45,15 +57,12 @@ struct chart_state_options {
 		       const struct chart_decl *decl);
 };
 
-/* Scans paths and fetches, with progress if standard error is a terminal. */
+/* Scans and fetches, with progress if standard error is a terminal. */
 struct chart_states *chart_states_new(const struct options *options,
-				      char *const *paths,
+				      char *const *operands,
 				      const struct chart_state_options *how,
 				      GError **error);
 void chart_states_free(struct chart_states *states);
-
-/* Logs each fault once. Returns whether there was none. */
-bool chart_states_log_faults(const struct chart_states *states);
 
 /* A fixed lower-case word. */
 const char *chart_status_name(enum chart_status status);

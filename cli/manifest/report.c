@@ -2,20 +2,12 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/mountinfo.h"
 #include "base/path.h"
 #include "cli/common/health_report.h"
 #include "cli/common/table.h"
 
 #include <stdio.h>
-
-static char *file_of(const struct chart_state *state)
-{
-	const struct scanned_dir *dir = state->dir;
-
-	return g_build_filename(
-		dir->tree->path,
-		state->decl ? state->decl->file : dir->plan->directory, NULL);
-}
 
 static char *digest_of_chart(const struct chart *chart)
 {
@@ -27,9 +19,47 @@ static const char *locked_version(const struct chart_state *state)
 {
 	const struct chart_decl *decl = state->decl;
 
-	return state->dir->plan->locked && decl && decl->request
+	return decl && decl->request &&
+			       (decl->locked || state->dir->plan->locked)
 		       ? decl->request->version
 		       : NULL;
+}
+
+/* The chart's version, or the remote base's commit; or NULL. */
+static const char *resolved_version(const struct chart_state *state)
+{
+	if (state->base)
+		return state->base->checkout ? state->base->checkout->commit
+					     : NULL;
+	return state->chart ? state->chart->selected : NULL;
+}
+
+static bool is_on_mount(const struct chart_state *state,
+			const GPtrArray *mounts)
+{
+	const struct mount_entry *entry =
+		state->file && *state->file == '/'
+			? mountinfo_containing(mounts, state->file)
+			: NULL;
+
+	return entry && mount_entry_is_chartfs(entry) && !state->base &&
+	       plan_layout(state->dir->plan) != LAYOUT_NONE;
+}
+
+static char *heading_of(const struct chart_state *state, const char *here)
+{
+	const struct chart_decl *decl = state->decl;
+	if (!state->file)
+		return g_strdup(decl->name);
+
+	const char *near = path_below(here, state->file);
+	const char *place = near && *near ? near : state->file;
+	if (!decl)
+		return g_strdup(place);
+	return g_strdup_printf(
+		"%s:%u:%s%s%s", place, decl->line,
+		state->base && state->base->checkout ? " remote base" : "",
+		*decl->name ? " " : "", decl->name);
 }
 
 static void print_field(const char *label, const char *value)
@@ -40,16 +70,11 @@ static void print_field(const char *label, const char *value)
 		printf("  %-11s %s\n", label, shown);
 }
 
-static void print_state(const struct chart_state *state, const char *here)
+static void print_state(const struct chart_state *state, const char *here,
+			bool is_mounted)
 {
 	const struct chart_decl *decl = state->decl;
-	g_autofree char *file = file_of(state);
-	g_autofree char *near = path_in_tree(here, "", file);
-	const char *place = near && *near ? near : file;
-	g_autofree char *heading =
-		decl ? g_strdup_printf("%s:%u: %s", place, decl->line,
-				       decl->name)
-		     : g_strdup(place);
+	g_autofree char *heading = heading_of(state, here);
 	g_autofree char *shown = log_printable(heading);
 	g_autofree char *digest = digest_of_chart(state->chart);
 	g_autofree char *status = g_strdup(chart_status_name(state->status));
@@ -58,46 +83,49 @@ static void print_state(const struct chart_state *state, const char *here)
 	print_field("repository", decl ? decl->repository : NULL);
 	print_field("version", decl ? decl->version : NULL);
 	print_field("locked", locked_version(state));
-	print_field("resolved", state->chart ? state->chart->selected : NULL);
+	print_field("resolved", resolved_version(state));
 	print_field("digest", digest);
 	print_field("state", g_strdelimit(status, "_", ' '));
-	print_field("served at", state->path);
-	print_field("not served", state->reason);
+	print_field(is_mounted ? "served at" : "path", state->path);
+	print_field(is_mounted ? "not served" : "reason", state->reason);
+	print_field("to fix", state->is_fault ? state->fix : NULL);
 	for (unsigned i = 0; i < state->health->len; i++) {
-		g_autofree char *health =
-			health_report_describe(state->health->pdata[i]);
+		const struct health_record *record = state->health->pdata[i];
+		g_autofree char *health = health_report_describe(record);
 
-		print_field("origin", health);
+		/* Such a record only repeats the reason. */
+		if (record->state != HEALTH_MISSING)
+			print_field("origin", health);
 	}
 }
 
 void report_text(const struct chart_states *states)
 {
 	g_autofree char *here = g_get_current_dir();
+	g_autoptr(GPtrArray) mounts = mountinfo_read(NULL);
 
 	for (unsigned i = 0; i < states->list->len; i++) {
+		const struct chart_state *state = states->list->pdata[i];
+
 		if (i > 0)
 			putchar('\n');
-		print_state(states->list->pdata[i], here);
+		print_state(state, here, is_on_mount(state, mounts));
 	}
-	if (states->list->len == 0)
-		puts("No manifest there declares a chart.");
 }
 
 static json_t *describe(const struct chart_state *state)
 {
 	static const struct chart_decl nothing;
 	const struct chart_decl *decl = state->decl ?: &nothing;
-	g_autofree char *file = file_of(state);
 	g_autofree char *digest = digest_of_chart(state->chart);
 	const char *const fields[][2] = {
-		{ "file", file },
+		{ "file", state->file },
 		{ "kind", manifest_kinds[state->dir->plan->kind].name },
 		{ "name", decl->name },
 		{ "repository", decl->repository },
 		{ "version", decl->version },
 		{ "locked", locked_version(state) },
-		{ "resolved", state->chart ? state->chart->selected : NULL },
+		{ "resolved", resolved_version(state) },
 		{ "digest", digest },
 		{ "state", chart_status_name(state->status) },
 		{ "path", state->path },
@@ -117,9 +145,15 @@ static json_t *describe(const struct chart_state *state)
 void report_json(const struct chart_states *states)
 {
 	json_t *charts = json_array();
-	json_auto_t *report = json_pack("{so}", "charts", charts);
+	json_t *bases = json_array();
+	json_auto_t *report =
+		json_pack("{so so}", "charts", charts, "remote_bases", bases);
 
-	for (unsigned i = 0; i < states->list->len; i++)
-		json_array_append_new(charts, describe(states->list->pdata[i]));
+	for (unsigned i = 0; i < states->list->len; i++) {
+		const struct chart_state *state = states->list->pdata[i];
+
+		json_array_append_new(state->base ? bases : charts,
+				      describe(state));
+	}
 	table_print_json_new(json_incref(report));
 }

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "cli/common/commands.h"
 #include "cli/manifest/report.h"
+#include "cli/manifest/summary.h"
 #include "cli/manifest/vendor_record.h"
 #include "cli/manifest/vendor_sync.h"
 
@@ -18,13 +19,12 @@ static const GOptionEntry entries[] = {
 };
 
 static const struct usage usage = {
-	.operands = "PATH...",
+	.operands = "[PATH...]",
 	.summary = "Write the charts of every manifest at or below PATH as "
 		   "ordinary files.\nCharts from an earlier run are replaced "
 		   "or removed; no other file is.",
 	.example = "chartfs vendor ~/src/gitops",
 	.entries = entries,
-	.min_operands = 1,
 	.max_operands = -1,
 	.reports = true,
 };
@@ -329,6 +329,8 @@ static bool has_fault(const struct chart_states *states,
 int command_vendor(int argc, char **argv)
 {
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
+	options_default_to_here(&options);
+
 	const struct chart_state_options how = { .keeps_files = true,
 						 .wanted = needs_fetch };
 	g_autoptr(GError) error = NULL;
@@ -344,7 +346,7 @@ int command_vendor(int argc, char **argv)
 		g_hash_table_add(owners,
 				 owner_of(states->scan->dirs->pdata[i]));
 
-	bool success = chart_states_log_faults(states);
+	bool success = summary_log_faults(states);
 	for (unsigned i = 0; i < states->scan->dirs->len; i++) {
 		const struct scanned_dir *dir = states->scan->dirs->pdata[i];
 		enum chart_layout layout = plan_layout(dir->plan);

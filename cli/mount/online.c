@@ -5,18 +5,15 @@
  */
 #include "cli/mount/online.h"
 
-#include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/timing.h"
+#include "cli/common/scratch.h"
 #include "cli/mount/online_sources.h"
 #include "fetch/protocol/advice.h"
 #include "fetch/protocol/diagnosis.h"
-#include "index/temp_file.h"
-
-#include <sys/file.h>
 
 /* A trial's deadline runs from its start, so any more wait here instead. */
 #define MAX_UNDER_WAY 32
@@ -213,46 +210,22 @@ static void try_sources(struct report *report, struct engine *engine)
 	}
 }
 
-/*
- * The empty cache lies among the real one's temporary files, where the next
- * trim deletes it if this process is killed. TMPDIR may lie on a mount, and is
- * only for a user who cannot write the real cache.
- */
-static char *make_empty_cache(const char *real_path, GError **error)
-{
-	g_autoptr(cache_t) real = cache_open(real_path, NULL);
-	g_autofree char *path =
-		real ? cache_file(real, AREA_TEMP, TEMP_FILE_PREFIX "XXXXXX")
-		     : NULL;
-
-	return path && g_mkdtemp(path)
-		       ? g_steal_pointer(&path)
-		       : g_dir_make_tmp("chartfs-doctor-XXXXXX", error);
-}
-
 void online_check(struct report *report)
 {
 	g_autoptr(GError) error = NULL;
-	g_autofree char *path =
-		make_empty_cache(report->options->cache, &error);
-	autofd int lease =
-		path ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-	if (lease >= 0)
-		flock(lease, LOCK_SH);
-
+	g_autoptr(scratch_t) empty =
+		scratch_new(report->options->cache, &error);
 	struct options options = *report->options;
-	options.cache = path;
+
+	options.cache = empty ? empty->path : NULL;
 	struct engine *engine =
-		path ? options_open_engine(&options, false,
-					   SLOW_TRANSFERS_CONTINUE, &error)
-		     : NULL;
+		empty ? options_open_engine(&options, false,
+					    SLOW_TRANSFERS_CONTINUE, &error)
+		      : NULL;
 	if (engine)
 		try_sources(report, engine);
 	else
 		found_error(report, "run \"chartfs doctor\" without --online",
 			    "no source is tried: %s", error->message);
-
 	engine_free(engine);
-	if (path)
-		dirtree_remove(AT_FDCWD, path);
 }

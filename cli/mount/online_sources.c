@@ -1,15 +1,11 @@
 #include "cli/mount/online_sources.h"
 
-#include "base/text.h"
 #include "base/url.h"
-#include "cli/git/spawn.h"
-#include "cli/mount/remote_base.h"
+#include "cli/git/rewrite.h"
 #include "fetch/client/scan.h"
 #include "fetch/protocol/advice.h"
 
 #include <string.h>
-
-#define HELPER_PREFIX "chartfs::"
 
 struct search {
 	struct report *report;
@@ -89,52 +85,32 @@ static void add_decl(struct search *search, const struct scanned_dir *dir,
 
 		if (is_new(search, key))
 			add_source(search, request_copy(decl->request));
-	} else if (decl->repository && !decl->packaged && !dir->plan->invalid) {
+	} else if ((decl->repository || decl->refusal) && !decl->packaged &&
+		   !dir->plan->invalid) {
 		g_autofree char *file =
 			g_build_filename(dir->tree->path, decl->file, NULL);
 		g_autofree char *text = g_strdup_printf(
 			"%s:%u: %s is not tried: %s", file, decl->line,
-			decl->repository,
+			decl->repository ?: *decl->name ? decl->name : "a chart",
 			decl->refusal ?: dir->plan->refusal ?: "it is not fetched");
 
 		report_refusal(search, text, decl->invalid);
 	}
 }
 
-/* The URL that git would hand to git-remote-chartfs, or NULL if none. */
-static char *helper_url(const char *remote)
+/* Flux runs no git of the user's, so no rule has to send it through chartfs. */
+static void add_remote_base(struct search *search,
+			    const struct remote_base *base, bool needs_rule)
 {
-	g_autoptr(GString) quoted = g_string_new(remote);
-	g_string_replace(quoted, "\\", "\\\\", 0);
-	g_string_replace(quoted, "\"", "\\\"", 0);
-	g_string_replace(quoted, "\n", "\\n", 0);
-
-	/* The URL may hold a password, and any user can read arguments. */
-	g_autofree char *config = g_strdup_printf(
-		"[remote \"chartfs-doctor\"]\nurl = \"%s\"\n", quoted->str);
-	g_autofree char *rewritten = git_spawn_for_text(
-		WORDS("git", "-c", "include.path=/dev/stdin", "ls-remote",
-		      "--get-url", "chartfs-doctor"),
-		config);
-
-	return rewritten && g_str_has_prefix(rewritten, HELPER_PREFIX)
-		       ? g_strdup(g_strchomp(rewritten) + strlen(HELPER_PREFIX))
-		       : NULL;
-}
-
-static void add_remote_base(struct search *search, const char *text)
-{
-	g_autoptr(remote_base_t) base = remote_base_parse(text);
-	if (!base || !is_new(search, base->remote))
+	if (!base->ref || !is_new(search, base->remote))
 		return;
 
-	g_autofree char *url = helper_url(base->remote);
-	if (!url) {
+	bool uses_cache;
+	g_autofree char *url = git_rewrite_remote(base->remote, &uses_cache);
+	if (needs_rule && !uses_cache) {
 		g_autofree char *name = advice_source(base->remote);
 
-		found_warning(search->report,
-			      "to cache remote bases, install git and add the "
-			      "rule in \"man git-remote-chartfs\"",
+		found_warning(search->report, GIT_REWRITE_FIX,
 			      "%s is not tried: no insteadOf rule sends this "
 			      "remote base through chartfs",
 			      name);
@@ -156,8 +132,9 @@ static void add_directory(struct search *search, const struct scanned_dir *dir)
 		report_refusal(search, plan->refusal, true);
 	for (unsigned i = 0; i < plan->decls->len; i++)
 		add_decl(search, dir, plan->decls->pdata[i]);
-	for (char **base = plan->remote_bases; *base; base++)
-		add_remote_base(search, *base);
+	for (unsigned i = 0; i < plan->remote_bases->len; i++)
+		add_remote_base(search, plan->remote_bases->pdata[i],
+				plan->kind == PLAN_KUSTOMIZE);
 }
 
 static void add_operand(struct search *search, struct engine *engine,
@@ -165,9 +142,9 @@ static void add_operand(struct search *search, struct engine *engine,
 {
 	g_autoptr(GError) error = NULL;
 	g_autoptr(scan_t) scan =
-		scan_new(engine, (char *[]){ path, NULL }, &error);
-	const char *fix = "name a directory that has a kustomization or a "
-			  "Chart.yaml at or below it, or one such file";
+		scan_new(engine, (char *[]){ path, NULL }, SCAN_ALL, &error);
+	const char *fix =
+		"name a manifest, or a directory that has one; chartfs reads " SCAN_SUBJECTS;
 	if (!scan) {
 		found_error(search->report, fix, "%s", error->message);
 		return;

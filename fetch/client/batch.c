@@ -6,7 +6,7 @@
 #define MAX_UNDER_WAY 16
 
 struct task {
-	const struct request *request;
+	struct request *request;
 	struct outcome outcome;
 	GAsyncQueue *ended; /* a reference, until the task is pushed there */
 };
@@ -20,6 +20,7 @@ static void task_free(void *data)
 {
 	struct task *task = data;
 
+	request_free(task->request);
 	g_clear_pointer(&task->outcome.chart, chart_unref);
 	g_clear_error(&task->outcome.error);
 	g_free(task);
@@ -35,7 +36,7 @@ static void add_decl(struct batch *batch, GHashTable *by_request,
 
 	if (!task) {
 		task = g_new0(struct task, 1);
-		task->request = decl->request;
+		task->request = request_copy(decl->request);
 		g_ptr_array_add(batch->tasks, task);
 		g_hash_table_insert(by_request, g_steal_pointer(&key), task);
 	}
@@ -99,6 +100,7 @@ struct batch *batch_fetch(struct engine *engine, const struct scan *scan,
 		while (started < MIN(total, done + MAX_UNDER_WAY)) {
 			struct task *task = batch->tasks->pdata[started++];
 
+			task->request->lists_tags = options->lists_tags;
 			task->ended = g_async_queue_ref(ended);
 			engine_fetch(engine, task->request, end_task, task);
 		}

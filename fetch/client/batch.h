@@ -18,6 +18,7 @@ struct batch_options {
 		       const struct chart_decl *decl);
 	/* The charts' files will not be read, and are closed as they come. */
 	bool describes_only;
+	bool lists_tags; /* as in struct request */
 	/* Called at the start and as fetches end, on the caller's thread. */
 	void (*progress)(unsigned done, unsigned total);
 };

@@ -44,13 +44,15 @@ static bool read_decl(struct plan *plan, GVariantIter *values, GError **error)
 	struct chart_decl *decl = plan_add_decl(plan, NULL, 0, NULL);
 	g_autoptr(GVariant) request = NULL;
 	g_autoptr(GVariant) package = NULL;
-	gboolean invalid, stable_only;
+	gboolean invalid, stable_only, locked, any_artifact;
 
 	g_variant_iter_next(values, DECL_FORMAT, &decl->file, &decl->line,
 			    &decl->name, &decl->repository, &decl->version,
 			    &request, &package, &decl->refusal, &invalid,
 			    &decl->home, &decl->path, &decl->alias,
-			    &stable_only);
+			    &stable_only, &locked, &any_artifact);
+	decl->locked = locked;
+	decl->any_artifact = any_artifact;
 	decl->stable_only = stable_only;
 	decl->invalid = invalid;
 	decl->request = request ? request_from_variant(request) : NULL;
@@ -83,37 +85,54 @@ static bool read_vendored(struct plan *plan, GVariantIter *values,
 	return digest_parse(digest, &vendored->digest, error);
 }
 
+static void read_remote_base(struct plan *plan, GVariantIter *values)
+{
+	struct remote_base *base = remote_base_new(NULL, NULL, NULL);
+	gboolean submodules, may_be_file;
+
+	g_variant_iter_next(values, REMOTE_BASE_FORMAT, &base->file,
+			    &base->line, &base->remote, &base->ref, &base->path,
+			    &submodules, &may_be_file);
+	base->submodules = submodules;
+	base->may_be_file = may_be_file;
+	g_ptr_array_add(plan->remote_bases, base);
+}
+
 /* Resolving bases here saves a call to the worker for every plain overlay. */
 static void resolve_bases(struct plan *plan, const struct worktree *tree,
 			  char **candidates)
 {
 	g_auto(fsuid_t) as_caller = fsuid_read_as(tree->uid, tree->gid);
 	g_autoptr(GStrvBuilder) bases = g_strv_builder_new();
+	g_autoptr(GStrvBuilder) files = g_strv_builder_new();
 
 	for (char **next = candidates; *next && !as_caller.failed; next++) {
 		g_autofree char *path = NULL;
 		autofd int fd = worktree_open(tree, *next, &path);
 		struct stat st;
 
-		if (fd >= 0 && fstat(fd, &st) == 0 && S_ISDIR(st.st_mode))
-			g_strv_builder_add(bases, path);
+		if (fd >= 0 && fstat(fd, &st) == 0)
+			g_strv_builder_add(S_ISDIR(st.st_mode) ? bases : files,
+					   path);
 	}
 	g_strfreev(plan->bases);
 	plan->bases = g_strv_builder_end(bases);
+	g_strfreev(plan->resource_files);
+	plan->resource_files = g_strv_builder_end(files);
 }
 
 static bool read_plan(struct plan *plan, const struct worktree *tree,
 		      GVariant *value, GError **error)
 {
 	g_auto(GStrv) bases = NULL;
+	g_autoptr(GVariantIter) remote_bases = NULL;
 	g_autoptr(GVariantIter) decls = NULL;
 	g_autoptr(GVariantIter) vendored_charts = NULL;
 	gboolean invalid, locked, enclosed, complete, named, unwatched;
 
-	g_strfreev(plan->remote_bases);
 	g_variant_get(value, PLAN_FORMAT, &plan->refusal, &invalid, &locked,
 		      &enclosed, &complete, &named, &unwatched, &bases,
-		      &plan->remote_bases, &decls, &vendored_charts);
+		      &remote_bases, &decls, &vendored_charts);
 	plan->invalid = invalid;
 	plan->locked = locked;
 	plan->enclosed = enclosed;
@@ -124,6 +143,9 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 			g_get_monotonic_time() + UNWATCHED_PLAN_LIFETIME;
 	resolve_bases(plan, tree, bases);
 	snapshot_seal(plan->snapshot);
+	while (plan->remote_bases->len <
+	       g_variant_iter_n_children(remote_bases))
+		read_remote_base(plan, remote_bases);
 	while (plan->decls->len < g_variant_iter_n_children(decls))
 		if (!read_decl(plan, decls, error))
 			return false;
@@ -145,9 +167,25 @@ static void take_manifests(const struct plan *plan, const struct worktree *tree)
 	}
 }
 
-struct plan *plan_call(struct engine *engine, const struct worktree *tree,
-		       const char *directory, enum plan_kind kind,
-		       char **repositories, const char *project, GError **error)
+/* What a plan is made for, beside its kind and directory. */
+struct inputs {
+	char **repositories;
+	const char *project;
+	char *const *files;
+	char *const *sources;
+};
+
+static void take_files(const struct plan *plan, const struct worktree *tree,
+		       char *const *files)
+{
+	for (; *files; files++)
+		snapshot_take(plan->snapshot, tree, ASK_MANIFEST, *files);
+}
+
+static struct plan *make_plan(struct engine *engine,
+			      const struct worktree *tree,
+			      const char *directory, enum plan_kind kind,
+			      const struct inputs *inputs, GError **error)
 {
 	g_autoptr(config_t) config = engine_config(engine);
 	g_autoptr(plan_t) plan = plan_new(kind, directory);
@@ -155,11 +193,19 @@ struct plan *plan_call(struct engine *engine, const struct worktree *tree,
 
 	plan->snapshot = snapshot_new(tree->path, &config->limits);
 	take_manifests(plan, tree);
+	/* With the git config at hand, most lists of files need one call. */
+	if (manifest_kinds[kind].markers) {
+		snapshot_take(plan->snapshot, tree, ASK_GIT_CONFIG, "");
+		take_files(plan, tree, inputs->files);
+		take_files(plan, tree, inputs->sources);
+	}
 	while (rounds--) {
-		g_autoptr(GVariant) arguments = g_variant_ref_sink(
-			g_variant_new("(um^aaym^ay^ay@" SNAPSHOT_TYPE ")", kind,
-				      repositories, project, directory,
-				      snapshot_to_variant(plan->snapshot)));
+		g_autoptr(GVariant) arguments =
+			g_variant_ref_sink(g_variant_new(
+				"(um^aaym^ay^ay^aay^aay@" SNAPSHOT_TYPE ")",
+				kind, inputs->repositories, inputs->project,
+				directory, inputs->files, inputs->sources,
+				snapshot_to_variant(plan->snapshot)));
 		g_autoptr(GVariant) reply = engine_ask(
 			engine, CALL_PLAN, arguments, "*", NULL, error);
 
@@ -176,6 +222,26 @@ struct plan *plan_call(struct engine *engine, const struct worktree *tree,
 	}
 	return fail_null(error, CHARTFS_ERROR_CORRUPT,
 			 "the worker reached no plan for %s", directory);
+}
+
+struct plan *plan_call(struct engine *engine, const struct worktree *tree,
+		       const char *directory, enum plan_kind kind,
+		       char **repositories, const char *project, GError **error)
+{
+	char *const none[] = { NULL };
+	const struct inputs inputs = { repositories, project, none, none };
+
+	return make_plan(engine, tree, directory, kind, &inputs, error);
+}
+
+struct plan *plan_call_files(struct engine *engine, const struct worktree *tree,
+			     enum plan_kind kind, char *const *files,
+			     char *const *sources, const char *project,
+			     GError **error)
+{
+	const struct inputs inputs = { NULL, project, files, sources };
+
+	return make_plan(engine, tree, "", kind, &inputs, error);
 }
 
 bool plan_is_current(const struct plan *plan, const struct worktree *tree)

@@ -20,6 +20,15 @@ struct plan *plan_call(struct engine *engine, const struct worktree *tree,
 		       GError **error);
 
 /*
+ * plan_call() for a command, and a kind that is planned from a list. Both lists
+ * end with NULL; see struct plan.
+ */
+struct plan *plan_call_files(struct engine *engine, const struct worktree *tree,
+			     enum plan_kind kind, char *const *files,
+			     char *const *sources, const char *project,
+			     GError **error);
+
+/*
  * Whether every file that the plan was made from is still the same. Cheap
  * enough for each lookup: mostly a stat per file, and no parsing.
  */

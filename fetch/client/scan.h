@@ -18,9 +18,19 @@ struct scanned_dir {
 };
 
 struct scan {
-	GPtrArray *dirs;  /* struct scanned_dir *, in the order found */
-	GPtrArray *trees; /* struct worktree *, which dirs borrow */
+	GPtrArray *dirs;       /* struct scanned_dir *, in the order found */
+	GPtrArray *trees;      /* struct worktree *, which dirs borrow */
+	struct search *search; /* how it was made, so that it can be extended */
 };
+
+enum scan_scope {
+	SCAN_PROJECTED, /* only the kinds of manifest that a mount reads */
+	SCAN_ALL,
+};
+
+/* What SCAN_ALL looks for, for people. */
+#define SCAN_SUBJECTS \
+	"kustomizations, Chart.yaml dependencies, Argo CD Applications, Flux HelmReleases and helmfiles"
 
 /*
  * Plans every manifest at or below each of paths (NULL-terminated), and the
@@ -31,8 +41,23 @@ struct scan {
  * path that cannot be read is an error.
  */
 struct scan *scan_new(struct engine *engine, char *const *paths,
-		      GError **error);
+		      enum scan_scope scope, GError **error);
 void scan_free(struct scan *scan);
+
+/*
+ * Adds the manifest of a kind in a directory of the work tree at root, and what
+ * that names. Fails if there is none.
+ */
+bool scan_add_base(struct scan *scan, const char *root, const char *directory,
+		   enum plan_kind kind, GError **error);
+
+/*
+ * Adds charts and remote bases that a command line names. repository and
+ * version may be NULL. Fails if one of references is malformed.
+ */
+bool scan_add_references(struct scan *scan, char *const *references,
+			 const char *repository, const char *version,
+			 GError **error);
 
 /*
  * Returns the declarations (struct chart_decl *, borrowed) of all the unpacked

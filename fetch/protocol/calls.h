@@ -75,17 +75,21 @@ static inline bool call_uses_network(enum engine_call call)
 
 /*
  * CALL_PLAN takes the kind of plan, the repositories of a mount's caller, the
- * project, the directory and a snapshot. The reply is a PLAN_TYPE, or a
- * QUERIES_TYPE if the snapshot lacks files.
+ * project, the directory, the plan's files and sources, and a snapshot. The
+ * reply is a PLAN_TYPE, or a QUERIES_TYPE if the snapshot lacks files.
  */
-#define PLAN_CALL_TYPE "(umaaymayay" SNAPSHOT_TYPE ")"
-#define DECL_TYPE "(ayuaymaymaymvmvmaybmaymaymayb)"
-#define DECL_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^ayb)"
+#define PLAN_CALL_TYPE "(umaaymayayaayaay" SNAPSHOT_TYPE ")"
+#define DECL_TYPE "(ayuaymaymaymvmvmaybmaymaymaybbb)"
+#define DECL_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^aybbb)"
+#define REMOTE_BASE_TYPE "(ayuaymayaybb)"
+#define REMOTE_BASE_FORMAT "(^ayu^aym^ay^aybb)"
 #define PACKAGE_TYPE "(ayayayay)"
 #define VENDORED_TYPE "(ayayaybaybb)"
 #define VENDORED_FORMAT "(^ay^ay^ayb^aybb)"
-#define PLAN_TYPE "(maybbbbbbaayaaya" DECL_TYPE "a" VENDORED_TYPE ")"
-#define PLAN_FORMAT "(m^aybbbbbb^aay^aaya" DECL_TYPE "a" VENDORED_TYPE ")"
+#define PLAN_TYPE \
+	"(maybbbbbbaaya" REMOTE_BASE_TYPE "a" DECL_TYPE "a" VENDORED_TYPE ")"
+#define PLAN_FORMAT \
+	"(m^aybbbbbb^aaya" REMOTE_BASE_TYPE "a" DECL_TYPE "a" VENDORED_TYPE ")"
 
 /*
  * The reply to CALL_LISTING: the cached charts, sorted, as source URL, name,

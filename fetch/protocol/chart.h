@@ -13,6 +13,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* An error has these words if a registry holds another kind of artifact. */
+#define NOT_A_CHART "not a Helm chart"
+
 /* A file or directory. Names are single, plain path components. */
 struct chart_entry {
 	char *name;

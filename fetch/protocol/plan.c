@@ -46,7 +46,9 @@ struct plan *plan_new(enum plan_kind kind, const char *directory)
 	plan->vendored_charts =
 		g_ptr_array_new_with_free_func(vendored_chart_free);
 	plan->bases = g_new0(char *, 1);
-	plan->remote_bases = g_new0(char *, 1);
+	plan->resource_files = g_new0(char *, 1);
+	plan->remote_bases = g_ptr_array_new_with_free_func(
+		(GDestroyNotify)remote_base_free);
 	return plan;
 }
 
@@ -69,6 +71,66 @@ struct vendored_chart *plan_add_vendored(struct plan *plan, const char *file)
 	vendored->file = g_strdup(file);
 	g_ptr_array_add(plan->vendored_charts, vendored);
 	return vendored;
+}
+
+/* Sets *name to the last component of the URL, and returns the rest. */
+static char *split_oci(const char *repository, const char *path, char **name)
+{
+	g_autofree char *url =
+		g_build_path("/", repository + strlen("oci://"), path, NULL);
+
+	while (g_str_has_suffix(url, "/"))
+		url[strlen(url) - 1] = '\0';
+
+	char *slash = strrchr(url, '/');
+	*name = g_strdup(slash ? slash + 1 : "");
+	if (slash)
+		*slash = '\0';
+	return g_strconcat("oci://", url, NULL);
+}
+
+static bool check_chart_name(const char *name, GError **error)
+{
+	if (!*name)
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "the chart has no name");
+	return plan_is_file_name(name) ||
+	       fail(error, CHARTFS_ERROR_INVALID,
+		    "\"%.80s\" is not a chart name", name);
+}
+
+struct chart_decl *plan_add_request(struct plan *plan, const char *file,
+				    unsigned line, const char *repository,
+				    const char *name, const char *version)
+{
+	bool is_oci = url_kind(repository) == URL_OCI;
+	g_autofree char *last = is_oci ? NULL : g_strdup(name ?: "");
+	g_autofree char *url = is_oci ? split_oci(repository, name, &last)
+				      : g_strdup(repository);
+	const char *tag = is_oci ? strpbrk(last, ":@") : NULL;
+	struct chart_decl *decl = plan_add_decl(plan, file, line, last);
+	g_autoptr(GError) fault = NULL;
+
+	if (tag)
+		decl->name[tag - last] = '\0';
+	decl->repository = url_redact(url);
+	decl->version = g_strdup(tag && !version ? tag + 1 : version);
+	if (plan_check_repository(url, &fault) &&
+	    check_chart_name(decl->name, &fault)) {
+		decl->request = request_new(url, last, version, SELECT_PULL);
+	} else {
+		decl->refusal = g_strdup(fault->message);
+		decl->invalid = !error_is(fault, CHARTFS_ERROR_NOT_FOUND);
+	}
+	return decl;
+}
+
+void plan_add_remote_base(struct plan *plan, const char *file, unsigned line,
+			  struct remote_base *base)
+{
+	base->file = g_strdup(file);
+	base->line = line;
+	g_ptr_array_add(plan->remote_bases, base);
 }
 
 bool plan_is_file_name(const char *text)
@@ -108,7 +170,10 @@ static void plan_clear(void *data)
 	g_ptr_array_unref(plan->vendored_charts);
 	g_free(plan->refusal);
 	g_strfreev(plan->bases);
-	g_strfreev(plan->remote_bases);
+	g_strfreev(plan->resource_files);
+	g_strfreev(plan->files);
+	g_strfreev(plan->sources);
+	g_ptr_array_unref(plan->remote_bases);
 	snapshot_free(plan->snapshot);
 }
 

@@ -1,13 +1,15 @@
 /*
- * A plan lists the charts that the manifests of one directory declare. The
- * worker makes it; afterwards it is immutable and reference-counted. Paths are
- * relative to the work tree's root, with symbolic links resolved.
+ * A plan lists the charts that the manifests of one directory declare, or
+ * those of a list of files. The worker makes it; afterwards it is immutable and
+ * reference-counted. Paths are relative to the work tree's root, with symbolic
+ * links resolved.
  */
 #pragma once
 
 #include "base/request.h"
 #include "fetch/protocol/chart.h"
 #include "fetch/protocol/manifest_kind.h"
+#include "fetch/protocol/remote_base.h"
 
 #include <glib.h>
 
@@ -35,6 +37,10 @@ struct chart_decl {
 	 * choose the same chart unless that request finds a prerelease.
 	 */
 	bool stable_only;
+
+	/* For LAYOUT_NONE, where path is that of a local chart. */
+	bool locked;	   /* a lock file chose the request's version */
+	bool any_artifact; /* it need not be a chart */
 };
 
 /* A real chart in a Helm chart's charts/. */
@@ -57,6 +63,12 @@ struct snapshot;
 struct plan {
 	enum plan_kind kind;
 	char *directory;
+	/*
+	 * For a kind with markers: the files to plan, and the other files that
+	 * they may refer to. Only the worker's copy has them.
+	 */
+	char **files;
+	char **sources;
 	GPtrArray *decls; /* struct chart_decl *, in the manifest's order */
 	/*
 	 * Why the plan as a whole serves nothing, or NULL. A Helm plan has one
@@ -71,7 +83,8 @@ struct plan {
 	 * NULL-terminated, and never NULL.
 	 */
 	char **bases;
-	char **remote_bases; /* their URLs as written, secrets included */
+	char **resource_files;	 /* likewise, the files that they name */
+	GPtrArray *remote_bases; /* struct remote_base * */
 
 	/* For LAYOUT_ARCHIVES. */
 	GPtrArray *vendored_charts; /* struct vendored_chart * */
@@ -98,6 +111,19 @@ struct plan *plan_new(enum plan_kind kind, const char *directory);
 struct chart_decl *plan_add_decl(struct plan *plan, const char *file,
 				 unsigned line, const char *name);
 struct vendored_chart *plan_add_vendored(struct plan *plan, const char *file);
+
+/*
+ * Declares a chart of LAYOUT_NONE, with its request or else a refusal. With an
+ * oci:// repository, name may have slashes and a tag, or be NULL if the URL
+ * ends in it. version may be NULL.
+ */
+struct chart_decl *plan_add_request(struct plan *plan, const char *file,
+				    unsigned line, const char *repository,
+				    const char *name, const char *version);
+
+/* Takes base. */
+void plan_add_remote_base(struct plan *plan, const char *file, unsigned line,
+			  struct remote_base *base);
 
 /* Whether text is one path component, in UTF-8 with no control characters. */
 bool plan_is_file_name(const char *text);

@@ -22,7 +22,17 @@ static GVariant *plan_to_variant(const struct plan *plan)
 		g_variant_builder_new(G_VARIANT_TYPE("a" DECL_TYPE));
 	g_autoptr(GVariantBuilder) vendored_charts =
 		g_variant_builder_new(G_VARIANT_TYPE("a" VENDORED_TYPE));
+	g_autoptr(GVariantBuilder) remote_bases =
+		g_variant_builder_new(G_VARIANT_TYPE("a" REMOTE_BASE_TYPE));
 
+	for (unsigned i = 0; i < plan->remote_bases->len; i++) {
+		const struct remote_base *base = plan->remote_bases->pdata[i];
+
+		g_variant_builder_add(remote_bases, REMOTE_BASE_FORMAT,
+				      base->file, base->line, base->remote,
+				      base->ref, base->path, base->submodules,
+				      base->may_be_file);
+	}
 	for (unsigned i = 0; i < plan->decls->len; i++) {
 		const struct chart_decl *decl = plan->decls->pdata[i];
 		GVariant *package = decl->packaged
@@ -35,7 +45,8 @@ static GVariant *plan_to_variant(const struct plan *plan)
 			decl->request ? request_to_variant(decl->request)
 				      : NULL,
 			package, decl->refusal, decl->invalid, decl->home,
-			decl->path, decl->alias, decl->stable_only);
+			decl->path, decl->alias, decl->stable_only,
+			decl->locked, decl->any_artifact);
 	}
 	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
 		const struct vendored_chart *vendored =
@@ -50,8 +61,7 @@ static GVariant *plan_to_variant(const struct plan *plan)
 	return g_variant_new(PLAN_FORMAT, plan->refusal, plan->invalid,
 			     plan->locked, plan->enclosed, plan->complete,
 			     plan->names_repositories, plan->expires != 0,
-			     plan->bases, plan->remote_bases, decls,
-			     vendored_charts);
+			     plan->bases, remote_bases, decls, vendored_charts);
 }
 
 /* Gives each request what "for" and "for-project" are compared with. */
@@ -107,9 +117,12 @@ GVariant *serve_plan(const struct job *job, GVariant *arguments,
 	g_auto(GStrv) repositories = NULL;
 	g_autofree char *project = NULL;
 	const char *directory;
+	g_auto(GStrv) files = NULL;
+	g_auto(GStrv) sources = NULL;
 	g_autoptr(GVariant) results = NULL;
-	g_variant_get(arguments, "(um^aaym^ay^&ay@" SNAPSHOT_TYPE ")", &kind,
-		      &repositories, &project, &directory, &results);
+	g_variant_get(arguments, "(um^aaym^ay^&ay^aay^aay@" SNAPSHOT_TYPE ")",
+		      &kind, &repositories, &project, &directory, &files,
+		      &sources, &results);
 	if (kind >= PLAN_KIND_COUNT)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "unknown kind of manifest");
@@ -121,6 +134,8 @@ GVariant *serve_plan(const struct job *job, GVariant *arguments,
 	g_autoptr(snapshot_t) snapshot = snapshot_from_variant(results);
 	g_autoptr(plan_t) plan = plan_new(kind, directory);
 	g_autoptr(GError) refusal = NULL;
+	plan->files = g_steal_pointer(&files);
+	plan->sources = g_steal_pointer(&sources);
 	if (!planners[kind](plan, snapshot, &own, &refusal))
 		refuse(plan, refusal);
 	set_requester(plan, snapshot, project);

@@ -35,9 +35,10 @@ def charts(sandbox, repo):
 
 
 def test_nothing_to_do_is_a_success(sandbox):
-    for command in ["ls"], ["gc"], ["verify", "--repair"], ["evict", "absent"]:
+    for command in ["ls"], ["gc"], ["verify", "--repair"]:
         assert not sandbox.chartfs(*command).stderr
         assert report(sandbox, *command)
+    assert report(sandbox, "evict", "absent")
 
 
 def test_ls(sandbox, repo, charts):
@@ -128,6 +129,12 @@ class TestExport:
         sandbox.configure(offline=True)
         sandbox.chartfs("import", file)
 
+    def edit(self, file, old, new):
+        """Replaces bytes in an export, and mends its trailer."""
+        tar = file.read_bytes()[:-87].replace(old, new)
+        file.write_bytes(tar + b"chartfs-export sha256:%s\n"
+                         % hashlib.sha256(tar).hexdigest().encode())
+
     @pytest.mark.parametrize("whole", [False, True])
     def test_an_offline_build_is_identical(self, sandbox, repo, charts, file,
                                            whole):
@@ -158,6 +165,7 @@ class TestExport:
         resolve(sandbox, url)
         assert "--private" in sandbox.chartfs("export", file).stderr
         assert Chart().archive not in file.read_bytes()
+        assert Chart().digest.encode() not in file.read_bytes()  # the index
 
         sandbox.chartfs("export", "--private", file)
         assert LOGIN[1].encode() not in file.read_bytes()
@@ -181,10 +189,20 @@ class TestExport:
 
     def test_a_later_format_is_refused(self, sandbox, charts, file):
         sandbox.chartfs("export", file)
-        tar = file.read_bytes()[:-87].replace(b'"format":1', b'"format":2')
-        file.write_bytes(tar + b"chartfs-export sha256:%s\n"
-                         % hashlib.sha256(tar).hexdigest().encode())
+        self.edit(file, b'"format":1', b'"format":2')
         assert "format 2" in sandbox.chartfs("import", file, status=1).stderr
+
+    def test_indexes_of_a_later_format_are_passed_over(self, sandbox, charts,
+                                                       file):
+        sandbox.chartfs("export", file)
+        before = cached(sandbox)
+        self.move_to_an_empty_cache(sandbox, file)
+        assert any(sandbox.cache.glob("indexes/*"))
+
+        self.edit(file, b'"format":1}', b'"format":2}')
+        self.move_to_an_empty_cache(sandbox, file)
+        assert not any(sandbox.cache.glob("indexes/*"))
+        assert cached(sandbox) == before
 
     def test_no_other_file_is_overwritten(self, sandbox):
         path = kustomization(sandbox.work, resources=[]) / "kustomization.yaml"

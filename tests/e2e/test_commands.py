@@ -85,7 +85,9 @@ def test_explain_on_a_mount(sandbox, mount, tree):
 def test_faults_exit_1_with_the_cause(sandbox, repo, tree, command, file, text,
                                       cause):
     write_tree(tree / "bad", {file: text.replace("URL", repo.url)})
-    assert cause in sandbox.chartfs(command, tree, status=1).stderr
+    result = sandbox.chartfs(command, tree, status=1)
+    assert cause in (result.stdout if command == "explain" else result.stderr)
+    assert (result.stdout + result.stderr).count(cause) == 1
     assert repo.downloads == 1
 
 

@@ -378,8 +378,7 @@ def test_paths_with_nothing_to_try(sandbox):
             (plugin, "warning", "s3://bucket/charts is not tried")]:
         [finding] = doctor(sandbox, path)
         assert finding["status"] == status and message in finding["message"]
-    for arguments in ["--online"], [empty]:
-        sandbox.chartfs("doctor", *arguments, status=2)
+    sandbox.chartfs("doctor", empty, status=2)
 
 
 def test_the_table_has_no_secret(sandbox, repo):

@@ -1,4 +1,4 @@
-#include "cli/mount/remote_base.h"
+#include "fetch/protocol/remote_base.h"
 
 static void test_parse(void)
 {

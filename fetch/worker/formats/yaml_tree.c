@@ -26,6 +26,7 @@ struct node {
 struct reader {
 	const char *name;
 	GBytes *bytes;
+	unsigned first_line;
 	const struct limits *limits;
 	bool merge_overrides;
 	bool masked; /* bytes has MASKED_BACKSLASH in it */
@@ -54,7 +55,7 @@ static int compare_names(const void *a, const void *b, G_GNUC_UNUSED void *data)
 
 static unsigned current_line(const struct reader *reader)
 {
-	return reader->event.start_mark.line + 1;
+	return reader->event.start_mark.line + reader->first_line;
 }
 
 static bool reject(const struct reader *reader, const char *problem,
@@ -68,9 +69,9 @@ static bool reject(const struct reader *reader, const char *problem,
 static size_t problem_line(const struct reader *reader)
 {
 	if (reader->parser.error != YAML_READER_ERROR)
-		return reader->parser.problem_mark.line + 1;
+		return reader->parser.problem_mark.line + reader->first_line;
 
-	size_t size, line = 1;
+	size_t size, line = reader->first_line;
 	const char *data = g_bytes_get_data(reader->bytes, &size);
 	for (size_t i = 0; i < MIN(size, reader->parser.problem_offset); i++)
 		line += data[i] == '\n';
@@ -364,8 +365,8 @@ static GBytes *mask_escaped_quotes(const char *data, size_t size)
 }
 
 static struct yaml_tree *parse(const char *name, GBytes *bytes,
-			       const struct limits *limits, bool all,
-			       GError **error)
+			       unsigned first_line, const struct limits *limits,
+			       bool all, GError **error)
 {
 	size_t size;
 	const yaml_char_t *data = g_bytes_get_data(bytes, &size);
@@ -386,6 +387,7 @@ static struct yaml_tree *parse(const char *name, GBytes *bytes,
 	struct reader reader = {
 		.name = name,
 		.bytes = masked ?: bytes,
+		.first_line = first_line,
 		.masked = masked != NULL,
 		.limits = limits,
 		.merge_overrides = !all,
@@ -407,14 +409,22 @@ static struct yaml_tree *parse(const char *name, GBytes *bytes,
 struct yaml_tree *yaml_tree_parse(const char *name, GBytes *bytes,
 				  const struct limits *limits, GError **error)
 {
-	return parse(name, bytes, limits, false, error);
+	return parse(name, bytes, 1, limits, false, error);
 }
 
 struct yaml_tree *yaml_tree_parse_stream(const char *name, GBytes *bytes,
 					 const struct limits *limits,
 					 GError **error)
 {
-	return parse(name, bytes, limits, true, error);
+	return parse(name, bytes, 1, limits, true, error);
+}
+
+struct yaml_tree *yaml_tree_parse_part(const char *name, GBytes *bytes,
+				       unsigned first_line,
+				       const struct limits *limits,
+				       GError **error)
+{
+	return parse(name, bytes, first_line, limits, true, error);
 }
 
 void yaml_tree_free(struct yaml_tree *tree)
@@ -465,6 +475,14 @@ const char *value_get_text(const struct value *map, const char *key)
 	return value ? value->text : NULL;
 }
 
+const GPtrArray *value_get_items(const struct value *map, const char *key)
+{
+	static const GPtrArray empty;
+	const struct value *list = value_get(map, key);
+
+	return list && list->kind == VALUE_LIST ? list->items : &empty;
+}
+
 bool value_is_null(const struct value *value)
 {
 	return !value || value->kind == VALUE_NULL;
@@ -495,10 +513,9 @@ bool value_expect(const struct value *value, enum value_kind kind,
 bool value_read_list(const struct value *map, const char *key, const char *file,
 		     const GPtrArray **out, GError **error)
 {
-	static const GPtrArray empty;
 	const struct value *list = value_get(map, key);
 
-	*out = value_is_null(list) ? &empty : list->items;
+	*out = value_get_items(map, key);
 	return value_is_null(list) ||
 	       value_expect(list, VALUE_LIST, file, key, error);
 }

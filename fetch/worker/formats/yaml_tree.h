@@ -55,6 +55,12 @@ struct yaml_tree *yaml_tree_parse_stream(const char *name, GBytes *bytes,
 					 const struct limits *limits,
 					 GError **error);
 
+/* The same for a part of a file, which starts at first_line. */
+struct yaml_tree *yaml_tree_parse_part(const char *name, GBytes *bytes,
+				       unsigned first_line,
+				       const struct limits *limits,
+				       GError **error);
+
 void yaml_tree_free(struct yaml_tree *tree);
 
 /*
@@ -72,6 +78,9 @@ const struct value *value_get(const struct value *map, const char *key);
 
 /* The text of the scalar under key, or NULL. */
 const char *value_get_text(const struct value *map, const char *key);
+
+/* The items under key, which are none unless that is a list. */
+const GPtrArray *value_get_items(const struct value *map, const char *key);
 
 /* Whether value is NULL or of VALUE_NULL. */
 bool value_is_null(const struct value *value);

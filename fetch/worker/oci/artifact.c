@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/url.h"
+#include "fetch/protocol/chart.h"
 
 #include <string.h>
 
@@ -75,7 +76,8 @@ bool artifact_layer(json_t *manifest, struct descriptor *out, GError **error)
 	if (!is_chart(manifest))
 		return fail(
 			error, CHARTFS_ERROR_CORRUPT,
-			"not a Helm chart: expected an OCI manifest whose config is " MEDIA_CONFIG);
+			NOT_A_CHART
+			": expected an OCI manifest whose config is " MEDIA_CONFIG);
 
 	json_t *layers = json_member(manifest, "layers");
 	bool found = false;
@@ -161,7 +163,7 @@ static json_t *find_chart_in_index(const struct registry *registry,
 	}
 	if (!chart)
 		return fail_null(error, CHARTFS_ERROR_CORRUPT,
-				 "not a Helm chart: the OCI index has none");
+				 NOT_A_CHART ": the OCI index has none");
 	return g_steal_pointer(&chart);
 }
 

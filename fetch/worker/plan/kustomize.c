@@ -293,8 +293,20 @@ static bool add_generator(struct planning *planning, const char *file,
 	return add_configs(planning, bytes, &context, error);
 }
 
-static void add_bases(const struct planning *planning, GStrvBuilder *bases,
-		      GStrvBuilder *remote_bases, const GPtrArray *entries)
+static void add_remote_base(struct plan *plan, const char *file,
+			    const struct value *entry)
+{
+	struct remote_base *base = entry->text && is_remote(entry->text) &&
+						   !strchr(entry->text, '\n')
+					   ? remote_base_parse(entry->text)
+					   : NULL;
+
+	if (base)
+		plan_add_remote_base(plan, file, entry->line, base);
+}
+
+static void add_bases(const struct planning *planning, const char *file,
+		      GStrvBuilder *bases, const GPtrArray *entries)
 {
 	for (unsigned i = 0; i < entries->len; i++) {
 		const struct value *entry = entries->pdata[i];
@@ -303,9 +315,24 @@ static void add_bases(const struct planning *planning, GStrvBuilder *bases,
 				      planning->plan->directory, entry->text);
 
 		if (is_remote(entry->text))
-			g_strv_builder_add(remote_bases, entry->text);
+			add_remote_base(planning->plan, file, entry);
 		else if (path)
 			g_strv_builder_add(bases, path);
+	}
+}
+
+/* kustomize also clones a directory that holds the configs of plugins. */
+static void add_remote_plugins(struct plan *plan, const char *file,
+			       const struct value *root)
+{
+	static const char *const keys[] = { "generators", "transformers",
+					    "validators" };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
+		const GPtrArray *entries = value_get_items(root, keys[i]);
+
+		for (unsigned k = 0; k < entries->len; k++)
+			add_remote_base(plan, file, entries->pdata[k]);
 	}
 }
 
@@ -334,11 +361,9 @@ bool plan_kustomize(struct plan *plan, struct snapshot *snapshot,
 	}
 
 	g_autoptr(GStrvBuilder) bases = g_strv_builder_new();
-	g_autoptr(GStrvBuilder) remote_bases = g_strv_builder_new();
-	add_bases(&planning, bases, remote_bases, own->resources);
-	add_bases(&planning, bases, remote_bases, own->components);
-	g_strfreev(plan->remote_bases);
-	plan->remote_bases = g_strv_builder_end(remote_bases);
+	add_bases(&planning, file, bases, own->resources);
+	add_bases(&planning, file, bases, own->components);
+	add_remote_plugins(plan, file, own->tree->root);
 	g_strfreev(plan->bases);
 	plan->bases = g_strv_builder_end(bases);
 	return true;

@@ -8,9 +8,9 @@
 static struct digest index_key(const struct query *query,
 			       const struct source *via)
 {
-	return cache_key("index", via->key.text,
-			 via->kind->url_per_chart ? query->request->name : "",
-			 NULL);
+	return repo_index_key(via->key.text, via->kind->url_per_chart
+						     ? query->request->name
+						     : "");
 }
 
 struct index_entries *index_refresh_cached(const struct query *query,

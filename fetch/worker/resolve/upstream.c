@@ -11,6 +11,7 @@
 #include "fetch/worker/resolve/helper_source.h"
 #include "fetch/worker/resolve/index_refresh.h"
 #include "fetch/worker/resolve/index_select.h"
+#include "fetch/worker/resolve/suggestion.h"
 #include "index/blobs.h"
 
 #include <string.h>
@@ -243,8 +244,10 @@ static struct resolution *resolve_by_index(const struct query *query,
 				       .checked = entries->checked };
 	*outdated = entries->checked < query->started &&
 		    not_before < query->started;
-	if (!select_entry(query, via, entries, &candidate.entry, error))
+	if (!select_entry(query, via, entries, &candidate.entry, error)) {
+		suggestion_add(query, via, entries, error);
 		return NULL;
+	}
 	if (*outdated && !query_is_met_by(query, candidate.entry.version))
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND, "%s has no %s",
 				 via->shown, query->label);
@@ -273,7 +276,12 @@ static struct resolution *ask_source(const struct query *query,
 			.via = via,
 			.entry = { query->request->version, "", "" },
 		};
-		return fetch_version(query, &tag, error);
+		struct resolution *resolution =
+			fetch_version(query, &tag, error);
+
+		if (!resolution)
+			suggestion_add_for_tag(query, via, error);
+		return resolution;
 	}
 
 	/* A version may have been added or moved since the index was cached. */
