@@ -84,6 +84,7 @@ nobase_dist_doc_DATA = \
 	docs/cloud-registries.md \
 	docs/configuration.md \
 	docs/credentials.md \
+	docs/declarations.md \
 	docs/differences.md \
 	docs/freshness.md \
 	docs/git.md \
