@@ -181,13 +181,13 @@
 /* The pause doubles up to this, which a build does not notice. */
 #define LOCK_SLOWEST_POLL MILLISECONDS(16)
 /* Long enough for a starved writer. A stopped one costs each build this. */
-#define COUNTERS_LOCK_TIMEOUT SECONDS(2)
+#define JSON_FILE_LOCK_TIMEOUT SECONDS(2)
 /* A writer holds the database's lock for one small commit. */
 #define DATABASE_POLL MILLISECONDS(1)
 /* One that holds it for five seconds is taken to be stuck. */
 #define DATABASE_POLLS 5000
-/* Other processes add to the cache too, so a measurement is repeated. */
-#define CACHE_USAGE_LIFETIME MINUTES(5)
+/* Earlier releases do not count what they store, so a measurement expires. */
+#define CACHE_USAGE_LIFETIME MINUTES(60)
 /* A trim reads each item in a few microseconds, and then rests far longer. */
 #define TRIM_PAUSE_PER_ITEM 50
 /* A command that is ending can still wait for its last trim. */

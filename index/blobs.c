@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/fd.h"
-#include "index/quota.h"
 #include "index/temp_file.h"
+#include "index/usage.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -99,7 +99,7 @@ bool blobs_put(struct cache *cache, GBytes *archive, int *lease, GError **error)
 	    !temp_file_publish(temp, path, error))
 		return false;
 
-	quota_note_added(size);
+	usage_note_added(cache, size);
 	*lease = g_steal_fd(&temp->fd);
 	return true;
 }

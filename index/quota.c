@@ -10,6 +10,7 @@
 #include "index/chart_db.h"
 #include "index/mirror_dir.h"
 #include "index/temp_file.h"
+#include "index/usage.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,23 +24,13 @@
 
 /* A cache with fewer items is measured in a few milliseconds. */
 #define MANY_ITEMS 500
-/* So many processes may each use their share of the room unmeasured. */
-#define ROOM_SHARES 32
-/* Roughly what an archive adds to the chart database. */
-#define RECORD_SIZE 1024
 
-/* What this process's last trim found. */
+/* This process's last trim. */
 static struct {
 	GMutex lock; /* guards the rest, and is held during a trim */
 	unsigned items;
-	uint64_t max_size;
-	uint64_t usage;
-	uint64_t room; /* below the limit */
 	int64_t ended;
 } last_trim;
-
-/* The bytes that this process has stored since then. */
-static _Atomic uint64_t added;
 
 bool quota_find(const struct cache *cache, enum cache_area area,
 		const struct digest *key, struct quota_item *item)
@@ -212,16 +203,13 @@ static bool trim_locked(struct cache *cache, uint64_t max_size, GError **error)
 	if (lock >= 0)
 		TEMP_FAILURE_RETRY(flock(lock, LOCK_EX));
 
-	quota_sweep(cache, false);
-	added = 0;
+	usage_begin_measuring(cache);
 
 	g_autoptr(GArray) items = quota_list(cache);
 	uint64_t usage = quota_usage(cache, items);
 	uint64_t limit = quota_limit(cache, max_size);
 	last_trim.items = items->len;
-	last_trim.max_size = max_size;
-	last_trim.usage = usage;
-	last_trim.room = limit - MIN(usage, limit);
+	usage_end_measuring(cache, items->len, usage);
 	metrics_set(METRIC_CACHE_BYTES, usage);
 	if (usage <= limit)
 		return true;
@@ -241,13 +229,16 @@ static bool trim_locked(struct cache *cache, uint64_t max_size, GError **error)
 	return chart_db_prune(cache, error);
 }
 
-/* Whether what this process has added since the last trim surely fits. */
-static bool surely_fits_locked(uint64_t max_size)
+/* Half of the room is kept for what the estimate lacks. */
+static bool surely_fits(const struct cache *cache, uint64_t max_size)
 {
-	return last_trim.items >= MANY_ITEMS &&
-	       last_trim.max_size == max_size &&
-	       added < last_trim.room / ROOM_SHARES &&
-	       g_get_monotonic_time() - last_trim.ended < CACHE_USAGE_LIFETIME;
+	struct usage_estimate usage;
+
+	if (!usage_estimate(cache, &usage) || usage.items < MANY_ITEMS ||
+	    usage.measured + 2 * usage.added >= quota_limit(cache, max_size))
+		return false;
+	metrics_set(METRIC_CACHE_BYTES, usage.measured + usage.added);
+	return true;
 }
 
 static void rest_locked(void)
@@ -269,14 +260,13 @@ static bool trim_in_turn(struct cache *cache, uint64_t max_size, bool lazily,
 	if (atomic_exchange(&queued, true))
 		return true;
 	guard(&last_trim.lock);
-	if (lazily && !surely_fits_locked(max_size))
+	if (lazily && !surely_fits(cache, max_size))
 		rest_locked();
 	queued = false;
 
-	if (lazily && surely_fits_locked(max_size)) {
-		metrics_set(METRIC_CACHE_BYTES, last_trim.usage + added);
+	quota_sweep(cache, false);
+	if (lazily && surely_fits(cache, max_size))
 		return true;
-	}
 
 	bool trimmed = trim_locked(cache, max_size, error);
 	last_trim.ended = g_get_monotonic_time();
@@ -291,9 +281,4 @@ bool quota_trim(struct cache *cache, uint64_t max_size, GError **error)
 bool quota_trim_lazily(struct cache *cache, uint64_t max_size, GError **error)
 {
 	return trim_in_turn(cache, max_size, true, error);
-}
-
-void quota_note_added(uint64_t size)
-{
-	added += size + RECORD_SIZE;
 }

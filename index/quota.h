@@ -60,6 +60,3 @@ bool quota_trim(struct cache *cache, uint64_t max_size, GError **error);
  * that one trim serves many downloads.
  */
 bool quota_trim_lazily(struct cache *cache, uint64_t max_size, GError **error);
-
-/* Tells quota_trim_lazily() of an archive or an index that has been stored. */
-void quota_note_added(uint64_t size);

@@ -4,9 +4,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "index/quota.h"
 #include "index/sqlite.h"
 #include "index/temp_file.h"
+#include "index/usage.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -330,7 +330,7 @@ bool repo_index_writer_publish(struct repo_index_writer *writer,
 	dirtree_set_modified(writer->temp->path, about->checked);
 	if (!temp_file_publish(writer->temp, path, error))
 		return false;
-	quota_note_added(dirtree_size(path));
+	usage_note_added(writer->cache, dirtree_size(path));
 	return true;
 }
 

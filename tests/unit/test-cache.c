@@ -11,6 +11,7 @@
 #include "tests/unit/scratch.h"
 
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define URL "https://charts.example.com"
@@ -394,7 +395,7 @@ static void put_used_blob(struct cache *cache, const char *text, int hours_ago,
 			     g_get_real_time() - hours_ago * G_TIME_SPAN_HOUR);
 }
 
-/* Stores a file as another process would, unknown to this one. */
+/* Stores a file as the first release would, without counting it. */
 static void put_foreign_blob(const struct cache *cache, unsigned number,
 			     off_t size)
 {
@@ -412,15 +413,26 @@ static uint64_t cache_bytes(const struct cache *cache)
 	return quota_usage(cache, items);
 }
 
+static void trim_in_another_process(struct cache *cache, uint64_t limit)
+{
+	int status;
+	pid_t child = fork();
+
+	if (child == 0)
+		_exit(!quota_trim_lazily(cache, limit, NULL));
+	g_assert_cmpint(waitpid(child, &status, 0), ==, child);
+	g_assert_cmpint(status, ==, 0);
+}
+
 static void test_lazy_trim(void)
 {
 	const off_t limit = 1 << 20;
 	g_autoptr(cache_t) cache = open_cache("cache");
-	g_autofree char *large = g_strnfill(limit / 16, 'x');
+	g_autofree char *large = g_strnfill(limit / 2, 'x');
 
 	for (unsigned i = 0; i < 500; i++)
 		put_foreign_blob(cache, i, 1);
-	g_assert_true(quota_trim_lazily(cache, limit, NULL));
+	trim_in_another_process(cache, limit);
 
 	/* The excess stays only because the cache is not measured again. */
 	put_foreign_blob(cache, 500, limit);
@@ -429,7 +441,7 @@ static void test_lazy_trim(void)
 	g_assert_cmpuint(cache_bytes(cache), >, limit);
 
 	put_blob(cache, large, NULL);
-	g_assert_true(quota_trim_lazily(cache, limit, NULL));
+	trim_in_another_process(cache, limit);
 	g_assert_cmpuint(cache_bytes(cache), <=, limit);
 }
 
