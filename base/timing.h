@@ -140,6 +140,8 @@
 
 /* For calls that need no network, which a FUSE request may be waiting for. */
 #define LOCAL_CALL_TIMEOUT SECONDS(5)
+/* A plan of thousands of files. Only a command waits for one, never a build. */
+#define PLAN_FILES_TIMEOUT SECONDS(120)
 /* The worker gives up this much sooner, so that its reason arrives in time. */
 #define ANSWER_MARGIN SECONDS(1)
 /* A worker that has missed a deadline is pinged, and replaced if silent. */

@@ -330,6 +330,14 @@ static void finish_call(struct message *reply, const GError *error, void *data)
 			     waiter->data);
 }
 
+static int64_t timeout_of(const struct config *config, enum engine_call call)
+{
+	if (call_uses_network(call))
+		return config->deadline;
+	return call == CALL_PLAN_FILES ? PLAN_FILES_TIMEOUT
+				       : LOCAL_CALL_TIMEOUT;
+}
+
 void engine_call(struct engine *engine, enum engine_call call,
 		 GVariant *arguments, call_callback *done, void *data)
 {
@@ -338,9 +346,8 @@ void engine_call(struct engine *engine, enum engine_call call,
 
 	dispatcher_submit(engine->dispatcher, MESSAGE_CALL,
 			  g_variant_new(CALL_TYPE, call, arguments),
-			  call_uses_network(call) ? config->deadline
-						  : LOCAL_CALL_TIMEOUT,
-			  finish_call, g_memdup2(&waiter, sizeof(waiter)));
+			  timeout_of(config, call), finish_call,
+			  g_memdup2(&waiter, sizeof(waiter)));
 }
 
 /* What a callback leaves for the thread that waits for it. */

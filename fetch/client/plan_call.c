@@ -207,7 +207,8 @@ static struct plan *make_plan(struct engine *engine,
 				directory, inputs->files, inputs->sources,
 				snapshot_to_variant(plan->snapshot)));
 		g_autoptr(GVariant) reply = engine_ask(
-			engine, CALL_PLAN, arguments, "*", NULL, error);
+			engine, *inputs->files ? CALL_PLAN_FILES : CALL_PLAN,
+			arguments, "*", NULL, error);
 
 		if (!reply)
 			return NULL;

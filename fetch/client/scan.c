@@ -240,7 +240,7 @@ static bool search_operand(struct search *search, const char *operand,
 	g_autofree char *file = g_build_filename(path, name, NULL);
 	return marked_files_add_named(search->marked, file) ||
 	       fail(error, CHARTFS_ERROR_INVALID,
-		    "%s is not a directory, a kustomization, a Chart.yaml or a helmfile, and has no Application or HelmRelease",
+		    "%s holds nothing that chartfs reads; looked for " SCAN_SUBJECTS,
 		    operand);
 }
 

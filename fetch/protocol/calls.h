@@ -61,7 +61,8 @@ enum {
 /* A MESSAGE_CALL. */
 enum engine_call {
 	CALL_PLAN,
-	CALL_GIT, /* see git_call.h */
+	CALL_PLAN_FILES, /* the same, with time for a whole work tree */
+	CALL_GIT,	 /* see git_call.h */
 	CALL_LISTING,
 	CALL_REPOSITORIES,
 	CALL_LOCK,

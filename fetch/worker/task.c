@@ -22,6 +22,7 @@ struct task {
 
 static call_handler *const handlers[] = {
 	[CALL_PLAN] = serve_plan,
+	[CALL_PLAN_FILES] = serve_plan,
 	[CALL_GIT] = serve_git,
 	[CALL_LISTING] = serve_listing,
 	[CALL_REPOSITORIES] = serve_helm_repositories,

@@ -114,8 +114,24 @@ class TestArgoCD:
         assert found == f"{URL} one 1.0.0"
         assert broken.startswith("a.yaml:20: invalid YAML")
 
+    def test_a_kind_in_the_wrong_case(self, sandbox):
+        assert declared(sandbox, {"a.yaml": documents(
+            application() | {"kind": "application"})}) == [
+            "a.yaml:2: the kind must be spelled Application"]
+
 
 class TestFlux:
+    @pytest.mark.soak
+    def test_thousands_of_namesakes(self, sandbox):
+        """As in a tree of many clusters. The nearest source wins."""
+        values = "  values:\n" + "".join(f"    k{n}: v\n" for n in range(300))
+        text = documents(flux("HelmRepository", "main", url=f"{URL}/NUMBER"),
+                         release("demo", "1.0.0")) + values
+        numbers = [f"{n:04}" for n in range(3000)]
+        assert declared(sandbox, {
+            f"{n}/all.yaml": text.replace("NUMBER", n) for n in numbers
+        }) == [f"{URL}/{n} demo 1.0.0" for n in numbers]
+
     def test_a_source_elsewhere_in_the_work_tree(self, sandbox):
         assert declared(sandbox, {
             "sources/all.yaml": documents(

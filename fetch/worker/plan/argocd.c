@@ -211,9 +211,9 @@ static void add_set(struct plan *plan, const struct resources *resources,
 bool plan_argocd(struct plan *plan, struct snapshot *snapshot,
 		 const struct job *job, G_GNUC_UNUSED GError **error)
 {
-	g_autoptr(resources_t) resources =
-		resources_read(plan, snapshot, &job->config->limits,
-			       "argoproj.io/", "Application|ApplicationSet");
+	g_autoptr(resources_t) resources = resources_read(
+		plan, snapshot, &job->config->limits, "argoproj.io/",
+		WORDS("Application", "ApplicationSet"));
 
 	for (unsigned i = 0; i < resources->list->len; i++) {
 		const struct resource *resource = resources->list->pdata[i];

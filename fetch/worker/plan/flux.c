@@ -336,7 +336,7 @@ bool plan_flux(struct plan *plan, struct snapshot *snapshot,
 {
 	g_autoptr(resources_t) resources =
 		resources_read(plan, snapshot, &job->config->limits,
-			       ".toolkit.fluxcd.io/", "HelmRelease");
+			       ".toolkit.fluxcd.io/", WORDS("HelmRelease"));
 	const struct planning planning = { plan, snapshot, resources };
 
 	for (unsigned i = 0; i < resources->list->len; i++) {

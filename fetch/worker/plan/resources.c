@@ -9,7 +9,7 @@ struct reading {
 	struct snapshot *snapshot;
 	const struct limits *limits;
 	const char *group;
-	char *kind_pattern;
+	const char *const *kinds;
 	GHashTable *seen; /* files, with links resolved */
 	bool is_planned;
 };
@@ -26,6 +26,20 @@ static int compare_names(const void *first, const void *second,
 	const struct resource *b = second;
 
 	return strcmp(a->kind, b->kind) ?: g_strcmp0(a->name, b->name);
+}
+
+/* Kubernetes would refuse such a resource, so the user has made a slip. */
+static void check_kind(const struct reading *reading,
+		       const struct resource *resource)
+{
+	struct field kind = resource_field(resource, "kind");
+
+	for (const char *const *known = reading->kinds; *known; known++)
+		if (g_ascii_strcasecmp(resource->kind, *known) == 0 &&
+		    !g_str_equal(resource->kind, *known))
+			declare_skipped(reading->plan, kind.file, kind.line,
+					resource->name,
+					"the kind must be spelled %s", *known);
 }
 
 static void add_resource(const struct reading *reading,
@@ -46,6 +60,8 @@ static void add_resource(const struct reading *reading,
 		.is_planned = reading->is_planned,
 	};
 	g_ptr_array_add(resources->list, resource);
+	if (resource->is_planned)
+		check_kind(reading, resource);
 
 	GPtrArray *namesakes = g_tree_lookup(resources->by_name, resource);
 	if (!namesakes) {
@@ -75,9 +91,11 @@ static bool seems_wanted(const struct reading *reading,
 			 const struct document *document)
 {
 	g_autofree char *text = g_utf8_make_valid(document->text, -1);
+	g_autofree char *kinds = g_strjoinv("|", (char **)reading->kinds);
+	g_autofree char *pattern =
+		g_strdup_printf("^kind: *[\"']?(%s)\\b", kinds);
 
-	return g_regex_match_simple(reading->kind_pattern, text,
-				    G_REGEX_MULTILINE, 0);
+	return g_regex_match_simple(pattern, text, G_REGEX_MULTILINE, 0);
 }
 
 static void add_file(const struct reading *reading, const char *file)
@@ -110,15 +128,13 @@ static void add_file(const struct reading *reading, const char *file)
 
 struct resources *resources_read(struct plan *plan, struct snapshot *snapshot,
 				 const struct limits *limits, const char *group,
-				 const char *kinds)
+				 const char *const *kinds)
 {
 	struct resources *resources = g_new(struct resources, 1);
-	g_autofree char *pattern =
-		g_strdup_printf("^kind: *[\"']?(%s)\\b", kinds);
 	g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
 	struct reading reading = { resources, plan,
 				   snapshot,  limits,
-				   group,     pattern,
+				   group,     kinds,
 				   seen,      .is_planned = true };
 
 	resources->list = g_ptr_array_new_with_free_func(g_free);
@@ -179,20 +195,25 @@ GPtrArray *resources_find(const struct resources *resources,
 			  const char *path)
 {
 	const GPtrArray *namesakes = resources_named(resources, kind, name);
+	g_autofree int *ranks = g_new(int, namesakes->len);
 	GPtrArray *found = g_ptr_array_new();
-	int best = 0;
 
-	for (unsigned i = 0; i < namesakes->len; i++) {
-		struct resource *candidate = namesakes->pdata[i];
-		int own = rank(candidate, from, namespace);
+	for (unsigned i = 0; i < namesakes->len; i++)
+		ranks[i] = rank(namesakes->pdata[i], from, namespace);
 
-		if (own < best ||
-		    !field_is_set(resource_field(candidate, path)))
-			continue;
-		if (own > best)
-			g_ptr_array_set_size(found, 0);
-		best = own;
-		g_ptr_array_add(found, candidate);
+	/* Reading a field costs more than ranking, so the best come first. */
+	for (int wanted = INT_MAX, next; wanted >= 0 && found->len == 0;
+	     wanted = next) {
+		next = -1;
+		for (unsigned i = 0; i < namesakes->len; i++) {
+			struct resource *candidate = namesakes->pdata[i];
+
+			if (ranks[i] < wanted)
+				next = MAX(next, ranks[i]);
+			else if (ranks[i] == wanted &&
+				 field_is_set(resource_field(candidate, path)))
+				g_ptr_array_add(found, candidate);
+		}
 	}
 	return found;
 }

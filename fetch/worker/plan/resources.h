@@ -22,11 +22,11 @@ struct resources {
 /*
  * Reads those whose apiVersion has group in it, from Lists too. A file that
  * cannot be read is declared as skipped. So is a document that does not parse,
- * if it seems to be of one of kinds, a regular expression.
+ * if it seems to be of one of kinds.
  */
 struct resources *resources_read(struct plan *plan, struct snapshot *snapshot,
 				 const struct limits *limits, const char *group,
-				 const char *kinds);
+				 const char *const *kinds);
 void resources_free(struct resources *resources);
 
 struct field resource_field(const struct resource *resource, const char *path);
