@@ -72,9 +72,11 @@ static void describe_session(struct mount_command *self)
 		self->flags.catalog ? &catalog_filesystem : &workdir_filesystem;
 	session->engine.cache = self->flags.options.cache;
 	session->engine.config = self->flags.options.config;
+	session->engine.worker_user = mount_flags_worker_user(&self->flags);
 	session->filesystem.mount_path = self->path;
 	session->filesystem.exclusive = self->flags.exclusive;
 	session->metrics_address = self->flags.metrics;
+	session->pod = self->flags.pod;
 	session->visible = !premounted;
 
 	/* Other users must not get to fetch with this one's credentials. */

@@ -20,6 +20,8 @@ void mount_flags_clear(struct mount_flags *flags)
 {
 	g_free(flags->backing);
 	g_free(flags->metrics);
+	g_free(flags->worker_user);
+	g_free(flags->pod);
 	g_strfreev(flags->option_lists);
 	log_options_clear(&flags->logging);
 	options_clear(&flags->options);
@@ -29,6 +31,15 @@ void mount_flags_clear(struct mount_flags *flags)
 bool mount_flags_is_premounted(const struct mount_flags *flags)
 {
 	return device_parse_path(flags->options.operands[0]) >= 0;
+}
+
+uid_t mount_flags_worker_user(const struct mount_flags *flags)
+{
+	guint64 user = 0;
+
+	g_ascii_string_to_unsigned(flags->worker_user ?: "", 10, 1,
+				   UINT32_MAX - 1, &user, NULL);
+	return user;
 }
 
 static bool apply_option_lists(struct mount_flags *flags, GError **error)
@@ -59,6 +70,8 @@ static bool check_usage(struct mount_flags *flags, GError **error)
 		problem = "/dev/fd/N needs --backing DIR or --catalog";
 	else if (premounted && flags->option_lists)
 		problem = "-o is for whoever mounts the descriptor";
+	else if (flags->worker_user && !mount_flags_worker_user(flags))
+		problem = "--worker-user takes a user id other than 0";
 	if (problem)
 		return fail(error, CHARTFS_ERROR_INVALID, "%s", problem);
 
@@ -81,6 +94,10 @@ struct mount_flags mount_flags_parse(int argc, char **argv)
 		  "If DIR is mounted, serve that mount from now on", NULL },
 		{ "successor", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE,
 		  &flags.successor, NULL, NULL },
+		{ "worker-user", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_STRING,
+		  &flags.worker_user, NULL, NULL },
+		{ "pod", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_STRING,
+		  &flags.pod, NULL, NULL },
 		{ "exclusive", 0, 0, G_OPTION_ARG_NONE, &flags.exclusive,
 		  "Cache more: nothing else touches the covered files", NULL },
 		{ "backing", 0, 0, G_OPTION_ARG_FILENAME, &flags.backing,
@@ -215,6 +232,9 @@ bool mount_flags_inherit(struct mount_flags *flags, const char *path,
 	inherit_text(&options->config, options->config_given, settings,
 		     "config");
 	inherit_text(&flags->metrics, flags->metrics, settings, "metrics");
+	inherit_text(&flags->worker_user, flags->worker_user, settings,
+		     "worker-user");
+	inherit_text(&flags->pod, flags->pod, settings, "pod");
 	inherit_text(&logging->file, logging->file, settings, "log-file");
 	inherit_text(&logging->level_name, logging->level_name, settings,
 		     "log-level");
@@ -249,6 +269,8 @@ char **mount_flags_describe(const struct mount_flags *flags, const char *path,
 	set(&settings, "cache", flags->options.cache);
 	set(&settings, "config", flags->options.config);
 	set(&settings, "metrics", flags->metrics);
+	set(&settings, "worker-user", flags->worker_user);
+	set(&settings, "pod", flags->pod);
 	set(&settings, "log-file", log_file);
 	set(&settings, "log-level", flags->logging.level_name);
 	set(&settings, "log-format", flags->logging.format_name);

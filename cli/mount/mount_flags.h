@@ -14,6 +14,8 @@ struct mount_flags {
 	gboolean catalog;
 	char *backing;
 	char *metrics;
+	char *worker_user; /* these two come from the CSI driver */
+	char *pod;
 	char **option_lists; /* of -o */
 	struct log_options logging;
 	struct options options;
@@ -26,6 +28,9 @@ void mount_flags_clear(struct mount_flags *flags);
 
 /* Whether DIR is /dev/fd/N, a FUSE descriptor that the caller has mounted. */
 bool mount_flags_is_premounted(const struct mount_flags *flags);
+
+/* 0 if the worker keeps the mount's user. */
+uid_t mount_flags_worker_user(const struct mount_flags *flags);
 
 /* Whether there is no flag but --takeover. */
 bool mount_flags_are_bare(const struct mount_flags *flags);

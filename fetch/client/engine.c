@@ -9,6 +9,7 @@
 #include "base/url.h"
 #include "fetch/client/dispatcher.h"
 #include "fetch/client/fetch_call.h"
+#include "fetch/client/fsuid.h"
 #include "index/cache.h"
 
 #include <semaphore.h>
@@ -107,7 +108,8 @@ static GVariant *pack_settings(const struct engine_options *options,
 	return g_variant_new(SETTINGS_FORMAT, options->cache, config->path,
 			     text, options->offline,
 			     options->ambient_credentials, log_current_level(),
-			     log_current_format(), options->slow_transfers);
+			     log_current_format(), options->slow_transfers,
+			     options->worker_user);
 }
 
 static struct config *load_config(const struct engine_options *options,
@@ -116,11 +118,23 @@ static struct config *load_config(const struct engine_options *options,
 	return config_load_checked(options->config, &options->files, error);
 }
 
+/* What this creates, the worker must be able to use. */
+static struct cache *open_cache(const struct engine_options *options,
+				GError **error)
+{
+	g_auto(fsuid_t) as_worker =
+		fsuid_read_as(options->worker_user, options->worker_user);
+
+	if (as_worker.failed)
+		return fail_null(error, CHARTFS_ERROR_DENIED,
+				 "cannot act as user %u", options->worker_user);
+	return cache_open(options->cache, error);
+}
+
 struct engine *engine_new(const struct engine_options *options, GError **error)
 {
 	g_autoptr(config_t) config = load_config(options, error);
-	g_autoptr(cache_t) cache =
-		config ? cache_open(options->cache, error) : NULL;
+	g_autoptr(cache_t) cache = config ? open_cache(options, error) : NULL;
 	if (!cache)
 		return NULL;
 

@@ -13,6 +13,7 @@
 #include "fetch/protocol/message.h"
 
 #include <glib.h>
+#include <sys/types.h>
 
 struct engine;
 
@@ -23,6 +24,7 @@ struct engine_options {
 	bool ambient_credentials; /* read the user's Helm, Docker and netrc */
 	enum slow_transfers slow_transfers;
 	struct config_file_rules files; /* also on reload */
+	uid_t worker_user; /* also its group; 0 leaves it this process's */
 };
 
 /*

@@ -9,30 +9,9 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-/*
- * The inspector runs as another user, and our environment may hold secrets. It
- * gets only what configures the dynamic linker, GLib and the sanitizers.
- */
-static char **inspector_environment(void)
-{
-	g_auto(GStrv) ours = g_get_environ();
-	g_autoptr(GStrvBuilder) kept = g_strv_builder_new();
-
-	for (char **variable = ours; *variable; variable++) {
-		g_autofree char *name =
-			g_strndup(*variable, strcspn(*variable, "="));
-		if (g_str_has_prefix(name, "LD_") ||
-		    g_str_has_prefix(name, "G_") ||
-		    g_str_has_suffix(name, "SAN_OPTIONS"))
-			g_strv_builder_add(kept, *variable);
-	}
-	return g_strv_builder_end(kept);
-}
 
 static GVariant *receive_answer(int socket, const char *type)
 {
@@ -62,7 +41,8 @@ static GVariant *receive_answer(int socket, const char *type)
 static GVariant *ask(GVariant *arguments, int fd, const char *answer_type)
 {
 	g_autoptr(GVariant) body = g_variant_ref_sink(arguments);
-	g_auto(GStrv) environment = inspector_environment();
+	/* It runs as another user, and our environment may hold secrets. */
+	g_auto(GStrv) environment = worker_process_bare_environment();
 	g_autoptr(GError) error = NULL;
 	struct worker_process inspector = WORKER_PROCESS_NONE;
 	if (!worker_process_start_with(&inspector, INSPECTOR_OPTION,

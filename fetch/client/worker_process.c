@@ -12,6 +12,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -64,6 +65,22 @@ char **worker_process_environment(void)
 		environment = g_environ_setenv(environment, name, path, true);
 	}
 	return environment;
+}
+
+char **worker_process_bare_environment(void)
+{
+	g_auto(GStrv) ours = g_get_environ();
+	g_autoptr(GStrvBuilder) kept = g_strv_builder_new();
+
+	for (char **variable = ours; *variable; variable++) {
+		g_autofree char *name =
+			g_strndup(*variable, strcspn(*variable, "="));
+		if (g_str_has_prefix(name, "LD_") ||
+		    g_str_has_prefix(name, "G_") ||
+		    g_str_has_suffix(name, "SAN_OPTIONS"))
+			g_strv_builder_add(kept, *variable);
+	}
+	return g_strv_builder_end(kept);
 }
 
 /* Returns an error number, as posix_spawn() does. */

@@ -19,6 +19,9 @@ struct worker_process {
  */
 char **worker_process_environment(void);
 
+/* Only what configures the dynamic linker, GLib and the sanitizers. */
+char **worker_process_bare_environment(void);
+
 /*
  * Runs this program again as the worker, in a session of its own, with only
  * standard error and its socket open. It dies with the calling thread.

@@ -43,9 +43,9 @@ enum slow_transfers {
 
 /*
  * The cache, the config's path and text, offline, ambient, the log's level and
- * format, and an enum slow_transfers.
+ * format, an enum slow_transfers, and the user to become or 0.
  */
-#define SETTINGS_FORMAT "(^aym^ay@aybbuuu)"
+#define SETTINGS_FORMAT "(^aym^ay@aybbuuuu)"
 
 /* An enum engine_call and its arguments. */
 #define CALL_TYPE "(uv)"

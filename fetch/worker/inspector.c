@@ -11,7 +11,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <grp.h>
 #include <linux/openat2.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -22,15 +21,6 @@
 #include <unistd.h>
 
 #define INSPECTOR_NAME "chartfs-inspect"
-
-/* A mount that does not run as root has only its own user to offer. */
-static bool become(uid_t uid, gid_t gid)
-{
-	if (uid == 0 || geteuid() != 0)
-		return true;
-	return setgroups(0, NULL) == 0 && setresgid(gid, gid, gid) == 0 &&
-	       setresuid(uid, uid, uid) == 0;
-}
 
 /* Follows the opening of the file, for which root may need its capabilities. */
 static bool enter_sandbox(void)
@@ -116,11 +106,9 @@ static bool answer(void)
 	g_autofree char *path = NULL;
 	g_variant_get(call.body, INSPECT_CALL_FORMAT, &inspection, &uid, &gid,
 		      &path);
-	if (!become(uid, gid))
+	if (!sandbox_become(uid, gid, NULL))
 		return false;
 
-	/* A change of user clears this setting, so it comes afterwards. */
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	GVariant *result = inspection == INSPECT_PROGRAM
 				   ? examine_program(call.fds[0])
 				   : list_repositories(call.fds[0], path);
@@ -136,6 +124,7 @@ static bool answer(void)
 void inspector_run(void)
 {
 	prctl(PR_SET_NAME, INSPECTOR_NAME);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
 
 	/* The parent may have died too early for the signal to be sent. */
 	alarm(CALLER_READ_TIMEOUT_S);

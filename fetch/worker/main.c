@@ -75,8 +75,10 @@ static bool apply_settings(struct worker *worker,
 	unsigned level;
 	unsigned format;
 	unsigned slow_transfers;
+	unsigned user;
 	g_variant_get(settings->body, SETTINGS_FORMAT, &cache, &path, &text,
-		      &offline, &ambient, &level, &format, &slow_transfers);
+		      &offline, &ambient, &level, &format, &slow_transfers,
+		      &user);
 	worker->slow_transfers = slow_transfers;
 	log_configure(level, format);
 
@@ -92,7 +94,8 @@ static bool apply_settings(struct worker *worker,
 
 	if (settings->fds[0] >= 0)
 		metrics_attach(settings->fds[0]);
-	return set_up(job, cache, ambient, error);
+	return sandbox_become(user, user, error) &&
+	       set_up(job, cache, ambient, error);
 }
 
 /* Returns false if the worker cannot go on. */

@@ -151,6 +151,15 @@ static json_t *report_callers(void)
 	return callers;
 }
 
+static void report_pod(json_t *report, struct monitor *monitor)
+{
+	g_autoptr(GString) page = g_string_new(NULL);
+
+	render_metrics(monitor, page);
+	set_text(report, "pod", monitor->options->pod);
+	set_text(report, STATUS_METRICS_KEY, page->str);
+}
+
 static json_t *report_status(void *data)
 {
 	const struct monitor *monitor = data;
@@ -175,6 +184,8 @@ static json_t *report_status(void *data)
 	/* The catalog shows every caller the same tree. */
 	if (options->type == &workdir_filesystem)
 		json_object_set_new(report, "callers", report_callers());
+	if (options->pod)
+		report_pod(report, data);
 	report_counters(report);
 	report_activities(report, monitor->engine);
 	return report;

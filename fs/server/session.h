@@ -11,6 +11,7 @@ struct session_options {
 	struct filesystem_options filesystem; /* without the engine */
 	const char *metrics_address;	      /* or NULL */
 	int metrics_socket;		      /* listens at that address */
+	const char *pod; /* "NAMESPACE/NAME" under the CSI driver; else NULL */
 	/* The server sees the mount at filesystem.mount_path. */
 	bool visible;
 };

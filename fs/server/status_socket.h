@@ -8,6 +8,9 @@
 #include <glib.h>
 #include <jansson.h>
 
+/* Under this key, a pod's mount reports its /metrics page to the CSI driver. */
+#define STATUS_METRICS_KEY "metrics_page"
+
 struct status_socket;
 
 /* Returns a new reference. Called from the socket's thread. */
