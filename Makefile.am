@@ -1,4 +1,5 @@
-AM_CPPFLAGS = -iquote $(top_srcdir) -include $(top_builddir)/config.h \
+AM_CPPFLAGS = -iquote $(top_srcdir) -iquote $(top_builddir) \
+	-include $(top_builddir)/config.h \
 	$(DEPS_CFLAGS) $(FUSE_CFLAGS) -DFUSE_USE_VERSION=314 \
 	-DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_74 \
 	-DGLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_74
@@ -44,8 +45,8 @@ install-exec-hook:
 uninstall-hook:
 	cd "$(DESTDIR)$(bindir)" && rm -f $(aliases)
 
-CLEANFILES = $(aliases)
-EXTRA_DIST = LICENSE
+CLEANFILES = $(aliases) $(protocol_sources) $(protocol_headers)
+EXTRA_DIST = LICENSE $(protocols)
 
 # Under the prefix by default. Packagers set these on make's command line.
 mounthelperdir = $(sbindir)
@@ -84,6 +85,7 @@ nobase_dist_doc_DATA = \
 	docs/cloud-registries.md \
 	docs/configuration.md \
 	docs/credentials.md \
+	docs/csi.md \
 	docs/declarations.md \
 	docs/differences.md \
 	docs/freshness.md \
@@ -166,8 +168,8 @@ check-layers: all
 
 check-local: check-layers check-corpus check-e2e
 
-print-cppflags:
-	@cd $(srcdir) && echo -std=gnu11 $(AM_CPPFLAGS) | sed \
-		's|-iquote [^ ]* -include [^ ]*|-iquote . -include $(abs_builddir)/config.h|'
+print-cppflags: $(BUILT_SOURCES)
+	@cd $(srcdir) && echo $(AM_CPPFLAGS) | sed \
+		's|.* -include [^ ]*|-std=gnu11 -iquote . -iquote $(abs_builddir) -include $(abs_builddir)/config.h|'
 
 .PHONY: fuzzers check-layers check-corpus check-e2e print-cppflags

@@ -251,6 +251,29 @@
  * soon. */
 #define RECHECK_PATIENCE SECONDS(2)
 
+/* --- The CSI driver --- */
+
+/* How late it may notice another driver, or a mount that has ended. */
+#define DRIVER_TICK_MS 100
+/* After SIGTERM the mounts go on, for the pod that replaces this one. */
+#define SUCCESSOR_PATIENCE SECONDS(20)
+/* With that, this fits the 30 s that Kubernetes gives a container to stop. */
+#define DRIVER_UNMOUNT_TIMEOUT SECONDS(8)
+/* Longer than a takeover may last, and within kubelet's two minutes. */
+#define VOLUME_START_TIMEOUT SECONDS(3 * HANDOVER_TIMEOUT_S)
+/* A supervisor whose mount is gone exits at once, unless it is stuck. */
+#define VOLUME_END_TIMEOUT SECONDS(2)
+/* Keeps a mount that fails at once from being started in a tight loop. */
+#define VOLUME_RESTART_DELAY SECONDS(2)
+/* Each check of a mount costs a process. */
+#define VOLUME_CHECK_INTERVAL SECONDS(5)
+/* By then a supervisor would have replaced a hung filesystem process itself. */
+#define VOLUME_HANG_TIMEOUT SECONDS(40)
+/* A client that has just connected gets to send its call before we leave. */
+#define GRPC_STOP_NOTICE_DELAY MILLISECONDS(200)
+/* For the calls that are running then. kubelet repeats any that is cut off. */
+#define GRPC_STOP_TIMEOUT SECONDS(5)
+
 /* --- chartfs run --- */
 
 /* Without a pidfd, the stand-in's link outlasts the command by this at most. */

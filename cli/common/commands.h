@@ -9,6 +9,7 @@
 	X(unmount, "Remove such a mount")                      \
 	X(upgrade, "Move live mounts to this version")         \
 	X(run, "Run one command on a private mount")           \
+	X(csi, "Give mounts to Kubernetes pods")               \
 	X(fetch, "Download declared charts into the cache")    \
 	X(vendor, "Write charts/ as ordinary files")           \
 	X(explain, "Show how each declared chart resolves")    \

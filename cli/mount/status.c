@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/common/commands.h"
+#include "cli/common/driver_caches.h"
 #include "cli/common/health_report.h"
 #include "cli/common/options.h"
 #include "cli/common/standin_report.h"
@@ -102,9 +103,9 @@ static void print_blindness(json_t *mount)
 		printf("  - %s\n", *cost);
 }
 
-static void print_config(const char *label, const char *path)
+static void print_field(const char *label, const char *value)
 {
-	g_autofree char *shown = log_printable(path ?: "none");
+	g_autofree char *shown = log_printable(value ?: "none");
 
 	printf("%s: %s\n", label, shown);
 }
@@ -123,10 +124,31 @@ static void print_mount(json_t *mount)
 	add_fetches(fetches, mount);
 	add_errors(errors, mount);
 	table_print(summary);
-	print_config("Its config file", json_member_text(mount, "config"));
+	if (json_member_text(mount, "pod"))
+		print_field("Its pod", json_member_text(mount, "pod"));
+	print_field("Its config file", json_member_text(mount, "config"));
 	print_below(fetches);
 	print_below(errors);
 	print_blindness(mount);
+}
+
+/* On the CSI driver's cache, this includes the mounts of every namespace. */
+static json_t *ask_mounts(const char *cache, GError **error)
+{
+	g_auto(GStrv) inner = driver_caches_list(cache);
+	json_auto_t *mounts = status_socket_ask_all(cache, error);
+	size_t i;
+	json_t *mount;
+
+	for (char **path = inner; mounts && *path; path++) {
+		json_auto_t *more = status_socket_ask_all(*path, error);
+		if (!more)
+			return NULL;
+		json_array_extend(mounts, more);
+	}
+	json_array_foreach(mounts, i, mount)
+		json_object_del(mount, STATUS_METRICS_KEY);
+	return json_incref(mounts);
 }
 
 /* Moves the mounts that gave no report to an array of their own. */
@@ -163,7 +185,7 @@ int command_status(int argc, char **argv)
 	g_auto(options_t) options = options_parse(&usage, argc, argv);
 	g_autoptr(GError) error = NULL;
 
-	json_auto_t *mounts = status_socket_ask_all(options.cache, &error);
+	json_auto_t *mounts = ask_mounts(options.cache, &error);
 	if (!mounts)
 		return command_failed(error);
 	json_auto_t *unanswered = take_unanswered(mounts);
@@ -181,7 +203,7 @@ int command_status(int argc, char **argv)
 	} else if (complete && json_array_size(mounts) == 0) {
 		g_autofree char *cache = log_printable(options.cache);
 		printf("No mount is using the cache %s.\n", cache);
-		print_config("Config file", options.config);
+		print_field("Config file", options.config);
 	} else {
 		for (size_t i = 0; i < json_array_size(mounts); i++) {
 			if (i > 0)
