@@ -14,6 +14,7 @@ from support import Missing, Sandbox, need_fuse
 import builds
 import index
 import large_chart
+import no_charts
 import outage
 import renders
 import scale
@@ -23,7 +24,7 @@ import workloads
 # A row's docstring is printed as its method.
 ROWS = {row.__name__.replace("_", "-"): row for row in [
     builds.warm, builds.cold, index.index, renders.repo_server,
-    outage.hanging_origin, large_chart.large_chart,
+    no_charts.no_charts, outage.hanging_origin, large_chart.large_chart,
     trees.git_small, trees.git_large, scale.waiters, scale.cached,
     scale.chart_home, scale.recovery]}
 
@@ -94,7 +95,8 @@ def main():
     paragraph(f"Machine: {description}")
     print()
     paragraph(f"""Method: contenders take turns within one run, and origins are
-        on loopback. Builds use {workloads.describe()}.""")
+        on loopback. A ratio is the median over the rounds, with its first and
+        third quartile. Builds use {workloads.describe()}.""")
     if options.smoke:
         print("This was a smoke test, at a tenth of the stated sizes.")
     print()

@@ -4,18 +4,19 @@ import shutil
 
 from support import Chart, Repository, Sandbox, kustomization, write_tree
 
-from measure import Result, duration, interleave, timed
+from measure import (Ratio, Result, duration, interleave, median_of, sample,
+                     timed)
 from workloads import ten_charts
 
 
 def compare_warm(options, work, run, plain, mounted):
     assert run(mounted).stdout == run(plain).stdout
-    times = interleave(options.scaled(41), plain=lambda: timed(run, plain),
-                       chartfs=lambda: timed(run, mounted))
-    ratio = times["chartfs"] / times["plain"]
-    return Result(work, f"{duration(times['chartfs'])} ({ratio:.2f}x)",
-                  f"on disk {duration(times['plain'])}", "at most 1.05x",
-                  ratio <= 1.05)
+    times = sample(options.scaled(41), plain=lambda: timed(run, plain),
+                   chartfs=lambda: timed(run, mounted))
+    ratio = Ratio(times["chartfs"], times["plain"])
+    return Result(work, f"{median_of(times['chartfs'])}, {ratio}",
+                  f"on disk {median_of(times['plain'])}", "at most 1.03x",
+                  ratio.median <= 1.03)
 
 
 def warm(options):

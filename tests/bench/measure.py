@@ -29,12 +29,40 @@ def turns(contenders, rounds):
         yield from names[first:] + names[:first]
 
 
-def interleave(rounds, **contenders):
-    """The median of what each function returns."""
+def sample(rounds, **contenders):
+    """The list of what each function returns."""
     samples = {name: [] for name in contenders}
     for name in turns(contenders, rounds):
         samples[name].append(contenders[name]())
-    return {name: statistics.median(samples[name]) for name in contenders}
+    return samples
+
+
+def interleave(rounds, **contenders):
+    """The median of what each function returns."""
+    return {name: statistics.median(values)
+            for name, values in sample(rounds, **contenders).items()}
+
+
+def quartiles(values):
+    if len(values) == 1:
+        return values * 3
+    return statistics.quantiles(values, method="inclusive")
+
+
+class Ratio:
+    """Of two contenders' samples, round by round. The spread is from the first
+    quartile to the third."""
+
+    def __init__(self, samples, others):
+        self.low, self.median, self.high = quartiles(
+            [one / other for one, other in zip(samples, others, strict=True)])
+
+    def __str__(self):
+        return f"{self.median:.2f}x ({self.low:.2f} to {self.high:.2f})"
+
+
+def median_of(seconds):
+    return duration(statistics.median(seconds))
 
 
 def duration(seconds):

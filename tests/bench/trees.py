@@ -7,7 +7,7 @@ from statistics import median
 
 from support import Sandbox, is_mounted, need_program, wait_until
 
-from measure import Result, duration, timed, turns
+from measure import Ratio, Result, median_of, timed, turns
 
 CLONE = """git init -q clone; cd clone; git fetch -q "$1" main
 git checkout -q --force FETCH_HEAD"""
@@ -15,9 +15,10 @@ RENDER = """cd clone; git checkout -q --force FETCH_HEAD; git clean -qffdx
 find . -name .git -prune -o -size +1G -print"""
 REMOVE = "rm -rf clone"
 
-# Each operation's title, and the most it may cost as a multiple of plain.
-GOALS = {RENDER: ("Checkout, clean and walk", 1.3), CLONE: ("Clone", 2),
-         REMOVE: ("`rm -rf`", 2)}
+# Each operation's title, and the most it may cost as a multiple of plain, with
+# and without --exclusive.
+GOALS = {RENDER: ("Checkout, clean and walk", 1.3, 2),
+         CLONE: ("Clone", 2, None), REMOVE: ("`rm -rf`", 2, None)}
 PEERS = ["fuse-overlayfs", "bindfs"]
 
 
@@ -76,26 +77,28 @@ class Race:
             self.measure(name, REMOVE)
 
     def results(self, script, files):
-        title, limit = GOALS[script]
-        times = {name: median(self.seconds[name, script])
-                 for name in self.roots}
+        title, limit, shared_limit = GOALS[script]
 
-        def figure(name):
-            return (f"{duration(times[name])} "
-                    f"({times[name] / times['plain']:.2f}x)")
+        def ratio(name, other="plain"):
+            return Ratio(self.seconds[name, script],
+                         self.seconds[other, script])
 
         def ours(name):
-            requests = median(self.requests[name, script])
-            return f"{figure(name)}, {requests:,.0f} FUSE requests"
+            return (f"{median_of(self.seconds[name, script])}, {ratio(name)}, "
+                    f"{median(self.requests[name, script]):,.0f} FUSE requests")
 
-        yield Result(
-            f"{title}, {files:,} files", ours("exclusive"),
-            "; ".join([f"plain {duration(times['plain'])}",
-                       *(f"{peer} {figure(peer)}" for peer in PEERS)]),
-            f"at most {limit}x, ahead of both",
-            times["exclusive"] <= min(limit * times["plain"],
-                                      *(times[peer] for peer in PEERS)))
-        yield Result("... without `--exclusive`", ours("shared"), "")
+        work = f"{title}, {files:,} files"
+        yield Result(work, ours("exclusive"),
+                     f"plain {median_of(self.seconds['plain', script])}",
+                     f"at most {limit}x", ratio("exclusive").median <= limit)
+        for peer in PEERS:
+            lead = ratio(peer, "exclusive")
+            yield Result(f"... against {peer}", f"{lead} faster",
+                         f"{peer} {ratio(peer)}", "ahead by more than the spread",
+                         lead.low > 1)
+        yield Result("... without `--exclusive`", ours("shared"), "",
+                     f"at most {shared_limit}x" if shared_limit else "",
+                     shared_limit and ratio("shared").median <= shared_limit)
 
 
 def race(files, rounds):
@@ -110,9 +113,9 @@ def race(files, rounds):
 
 def git_small(options):
     """Files of 1 KB, 10 to a directory. A clone is init, fetch and checkout;
-    the walk stats every file, as Argo CD's does. Median of 3 clones and
-    removals, and of 9 warm runs. Peers have their default options."""
-    return race(options.scaled(5000), options.scaled(3))
+    the walk stats every file, as Argo CD's does. Median of 5 clones and
+    removals, and of 15 warm runs. Peers have their default options."""
+    return race(options.scaled(5000), options.scaled(5))
 
 
 def git_large(options):
