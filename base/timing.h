@@ -121,6 +121,10 @@
 #define SUPERVISOR_TICK_MS 1000
 /* A healthy process reads a request sooner, even on a starved machine. */
 #define HUNG_SERVER_TICKS 20
+/* A file is created within this time of the call, even on a starved machine. */
+#define LOCK_CREATION_TIME SECONDS(1)
+/* A backing that is not mounted again within this time has been deleted. */
+#define LOCK_LIST_LIFETIME DAYS(30)
 /* Waiting for a mount point's lock is a courtesy, which nobody may exploit. */
 #define MOUNTPOINT_TIMEOUT SECONDS(5)
 /* flock() takes no deadline, so that lock is polled. */

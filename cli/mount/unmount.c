@@ -2,9 +2,11 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/mountinfo.h"
+#include "base/timing.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/mount/mount_choices.h"
+#include "fs/handover/socket.h"
 #include "fs/mount/mountpoint.h"
 #include "fs/mount/realpath.h"
 
@@ -23,17 +25,30 @@ static bool check_not_inside(const GPtrArray *table, const char *path,
 	return true;
 }
 
-static bool cut_off(const char *path, GError **error)
+/* Only a dead mount that is still there tells it that callers were cut off. */
+static void await_supervisor(const struct mount_entry *entry)
 {
+	int64_t deadline = g_get_monotonic_time() + MOUNTPOINT_TIMEOUT;
+
+	while (!handover_socket_remove(entry->path, entry->device,
+				       entry->owner) &&
+	       g_get_monotonic_time() < deadline)
+		g_usleep(MOUNTPOINT_POLL);
+}
+
+static bool cut_off(const struct mount_entry *entry, GError **error)
+{
+	const char *path = entry->path;
+
 	if (!mountpoint_abort(path, error))
 		return false;
+	await_supervisor(entry);
 
 	/* The abort or the supervisor may have removed the mount already. */
 	g_autoptr(GError) failure = NULL;
 	if (!mountpoint_detach(path, true, &failure) &&
 	    mountpoint_device(path) != 0)
 		return fail(error, failure->code, "%s", failure->message);
-	mountpoint_await_release(path);
 	return true;
 }
 
@@ -42,7 +57,9 @@ static bool unmount(const char *path, bool force, GError **error)
 	g_autoptr(GPtrArray) table = mountinfo_read(error);
 	if (!table)
 		return false;
-	if (!mountinfo_chartfs_at(table, path))
+
+	const struct mount_entry *entry = mountinfo_chartfs_at(table, path);
+	if (!entry)
 		return check_not_inside(table, path, error);
 
 	if (mountpoint_detach(path, false, NULL)) {
@@ -50,7 +67,7 @@ static bool unmount(const char *path, bool force, GError **error)
 		return true;
 	}
 	if (force)
-		return cut_off(path, error);
+		return cut_off(entry, error);
 	if (!mountpoint_detach(path, true, error))
 		return false;
 	log_warning("%s was in use; processes that are inside keep the mount "

@@ -92,6 +92,14 @@ void procfs_find_process(pid_t thread, pid_t *process, pid_t *parent)
 	*parent = status_field(status, "\nPPid:");
 }
 
+unsigned procfs_hash_name(pid_t process)
+{
+	char name[MAX_PROCESS_NAME + 1];
+
+	read_start(process, "comm", name, sizeof(name));
+	return g_str_hash(name);
+}
+
 /* Uses the attributes that the kernel has, since the file may be on a mount. */
 static bool read_file_id(int fd, struct file_id *id)
 {

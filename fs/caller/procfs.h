@@ -43,6 +43,9 @@ bool procfs_in_child_namespace(void);
 /* Finds a thread's process, and the parent of that. Both are 0 on failure. */
 void procfs_find_process(pid_t thread, pid_t *process, pid_t *parent);
 
+/* A hash of the process's name, which tells most users of a pid apart. */
+unsigned procfs_hash_name(pid_t process);
+
 /* Looks with the access of this user and group. */
 struct executable procfs_executable(pid_t process, uid_t uid, gid_t gid);
 void executable_clear(struct executable *executable);

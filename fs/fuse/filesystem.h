@@ -12,7 +12,9 @@ struct filesystem_options {
 	struct engine *engine;
 	const char *mount_path; /* absolute, with no symbolic link */
 	int backing_fd;		/* opened before mounting; -1 for the catalog */
-	bool exclusive;		/* nothing else touches the backing */
+	const char *cache;
+	const char *connection_id; /* unique, and usable as a file name */
+	bool exclusive;		   /* nothing else touches the backing */
 	unsigned restart_count; /* of the filesystem process, after crashes */
 };
 

@@ -111,27 +111,33 @@ static int connect_to(const struct sockaddr_un *address)
 	return g_steal_fd(&fd);
 }
 
-void handover_socket_remove(const char *mount_path, dev_t device)
+/* A socket of another type is turned away, which disturbs no supervisor. */
+static bool is_listening(const struct sockaddr_un *address)
 {
-	g_auto(GStrv) paths = list_directories(geteuid());
+	autofd int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	return connect(fd, (const struct sockaddr *)address, sizeof(*address)) <
+		       0 &&
+	       errno == EPROTOTYPE;
+}
+
+bool handover_socket_remove(const char *mount_path, dev_t device, uid_t owner)
+{
+	g_auto(GStrv) paths = list_directories(owner);
 
 	for (char **path = paths; *path; path++) {
 		autofd int directory =
-			open_directory(*path, mount_path, geteuid(), false);
+			open_directory(*path, mount_path, owner, false);
 		if (directory < 0)
 			continue;
 
-		/*
-		 * A new mount may have the number already. A socket of another
-		 * type is turned away, so its supervisor is not disturbed.
-		 */
 		struct sockaddr_un address = address_of(directory, device);
-		autofd int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-		if (connect(fd, (struct sockaddr *)&address, sizeof(address)) <
-			    0 &&
-		    errno == ECONNREFUSED)
+		if (is_listening(&address))
+			return false;
+		if (errno == ECONNREFUSED)
 			unlink(address.sun_path);
 	}
+	return true;
 }
 
 int handover_socket_accept(int listener)

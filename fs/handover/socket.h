@@ -15,8 +15,11 @@
 int handover_socket_listen(const char *mount_path, dev_t device,
 			   GError **error);
 
-/* Removes this user's socket for the device, unless somebody listens on it. */
-void handover_socket_remove(const char *mount_path, dev_t device);
+/*
+ * Removes owner's socket for the device. Returns false, and leaves it, while a
+ * supervisor listens on it, which may be that of a new mount.
+ */
+bool handover_socket_remove(const char *mount_path, dev_t device, uid_t owner);
 
 /* Returns a connection from root or this process's user, or else -1. */
 int handover_socket_accept(int listener);

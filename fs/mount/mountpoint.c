@@ -279,15 +279,18 @@ bool mountpoint_abort(const char *path, GError **error)
 
 void mountpoint_mark(int fd)
 {
-	/* This obstructs nobody, as a directory cannot be locked to write. */
-	struct flock mark = { .l_type = F_RDLCK };
+	/*
+	 * This obstructs nobody, as a directory cannot be locked to write.
+	 * git_locks.c uses the other bytes.
+	 */
+	struct flock mark = { .l_type = F_RDLCK, .l_len = 1 };
 
 	fcntl(fd, F_OFD_SETLK, &mark);
 }
 
 static bool is_marked(int fd)
 {
-	struct flock probe = { .l_type = F_WRLCK };
+	struct flock probe = { .l_type = F_WRLCK, .l_len = 1 };
 
 	return fcntl(fd, F_OFD_GETLK, &probe) == 0 && probe.l_type != F_UNLCK;
 }

@@ -18,6 +18,7 @@
 #include "fs/server/metrics_http.h"
 #include "fs/server/signals.h"
 #include "fs/server/watchdog.h"
+#include "fs/workdir/git_locks.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -130,6 +131,8 @@ static struct session_options describe_session(const struct supervisor *self)
 
 	options.metrics_socket = self->mount.metrics;
 	options.filesystem.backing_fd = self->mount.backing;
+	options.filesystem.cache = options.engine.cache;
+	options.filesystem.connection_id = self->mount.id;
 	options.filesystem.restart_count = self->mount.restart_count;
 	return options;
 }
@@ -457,7 +460,7 @@ static void supervisor_free(struct supervisor *self)
 	g_clear_pointer(&self->predecessor, predecessor_free);
 	live_mount_clear(&self->mount);
 	if (has_socket && !self->handed_over)
-		handover_socket_remove(self->path, self->device);
+		handover_socket_remove(self->path, self->device, geteuid());
 	fd_close(&self->signals);
 	fd_close(&self->socket);
 	g_free(self);
@@ -493,13 +496,31 @@ struct supervisor *supervisor_start(const struct supervisor_options *options,
 	return self;
 }
 
+/* Whether processes are losing the mount, instead of having left it. */
+static bool is_cut(const struct supervisor *self)
+{
+	return !device_has_ended(self->mount.connection) ||
+	       (mountpoint_device(self->path) == self->device &&
+		mountpoint_is_dead(self->path));
+}
+
+static void finish_git_locks(const struct supervisor *self, bool was_cut)
+{
+	struct session_options options = describe_session(self);
+
+	git_locks_finish(&options.filesystem, was_cut);
+}
+
 static bool finish(struct supervisor *self)
 {
 	g_autoptr(GError) error = NULL;
 
 	if (!unmount(self, &error))
 		log_error("%s", error->message);
+
+	bool was_cut = is_cut(self);
 	stop_server(self);
+	finish_git_locks(self, was_cut);
 
 	if (self->exit_status != 0) {
 		g_autofree char *cause =
@@ -526,6 +547,7 @@ static void give_up(struct supervisor *self, const GError *reason)
 	/* Otherwise the dead mount stays, so that nothing writes under it. */
 	if (self->stopping || self->options->command >= 0)
 		unmount(self, NULL);
+	finish_git_locks(self, true);
 }
 
 int supervisor_run(struct supervisor *self)

@@ -3,6 +3,7 @@
 #include "base/timing.h"
 #include "fs/fuse/device.h"
 #include "fs/fuse/journal.h"
+#include "fs/workdir/git_locks.h"
 #include "fs/workdir/kernel_passthrough.h"
 #include "fs/workdir/open_file.h"
 #include "fs/workdir/ops.h"
@@ -85,6 +86,7 @@ static void *create(const struct filesystem_options *options, GError **error)
 	workdir->projection = projection_new(&workdir->options, backing,
 					     workdir->slots, workdir->callers);
 	workdir->overwrites = overwrites_new(workdir);
+	workdir->git_locks = git_locks_new(&workdir->options);
 	workdir->passthrough = kernel_passthrough_new();
 	workdir->files = handles_new(RECORD_FILE, open_file_free);
 	workdir->directories = handles_new(RECORD_DIRECTORY, open_dir_free);
@@ -111,6 +113,7 @@ static void sweep(void *data)
 	struct workdir *workdir = data;
 
 	callers_sweep(workdir->callers);
+	git_locks_sweep(workdir->git_locks);
 	overwrites_sweep(workdir->overwrites);
 	projection_sweep(workdir->projection);
 	if (workdir->can_prune)
@@ -154,6 +157,7 @@ static void destroy(void *data)
 	handles_free(workdir->files);
 	handles_free(workdir->directories);
 	kernel_passthrough_free(workdir->passthrough);
+	git_locks_free(workdir->git_locks);
 	overwrites_free(workdir->overwrites);
 	backing_free(workdir->backing);
 	projection_free(workdir->projection);

@@ -8,6 +8,7 @@
 #include "fetch/protocol/manifest_kind.h"
 #include "fs/fuse/extent.h"
 #include "fs/workdir/copy_up.h"
+#include "fs/workdir/git_locks.h"
 #include "fs/workdir/open_file.h"
 #include "fs/workdir/overwrite.h"
 #include "fs/workdir/replay.h"
@@ -169,6 +170,24 @@ static int create_in(fuse_req_t req, struct node *parent, const char *name,
 	return fd;
 }
 
+static int create_file(fuse_req_t req, struct node *parent, const char *name,
+		       mode_t mode, int flags)
+{
+	struct workdir *workdir = workdir_of(req);
+	g_autofree char *lock =
+		flags & O_EXCL && lock_list_matches(name)
+			? nodes_path(workdir->nodes, parent, name)
+			: NULL;
+	if (!lock)
+		return create_in(req, parent, name, mode, flags);
+
+	struct lock_record record = git_locks_announce(workdir->git_locks, lock,
+						       caller_of(req).process);
+	int fd = create_in(req, parent, name, mode, flags);
+	git_locks_confirm(workdir->git_locks, &record, fd);
+	return fd;
+}
+
 /* Whoever creates one does git's work, even an editor that uses libgit2. */
 static bool is_git_index_lock(struct workdir *workdir, struct node *parent,
 			      const char *name)
@@ -189,7 +208,7 @@ void op_create(fuse_req_t req, fuse_ino_t parent_id, const char *name,
 		return;
 
 	struct stat st;
-	autofd int fd = create_in(req, parent, name, mode, file->flags);
+	autofd int fd = create_file(req, parent, name, mode, file->flags);
 	if (fd < 0 || fstat(fd, &st) < 0) {
 		fuse_reply_err(req, errno);
 		return;

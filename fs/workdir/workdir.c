@@ -1,6 +1,7 @@
 #include "fs/workdir/workdir.h"
 
 #include "base/timing.h"
+#include "fs/workdir/git_locks.h"
 
 #include <errno.h>
 
@@ -102,7 +103,8 @@ struct fuse_entry_param workdir_entry(const struct workdir *workdir,
 	struct fuse_entry_param entry = { .ino = node->id, .attr = *st };
 
 	entry.attr_timeout = workdir_present(workdir, node, &entry.attr);
-	if (projection_may_cache_name(name, st))
+	if (projection_may_cache_name(name, st) &&
+	    !git_locks_may_remove(workdir->git_locks, name))
 		entry.entry_timeout = workdir->timeout;
 	return entry;
 }

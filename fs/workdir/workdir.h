@@ -26,6 +26,7 @@ struct workdir {
 	bool can_prune;	     /* the timer thread's own */
 	GMutex copy_up_lock; /* held while a projection is copied up */
 	struct overwrites *overwrites;
+	struct git_locks *git_locks;
 };
 
 static inline struct workdir *workdir_of(fuse_req_t req)
