@@ -39,9 +39,21 @@ static char *hit_rate_of(json_t *mount)
 	return g_strdup_printf("%.0f%%", 100 * json_number_value(rate));
 }
 
+/* Pods that share a cache have the same paths and pids, but not host names. */
+static char *place_of(json_t *mount)
+{
+	const char *host = json_member_text(mount, "host");
+	const char *path = json_member_text(mount, "path");
+
+	if (!host || !path || g_str_equal(host, g_get_host_name()))
+		return g_strdup(path);
+	return g_strconcat(host, ":", path, NULL);
+}
+
 static void add_mount(struct table *table, json_t *mount)
 {
 	json_t *counters = json_object_get(mount, "counters");
+	g_autofree char *place = place_of(mount);
 	g_autofree char *pid = count_of(mount, "pid");
 	g_autofree char *uptime = duration_of(mount, "uptime_seconds");
 	g_autofree char *hits = count_of(counters, "hits");
@@ -50,8 +62,8 @@ static void add_mount(struct table *table, json_t *mount)
 	g_autofree char *fallbacks = count_of(counters, "fallbacks");
 	g_autofree char *waiting = count_of(mount, "parked_requests");
 
-	table_add(table, json_member_text(mount, "path"), pid, uptime, hits,
-		  misses, rate, fallbacks, waiting);
+	table_add(table, place, pid, uptime, hits, misses, rate, fallbacks,
+		  waiting);
 }
 
 static void add_fetches(struct table *table, json_t *mount)

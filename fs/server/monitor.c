@@ -169,6 +169,7 @@ static json_t *report_status(void *data)
 
 	set_text(report, "path",
 		 options->visible ? options->filesystem.mount_path : NULL);
+	set_text(report, "host", g_get_host_name());
 	set_text(report, "kind", options->type->name);
 	set_text(report, "version", PACKAGE_VERSION);
 	set_number(report, "pid", getpid());

@@ -272,6 +272,14 @@ def test_status_lists_live_mounts_only(sandbox, mount):
                == [str(live.path)], "only the live mount")
 
 
+def test_status_tells_replicas_apart(sandbox, mount):
+    need_root()
+    work = mount(prefix=["unshare", "--uts", "sh", "-ec",
+                         'hostname replica-b; exec "$@"', "sh"])
+    assert work.status()["host"] == "replica-b"
+    assert f"\nreplica-b:{work.path} " in sandbox.chartfs("status").stdout
+
+
 def test_status_answers_only_the_owner(sandbox, watched):
     sockets = sandbox.cache / "mounts"
     # As wide open as a volume's fsGroup can leave them.
