@@ -46,7 +46,7 @@
 #define open_tree(...) ((int)syscall(SYS_open_tree, __VA_ARGS__))
 #define pwritev2(fd, parts, count, offset, flags)                       \
 	syscall(SYS_pwritev2, fd, parts, (long)(count), (long)(offset), \
-		(long)((offset) >> 32), flags)
+		(long)((off_t)(offset) >> 32), flags)
 #define renameat2(...) ((int)syscall(SYS_renameat2, __VA_ARGS__))
 #define statx(...) ((int)syscall(SYS_statx, __VA_ARGS__))
 
