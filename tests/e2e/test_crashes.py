@@ -6,13 +6,13 @@ import mmap
 import os
 import random
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import (Chart, Gate, kustomization, need_program, need_root,
                      privileged, read_tree, wait_until, write_tree)
+from support.builds import Builds
 from support.old_kernel import old_kernel
 from support.syscalls import RENAME_EXCHANGE, renameat2
 
@@ -288,48 +288,6 @@ def test_helm_keeps_to_its_helmignore(sandbox, repo, mount, tools):
     output = sandbox.helm("template", umbrella).stdout
     assert chart.stamp in output and "Ignored" not in output
     assert work.status()["server_restarts"] == 1
-
-
-class Builds:
-    """Threads that check out, build and clean, each in its own clone."""
-
-    def __init__(self, sandbox, repo, work, count):
-        self.sandbox = sandbox
-        self.stop = threading.Event()
-        self.chart = repo.add(Chart("demo", "1.0.0", files={
-            f"templates/{n}.yaml": "apiVersion: v1\nkind: Secret\n"
-            f"metadata: {{name: part{n}}}\n" for n in range(20)}))
-        self.trees = [self._commit(work / str(n), repo.url)
-                      for n in range(count)]
-
-    def _commit(self, path, url):
-        kustomization(path / "base", self.chart.entry(url))
-        Chart("umbrella", dependencies=[self.chart.dependency(url)]).write(
-            path / "umbrella")
-        tree = self.sandbox.git(path)
-        tree.commit()
-        write_tree(path, {f"files/{n}": str(n) for n in range(20)})
-        tree.commit()
-        return tree
-
-    def run(self, tree):
-        """Returns how many builds it has made."""
-        try:
-            for number in itertools.count(1):
-                tree("checkout", "-q", "--detach",
-                     "main~1" if number % 2 else "main")
-                tree("clean", "-ffdx")
-                assert tree.status() == ""
-                output = (self.sandbox.build(tree.path / "base")
-                          if (number + int(tree.path.name)) % 2 else
-                          self.sandbox.helm("template", tree.path / "umbrella")
-                          ).stdout
-                assert self.chart.stamp in output, output
-                assert output.count("kind: Secret") == 20, output
-                if self.stop.is_set():
-                    return number
-        finally:
-            self.stop.set()
 
 
 def soak(*values):

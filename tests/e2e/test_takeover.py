@@ -8,12 +8,15 @@ import shutil
 import signal
 import socket
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from support import (ROOT, USER, Chart, error_of, is_mounted, kustomization,
-                     need_root, overlays, wait_until, write_tree)
+from support import (ROOT, USER, Chart, Gate, error_of, is_mounted,
+                     kustomization, need_root, overlays, wait_until, write_tree)
+from support.builds import Builds
+from support.old_kernel import old_kernel
 from support.production import OWN_PID_NAMESPACE
 
 
@@ -137,6 +140,44 @@ def test_builds_and_open_files_notice_nothing(sandbox, repo, mount, tools):
 
     work.stop()
     assert not is_mounted(work.path)
+
+
+@pytest.mark.soak
+@pytest.mark.production("shared", "exclusive")
+@pytest.mark.parametrize("kernel", ["new", "old"])
+def test_takeovers_that_succeed_and_fail_under_builds(sandbox, repo, kernel):
+    env = old_kernel(sandbox) if kernel == "old" else {}
+    work = sandbox.mount(env=env)
+    builds = Builds(sandbox, repo, work, 8)
+
+    with ThreadPoolExecutor(8) as pool:
+        counts = pool.map(builds.run, builds.trees)
+        try:
+            for _ in range(20):
+                if builds.stop.wait(0.2):
+                    break
+                work = take_over(sandbox, work, env=env)
+                refusal(sandbox, work, "--log-file", "/dev/null",
+                        "--cache", "/dev/null/cache")
+        finally:
+            builds.stop.set()
+        print(f"\n20 takeovers and 20 failed under {sum(counts)} builds", end="")
+
+    assert work.status()["server_restarts"] == 0
+    assert work.status()["counters"]["fallbacks"] == 0
+
+
+def test_a_build_that_awaits_a_fetch_gets_its_chart(sandbox, repo, mount, tools):
+    chart = repo.add(Chart())
+    work = mount()
+    gate = repo.fault("*.tgz", Gate())
+    build = sandbox.spawn(
+        *tools.build(kustomization(work / "base", chart.entry(repo.url))))
+    wait_until(lambda: work.status()["parked_requests"])
+    take_over(sandbox, work)
+    gate.open()
+    assert chart.stamp in build.wait().stdout
+    assert not any(request.from_helm for request in repo.requests)
 
 
 def test_flags_counters_and_the_metrics_port_carry_over(
