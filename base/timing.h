@@ -90,6 +90,10 @@
 #define CLOCK_SKEW MINUTES(1)
 /* No command runs this long, so an older staging directory is abandoned. */
 #define STAGING_LIFETIME HOURS(1)
+/* Helm waits this long for its lock on repositories.yaml. */
+#define HELM_LOCK_TIMEOUT SECONDS(30)
+/* The stand-in holds that lock for about this long when the cache answers. */
+#define HELM_LOCK_INTERVAL (20 * G_TIME_SPAN_MILLISECOND)
 
 /* --- The mount's processes --- */
 

@@ -13,8 +13,10 @@ bool refresh_record(const struct cache *cache, const char *url,
 		    const char *name, GError **error)
 {
 	struct digest key = key_of(url, name);
+	struct digest index = key_of(url, REFRESH_INDEX);
 
-	return timestamp_touch(cache, TIMESTAMPS_REFRESH, &key, error);
+	return timestamp_touch(cache, TIMESTAMPS_REFRESH, &key, error) &&
+	       timestamp_touch(cache, TIMESTAMPS_REFRESH, &index, error);
 }
 
 void refresh_trim(const struct cache *cache)

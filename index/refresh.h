@@ -7,6 +7,9 @@
 
 #include "index/cache.h"
 
+/* Stands for a repository's index, which a refresh of any chart covers. */
+#define REFRESH_INDEX "/"
+
 /* With url NULL, names everything. Call refresh_trim() after the last. */
 bool refresh_record(const struct cache *cache, const char *url,
 		    const char *name, GError **error);

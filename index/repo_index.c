@@ -2,14 +2,17 @@
 
 #include "base/dirtree.h"
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/version.h"
 #include "index/sqlite.h"
 #include "index/temp_file.h"
 #include "index/usage.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 static const char schema[] =
 	"BEGIN;"
@@ -20,6 +23,11 @@ static const char schema[] =
 static const char versions_schema[] =
 	"CREATE TABLE IF NOT EXISTS versions (name TEXT, version TEXT,"
 	" seal TEXT, offers BLOB, PRIMARY KEY (name, version)) WITHOUT ROWID";
+
+/* The index.yaml itself, in pieces. The table is empty if that is withheld. */
+static const char text_schema[] = "CREATE TABLE text (seal TEXT, piece BLOB)";
+
+#define TEXT_PIECE_BYTES (1024 * 1024)
 
 /* About a thousand entries. Fewer are read whole in well under 1 ms. */
 #define MANY_ENTRIES_BYTES (128 * 1024)
@@ -119,17 +127,17 @@ static struct sqlite *open_index(const char *path)
 	return db;
 }
 
-static bool has_versions(struct sqlite *db)
+static bool has_table(struct sqlite *db, const char *name)
 {
-	sqlite_query(db, "SELECT 1 FROM sqlite_master WHERE name = 'versions'",
-		     "");
+	sqlite_query(db, "SELECT 1 FROM sqlite_master WHERE name = ?", "s",
+		     name);
 	return sqlite_step(db);
 }
 
 /* Moves to the row of that version, which may be NULL, or else the chart's. */
 static bool find_row(struct sqlite *db, const char *name, const char *version)
 {
-	if (version && has_versions(db)) {
+	if (version && has_table(db, "versions")) {
 		sqlite_query(db,
 			     "SELECT seal, offers FROM versions "
 			     "WHERE name = ? AND version = ?",
@@ -140,6 +148,22 @@ static bool find_row(struct sqlite *db, const char *name, const char *version)
 	sqlite_query(db, "SELECT seal, offers FROM charts WHERE name = ?", "s",
 		     name);
 	return sqlite_step(db);
+}
+
+/* sqlite_check(), which also deletes a damaged index. */
+static bool check_or_discard(const struct sqlite *db, const char *path,
+			     GError **error)
+{
+	GError *cause = NULL;
+
+	if (sqlite_check(db, &cause))
+		return true;
+	if (error_is(cause, CHARTFS_ERROR_CORRUPT)) {
+		log_warning("discarding a damaged index: %s", cause->message);
+		dirtree_remove(AT_FDCWD, path);
+	}
+	g_propagate_error(error, cause);
+	return false;
 }
 
 struct index_entries *repo_index_load(const struct cache *cache,
@@ -158,6 +182,7 @@ struct index_entries *repo_index_load(const struct cache *cache,
 		entries->checked = dirtree_modified(&status);
 		entries->etag = optional_text(db, 1);
 		entries->last_modified = optional_text(db, 2);
+		entries->keeps_text = has_table(db, "text");
 	}
 
 	if (find_row(db, name, version)) {
@@ -166,14 +191,47 @@ struct index_entries *repo_index_load(const struct cache *cache,
 		g_string_append_len(entries->packed, data, (ssize_t)size);
 	}
 
-	g_autoptr(GError) error = NULL;
-	if (sqlite_check(db, &error))
-		return g_steal_pointer(&entries);
-	if (error_is(error, CHARTFS_ERROR_CORRUPT)) {
-		log_warning("discarding a damaged index: %s", error->message);
-		dirtree_remove(AT_FDCWD, path);
+	return check_or_discard(db, path, NULL) ? g_steal_pointer(&entries)
+						: NULL;
+}
+
+static char **read_names(struct sqlite *db)
+{
+	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+
+	sqlite_query(db, "SELECT name FROM charts ORDER BY name", "");
+	while (sqlite_step(db))
+		g_strv_builder_add(names, sqlite_text(db, 0));
+	return g_strv_builder_end(names);
+}
+
+/* Starts reading the text's pieces. False if the index has no such table. */
+static bool query_text(struct sqlite *db)
+{
+	if (!has_table(db, "text"))
+		return false;
+	sqlite_query(db, "SELECT seal, piece FROM text ORDER BY rowid", "");
+	return true;
+}
+
+char **repo_index_copy_text(const struct cache *cache, const struct digest *key,
+			    int fd, bool *has_text, GError **error)
+{
+	g_autofree char *path = cache_key_path(cache, AREA_INDEXES, key);
+	g_autoptr(sqlite_t) db = open_index(path);
+	g_auto(GStrv) names = read_names(db);
+
+	*has_text = false;
+	for (bool any = query_text(db); any && sqlite_step(db);) {
+		size_t size;
+		const void *piece = read_entries(db, "", &size);
+
+		if (!fd_write_all(fd, piece, size))
+			return fail_errno_null(error, "cannot write the index");
+		*has_text = true;
 	}
-	return NULL;
+	return check_or_discard(db, path, error) ? g_steal_pointer(&names)
+						 : NULL;
 }
 
 struct digest repo_index_key(const char *source, const char *name)
@@ -185,12 +243,8 @@ char **repo_index_names(const struct cache *cache, const struct digest *key)
 {
 	g_autofree char *path = cache_key_path(cache, AREA_INDEXES, key);
 	g_autoptr(sqlite_t) db = open_index(path);
-	g_autoptr(GStrvBuilder) names = g_strv_builder_new();
 
-	sqlite_query(db, "SELECT name FROM charts ORDER BY name", "");
-	while (sqlite_step(db))
-		g_strv_builder_add(names, sqlite_text(db, 0));
-	return g_strv_builder_end(names);
+	return read_names(db);
 }
 
 void repo_index_confirm(const struct cache *cache, const struct digest *key,
@@ -219,13 +273,15 @@ bool repo_index_verify(const struct cache *cache, const struct digest *key,
 	sqlite_verify(db);
 	sqlite_query(
 		db,
-		has_versions(db)
+		has_table(db, "versions")
 			? "SELECT seal, offers, name FROM charts UNION ALL "
 			  "SELECT seal, offers, name FROM versions"
 			: "SELECT seal, offers, name FROM charts",
 		"");
 	while (sqlite_step(db))
 		read_entries(db, sqlite_text(db, 2), &size);
+	for (bool any = query_text(db); any && sqlite_step(db);)
+		read_entries(db, "", &size);
 	return sqlite_check(db, error);
 }
 
@@ -306,6 +362,29 @@ void repo_index_writer_add(struct repo_index_writer *writer, const char *name,
 			      "s", name);
 	if (packed->len >= MANY_ENTRIES_BYTES)
 		add_versions(writer, name, entries);
+}
+
+void repo_index_writer_add_text(struct repo_index_writer *writer, int fd)
+{
+	if (!writer->db)
+		return;
+
+	g_autofree char *piece = g_malloc(TEXT_PIECE_BYTES);
+	sqlite_run(writer->db, text_schema);
+	for (off_t offset = 0; fd >= 0;) {
+		ssize_t size = TEMP_FAILURE_RETRY(
+			pread(fd, piece, TEXT_PIECE_BYTES, offset));
+		if (size < 0)
+			sqlite_set_corrupt(writer->db, g_strerror(errno));
+		if (size <= 0)
+			return;
+
+		struct digest checksum = row_checksum("", piece, size);
+		sqlite_change(writer->db, "INSERT INTO text VALUES (?, ?)",
+			      "sb", digest_hex(&checksum).text, piece,
+			      (size_t)size);
+		offset += size;
+	}
 }
 
 bool repo_index_writer_publish(struct repo_index_writer *writer,

@@ -5,7 +5,8 @@
  * Each index is a SQLite file with one row for each chart, written once and
  * published by rename. Its modification time is when the origin last confirmed
  * it. A chart with very many entries also has a row for each version, so that
- * finding an exact one does not read them all.
+ * finding an exact one does not read them all. Once the stand-in has asked for
+ * the text of an index.yaml, the file holds that too.
  */
 #pragma once
 
@@ -27,6 +28,7 @@ struct index_entries {
 	int64_t checked; /* by g_get_real_time() */
 	char *etag;	 /* the index's validators, or NULL */
 	char *last_modified;
+	bool keeps_text; /* repo_index_writer_add_text() was called */
 	bool downloaded; /* just now, so no URL is withheld */
 };
 
@@ -58,6 +60,13 @@ struct digest repo_index_key(const char *source, const char *name);
 /* The names of an index's charts. There are none if it is missing. */
 char **repo_index_names(const struct cache *cache, const struct digest *key);
 
+/*
+ * Returns the names of the index's charts, and writes its text to fd. Sets
+ * *has_text to whether it has one.
+ */
+char **repo_index_copy_text(const struct cache *cache, const struct digest *key,
+			    int fd, bool *has_text, GError **error);
+
 /* Notes that the origin confirmed the index at a g_get_real_time(). */
 void repo_index_confirm(const struct cache *cache, const struct digest *key,
 			int64_t time);
@@ -75,6 +84,9 @@ struct repo_index_writer *repo_index_writer_new(const struct cache *cache);
 /* Replaces what was added under the same name. */
 void repo_index_writer_add(struct repo_index_writer *writer, const char *name,
 			   const struct index_entries *entries);
+
+/* Stores the index.yaml that is in fd. With -1, notes that it is withheld. */
+void repo_index_writer_add_text(struct repo_index_writer *writer, int fd);
 
 /* Takes the time and the validators from about. source is safe to show. */
 bool repo_index_writer_publish(struct repo_index_writer *writer,

@@ -10,6 +10,7 @@
 static const char *const directories[] = {
 	[TIMESTAMPS_REFRESH] = "refreshes",
 	[TIMESTAMPS_RENDER] = "renders",
+	[TIMESTAMPS_LOGIN] = "logins",
 };
 
 /* The path of name in the set, or of the set itself if name is NULL. */
@@ -44,6 +45,14 @@ bool timestamp_touch(const struct cache *cache, enum timestamp_set set,
 	/* The kernel's own idea of now lags behind g_get_real_time(). */
 	dirtree_set_modified(path, g_get_real_time());
 	return true;
+}
+
+void timestamp_remove(const struct cache *cache, enum timestamp_set set,
+		      const struct digest *key)
+{
+	g_autofree char *path = path_of(cache, set, digest_hex(key).text);
+
+	unlink(path);
 }
 
 void timestamps_trim(const struct cache *cache, enum timestamp_set set,

@@ -10,6 +10,7 @@
 enum timestamp_set {
 	TIMESTAMPS_REFRESH, /* when "chartfs refresh" last named something */
 	TIMESTAMPS_RENDER, /* when the stand-in last served Argo CD something */
+	TIMESTAMPS_LOGIN,  /* when a registry last accepted a login */
 };
 
 /* A g_get_real_time(), or 0 if key has no timestamp. */
@@ -19,6 +20,9 @@ int64_t timestamp_get(const struct cache *cache, enum timestamp_set set,
 /* Sets key's timestamp to now. Call timestamps_trim() after the last. */
 bool timestamp_touch(const struct cache *cache, enum timestamp_set set,
 		     const struct digest *key, GError **error);
+
+void timestamp_remove(const struct cache *cache, enum timestamp_set set,
+		      const struct digest *key);
 
 /* If the set has more than limit timestamps, deletes the oldest quarter. */
 void timestamps_trim(const struct cache *cache, enum timestamp_set set,

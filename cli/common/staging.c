@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -221,6 +222,21 @@ bool staging_write(const struct staging *staging, const char *name,
 			       O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
 
 	if (fd < 0 || !fd_write_all(fd, text, strlen(text)))
+		return fail_errno(error, "cannot write %s", name);
+	return staging_replace(staging, name, error);
+}
+
+bool staging_copy(const struct staging *staging, const char *name, int from,
+		  GError **error)
+{
+	autofd int fd = openat(staging->fd, name,
+			       O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
+	off_t offset = 0;
+	ssize_t sent = fd < 0 ? -1 : 1;
+
+	while (sent > 0)
+		sent = sendfile(fd, from, &offset, INT_MAX);
+	if (sent < 0)
 		return fail_errno(error, "cannot write %s", name);
 	return staging_replace(staging, name, error);
 }

@@ -35,6 +35,10 @@ bool staging_replace(const struct staging *staging, const char *name,
 bool staging_write(const struct staging *staging, const char *name,
 		   const char *text, GError **error);
 
+/* The same for a copy of all of the file that from has open. */
+bool staging_copy(const struct staging *staging, const char *name, int from,
+		  GError **error);
+
 /*
  * Moves the tree called name into place. One that is there already with the
  * same contents counts as moved; anything else in its way stays, and is an

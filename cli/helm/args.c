@@ -1,153 +1,364 @@
 #include "cli/helm/args.h"
 
+#include "base/error.h"
+#include "base/fd.h"
 #include "base/path.h"
+#include "base/text.h"
 
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-#define BOTH (HELM_PULL | HELM_DEPENDENCY_BUILD)
+#define MAX_PASSWORD_BYTES (16 << 20)
+
+#define GLOBAL 0
+#define DEPENDENCY (HELM_DEPENDENCY_BUILD | HELM_DEPENDENCY_UPDATE)
+#define LOCATES (HELM_PULL | HELM_TAKES_CHART)
+#define LOGS_IN (LOCATES | HELM_REPO_ADD | HELM_REGISTRY_LOGIN)
 #define FIELD(name) offsetof(struct helm_args, name)
 
 enum flag_type {
 	FLAG_TEXT,
 	FLAG_SWITCH,
 	FLAG_IGNORED, /* takes a value, which changes nothing here */
+	FLAG_IGNORED_SWITCH,
 };
 
 struct flag {
 	const char *name;
-	unsigned commands; /* 0 for a global flag */
+	unsigned commands;
 	enum flag_type type;
 	size_t field;
+	const char *since;  /* the first release of Helm that has it */
+	const char *before; /* the first that no longer has it */
 };
 
+#define TEXT(name) .type = FLAG_TEXT, .field = FIELD(name)
+#define SWITCH(name) .type = FLAG_SWITCH, .field = FIELD(name)
+
 static const struct flag flags[] = {
-	{ "--repo", HELM_PULL, FLAG_TEXT, FIELD(repo) },
-	{ "--version", HELM_PULL, FLAG_TEXT, FIELD(version) },
-	{ "--destination", HELM_PULL, FLAG_TEXT, FIELD(destination) },
-	{ "-d", HELM_PULL, FLAG_TEXT, FIELD(destination) },
-	{ "--untardir", HELM_PULL, FLAG_TEXT, FIELD(untardir) },
-	{ "--untar", HELM_PULL, FLAG_SWITCH, FIELD(untar) },
-	{ "--devel", HELM_PULL, FLAG_SWITCH, FIELD(devel) },
-	{ "--skip-refresh", HELM_DEPENDENCY_BUILD, FLAG_SWITCH,
-	  FIELD(skip_refresh) },
+	{ "--repo", LOCATES, TEXT(repo) },
+	{ "--version", LOCATES, TEXT(version) },
+	{ "--devel", LOCATES, SWITCH(devel) },
+	{ "--destination", HELM_PULL, TEXT(destination) },
+	{ "-d", HELM_PULL, TEXT(destination) },
+	{ "--untardir", HELM_PULL, TEXT(untardir) },
+	{ "--untar", HELM_PULL, SWITCH(untar) },
+	{ "--skip-refresh", DEPENDENCY, SWITCH(skip_refresh) },
+	{ "--force-update", HELM_REPO_ADD, SWITCH(force_update) },
+	{ "--no-update", HELM_REPO_ADD, .type = FLAG_IGNORED_SWITCH,
+	  .before = "4.0.0" },
+	{ "--fail-on-repo-update-fail", HELM_REPO_UPDATE,
+	  .type = FLAG_IGNORED_SWITCH, .before = "4.0.0" },
+	{ "--name-template", HELM_TEMPLATE | HELM_INSTALL,
+	  TEXT(name_template) },
+	{ "--generate-name", HELM_TEMPLATE | HELM_INSTALL,
+	  SWITCH(generate_name) },
+	{ "-g", HELM_TEMPLATE | HELM_INSTALL, SWITCH(generate_name) },
+	/* Only upgrade needs a value for it. */
+	{ "--server-side", HELM_UPGRADE, .type = FLAG_IGNORED },
 
-	{ "--username", BOTH, FLAG_TEXT, FIELD(login.username) },
-	{ "--password", BOTH, FLAG_TEXT, FIELD(login.password) },
-	{ "--ca-file", BOTH, FLAG_TEXT, FIELD(login.ca_file) },
-	{ "--cert-file", BOTH, FLAG_TEXT, FIELD(login.cert_file) },
-	{ "--key-file", BOTH, FLAG_TEXT, FIELD(login.key_file) },
-	{ "--insecure-skip-tls-verify", BOTH, FLAG_SWITCH,
-	  FIELD(login.insecure) },
-	{ "--plain-http", BOTH, FLAG_SWITCH, FIELD(login.plain_http) },
-	{ "--pass-credentials", HELM_PULL, FLAG_SWITCH,
-	  FIELD(login.pass_credentials) },
-	{ "--keyring", BOTH, FLAG_IGNORED, 0 },
+	{ "--username", LOGS_IN, TEXT(login.username) },
+	{ "-u", HELM_REGISTRY_LOGIN, TEXT(login.username) },
+	{ "--password", LOGS_IN, TEXT(login.password) },
+	{ "-p", HELM_REGISTRY_LOGIN, TEXT(login.password) },
+	{ "--password-stdin", HELM_REPO_ADD | HELM_REGISTRY_LOGIN,
+	  SWITCH(password_stdin) },
+	{ "--ca-file", LOGS_IN, TEXT(login.ca_file) },
+	{ "--cert-file", LOGS_IN, TEXT(login.cert_file) },
+	{ "--key-file", LOGS_IN, TEXT(login.key_file) },
+	{ "--insecure-skip-tls-verify", LOCATES | HELM_REPO_ADD,
+	  SWITCH(login.insecure) },
+	{ "--insecure", HELM_REGISTRY_LOGIN, SWITCH(login.insecure) },
+	{ "--plain-http", LOCATES, SWITCH(login.plain_http) },
+	{ "--plain-http", HELM_REGISTRY_LOGIN, SWITCH(login.plain_http),
+	  "3.18.0" },
+	{ "--pass-credentials", LOCATES | HELM_REPO_ADD,
+	  SWITCH(login.pass_credentials) },
+	{ "--keyring", LOCATES | DEPENDENCY, .type = FLAG_IGNORED },
 
-	{ "--repository-config", 0, FLAG_TEXT, FIELD(repository_config) },
-	{ "--registry-config", 0, FLAG_TEXT, FIELD(registry_config) },
-	{ "--repository-cache", 0, FLAG_IGNORED, 0 },
-	{ "--kube-context", 0, FLAG_IGNORED, 0 },
-	{ "--kubeconfig", 0, FLAG_IGNORED, 0 },
-	{ "--namespace", 0, FLAG_IGNORED, 0 },
-	{ "-n", 0, FLAG_IGNORED, 0 },
+	{ "--username", DEPENDENCY, TEXT(login.username), "3.17.0" },
+	{ "--password", DEPENDENCY, TEXT(login.password), "3.17.0" },
+	{ "--ca-file", DEPENDENCY, TEXT(login.ca_file), "3.17.0" },
+	{ "--cert-file", DEPENDENCY, TEXT(login.cert_file), "3.17.0" },
+	{ "--key-file", DEPENDENCY, TEXT(login.key_file), "3.17.0" },
+	{ "--insecure-skip-tls-verify", DEPENDENCY, SWITCH(login.insecure),
+	  "3.17.0" },
+	{ "--plain-http", DEPENDENCY, SWITCH(login.plain_http), "3.17.0" },
+
+	{ "--repository-config", GLOBAL, TEXT(repository_config) },
+	{ "--repository-cache", GLOBAL, TEXT(repository_cache) },
+	{ "--registry-config", GLOBAL, TEXT(registry_config) },
+	{ "--kube-context", GLOBAL, .type = FLAG_IGNORED },
+	{ "--kubeconfig", GLOBAL, .type = FLAG_IGNORED },
+	{ "--namespace", GLOBAL, TEXT(namespace) },
+	{ "-n", GLOBAL, TEXT(namespace) },
 	{ 0 },
 };
 
-/* Sets *value if word has one attached, as in "--repo=URL" or "-dDIR". */
-static const struct flag *find_flag(char *word, unsigned command, char **value)
+/*
+ * The flags of HELM_TAKES_CHART that have no bearing on which chart is used.
+ * The real helm checks and obeys them; the stand-in only has to know which of
+ * them take the next word. --verify is missing on purpose.
+ */
+static const char *const passed_with_value[] = { "--api-versions",
+						 "-a",
+						 "--burst-limit",
+						 "--color",
+						 "--colour",
+						 "--content-cache",
+						 "--description",
+						 "--history-max",
+						 "--jsonpath",
+						 "--kube-apiserver",
+						 "--kube-as-group",
+						 "--kube-as-user",
+						 "--kube-ca-file",
+						 "--kube-tls-server-name",
+						 "--kube-token",
+						 "--kube-version",
+						 "--labels",
+						 "-l",
+						 "--output",
+						 "-o",
+						 "--output-dir",
+						 "--post-renderer",
+						 "--post-renderer-args",
+						 "--qps",
+						 "--set",
+						 "--set-file",
+						 "--set-json",
+						 "--set-literal",
+						 "--set-string",
+						 "--show-only",
+						 "-s",
+						 "--timeout",
+						 "--values",
+						 "-f",
+						 NULL };
+
+static const char *const passed_alone[] = { "--atomic",
+					    "--cleanup-on-fail",
+					    "--create-namespace",
+					    "--debug",
+					    "--dependency-update",
+					    "--disable-openapi-validation",
+					    "--dry-run",
+					    "--enable-dns",
+					    "--force",
+					    "--force-conflicts",
+					    "--force-replace",
+					    "--hide-notes",
+					    "--hide-secret",
+					    "--include-crds",
+					    "--install",
+					    "-i",
+					    "--is-upgrade",
+					    "--kube-insecure-skip-tls-verify",
+					    "--no-hooks",
+					    "--release-name",
+					    "--render-subchart-notes",
+					    "--replace",
+					    "--reset-then-reuse-values",
+					    "--reset-values",
+					    "--reuse-values",
+					    "--rollback-on-failure",
+					    "--server-side",
+					    "--skip-crds",
+					    "--skip-schema-validation",
+					    "--skip-tests",
+					    "--take-ownership",
+					    "--validate",
+					    "--wait",
+					    "--wait-for-jobs",
+					    NULL };
+
+/* A command has one word, or the word of a group and then its own. */
+static const struct command {
+	const char *const *groups;
+	const char *const *names;
+	enum helm_command command;
+	unsigned min_operands;
+	unsigned max_operands;
+} commands[] = {
+	{ NULL, WORDS("pull", "fetch"), HELM_PULL, 1, G_MAXUINT },
+	{ NULL, WORDS("template"), HELM_TEMPLATE, 1, 2 },
+	{ NULL, WORDS("install"), HELM_INSTALL, 1, 2 },
+	{ NULL, WORDS("upgrade"), HELM_UPGRADE, 2, 2 },
+	{ WORDS("show", "inspect"),
+	  WORDS("all", "chart", "crds", "readme", "values"), HELM_SHOW, 1, 1 },
+	{ WORDS("dependency", "dependencies", "dep"), WORDS("build"),
+	  HELM_DEPENDENCY_BUILD, 0, 1 },
+	{ WORDS("dependency", "dependencies", "dep"), WORDS("update", "up"),
+	  HELM_DEPENDENCY_UPDATE, 0, 1 },
+	{ WORDS("repo"), WORDS("add"), HELM_REPO_ADD, 2, 2 },
+	{ WORDS("repo"), WORDS("update", "up"), HELM_REPO_UPDATE, 0,
+	  G_MAXUINT },
+	{ WORDS("registry"), WORDS("login"), HELM_REGISTRY_LOGIN, 1, 1 },
+	{ 0 },
+};
+
+struct parser {
+	struct helm_args *args;
+	char **word;
+	const char *group;
+	const struct command *command;
+	bool has_passed_flags;
+};
+
+static const struct flag *find_flag(const char *name, unsigned command)
 {
-	bool is_long = word[1] == '-';
-	size_t length = is_long ? strcspn(word, "=") : strnlen(word, 2);
-	char *rest = word + length;
-
-	/* To helm, "-d=" names a directory called "=". */
-	bool has_sign = rest[0] == '=' && (is_long || rest[1]);
-	*value = rest[0] ? rest + has_sign : NULL;
-
 	for (const struct flag *flag = flags; flag->name; flag++)
-		if (strlen(flag->name) == length &&
-		    strncmp(flag->name, word, length) == 0 &&
-		    (!flag->commands || flag->commands & command))
+		if (g_str_equal(flag->name, name) &&
+		    (flag->commands == GLOBAL || flag->commands & command))
 			return flag;
 	return NULL;
 }
 
-/* Reads the flag at *cursor, and leaves that at the flag's last word. */
-static bool read_flag(struct helm_args *args, char ***cursor)
+static bool set_flag(struct parser *parser, const struct flag *flag,
+		     char *value)
 {
-	char *value;
-	const struct flag *flag = find_flag(**cursor, args->command, &value);
-	if (!flag)
-		return false;
-
+	struct helm_args *args = parser->args;
 	void *field = (char *)args + flag->field;
-	args->has_login_flags |= flag->field >= FIELD(login) &&
-				 flag->field < FIELD(has_login_flags);
-	if (flag->type == FLAG_SWITCH) {
+
+	args->since = flag->since ?: args->since;
+	args->before = flag->before ?: args->before;
+	if (flag->type == FLAG_SWITCH || flag->type == FLAG_IGNORED_SWITCH) {
 		bool on = !value || strcmp(value, "true") == 0;
-		*(bool *)field = on;
+
+		if (flag->type == FLAG_SWITCH)
+			*(bool *)field = on;
 		return on || strcmp(value, "false") == 0;
 	}
 
 	if (!value)
-		value = *++*cursor;
+		value = *++parser->word;
 	if (value && flag->type == FLAG_TEXT)
 		*(char **)field = value[0] ? value : NULL;
 	return value != NULL;
 }
 
-/* Reads a word of the command's name. *nested is set after "dependency". */
-static bool read_command(struct helm_args *args, const char *word, bool *nested)
+/* Reads the flag at the parser's word, and stops at the flag's last word. */
+static bool read_flag(struct parser *parser)
 {
-	static const char *const pull[] = { "pull", "fetch", NULL };
-	static const char *const dependency[] = { "dependency", "dependencies",
-						  "dep", NULL };
+	char *word = *parser->word;
+	bool is_long = word[1] == '-';
+	size_t length = is_long ? strcspn(word, "=") : strnlen(word, 2);
+	g_autofree char *name = g_strndup(word, length);
+	char *rest = word + length;
 
-	if (*nested && strcmp(word, "build") == 0)
-		args->command = HELM_DEPENDENCY_BUILD;
-	else if (!*nested && g_strv_contains(pull, word))
-		args->command = HELM_PULL;
-	else if (!*nested && g_strv_contains(dependency, word))
-		*nested = true;
-	else
-		return false;
-	return true;
+	/* To helm, "-d=" names a directory called "=". */
+	bool has_sign = rest[0] == '=' && (is_long || rest[1]);
+	char *value = rest[0] ? rest + has_sign : NULL;
+	/* After a short switch, other letters are more flags. */
+	bool can_be_switch = !value || has_sign;
+
+	const struct flag *flag = find_flag(name, parser->args->command);
+	if (flag)
+		return (flag->type != FLAG_SWITCH || can_be_switch) &&
+		       set_flag(parser, flag, value);
+
+	/* Until it knows the command, helm knows no other switch than this. */
+	parser->has_passed_flags = true;
+	if (g_strv_contains(passed_alone, name))
+		return can_be_switch &&
+		       (parser->command || g_str_equal(name, "--debug"));
+	return g_strv_contains(passed_with_value, name) &&
+	       (value || *++parser->word);
+}
+
+static bool read_command(struct parser *parser)
+{
+	const char *word = *parser->word;
+
+	for (const struct command *next = commands; next->names; next++) {
+		if (!parser->group && next->groups &&
+		    g_strv_contains(next->groups, word)) {
+			parser->group = word;
+			return true;
+		}
+
+		bool is_in_group =
+			parser->group && next->groups
+				? g_strv_contains(next->groups, parser->group)
+				: !parser->group && !next->groups;
+		if (is_in_group && g_strv_contains(next->names, word)) {
+			parser->command = next;
+			parser->args->command = next->command;
+			return true;
+		}
+	}
+	return false;
+}
+
+/* A release's name is given in exactly one way; "template" has a default. */
+static bool names_release(const struct helm_args *args)
+{
+	bool by_flag = args->generate_name || args->name_template;
+
+	if (!(args->command & (HELM_TEMPLATE | HELM_INSTALL)))
+		return true;
+	return args->operands->len == 2
+		       ? !by_flag
+		       : by_flag || args->command == HELM_TEMPLATE;
 }
 
 bool helm_args_parse(char **argv, struct helm_args *args)
 {
-	bool nested = false;
+	struct parser parser = { .args = args };
 
-	for (char **word = argv + 1; *word; word++) {
+	for (parser.word = argv + 1; *parser.word; parser.word++) {
 		bool known = true;
-		if (**word == '-')
-			known = read_flag(args, &word);
-		else if (!args->command)
-			known = read_command(args, *word, &nested);
+		if (**parser.word == '-')
+			known = read_flag(&parser);
+		else if (!parser.command)
+			known = read_command(&parser);
 		else
-			g_ptr_array_add(args->operands, *word);
+			g_ptr_array_add(args->operands, *parser.word);
 		if (!known)
 			return false;
 	}
 
 	unsigned count = args->operands->len;
-	return args->command == HELM_PULL ? count >= 1
-					  : args->command && count <= 1;
+	return parser.command && count >= parser.command->min_operands &&
+	       count <= parser.command->max_operands && names_release(args) &&
+	       (!parser.has_passed_flags || args->command & HELM_TAKES_CHART);
 }
 
-void helm_args_apply_login(const struct helm_args *args,
-			   struct request *request)
+void helm_args_apply_login(const struct login *login, struct request *request)
 {
-	const struct login *given = &args->login;
+	request->login = *login;
+	request->login.username = g_strdup(login->username);
+	request->login.password = g_strdup(login->password);
+	request->login.cert_file = path_absolute(login->cert_file);
+	request->login.key_file = path_absolute(login->key_file);
+	request->login.ca_file = path_absolute(login->ca_file);
+}
 
-	request->login = *given;
-	request->login.username = g_strdup(given->username);
-	request->login.password = g_strdup(given->password);
-	request->login.cert_file = path_absolute(given->cert_file);
-	request->login.key_file = path_absolute(given->key_file);
-	request->login.ca_file = path_absolute(given->ca_file);
+static bool replace_stdin(const char *data, size_t size)
+{
+	autofd int fd = memfd_create("stdin", MFD_CLOEXEC);
+
+	return fd >= 0 && fd_write_all(fd, data, size) &&
+	       lseek(fd, 0, SEEK_SET) == 0 && dup2(fd, STDIN_FILENO) >= 0;
+}
+
+char *helm_args_read_password(GError **error)
+{
+	g_autoptr(GBytes) bytes = fd_read_all(STDIN_FILENO, MAX_PASSWORD_BYTES);
+	size_t size = 0;
+	const char *data = bytes ? g_bytes_get_data(bytes, &size) ?: "" : NULL;
+	if (!data || !replace_stdin(data, size))
+		return fail_errno_null(error, "cannot read the password");
+
+	size -= size > 0 && data[size - 1] == '\n';
+	size -= size > 0 && data[size - 1] == '\r';
+	if (size == 0 || memchr(data, '\0', size))
+		return fail_null(error, CHARTFS_ERROR_INVALID,
+				 "the password is empty, or is not text");
+	return g_strndup(data, size);
 }
 
 char *helm_args_clean_path(const char *path)

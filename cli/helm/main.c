@@ -20,13 +20,34 @@ static void pass_on_files(const struct helm_args *args)
 		g_setenv("HELM_REGISTRY_CONFIG", args->registry_config, true);
 }
 
-static bool answer(const struct helm_args *args)
+/* Whether the stand-in has any part in this command. */
+static bool can_serve(const struct helm_args *args)
 {
-	/* Helm before 3.17 refuses these flags for this command. */
-	if (args->command == HELM_DEPENDENCY_BUILD && args->has_login_flags &&
-	    real_helm_predates("3.17.0"))
-		return false;
+	return !(args->since && real_helm_predates(args->since)) &&
+	       !(args->before && !real_helm_predates(args->before)) &&
+	       (!(args->command & HELM_TAKES_CHART) ||
+		helm_chart_is_remote(args));
+}
 
+static helm_subcommand *find_subcommand(enum helm_command command)
+{
+	switch (command) {
+	case HELM_PULL:
+		return helm_pull;
+	case HELM_REPO_ADD:
+		return helm_repo_add;
+	case HELM_REPO_UPDATE:
+		return helm_repo_update;
+	case HELM_REGISTRY_LOGIN:
+		return helm_registry_login;
+	default:
+		return helm_dependency;
+	}
+}
+
+/* If helm still has to run, on a chart from the cache, sets *rewritten. */
+static bool serve(const struct helm_args *args, char **argv, char ***rewritten)
+{
 	pass_on_files(args);
 	g_auto(options_t) options = options_from_environment();
 	g_autoptr(GError) error = NULL;
@@ -41,26 +62,32 @@ static bool answer(const struct helm_args *args)
 	engine_take_fallback_log(
 		engine, fallback_log_new_shared(options.cache, "chartfs-helm",
 						FAILURES_TO_WARN));
-	bool answered = (args->command == HELM_PULL ? helm_pull : helm_dependency_build)(
-		    engine, args, &error);
-	if (!answered)
+	bool served;
+	if (args->command & HELM_TAKES_CHART) {
+		*rewritten = helm_chart_provide(engine, args, argv, &error);
+		served = *rewritten != NULL;
+	} else {
+		served = find_subcommand(args->command)(engine, args, &error);
+	}
+	if (!served)
 		log_info("leaving this to helm: %s", error->message);
-	standin_counters_add(options.cache, !answered);
-	return answered;
+	standin_counters_add(options.cache, !served);
+	return served;
 }
 
 int command_helm(int argc G_GNUC_UNUSED, char **argv)
 {
 	g_autoptr(GPtrArray) operands = g_ptr_array_new();
 	struct helm_args args = { .operands = operands };
+	g_auto(GStrv) rewritten = NULL;
 
 	/* Helm's own warnings are all that its callers expect to see. */
 	log_configure(g_getenv("CHARTFS_DEBUG") ? LOG_LEVEL_DEBUG
 						: LOG_LEVEL_ERROR,
 		      LOG_FORMAT_PLAIN);
 	if (!real_helm_led_back(argv) && helm_args_parse(argv, &args) &&
-	    answer(&args))
-		return EXIT_SUCCESS;
+	    can_serve(&args) && serve(&args, argv, &rewritten))
+		return rewritten ? real_helm_exec(rewritten) : EXIT_SUCCESS;
 
 	g_autoptr(GError) error = NULL;
 	if (!project_mark_check(argv, &error))

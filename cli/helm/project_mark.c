@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "base/url.h"
 #include "cli/common/options.h"
-#include "cli/helm/subcommands.h"
+#include "cli/helm/reference.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -59,8 +59,7 @@ static bool can_fetch(const char *directory, char **mark, GError **error)
 	g_autoptr(request_t) request =
 		request_new(mark[MARK_REPOSITORY], mark[MARK_NAME],
 			    mark[MARK_VERSION], SELECT_PULL);
-	request->remote = helm_find_remote(directory);
-	request->project = g_strdup(argocd_env_own_project());
+	helm_set_requester(request, directory);
 
 	g_autoptr(chart_t) chart =
 		engine_fetch_sync(engine, request, NULL, error);

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <glib.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -154,6 +155,7 @@ int real_helm_exec(char **argv)
 	if (!launch_prepare(&launch, argv))
 		return report_missing();
 
+	fflush(stdout);
 	/* Unlike execve(), it also runs a script that has no "#!" line. */
 	execvpe(launch.argv[0], launch.argv, launch.environment);
 	log_error("cannot run %s: %s", launch.argv[0], g_strerror(errno));

@@ -1,28 +1,36 @@
 /*
- * The commands that the stand-in answers. One that returns false has printed
- * nothing, and the real helm then does the work and says what is wrong.
+ * The commands that the stand-in serves. One that fails has printed nothing,
+ * and the real helm then does the work and says what is wrong.
  */
 #pragma once
 
 #include "cli/helm/args.h"
 #include "fetch/client/engine.h"
 
-bool helm_pull(struct engine *engine, const struct helm_args *args,
-	       GError **error);
-bool helm_dependency_build(struct engine *engine, const struct helm_args *args,
-			   GError **error);
+/* Does all that helm would. */
+typedef bool helm_subcommand(struct engine *engine,
+			     const struct helm_args *args, GError **error);
+
+helm_subcommand helm_pull;
+helm_subcommand helm_dependency; /* build, or update */
+helm_subcommand helm_repo_add;
+helm_subcommand helm_repo_update;
+helm_subcommand helm_registry_login;
+
+/* Whether a command of HELM_TAKES_CHART has a chart to download. */
+bool helm_chart_is_remote(const struct helm_args *args);
 
 /*
- * For a pinned version that Helm would look up in its own cached index. Fails
- * if chart has build metadata that the request lacks: there may be other
- * builds.
+ * Fetches that chart. Returns a copy of argv that has the real helm read it
+ * from a descriptor, which stays open.
  */
-bool helm_check_exact(const struct request *request, const struct chart *chart,
-		      GError **error);
+char **helm_chart_provide(struct engine *engine, const struct helm_args *args,
+			  char **argv, GError **error);
 
-/* Prints what helm prints after a pull from an OCI registry. */
-void helm_pull_announce(const struct request *request,
-			const struct chart *chart);
-
-/* The git remote of the work tree that path is or will be in, or NULL. */
-char *helm_find_remote(const char *path);
+/* The lines that helm prints around its update of repositories, and for each.
+ */
+#define HELM_UPDATE_BEGINS \
+	"Hang tight while we grab the latest from your chart repositories...\n"
+#define HELM_UPDATED \
+	"...Successfully got an update from the \"%s\" chart repository\n"
+#define HELM_UPDATE_ENDS "Update Complete. \u2388Happy Helming!\u2388\n"

@@ -66,12 +66,19 @@ enum engine_call {
 	CALL_LISTING,
 	CALL_REPOSITORIES,
 	CALL_LOCK,
+	/* fetch/client/helm_call.h describes these. */
+	CALL_HELM_ENTRIES,
+	CALL_HELM_ADD,
+	CALL_HELM_INDEX,
+	CALL_HELM_SELECT,
+	CALL_HELM_LOGIN,
 	CALL_DIAGNOSE, /* see diagnosis.h */
 };
 
 static inline bool call_uses_network(enum engine_call call)
 {
-	return call == CALL_GIT || call == CALL_DIAGNOSE;
+	return call == CALL_HELM_INDEX || call == CALL_HELM_LOGIN ||
+	       call == CALL_GIT || call == CALL_DIAGNOSE;
 }
 
 /*
@@ -99,6 +106,8 @@ static inline bool call_uses_network(enum engine_call call)
  */
 #define LISTING_TYPE "(a(ssss))"
 
-/* CALL_LOCK takes Chart.yaml, any requirements.yaml, the versions and the
- * project. */
-#define LOCK_CALL_FORMAT "(@aym@ay^aaym^ay)"
+/*
+ * CALL_LOCK takes Chart.yaml, any requirements.yaml, any lock that is to be
+ * replaced, the versions and the project.
+ */
+#define LOCK_CALL_FORMAT "(@aym@aym@ay^aaym^ay)"

@@ -180,8 +180,8 @@ bool chart_add_file(struct chart *chart, const char *path, uint64_t offset,
 	return true;
 }
 
-static bool copy_content(const struct chart *chart,
-			 const struct chart_entry *entry, int to)
+bool chart_copy(const struct chart *chart, const struct chart_entry *entry,
+		int to)
 {
 	char buffer[32768];
 
@@ -210,7 +210,7 @@ static bool write_file(const struct chart *chart,
 			       O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
 
 	/* Network filesystems report a full disk only on closing. */
-	if (fd < 0 || !copy_content(chart, entry, fd) ||
+	if (fd < 0 || !chart_copy(chart, entry, fd) ||
 	    close(g_steal_fd(&fd)) < 0)
 		return fail_errno(error, "cannot write %s", entry->name);
 	return true;

@@ -58,6 +58,10 @@ const struct chart_entry *chart_entry_find(const struct chart_entry *directory,
 bool chart_write(const struct chart *chart, const struct chart_entry *entry,
 		 int directory, const char *name, GError **error);
 
+/* Writes a file's bytes to a descriptor. Returns false with errno set. */
+bool chart_copy(const struct chart *chart, const struct chart_entry *entry,
+		int to);
+
 /*
  * Tells every process's eviction whether the cached copy is in use. A chart
  * starts out in use, and fetching it again leaves that as it is. Never blocks;

@@ -54,6 +54,8 @@ extern const char *const resource_paths[];
 			   "Chart.lock", "requirements.lock"),                 \
 	    .patterns = WORDS("Chart.yaml", "requirements.yaml"),              \
 	    .layout = LAYOUT_ARCHIVES, .vendor_owner = "Chart.yaml")           \
+	ROW(PLAN_HELM_UPDATE, plan_helm_update, .name = "helm",                \
+	    .layout = LAYOUT_ARCHIVES)                                         \
 	ROW(PLAN_ARGOCD, plan_argocd, .name = "argocd",                        \
 	    .markers = WORDS("argoproj.io/v1alpha1"), .paths = resource_paths) \
 	ROW(PLAN_FLUX, plan_flux, .name = "flux",                              \

@@ -22,9 +22,14 @@ typedef GVariant *call_handler(const struct job *job, GVariant *arguments,
 /* These block, until the deadline at most. */
 call_handler serve_git;
 call_handler serve_diagnosis;
+call_handler serve_helm_index;
+call_handler serve_helm_login;
 
 /* These make no request, and count nothing in the cache as used. */
 call_handler serve_plan;
 call_handler serve_listing;
 call_handler serve_helm_repositories;
 call_handler serve_helm_lock;
+call_handler serve_helm_entries;
+call_handler serve_helm_add;
+call_handler serve_helm_select;

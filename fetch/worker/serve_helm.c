@@ -3,9 +3,8 @@
 
 #include "base/config.h"
 #include "base/error.h"
-#include "base/text.h"
 #include "fetch/worker/auth/credentials.h"
-#include "fetch/worker/formats/yaml_tree.h"
+#include "fetch/worker/formats/yaml_field.h"
 #include "fetch/worker/plan/helm.h"
 
 #include <string.h>
@@ -23,45 +22,19 @@ GVariant *serve_helm_repositories(const struct job *job,
 	return g_variant_builder_end(&pairs);
 }
 
-/* Whether YAML would read text, left bare, as anything but a string. */
-static bool looks_typed(const char *text)
+/* Whether a lock file, which may be NULL, has this digest. */
+static bool has_digest(const struct job *job, GBytes *file, const char *digest)
 {
-	const struct value bare = { VALUE_SCALAR, .text = (char *)text };
+	g_autoptr(chart_lock_t) lock =
+		file ? chart_lock_parse("", file, &job->config->limits, NULL)
+		     : NULL;
 
-	return value_scalar_type(&bare) != SCALAR_STRING ||
-	       g_strv_contains(WORDS("", "~", "null", "Null", "NULL"), text);
+	return lock && g_strcmp0(lock->digest, digest) == 0;
 }
 
-/* Quotes as Helm does, for the characters that names, URLs and ranges have. */
-static void append_scalar(GString *out, const char *text)
-{
-	if (looks_typed(text)) {
-		g_string_append_printf(out, "\"%s\"", text);
-	} else if (strchr("!\"#%&'*,-:>?@[]`{|} ", text[0]) ||
-		   g_str_has_suffix(text, ":") || g_str_has_suffix(text, " ") ||
-		   strstr(text, ": ") || strstr(text, " #")) {
-		g_autoptr(GString) quoted = g_string_new(text);
-		g_string_replace(quoted, "'", "''", 0);
-		g_string_append_printf(out, "'%s'", quoted->str);
-	} else {
-		g_string_append(out, text);
-	}
-}
-
-static bool append_field(GString *out, const char *key, const char *value,
-			 GError **error)
-{
-	if (value && text_has_control(value))
-		return fail(error, CHARTFS_ERROR_INVALID,
-			    "a dependency holds a control character");
-	g_string_append(out, key);
-	append_scalar(out, value ? value : "");
-	g_string_append_c(out, '\n');
-	return true;
-}
-
+/* Returns "" if the old lock is to stay. */
 static char *format_lock(const struct job *job, struct chart_yaml *chart,
-			 char **versions, GError **error)
+			 GBytes *old_lock, char **versions, GError **error)
 {
 	unsigned count = chart->dependencies->len;
 	if (g_strv_length(versions) != count)
@@ -80,15 +53,19 @@ static char *format_lock(const struct job *job, struct chart_yaml *chart,
 					    .version = versions[i] };
 
 		g_ptr_array_add(locked, g_memdup2(&entry, sizeof(entry)));
-		if (!append_field(out, "- name: ", entry.name, error) ||
-		    !append_field(out, "  repository: ", entry.repository,
-				  error) ||
-		    !append_field(out, "  version: ", entry.version, error))
+		if (!yaml_field_append(out, "- name: ", entry.name, error) ||
+		    !yaml_field_append(out, "  repository: ", entry.repository,
+				       error) ||
+		    !yaml_field_append(out, "  version: ", entry.version,
+				       error))
 			return NULL;
 	}
 
 	const struct chart_lock lock = { .dependencies = locked };
 	g_autofree char *digest = chart_lock_digest(chart, &lock);
+	if (has_digest(job, old_lock, digest))
+		return g_strdup("");
+
 	g_autoptr(GDateTime) now = g_date_time_new_now_utc();
 	g_autofree char *generated = g_date_time_format_iso8601(now);
 	return g_strdup_printf("%sdigest: %s\ngenerated: \"%s\"\n", out->str,
@@ -100,10 +77,11 @@ GVariant *serve_helm_lock(const struct job *job, GVariant *arguments,
 {
 	g_autoptr(GVariant) chart_yaml = NULL;
 	g_autoptr(GVariant) requirements = NULL;
+	g_autoptr(GVariant) lock = NULL;
 	g_auto(GStrv) versions = NULL;
 	g_autofree char *project = NULL;
 	g_variant_get(arguments, LOCK_CALL_FORMAT, &chart_yaml, &requirements,
-		      &versions, &project);
+		      &lock, &versions, &project);
 
 	struct job own = *job;
 	own.project = project;
@@ -111,10 +89,13 @@ GVariant *serve_helm_lock(const struct job *job, GVariant *arguments,
 	g_autoptr(GBytes) bytes = g_variant_get_data_as_bytes(chart_yaml);
 	g_autoptr(GBytes) more =
 		requirements ? g_variant_get_data_as_bytes(requirements) : NULL;
+	g_autoptr(GBytes) old_lock =
+		lock ? g_variant_get_data_as_bytes(lock) : NULL;
 	g_autoptr(chart_yaml_t) chart =
 		chart_yaml_load("", bytes, more, &job->config->limits, error);
 	g_autofree char *text =
-		chart ? format_lock(&own, chart, versions, error) : NULL;
+		chart ? format_lock(&own, chart, old_lock, versions, error)
+		      : NULL;
 	if (!text)
 		return NULL;
 	return g_variant_new("(b^ay)", strcmp(chart->api_version, "v1") == 0,

@@ -27,6 +27,11 @@ static call_handler *const handlers[] = {
 	[CALL_LISTING] = serve_listing,
 	[CALL_REPOSITORIES] = serve_helm_repositories,
 	[CALL_LOCK] = serve_helm_lock,
+	[CALL_HELM_ENTRIES] = serve_helm_entries,
+	[CALL_HELM_ADD] = serve_helm_add,
+	[CALL_HELM_INDEX] = serve_helm_index,
+	[CALL_HELM_SELECT] = serve_helm_select,
+	[CALL_HELM_LOGIN] = serve_helm_login,
 	[CALL_DIAGNOSE] = serve_diagnosis,
 };
 

@@ -23,6 +23,8 @@ from support import (GENERATIONS, MODES, Missing, Production, RepoServer,
 from support.host import real_data
 from support.tools import make_tarball
 
+pytest.register_assert_rewrite("support.helm_session")
+
 
 def pytest_addoption(parser):
     parser.addoption("--one-case", action="store_true",

@@ -13,6 +13,8 @@
 
 char *challenge_scope(const struct registry *registry)
 {
+	if (!*registry->name)
+		return g_strdup("");
 	return g_strdup_printf(
 		"repository:%s:%s", registry->name,
 		registry->role == REGISTRY_SHARED_PUSH ? "pull,push" : "pull");
@@ -20,7 +22,7 @@ char *challenge_scope(const struct registry *registry)
 
 static void add_parameter(GString *form, const char *name, const char *value)
 {
-	if (!value)
+	if (!value || !*value)
 		return;
 	g_string_append_printf(form, "%s%s=", form->len ? "&" : "", name);
 	g_string_append_uri_escaped(form, value, NULL, false);

@@ -11,11 +11,36 @@
 
 #include <string.h>
 
+#define MAX_LOGIN_REPLY (1 << 20)
+
 static bool is_valid_name(const char *name)
 {
 	return g_ascii_isalnum(*name) &&
 	       !name[strspn(name, G_CSET_a_2_z G_CSET_DIGITS "._-/")] &&
 	       !strstr(name, "//") && !g_str_has_suffix(name, "/");
+}
+
+static struct registry *registry_new(const struct job *job,
+				     const struct url *url,
+				     const struct credential *credential,
+				     enum registry_role role)
+{
+	struct registry *registry = g_new0(struct registry, 1);
+	registry->job = job;
+	registry->role = role;
+	registry->name = g_strdup(url->path + 1);
+	if (credential)
+		registry->credential = *credential;
+
+	g_autofree char *authority = url_authority(url);
+	registry->origin = g_strconcat(
+		registry->credential.login.plain_http ? "http://" : "https://",
+		g_str_equal(authority, "docker.io") ? "registry-1.docker.io"
+						    : authority,
+		NULL);
+	registry->credential.origin = registry->origin;
+	registry->credential.login.pass_credentials = false;
+	return registry;
 }
 
 struct registry *registry_open(const struct job *job, const char *repository,
@@ -34,23 +59,7 @@ struct registry *registry_open(const struct job *job, const char *repository,
 			"%s is not oci://host/name with a name in lower case",
 			shown);
 	}
-
-	struct registry *registry = g_new0(struct registry, 1);
-	registry->job = job;
-	registry->role = role;
-	registry->name = g_strdup(url->path + 1);
-	if (credential)
-		registry->credential = *credential;
-
-	g_autofree char *authority = url_authority(url);
-	registry->origin = g_strconcat(
-		registry->credential.login.plain_http ? "http://" : "https://",
-		g_str_equal(authority, "docker.io") ? "registry-1.docker.io"
-						    : authority,
-		NULL);
-	registry->credential.origin = registry->origin;
-	registry->credential.login.pass_credentials = false;
-	return registry;
+	return registry_new(job, url, credential, role);
 }
 
 void registry_free(struct registry *registry)
@@ -318,4 +327,22 @@ struct http_response *registry_expect(const struct registry *registry,
 		return NULL;
 	}
 	return g_steal_pointer(&response);
+}
+
+bool registry_log_in(const struct job *job, const struct credential *credential,
+		     GError **error)
+{
+	g_autoptr(url_t) url = url_parse(credential->origin, error);
+	if (!url || !config_allows(job->config, credential->origin, error))
+		return false;
+
+	g_autoptr(registry_t) registry =
+		registry_new(job, url, credential, REGISTRY_ORIGIN);
+	g_autofree char *base = g_strconcat(registry->origin, "/v2/", NULL);
+	const struct http_request request = { .url = base,
+					      .max_size = MAX_LOGIN_REPLY,
+					      .limit_name = "login" };
+	g_autoptr(http_response_t) response =
+		registry_expect(registry, &request, HTTP_OK, error);
+	return response != NULL;
 }

@@ -15,7 +15,7 @@ struct registry {
 	const struct job *job;
 	enum registry_role role;
 	char *origin;		      /* "https://host" */
-	char *name;		      /* "team/chart" */
+	char *name;		      /* "team/chart"; "" for a login */
 	struct credential credential; /* a shallow copy, bound to origin */
 };
 
@@ -52,6 +52,13 @@ struct http_response *registry_expect(const struct registry *registry,
 				      const struct http_request *request,
 				      enum http_status expected,
 				      GError **error);
+
+/*
+ * Whether the registry at the credential's origin, "oci://host", accepts it.
+ * Sets CHARTFS_ERROR_DENIED for a refusal. Blocks.
+ */
+bool registry_log_in(const struct job *job, const struct credential *credential,
+		     GError **error);
 
 typedef struct registry registry_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(registry_t, registry_free)

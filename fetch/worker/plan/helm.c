@@ -332,14 +332,16 @@ static struct local_chart *open_chart(struct plan *plan,
 	return local;
 }
 
-bool plan_helm(struct plan *plan, struct snapshot *snapshot,
-	       const struct job *job, GError **error)
+static bool plan_chart(struct plan *plan, struct snapshot *snapshot,
+		       const struct job *job, bool uses_lock, GError **error)
 {
 	g_autoptr(local_chart_t) local =
 		open_chart(plan, snapshot, &job->config->limits, error);
 	if (!local || !declare(plan, local->chart, error))
 		return false;
 
+	if (!uses_lock)
+		g_clear_pointer(&local->lock, chart_lock_free);
 	plan->locked = local->lock;
 	/* Helm 2 hashed the repositories' names, so this comes before URLs. */
 	bool in_sync =
@@ -365,4 +367,17 @@ bool plan_helm(struct plan *plan, struct snapshot *snapshot,
 
 	plan->complete = true;
 	return vendored_check(plan, local, error);
+}
+
+bool plan_helm(struct plan *plan, struct snapshot *snapshot,
+	       const struct job *job, GError **error)
+{
+	return plan_chart(plan, snapshot, job, true, error);
+}
+
+/* What "helm dependency update" fetches: it passes over the lock. */
+bool plan_helm_update(struct plan *plan, struct snapshot *snapshot,
+		      const struct job *job, GError **error)
+{
+	return plan_chart(plan, snapshot, job, false, error);
 }

@@ -5,8 +5,8 @@
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/common/ttl_table.h"
 
-static struct digest index_key(const struct query *query,
-			       const struct source *via)
+struct digest index_refresh_key(const struct query *query,
+				const struct source *via)
 {
 	return repo_index_key(via->key.text, via->kind->url_per_chart
 						     ? query->request->name
@@ -16,7 +16,7 @@ static struct digest index_key(const struct query *query,
 struct index_entries *index_refresh_cached(const struct query *query,
 					   const struct source *via)
 {
-	struct digest key = index_key(query, via);
+	struct digest key = index_refresh_key(query, via);
 
 	return repo_index_load(query->job.cache, &key, query->request->name,
 			       query->pinned ? query->request->version : NULL);
@@ -26,7 +26,7 @@ void index_refresh_store(const struct query *query, const struct source *via,
 			 struct repo_index_writer *writer,
 			 struct index_entries *entries)
 {
-	struct digest key = index_key(query, via);
+	struct digest key = index_refresh_key(query, via);
 	g_autofree char *shown = url_redact(via->address);
 	g_autoptr(GError) error = NULL;
 
@@ -39,7 +39,7 @@ void index_refresh_store(const struct query *query, const struct source *via,
 
 static char *duration_key(const struct query *query, const struct source *via)
 {
-	struct digest key = index_key(query, via);
+	struct digest key = index_refresh_key(query, via);
 
 	return g_strconcat("index duration\n", digest_hex(&key).text, NULL);
 }
@@ -68,18 +68,29 @@ int64_t index_refresh_unusual_silence(const struct query *query,
 void index_refresh_copy(const struct query *query, const struct source *from,
 			const struct source *to)
 {
-	struct digest old_key = index_key(query, from);
+	struct digest old_key = index_refresh_key(query, from);
 	g_autoptr(index_entries_t) entries = repo_index_load(
 		query->job.cache, &old_key, query->request->name, NULL);
 	if (!entries)
 		return;
 
-	struct digest key = index_key(query, to);
+	struct digest key = index_refresh_key(query, to);
 	g_autofree char *shown = url_redact(to->address);
 	g_autoptr(repo_index_writer_t) writer =
 		repo_index_writer_new(query->job.cache);
 	repo_index_writer_add(writer, query->request->name, entries);
 	repo_index_writer_publish(writer, &key, shown, entries, NULL);
+}
+
+/* The cached entries, unless their index lacks what the query needs. */
+static struct index_entries *load_usable(const struct query *query,
+					 const struct source *via)
+{
+	g_autoptr(index_entries_t) cached = index_refresh_cached(query, via);
+
+	return cached && (cached->keeps_text || !query->wants_index_text)
+		       ? g_steal_pointer(&cached)
+		       : NULL;
 }
 
 static bool is_recent(const struct index_entries *entries, int64_t not_before)
@@ -92,11 +103,11 @@ struct index_entries *index_refresh(const struct query *query,
 				    const struct source *via,
 				    int64_t not_before, GError **error)
 {
-	g_autoptr(index_entries_t) cached = index_refresh_cached(query, via);
+	g_autoptr(index_entries_t) cached = load_usable(query, via);
 	if (is_recent(cached, not_before))
 		return g_steal_pointer(&cached);
 
-	struct digest key = index_key(query, via);
+	struct digest key = index_refresh_key(query, via);
 	g_autoptr(single_flight_t) lock =
 		single_flight_begin(&query->job, digest_hex(&key).text, error);
 	if (!lock)
@@ -105,7 +116,7 @@ struct index_entries *index_refresh(const struct query *query,
 	/* The lock's previous holder may have refreshed it. */
 	g_clear_pointer(&cached, index_entries_free);
 	if (not_before != INDEX_UNCACHED)
-		cached = index_refresh_cached(query, via);
+		cached = load_usable(query, via);
 	if (is_recent(cached, not_before))
 		return g_steal_pointer(&cached);
 

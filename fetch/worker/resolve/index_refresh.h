@@ -10,6 +10,10 @@
 /* As not_before: download the index, whatever the cache holds. */
 #define INDEX_UNCACHED INT64_MAX
 
+/* The key of the cached index. */
+struct digest index_refresh_key(const struct query *query,
+				const struct source *via);
+
 /* The cached entries that the query selects from, however old; or NULL. */
 struct index_entries *index_refresh_cached(const struct query *query,
 					   const struct source *via);

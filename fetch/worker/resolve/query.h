@@ -24,7 +24,8 @@ struct query {
 	/* Before serving, ask unless the origin has confirmed it since; or 0.
 	 */
 	int64_t confirm_since;
-	bool has_fallback; /* the cache can answer if the origin fails */
+	bool wants_index_text; /* see index_text.h */
+	bool has_fallback;     /* the cache can answer if the origin fails */
 };
 
 /* For kinds of source that have list(). Makes no network request. */

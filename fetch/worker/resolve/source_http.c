@@ -35,16 +35,19 @@ struct index_stream {
 	bool withhold; /* URLs that may hold a secret are not cached */
 	int input;     /* the transfer's end; -1 unless the parser is running */
 	pthread_t parser;
+	bool keeps_text; /* the index.yaml itself is cached too */
+	int text;	 /* its bytes so far, or -1 */
 
 	/* Only the parser uses these, until it is joined. */
 	int output;
 	struct repo_index_writer *writer;
 	struct index_entries *wanted;
+	bool has_secrets; /* some URL was withheld */
 	GError *error;
 };
 
 static struct index_entries *
-without_secrets(const struct index_entries *entries)
+without_secrets(const struct index_entries *entries, bool *any)
 {
 	g_autoptr(GArray) all = index_entries_unpack(entries);
 	struct index_entries *safe = index_entries_new();
@@ -53,8 +56,10 @@ without_secrets(const struct index_entries *entries)
 		struct index_entry entry =
 			g_array_index(all, struct index_entry, i);
 
-		if (strpbrk(entry.url, "?@"))
+		if (strpbrk(entry.url, "?@")) {
 			entry.url = INDEX_URL_WITHHELD;
+			*any = true;
+		}
 		index_entries_add(safe, &entry);
 	}
 	return safe;
@@ -65,7 +70,9 @@ static void store_chart(const char *name, const struct index_entries *entries,
 {
 	struct index_stream *stream = data;
 	g_autoptr(index_entries_t) safe =
-		stream->withhold ? without_secrets(entries) : NULL;
+		stream->withhold
+			? without_secrets(entries, &stream->has_secrets)
+			: NULL;
 
 	repo_index_writer_add(stream->writer, name, safe ? safe : entries);
 	if (strcmp(name, stream->query->request->name) != 0)
@@ -106,6 +113,8 @@ static bool start_parser(struct index_stream *stream, GError **error)
 	stream->output = ends[1];
 	stream->writer = repo_index_writer_new(stream->query->job.cache);
 	stream->wanted = index_entries_new();
+	if (stream->keeps_text)
+		stream->text = cache_open_scratch(stream->query->job.cache);
 
 	errno = pthread_create(&stream->parser, NULL, run_parser, stream);
 	if (errno == 0)
@@ -135,6 +144,8 @@ static bool sink_reset(void *data, GError **error G_GNUC_UNUSED)
 	g_clear_pointer(&stream->writer, repo_index_writer_free);
 	g_clear_pointer(&stream->wanted, index_entries_free);
 	g_clear_error(&stream->error);
+	fd_close(&stream->text);
+	stream->has_secrets = false;
 	return true;
 }
 
@@ -146,6 +157,9 @@ static bool sink_write(void *data, const void *bytes, size_t size,
 
 	if (!stream->writer && !start_parser(stream, error))
 		return false;
+	/* On a full disk, the index is still of use without its text. */
+	if (stream->text >= 0 && !fd_write_all(stream->text, bytes, size))
+		fd_close(&stream->text);
 	while (size > 0 && stream->input >= 0) {
 		ssize_t sent = TEMP_FAILURE_RETRY(
 			send(stream->input, next, size, MSG_NOSIGNAL));
@@ -211,7 +225,14 @@ static struct index_entries *download_index(const struct query *query,
 	if (!url)
 		return NULL;
 
-	g_auto(index_stream_t) stream = { query, via->is_private, .input = -1 };
+	g_auto(index_stream_t) stream = {
+		.query = query,
+		.withhold = via->is_private,
+		.input = -1,
+		.keeps_text = query->wants_index_text ||
+			      (*cached && (*cached)->keeps_text),
+		.text = -1,
+	};
 	g_autofree char *header = conditional_header(*cached);
 	struct http_sink sink = { sink_write, sink_reset, &stream };
 	const struct http_request request = {
@@ -237,6 +258,9 @@ static struct index_entries *download_index(const struct query *query,
 		g_prefix_error(error, "%s: ", via->shown);
 		return NULL;
 	}
+	if (stream.text >= 0)
+		repo_index_writer_add_text(
+			stream.writer, stream.has_secrets ? -1 : stream.text);
 	store_validators(stream.wanted, response);
 	index_refresh_store(query, via, stream.writer, stream.wanted);
 	return g_steal_pointer(&stream.wanted);

@@ -352,8 +352,8 @@ static struct resolution *resolve_via(const struct query *query,
 }
 
 /* With url_per_chart, the mirror's URL ends in the chart's name. */
-static struct source *open_mirror(const struct query *query, const char *url,
-				  GError **error)
+struct source *upstream_open_mirror(const struct query *query, const char *url,
+				    GError **error)
 {
 	const struct request without_login = { .remote =
 						       query->request->remote };
@@ -399,7 +399,8 @@ struct resolution *upstream_resolve(const struct query *query, GError **error)
 	for (char **url = urls; !resolution && url[1]; url++) {
 		struct query attempt = query_share_time(query, url);
 		g_autoptr(GError) cause = NULL;
-		g_autoptr(source_t) mirror = open_mirror(query, *url, &cause);
+		g_autoptr(source_t) mirror =
+			upstream_open_mirror(query, *url, &cause);
 
 		if (mirror) {
 			helper_source_try(&attempt, mirror);
@@ -434,7 +435,8 @@ char *upstream_select_cached(const struct query *query, bool *ambiguous)
 	char *version = NULL;
 
 	for (char **url = urls; !version && url[1]; url++) {
-		g_autoptr(source_t) mirror = open_mirror(query, *url, NULL);
+		g_autoptr(source_t) mirror =
+			upstream_open_mirror(query, *url, NULL);
 		version = select_cached_via(query, mirror, ambiguous);
 	}
 	if (!version)

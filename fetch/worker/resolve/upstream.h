@@ -20,3 +20,7 @@ char *upstream_select_cached(const struct query *query, bool *ambiguous);
  * it has no such version.
  */
 bool upstream_has_dropped(const struct query *query, const GError *cause);
+
+/* Opens one of the URLs that config_mirrors() gives for the query's source. */
+struct source *upstream_open_mirror(const struct query *query, const char *url,
+				    GError **error);

@@ -77,6 +77,20 @@ class ApiServer:
         finally:
             connection.close()
 
+    def write_kubeconfig(self):
+        """Returns the path of a file that lets a client do anything."""
+        path = self._state / "kubeconfig"
+        path.touch(0o600)
+        path.write_text(json.dumps({
+            "apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{"name": "test", "cluster": {
+                "server": f"https://127.0.0.1:{self.port}",
+                "certificate-authority": f"{self._state}/apiserver.crt"}}],
+            "users": [{"name": "test", "user": {"token": self._token}}],
+            "contexts": [{"name": "test", "context": {
+                "cluster": "test", "user": "test"}}]}))
+        return path
+
     def objection(self, resource, level):
         """Why a strict dry run refuses resource, or None."""
         version = resource["apiVersion"]

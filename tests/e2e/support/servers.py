@@ -169,11 +169,11 @@ class Registry:
                            *self.flags)
         return chart
 
-    def requests(self):
+    def requests(self, agent="chartfs"):
         """Each as "METHOD PATH", from the access log."""
         return [" ".join(line.split('"')[1].split()[:2])
                 for line in self.process.stdout.splitlines()
-                if "chartfs" in line.rsplit('"', 2)[-2]]
+                if agent in line.rsplit('"', 2)[-2]]
 
 
 def nginx(sandbox, authority, root):

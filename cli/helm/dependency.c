@@ -1,4 +1,4 @@
-/* "helm dependency build", from the cache. */
+/* "helm dependency build" and "update", from the cache. */
 #include "cli/helm/subcommands.h"
 
 #include "base/argocd_env.h"
@@ -7,16 +7,18 @@
 #include "base/url.h"
 #include "base/version.h"
 #include "cli/common/staging.h"
+#include "cli/helm/dependency_refresh.h"
 #include "cli/helm/hard_refresh.h"
-#include "cli/helm/real_helm.h"
+#include "cli/helm/home.h"
+#include "cli/helm/reference.h"
 #include "fetch/client/batch.h"
-#include "fetch/client/helm_call.h"
 #include "fetch/client/plan_call.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FILE_SCHEME "file://"
@@ -30,18 +32,6 @@ struct building {
 	struct chart **fetched;
 };
 
-/* Whether the repository needs a "helm repo add" that it has not had. */
-static bool is_unmanaged(const struct building *self,
-			 const struct chart_decl *decl)
-{
-	if (!decl->request || url_kind(decl->request->repository) == URL_OCI)
-		return false;
-	for (char **pair = self->repositories; *pair; pair += 2)
-		if (plan_same_repository(pair[1], decl->request->repository))
-			return false;
-	return true;
-}
-
 static bool check_repositories(const struct building *self, GError **error)
 {
 	const GPtrArray *decls = self->plan->decls;
@@ -49,45 +39,11 @@ static bool check_repositories(const struct building *self, GError **error)
 	for (unsigned i = 0; i < decls->len; i++) {
 		const struct chart_decl *decl = decls->pdata[i];
 
-		if (self->plan->locked && is_unmanaged(self, decl) &&
-		    url_kind(decl->request->repository) == URL_HELM)
+		if (self->plan->locked && decl->request &&
+		    url_kind(decl->request->repository) == URL_HELM &&
+		    !dependency_repository_name(self->repositories, decl))
 			return fail(error, CHARTFS_ERROR_NOT_FOUND,
 				    "%s has not been added", decl->repository);
-	}
-	return true;
-}
-
-/* Whether Helm would choose the version from its own cached index. */
-static bool uses_cached_index(const struct building *self,
-			      const struct chart_decl *decl)
-{
-	return self->args->skip_refresh && !self->plan->locked &&
-	       decl->request && url_kind(decl->request->repository) != URL_OCI;
-}
-
-static bool check_ranges(const struct building *self, GError **error)
-{
-	for (unsigned i = 0; i < self->plan->decls->len; i++) {
-		const struct chart_decl *decl = self->plan->decls->pdata[i];
-
-		if (uses_cached_index(self, decl) &&
-		    !version_is_pinned(decl->request->version))
-			return fail(
-				error, CHARTFS_ERROR_NOT_FOUND,
-				"the version of %s depends on helm's cached index",
-				decl->name);
-	}
-	return true;
-}
-
-static bool check_pins(const struct building *self, GError **error)
-{
-	for (unsigned i = 0; i < self->plan->decls->len; i++) {
-		const struct chart_decl *decl = self->plan->decls->pdata[i];
-
-		if (uses_cached_index(self, decl) &&
-		    !helm_check_exact(decl->request, self->fetched[i], error))
-			return false;
 	}
 	return true;
 }
@@ -140,57 +96,6 @@ static bool check_paths(const struct building *self, GError **error)
 	return check_path(self, ".", error);
 }
 
-/* Whether Helm has refreshed this repository for an earlier dependency. */
-static bool was_refreshed(const GPtrArray *decls, unsigned position)
-{
-	const struct chart_decl *decl = decls->pdata[position];
-
-	for (unsigned i = 0; i < position; i++) {
-		const struct chart_decl *earlier = decls->pdata[i];
-
-		/* Helm 3 refreshes a repository once for each chart in it. */
-		if (earlier->request &&
-		    g_str_equal(earlier->request->repository,
-				decl->request->repository) &&
-		    (g_str_equal(earlier->name, decl->name) ||
-		     !real_helm_predates("4.0.0")))
-			return true;
-	}
-	return false;
-}
-
-static void print_update(const char *name)
-{
-	printf("...Successfully got an update from the \"%s\" chart repository\n",
-	       name);
-}
-
-static void print_refresh(const struct building *self)
-{
-	const GPtrArray *decls = self->plan->decls;
-	bool any = false;
-
-	if (self->args->skip_refresh)
-		return;
-	for (unsigned i = 0; i < decls->len && !self->plan->locked; i++) {
-		const struct chart_decl *decl = decls->pdata[i];
-
-		if (!is_unmanaged(self, decl) || was_refreshed(decls, i))
-			continue;
-		if (!any)
-			puts("Getting updates for unmanaged Helm repositories...");
-		any = true;
-		print_update(decl->repository);
-	}
-
-	if (!*self->repositories)
-		return;
-	puts("Hang tight while we grab the latest from your chart repositories...");
-	for (char **pair = self->repositories; *pair; pair += 2)
-		print_update(pair[0]);
-	puts("Update Complete. \u2388Happy Helming!\u2388");
-}
-
 static void print_downloads(const struct building *self)
 {
 	const GPtrArray *decls = self->plan->decls;
@@ -213,7 +118,7 @@ static void print_downloads(const struct building *self)
 		       again ? "Already downloaded" : "Downloading", decl->name,
 		       url);
 		if (!again)
-			helm_pull_announce(decl->request, self->fetched[i]);
+			helm_announce_pull(decl->request, self->fetched[i]);
 	}
 	puts("Deleting outdated charts");
 }
@@ -257,6 +162,26 @@ static GBytes *read_manifest(const struct building *self, const char *name,
 	return text_read_bytes(path, error);
 }
 
+/* Helm writes in place, which keeps the mode and is unsafe for a link. */
+static bool replace_lock(const struct building *self, const char *name,
+			 const char *text, GError **error)
+{
+	g_autofree char *path = g_build_filename(self->directory, name, NULL);
+	struct stat old;
+	bool exists = lstat(path, &old) == 0;
+	if (exists && (!S_ISREG(old.st_mode) || access(path, W_OK) < 0))
+		return fail(error, CHARTFS_ERROR_DENIED,
+			    "%s is not a writable file", path);
+
+	g_autoptr(staging_t) staging =
+		staging_open_outside(self->directory, error);
+	if (!staging || !staging_write(staging, name, text, error))
+		return false;
+	if (exists)
+		chmod(path, old.st_mode & 0777);
+	return true;
+}
+
 static bool write_lock(const struct building *self, GError **error)
 {
 	const GPtrArray *decls = self->plan->decls;
@@ -273,53 +198,135 @@ static bool write_lock(const struct building *self, GError **error)
 	g_autoptr(GBytes) requirements =
 		read_manifest(self, "requirements.yaml", NULL);
 	g_autoptr(GBytes) chart_yaml = read_manifest(self, "Chart.yaml", error);
+	g_autoptr(GBytes) lock =
+		read_manifest(self, "requirements.lock", NULL)
+			?: read_manifest(self, "Chart.lock", NULL);
+	const struct lock_inputs files = { chart_yaml, requirements, lock };
 	g_autofree char *text =
-		chart_yaml ? helm_call_compose_lock(self->engine, chart_yaml,
-						    requirements, versions,
-						    &name, error)
+		chart_yaml ? helm_call_compose_lock(self->engine, &files,
+						    versions, &name, error)
 			   : NULL;
-	g_autoptr(staging_t) staging =
-		text ? staging_open_outside(self->directory, error) : NULL;
-	return staging && staging_write(staging, name, text, error);
+	return text && (!*text || replace_lock(self, name, text, error));
+}
+
+/* Sets each request's login, and how lately its origin must have been asked. */
+static void prepare_requests(const struct building *self, int64_t not_before)
+{
+	bool is_update = self->args->command == HELM_DEPENDENCY_UPDATE;
+
+	for (unsigned i = 0; i < self->plan->decls->len; i++) {
+		const struct chart_decl *decl = self->plan->decls->pdata[i];
+		struct request *request = decl->request;
+		if (!request)
+			continue;
+
+		/* Helm gives these flags to its registry client alone. */
+		bool is_oci = url_kind(request->repository) == URL_OCI;
+		if (is_oci)
+			helm_args_apply_login(&self->args->login, request);
+		if (is_oci || !is_update || !self->args->skip_refresh)
+			request->not_before = not_before;
+	}
+}
+
+static unsigned count_names(char **repositories, const char *url)
+{
+	unsigned count = 0;
+
+	for (char **pair = repositories; *pair; pair += 2)
+		count += plan_same_repository(pair[1], url);
+	return count;
+}
+
+/* With --skip-refresh, helm chooses from the indexes that it has cached. */
+static struct chart *fetch_unrefreshed(const struct building *self,
+				       const struct chart_decl *decl,
+				       GError **error)
+{
+	struct request *request = decl->request;
+	if (url_kind(request->repository) == URL_OCI)
+		return engine_fetch_sync(self->engine, request, NULL, error);
+	if (count_names(self->repositories, request->repository) > 1 &&
+	    !version_is_pinned(request->version))
+		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
+				 "helm has several cached indexes for %s",
+				 decl->name);
+
+	g_autofree char *name =
+		g_strdup(dependency_repository_name(self->repositories, decl))
+			?: helm_home_unmanaged_name(request->repository);
+	return helm_home_fetch(self->engine, self->args, name, request, NULL,
+			       error);
+}
+
+/* Fills in self->fetched, and returns plan_downloads() of that. */
+static GPtrArray *fetch_all(struct building *self, struct scanned_dir *dir,
+			    GError **error)
+{
+	const struct plan *plan = self->plan;
+	if (plan->locked || !self->args->skip_refresh) {
+		g_autoptr(GPtrArray) dirs = g_ptr_array_new();
+		const struct scan scan = { .dirs = dirs };
+
+		g_ptr_array_add(dirs, dir);
+		g_autoptr(batch_t) batch = batch_fetch(
+			self->engine, &scan, &(struct batch_options){ 0 });
+		g_autofree struct chart **charts = batch_charts(batch, plan);
+		for (unsigned i = 0; i < plan->decls->len; i++)
+			self->fetched[i] =
+				charts[i] ? chart_ref(charts[i]) : NULL;
+		return plan_downloads(plan, self->fetched, error);
+	}
+
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+		if (!decl->request)
+			continue;
+
+		self->fetched[i] = fetch_unrefreshed(self, decl, error);
+		if (!self->fetched[i])
+			return NULL;
+	}
+	return plan_downloads(plan, self->fetched, error);
 }
 
 static bool build(struct building *self, struct scanned_dir *dir,
 		  GError **error)
 {
-	const struct plan *plan = dir->plan;
-	g_autoptr(GPtrArray) dirs = g_ptr_array_new();
-	const struct scan scan = { .dirs = dirs };
-	int64_t not_before = hard_refresh_note_build(self->engine, dir->tree,
-						     self->directory);
+	const struct helm_args *args = self->args;
+	const struct plan *plan = self->plan;
+	bool is_update = args->command == HELM_DEPENDENCY_UPDATE;
+	int64_t not_before =
+		is_update ? hard_refresh_note_command(self->engine, args)
+			  : hard_refresh_note_build(self->engine, dir->tree,
+						    self->directory);
+	g_autofree char *refreshed =
+		is_update ? dependency_refresh(self->engine, args, plan,
+					       self->repositories, not_before,
+					       error)
+			  : dependency_refresh_describe(args, plan,
+							self->repositories);
+	if (!refreshed)
+		return false;
 
-	g_ptr_array_add(dirs, dir);
-	for (unsigned i = 0; i < plan->decls->len; i++) {
-		const struct chart_decl *decl = plan->decls->pdata[i];
-
-		if (!decl->request)
-			continue;
-		decl->request->not_before = not_before;
-		/* Helm gives these flags to its registry client alone. */
-		if (url_kind(decl->request->repository) == URL_OCI)
-			helm_args_apply_login(self->args, decl->request);
-	}
-
-	g_autoptr(batch_t) batch =
-		batch_fetch(self->engine, &scan, &(struct batch_options){ 0 });
-	g_autofree struct chart **fetched = batch_charts(batch, plan);
-	g_autoptr(GPtrArray) downloads = plan_downloads(plan, fetched, error);
-	self->fetched = fetched;
-	if (!downloads || !check_pins(self, error) ||
-	    !write_charts(self, downloads, error) ||
+	prepare_requests(self, not_before);
+	g_autoptr(GPtrArray) downloads = fetch_all(self, dir, error);
+	if (!downloads || !write_charts(self, downloads, error) ||
 	    (!plan->locked && !write_lock(self, error)))
 		return false;
-	print_refresh(self);
+	fputs(refreshed, stdout);
 	print_downloads(self);
 	return true;
 }
 
-bool helm_dependency_build(struct engine *engine, const struct helm_args *args,
-			   GError **error)
+static bool check_complete(const struct plan *plan, GError **error)
+{
+	return plan->complete || fail(error, CHARTFS_ERROR_INVALID, "%s",
+				      plan->refusal ?: "not a Helm chart");
+}
+
+bool helm_dependency(struct engine *engine, const struct helm_args *args,
+		     GError **error)
 {
 	const char *operand = chart_operand(args);
 	g_autofree char *directory = worktree_realpath(operand);
@@ -331,15 +338,26 @@ bool helm_dependency_build(struct engine *engine, const struct helm_args *args,
 	if (!tree)
 		return false;
 
-	g_autoptr(plan_t) plan =
-		plan_call(engine, tree, relative, PLAN_HELM, NULL,
-			  argocd_env_own_project(), error);
+	g_autoptr(plan_t) plan = plan_call(
+		engine, tree, relative,
+		args->command == HELM_DEPENDENCY_UPDATE ? PLAN_HELM_UPDATE
+							: PLAN_HELM,
+		NULL, argocd_env_own_project(), error);
 	g_auto(GStrv) repositories =
-		plan ? helm_call_list_repositories(engine, error) : NULL;
+		plan && check_complete(plan, error)
+			? helm_call_list_repositories(engine, error)
+			: NULL;
+	if (!repositories)
+		return false;
+
+	g_autofree struct chart **fetched =
+		g_new0(struct chart *, plan->decls->len);
 	struct building self = { engine,    args,	  plan,
-				 directory, repositories, NULL };
+				 directory, repositories, fetched };
 	struct scanned_dir dir = { tree, plan };
-	return repositories && check_repositories(&self, error) &&
-	       check_ranges(&self, error) && check_paths(&self, error) &&
-	       build(&self, &dir, error);
+	bool built = check_repositories(&self, error) &&
+		     check_paths(&self, error) && build(&self, &dir, error);
+	for (unsigned i = 0; i < plan->decls->len; i++)
+		g_clear_pointer(&fetched[i], chart_unref);
+	return built;
 }
