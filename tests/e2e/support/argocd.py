@@ -73,21 +73,24 @@ class RepoServer:
             f"127.0.0.1:{self.port}", f"repository.RepoServerService/{method}",
             user=self._root)
 
-    def _generate(self, url, revision, name, project="", **source):
+    def start_source_render(self, name, source, **request):
+        """source is an Application's; request overrides the other fields."""
         return self._call(
-            "GenerateManifest", url, revision, noCache=True, appName=name,
-            namespace="default", kubeVersion="1.31.0", applicationSource={
-                "repoURL": url, "targetRevision": revision, **source},
-            kustomizeOptions={"buildOptions": "--enable-helm"},
-            projectSourceRepos=["*"], projectName=project)
+            "GenerateManifest", source["repoURL"], source["targetRevision"], **{
+                "noCache": True, "appName": name, "namespace": "default",
+                "kubeVersion": "1.31.0", "applicationSource": source,
+                "kustomizeOptions": {"buildOptions": "--enable-helm"},
+                "projectSourceRepos": ["*"], **request})
 
     def start_render(self, url, path, revision="main", project=""):
         """Asks for an uncached render; give the Process to manifests()."""
-        return self._generate(url, revision, Path(path).name, project,
-                              path=str(path))
+        return self.start_source_render(Path(path).name, {
+            "repoURL": url, "targetRevision": revision, "path": str(path),
+        }, projectName=project)
 
     def start_chart_render(self, url, chart, version):
-        return self._generate(url, version, chart, chart=chart)
+        return self.start_source_render(chart, {
+            "repoURL": url, "targetRevision": version, "chart": chart})
 
     def applications(self, url, revision):
         """{path: kind} of what it takes for applications."""
