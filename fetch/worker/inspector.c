@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/limits.h"
 #include "base/timing.h"
+#include "base/user.h"
 #include "fetch/protocol/inspect_call.h"
 #include "fetch/protocol/message.h"
 #include "fetch/worker/auth/providers.h"
@@ -106,9 +107,11 @@ static bool answer(void)
 	g_autofree char *path = NULL;
 	g_variant_get(call.body, INSPECT_CALL_FORMAT, &inspection, &uid, &gid,
 		      &path);
-	if (!sandbox_become(uid, gid, NULL))
+	if (!user_become(uid, gid, NULL))
 		return false;
 
+	/* A change of user clears this setting, so it comes afterwards. */
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	GVariant *result = inspection == INSPECT_PROGRAM
 				   ? examine_program(call.fds[0])
 				   : list_repositories(call.fds[0], path);
@@ -124,7 +127,6 @@ static bool answer(void)
 void inspector_run(void)
 {
 	prctl(PR_SET_NAME, INSPECTOR_NAME);
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
 
 	/* The parent may have died too early for the signal to be sent. */
 	alarm(CALLER_READ_TIMEOUT_S);

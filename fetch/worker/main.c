@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
+#include "base/user.h"
 #include "fetch/protocol/calls.h"
 #include "fetch/protocol/inspect_call.h"
 #include "fetch/protocol/message.h"
@@ -40,6 +41,17 @@ struct worker {
 	struct job job; /* each task starts from a copy */
 	enum slow_transfers slow_transfers;
 };
+
+static bool change_user(uid_t user, GError **error)
+{
+	if (!user_become(user, user, error))
+		return false;
+
+	/* ssh reads its key through our folder in /proc. */
+	prctl(PR_SET_DUMPABLE, 1);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return true;
+}
 
 static bool set_up(struct job *job, const char *cache, bool ambient,
 		   GError **error)
@@ -94,8 +106,7 @@ static bool apply_settings(struct worker *worker,
 
 	if (settings->fds[0] >= 0)
 		metrics_attach(settings->fds[0]);
-	return sandbox_become(user, user, error) &&
-	       set_up(job, cache, ambient, error);
+	return change_user(user, error) && set_up(job, cache, ambient, error);
 }
 
 /* Returns false if the worker cannot go on. */

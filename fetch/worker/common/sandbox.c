@@ -6,10 +6,8 @@
 #include "fetch/protocol/landlock_abi.h"
 
 #include <fcntl.h>
-#include <grp.h>
 #include <linux/capability.h>
 #include <linux/landlock.h>
-#include <signal.h>
 #include <stdint.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -42,19 +40,6 @@ struct ruleset_attributes {
 #define SPECIAL_WRITES                                                  \
 	(LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_BLOCK | \
 	 LANDLOCK_ACCESS_FS_MAKE_SOCK | LANDLOCK_ACCESS_FS_MAKE_FIFO)
-
-bool sandbox_become(uid_t uid, gid_t gid, GError **error)
-{
-	if (uid == 0 || geteuid() != 0)
-		return true;
-	if (setgroups(0, NULL) < 0 || setresgid(gid, gid, gid) < 0 ||
-	    setresuid(uid, uid, uid) < 0)
-		return fail_errno(error, "cannot become user %u", uid);
-
-	/* A change of user clears this setting. */
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	return true;
-}
 
 bool sandbox_drop_privileges(GError **error)
 {

@@ -1,19 +1,11 @@
 /*
- * Restricts what the worker may do. The last two steps apply only to the
- * calling thread and those that it starts later, so take them before starting
- * any.
+ * Restricts what the worker may do. Both steps apply only to the calling thread
+ * and those that it starts later, so take them before starting any.
  */
 #pragma once
 
 #include <glib.h>
 #include <stdbool.h>
-#include <sys/types.h>
-
-/*
- * Makes root another user, with no supplementary groups. Does nothing if uid is
- * 0, or the process is not root's.
- */
-bool sandbox_become(uid_t uid, gid_t gid, GError **error);
 
 /* Drops every capability, and the means to regain one by running a program. */
 bool sandbox_drop_privileges(GError **error);
