@@ -45,6 +45,7 @@ static struct mount_entry *parse_line(const char *line)
 	entry.type = g_strcompress(filesystem[0]);
 	entry.source = g_strcompress(filesystem[1]);
 	entry.device = makedev(high, low);
+	entry.is_shared = strstr(halves[0], " shared:");
 
 	const char *owner = strstr(filesystem[2], ",user_id=");
 	entry.owner =

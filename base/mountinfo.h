@@ -12,7 +12,8 @@ struct mount_entry {
 	char *path;
 	char *type; /* such as "fuse.chartfs" */
 	char *source;
-	uid_t owner; /* the user who made a FUSE mount; else 0 */
+	uid_t owner;	/* the user who made a FUSE mount; else 0 */
+	bool is_shared; /* mounts below it reach other namespaces */
 };
 
 /* An array of struct mount_entry *, which it frees, oldest first. */

@@ -9,6 +9,7 @@
 #include "base/timing.h"
 #include "base/url.h"
 #include "cli/common/commands.h"
+#include "cli/common/driver_caches.h"
 #include "cli/common/table.h"
 #include "cli/manifest/summary.h"
 #include "index/quota.h"
@@ -280,7 +281,8 @@ int command_export(int argc, char **argv)
 
 	const char *file = options.operands[0];
 	g_autoptr(GError) error = NULL;
-	if (!check_replaceable(file, &error))
+	if (!driver_caches_enter(options.cache, &error) ||
+	    !check_replaceable(file, &error))
 		return command_failed(error);
 
 	struct export_filter self = { .since =

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "cli/common/commands.h"
+#include "cli/common/driver_caches.h"
 #include "cli/common/options.h"
 #include "cli/common/table.h"
 
@@ -45,7 +46,9 @@ int command_import(int argc, char **argv)
 	g_autoptr(export_contents_t) contents =
 		export ? import_inspect(export, &error) : NULL;
 	g_autoptr(cache_t) cache =
-		contents ? cache_open(options.cache, &error) : NULL;
+		contents && driver_caches_enter(options.cache, &error)
+			? cache_open(options.cache, &error)
+			: NULL;
 
 	if (!cache || !import_apply(cache, contents, export, &error)) {
 		g_prefix_error(&error, "%s: ", options.operands[0]);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/url.h"
+#include "cli/common/driver_caches.h"
 #include "cli/common/table.h"
 #include "index/mirror_dir.h"
 #include "index/repo_index.h"
@@ -71,7 +72,10 @@ static void add_other(struct inventory *inventory,
 struct inventory *inventory_open(const struct options *options, GError **error)
 {
 	g_autoptr(config_t) config = config_load(options->config, error);
-	struct cache *cache = config ? cache_open(options->cache, error) : NULL;
+	if (!config || !driver_caches_enter(options->cache, error))
+		return NULL;
+
+	struct cache *cache = cache_open(options->cache, error);
 	if (!cache)
 		return NULL;
 

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/common/completion.h"
+#include "cli/common/driver_caches.h"
 
 #include <errno.h>
 #include <string.h>
@@ -263,7 +264,9 @@ struct engine *options_open_engine(const struct options *options, bool offline,
 		.files.may_be_missing = options->files_may_be_missing,
 	};
 
-	return engine_new(&settings, error);
+	return driver_caches_enter(options->cache, error)
+		       ? engine_new(&settings, error)
+		       : NULL;
 }
 
 int usage_error(const char *format, ...)

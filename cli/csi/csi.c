@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/mountinfo.h"
 #include "cli/common/commands.h"
 #include "cli/common/options.h"
 #include "cli/csi/directory.h"
@@ -135,6 +136,18 @@ static bool find_paths(struct driver_settings *settings,
 			prepare_directory(flags->options.cache, error));
 }
 
+static void check_propagation(const struct driver_settings *settings)
+{
+	g_autoptr(GPtrArray) table = mountinfo_read(NULL);
+	const struct mount_entry *entry =
+		mountinfo_containing(table, settings->pods_dir);
+
+	if (entry && !entry->is_shared)
+		log_warning("pods will not see their mounts: %s needs "
+			    "mountPropagation: Bidirectional",
+			    settings->kubelet_dir);
+}
+
 int command_csi(int argc, char **argv)
 {
 	g_auto(csi_flags_t) flags = {
@@ -170,6 +183,7 @@ int command_csi(int argc, char **argv)
 	if (log_fd < 0)
 		return command_failed(error);
 	log_options_begin(&flags.logging, log_fd);
+	check_propagation(&settings);
 	signals_block();
 	return driver_run(&settings, flags.metrics);
 }

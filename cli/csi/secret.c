@@ -27,6 +27,25 @@
 
 #define MAX_KEY_LENGTH 253
 
+/* A repository's keys. Argo CD has more, which chartfs ignores. */
+static const char *const known_keys[] = {
+	"url",
+	"type",
+	"name",
+	"project",
+	"enableOCI",
+	"username",
+	"password",
+	"bearerToken",
+	"sshPrivateKey",
+	"tlsClientCertData",
+	"tlsClientCertKey",
+	"insecure",
+	"insecureOCIForceHttp",
+	"proxy",
+	"noProxy",
+};
+
 struct secret {
 	GTree *files; /* contents, by path in the directory */
 };
@@ -41,9 +60,6 @@ struct secret *secret_new(void)
 	struct secret *secret = g_new(struct secret, 1);
 
 	secret->files = g_tree_new_full(compare_paths, NULL, g_free, g_free);
-	g_tree_insert(secret->files, g_strdup(DOCKER_CONFIG), g_strdup("{}"));
-	g_tree_insert(secret->files, g_strdup(NETRC), g_strdup(""));
-	g_tree_insert(secret->files, g_strdup(KNOWN_HOSTS), g_strdup(""));
 	return secret;
 }
 
@@ -79,7 +95,15 @@ static bool is_key(const char *key)
 	       key[0] != '.' && key[length - 1] != '.';
 }
 
-/* Where the key's value is stored, or NULL. */
+static const char *usual_spelling(const char *key)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(known_keys); i++)
+		if (g_ascii_strcasecmp(key, known_keys[i]) == 0)
+			return known_keys[i];
+	return key;
+}
+
+/* Where the value of a key in lower case is stored, or NULL. */
 static char *path_of(const char *key)
 {
 	if (g_strv_contains(WORDS(DOCKER_CONFIG, NETRC, KNOWN_HOSTS), key))
@@ -90,35 +114,84 @@ static char *path_of(const char *key)
 		return NULL;
 
 	const char *dot = strrchr(key, '.');
-	if (!dot)
-		return g_build_filename(REPOSITORIES, UNNAMED, key, NULL);
-
-	g_autofree char *name = g_strndup(key, dot - key);
-	if (g_str_equal(dot, AUTHORITY_SUFFIX))
+	g_autofree char *name =
+		dot ? g_strndup(key, dot - key) : g_strdup(UNNAMED);
+	if (g_strcmp0(dot, AUTHORITY_SUFFIX) == 0)
 		return g_build_filename(AUTHORITIES, name, NULL);
-	return g_build_filename(REPOSITORIES, name, dot + 1, NULL);
+	return g_build_filename(REPOSITORIES, name,
+				usual_spelling(dot ? dot + 1 : key), NULL);
+}
+
+/* What is wrong with a key in lower case, or NULL. */
+static const char *key_problem(const struct secret *secret, const char *key,
+			       const char *path)
+{
+	if (!path)
+		return "is not one that the driver reads";
+	if (g_str_equal(key, "chartfs.conf"))
+		return "is not read; use keys such as url, username and password";
+	if (g_str_equal(key, "ca" AUTHORITY_SUFFIX))
+		return "names no host; call it HOST" AUTHORITY_SUFFIX;
+	if (g_tree_lookup(secret->files, path))
+		return "is there in two spellings";
+	return NULL;
 }
 
 bool secret_add(struct secret *secret, const char *key, const char *value,
 		GError **error)
 {
-	g_autofree char *path = path_of(key);
-	if (!path)
+	g_autofree char *lower = g_ascii_strdown(key, -1);
+	g_autofree char *path = path_of(lower);
+	const char *problem = key_problem(secret, lower, path);
+	if (problem)
 		return fail(error, CHARTFS_ERROR_INVALID,
-			    "the Secret's key \"%.60s\" is not one that the "
-			    "driver reads",
-			    key);
-	if (g_str_equal(key, "chartfs.conf"))
-		return fail(error, CHARTFS_ERROR_INVALID,
-			    "a volume's Secret takes no chartfs.conf; give it "
-			    "keys such as url, username and password");
+			    "the Secret's key \"%.60s\" %s", key, problem);
 
-	char *contents = g_str_equal(key, DOCKER_CONFIG)
+	char *contents = g_str_equal(path, DOCKER_CONFIG)
 				 ? keep_logins(value, error)
 				 : g_strdup(value);
 	if (!contents)
 		return false;
-	g_tree_replace(secret->files, g_steal_pointer(&path), contents);
+	g_tree_insert(secret->files, g_steal_pointer(&path), contents);
+	return true;
+}
+
+/* Without its URL, a repository's other keys would silently go unused. */
+static bool check_has_url(const struct secret *secret, const char *path,
+			  GError **error)
+{
+	g_autofree char *parent = path_parent(path);
+	g_autofree char *url = path_child(parent, "url");
+	if (!path_contains(REPOSITORIES, path) ||
+	    g_tree_lookup(secret->files, url))
+		return true;
+
+	const char *name = path_name(parent);
+	g_autofree char *prefix = g_str_equal(name, UNNAMED)
+					  ? g_strdup("")
+					  : g_strconcat(name, ".", NULL);
+	return fail(error, CHARTFS_ERROR_INVALID,
+		    "the Secret has the key \"%s%s\", but no \"%surl\"", prefix,
+		    path_name(path), prefix);
+}
+
+static void add_default(struct secret *secret, const char *path,
+			const char *contents)
+{
+	if (!g_tree_lookup(secret->files, path))
+		g_tree_insert(secret->files, g_strdup(path),
+			      g_strdup(contents));
+}
+
+bool secret_finish(struct secret *secret, GError **error)
+{
+	add_default(secret, DOCKER_CONFIG, "{}");
+	add_default(secret, NETRC, "");
+	add_default(secret, KNOWN_HOSTS, "");
+	for (GTreeNode *node = g_tree_node_first(secret->files); node;
+	     node = g_tree_node_next(node))
+		if (!check_has_url(secret, g_tree_node_key(node), error))
+			return false;
 	return true;
 }
 

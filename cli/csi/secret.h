@@ -14,9 +14,13 @@ struct secret;
 struct secret *secret_new(void);
 void secret_free(struct secret *secret);
 
-/* Sets CHARTFS_ERROR_INVALID, with a message that quotes no value. */
+/*
+ * Add each key, and then finish. Both set CHARTFS_ERROR_INVALID, with a message
+ * that quotes no value.
+ */
 bool secret_add(struct secret *secret, const char *key, const char *value,
 		GError **error);
+bool secret_finish(struct secret *secret, GError **error);
 
 /*
  * Replaces the directory at path in one step, unless it has these contents.

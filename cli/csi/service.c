@@ -156,7 +156,7 @@ static struct secret *read_secret(const publish_request *request,
 		if (!secret_add(secret, request->secrets[i]->key,
 				request->secrets[i]->value, error))
 			return NULL;
-	return g_steal_pointer(&secret);
+	return secret_finish(secret, error) ? g_steal_pointer(&secret) : NULL;
 }
 
 static void fail_with(struct grpc_call *call, const GError *error)

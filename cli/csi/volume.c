@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/timing.h"
+#include "cli/common/driver_caches.h"
 #include "cli/csi/directory.h"
 #include "cli/csi/mount_process.h"
 #include "cli/csi/namespace_cache.h"
@@ -19,7 +20,6 @@
 #include <signal.h>
 #include <string.h>
 
-#define VOLUMES "volumes"
 #define RECORD "volume.json"
 #define RECORD_FORMAT 1
 #define SECRET "secret"
@@ -31,13 +31,14 @@
 static char *state_path(const struct driver_settings *settings, const char *key,
 			const char *name)
 {
-	return g_build_filename(settings->state_dir, VOLUMES, key, name, NULL);
+	return g_build_filename(settings->state_dir, DRIVER_VOLUMES, key, name,
+				NULL);
 }
 
 static char *backing_path(const struct driver_settings *settings,
 			  const char *key)
 {
-	return g_build_filename(settings->cache, VOLUMES, key, NULL);
+	return g_build_filename(settings->cache, DRIVER_VOLUMES, key, NULL);
 }
 
 struct volume *volume_new(const struct driver_settings *settings,
@@ -91,7 +92,7 @@ void volume_free(struct volume *volume)
 
 static void add_keys(GHashTable *keys, const char *top)
 {
-	g_autofree char *path = g_build_filename(top, VOLUMES, NULL);
+	g_autofree char *path = g_build_filename(top, DRIVER_VOLUMES, NULL);
 	g_autoptr(GDir) listing = g_dir_open(path, 0, NULL);
 
 	for (const char *name; listing && (name = g_dir_read_name(listing));)

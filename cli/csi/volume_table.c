@@ -145,6 +145,7 @@ static void load(struct volume_table *table, const char *key)
 	struct volume *found = volume_load(table->settings, key, &error);
 	if (found && known) {
 		known->next_start = 0;
+		known->last_answer = g_get_monotonic_time();
 		volume_free(found);
 	} else if (found) {
 		add(table, found);

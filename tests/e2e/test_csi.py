@@ -18,6 +18,7 @@ import pytest
 from support import (Chart, error_of, find_program, kustomization, overlays,
                      wait_until, write_tree)
 from support.csi import PREFIX, Node, Refused
+from support.gitservers import GitSsh
 from support.servers import Authority, Registry
 
 LOGIN = ("deploy", "s3cret-pw")
@@ -159,10 +160,11 @@ def test_a_pod_gets_a_sighted_mount_until_it_is_deleted(sandbox, node, repo):
         pod.unpublish()
         assert_nothing_is_left(node)
     assert driver.named("chartfs") == []
-    assert "error" not in driver.log
+    assert not re.search("error|warning: pods", driver.log)
     driver.stop()
 
 
+@pytest.mark.concurrent
 def test_equal_calls_may_come_at_once(node):
     driver = node.start()
     pod = node.pod()
@@ -194,7 +196,10 @@ def test_bad_requests_are_refused_and_leave_nothing(sandbox, node):
             ("podInfoOnMount", {"attributes": {PREFIX + "pod.name": 'a"b'}}),
             ("inline", {"attributes": {PREFIX + "ephemeral": "false"}}),
             ('key "../url"', {"secret": {"../url": "x"}}),
-            ("no chartfs.conf", {"secret": {"chartfs.conf": ""}}),
+            ('"chartfs.conf" is not', {"secret": {"chartfs.conf": ""}}),
+            ("HOST.crt", {"secret": {"ca.crt": ""}}),
+            ("two spellings", {"secret": {"url": "a", "URL": "b"}}),
+            ('no "a.url"', {"secret": {"url": "a", "a.password": LOGIN[1]}}),
             ("not a JSON object", {"secret": {".dockerconfigjson": LOGIN[1]}})]:
         assert re.match(f"InvalidArgument: .*{re.escape(complaint)}",
                         refusal(pod.publish, **fields))
@@ -210,7 +215,7 @@ def test_bad_requests_are_refused_and_leave_nothing(sandbox, node):
 
     assert_nothing_is_left(node)
     assert outside.exists() and LOGIN[1] not in driver.log
-    assert "chartfs_csi_failed_calls_total 16\n" in driver.get("/metrics")[1]
+    assert "chartfs_csi_failed_calls_total 19\n" in driver.get("/metrics")[1]
     driver.stop()
 
 
@@ -280,7 +285,8 @@ def test_credentials_come_from_the_volumes_secret_alone(sandbox, node,
     other = node.pod(name="other").publish(trust)
     other.build(declare(sandbox, other.tmp / "app", chart, repo.url), status=1)
     for name, secret in [
-            ("named", {f"team.a.{key}": login[key] for key in login}),
+            ("named", {f"Team.a.{key.upper()}": f"\ufeff{value}\r\n"
+                       for key, value in login.items()}),
             ("netrc", {"netrc": netrc})]:
         other.publish(trust | secret)
         assert_projected(other, declare(sandbox, other.tmp / name, chart,
@@ -320,6 +326,47 @@ def test_a_pull_secret_gives_logins_and_runs_no_helper(sandbox, node):
     pod.publish({".dockerconfigjson": "\ufeff" + json.dumps(config)})
     assert_projected(pod, declare(sandbox, pod.tmp / "b", chart, registry.url),
                      chart)
+
+
+def test_a_chart_from_git_over_ssh(sandbox, node):
+    """The worker's user has no account, and ssh reads the key from /proc."""
+    chart = Chart()
+    origin = sandbox.git(sandbox.directory("origins/repo.git"))
+    chart.write(origin.path / "charts/demo")
+    origin.commit()
+    server = GitSsh(sandbox, origin.path.parent)
+    node.start()
+    pod = node.pod().publish({
+        "url": f"{server.url}/repo.git",
+        "sshPrivateKey": server.key.read_text(),
+        "ssh_known_hosts": server.known_hosts.read_text()})
+    url = f"git+{server.url}/repo.git@charts?ref=main"
+    assert_projected(pod, declare(sandbox, pod.tmp / "app", chart, url), chart)
+
+
+def test_roots_commands_act_as_the_namespaces_user(sandbox, node, repo):
+    chart, newer = repo.add(Chart()), Chart(version="1.1.0")
+    node.start()
+    pod = node.pod().publish()
+    app = sandbox.give(kustomization(pod.tmp / "app",
+                                     chart.entry(repo.url, version="1.x")))
+    assert chart.stamp in pod.build(app).stdout
+    repo.add(newer)
+
+    cache = sandbox.cache / "namespaces/argocd"
+    assert "namespaces/NAME" in sandbox.chartfs("refresh", status=1).stderr
+    for command in (["refresh"], ["export", sandbox.tmp / "export"],
+                    ["gc"], ["import", sandbox.tmp / "export"],
+                    ["fetch", kustomization(sandbox.work, newer.entry(repo.url))]):
+        sandbox.chartfs(*command, "--cache", cache)
+    assert [path for path in cache.rglob("*") if path.lstat().st_uid == 0
+            and not path.is_relative_to(cache / "mounts")] == []
+    assert newer.stamp in pod.build(app).stdout
+
+
+def test_it_warns_if_its_mounts_would_not_reach_pods(sandbox, node):
+    sandbox.run("mount", "--make-private", node.kubelet)
+    assert "mountPropagation: Bidirectional" in node.start().log
 
 
 @pytest.mark.parametrize("config, arguments, status, complaint", [
@@ -435,6 +482,7 @@ def test_a_pod_can_be_deleted_when_the_state_is_lost(sandbox, node):
     assert_nothing_is_left(node)
 
 
+@pytest.mark.concurrent
 def test_a_rolling_update_is_unseen(sandbox, node, repo):
     old = node.start("argocd,ci")
     workload = Workload(node, repo)
