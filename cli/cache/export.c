@@ -85,26 +85,38 @@ static bool may_export(struct export_filter *self,
 	return true;
 }
 
-/* The identities of the repositories that are named, and of their mirrors. */
+/* Adds the identity of each repository, and of its mirrors, to a set. */
+static void add_repositories(GHashTable *set, const struct config *config,
+			     const GPtrArray *decls)
+{
+	for (unsigned i = 0; i < decls->len; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
+		g_auto(GStrv) urls =
+			decl->request
+				? config_mirrors(config,
+						 decl->request->repository)
+				: NULL;
+
+		for (char **url = urls; url && *url; url++) {
+			g_autofree char *shown = url_redact(*url);
+			char *identity = url_identity(shown, NULL);
+
+			if (identity)
+				g_hash_table_add(set, identity);
+		}
+	}
+}
+
 static GHashTable *named_repositories(const struct chart_states *states)
 {
 	g_autoptr(config_t) config = engine_config(states->engine);
 	GHashTable *named = text_set_new();
 
-	for (unsigned i = 0; i < states->list->len; i++) {
-		const struct chart_state *state = states->list->pdata[i];
-		if (!state->decl || !state->decl->request)
-			continue;
+	for (unsigned i = 0; i < states->scan->dirs->len; i++) {
+		const struct scanned_dir *dir = states->scan->dirs->pdata[i];
 
-		g_auto(GStrv) urls = config_mirrors(
-			config, state->decl->request->repository);
-		for (char **url = urls; *url; url++) {
-			g_autofree char *shown = url_redact(*url);
-			char *identity = url_identity(shown, NULL);
-
-			if (identity)
-				g_hash_table_add(named, identity);
-		}
+		add_repositories(named, config, dir->plan->decls);
+		add_repositories(named, config, dir->plan->indexes);
 	}
 	return named;
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "cli/common/health_report.h"
+#include "fetch/client/helm_call.h"
 #include "fetch/protocol/advice.h"
 
 #include <stdio.h>
@@ -234,6 +235,50 @@ static void assess_base(struct chart_states *states,
 			checkout->downloaded ? CHART_FETCHED : CHART_CACHED;
 }
 
+static bool has_chart_from(const struct plan *plan, const char *repository)
+{
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+
+		if (decl->request &&
+		    g_str_equal(decl->request->repository, repository))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * An index gets a state only if it cannot be had, and no chart's state will
+ * tell of its repository. That is no fault, since a template may leave it out.
+ */
+static void fetch_indexes(struct chart_states *states,
+			  const struct scanned_dir *dir)
+{
+	const GPtrArray *decls = dir->plan->indexes;
+	g_autoptr(GPtrArray) requests = g_ptr_array_new();
+
+	for (unsigned i = 0; i < decls->len; i++)
+		g_ptr_array_add(
+			requests,
+			((struct chart_decl *)decls->pdata[i])->request);
+
+	g_autoptr(GArray) results =
+		helm_call_fetch_indexes(states->engine, requests);
+	for (unsigned i = 0; i < decls->len; i++) {
+		const struct chart_decl *decl = decls->pdata[i];
+		const GError *error =
+			g_array_index(results, struct fetched_index, i).error;
+		if (!error ||
+		    has_chart_from(dir->plan, decl->request->repository))
+			continue;
+
+		g_autofree char *reason = g_strconcat(
+			"helmfile will need this repository's index: ",
+			error->message, NULL);
+		skip(add(states, dir, decl), reason);
+	}
+}
+
 static void assess_dir(struct chart_states *states,
 		       const struct scanned_dir *dir, bool offline)
 {
@@ -343,6 +388,10 @@ struct chart_states *chart_states_new(const struct options *options,
 	    !scan_operands(states, operands, how->references, error))
 		return NULL;
 
+	/* These come first, so that the charts are found in the same download.
+	 */
+	for (unsigned i = 0; i < states->scan->dirs->len; i++)
+		fetch_indexes(states, states->scan->dirs->pdata[i]);
 	states->batch = batch_fetch(states->engine, states->scan, &fetching);
 	for (unsigned i = 0; i < states->scan->dirs->len; i++)
 		assess_dir(states, states->scan->dirs->pdata[i], how->offline);

@@ -44,26 +44,40 @@ static bool read_decl(struct plan *plan, GVariantIter *values, GError **error)
 	struct chart_decl *decl = plan_add_decl(plan, NULL, 0, NULL);
 	g_autoptr(GVariant) request = NULL;
 	g_autoptr(GVariant) package = NULL;
-	gboolean invalid, stable_only, locked, any_artifact;
+	gboolean invalid, stable_only, locked, any_artifact, is_index;
 
 	g_variant_iter_next(values, DECL_FORMAT, &decl->file, &decl->line,
 			    &decl->name, &decl->repository, &decl->version,
 			    &request, &package, &decl->refusal, &invalid,
 			    &decl->home, &decl->path, &decl->alias,
-			    &stable_only, &locked, &any_artifact);
+			    &stable_only, &locked, &any_artifact, &is_index);
+	decl->is_index = is_index;
 	decl->locked = locked;
 	decl->any_artifact = any_artifact;
 	decl->stable_only = stable_only;
 	decl->invalid = invalid;
 	decl->request = request ? request_from_variant(request) : NULL;
 	if ((request && (!decl->request || !decl->request->repository)) ||
-	    !is_tree_path(decl->home) || !is_tree_path(decl->path) ||
-	    !is_tree_path(decl->alias))
+	    (is_index && !request) || !is_tree_path(decl->home) ||
+	    !is_tree_path(decl->path) || !is_tree_path(decl->alias))
 		return fail(error, CHARTFS_ERROR_CORRUPT,
 			    "the worker sent a malformed declaration");
 
 	decl->packaged = package ? package_from_variant(package, error) : NULL;
 	return !package || decl->packaged;
+}
+
+static void separate_indexes(struct plan *plan)
+{
+	for (unsigned i = 0; i < plan->decls->len;) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+
+		if (decl->is_index)
+			g_ptr_array_add(plan->indexes, g_ptr_array_steal_index(
+							       plan->decls, i));
+		else
+			i++;
+	}
 }
 
 static bool read_vendored(struct plan *plan, GVariantIter *values,
@@ -149,6 +163,7 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 	while (plan->decls->len < g_variant_iter_n_children(decls))
 		if (!read_decl(plan, decls, error))
 			return false;
+	separate_indexes(plan);
 	while (plan->vendored_charts->len <
 	       g_variant_iter_n_children(vendored_charts))
 		if (!read_vendored(plan, vendored_charts, error))

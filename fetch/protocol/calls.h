@@ -87,8 +87,8 @@ static inline bool call_uses_network(enum engine_call call)
  * reply is a PLAN_TYPE, or a QUERIES_TYPE if the snapshot lacks files.
  */
 #define PLAN_CALL_TYPE "(umaaymayayaayaay" SNAPSHOT_TYPE ")"
-#define DECL_TYPE "(ayuaymaymaymvmvmaybmaymaymaybbb)"
-#define DECL_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^aybbb)"
+#define DECL_TYPE "(ayuaymaymaymvmvmaybmaymaymaybbbb)"
+#define DECL_FORMAT "(^ayu^aym^aym^aymvmvm^aybm^aym^aym^aybbbb)"
 #define REMOTE_BASE_TYPE "(ayuaymayaybb)"
 #define REMOTE_BASE_FORMAT "(^ayu^aym^ay^aybb)"
 #define PACKAGE_TYPE "(ayayayay)"

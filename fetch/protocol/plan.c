@@ -43,6 +43,7 @@ struct plan *plan_new(enum plan_kind kind, const char *directory)
 	plan->kind = kind;
 	plan->directory = g_strdup(directory);
 	plan->decls = g_ptr_array_new_with_free_func(chart_decl_free);
+	plan->indexes = g_ptr_array_new_with_free_func(chart_decl_free);
 	plan->vendored_charts =
 		g_ptr_array_new_with_free_func(vendored_chart_free);
 	plan->bases = g_new0(char *, 1);
@@ -167,6 +168,7 @@ static void plan_clear(void *data)
 
 	g_free(plan->directory);
 	g_ptr_array_unref(plan->decls);
+	g_ptr_array_unref(plan->indexes);
 	g_ptr_array_unref(plan->vendored_charts);
 	g_free(plan->refusal);
 	g_strfreev(plan->bases);

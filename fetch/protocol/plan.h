@@ -41,6 +41,7 @@ struct chart_decl {
 	/* For LAYOUT_NONE, where path is that of a local chart. */
 	bool locked;	   /* a lock file chose the request's version */
 	bool any_artifact; /* it need not be a chart */
+	bool is_index;	   /* only the request's repository counts */
 };
 
 /* A real chart in a Helm chart's charts/. */
@@ -70,6 +71,11 @@ struct plan {
 	char **files;
 	char **sources;
 	GPtrArray *decls; /* struct chart_decl *, in the manifest's order */
+	/*
+	 * struct chart_decl * for each repository that the tool will give to
+	 * "helm repo add". In the worker's copy they are among decls.
+	 */
+	GPtrArray *indexes;
 	/*
 	 * Why the plan as a whole serves nothing, or NULL. A Helm plan has one
 	 * unless there is at least one archive to add to charts/.

@@ -5,8 +5,10 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/timing.h"
+#include "base/url.h"
 #include "fetch/worker/common/scheduler.h"
 #include "fetch/worker/oci/registry.h"
+#include "index/chart_db.h"
 #include "index/timestamps.h"
 
 #define MAX_LOGINS 4096
@@ -31,6 +33,30 @@ static void remember(const struct cache *cache, const struct digest *key)
 	timestamps_trim(cache, TIMESTAMPS_LOGIN, MAX_LOGINS);
 }
 
+/*
+ * Whether a chart from the registry is cached for this credential. fetch and
+ * import leave such charts, but no record of a login.
+ */
+static bool has_fetched_with(const struct cache *cache,
+			     const struct credential *credential)
+{
+	g_autoptr(GPtrArray) entries = chart_db_list(cache, NULL);
+
+	for (unsigned i = 0; entries && *credential->scope && i < entries->len;
+	     i++) {
+		const struct chart_db_entry *entry = entries->pdata[i];
+		const struct record *record = entry->record;
+		if (!url_same_origin(record->url, credential->origin))
+			continue;
+
+		struct digest key = cache_source_key(cache, record->url,
+						     credential->scope, true);
+		if (g_str_equal(record->source, digest_hex(&key).text))
+			return true;
+	}
+	return false;
+}
+
 static bool ask_registry(const struct job *job,
 			 const struct credential *credential,
 			 const struct digest *key, bool is_known,
@@ -39,6 +65,7 @@ static bool ask_registry(const struct job *job,
 	struct job attempt = *job;
 	g_autoptr(GError) cause = NULL;
 
+	is_known = is_known || has_fetched_with(job->cache, credential);
 	if (is_known)
 		attempt.deadline =
 			MIN(job->deadline,

@@ -46,7 +46,7 @@ static GVariant *plan_to_variant(const struct plan *plan)
 				      : NULL,
 			package, decl->refusal, decl->invalid, decl->home,
 			decl->path, decl->alias, decl->stable_only,
-			decl->locked, decl->any_artifact);
+			decl->locked, decl->any_artifact, decl->is_index);
 	}
 	for (unsigned i = 0; i < plan->vendored_charts->len; i++) {
 		const struct vendored_chart *vendored =

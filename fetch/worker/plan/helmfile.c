@@ -386,6 +386,32 @@ static void add_release(const struct planning *planning,
 	}
 }
 
+/* helmfile adds every repository that is listed, even if no release uses it. */
+static void add_indexes(const struct planning *planning, GHashTable *urls)
+{
+	const GArray *repositories =
+		planning->state->lists[HELMFILE_REPOSITORIES];
+
+	for (unsigned i = 0; i < repositories->len; i++) {
+		struct helmfile_item item = helmfile_item_at(repositories, i);
+		struct field url = helmfile_field(item, "url");
+		if (!url.text || url.is_templated ||
+		    url_kind(url.text) != URL_HELM ||
+		    value_is_true(value_get(item.value, "oci")) ||
+		    !plan_check_repository(url.text, NULL) ||
+		    !g_hash_table_add(urls, (char *)url.text))
+			continue;
+
+		struct chart_decl *decl = plan_add_decl(
+			planning->plan, url.file, item.value->line,
+			value_get_text(item.value, "name") ?: "");
+		decl->is_index = true;
+		decl->repository = url_redact(url.text);
+		decl->request = request_new(url.text, "", NULL, SELECT_PULL);
+		set_login(&decl->request->login, item);
+	}
+}
+
 /* "helmfile.yaml.gotmpl" has "helmfile.lock", unless it names another. */
 static const GPtrArray *read_lock(struct helmfile_reader *reader,
 				  const struct helmfile_state *state)
@@ -415,6 +441,7 @@ bool plan_helmfile(struct plan *plan, struct snapshot *snapshot,
 {
 	g_autoptr(helmfile_reader_t) reader =
 		helmfile_reader_new(plan, snapshot, &job->config->limits);
+	g_autoptr(GHashTable) urls = g_hash_table_new(g_str_hash, g_str_equal);
 	if (!helmfile_reader_run(reader, error))
 		return false;
 
@@ -430,6 +457,7 @@ bool plan_helmfile(struct plan *plan, struct snapshot *snapshot,
 						   read_lock(reader, state) };
 		for (unsigned k = 0; k < releases->len; k++)
 			add_release(&planning, helmfile_item_at(releases, k));
+		add_indexes(&planning, urls);
 	}
 	declare_sort(plan);
 	return true;
