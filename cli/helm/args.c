@@ -327,6 +327,13 @@ bool helm_args_parse(char **argv, struct helm_args *args)
 	       (!parser.has_passed_flags || args->command & HELM_TAKES_CHART);
 }
 
+const char *helm_args_chart(const struct helm_args *args)
+{
+	const GPtrArray *operands = args->operands;
+
+	return operands->len ? operands->pdata[operands->len - 1] : ".";
+}
+
 void helm_args_apply_login(const struct login *login, struct request *request)
 {
 	request->login = *login;

@@ -56,6 +56,9 @@ struct helm_args {
  */
 bool helm_args_parse(char **argv, struct helm_args *args);
 
+/* The chart of a dependency command, or of one in HELM_TAKES_CHART. */
+const char *helm_args_chart(const struct helm_args *args);
+
 /* Gives request a copy of login, with absolute paths. */
 void helm_args_apply_login(const struct login *login, struct request *request);
 

@@ -13,11 +13,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const char *chart_operand(const struct helm_args *args)
-{
-	return args->operands->pdata[args->operands->len - 1];
-}
-
 /* Helm trims the chart's name and version, which the stand-in does not. */
 static bool is_padded(const char *text)
 {
@@ -29,7 +24,7 @@ static bool is_padded(const char *text)
 
 bool helm_chart_is_remote(const struct helm_args *args)
 {
-	const char *chart = chart_operand(args);
+	const char *chart = helm_args_chart(args);
 
 	if (strchr("./", *chart) || is_padded(chart) ||
 	    is_padded(args->version) || (!args->repo && !strchr(chart, '/')))
@@ -70,7 +65,7 @@ static char **rewrite(const struct helm_args *args, char **argv,
 		      const char *archive)
 {
 	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
-	const char *chart = chart_operand(args);
+	const char *chart = helm_args_chart(args);
 	g_autofree char *name = args->command == HELM_INSTALL &&
 						args->generate_name &&
 						!args->name_template
@@ -95,7 +90,7 @@ char **helm_chart_provide(struct engine *engine, const struct helm_args *args,
 			  char **argv, GError **error)
 {
 	g_autoptr(reference_t) reference =
-		reference_read(engine, args, chart_operand(args), ".", error);
+		reference_read(engine, args, helm_args_chart(args), ".", error);
 	if (!reference)
 		return NULL;
 

@@ -48,11 +48,6 @@ static bool check_repositories(const struct building *self, GError **error)
 	return true;
 }
 
-static const char *chart_operand(const struct helm_args *args)
-{
-	return args->operands->len ? args->operands->pdata[0] : ".";
-}
-
 static bool same_place(const char *a, const char *b)
 {
 	g_autofree char *real_a = realpath(a, NULL);
@@ -69,7 +64,7 @@ static bool same_place(const char *a, const char *b)
 static bool check_path(const struct building *self, const char *path,
 		       GError **error)
 {
-	const char *operand = chart_operand(self->args);
+	const char *operand = helm_args_chart(self->args);
 	g_autofree char *logical = g_canonicalize_filename(operand, NULL);
 	g_autofree char *physical = helm_args_clean_path(operand);
 	g_autofree char *read = g_canonicalize_filename(path, logical);
@@ -328,7 +323,7 @@ static bool check_complete(const struct plan *plan, GError **error)
 bool helm_dependency(struct engine *engine, const struct helm_args *args,
 		     GError **error)
 {
-	const char *operand = chart_operand(args);
+	const char *operand = helm_args_chart(args);
 	g_autofree char *directory = worktree_realpath(operand);
 	if (!directory)
 		return fail_errno(error, "cannot read %s", operand);
@@ -343,6 +338,9 @@ bool helm_dependency(struct engine *engine, const struct helm_args *args,
 		args->command == HELM_DEPENDENCY_UPDATE ? PLAN_HELM_UPDATE
 							: PLAN_HELM,
 		NULL, argocd_env_own_project(), error);
+	if (plan && plan->decls->len == 0 && !plan->invalid)
+		return false;
+
 	g_auto(GStrv) repositories =
 		plan && check_complete(plan, error)
 			? helm_call_list_repositories(engine, error)

@@ -132,16 +132,35 @@ char *dependency_refresh_describe(const struct helm_args *args,
 	return describe(&refresh, NULL);
 }
 
-/* Helm may succeed where chartfs is at fault, or is not allowed to ask. */
-static bool check_failures(const GPtrArray *errors, GError **error)
+static bool is_needed(const struct plan *plan, const char *url)
+{
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+
+		if (decl->request &&
+		    plan_same_repository(decl->request->repository, url))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * The command goes on through an outage, and past a refusal from a repository
+ * that the chart does not need. After any other failure, helm knows best.
+ */
+static bool check_failures(const struct plan *plan, const GPtrArray *entries,
+			   const GPtrArray *errors, GError **error)
 {
 	for (unsigned i = 0; i < errors->len; i++) {
+		const struct helm_repository *entry = entries->pdata[i];
 		const GError *cause = errors->pdata[i];
+		if (!cause || error_is(cause, CHARTFS_ERROR_UNAVAILABLE) ||
+		    error_is(cause, CHARTFS_ERROR_TIMEOUT))
+			continue;
 
-		if (cause && !error_is(cause, CHARTFS_ERROR_UNAVAILABLE) &&
-		    !error_is(cause, CHARTFS_ERROR_TIMEOUT) &&
-		    !error_is(cause, CHARTFS_ERROR_NOT_FOUND) &&
-		    error_step(cause) != STEP_LOGIN) {
+		bool is_refusal = error_is(cause, CHARTFS_ERROR_NOT_FOUND) ||
+				  error_step(cause) == STEP_LOGIN;
+		if (!is_refusal || is_needed(plan, entry->url)) {
 			g_propagate_error(error, g_error_copy(cause));
 			return false;
 		}
@@ -170,6 +189,7 @@ char *dependency_refresh(struct engine *engine, const struct helm_args *args,
 
 	g_autoptr(GPtrArray) errors =
 		helm_home_update(engine, args, entries, false, not_before);
-	return check_failures(errors, error) ? describe(&refresh, errors)
-					     : NULL;
+	return check_failures(plan, entries, errors, error)
+		       ? describe(&refresh, errors)
+		       : NULL;
 }

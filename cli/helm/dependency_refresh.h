@@ -14,7 +14,8 @@ const char *dependency_repository_name(char **added,
 
 /*
  * Writes the indexes to helm's cache, and returns what helm would print. As in
- * helm, a repository that fails gets a line that says so, and is no error.
+ * helm, a repository that fails gets a line that says so. It is an error only
+ * if helm might do better, or might not get the chart either.
  */
 char *dependency_refresh(struct engine *engine, const struct helm_args *args,
 			 const struct plan *plan, char **added,

@@ -131,6 +131,9 @@ GPtrArray *helm_home_update(struct engine *engine, const struct helm_args *args,
 {
 	g_autoptr(GPtrArray) requests =
 		g_ptr_array_new_with_free_func((GDestroyNotify)request_free);
+	const char *place = args->command == HELM_DEPENDENCY_UPDATE
+				    ? helm_args_chart(args)
+				    : ".";
 
 	for (unsigned i = 0; i < repositories->len; i++) {
 		const struct helm_repository *next = repositories->pdata[i];
@@ -138,7 +141,7 @@ GPtrArray *helm_home_update(struct engine *engine, const struct helm_args *args,
 			request_new(next->url, NULL, NULL, SELECT_PULL);
 
 		helm_args_apply_login(&next->login, request);
-		helm_set_requester(request, ".");
+		helm_set_requester(request, place);
 		request->not_before = not_before;
 		g_ptr_array_add(requests, request);
 	}

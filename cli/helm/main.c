@@ -69,9 +69,9 @@ static bool serve(const struct helm_args *args, char **argv, char ***rewritten)
 	} else {
 		served = find_subcommand(args->command)(engine, args, &error);
 	}
-	if (!served)
+	if (error)
 		log_info("leaving this to helm: %s", error->message);
-	standin_counters_add(options.cache, !served);
+	standin_counters_add(options.cache, error != NULL);
 	return served;
 }
 

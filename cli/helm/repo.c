@@ -51,18 +51,29 @@ static struct helm_repository *read_entry(const struct helm_args *args,
 				   args->operands->pdata[1], &login);
 }
 
-/* A request with no login would get that of another entry for its URL. */
+static bool lacks_part_of(const struct login *login, const struct login *other)
+{
+	return (!login->password && other->password) ||
+	       (!login->key_file && other->key_file) ||
+	       (!login->ca_file && other->ca_file) ||
+	       (!login->insecure && other->insecure);
+}
+
+/*
+ * A request gets what its login lacks from another entry for its URL. Helm's
+ * does not, so the new entry might be of no use to helm.
+ */
 static bool check_own_login(const GPtrArray *list,
 			    const struct helm_repository *entry, GError **error)
 {
 	for (unsigned i = 0; i < list->len; i++) {
 		const struct helm_repository *other = list->pdata[i];
 
-		if (!entry->login.password && other->login.password &&
-		    plan_same_repository(other->url, entry->url))
+		if (plan_same_repository(other->url, entry->url) &&
+		    lacks_part_of(&entry->login, &other->login))
 			return fail(error, CHARTFS_ERROR_DENIED,
-				    "%s was added with a password, and %s "
-				    "has none",
+				    "%s was added with a password or a TLS "
+				    "flag that %s lacks",
 				    other->name, entry->name);
 	}
 	return true;

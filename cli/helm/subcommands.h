@@ -7,7 +7,8 @@
 #include "cli/helm/args.h"
 #include "fetch/client/engine.h"
 
-/* Does all that helm would. */
+/* Does all that helm would. Fails with no error if there is nothing to fetch.
+ */
 typedef bool helm_subcommand(struct engine *engine,
 			     const struct helm_args *args, GError **error);
 

@@ -12,7 +12,7 @@ from support import Chart, assert_secret_is_kept, write_tree
 from support.helm_session import HELMS, LOGIN, OCI_HELMS, Session, umbrella
 from support.kubernetes import ApiServer
 from support.repository import Status
-from support.servers import TokenService
+from support.servers import TokenService, nginx
 from support.syscalls import CreateWatcher
 
 
@@ -42,7 +42,9 @@ SESSIONS = {
 }
 MORE_SESSIONS = {
     "repo flags": ([
-        f"{ADD} --insecure-skip-tls-verify", f"!{ADD}", f"{ADD} --force-update",
+        ADD, f"!{ADD} --pass-credentials", f"{ADD} --force-update",
+        "repo add lax PRIVATE LOGIN --insecure-skip-tls-verify",
+        "repo remove lax",
         "repo add b URL/ --repository-config a/b.yml --repository-cache c",
         "repo add mine PRIVATE LOGIN", "repo up mine", "repo list",
         "!repo update absent", "!repo add a/b URL", "!repo add lonely"], None),
@@ -52,6 +54,9 @@ MORE_SESSIONS = {
             "123", "1e3", "no", "2001-02-03", "1:30", "a: b", "it's", "'a", "-a",
             "#a", "a#b", "~", "é", "a\\b", '"a"', "?", ":a", "{a}", " a"])
     ], None),
+    "typed file": ([ADD, "repo update", "template mine/demo"], {
+        "typed.yaml": "\ufeffRepositories:\r\n- Name: mine\r\n  Url: PRIVATE\r\n"
+        f"  UserName: USER\r\n  Password: {LOGIN[1]}\r\n  cafile: CA\r\n"}),
     "named": ([
         ADD, "template named/demo", "template x named/demo --version 1.0.0",
         "template x named/demo --version '>=1 <1.1'",
@@ -99,6 +104,8 @@ def test_a_session(sandbox, new_repo, name, generation):
     session = Session(sandbox, new_repo, generation)
     if name.startswith("oci"):
         session.start_registry()
+    if name == "typed file":
+        sandbox.env["HELM_REPOSITORY_CONFIG"] = "typed.yaml"
     session.compare(lines, files)
     assert_secret_is_kept(sandbox, LOGIN[1])
 
@@ -345,6 +352,8 @@ def test_each_chart_is_counted_once(session):
     assert counts("show chart demo --repo URL") == [1, 0, 0, 0]
     assert counts("dependency update app") == [1, 1, 0, 0]
     assert counts("template app", "!template named/demo --odd") == [0, 0, 0, 0]
+    Chart("leaf").write(session.sandbox.work / "leaf")
+    assert counts("dependency build leaf", "dep up leaf") == [0, 0, 0, 0]
     assert counts("!template named/absent", "!repo add a URL/a") == [0, 0, 2, 0]
 
     session.repo.add(Chart("demo", "1.1.0", "again"))
@@ -353,3 +362,60 @@ def test_each_chart_is_counted_once(session):
         not request.from_helm for request in session.repo.requests)
     session.repo.stop()
     assert counts("dependency update app") == [2, 0, 0, 2]
+
+
+@pytest.mark.parametrize("status", [
+    401, pytest.param(404, marks=pytest.mark.soak)])
+def test_a_refusal_fails_an_update_as_in_helm(session, status):
+    session.reset(RANGES | {"mine/Chart.yaml": umbrella(
+        ["demo", "^1", "PRIVATE"])["app/Chart.yaml"]})
+    session.run("repo add mine PRIVATE LOGIN")
+    session.run("dependency update mine")
+    session.private.fault("*", Status(status))
+    for line in "!repo update", "!dependency update mine":
+        assert str(status) in session.run(line).stdout
+
+    assert "Unable to get an update" in session.run("dep up app").stdout
+    assert not any(request.from_helm for request in session.repo.requests)
+
+
+@pytest.mark.soak
+def test_an_entry_borrows_no_trust_from_another(session):
+    del session.sandbox.env["SSL_CERT_FILE"]
+    session.compare([
+        "repo add a URL --ca-file CA", "!repo add b URL", "repo remove a",
+        "repo add a URL --insecure-skip-tls-verify", "!repo add b URL",
+    ], served=False)
+
+
+@pytest.mark.soak
+def test_a_client_certificate_in_a_new_file_each_time(session):
+    """As Argo CD gives it."""
+    sandbox, authority = session.sandbox, session.authority
+    session.names["MUTUAL"] = nginx(sandbox, authority, write_tree(
+        sandbox.root / "site", {
+            "index.yaml": session.private.index(),
+            "demo-1.0.0.tgz": session.private.files["/demo-1.0.0.tgz"]}))
+    server = sandbox.processes[-1]
+
+    for name in "first", "second":
+        cert = shutil.copy(authority.client_cert, sandbox.tmp / f"{name}.crt")
+        key = shutil.copy(authority.client_key, sandbox.tmp / f"{name}.key")
+        session.reset()
+        session.run(f"repo add a MUTUAL --cert-file {cert} --key-file {key}")
+        assert stamp(session.run("template a/demo")) == "demo/1.0.0/private"
+        server.kill()
+
+    session.reset()
+    session.run("!repo add a MUTUAL")
+    session.run("!template demo --repo MUTUAL")
+
+
+@pytest.mark.soak
+def test_a_mirror_provides_the_index(session, new_repo):
+    mirror = new_repo(Chart(marker="mirrored"), tls=session.authority.context())
+    session.sandbox.configure(
+        f"[source {session.repo.url}]\nmirror = {mirror.url}\n")
+    session.run(ADD)
+    assert stamp(session.run("template named/demo")) == "demo/1.0.0/mirrored"
+    assert not session.repo.requests

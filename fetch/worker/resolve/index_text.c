@@ -145,9 +145,9 @@ static bool refresh(const struct query *query, const struct source *via,
 		    via->shown);
 }
 
-/* The first source whose cached index is, or has been brought, up to date. */
-static const struct source *
-refresh_any(const struct query *query, const GPtrArray *sources, GError **error)
+/* Sets *via to the first source whose cached index is, or is made, current. */
+static bool refresh_any(const struct query *query, const GPtrArray *sources,
+			const struct source **via, GError **error)
 {
 	for (unsigned i = 0; i + 1 < sources->len; i++) {
 		const struct source *mirror = sources->pdata[i];
@@ -157,20 +157,26 @@ refresh_any(const struct query *query, const GPtrArray *sources, GError **error)
 
 		attempt.job.deadline =
 			now + (query->job.deadline - now) / (sources->len - i);
+		*via = mirror;
 		if (refresh(&attempt, mirror, &cause))
-			return mirror;
+			return true;
 		mirrors_pass_over(&query->job, mirror->shown, cause);
 	}
-	return refresh(query, query->source, error) ? query->source : NULL;
+	*via = query->source;
+	return refresh(query, query->source, error);
 }
 
-/* A refusal is an answer, which helm is left to report. */
-static bool is_outage(const GError *error)
+/*
+ * A refusal is an answer, which helm is left to report. So is a missing index,
+ * for a request that insists on the origin's word.
+ */
+static bool may_serve_stale(const struct query *query, const GError *cause)
 {
-	return error_is(error, CHARTFS_ERROR_UNAVAILABLE) ||
-	       error_is(error, CHARTFS_ERROR_TIMEOUT) ||
-	       error_is(error, CHARTFS_ERROR_NOT_FOUND) ||
-	       error_is(error, CHARTFS_ERROR_CORRUPT);
+	if (error_is(cause, CHARTFS_ERROR_NOT_FOUND))
+		return query->request->not_before == 0;
+	return error_is(cause, CHARTFS_ERROR_UNAVAILABLE) ||
+	       error_is(cause, CHARTFS_ERROR_TIMEOUT) ||
+	       error_is(cause, CHARTFS_ERROR_CORRUPT);
 }
 
 static char **write_index(struct query *query, int fd, int64_t *stale_since,
@@ -187,10 +193,10 @@ static char **write_index(struct query *query, int fd, int64_t *stale_since,
 			MIN(query->job.deadline,
 			    g_get_monotonic_time() + STALE_FALLBACK_TIMEOUT);
 
-	const struct source *via = refresh_any(query, sources, &cause);
-	if (via)
+	const struct source *via;
+	if (refresh_any(query, sources, &via, &cause))
 		return write_cached(query, via, false, fd, error);
-	if (!fallback || !is_outage(cause)) {
+	if (!fallback || !may_serve_stale(query, cause)) {
 		g_propagate_error(error, g_steal_pointer(&cause));
 		return NULL;
 	}
