@@ -287,8 +287,19 @@ struct borrowed_fd backing_borrow(struct backing *backing, struct node *node)
 	return open_borrowed(backing, node);
 }
 
+/* git asks for the status of each file that it has just written. */
+static bool stat_open_file(struct backing *backing, const struct node *node,
+			   struct stat *st)
+{
+	guard(&backing->lock);
+	return node->files && node->files->open_fds &&
+	       fstat(GPOINTER_TO_INT(node->files->open_fds->data), st) == 0;
+}
+
 bool backing_stat(struct backing *backing, struct node *node, struct stat *st)
 {
+	if (stat_open_file(backing, node, st))
+		return true;
 	if (S_ISDIR(node->type)) {
 		autoborrowed directory = backing_borrow(backing, node);
 		return directory.fd >= 0 && fstat(directory.fd, st) == 0;

@@ -39,6 +39,9 @@ struct node {
 	_Atomic uint64_t attributes_stamp;
 	_Atomic uint64_t content_stamp;
 
+	/* When the kernel last read a directory's listing afresh. */
+	_Atomic int64_t listed;
+
 	/* The table's, under its lock. */
 	uint64_t lookups;
 	unsigned references; /* names inside it, and nodes_ref() */

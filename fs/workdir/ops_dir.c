@@ -20,9 +20,12 @@ struct open_directory {
 	struct dirent *pending; /* read, but too large for the last answer */
 };
 
-/* A RECORD_DIRECTORY in a work directory: the node's id, and fixed. */
-#define SAVED_TYPE "(tm" DIRENTS_TYPE ")"
-#define SAVED_FORMAT "(tm@" DIRENTS_TYPE ")"
+/* The layout of a RECORD_DIRECTORY in a work directory. */
+struct saved_directory {
+	uint64_t node;
+	uint64_t has_fixed;
+	char fixed[]; /* a DIRENTS_TYPE */
+};
 
 /* Takes fixed. */
 static struct open_directory *open_dir_new(struct node *node,
@@ -37,15 +40,34 @@ static struct open_directory *open_dir_new(struct node *node,
 
 void *open_dir_restore(struct record *record, void *nodes)
 {
-	g_autoptr(GVariant) saved = record_value(record, SAVED_TYPE);
-	g_autoptr(GVariant) fixed = NULL;
-	uint64_t id;
-	g_variant_get(saved, SAVED_FORMAT, &id, &fixed);
+	const struct saved_directory *saved = record_data(record);
+	g_autoptr(node_t) node = nodes_acquire(nodes, saved->node);
+	if (!node || !saved->has_fixed)
+		return node ? open_dir_new(node, NULL) : NULL;
 
-	g_autoptr(node_t) node = nodes_acquire(nodes, id);
-	return node ? open_dir_new(node,
-				   fixed ? dirents_from_variant(fixed) : NULL)
-		    : NULL;
+	g_autoptr(GVariant) fixed = g_variant_ref_sink(g_variant_new_from_data(
+		G_VARIANT_TYPE(DIRENTS_TYPE), saved->fixed,
+		record_size(record) - sizeof(*saved), false, NULL, NULL));
+	return open_dir_new(node, dirents_from_variant(fixed));
+}
+
+/* Takes entries, which may be NULL, and returns the handle. */
+static uint64_t open_dir_add(struct workdir *workdir, struct node *node,
+			     struct dirents *entries)
+{
+	g_autoptr(GVariant) fixed =
+		entries ? g_variant_ref_sink(dirents_to_variant(entries))
+			: NULL;
+	size_t size = sizeof(struct saved_directory) +
+		      (fixed ? g_variant_get_size(fixed) : 0);
+	g_autofree struct saved_directory *saved = g_malloc(size);
+
+	saved->node = node->id;
+	saved->has_fixed = fixed != NULL;
+	if (fixed)
+		g_variant_store(fixed, saved->fixed);
+	return handles_add(workdir->directories, open_dir_new(node, entries),
+			   saved, size);
 }
 
 void open_dir_free(void *data)
@@ -109,6 +131,23 @@ static struct dirents *merge(struct workdir *workdir, struct node *node,
 	return failure ? NULL : g_steal_pointer(&all);
 }
 
+/* The kernel keeps its copy of a listing in step with the changes it sees. */
+static bool may_keep_listing(struct workdir *workdir, struct node *node)
+{
+	if (workdir->options.exclusive)
+		return atomic_exchange(&node->content_stamp, 1) == 1;
+
+	/* Once the entries have expired, one listing renews them all. */
+	struct stat st;
+	int64_t now = g_get_monotonic_time();
+	bool keep = backing_stat(workdir->backing, node, &st) &&
+		    workdir_revalidate(workdir, node, &st) &&
+		    now - node->listed < workdir->timeout * G_USEC_PER_SEC;
+	if (!keep)
+		node->listed = now;
+	return keep;
+}
+
 static void reply_opened(fuse_req_t req, struct node *node,
 			 struct dirents *entries)
 {
@@ -124,16 +163,12 @@ static void reply_opened(fuse_req_t req, struct node *node,
 			return;
 		}
 	}
-	/* The kernel keeps its copy in step with the changes that it sees. */
-	if (!entries && workdir->options.exclusive) {
+	if (!entries) {
 		file.cache_readdir = true;
-		file.keep_cache = atomic_exchange(&node->content_stamp, 1) == 1;
+		file.keep_cache = may_keep_listing(workdir, node);
 	}
 
-	file.fh = handles_add_value(
-		workdir->directories, open_dir_new(node, entries),
-		g_variant_new(SAVED_FORMAT, node->id,
-			      entries ? dirents_to_variant(entries) : NULL));
+	file.fh = open_dir_add(workdir, node, entries);
 	if (fuse_reply_open(req, &file) != 0)
 		open_dir_free(handles_take(workdir->directories, file.fh));
 }

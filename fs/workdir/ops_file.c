@@ -3,7 +3,6 @@
 
 #include "base/fd.h"
 #include "base/metrics.h"
-#include "base/timing.h"
 #include "fetch/client/fsuid.h"
 #include "fetch/protocol/manifest_kind.h"
 #include "fs/fuse/extent.h"
@@ -48,20 +47,6 @@ static void open_projection(fuse_req_t req, struct node *node,
 	file->keep_cache = true;
 	open_file_add_projected(workdir_of(req), node, content, file);
 	reply_open(req, file);
-}
-
-/* Whether the kernel's cached pages are valid. Expires stale attributes. */
-static bool revalidate(struct workdir *workdir, struct node *node,
-		       const struct stat *st)
-{
-	uint64_t stamp = workdir_stamp(st);
-	bool young = g_get_real_time() / G_TIME_SPAN_SECOND - st->st_ctime <=
-		     FILE_CLOCK_TICK_S;
-
-	if (node->attributes_stamp != stamp)
-		workdir_expire(workdir, node);
-	return atomic_exchange(&node->content_stamp, young ? 0 : stamp) ==
-	       stamp;
 }
 
 /* Reports to the projection that node is opened, or with reader also read. */
@@ -109,8 +94,8 @@ static void open_real(fuse_req_t req, const struct caller *caller,
 	file->direct_io = caller ? caller->view == VIEW_BLIND &&
 					   !(file->flags & O_NONBLOCK)
 				 : is_blind_edit(req, node, file);
-	file->keep_cache =
-		workdir->options.exclusive || revalidate(workdir, node, &st);
+	file->keep_cache = workdir->options.exclusive ||
+			   workdir_revalidate(workdir, node, &st);
 	open_file_add(workdir, node, fd, &st, file->direct_io, file);
 
 	if ((file->flags & O_ACCMODE) != O_RDONLY)

@@ -131,3 +131,16 @@ void workdir_expire(const struct workdir *workdir, const struct node *node)
 	/* A negative offset leaves the pages alone, and their locks. */
 	fuse_lowlevel_notify_inval_inode(workdir->session, node->id, -1, 0);
 }
+
+bool workdir_revalidate(const struct workdir *workdir, struct node *node,
+			const struct stat *st)
+{
+	uint64_t stamp = workdir_stamp(st);
+	bool young = g_get_real_time() / G_TIME_SPAN_SECOND - st->st_ctime <=
+		     FILE_CLOCK_TICK_S;
+
+	if (node->attributes_stamp != stamp)
+		workdir_expire(workdir, node);
+	return atomic_exchange(&node->content_stamp, young ? 0 : stamp) ==
+	       stamp;
+}

@@ -84,3 +84,10 @@ void workdir_reply_change(fuse_req_t req, bool success);
 
 /* Has the kernel ask for the node's attributes again. Never blocks. */
 void workdir_expire(const struct workdir *workdir, const struct node *node);
+
+/*
+ * For a real node that is being opened and has the status st: whether what the
+ * kernel has cached of its content is still valid. Expires stale attributes.
+ */
+bool workdir_revalidate(const struct workdir *workdir, struct node *node,
+			const struct stat *st);

@@ -7,6 +7,7 @@ import os
 import socket
 import stat
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -443,6 +444,16 @@ class TestWritesUnderneath:
             for file in above, below, above:
                 file.write(b"+")
         assert (backing / "file").read_text() == "before+++"
+
+    def test_a_cached_listing_is_right_at_once(self, work, backing):
+        wait_until(lambda: time.time() - (backing / "dir").stat().st_ctime > 3,
+                   "the directory to be old enough for its times to be trusted")
+        before = os.listdir(work / "dir")
+        assert os.listdir(work / "dir") == before
+        write_tree(backing, {"dir/new": ""})
+        assert set(os.listdir(work / "dir")) == {*before, "new"}
+        (backing / "dir/new").unlink()
+        assert os.listdir(work / "dir") == before
 
     def test_names_catch_up(self, work, backing):
         assert not (work / "moved").exists()
