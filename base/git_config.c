@@ -4,9 +4,11 @@
 
 #include <string.h>
 
-/* Undoes quoting, and drops a trailing comment. */
-static char *read_value(const char *text)
+/* A group of match, with its quoting undone and without a trailing comment. */
+static char *read_value(const GMatchInfo *match, int group)
 {
+	g_autofree char *raw = g_match_info_fetch(match, group);
+	const char *text = raw ?: "";
 	GString *value = g_string_new(NULL);
 	bool quoted = false;
 
@@ -21,29 +23,41 @@ static char *read_value(const char *text)
 	return g_strstrip(g_string_free(value, false));
 }
 
-/* The name in a header such as [remote "origin"], or NULL for another kind. */
-static char *remote_name(const char *header)
+/*
+ * For each section such as [remote "origin"] that is of this kind, its name and
+ * its first value of key. Of a remote's several URLs, git fetches from that
+ * one.
+ */
+static GHashTable *find_values(const char *text, const char *kind,
+			       const char *key)
 {
-	const char *start = header + strlen("[remote");
+	g_autofree char *pattern = g_strdup_printf(
+		"^\\s*(\\[(?:%s[.\\s]([^]]*)|[^]]*)]?)?\\s*(?:%s\\s*=(.*))?",
+		kind, key);
+	g_autoptr(GRegex) regex = g_regex_new(
+		pattern, G_REGEX_RAW | G_REGEX_CASELESS | G_REGEX_DOTALL, 0,
+		NULL);
+	g_auto(GStrv) lines =
+		g_strsplit(text + text_bom_size(text, strlen(text)), "\n", -1);
+	GHashTable *values = text_table_new();
+	g_autofree char *section = NULL;
 
-	if (g_ascii_strncasecmp(header, "[remote", strlen("[remote")) != 0 ||
-	    (*start != '.' && !g_ascii_isspace(*start)))
-		return NULL;
+	for (char **line = lines; *line; line++) {
+		g_autoptr(GMatchInfo) match = NULL;
+		g_regex_match(regex, *line, 0, &match);
 
-	g_autofree char *name = g_strndup(start + 1, strcspn(start + 1, "]"));
-	return read_value(name);
-}
-
-/* The value in a line such as "url = x", or NULL for another key. */
-static char *key_value(const char *line, const char *key)
-{
-	line += strspn(line, " \t");
-	if (g_ascii_strncasecmp(line, key, strlen(key)) != 0)
-		return NULL;
-
-	line += strlen(key);
-	line += strspn(line, " \t");
-	return *line == '=' ? read_value(line + 1) : NULL;
+		g_autofree char *header = read_value(match, 1);
+		g_autofree char *value = read_value(match, 3);
+		if (*header) {
+			g_free(section);
+			section = read_value(match, 2);
+		}
+		if (section && *section && *value &&
+		    !g_hash_table_contains(values, section))
+			g_hash_table_insert(values, g_strdup(section),
+					    g_steal_pointer(&value));
+	}
+	return values;
 }
 
 char *git_config_remote(GBytes *config)
@@ -51,45 +65,19 @@ char *git_config_remote(GBytes *config)
 	size_t size;
 	const char *data = g_bytes_get_data(config, &size);
 	g_autofree char *text = g_strndup(size ? data : "", size);
-	char *rest = text + text_bom_size(text, size);
-	g_autofree char *section = NULL;
-	g_autofree char *first_name = NULL;
-	g_autofree char *first_url = NULL;
-	bool several = false;
+	g_autoptr(GHashTable) urls = find_values(text, "remote", "url");
+	g_autoptr(GList) all = g_hash_table_get_values(urls);
 
-	while (rest) {
-		const char *line = g_strstrip(strsep(&rest, "\n"));
-
-		if (*line == '[') {
-			g_free(section);
-			section = remote_name(line);
-			line = strchr(line, ']') ? strchr(line, ']') + 1 : "";
-		}
-
-		/* Of a remote's several URLs, git fetches from the first. */
-		g_autofree char *url = section ? key_value(line, "url") : NULL;
-		if (!url || !*url)
-			continue;
-		if (strcmp(section, "origin") == 0)
-			return g_steal_pointer(&url);
-		if (!first_name) {
-			first_name = g_strdup(section);
-			first_url = g_steal_pointer(&url);
-		}
-		several |= strcmp(section, first_name) != 0;
-	}
-	return several ? NULL : g_steal_pointer(&first_url);
+	return g_strdup(all && !all->next
+				? all->data
+				: g_hash_table_lookup(urls, "origin"));
 }
 
 bool git_config_has_submodule(const char *gitmodules, const char *path)
 {
-	g_auto(GStrv) lines = g_strsplit(gitmodules, "\n", -1);
+	g_autoptr(GHashTable) paths =
+		find_values(gitmodules, "submodule", "path");
+	g_autoptr(GList) all = g_hash_table_get_values(paths);
 
-	for (char **line = lines; *line; line++) {
-		g_autofree char *value = key_value(*line, "path");
-
-		if (g_strcmp0(value, path) == 0)
-			return true;
-	}
-	return false;
+	return g_list_find_custom(all, path, (GCompareFunc)g_strcmp0);
 }

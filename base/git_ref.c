@@ -16,18 +16,15 @@
 /* The rules are those of git-check-ref-format(1). */
 bool git_ref_is_revision(const char *text)
 {
-	if (!*text || strlen(text) > MAX_REVISION_LENGTH || *text == '-' ||
-	    text_has_control(text) || strpbrk(text, " ~^:?*[\\") ||
-	    strstr(text, "..") || strstr(text, "@{") ||
-	    g_str_equal(text, "@") || g_str_has_suffix(text, "."))
-		return false;
+	g_autofree char *padded = g_strconcat("/", text, "/", NULL);
 
-	g_auto(GStrv) parts = g_strsplit(text, "/", -1);
-	for (char **part = parts; *part; part++)
-		if (!**part || **part == '.' ||
-		    g_str_has_suffix(*part, ".lock"))
+	for (const char *const *bad = WORDS("//", "/.", "..", "@{", ".lock/");
+	     *bad; bad++)
+		if (strstr(padded, *bad))
 			return false;
-	return true;
+	return strlen(text) <= MAX_REVISION_LENGTH && *text != '-' &&
+	       !text_has_control(text) && !strpbrk(text, " ~^:?*[\\") &&
+	       !g_str_equal(text, "@") && !g_str_has_suffix(text, ".");
 }
 
 bool git_ref_may_be_commit_id(const char *text)
@@ -146,9 +143,8 @@ static const char *parse_path(struct git_ref *reference, const char *text)
 
 struct git_ref *git_ref_parse(const char *text, GError **error)
 {
-	static const char *const schemes[] = {
-		"git+https", "git+http", "git+ssh", "git+git", "git+file", NULL,
-	};
+	const char *const *schemes = WORDS("git+https", "git+http", "git+ssh",
+					   "git+git", "git+file");
 	g_autoptr(url_t) url = url_parse(text, error);
 	if (!url)
 		return NULL;
@@ -176,8 +172,6 @@ struct git_ref *git_ref_parse(const char *text, GError **error)
 
 void git_ref_free(struct git_ref *reference)
 {
-	if (!reference)
-		return;
 	g_free(reference->repository);
 	g_free(reference->directory);
 	g_free(reference->revision);

@@ -152,8 +152,8 @@ static bool add_to_mirror(struct cache *cache, const struct mirror_dir *wanted,
 			  const char *file, GBytes *bytes, GError **error)
 {
 	g_autoptr(mirror_dir_t) mirror =
-		mirror_dir_open(cache, wanted->url, wanted->scope, true, error);
-	if (!mirror || !mirror_dir_prepare(mirror, error))
+		mirror_dir_open(cache, wanted->url, wanted->scope, error);
+	if (!mirror || !mirror_dir_prepare(mirror->path, error))
 		return false;
 
 	g_autofree char *path = g_build_filename(mirror->path, file, NULL);

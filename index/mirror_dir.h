@@ -23,18 +23,19 @@ struct mirror_dir {
 	int lease; /* holds a shared flock(); a duplicate keeps it held */
 };
 
+/* url is as url_identity() spells it, and scope is a credential's. */
+#define mirror_dir_key(url, scope) cache_key("mirror", url, scope, NULL)
+
 /*
- * Opens the git mirror of url (as url_identity() spells it) for a credential's
- * scope, and counts it as used. Unless create is set, a missing one is
- * CHARTFS_ERROR_NOT_FOUND. Other writers are not excluded: fetch under the
- * single-flight lock, and call quota_trim() afterwards.
+ * Opens or creates a git mirror, and counts it as used. Other writers are not
+ * excluded: fetch under the single-flight lock, and call quota_trim()
+ * afterwards.
  */
 struct mirror_dir *mirror_dir_open(struct cache *cache, const char *url,
-				   const char *scope, bool create,
-				   GError **error);
+				   const char *scope, GError **error);
 
-/* Creates the bare repository if there is none. */
-bool mirror_dir_prepare(const struct mirror_dir *mirror, GError **error);
+/* Creates what is missing of a bare repository at path. */
+bool mirror_dir_prepare(const char *path, GError **error);
 
 /* When a file of the repository was last modified, or -1 if it is absent. */
 int64_t mirror_dir_modified(const struct mirror_dir *mirror, const char *name);

@@ -1,10 +1,12 @@
 #include "cli/git/direct.h"
 
+#include "base/dirtree.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/url.h"
 #include "cli/git/user.h"
+#include "index/mirror_dir.h"
 
 #include <fcntl.h>
 #include <netdb.h>
@@ -14,27 +16,20 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static bool spawn(struct git_direct *origin, const char *const *argv,
-		  GError **error)
+bool git_direct_spawn(struct git_direct *origin, const char *const *argv,
+		      char **environment, GError **error)
 {
-	return g_spawn_async_with_pipes(NULL, (char **)argv, NULL,
-					G_SPAWN_SEARCH_PATH |
-						G_SPAWN_DO_NOT_REAP_CHILD |
-						G_SPAWN_CLOEXEC_PIPES,
+	GSpawnFlags flags = G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD |
+			    G_SPAWN_CLOEXEC_PIPES;
+
+	return g_spawn_async_with_pipes(NULL, (char **)argv, environment, flags,
 					NULL, NULL, &origin->child, &origin->to,
 					&origin->from, NULL, error);
 }
 
-bool git_direct_start_helper(struct git_direct *origin, const char *name,
-			     const char *url, GError **error)
-{
-	return spawn(origin, WORDS("git", "remote-http", name, url), error);
-}
-
 /* git has no program that would make this connection for us. */
 static bool dial(struct git_direct *origin, const struct url *url,
-		 const char *service, const char *path, bool fetches,
-		 GError **error)
+		 const char *service, const char *path, GError **error)
 {
 	g_autofree char *host = g_strdelimit(g_strdup(url->host), "[]", ' ');
 	g_autofree char *port = g_strdup_printf("%u", url_port(url));
@@ -55,7 +50,7 @@ static bool dial(struct git_direct *origin, const struct url *url,
 	g_autoptr(GString) request = g_string_new(NULL);
 	g_string_printf(request, "%s %s%chost=%s%c", service, path, 0,
 			authority, 0);
-	if (fetches)
+	if (g_str_equal(service, GIT_FETCH))
 		g_string_append_printf(request, "%cversion=2%c", 0, 0);
 	if (fd < 0 || dprintf(fd, "%04zx", request->len + 4) < 0 ||
 	    !fd_write_all(fd, request->str, request->len))
@@ -77,9 +72,9 @@ static char *server_path(const char *remote, const struct url *url)
 }
 
 static bool start_ssh(struct git_direct *origin, const struct url *url,
-		      const char *service, const char *path, bool fetches,
-		      GError **error)
+		      const char *service, const char *path, GError **error)
 {
+	bool fetches = g_str_equal(service, GIT_FETCH);
 	g_autofree char *ssh = git_user_ssh_command();
 	g_autofree char *port = g_strdup_printf(" -p %u", url->port);
 	g_autofree char *script =
@@ -94,8 +89,9 @@ static bool start_ssh(struct git_direct *origin, const struct url *url,
 	if (*host == '-' || *path == '-')
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "a host or path cannot start with \"-\"");
-	return spawn(origin, WORDS("sh", "-c", script, "ssh", host, command),
-		     error);
+	return git_direct_spawn(origin,
+				WORDS("sh", "-c", script, "ssh", host, command),
+				NULL, error);
 }
 
 bool git_direct_connect(struct git_direct *origin, const char *remote,
@@ -106,12 +102,11 @@ bool git_direct_connect(struct git_direct *origin, const char *remote,
 	if (!url)
 		return false;
 
-	bool fetches = g_str_equal(service, "git-upload-pack");
 	g_autofree char *path = server_path(remote, url);
 	if (g_str_equal(url->scheme, "git"))
-		return dial(origin, url, service, path, fetches, error);
+		return dial(origin, url, service, path, error);
 	if (g_str_equal(url->scheme, "ssh"))
-		return start_ssh(origin, url, service, path, fetches, error);
+		return start_ssh(origin, url, service, path, error);
 
 	/* git forbids local paths for submodules; do not offer a way round. */
 	return fail(error, CHARTFS_ERROR_INVALID,
@@ -145,6 +140,28 @@ bool git_direct_relay(struct git_direct *origin)
 				    GINT_TO_POINTER(g_steal_fd(&origin->to))));
 	copy(origin->from, STDOUT_FILENO);
 	return git_direct_close(origin);
+}
+
+bool git_direct_upload_pack(const char *path, char **tags, const char *request)
+{
+	g_autofree char *directory = g_dir_make_tmp("chartfs-git-XXXXXX", NULL);
+	if (!directory)
+		return false;
+
+	g_autofree char *git = g_strconcat(directory, "/git", NULL);
+	g_auto(GStrv) environment = mirror_dir_isolate(path, git, tags, NULL);
+	const char *const *argv = WORDS("env", "GIT_PROTOCOL=version=2", "git",
+					"-c", "uploadpack.allowFilter=true",
+					"upload-pack", "--stateless-rpc", git);
+	struct git_direct server = { -1, -1, 0 };
+	bool asked = environment &&
+		     git_direct_spawn(&server, argv, environment, NULL) &&
+		     fd_write_all(server.to, request, strlen(request));
+
+	copy(server.from, STDOUT_FILENO);
+	bool served = git_direct_close(&server) && asked;
+	dirtree_remove(AT_FDCWD, directory);
+	return served;
 }
 
 bool git_direct_close(struct git_direct *origin)

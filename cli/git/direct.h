@@ -1,8 +1,11 @@
-/* Connects straight to the origin, as git would, when the cache is no help. */
+/* Connects to whatever answers git: a program of git's, or the origin itself.
+ */
 #pragma once
 
 #include <glib.h>
 #include <stdbool.h>
+
+#define GIT_FETCH "git-upload-pack"
 
 struct git_direct {
 	int from; /* -1 until it is connected */
@@ -10,13 +13,17 @@ struct git_direct {
 	GPid child; /* or 0 */
 };
 
-/* For HTTP: starts git's own remote helper, which waits for commands. */
-bool git_direct_start_helper(struct git_direct *origin, const char *name,
-			     const char *url, GError **error);
+/* Starts a program. With no environment, it gets ours. */
+bool git_direct_spawn(struct git_direct *origin, const char *const *argv,
+		      char **environment, GError **error);
 
-/* For SSH and git://: connects to a service such as "git-upload-pack". */
+/* For SSH and git://: connects to a service such as GIT_FETCH. */
 bool git_direct_connect(struct git_direct *origin, const char *remote,
 			const char *service, GError **error);
+
+/* Answers one request of protocol version 2 from a git mirror, which has tags.
+ */
+bool git_direct_upload_pack(const char *path, char **tags, const char *request);
 
 /* The first relays our standard streams. Both return whether all went well. */
 bool git_direct_relay(struct git_direct *origin);

@@ -13,7 +13,6 @@
 #include "cli/common/options.h"
 #include "cli/git/direct.h"
 #include "cli/git/pktline.h"
-#include "cli/git/spawn.h"
 #include "cli/git/user.h"
 #include "fs/caller/procfs.h"
 
@@ -22,9 +21,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define FETCH "git-upload-pack"
 #define CONNECT "connect "
-#define STATELESS_FETCH "stateless-connect " FETCH
 #define INFINITE_DEPTH 0x7fffffff
 
 struct remote {
@@ -35,8 +32,9 @@ struct remote {
 	struct git_direct origin; /* from the start for HTTP; else on demand */
 	const char *expected;	  /* these two are as in struct git_needs */
 	int64_t started;
-	char *mirror; /* the git mirror's path, once it is open */
-	char **refs;  /* the lines of the worker's last answer */
+	GError **error; /* why the origin could not be reached */
+	char *mirror;	/* the git mirror's path, once it is open */
+	char **refs;	/* the lines of the worker's last answer */
 	int lease;
 	bool has_fallen_back;
 	bool has_fetched;	/* the git mirror was brought up to date */
@@ -129,8 +127,7 @@ static bool can_serve(struct remote *self)
 
 	if (!self->engine || self->user->needs_direct)
 		return false;
-	/* A private git mirror needs the password even if the origin is down.
-	 */
+	/* A private git mirror needs the password even in an outage. */
 	if (ask(self, GIT_CALL_PROBE))
 		git_user_get_password(self->user);
 	return open_mirror(self, (struct git_needs){ 0 }) &&
@@ -185,38 +182,33 @@ static bool answer(struct remote *self, const char *const *request,
 				  !g_strv_contains(request, "unborn");
 		return pktline_write(STDOUT_FILENO, refs + hides_head);
 	}
-	if (git_spawn_upload_pack(self->mirror, self->refs, raw->str))
+	if (git_direct_upload_pack(self->mirror, self->refs, raw->str))
 		return true;
 	log_error("git upload-pack failed on %s", self->mirror);
 	ask(self, GIT_CALL_REPAIR);
 	return false;
 }
 
-static bool connect_to_origin(struct remote *self, const char *service)
+/* Gives command to git's own helper for HTTP, or else carries it out. */
+static bool reach_origin(struct remote *self, const char *command)
 {
-	g_autoptr(GError) error = NULL;
-
-	if (!git_direct_connect(&self->origin, self->source.repository, service,
-				&error))
-		log_error("%s", error->message);
-	return !error;
+	if (self->user->is_http)
+		return write_line(self->origin.to, command);
+	return g_str_has_prefix(command, CONNECT) &&
+	       git_direct_connect(&self->origin, self->source.repository,
+				  command + strlen(CONNECT), self->error);
 }
 
 /* git has had our advertisement, so the origin's is dropped. */
-static bool forward_to_origin(struct remote *self, const GString *request)
+static bool forward_to_origin(struct remote *self, const char *command,
+			      const GString *request)
 {
 	struct git_direct *origin = &self->origin;
-
-	if (self->user->is_http) {
-		g_autofree char *reply =
-			write_line(origin->to, STATELESS_FETCH)
-				? pktline_read_plain(origin->from)
-				: NULL;
-		if (!reply || *reply)
-			return false;
-	} else if (!connect_to_origin(self, FETCH)) {
+	g_autofree char *reply = NULL;
+	if (!reach_origin(self, command) ||
+	    (self->user->is_http &&
+	     g_strcmp0(reply = pktline_read_plain(origin->from), "") != 0))
 		return false;
-	}
 
 	g_autoptr(GString) raw = g_string_new(NULL);
 	g_auto(GStrv) advertisement = pktline_read(origin->from, raw);
@@ -225,7 +217,7 @@ static bool forward_to_origin(struct remote *self, const GString *request)
 	       git_direct_relay(origin);
 }
 
-static bool serve(struct remote *self)
+static bool serve(struct remote *self, const char *command)
 {
 	g_autoptr(GString) raw = g_string_new(NULL);
 
@@ -241,7 +233,7 @@ static bool serve(struct remote *self)
 		if (!request || !*request)
 			return true;
 		if (!prepare(self, (void *)request))
-			return forward_to_origin(self, raw);
+			return forward_to_origin(self, command, raw);
 		if (!answer(self, (void *)request, raw))
 			return false;
 		if (self->user->is_http &&
@@ -255,14 +247,9 @@ static bool hand_over(struct remote *self, const char *command)
 {
 	bool pushes = g_strv_contains(
 		WORDS("list for-push", CONNECT "git-receive-pack"), command);
-	bool connected =
-		self->user->is_http
-			? write_line(self->origin.to, command)
-			: g_str_has_prefix(command, CONNECT) &&
-				  connect_to_origin(
-					  self, command + strlen(CONNECT)) &&
-				  write_line(STDOUT_FILENO, "");
-	bool success = connected && git_direct_relay(&self->origin);
+	bool success = reach_origin(self, command) &&
+		       (self->user->is_http || write_line(STDOUT_FILENO, "")) &&
+		       git_direct_relay(&self->origin);
 
 	if (pushes && self->engine)
 		ask(self, GIT_CALL_EXPIRE);
@@ -299,8 +286,8 @@ static bool set_up(struct remote *self, const char *command)
 
 static bool speak(struct remote *self)
 {
-	const char *fetch =
-		self->user->is_http ? STATELESS_FETCH : CONNECT FETCH;
+	const char *fetch = self->user->is_http ? "stateless-connect " GIT_FETCH
+						: CONNECT GIT_FETCH;
 
 	for (;;) {
 		g_autofree char *command = pktline_read_plain(STDIN_FILENO);
@@ -308,7 +295,7 @@ static bool speak(struct remote *self)
 		if (!command || !*command)
 			return true;
 		if (g_str_equal(command, fetch) && can_serve(self))
-			return serve(self);
+			return serve(self, command);
 		if (!g_str_equal(command, "capabilities") &&
 		    !g_str_has_prefix(command, "option "))
 			return hand_over(self, command);
@@ -338,19 +325,17 @@ int command_git_remote(int argc, char **argv)
 	g_autoptr(fallback_log_t) log =
 		fallback_log_new_shared(options.cache, "git-remote-chartfs", 1);
 	g_autofree char *expected = find_expected();
-	struct remote self = { engine,
-			       user,
-			       log,
-			       { .repository = argv[2] },
-			       { -1, -1, 0 },
-			       expected,
-			       g_get_real_time(),
-			       .lease = -1 };
-	if (user->is_http &&
-	    !git_direct_start_helper(&self.origin, argv[1], argv[2], &error))
-		return command_failed(error);
+	struct remote self = { engine, user, log, .lease = -1,
+			       .error = &error };
+	self.source.repository = argv[2];
+	self.origin = (struct git_direct){ -1, -1, 0 };
+	self.expected = expected;
+	self.started = g_get_real_time();
 
-	bool success = speak(&self);
+	const char *const *http = WORDS("git", "remote-http", argv[1], argv[2]);
+	bool success = (!user->is_http ||
+			git_direct_spawn(&self.origin, http, NULL, &error)) &&
+		       speak(&self);
 	/* Only a whole fetch through the cache shows that a source works. */
 	if (self.has_fetched && !self.has_fallen_back)
 		fallback_log_success(log, &self.source, true);
@@ -358,5 +343,7 @@ int command_git_remote(int argc, char **argv)
 	g_free(self.mirror);
 	g_strfreev(self.refs);
 	fd_close(&self.lease);
-	return success ? EXIT_SUCCESS : EXIT_FAILURE;
+	return error	 ? command_failed(error)
+	       : success ? EXIT_SUCCESS
+			 : EXIT_FAILURE;
 }

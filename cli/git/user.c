@@ -1,23 +1,43 @@
 #include "cli/git/user.h"
 
 #include "base/argocd_env.h"
+#include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/url.h"
-#include "cli/git/spawn.h"
 
 #include <string.h>
+#include <unistd.h>
 
-/* The value of the last line that starts with key, or NULL. */
+#define HELPER_PREFIX "chartfs::"
+
+static void set_input(void *fd)
+{
+	dup2(*(int *)fd, STDIN_FILENO);
+}
+
+/* Gives a git command input, and returns its output, or NULL if it fails. */
+static char *run(const char *const *argv, const char *input)
+{
+	autofd int fd = fd_with_text(input);
+	g_autofree char *output = NULL;
+	int status = -1;
+
+	g_spawn_sync(NULL, (char **)argv, NULL,
+		     G_SPAWN_STDERR_TO_DEV_NULL | G_SPAWN_SEARCH_PATH,
+		     set_input, &fd, &output, NULL, &status, NULL);
+	return fd >= 0 && status == 0 ? g_steal_pointer(&output) : NULL;
+}
+
+/* The rest of the line that starts with key, or NULL. */
 static char *value_in(const char *text, const char *key)
 {
 	g_auto(GStrv) lines = g_strsplit(text ?: "", "\n", -1);
-	const char *value = NULL;
 
 	for (char **line = lines; *line; line++)
 		if (g_str_has_prefix(*line, key))
-			value = *line + strlen(key);
-	return g_strdup(value);
+			return g_strdup(*line + strlen(key));
+	return NULL;
 }
 
 static char *path_setting(const char *variable, const char *config,
@@ -33,7 +53,7 @@ static void read_http_settings(struct git_user *user)
 {
 	struct login *login = &user->request->login;
 	g_autofree char *shown = url_redact(user->access.remote);
-	g_autofree char *config = git_spawn_for_text(
+	g_autofree char *config = run(
 		WORDS("git", "config", "--get-urlmatch", "http", shown), "");
 	g_autofree char *verify = value_in(config, "http.sslverify ");
 	g_autofree char *header = value_in(config, "http.extraheader ");
@@ -52,42 +72,33 @@ static void read_http_settings(struct git_user *user)
 char *git_user_ssh_command(void)
 {
 	const char *program = g_getenv("GIT_SSH");
-	char *command = g_strdup(g_getenv("GIT_SSH_COMMAND"))
-				?: git_spawn_for_text(WORDS("git", "config",
-							    "core.sshCommand"),
-						      "");
+	const char *const *query = WORDS("git", "config", "core.sshCommand");
+	char *command = g_strdup(g_getenv("GIT_SSH_COMMAND")) ?: run(query, "");
 
 	return command ? g_strchomp(command) : g_shell_quote(program ?: "ssh");
 }
 
-/* Returns whether the cache can honour one of ssh's -o options. */
-static bool take_ssh_option(struct git_user *user, const char *option)
-{
-	static const char *const harmless[] = {
-		"batchmode", "identitiesonly", "stricthostkeychecking",
-		"loglevel",  "connecttimeout", NULL
-	};
-	size_t length = strcspn(option, "= ");
-	g_autofree char *key = g_ascii_strdown(option, (ssize_t)length);
-
-	if (!g_str_equal(key, "userknownhostsfile") || !option[length])
-		return g_strv_contains(harmless, key);
-	g_free((char *)user->access.known_hosts);
-	user->access.known_hosts = path_canonical(option + length + 1);
-	return true;
-}
-
-static bool take_ssh_flag(struct git_user *user, const char *flag,
+/* Returns whether the cache can honour one of ssh's flags. */
+static bool take_ssh_flag(struct git_access *access, const char *flag,
 			  const char *value)
 {
-	if (g_str_equal(flag, "-o"))
-		return take_ssh_option(user, value);
 	if (g_str_equal(flag, "-F"))
 		return g_str_equal(value, "/dev/null");
-	if (!g_str_equal(flag, "-i") || user->access.ssh_key)
+	if (g_str_equal(flag, "-i") && !access->ssh_key)
+		return (access->ssh_key = text_read(value, NULL));
+	if (!g_str_equal(flag, "-o"))
 		return false;
-	user->access.ssh_key = text_read(value, NULL);
-	return user->access.ssh_key != NULL;
+
+	const char *const *harmless =
+		WORDS("batchmode", "identitiesonly", "stricthostkeychecking",
+		      "loglevel", "connecttimeout");
+	size_t length = strcspn(value, "= ");
+	g_autofree char *key = g_ascii_strdown(value, (ssize_t)length);
+	if (!g_str_equal(key, "userknownhostsfile") || !value[length])
+		return g_strv_contains(harmless, key);
+	g_free((char *)access->known_hosts);
+	access->known_hosts = path_canonical(value + length + 1);
+	return true;
 }
 
 static void read_ssh_settings(struct git_user *user)
@@ -100,7 +111,7 @@ static void read_ssh_settings(struct git_user *user)
 
 	for (size_t i = 1; known && words[i]; i += 2)
 		known = words[i + 1] &&
-			take_ssh_flag(user, words[i], words[i + 1]);
+			take_ssh_flag(&user->access, words[i], words[i + 1]);
 	user->needs_direct = !known;
 }
 
@@ -142,8 +153,7 @@ bool git_user_get_password(struct git_user *user)
 	g_autofree char *query =
 		g_strdup_printf("url=%s\n\n", user->access.remote);
 	user->has_asked = true;
-	user->credential =
-		git_spawn_for_text(WORDS("git", "credential", "fill"), query);
+	user->credential = run(WORDS("git", "credential", "fill"), query);
 	login->username = value_in(user->credential, "username=");
 	login->password = value_in(user->credential, "password=");
 	return login->username && login->password;
@@ -154,6 +164,25 @@ void git_user_approve(struct git_user *user)
 	g_autofree char *credential = g_steal_pointer(&user->credential);
 
 	if (credential)
-		g_free(git_spawn_for_text(WORDS("git", "credential", "approve"),
-					  credential));
+		g_free(run(WORDS("git", "credential", "approve"), credential));
+}
+
+char *git_user_rewrite(const char *remote, bool *uses_cache)
+{
+	g_autoptr(GString) quoted = g_string_new(remote);
+	g_string_replace(quoted, "\\", "\\\\", 0);
+	g_string_replace(quoted, "\"", "\\\"", 0);
+	g_string_replace(quoted, "\n", "\\n", 0);
+
+	/* The URL may hold a password, and any user can read arguments. */
+	g_autofree char *config = g_strdup_printf(
+		"[remote \"chartfs-base\"]\nurl = \"%s\"\n", quoted->str);
+	g_autofree char *rewritten =
+		run(WORDS("git", "-c", "include.path=/dev/stdin", "ls-remote",
+			  "--get-url", "chartfs-base"),
+		    config);
+	const char *url = rewritten ? g_strchomp(rewritten) : remote;
+
+	*uses_cache = g_str_has_prefix(url, HELPER_PREFIX);
+	return g_strdup(url + (*uses_cache ? strlen(HELPER_PREFIX) : 0));
 }

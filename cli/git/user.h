@@ -3,6 +3,9 @@
 
 #include "fetch/protocol/git_call.h"
 
+#define GIT_REWRITE_FIX \
+	"to cache remote bases, install git and add the rule in \"man git-remote-chartfs\""
+
 struct git_user {
 	struct git_access access; /* owns its strings */
 	struct request *request;  /* the one in access */
@@ -23,6 +26,12 @@ void git_user_approve(struct git_user *user);
 
 /* The shell command that git would run as ssh. */
 char *git_user_ssh_command(void);
+
+/*
+ * Returns the URL that git would fetch from, without any "chartfs::". Sets
+ * *uses_cache to whether git would hand it to git-remote-chartfs.
+ */
+char *git_user_rewrite(const char *remote, bool *uses_cache);
 
 typedef struct git_user git_user_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_user_t, git_user_free)

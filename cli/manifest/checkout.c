@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "base/timing.h"
 #include "base/url.h"
-#include "cli/git/rewrite.h"
 #include "cli/git/user.h"
 #include "index/mirror_dir.h"
 
@@ -208,7 +207,7 @@ static bool write_files(struct repository *self, const char *revision,
 static bool connect_as_user(struct repository *self, bool *uses_cache,
 			    GError **error)
 {
-	g_autofree char *url = git_rewrite_remote(self->remote, uses_cache);
+	g_autofree char *url = git_user_rewrite(self->remote, uses_cache);
 
 	self->user = git_user_new(url);
 	self->checkout->needs_direct |= self->user->needs_direct;

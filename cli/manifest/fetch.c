@@ -1,7 +1,7 @@
 /* chartfs fetch: warm the cache for manifests. */
 #include "base/log.h"
 #include "cli/common/commands.h"
-#include "cli/git/rewrite.h"
+#include "cli/git/user.h"
 #include "cli/manifest/report.h"
 #include "cli/manifest/summary.h"
 

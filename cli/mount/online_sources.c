@@ -1,7 +1,7 @@
 #include "cli/mount/online_sources.h"
 
 #include "base/url.h"
-#include "cli/git/rewrite.h"
+#include "cli/git/user.h"
 #include "fetch/client/scan.h"
 #include "fetch/protocol/advice.h"
 
@@ -106,7 +106,7 @@ static void add_remote_base(struct search *search,
 		return;
 
 	bool uses_cache;
-	g_autofree char *url = git_rewrite_remote(base->remote, &uses_cache);
+	g_autofree char *url = git_user_rewrite(base->remote, &uses_cache);
 	if (needs_rule && !uses_cache) {
 		g_autofree char *name = advice_source(base->remote);
 

@@ -64,7 +64,7 @@ enum git_operation {
 	GIT_CALL_FILE,
 	/*
 	 * Pairs of URL and commit: each git mirror's HEAD, and the commits
-	 * whose trees it has served. Makes no request.
+	 * that it has fetched to a depth. Makes no request.
 	 */
 	GIT_CALL_LIST,
 #define GIT_LIST_TYPE "a(ayay)"

@@ -60,9 +60,7 @@ static struct attempt *add_attempt(GPtrArray *diagnosis, const struct job *job,
 	attempt->url = url_redact(canonical ?: url);
 	attempt->error = error ? g_error_copy(error) : NULL;
 	if (credential) {
-		git_route_set_proxy(
-			&(struct git_route){ .credential = credential },
-			git_proxy);
+		git_upstream_set_proxy(credential, git_proxy);
 		helper_login_try(job, credential, NULL);
 		attempt->proxy = find_proxy(job, credential, url);
 		attempt->credential = credential_describe(credential);

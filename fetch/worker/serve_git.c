@@ -18,153 +18,126 @@
 /* libgit2 holds a whole file in memory. */
 #define MAX_FILE_SIZE (1 << 30)
 
-/* In a git mirror: an empty file for each commit whose tree was asked for. */
-#define SERVED_DIRECTORY "chartfs-served"
-
 struct answer {
-	const struct job *job;
 	const struct git_call *call;
 	GVariant *reply;
-	int fd;
+	int *fd;
 };
 
-static void attach_lease(const struct git_mirror *mirror, struct answer *answer)
+static GVariant *list_refs(const struct git_mirror *mirror)
 {
-	answer->fd = fcntl(mirror->dir->lease, F_DUPFD_CLOEXEC, 0);
-	metrics_add(mirror->fetched ? METRIC_MISSES : METRIC_HITS, 1);
-	metrics_add(METRIC_STALE_SERVES, mirror->stale);
-}
-
-static bool read_path(struct git_mirror *mirror, void *data, GError **error)
-{
-	struct answer *answer = data;
-
-	if (answer->call->operation == GIT_CALL_REPAIR &&
-	    !mirror_dir_verify(mirror->dir, error))
-		return false;
-
 	bool tags = mirror->needs.tags;
 	g_auto(GStrv) lines =
 		git_state_refs(mirror->state, tags ? WORDS("refs/tags/")
 						   : mirror->needs.prefixes);
 	GVariantBuilder refs = G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE("aay"));
 	for (char **line = lines; *line; line++)
-		if (!tags || libgit2_has(mirror->repository, *line))
+		if (!tags || git_library_has(mirror->repository, *line))
 			g_variant_builder_add(&refs, "^ay", *line);
 
-	const char *protocol = git_state_get(mirror->state, STATE_PROTOCOL, "");
-	answer->reply =
-		g_variant_new("(^ayaaybb)", mirror->dir->path, &refs,
-			      g_strcmp0(protocol, "0") == 0, mirror->fetched);
-	attach_lease(mirror, answer);
-	return true;
+	bool is_old = g_tree_lookup(mirror->state[STATE_PROTOCOL], "0");
+	return g_variant_new("(^ayaaybb)", mirror->dir->path, &refs, is_old,
+			     mirror->fetched);
 }
 
 static void add_entry(GVariantBuilder *entries, const struct git_file *file,
-		      uint64_t size, const char *target)
+		      uint64_t size)
 {
 	/* To "git archive", a submodule is an empty directory. */
 	g_variant_builder_add(entries, "(^ayut^ayu^ay)", file->path,
 			      file->mode == GIT_FILEMODE_COMMIT ? S_IFDIR
 								: file->mode,
 			      size, git_oid_tostr_s(&file->id),
-			      file->attributes.line_ends, target ?: "");
+			      file->attributes.line_ends, file->target ?: "");
 }
 
-static bool add_files(GVariantBuilder *entries, git_repository *repository,
+static bool add_files(GVariantBuilder *entries,
 		      const struct git_file *directory, GError **error)
 {
-	for (unsigned i = 0; i < directory->children->len; i++) {
-		const struct git_file *file = directory->children->pdata[i];
-		g_autofree char *target = NULL;
-		uint64_t size = 0;
+	for (GTreeNode *node = g_tree_node_first(directory->children); node;
+	     node = g_tree_node_next(node)) {
+		const struct git_file *file = g_tree_node_value(node);
+		size_t size = 0;
 
 		if (file->attributes.export_ignore)
 			continue;
-		if (S_ISLNK(file->mode) &&
-		    !(target = git_file_target(repository, file, error)))
+		if ((file->target || S_ISREG(file->mode)) &&
+		    !git_file_size(file, &size, error))
 			return false;
-		if ((target || S_ISREG(file->mode)) &&
-		    !git_file_size(repository, file, &size, error))
-			return false;
-		add_entry(entries, file, size, target);
-		if (file->children &&
-		    !add_files(entries, repository, file, error))
+		add_entry(entries, file, size);
+		if (file->children && !add_files(entries, file, error))
 			return false;
 	}
 	return true;
 }
 
-static void note_served(const struct git_mirror *mirror, const char *commit)
+static GVariant *list_tree(const struct git_mirror *mirror, const char *known,
+			   GError **error)
 {
-	g_autofree char *directory =
-		g_build_filename(mirror->dir->path, SERVED_DIRECTORY, NULL);
-	g_autofree char *path = g_build_filename(directory, commit, NULL);
-
-	mkdir(directory, 0700);
-	int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-	fd_close(&fd);
-}
-
-static bool read_tree(struct git_mirror *mirror, void *data, GError **error)
-{
-	struct answer *answer = data;
 	const char *revision = mirror->needs.revisions[0];
 	g_auto(GVariantBuilder) entries =
 		G_VARIANT_BUILDER_INIT(G_VARIANT_TYPE("a" GIT_FILE_TYPE));
 	g_auto(GStrv) children = git_contents_children(mirror, revision);
 	g_autoptr(git_commit) commit = git_contents_resolve(
 		mirror, revision, *children ? NULL : error);
-	char id[COMMIT_ID_LENGTH + 1] = "";
 	if (!commit && !*children)
-		return false;
+		return NULL;
 
+	g_autofree char *id =
+		g_strdup(commit ? git_library_commit_id(commit) : "");
 	for (char **name = children; !commit && *name; name++)
 		add_entry(&entries,
-			  &(struct git_file){ *name, .mode = S_IFDIR }, 0,
-			  NULL);
-	if (commit) {
-		git_oid_tostr(id, sizeof(id), git_commit_id(commit));
-		note_served(mirror, id);
-	}
-	if (commit && !g_str_equal(id, answer->call->object)) {
-		g_autoptr(git_files_t) files = git_files_new(commit, error);
+			  &(struct git_file){ .path = *name, S_IFDIR }, 0);
+	if (commit && !g_str_equal(id, known)) {
+		g_autoptr(git_files_t) root = git_files_new(commit, error);
 
-		if (!files ||
-		    !add_files(&entries, mirror->repository,
-			       git_files_find(files, "", NULL), error))
-			return false;
+		if (!root || !add_files(&entries, root, error))
+			return NULL;
 	}
-
-	answer->reply =
-		g_variant_new("(^ayx@a" GIT_FILE_TYPE ")", id,
-			      (int64_t)(commit ? git_commit_time(commit) : 0),
-			      g_variant_builder_end(&entries));
-	attach_lease(mirror, answer);
-	return true;
+	return g_variant_new("(^ayxa" GIT_FILE_TYPE ")", id,
+			     (int64_t)(commit ? git_commit_time(commit) : 0),
+			     &entries);
 }
 
-static bool read_file(struct git_mirror *mirror, void *data, GError **error)
+static GVariant *copy_file(const struct git_mirror *mirror,
+			   const struct git_call *call, int *copy,
+			   GError **error)
+{
+	struct git_file file = { mirror->repository, (char *)call->path,
+				 .attributes.line_ends = call->line_ends };
+	if (git_oid_fromstr(&file.id, call->object) != 0)
+		return fail_null(error, CHARTFS_ERROR_INVALID, "no such file");
+
+	g_autoptr(GBytes) content = git_file_read(&file, MAX_FILE_SIZE, error);
+	if (!content)
+		return NULL;
+
+	autofd int fd = cache_open_scratch(mirror->job.cache);
+	if (fd < 0 || !fd_write_all(fd, g_bytes_get_data(content, NULL),
+				    g_bytes_get_size(content)))
+		return fail_errno_null(error, "cannot copy %s", file.path);
+	*copy = g_steal_fd(&fd);
+	return g_variant_new("()");
+}
+
+static bool read_mirror(struct git_mirror *mirror, void *data, GError **error)
 {
 	struct answer *answer = data;
 	const struct git_call *call = answer->call;
-	struct git_file file = { (char *)call->path,
-				 .attributes.line_ends = call->line_ends };
-	if (git_oid_fromstr(&file.id, call->object) != 0)
-		return fail(error, CHARTFS_ERROR_INVALID, "no such file");
 
-	g_autoptr(GBytes) content =
-		git_file_read(mirror->repository, &file, MAX_FILE_SIZE, error);
-	if (!content)
-		return false;
-
-	autofd int fd = cache_open_scratch(answer->job->cache);
-	if (fd < 0 || !fd_write_all(fd, g_bytes_get_data(content, NULL),
-				    g_bytes_get_size(content)))
-		return fail_errno(error, "cannot make a copy of %s", file.path);
-	answer->reply = g_variant_new("()");
-	answer->fd = g_steal_fd(&fd);
-	return true;
+	if (call->operation == GIT_CALL_FILE)
+		answer->reply = copy_file(mirror, call, answer->fd, error);
+	else if (call->operation == GIT_CALL_TREE)
+		answer->reply = list_tree(mirror, call->object, error);
+	else if (call->operation == GIT_CALL_OPEN ||
+		 mirror_dir_verify(mirror->dir, error))
+		answer->reply = list_refs(mirror);
+	if (answer->reply && call->operation != GIT_CALL_FILE) {
+		*answer->fd = fcntl(mirror->dir->lease, F_DUPFD_CLOEXEC, 0);
+		metrics_add(mirror->fetched ? METRIC_MISSES : METRIC_HITS, 1);
+		metrics_add(METRIC_STALE_SERVES, mirror->stale);
+	}
+	return answer->reply != NULL;
 }
 
 static bool check_names(const struct git_needs *needs, GError **error)
@@ -180,24 +153,25 @@ static bool check_names(const struct git_needs *needs, GError **error)
 	return true;
 }
 
-static GVariant *serve_mirror(struct job job, const struct git_call *call,
-			      git_mirror_reader *read, int *fd, GError **error)
+static GVariant *serve_mirror(struct job job, struct git_call *call, int *fd,
+			      GError **error)
 {
-	struct git_needs needs = call->needs;
-	if (read != read_path && !*needs.revisions)
-		return fail_null(error, CHARTFS_ERROR_INVALID,
-				 "no revision was given");
+	struct git_needs *needs = &call->needs;
+	struct answer answer = { call, .fd = fd };
 
-	needs.depth = read == read_path ? needs.depth : 1;
-	needs.partial_names = read == read_tree;
-	if (needs.can_go_direct)
+	needs->partial_names = call->operation == GIT_CALL_TREE;
+	if (needs->partial_names || call->operation == GIT_CALL_FILE) {
+		if (!*needs->revisions)
+			return fail_null(error, CHARTFS_ERROR_INVALID,
+					 "no revision was given");
+		needs->depth = 1;
+	}
+	if (needs->can_go_direct)
 		job.deadline = MIN(job.deadline,
 				   g_get_monotonic_time() + GIT_HELPER_TIMEOUT);
-
-	struct answer answer = { &job, call, .fd = -1 };
-	if (check_names(&needs, error) &&
-	    git_mirror_read(&job, &call->access, &needs, read, &answer, error))
-		*fd = answer.fd;
+	if (check_names(needs, error))
+		git_mirror_read(&job, &call->access, needs, read_mirror,
+				&answer, error);
 	return answer.reply;
 }
 
@@ -206,7 +180,7 @@ static bool load_for(struct git_mirror *mirror,
 		     const struct git_upstream *upstream)
 {
 	git_contents_load(mirror);
-	return git_state_get(mirror->state, STATE_ACCEPTED, upstream->scope);
+	return g_tree_lookup(mirror->state[STATE_ACCEPTED], upstream->scope);
 }
 
 static GVariant *serve_probe(const struct job *job, const struct git_call *call,
@@ -216,39 +190,34 @@ static GVariant *serve_probe(const struct job *job, const struct git_call *call,
 		git_upstream_new(job, &call->access, error);
 	if (!upstream)
 		return NULL;
+	if (call->operation == GIT_CALL_EXPIRE)
+		return g_variant_new_boolean(
+			refresh_record(job->cache, upstream->url, "", NULL));
 
 	g_autoptr(GPtrArray) mirrors = mirror_dir_list(job->cache);
-	bool own = false;
-	bool any = false;
-	for (unsigned i = 0; i < mirrors->len; i++) {
+	bool own = false, any = false;
+	for (unsigned i = 0; i < mirrors->len && !own; i++) {
 		struct git_mirror mirror = { .dir = mirrors->pdata[i] };
 		if (!g_str_equal(mirror.dir->url, upstream->url) ||
 		    !mirror_dir_is_filled(mirror.dir))
 			continue;
-		if (call->operation == GIT_CALL_EXPIRE)
-			refresh_record(job->cache, upstream->url, "", NULL);
-		own = own || load_for(&mirror, upstream);
+		own = load_for(&mirror, upstream);
 		any = true;
 		git_contents_clear(&mirror);
 	}
 	return g_variant_new_boolean(any && !own);
 }
 
-static void list_commits(GVariantBuilder *list, const struct git_mirror *loaded)
+static void list_commits(GVariantBuilder *list, const struct git_mirror *mirror)
 {
-	const struct mirror_dir *mirror = loaded->dir;
-	g_autoptr(git_commit) head = git_contents_resolve(loaded, "HEAD", NULL);
+	g_autoptr(git_commit) head = git_contents_resolve(mirror, "HEAD", NULL);
+	GTree *fetched = mirror->state[STATE_SHALLOW];
 	if (head)
-		g_variant_builder_add(list, "(^ay^ay)", mirror->url,
-				      git_oid_tostr_s(git_commit_id(head)));
+		git_state_set_time(fetched, git_library_commit_id(head), 0);
 
-	g_autofree char *path =
-		g_build_filename(mirror->path, SERVED_DIRECTORY, NULL);
-	g_autoptr(GDir) served = g_dir_open(path, 0, NULL);
-	for (const char *name; served && (name = g_dir_read_name(served));)
-		if (git_ref_is_commit_id(name))
-			g_variant_builder_add(list, "(^ay^ay)", mirror->url,
-					      name);
+	g_auto(GStrv) ids = git_state_names(fetched, "");
+	for (char **id = ids; *id; id++)
+		g_variant_builder_add(list, "(^ay^ay)", mirror->dir->url, *id);
 }
 
 static GVariant *serve_list(const struct job *job)
@@ -296,19 +265,12 @@ GVariant *serve_git(const struct job *job, GVariant *arguments, int *fd,
 	needs->revisions = revisions;
 	needs->prefixes = prefixes;
 
-	switch (call.operation) {
-	case GIT_CALL_PROBE:
-	case GIT_CALL_EXPIRE:
-		return serve_probe(job, &call, error);
-	case GIT_CALL_OPEN:
-	case GIT_CALL_REPAIR:
-		return serve_mirror(*job, &call, read_path, fd, error);
-	case GIT_CALL_TREE:
-		return serve_mirror(*job, &call, read_tree, fd, error);
-	case GIT_CALL_FILE:
-		return serve_mirror(*job, &call, read_file, fd, error);
-	case GIT_CALL_LIST:
+	if (call.operation > GIT_CALL_LIST)
+		return fail_null(error, CHARTFS_ERROR_INVALID, "unknown call");
+	if (call.operation == GIT_CALL_LIST)
 		return serve_list(job);
-	}
-	return fail_null(error, CHARTFS_ERROR_INVALID, "the call is unknown");
+	if (call.operation == GIT_CALL_PROBE ||
+	    call.operation == GIT_CALL_EXPIRE)
+		return serve_probe(job, &call, error);
+	return serve_mirror(*job, &call, fd, error);
 }

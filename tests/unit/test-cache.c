@@ -482,8 +482,7 @@ static void test_eviction_order(void)
 static void test_trim_spares_what_is_in_use(void)
 {
 	g_autoptr(cache_t) cache = open_cache("cache");
-	struct mirror_dir *mirror =
-		mirror_dir_open(cache, GIT_URL, "", true, NULL);
+	struct mirror_dir *mirror = mirror_dir_open(cache, GIT_URL, "", NULL);
 	struct digest key = mirror->key;
 	struct quota_item item;
 	autofd int lease = -1;

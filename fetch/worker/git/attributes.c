@@ -5,8 +5,13 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#define BLANKS " \t\r"
 #define MAX_LINE_LENGTH 2048 /* git's own limit */
+
+/* A pattern, quoted as in C or bare, and then words of which one concerns us.
+ */
+#define RULE                                                                      \
+	"^[ \t\r]*+(?![#!]|\\[attr])(?:\"((?:[^\"\\\\]|\\\\.)*+)\"|([^ \t\r]++))" \
+	"(?=.*(?:export-ignore|text|binary|eol))"
 
 struct rule {
 	char **pattern; /* by component; "**" stands for any number */
@@ -29,35 +34,12 @@ GPtrArray *git_attributes_new(void)
 	return g_ptr_array_new_with_free_func(rule_free);
 }
 
-/* Cuts the pattern, which may be quoted as in C, off the start of *line. */
-static char *take_pattern(const char **line)
+static void add_rule(GPtrArray *rules, unsigned depth, char *pattern,
+		     const char *words)
 {
-	const char *start = *line;
-	const char *end = start + 1;
-
-	while (*start == '"' && *end && *end != '"')
-		end += end[0] == '\\' && end[1] ? 2 : 1;
-	if (*start == '"' && *end == '"') {
-		g_autofree char *quoted = g_strndup(start + 1, end - start - 1);
-		*line = end + 1;
-		return g_strcompress(quoted);
-	}
-	*line += strcspn(start, BLANKS);
-	return g_strndup(start, *line - start);
-}
-
-static void add_rule(GPtrArray *rules, unsigned depth, const char *line)
-{
-	if (strchr("#!", *line) || g_str_has_prefix(line, "[attr]") ||
-	    strlen(line) >= MAX_LINE_LENGTH ||
-	    !g_regex_match_simple("export-ignore|text|binary|eol", line,
-				  G_REGEX_RAW, 0))
-		return;
-
-	g_autofree char *pattern = take_pattern(&line);
 	struct rule rule = { .depth = depth,
 			     .directories_only = g_str_has_suffix(pattern, "/"),
-			     .words = g_strsplit_set(line, BLANKS, -1) };
+			     .words = g_strsplit_set(words, " \t\r", -1) };
 	pattern[strlen(pattern) - rule.directories_only] = '\0';
 
 	/* A final "**" is everything inside, but not the directory itself. */
@@ -70,11 +52,22 @@ static void add_rule(GPtrArray *rules, unsigned depth, const char *line)
 
 void git_attributes_add(GPtrArray *rules, unsigned depth, const char *text)
 {
+	g_autoptr(GRegex) rule =
+		g_regex_new(RULE, G_REGEX_RAW | G_REGEX_DOTALL, 0, NULL);
 	g_auto(GStrv) lines =
 		g_strsplit(text + text_bom_size(text, strlen(text)), "\n", -1);
 
-	for (char **line = lines; *line; line++)
-		add_rule(rules, depth, *line + strspn(*line, BLANKS));
+	for (char **line = lines; *line; line++) {
+		g_autoptr(GMatchInfo) match = NULL;
+		if (strlen(*line) >= MAX_LINE_LENGTH ||
+		    !g_regex_match(rule, *line, 0, &match))
+			continue;
+
+		g_auto(GStrv) parts = g_match_info_fetch_all(match);
+		g_autofree char *unquoted = g_strcompress(parts[1]);
+		add_rule(rules, depth, parts[2] ?: unquoted,
+			 *line + strlen(parts[0]));
+	}
 }
 
 /* Only the latest "**" is ever reconsidered, which bounds the work. */

@@ -12,14 +12,15 @@ static const char *const namespaces[] = { "", "refs/", "refs/tags/",
 void git_contents_clear(struct git_mirror *mirror)
 {
 	g_clear_pointer(&mirror->repository, git_repository_free);
-	g_clear_pointer(&mirror->state, g_tree_unref);
+	for (int i = 0; i < STATE_TABLES; i++)
+		g_clear_pointer(&mirror->state[i], g_tree_unref);
 }
 
 void git_contents_load(struct git_mirror *mirror)
 {
 	git_contents_clear(mirror);
-	mirror->repository = libgit2_open(mirror->dir->path);
-	mirror->state = git_state_load(mirror->dir, mirror->repository);
+	mirror->repository = git_library_open(mirror->dir->path);
+	git_state_load(mirror->state, mirror->dir, mirror->repository);
 }
 
 char **git_contents_prefixes(const struct git_needs *needs)
@@ -57,23 +58,30 @@ static bool is_unlikely(const char *prefix)
 
 int64_t git_contents_confirmed(const struct git_mirror *mirror, bool lenient)
 {
-	int64_t oldest =
-		git_state_time(mirror->state, STATE_ACCEPTED, mirror->scope);
+	GTree *listed = mirror->state[STATE_LISTED];
+	int64_t oldest = git_state_time(mirror->state[STATE_ACCEPTED],
+					mirror->upstream->scope);
 
 	for (const char *const *next = mirror->needs.prefixes; *next; next++) {
 		g_autofree char *prefix = g_strdup(*next);
-		int64_t listed = 0;
+		int64_t latest = 0;
 
 		for (size_t end = strlen(prefix) + 1; end-- > 0;) {
 			prefix[end] = '\0';
-			listed = MAX(listed,
-				     git_state_time(mirror->state, STATE_LISTED,
-						    prefix));
+			latest = MAX(latest, git_state_time(listed, prefix));
 		}
 		if (!lenient || !is_unlikely(*next))
-			oldest = MIN(oldest, listed);
+			oldest = MIN(oldest, latest);
 	}
 	return oldest;
+}
+
+static const char *find_ref(const struct git_mirror *mirror,
+			    const char *namespace, const char *name)
+{
+	g_autofree char *whole = g_strconcat(namespace, name, NULL);
+
+	return g_tree_lookup(mirror->state[STATE_REF], whole);
 }
 
 static bool find_id(const struct git_mirror *mirror, const char *revision,
@@ -82,25 +90,20 @@ static bool find_id(const struct git_mirror *mirror, const char *revision,
 	if (git_ref_is_commit_id(revision))
 		return git_oid_fromstr(id, revision) == 0;
 
-	g_autofree char *branch = g_strconcat("refs/heads/", revision, NULL);
-	const char *line = NULL;
+	const char *text = NULL;
 	if (mirror->needs.branch_first && is_name(revision))
-		line = git_state_get(mirror->state, STATE_REF, branch);
-	for (size_t i = 0; !line && i < G_N_ELEMENTS(namespaces); i++) {
-		g_autofree char *name =
-			g_strconcat(namespaces[i], revision, NULL);
-		line = git_state_get(mirror->state, STATE_REF, name);
-	}
-	if (line)
-		return git_oid_fromstr(id, line) == 0;
+		text = find_ref(mirror, "refs/heads/", revision);
+	for (size_t i = 0; !text && i < G_N_ELEMENTS(namespaces); i++)
+		text = find_ref(mirror, namespaces[i], revision);
+	if (text)
+		return git_oid_fromstr(id, text) == 0;
 
-	g_autoptr(git_odb) objects = NULL;
+	g_autoptr(git_odb) odb = NULL;
 	git_oid prefix;
 	return git_ref_may_be_commit_id(revision) && mirror->repository &&
 	       git_oid_fromstrp(&prefix, revision) == 0 &&
-	       git_repository_odb(&objects, mirror->repository) == 0 &&
-	       git_odb_exists_prefix(id, objects, &prefix, strlen(revision)) ==
-		       0;
+	       git_repository_odb(&odb, mirror->repository) == 0 &&
+	       git_odb_exists_prefix(id, odb, &prefix, strlen(revision)) == 0;
 }
 
 static bool no_such_revision(const char *revision, GError **error)
@@ -124,8 +127,7 @@ bool git_contents_has_names(const struct git_mirror *mirror, GError **error)
 	}
 	for (const char *const *name = needs->prefixes;
 	     *name && !*needs->revisions; name++) {
-		if (is_name(*name) &&
-		    git_state_get(mirror->state, STATE_REF, *name))
+		if (is_name(*name) && find_ref(mirror, "", *name))
 			return true;
 		absent = is_name(*name) ? *name : absent;
 	}
@@ -154,7 +156,7 @@ static bool has_history(const struct git_mirror *mirror, const git_oid *tip,
 		if (git_commit_lookup(&commit, mirror->repository, &id) != 0)
 			return false;
 		if (level == mirror->needs.depth ||
-		    git_state_get(mirror->state, STATE_WHOLE, hex))
+		    g_tree_lookup(mirror->state[STATE_WHOLE], hex))
 			continue;
 		for (unsigned p = 0; p < git_commit_parentcount(commit); p++)
 			g_array_append_vals(queue,
@@ -168,21 +170,20 @@ static bool has_object(struct git_mirror *mirror, const git_oid *id,
 		       GHashTable *seen)
 {
 	g_autoptr(git_object) object = NULL;
-	g_autoptr(git_object) commit = NULL;
+	g_autoptr(git_commit) commit = NULL;
 	if (!mirror->repository ||
 	    git_object_lookup(&object, mirror->repository, id, GIT_OBJECT_ANY))
 		return false;
-	if (git_object_peel(&commit, object, GIT_OBJECT_COMMIT) != 0)
+	if (git_object_peel((void *)&commit, object, GIT_OBJECT_COMMIT) != 0)
 		return true;
 
 	bool whole = mirror->needs.depth == 0;
-	bool found = has_history(mirror, git_object_id(commit), seen);
+	GTree *notes = mirror->state[whole ? STATE_WHOLE : STATE_SHALLOW];
+	bool found = has_history(mirror, git_commit_id(commit), seen);
 	if (!found || !whole)
 		g_hash_table_remove_all(seen);
 	if (found)
-		git_state_set_time(mirror->state,
-				   whole ? STATE_WHOLE : STATE_SHALLOW,
-				   git_oid_tostr_s(git_object_id(commit)),
+		git_state_set_time(notes, git_library_commit_id(commit),
 				   g_get_real_time());
 	return found;
 }
@@ -215,8 +216,9 @@ char **git_contents_missing_tags(const struct git_mirror *mirror)
 		mirror->state, WORDS(mirror->needs.tags ? "refs/tags/" : NULL));
 
 	for (char **line = lines; *line; line++)
-		if (libgit2_has(mirror->repository, git_ref_peeled(*line)) &&
-		    !libgit2_has(mirror->repository, *line))
+		if (git_library_has(mirror->repository,
+				    git_ref_peeled(*line)) &&
+		    !git_library_has(mirror->repository, *line))
 			g_strv_builder_add(missing, *line);
 	return g_strv_builder_end(missing);
 }
@@ -240,7 +242,7 @@ git_commit *git_contents_resolve(const struct git_mirror *mirror,
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
 				 "\"%.200s\" is not a commit", revision);
 	if (status != 0)
-		libgit2_damaged(error);
+		git_library_damaged(error);
 	return (git_commit *)commit;
 }
 
@@ -252,7 +254,7 @@ char **git_contents_children(const struct git_mirror *mirror, const char *name)
 		g_autofree char *prefix =
 			g_strconcat(namespaces[i], name, "/", NULL);
 		g_auto(GStrv) refs =
-			git_state_names(mirror->state, STATE_REF, prefix);
+			git_state_names(mirror->state[STATE_REF], prefix);
 
 		for (char **ref = refs; *ref; ref++) {
 			char *rest = *ref + strlen(prefix);

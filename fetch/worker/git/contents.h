@@ -1,16 +1,18 @@
 /* Answers from what a git mirror holds now. Makes no request. */
 #pragma once
 
-#include "fetch/protocol/git_call.h"
 #include "fetch/worker/git/state.h"
+#include "fetch/worker/git/upstream.h"
 
 /* While it is open, nothing evicts it. One thread uses it. */
 struct git_mirror {
+	struct job job; /* a copy, whose deadline may be brought forward */
+	const struct git_upstream *upstream;
+	const struct git_route *route; /* the one that is being tried */
 	struct mirror_dir *dir;
-	const char *scope; /* of the caller's credential */
 	struct git_needs needs;
 	git_repository *repository; /* NULL until something is fetched */
-	GTree *state;
+	GTree *state[STATE_TABLES];
 	bool fetched; /* this call made a request */
 	bool stale;   /* the origin failed, and its refs may have moved */
 };

@@ -20,49 +20,45 @@
 #define LFS_POINTER_MAX_SIZE 1024
 
 struct walk {
-	struct git_files *files;
 	GPtrArray *rules; /* of the directories that it is in */
+	unsigned count;
 	size_t path_bytes;
 };
 
-static bool stored_size(git_repository *repository, const git_oid *id,
-			uint64_t *size, GError **error)
+static bool stored_size(const struct git_file *file, size_t *size,
+			GError **error)
 {
 	g_autoptr(git_odb) objects = NULL;
-	git_object_t type = GIT_OBJECT_INVALID;
-	size_t length = 0;
+	git_object_t type;
 
-	if (git_repository_odb(&objects, repository) != 0 ||
-	    git_odb_read_header(&length, &type, objects, id) != 0)
-		return libgit2_damaged(error);
-	*size = length;
-	return true;
+	return (git_repository_odb(&objects, file->repository) == 0 &&
+		git_odb_read_header(size, &type, objects, &file->id) == 0) ||
+	       git_library_damaged(error);
 }
 
-static GString *read_blob(git_repository *repository,
-			  const struct git_file *file, uint64_t limit,
+static GString *read_blob(const struct git_file *file, uint64_t limit,
 			  GError **error)
 {
 	g_autoptr(git_blob) blob = NULL;
-	uint64_t size = 0;
-	if (!stored_size(repository, &file->id, &size, error))
+	size_t size = 0;
+	if (!stored_size(file, &size, error))
 		return NULL;
 	if (size > limit)
 		return fail_null(error, CHARTFS_ERROR_TOO_LARGE,
 				 "%s is larger than %" PRIu64 " bytes",
 				 file->path, limit);
-	if (git_blob_lookup(&blob, repository, &file->id) == 0)
+	if (git_blob_lookup(&blob, file->repository, &file->id) == 0)
 		return git_attributes_convert(git_blob_rawcontent(blob),
 					      git_blob_rawsize(blob),
 					      file->attributes.line_ends);
-	libgit2_damaged(error);
+	git_library_damaged(error);
 	return NULL;
 }
 
-GBytes *git_file_read(git_repository *repository, const struct git_file *file,
-		      uint64_t limit, GError **error)
+GBytes *git_file_read(const struct git_file *file, uint64_t limit,
+		      GError **error)
 {
-	g_autoptr(GString) content = read_blob(repository, file, limit, error);
+	g_autoptr(GString) content = read_blob(file, limit, error);
 	if (!content)
 		return NULL;
 	if (content->len < LFS_POINTER_MAX_SIZE &&
@@ -75,76 +71,77 @@ GBytes *git_file_read(git_repository *repository, const struct git_file *file,
 	return g_string_free_to_bytes(g_steal_pointer(&content));
 }
 
-bool git_file_size(git_repository *repository, const struct git_file *file,
-		   uint64_t *size, GError **error)
+bool git_file_size(const struct git_file *file, size_t *size, GError **error)
 {
 	if (file->attributes.line_ends == LINE_ENDS_KEPT)
-		return stored_size(repository, &file->id, size, error);
+		return stored_size(file, size, error);
 
-	g_autoptr(GString) content =
-		read_blob(repository, file, MAX_CONVERTED_SIZE, error);
+	g_autoptr(GString) content = read_blob(file, MAX_CONVERTED_SIZE, error);
 	*size = content ? content->len : 0;
 	return content != NULL;
 }
 
-static void file_free(void *data)
+void git_files_free(struct git_file *root)
 {
-	struct git_file *file = data;
-
-	g_free(file->path);
-	g_clear_pointer(&file->children, g_ptr_array_unref);
-	g_free(file);
+	g_clear_pointer(&root->children, g_tree_unref);
+	g_free(root->path);
+	g_free(root->target);
+	g_free(root);
 }
 
-static bool check_path(struct walk *walk, const char *path, const char *name,
-		       unsigned depth, GError **error)
+static struct git_file *file_new(const struct git_file *parent,
+				 const git_tree_entry *entry)
 {
-	if (!path_is_name(name) || g_ascii_strcasecmp(name, ".git") == 0 ||
-	    g_hash_table_contains(walk->files->by_path, path))
-		return fail(error, CHARTFS_ERROR_INVALID,
-			    "the commit has a path that git would not check "
-			    "out: \"%.400s\"",
-			    path);
+	const struct git_file file = {
+		parent->repository,
+		path_child(parent->path, git_tree_entry_name(entry)),
+		git_tree_entry_filemode(entry), *git_tree_entry_id(entry),
+		.parent = parent
+	};
 
-	walk->path_bytes += strlen(path);
-	if (g_hash_table_size(walk->files->by_path) >= MAX_FILES ||
-	    depth >= MAX_DEPTH || walk->path_bytes > MAX_PATH_BYTES)
-		return fail(error, CHARTFS_ERROR_TOO_LARGE,
-			    "the commit has more than %d files, %d levels or "
-			    "%d MiB of paths",
-			    MAX_FILES, MAX_DEPTH, MAX_PATH_BYTES >> 20);
-	return true;
+	return g_memdup2(&file, sizeof(file));
 }
 
-static bool add_rules(struct walk *walk, git_tree *tree, unsigned depth,
-		      GError **error)
+static bool add_rules(struct walk *walk, const struct git_file *directory,
+		      git_tree *tree, unsigned depth, GError **error)
 {
-	struct git_file file = { .path = ".gitattributes" };
-	const git_tree_entry *entry = git_tree_entry_byname(tree, file.path);
+	const git_tree_entry *entry =
+		git_tree_entry_byname(tree, ".gitattributes");
 	if (!entry || !S_ISREG(git_tree_entry_filemode(entry)))
 		return true;
 
-	file.id = *git_tree_entry_id(entry);
-	g_autoptr(GString) text = read_blob(walk->files->repository, &file,
-					    MAX_ATTRIBUTES_SIZE, error);
+	g_autoptr(git_files_t) file = file_new(directory, entry);
+	g_autoptr(GString) text = read_blob(file, MAX_ATTRIBUTES_SIZE, error);
 	if (text)
 		git_attributes_add(walk->rules, depth, text->str);
 	return text != NULL;
 }
 
-static struct git_file *add_file(struct walk *walk, const char *path,
-				 git_filemode_t mode, const git_oid *id)
+static struct git_file *add_file(struct walk *walk, struct git_file *directory,
+				 const git_tree_entry *entry, GError **error)
 {
-	struct git_file *file = g_new(struct git_file, 1);
-	bool is_directory = !S_ISREG(mode) && !S_ISLNK(mode);
+	g_autoptr(git_files_t) file = file_new(directory, entry);
+	const char *name = git_tree_entry_name(entry);
+	if (!path_is_name(name) || g_ascii_strcasecmp(name, ".git") == 0 ||
+	    g_tree_lookup(directory->children, name))
+		return fail_null(
+			error, CHARTFS_ERROR_INVALID,
+			"the commit has a path that git would not check "
+			"out: \"%.400s\"",
+			file->path);
 
-	*file = (struct git_file){ g_strdup(path), mode, *id,
-				   .attributes = git_attributes_of(
-					   walk->rules, path, is_directory) };
-	if (!S_ISREG(mode))
+	GString *link = NULL;
+	if (S_ISLNK(file->mode) &&
+	    !(link = read_blob(file, PATH_MAX - 1, error)))
+		return NULL;
+	walk->path_bytes += strlen(file->path) + (link ? link->len : 0);
+	file->target = link ? g_string_free(link, false) : NULL;
+	file->attributes = git_attributes_of(walk->rules, file->path,
+					     !S_ISREG(file->mode) && !link);
+	if (!S_ISREG(file->mode))
 		file->attributes.line_ends = LINE_ENDS_KEPT;
-	g_hash_table_insert(walk->files->by_path, file->path, file);
-	return file;
+	g_tree_insert(directory->children, (char *)path_name(file->path), file);
+	return g_steal_pointer(&file);
 }
 
 static bool add_children(struct walk *walk, struct git_file *directory,
@@ -152,120 +149,100 @@ static bool add_children(struct walk *walk, struct git_file *directory,
 {
 	g_autoptr(git_tree) tree = NULL;
 	unsigned outer_rules = walk->rules->len;
-	if (git_tree_lookup(&tree, walk->files->repository, &directory->id))
-		return libgit2_damaged(error);
-	if (!add_rules(walk, tree, depth, error))
+	if (git_tree_lookup(&tree, directory->repository, &directory->id) != 0)
+		return git_library_damaged(error);
+	if (!add_rules(walk, directory, tree, depth, error))
 		return false;
 
-	directory->children = g_ptr_array_new();
+	directory->children = g_tree_new_full((void *)strcmp, NULL, NULL,
+					      (void *)git_files_free);
 	for (size_t i = 0; i < git_tree_entrycount(tree); i++) {
-		const git_tree_entry *entry = git_tree_entry_byindex(tree, i);
-		const char *name = git_tree_entry_name(entry);
-		g_autofree char *path = path_child(directory->path, name);
-		if (!check_path(walk, path, name, depth, error))
-			return false;
+		if (++walk->count >= MAX_FILES || depth >= MAX_DEPTH ||
+		    walk->path_bytes > MAX_PATH_BYTES)
+			return fail(
+				error, CHARTFS_ERROR_TOO_LARGE,
+				"the commit has more than %d files, %d levels or "
+				"%d MiB of paths",
+				MAX_FILES, MAX_DEPTH, MAX_PATH_BYTES >> 20);
 
 		struct git_file *file =
-			add_file(walk, path, git_tree_entry_filemode(entry),
-				 git_tree_entry_id(entry));
-		g_ptr_array_add(directory->children, file);
-		if (S_ISDIR(file->mode) &&
-		    !add_children(walk, file, depth + 1, error))
+			add_file(walk, directory,
+				 git_tree_entry_byindex(tree, i), error);
+		if (!file || (S_ISDIR(file->mode) &&
+			      !add_children(walk, file, depth + 1, error)))
 			return false;
 	}
 	g_ptr_array_set_size(walk->rules, (int)outer_rules);
 	return true;
 }
 
-struct git_files *git_files_new(git_commit *commit, GError **error)
+struct git_file *git_files_new(git_commit *commit, GError **error)
 {
-	g_autoptr(git_files_t) files = g_new(struct git_files, 1);
+	g_autoptr(git_files_t) root = g_new(struct git_file, 1);
 	g_autoptr(GPtrArray) rules = git_attributes_new();
-	struct walk walk = { files, rules, 0 };
 
-	files->repository = git_commit_owner(commit);
-	files->by_path =
-		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, file_free);
-
-	struct git_file *root = add_file(&walk, "", GIT_FILEMODE_TREE,
-					 git_commit_tree_id(commit));
-	return add_children(&walk, root, 0, error) ? g_steal_pointer(&files)
-						   : NULL;
-}
-
-void git_files_free(struct git_files *files)
-{
-	g_hash_table_unref(files->by_path);
-	g_free(files);
-}
-
-char *git_file_target(git_repository *repository, const struct git_file *file,
-		      GError **error)
-{
-	GString *target = read_blob(repository, file, PATH_MAX - 1, error);
-
-	return target ? g_string_free(target, false) : NULL;
+	*root = (struct git_file){ git_commit_owner(commit), g_strdup(""),
+				   .id = *git_commit_tree_id(commit) };
+	if (!add_children(&(struct walk){ .rules = rules }, root, 0, error))
+		return NULL;
+	return g_steal_pointer(&root);
 }
 
 /* The entry of a directory, without following it if it is a link. */
-static const struct git_file *find_entry(const struct git_files *files,
-					 const struct git_file *directory,
+static const struct git_file *find_entry(const struct git_file *directory,
 					 const char *name, GError **error)
 {
-	g_autofree char *path = path_join(directory->path, name);
-	if (!path)
-		return fail_null(error, CHARTFS_ERROR_INVALID,
-				 "a path leads out of the repository");
+	if (!*name || g_str_equal(name, "."))
+		return directory;
+	if (g_str_equal(name, ".."))
+		return directory->parent
+			       ?: fail_null(
+					  error, CHARTFS_ERROR_INVALID,
+					  "a path leads out of the repository");
 
-	const struct git_file *file = g_hash_table_lookup(files->by_path, path);
-	if (!file)
-		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
-				 "there is no file or directory \"%s\"", path);
-	if (file->mode == GIT_FILEMODE_COMMIT)
+	g_autofree char *path = path_child(directory->path, name);
+	const struct git_file *file =
+		directory->children ? g_tree_lookup(directory->children, name)
+				    : NULL;
+	if (file && file->mode == GIT_FILEMODE_COMMIT)
 		return fail_null(error, CHARTFS_ERROR_INVALID,
 				 "%s is a submodule, whose files are in "
 				 "another repository",
 				 path);
-	return file;
+	return file
+		       ?: fail_null(error, CHARTFS_ERROR_NOT_FOUND,
+				    "there is no file or directory \"%s\"",
+				    path);
 }
 
-const struct git_file *git_files_find(const struct git_files *files,
+const struct git_file *git_files_find(const struct git_file *directory,
 				      const char *path, GError **error)
 {
-	const struct git_file *found = g_hash_table_lookup(files->by_path, "");
+	const struct git_file *found = directory;
 	g_autofree char *names = g_strdup(path);
 	unsigned links = 0;
 
 	for (char *rest = names; found && rest;) {
-		const struct git_file *file =
-			find_entry(files, found, strsep(&rest, "/"), error);
-		if (!file || !S_ISLNK(file->mode)) {
-			found = file;
+		found = find_entry(found, strsep(&rest, "/"), error);
+		if (!found || !found->target)
 			continue;
-		}
-
-		g_autofree char *target =
-			git_file_target(files->repository, file, error);
-		if (!target)
-			return NULL;
-		if (*target == '/' || ++links > MAX_LINKS)
+		if (*found->target == '/' || ++links > MAX_LINKS)
 			return fail_null(error, CHARTFS_ERROR_INVALID,
 					 "the link %s leads out of the "
 					 "repository, or in a circle",
-					 file->path);
-		rest = g_strjoin("/", target, rest, NULL);
+					 found->path);
+		rest = g_strjoin("/", found->target, rest, NULL);
 		g_free(names);
 		names = rest;
+		found = found->parent;
 	}
 	return found;
 }
 
-const struct git_file *git_files_find_file(const struct git_files *files,
-					   const char *directory,
-					   const char *name)
+const struct git_file *git_files_find_file(const struct git_file *directory,
+					   const char *path)
 {
-	g_autofree char *path = path_child(directory, name);
-	const struct git_file *file = git_files_find(files, path, NULL);
+	const struct git_file *file = git_files_find(directory, path, NULL);
 
 	return file && !file->children ? file : NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "base/config.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/timing.h"
 #include "fetch/worker/common/mirrors.h"
 #include "fetch/worker/common/missing.h"
@@ -20,8 +21,9 @@
 #define FAILURE_FILE "chartfs-failed"
 
 /* Whether the origin has accepted the caller, and lately listed its refs. */
-static bool is_listed(const struct job *job, const struct git_mirror *mirror)
+static bool is_listed(const struct git_mirror *mirror)
 {
+	const struct job *job = &mirror->job;
 	int64_t time = git_contents_confirmed(mirror, false);
 
 	if (!time || !*mirror->needs.prefixes)
@@ -40,7 +42,7 @@ static bool is_complete(struct git_mirror *mirror, GError **error)
 	g_auto(GStrv) missing = git_contents_missing(mirror);
 	g_auto(GStrv) tags = git_contents_missing_tags(mirror);
 
-	if (*missing && libgit2_has(mirror->repository, *missing)) {
+	if (*missing && git_library_has(mirror->repository, *missing)) {
 		error_set(error, CHARTFS_ERROR_NOT_FOUND,
 			  "the origin is shallow, and lacks history of %s",
 			  *missing);
@@ -56,10 +58,10 @@ static bool is_complete(struct git_mirror *mirror, GError **error)
 	return git_contents_has_names(mirror, error);
 }
 
-static bool load_fresh(const struct job *job, struct git_mirror *mirror)
+static bool load_fresh(struct git_mirror *mirror)
 {
 	git_contents_load(mirror);
-	return is_listed(job, mirror) && is_complete(mirror, NULL);
+	return is_listed(mirror) && is_complete(mirror, NULL);
 }
 
 static bool load_stale(struct git_mirror *mirror)
@@ -77,34 +79,33 @@ static bool is_refusal(const GError *error)
 }
 
 /* Tries each route in turn, until one has all that is needed. */
-static bool fetch_routes(const struct job *job,
-			 const struct git_upstream *upstream,
-			 struct git_mirror *mirror, GError **error)
+static bool fetch_routes(struct git_mirror *mirror, GError **error)
 {
-	unsigned last = upstream->routes->len - 1;
-	bool list = !is_listed(job, mirror);
+	const GPtrArray *routes = mirror->upstream->routes;
+	bool list = !is_listed(mirror);
 
-	for (unsigned i = 0; i < last; i++) {
-		const struct git_route *route = upstream->routes->pdata[i];
-		g_autoptr(GError) failure = NULL;
+	for (unsigned i = 0;; i++) {
+		mirror->route = routes->pdata[i];
+		if (i == routes->len - 1)
+			return git_fetch_needs(mirror, list, error);
 
 		/* A stalled mirror must leave time for the origin. */
-		struct job half = *job;
-		half.deadline -= (job->deadline - g_get_monotonic_time()) / 2;
-		if (git_fetch_needs(&half, route, mirror, list, &failure) &&
-		    is_complete(mirror, &failure))
+		int64_t now = g_get_monotonic_time();
+		struct git_mirror half = *mirror;
+		half.job.deadline -= (half.job.deadline - now) / 2;
+		if (git_fetch_needs(&half, list, error) &&
+		    is_complete(mirror, error))
 			return true;
-		mirrors_pass_over(job, route->location, failure);
+		mirrors_pass_over(&mirror->job, mirror->route->location,
+				  *error);
+		g_clear_error(error);
 	}
-	return git_fetch_needs(job, upstream->routes->pdata[last], mirror, list,
-			       error);
 }
 
 static void note_outcome(const struct git_mirror *mirror, int64_t started,
 			 const GError *failure)
 {
-	g_autofree char *path =
-		g_build_filename(mirror->dir->path, FAILURE_FILE, NULL);
+	g_autofree char *path = path_child(mirror->dir->path, FAILURE_FILE);
 
 	if (!failure)
 		unlink(path);
@@ -115,191 +116,145 @@ static void note_outcome(const struct git_mirror *mirror, int64_t started,
 		g_file_set_contents(path, "", 0, NULL);
 }
 
-static struct single_flight *lock_mirror(const struct job *job,
-					 const struct git_mirror *mirror,
-					 GError **error)
-{
-	return single_flight_begin(job, digest_hex(&mirror->dir->key).text,
-				   error);
-}
-
 /* Fetches, unless another process has done so meanwhile. */
-static bool update(const struct job *job, const struct git_upstream *upstream,
-		   struct git_mirror *mirror, GError **error)
+static bool update(struct git_mirror *mirror, GError **error)
 {
-	g_autoptr(single_flight_t) lock = lock_mirror(job, mirror, error);
-	if (!lock || !mirror_dir_prepare(mirror->dir, error))
+	g_autoptr(single_flight_t) lock = single_flight_begin(
+		&mirror->job, digest_hex(&mirror->dir->key).text, error);
+	if (!lock || !mirror_dir_prepare(mirror->dir->path, error))
 		return false;
-	if (load_fresh(job, mirror))
+	if (load_fresh(mirror))
 		return true;
 	if (!mirror->repository)
-		return libgit2_damaged(error);
+		return git_library_damaged(error);
 
 	int64_t started = g_get_monotonic_time();
-	GError *failure = NULL;
 	mirror->fetched = true;
-	fetch_routes(job, upstream, mirror, &failure);
-	if (is_refusal(failure))
-		git_state_set(mirror->state, STATE_ACCEPTED, mirror->scope,
-			      NULL);
-	if (g_tree_nnodes(mirror->state) > 0)
-		git_state_save(mirror->state, job->cache, mirror->dir,
-			       failure ? NULL : &failure);
-	note_outcome(mirror, started, failure);
-	if (!failure) {
-		log_info("fetched %s", mirror->dir->url);
-		return true;
-	}
+	if (!fetch_routes(mirror, error) && is_refusal(*error))
+		g_tree_remove(mirror->state[STATE_ACCEPTED],
+			      mirror->upstream->scope);
+	git_state_save(mirror->state, mirror->job.cache, mirror->dir,
+		       *error ? NULL : error);
+	note_outcome(mirror, started, *error);
 
 	/* Those who wait may have other credentials, and want other commits. */
-	if (error_is(failure, CHARTFS_ERROR_UNAVAILABLE))
-		single_flight_fail(lock, failure);
-	g_propagate_error(error, failure);
-	return false;
-}
-
-static bool serve_stale(struct git_mirror *mirror)
-{
-	mirror->stale = true;
-	return true;
+	if (error_is(*error, CHARTFS_ERROR_UNAVAILABLE))
+		single_flight_fail(lock, *error);
+	if (!*error)
+		log_info("fetched %s", mirror->dir->url);
+	return !*error;
 }
 
 /* An origin without version 2 can take over only before git's first request. */
 static bool can_hand_over(const struct git_mirror *mirror)
 {
-	const char *protocol = git_state_get(mirror->state, STATE_PROTOCOL, "");
-
 	return mirror->needs.can_go_direct &&
-	       (g_strcmp0(protocol, "0") != 0 || mirror->needs.listed_refs);
+	       (mirror->needs.listed_refs ||
+		!g_tree_lookup(mirror->state[STATE_PROTOCOL], "0"));
 }
 
-static bool meet_needs(const struct job *job,
-		       const struct git_upstream *upstream,
-		       struct git_mirror *mirror, GError **error)
+static bool meet_needs(struct git_mirror *mirror, GError **error)
 {
-	if (load_fresh(job, mirror))
+	if (load_fresh(mirror))
 		return true;
 
-	int64_t failed = mirror_dir_modified(mirror->dir, FAILURE_FILE);
+	struct job *job = &mirror->job;
 	bool usable = load_stale(mirror);
-	if (usable && job->offline)
-		return true;
 	if (job->offline)
-		return fail(error, CHARTFS_ERROR_UNAVAILABLE,
+		return usable ||
+		       fail(error, CHARTFS_ERROR_UNAVAILABLE,
 			    "that revision is not cached, and chartfs is "
 			    "offline");
 
 	/* A background job has the time to try a slow fetch again. */
+	int64_t failed = mirror_dir_modified(mirror->dir, FAILURE_FILE);
 	if (job_is_background(job))
 		failed = -1;
-	if (usable && cache_is_fresh(failed, GIT_FAILURE_LIFETIME))
-		return serve_stale(mirror);
+	mirror->stale = usable && cache_is_fresh(failed, GIT_FAILURE_LIFETIME);
+	if (mirror->stale)
+		return true;
 	if (!usable && can_hand_over(mirror) &&
 	    cache_is_fresh(failed, GIT_TOO_SLOW_LIFETIME))
 		return fail(error, CHARTFS_ERROR_TIMEOUT,
 			    "mirroring it lately took too long");
 
-	struct job shortened = *job;
-	g_autoptr(GError) failure = NULL;
+	int64_t deadline = job->deadline;
 	if (usable)
-		shortened.deadline -=
-			MIN(GIT_STALE_MARGIN,
-			    (job->deadline - g_get_monotonic_time()) / 4);
-	if (update(&shortened, upstream, mirror, &failure)) {
-		if (mirror->fetched)
-			quota_trim(job->cache, job->config->max_size, NULL);
-		/* If a listing lacks a ref, git decides what to do. */
-		return (!*mirror->needs.revisions &&
-			!mirror->needs.listed_refs) ||
+		job->deadline -= MIN(GIT_STALE_MARGIN,
+				     (deadline - g_get_monotonic_time()) / 4);
+	bool updated = update(mirror, error);
+	job->deadline = deadline;
+	if (updated && mirror->fetched)
+		quota_trim(job->cache, job->config->max_size, NULL);
+	/* If a listing lacks a ref, git decides what to do. */
+	if (updated)
+		return !(*mirror->needs.revisions ||
+			 mirror->needs.listed_refs) ||
 		       is_complete(mirror, error);
-	}
 
 	/* A refusal may mean revoked access, so it gets no stale fallback. */
-	if (is_refusal(failure) || job_is_deferred(job) ||
-	    !load_stale(mirror)) {
-		g_propagate_error(error, g_steal_pointer(&failure));
+	if (is_refusal(*error) || job_is_deferred(job) || !load_stale(mirror))
 		return false;
-	}
+
 	g_autofree char *action = g_strconcat(
 		mirror->dir->url, ": using the cached mirror", NULL);
-	reminder_log_failure(job, upstream->url, action, failure);
-	return serve_stale(mirror);
+	reminder_log_failure(job, mirror->upstream->url, action, *error);
+	g_clear_error(error);
+	mirror->stale = true;
+	return true;
 }
 
 /*
  * Like meet_needs(), but a revision that was lately missing is not asked for
  * again. git's own commands always ask, since they often follow a push.
  */
-static bool meet_needs_unless_missing(const struct job *job,
-				      const struct git_upstream *upstream,
-				      struct git_mirror *mirror, GError **error)
+static bool meet_needs_unless_missing(struct git_mirror *mirror, GError **error)
 {
 	const struct git_needs *needs = &mirror->needs;
-	if (needs->can_go_direct || needs->partial_names || job->offline)
-		return meet_needs(job, upstream, mirror, error);
+	if (needs->can_go_direct || needs->partial_names || mirror->job.offline)
+		return meet_needs(mirror, error);
 
-	g_autofree char *revisions = g_strjoinv(" ", (char **)needs->revisions);
-	struct digest key = cache_key("missing", upstream->url, upstream->scope,
-				      revisions, NULL);
-	GError *failure = NULL;
-	if (!missing_check(job, &key, &failure) && !load_stale(mirror)) {
-		g_propagate_error(error, failure);
+	struct digest key =
+		cache_key("missing", mirror->upstream->url,
+			  mirror->upstream->scope, *needs->revisions, NULL);
+	if (!missing_check(&mirror->job, &key, error) && !load_stale(mirror))
 		return false;
-	}
 
-	g_clear_error(&failure);
-	if (meet_needs(job, upstream, mirror, &failure))
-		return true;
-	missing_remember(job, &key, mirror->dir->url, failure);
-	g_propagate_error(error, failure);
-	return false;
+	g_clear_error(error);
+	if (!meet_needs(mirror, error))
+		missing_remember(&mirror->job, &key, mirror->dir->url, *error);
+	return !*error;
 }
 
 /* Deletes the repository if it is damaged; returns whether to try again. */
-static bool discard_damaged(const struct job *job, struct git_mirror *mirror)
+static bool discard_damaged(struct git_mirror *mirror)
 {
 	int64_t seen = mirror_dir_modified(mirror->dir, MIRROR_STATE);
-	g_autoptr(single_flight_t) lock = lock_mirror(job, mirror, NULL);
+	g_autoptr(single_flight_t) lock = single_flight_begin(
+		&mirror->job, digest_hex(&mirror->dir->key).text, NULL);
 	g_autoptr(GError) damage = NULL;
-	if (!lock)
-		return false;
-	if (mirror_dir_modified(mirror->dir, MIRROR_STATE) != seen)
-		return true;
+	if (!lock || mirror_dir_modified(mirror->dir, MIRROR_STATE) != seen)
+		return lock != NULL;
 	if (mirror_dir_verify(mirror->dir, &damage))
 		return false;
 
 	log_warning("discarding the damaged mirror of %s: %s", mirror->dir->url,
 		    damage->message);
 	git_contents_clear(mirror);
-	return cache_discard(job->cache, mirror->dir->path, NULL);
+	return cache_discard(mirror->job.cache, mirror->dir->path, NULL);
 }
 
 /* Deletes a git mirror that was never filled, unless it is in use. */
-static void close_mirror(const struct job *job, struct git_mirror *mirror)
+static void discard_empty(const struct cache *cache,
+			  const struct mirror_dir *dir)
 {
-	g_autofree char *directory = g_path_get_dirname(mirror->dir->path);
+	g_autofree char *directory = g_path_get_dirname(dir->path);
 
-	git_contents_clear(mirror);
-	if (!mirror_dir_is_filled(mirror->dir) &&
-	    mirror_dir_modified(mirror->dir, FAILURE_FILE) < 0 &&
-	    flock(mirror->dir->lease, LOCK_EX | LOCK_NB) == 0 &&
-	    !mirror_dir_is_filled(mirror->dir))
-		cache_discard(job->cache, directory, NULL);
-	mirror_dir_close(mirror->dir);
-}
-
-/* Earlier versions made a git mirror for each credential. Those stay in use. */
-static struct mirror_dir *open_directory(const struct job *job,
-					 const struct git_upstream *upstream,
-					 GError **error)
-{
-	g_autoptr(mirror_dir_t) own = mirror_dir_open(
-		job->cache, upstream->url, upstream->scope, false, NULL);
-
-	if (own && mirror_dir_is_filled(own))
-		return g_steal_pointer(&own);
-	return mirror_dir_open(job->cache, upstream->url,
-			       upstream->shared_scope, true, error);
+	if (!mirror_dir_is_filled(dir) &&
+	    mirror_dir_modified(dir, FAILURE_FILE) < 0 &&
+	    flock(dir->lease, LOCK_EX | LOCK_NB) == 0 &&
+	    !mirror_dir_is_filled(dir))
+		cache_discard(cache, directory, NULL);
 }
 
 bool git_mirror_read(const struct job *job, const struct git_access *access,
@@ -310,34 +265,38 @@ bool git_mirror_read(const struct job *job, const struct git_access *access,
 		git_upstream_new(job, access, error);
 	if (!upstream)
 		return false;
-
 	job_set_origin(job, upstream->url);
-	g_auto(GStrv) prefixes = git_contents_prefixes(needs);
-	struct git_mirror mirror = {
-		.dir = open_directory(job, upstream, error),
-		.scope = upstream->scope,
-		.needs = *needs,
-	};
-	mirror.needs.started = needs->started ?: g_get_real_time();
-	mirror.needs.prefixes = (const char *const *)prefixes;
-	if (!mirror.dir)
+
+	/* Earlier versions made one for each credential. Those stay in use. */
+	struct digest key = mirror_dir_key(upstream->url, upstream->scope);
+	g_autoptr(mirror_dir_t) own = mirror_dir_peek(job->cache, &key);
+	const char *scope = own && mirror_dir_is_filled(own)
+				    ? upstream->scope
+				    : upstream->shared_scope;
+	g_autoptr(mirror_dir_t) dir =
+		mirror_dir_open(job->cache, upstream->url, scope, error);
+	if (!dir)
 		return false;
 
-	g_autoptr(GError) failure = NULL;
-	bool done =
-		meet_needs_unless_missing(job, upstream, &mirror, &failure) &&
-		read(&mirror, data, &failure);
+	g_auto(GStrv) prefixes = git_contents_prefixes(needs);
+	struct git_mirror mirror = { *job, upstream, .dir = dir, *needs };
+	mirror.needs.started = needs->started ?: g_get_real_time();
+	mirror.needs.prefixes = (const char *const *)prefixes;
+
+	GError *failure = NULL; /* the functions above look at their errors */
+	bool done = meet_needs_unless_missing(&mirror, &failure) &&
+		    read(&mirror, data, &failure);
 	if (error_is(failure, CHARTFS_ERROR_CORRUPT) &&
-	    discard_damaged(job, &mirror)) {
+	    discard_damaged(&mirror)) {
 		g_clear_error(&failure);
-		done = meet_needs(job, upstream, &mirror, &failure) &&
+		done = meet_needs(&mirror, &failure) &&
 		       read(&mirror, data, &failure);
 	}
 
 	error_set_step(&failure, STEP_INDEX, NULL);
 	if (!done)
-		g_propagate_prefixed_error(error, g_steal_pointer(&failure),
-					   "%s: ", mirror.dir->url);
-	close_mirror(job, &mirror);
+		g_propagate_prefixed_error(error, failure, "%s: ", dir->url);
+	git_contents_clear(&mirror);
+	discard_empty(job->cache, dir);
 	return done;
 }

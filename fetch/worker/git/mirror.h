@@ -6,7 +6,6 @@
 #pragma once
 
 #include "fetch/worker/git/contents.h"
-#include "fetch/worker/git/upstream.h"
 
 /* Reads from a git mirror. Errors need not name the repository. */
 typedef bool git_mirror_reader(struct git_mirror *mirror, void *data,

@@ -24,13 +24,6 @@ enum {
 };
 static const int numbers[PIPES] = { 3, 4, 5 };
 
-struct child {
-	struct pollfd pipes[PIPES]; /* our ends */
-	int output;		    /* a file, which never blocks git */
-	GString *line;		    /* the unfinished line of the trace */
-	uint64_t pack_size;
-};
-
 /*
  * When our end of the PARENT pipe closes, the kernel kills the new process
  * group. PR_SET_PDEATHSIG would kill git alone, and leave ssh running.
@@ -45,32 +38,18 @@ static void prepare_child(G_GNUC_UNUSED void *data)
 		_exit(EXIT_FAILURE);
 }
 
-/* Returns git's pid, or 0. */
-static GPid spawn(const struct git_process *process, struct child *child,
-		  GError **error)
+/* Returns git's pid, or 0. Sets ours to our ends of the pipes. */
+static GPid spawn(const struct git_process *process, int output,
+		  struct pollfd *ours, GError **error)
 {
-	static const char *const tracing[][2] = {
-		{ "GIT_TRACE_PACKET", "3" },
-		{ "GIT_TRACE_CURL", "3" },
-		{ "GIT_TRACE_PACKFILE", "4" },
-		{ "GIT_TRACE_CURL_NO_DATA", "1" },
-		{ "GIT_TRACE_BARE", "1" },
-		{ "LC_ALL", "C" },
-	};
-	g_auto(GStrv) environment = g_strdupv(process->environment);
-	for (size_t i = 0; i < G_N_ELEMENTS(tracing); i++)
-		environment = g_environ_setenv(environment, tracing[i][0],
-					       tracing[i][1], true);
-
 	autofd int input = fd_with_text(process->input ?: "");
-	bool ready = input >= 0 && child->output >= 0;
+	bool ready = input >= 0 && output >= 0;
 	int theirs[PIPES];
 	for (int i = 0; i < PIPES; i++) {
 		int ends[2] = { -1, -1 };
 
 		ready = ready && pipe2(ends, O_CLOEXEC) == 0;
-		child->pipes[i] =
-			(struct pollfd){ ends[i == PARENT], POLLIN, 0 };
+		ours[i] = (struct pollfd){ ends[i == PARENT], POLLIN, 0 };
 		theirs[i] = ends[i != PARENT];
 	}
 
@@ -79,11 +58,10 @@ static GPid spawn(const struct git_process *process, struct child *child,
 	if (!ready)
 		error_set_errno(error, "cannot run git");
 	else if (!g_spawn_async_with_pipes_and_fds(
-			 "/", process->argv, (void *)environment,
+			 "/", process->argv, (void *)process->environment,
 			 G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD,
-			 prepare_child, NULL, input, child->output,
-			 child->output, theirs, numbers, PIPES, &pid, NULL,
-			 NULL, NULL, &cause))
+			 prepare_child, NULL, input, output, output, theirs,
+			 numbers, PIPES, &pid, NULL, NULL, NULL, &cause))
 		error_set(error, CHARTFS_ERROR_IO,
 			  "git sources need git to be installed: %s",
 			  cause->message);
@@ -123,29 +101,29 @@ static bool pass_lines(const struct git_process *process, GString *text,
 }
 
 static bool follow(const struct job *job, const struct git_process *process,
-		   struct child *child, GError **error)
+		   int output, struct pollfd *pipes, GError **error)
 {
+	g_autoptr(GString) line = g_string_new(NULL); /* the unfinished one */
+	uint64_t pack_size = 0;
 	int64_t last_arrival = g_get_monotonic_time();
 	struct http_attempt *attempt = process->attempt;
 	char buffer[65536];
 
-	for (off_t printed = 0;
-	     child->pipes[TRACE].fd >= 0 || child->pipes[PACK].fd >= 0;) {
-		if (poll(child->pipes, PARENT, WORKER_TICK_MS) < 0)
+	for (off_t printed = 0; pipes[TRACE].fd >= 0 || pipes[PACK].fd >= 0;) {
+		if (poll(pipes, PARENT, WORKER_TICK_MS) < 0)
 			continue;
-		g_string_append_len(child->line, buffer,
-				    (ssize_t)read_pipe(&child->pipes[TRACE],
-						       buffer, sizeof(buffer)));
-		size_t size =
-			read_pipe(&child->pipes[PACK], buffer, sizeof(buffer));
-		child->pack_size += size;
+
+		size_t size = read_pipe(&pipes[TRACE], buffer, sizeof(buffer));
+		g_string_append_len(line, buffer, (ssize_t)size);
+		size = read_pipe(&pipes[PACK], buffer, sizeof(buffer));
+		pack_size += size;
 		metrics_add(METRIC_DOWNLOADED_BYTES, size);
 
 		/* While git indexes a pack, it only prints its progress. */
 		off_t before = printed;
-		printed = lseek(child->output, 0, SEEK_CUR);
-		bool moved = size || (child->pack_size && printed > before);
-		if (!pass_lines(process, child->line, &moved, error))
+		printed = lseek(output, 0, SEEK_CUR);
+		bool moved = size || (pack_size && printed > before);
+		if (!pass_lines(process, line, &moved, error))
 			return false;
 		if (moved) {
 			last_arrival = g_get_monotonic_time();
@@ -157,7 +135,7 @@ static bool follow(const struct job *job, const struct git_process *process,
 			attempt->watch(attempt->watch_data, attempt->silence);
 		}
 
-		if (child->pack_size + printed > job->config->max_size)
+		if (pack_size + printed > job->config->max_size)
 			return fail(error, CHARTFS_ERROR_TOO_LARGE,
 				    "the repository is larger than max-size");
 		if (job_is_overdue(job))
@@ -171,11 +149,11 @@ static bool follow(const struct job *job, const struct git_process *process,
 bool git_process_run(const struct job *job, struct git_process *process,
 		     GError **error)
 {
+	/* A file never blocks git, as a pipe could. */
 	autofd int output = cache_open_scratch(job->cache);
-	g_autoptr(GString) line = g_string_new(NULL);
-	struct child child = { .output = output, .line = line };
-	GPid pid = spawn(process, &child, error);
-	bool ended = pid && follow(job, process, &child, error);
+	struct pollfd pipes[PIPES];
+	GPid pid = spawn(process, output, pipes, error);
+	bool ended = pid && follow(job, process, output, pipes, error);
 	int status = -1;
 
 	if (pid) {
@@ -183,7 +161,7 @@ bool git_process_run(const struct job *job, struct git_process *process,
 		TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
 	}
 	for (int i = 0; i < PIPES; i++)
-		fd_close(&child.pipes[i].fd);
+		fd_close(&pipes[i].fd);
 	job_note_transfer_end(job);
 
 	off_t limit = sizeof(process->output) - 1;

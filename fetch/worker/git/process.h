@@ -8,10 +8,10 @@
 
 struct git_process {
 	const char *const *argv;
-	char **environment;
-	const char *input; /* may be NULL */
+	char **environment; /* NULL for ours */
+	const char *input;  /* may be NULL */
 
-	/* Gets each line that git traces: packets, and HTTP headers. */
+	/* Gets each line on descriptor 3. Bytes on 4 count as downloaded. */
 	bool (*trace)(void *data, const char *line, GError **error);
 	void *data;
 	struct http_attempt *attempt; /* is told of silences; may be NULL */

@@ -50,7 +50,6 @@ char *git_ssh_config(const struct git_route *route, int *key)
 		"BatchMode yes\nStrictHostKeyChecking yes\nUpdateHostKeys no\n"
 		"ControlPath none\nForwardAgent no\n");
 
-	*key = -1;
 	add_option(config, "User", credential->login.username);
 	add_option(config, "UserKnownHostsFile", credential->ssh_known_hosts);
 	if (credential->ssh_key || !credential->ambient)

@@ -4,8 +4,8 @@
 #include "fetch/worker/git/upstream.h"
 
 /*
- * The text of an ssh_config for route. Sets *key to -1, or to a descriptor that
- * the text names, which must stay open while ssh runs.
+ * The text of an ssh_config for route. Pass *key as -1; it may become a
+ * descriptor that the text names, which must stay open while ssh runs.
  */
 char *git_ssh_config(const struct git_route *route, int *key);
 

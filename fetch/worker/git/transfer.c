@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/git_ref.h"
 #include "base/metrics.h"
+#include "base/path.h"
 #include "base/proxy_rules.h"
 #include "base/text.h"
 #include "fetch/worker/git/process.h"
@@ -23,12 +24,15 @@
 #define NO_SUCH_COMMIT \
 	"not our ref|unadvertised object|want \\w+ not valid|find remote ref"
 
+/* Each pack slows every lookup. */
+#define MAX_PACKS 24
+
 /* One run of git. */
 struct run {
 	const struct job *job;
-	const struct mirror_dir *dir;
+	const struct git_mirror *mirror;
 	struct git_transfer *transfer;
-	char *directory; /* git's repository, which holds none of the objects */
+	char *scratch; /* git's repository, which holds none of the objects */
 	char **environment;
 	unsigned settings; /* how many the environment holds */
 	uint64_t listed_size;
@@ -132,7 +136,7 @@ static void configure(struct run *run, const char *key, const char *value)
 static char *put(const struct run *run, const char *name, const char *text,
 		 GError **error)
 {
-	g_autofree char *path = g_build_filename(run->directory, name, NULL);
+	g_autofree char *path = path_child(run->scratch, name);
 
 	if (!g_file_set_contents_full(path, text, -1, 0, 0600, NULL))
 		return fail_errno_null(error, "cannot write %s", path);
@@ -192,29 +196,30 @@ static bool read_trace(void *data, const char *line, GError **error)
 
 static bool prepare(struct run *run, const char *url, GError **error)
 {
-	static const char *const settings[][2] = {
-		{ "fetch.unpackLimit", "1" }, /* no loose objects */
-		{ "pack.writeReverseIndex", "false" },
-		{ "maintenance.auto", "false" },
-		{ "core.alternateRefsCommand", "exit" },
-		{ "http.followRedirects", "false" },
-		{ "http.emptyAuth", "false" },
-	};
 	const struct git_transfer *transfer = run->transfer;
 
 	g_strfreev(run->environment);
 	run->settings = 0;
-	run->environment = mirror_dir_isolate(run->dir->path, run->directory,
-					      transfer->haves, error);
+	run->environment = mirror_dir_isolate(
+		run->mirror->dir->path, run->scratch, transfer->haves, error);
 	if (!run->environment)
 		return false;
 
+	set_variable(run, "GIT_TRACE_PACKET", "3");
+	set_variable(run, "GIT_TRACE_CURL", "3");
+	set_variable(run, "GIT_TRACE_PACKFILE", "4");
+	set_variable(run, "GIT_TRACE_CURL_NO_DATA", "1");
+	set_variable(run, "GIT_TRACE_BARE", "1");
+	set_variable(run, "LC_ALL", "C");
 	configure(run, "remote.origin.url", url);
+	configure(run, "fetch.unpackLimit", "1"); /* no loose objects */
+	configure(run, "pack.writeReverseIndex", "false");
+	configure(run, "maintenance.auto", "false");
+	configure(run, "core.alternateRefsCommand", "exit");
+	configure(run, "http.followRedirects", "false");
+	configure(run, "http.emptyAuth", "false");
 	configure(run, "remote.origin.tagOpt",
 		  transfer->lists_tags ? NULL : "--no-tags");
-	for (size_t i = 0; i < G_N_ELEMENTS(settings); i++)
-		configure(run, settings[i][0], settings[i][1]);
-
 	if (!transfer->depth || !*transfer->haves)
 		return true;
 
@@ -247,7 +252,7 @@ static bool fetch(struct run *run, GError **error)
 		return false;
 
 	g_autofree char *lack = text_find_line(process.output, NO_SUCH_COMMIT);
-	return process.succeeded || (lack && run->transfer->is_optional) ||
+	return process.succeeded || (lack && depth && run->transfer->refs) ||
 	       explain(run, process.output, error);
 }
 
@@ -264,7 +269,7 @@ static bool configure_trust(struct run *run, const struct tls_options *tls,
 					  : NULL;
 	g_autofree char *all = g_strconcat(own ?: "", system, NULL);
 	g_autofree char *path = own ? put(run, "ca.pem", all, error) : NULL;
-	g_autofree char *empty = g_build_filename(run->directory, "refs", NULL);
+	g_autofree char *empty = path_child(run->scratch, "refs");
 
 	configure(run, "http.sslCAInfo", path);
 	configure(run, "http.proxySSLCAInfo", path);
@@ -315,24 +320,6 @@ static struct http_response *perform(struct http_attempt *attempt,
 	return g_steal_pointer(&response);
 }
 
-static bool run_over_http(struct run *run, const struct git_route *route,
-			  GError **error)
-{
-	g_autofree char *url = g_strconcat(route->location, DISCOVERY, NULL);
-	const struct http_request request = {
-		.url = url,
-		.credential = route->credential,
-		.max_size = run->job->config->limits.index_size,
-		.allowed_origin = route->location,
-		.perform = perform,
-		.perform_data = run,
-	};
-
-	g_autoptr(http_response_t) response =
-		http_get(run->job, &request, error);
-	return response != NULL;
-}
-
 /* ssh will not run for a user id without an account, as in many containers. */
 static void provide_account(struct run *run)
 {
@@ -350,46 +337,77 @@ static void provide_account(struct run *run)
 	set_variable(run, "NSS_WRAPPER_GROUP", "/dev/null");
 }
 
-static bool run_over_ssh(struct run *run, const struct git_route *route,
-			 GError **error)
+static bool run_over_ssh(struct run *run, GError **error)
 {
 	autofd int key = -1;
-	g_autofree char *text = git_ssh_config(route, &key);
+	g_autofree char *text = git_ssh_config(run->mirror->route, &key);
 	g_autofree char *path = put(run, "ssh_config", text, error);
-	g_autofree char *quoted = g_shell_quote(path ?: "");
-	g_autofree char *command = g_strconcat("ssh -F ", quoted, NULL);
 
-	configure(run, "core.sshCommand", command);
+	set_variable(run, "CHARTFS_SSH", path ?: "");
+	configure(run, "core.sshCommand", "ssh -F \"$CHARTFS_SSH\"");
 	provide_account(run);
 	return path && fetch(run, error);
 }
 
-bool git_transfer_run(const struct job *job, const struct git_route *route,
-		      const struct mirror_dir *dir,
+static bool run_by_route(struct run *run, const struct git_route *route,
+			 GError **error)
+{
+	g_autofree char *url = g_strconcat(route->location, DISCOVERY, NULL);
+	const struct http_request request = {
+		.url = url,
+		.credential = route->credential,
+		.max_size = run->job->config->limits.index_size,
+		.allowed_origin = route->location,
+		.perform = perform,
+		.perform_data = run,
+	};
+	if (route->is_http) {
+		g_autoptr(http_response_t) response =
+			http_get(run->job, &request, error);
+		return response != NULL;
+	}
+	if (!prepare(run, route->remote, error))
+		return false;
+
+	/* A local repository is allowed by name, whoever owns it. */
+	if (g_str_equal(route->url->scheme, "file"))
+		configure(run, "remote.origin.uploadpack",
+			  "git -c 'safe.directory=*' upload-pack");
+	return route->is_ssh ? run_over_ssh(run, error) : fetch(run, error);
+}
+
+/* Counts a pack, or deletes a file that a killed fetch has left. */
+static bool sweep(int parent, const char *name,
+		  G_GNUC_UNUSED const struct stat *status, void *packs)
+{
+	if (*name != '.' && g_str_has_suffix(name, ".pack"))
+		++*(unsigned *)packs;
+	else if (*name == '.' || !g_str_has_suffix(name, ".idx"))
+		unlinkat(parent, name, 0);
+	return true;
+}
+
+bool git_transfer_run(const struct git_mirror *mirror,
 		      struct git_transfer *transfer, GError **error)
 {
-	g_autofree char *directory =
-		g_strconcat(dir->path, "/chartfs-git", NULL);
-	struct run run = { job, dir, transfer, .directory = directory };
-	const char *scheme = route->url->scheme;
-	bool done = false;
+	g_autofree char *scratch = path_child(mirror->dir->path, "chartfs-git");
+	struct run run = { &mirror->job, mirror, transfer, .scratch = scratch };
+	g_autofree char *path = path_child(mirror->dir->path, "objects/pack");
+	unsigned packs = 0;
 
-	if (route->is_http) {
-		done = run_over_http(&run, route, error);
-	} else if (prepare(&run, route->remote, error)) {
-		/* A local repository is allowed by name, whoever owns it. */
-		if (g_str_equal(scheme, "file"))
-			configure(&run, "remote.origin.uploadpack",
-				  "git -c 'safe.directory=*' upload-pack");
-		done = g_str_equal(scheme, "ssh")
-			       ? run_over_ssh(&run, route, error)
-			       : fetch(&run, error);
-	}
-	error_set_step(error,
-		       transfer->refs && !run.is_downloading ? STEP_INDEX
-							     : STEP_ARCHIVE,
-		       NULL);
+	dirtree_walk(AT_FDCWD, path, sweep, &packs);
+	bool done = run_by_route(&run, mirror->route, error);
+	bool is_listing = transfer->refs && !run.is_downloading;
+
+	/* No object is dropped, so a commit outlives a force push. */
+	const char *const *argv =
+		WORDS("git", "repack", "-dnq", "--geometric=2");
+	struct git_process repack = { argv, .environment = run.environment };
+	if (done && packs >= MAX_PACKS)
+		git_process_run(run.job, &repack, NULL);
+
+	error_set_step(error, is_listing ? STEP_INDEX : STEP_ARCHIVE, NULL);
 	g_strfreev(run.environment);
-	dirtree_remove(AT_FDCWD, directory);
+	dirtree_remove(AT_FDCWD, scratch);
 	return done;
 }

@@ -1,21 +1,19 @@
 /*
- * Runs one "git fetch" from a route, which adds a whole pack to a git mirror or
- * nothing. Over HTTP, git makes the requests of each attempt of http_get(),
+ * Runs one "git fetch" by a git mirror's route, which adds a whole pack to it
+ * or nothing. Over HTTP, git makes the requests of each attempt of http_get(),
  * which decides on redirects, retries, credentials and the origin's health.
  */
 #pragma once
 
-#include "fetch/worker/git/upstream.h"
-#include "index/mirror_dir.h"
+#include "fetch/worker/git/contents.h"
 
 struct git_transfer {
 	const char *refspecs; /* one on each line */
 	unsigned depth;	      /* 0 for all history */
 	char **haves; /* commits; without a depth, each has all its history */
-	bool lists_tags;  /* as git does by default */
-	bool is_optional; /* the server may lack what the refspecs name */
+	bool lists_tags; /* as git does by default */
 
-	/* If these are set, they get the listing that git asks for. */
+	/* If set, these get git's listing, and a missing ref is no error. */
 	GStrvBuilder *prefixes;
 	GHashTable *refs;  /* each name, with its ls-refs line */
 	bool is_version_2; /* the server has spoken that protocol */
@@ -25,6 +23,5 @@ struct git_transfer {
  * A refusal is CHARTFS_ERROR_DENIED or _NOT_FOUND. Hold the git mirror's
  * single-flight lock.
  */
-bool git_transfer_run(const struct job *job, const struct git_route *route,
-		      const struct mirror_dir *dir,
+bool git_transfer_run(const struct git_mirror *mirror,
 		      struct git_transfer *transfer, GError **error);

@@ -2,6 +2,7 @@
 
 #include "base/config.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "fetch/worker/git/ssh.h"
 #include "fetch/worker/http/proxy.h"
 #include "index/cache.h"
@@ -15,8 +16,7 @@ static void route_free(void *data)
 	g_free(route->location);
 	url_free(route->url);
 	g_free(route->remote);
-	if (route->credential)
-		credential_free(route->credential);
+	g_clear_pointer(&route->credential, credential_free);
 	g_free(route);
 }
 
@@ -29,9 +29,8 @@ static void replace(char **field, const char *value)
 	*field = g_strdup(value);
 }
 
-void git_route_set_proxy(const struct git_route *route, const char *proxy)
+void git_upstream_set_proxy(struct credential *credential, const char *proxy)
 {
-	struct credential *credential = route->credential;
 	if (!proxy || credential->proxy)
 		return;
 
@@ -47,8 +46,6 @@ void git_route_set_proxy(const struct git_route *route, const char *proxy)
 static bool add_route(struct git_upstream *upstream, const struct job *job,
 		      const struct git_access *access, GError **error)
 {
-	static const char *const schemes[] = { "https", "http", "ssh",
-					       "git",	"file", NULL };
 	g_autofree char *text = url_from_git_remote(access->remote);
 	struct git_route *route = g_new0(struct git_route, 1);
 
@@ -56,14 +53,16 @@ static bool add_route(struct git_upstream *upstream, const struct job *job,
 	route->url = url_parse(text, error);
 	if (!route->url)
 		return false;
-	if (!g_strv_contains(schemes, route->url->scheme) || route->url->query)
+	if (!g_strv_contains(WORDS("https", "http", "ssh", "git", "file"),
+			     route->url->scheme) ||
+	    route->url->query)
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "a git repository's URL starts with https, http, "
 			    "ssh, git or file, and has no query");
 
 	route->location = url_identity(text, error);
 	route->is_http = g_str_has_prefix(route->url->scheme, "http");
-	bool ssh = g_str_equal(route->url->scheme, "ssh");
+	bool ssh = route->is_ssh = g_str_equal(route->url->scheme, "ssh");
 	route->remote = g_strdup(ssh ? access->remote : route->location);
 	if (ssh && route->url->password)
 		return fail(error, CHARTFS_ERROR_INVALID,
@@ -76,7 +75,7 @@ static bool add_route(struct git_upstream *upstream, const struct job *job,
 		return false;
 	replace(&route->credential->ssh_key, access->ssh_key);
 	replace(&route->credential->ssh_known_hosts, access->known_hosts);
-	git_route_set_proxy(route, access->proxy);
+	git_upstream_set_proxy(route->credential, access->proxy);
 	return true;
 }
 
@@ -93,14 +92,12 @@ static const char *place_of(const struct git_route *route)
 /* Appends everything that decides what the server lets this route see. */
 static void append_secrets(GString *secrets, const struct git_route *route)
 {
-	if (!g_str_equal(route->url->scheme, "ssh")) {
-		g_string_append(secrets, route->credential->scope);
-		return;
+	if (route->is_ssh) {
+		g_string_append_printf(secrets, "%s\n", git_ssh_user(route));
+		git_ssh_append_keys(secrets, route);
 	}
-
-	g_string_append_printf(secrets, "%s\n", git_ssh_user(route));
-	git_ssh_append_keys(secrets, route);
-	g_string_append(secrets, place_of(route));
+	g_string_append(secrets, route->is_ssh ? place_of(route)
+					       : route->credential->scope);
 }
 
 /*
@@ -112,7 +109,7 @@ static char *share(const struct job *job, const struct git_upstream *upstream)
 {
 	const struct git_route *route = upstream->routes->pdata[0];
 	const struct credential *credential = route->credential;
-	bool ssh = g_str_equal(route->url->scheme, "ssh");
+	bool ssh = route->is_ssh;
 	if (!*upstream->scope || upstream->routes->len > 1)
 		return g_strdup(upstream->scope);
 
@@ -145,19 +142,16 @@ struct git_upstream *git_upstream_new(const struct job *job,
 	struct request anonymous = {
 		.remote = access->request ? access->request->remote : NULL,
 	};
-	g_auto(GStrv) mirrors = config_mirrors(job->config, upstream->url);
-	for (char **mirror = mirrors; mirror[1]; mirror++) {
-		struct git_access other = { .remote = *mirror,
-					    .request = &anonymous };
-		if (!add_route(upstream, job, &other, error))
-			return NULL;
-	}
-	if (!add_route(upstream, job, access, error))
-		return NULL;
-
+	g_auto(GStrv) urls = config_mirrors(job->config, upstream->url);
 	g_autoptr(GString) secrets = g_string_new(NULL);
-	for (unsigned i = 0; i < upstream->routes->len; i++)
+	for (size_t i = 0; urls[i]; i++) {
+		struct git_access mirror = { urls[i], .request = &anonymous };
+
+		if (!add_route(upstream, job, urls[i + 1] ? &mirror : access,
+			       error))
+			return NULL;
 		append_secrets(secrets, upstream->routes->pdata[i]);
+	}
 
 	struct digest key =
 		cache_key(cache_salt(job->cache), secrets->str, NULL);
@@ -168,8 +162,6 @@ struct git_upstream *git_upstream_new(const struct job *job,
 
 void git_upstream_free(struct git_upstream *upstream)
 {
-	if (!upstream)
-		return;
 	g_free(upstream->url);
 	g_free(upstream->scope);
 	g_free(upstream->shared_scope);

@@ -6,8 +6,6 @@
 #include "fetch/worker/auth/credentials.h"
 #include "fetch/worker/common/job.h"
 
-#include <glib.h>
-
 /* The origin, or a configured mirror of it. */
 struct git_route {
 	char *location; /* the URL, without userinfo */
@@ -15,6 +13,7 @@ struct git_route {
 	char *remote; /* as git is given it, without a password */
 	struct credential *credential;
 	bool is_http;
+	bool is_ssh;
 };
 
 struct git_upstream {
@@ -30,8 +29,8 @@ struct git_upstream *git_upstream_new(const struct job *job,
 				      GError **error);
 void git_upstream_free(struct git_upstream *upstream);
 
-/* Applies a value of git's http.proxy, unless the route has a proxy already. */
-void git_route_set_proxy(const struct git_route *route, const char *proxy);
+/* Applies a value of git's http.proxy, unless there is a proxy already. */
+void git_upstream_set_proxy(struct credential *credential, const char *proxy);
 
 typedef struct git_upstream git_upstream_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(git_upstream_t, git_upstream_free)

@@ -47,13 +47,11 @@ static bool same_file(const char *path, GBytes *ours, GBytes *theirs,
 	return a && g_strcmp0(a, b) == 0;
 }
 
-/* Whether an archive that Helm may have packaged holds what ours does. */
-static bool same_package(const struct chart *packaged,
-			 const struct chart_contents *theirs,
-			 const struct limits *limits)
+bool vendored_is_same(GBytes *archive, const struct chart_contents *theirs,
+		      const struct limits *limits)
 {
 	g_autoptr(chart_contents_t) ours =
-		chart_archive_unpack(packaged->packed, limits, NULL);
+		chart_archive_unpack(archive, limits, NULL);
 	if (!ours || g_tree_nnodes(ours->files) != g_tree_nnodes(theirs->files))
 		return false;
 
@@ -86,8 +84,8 @@ static void classify_archive(const struct plan *plan,
 			vendored->current = vendored->downloaded = true;
 		else if (strcmp(vendored->file, decl->packaged->archive.name) ==
 			 0)
-			vendored->current |=
-				same_package(decl->packaged, contents, limits);
+			vendored->current |= vendored_is_same(
+				decl->packaged->packed, contents, limits);
 	}
 }
 

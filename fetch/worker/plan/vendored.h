@@ -18,3 +18,9 @@ bool vendored_read(struct plan *plan, const struct local_chart *local,
  */
 bool vendored_check(const struct plan *plan, const struct local_chart *local,
 		    GError **error);
+
+struct chart_contents;
+
+/* Whether a chart that Helm may have packaged holds what our archive does. */
+bool vendored_is_same(GBytes *archive, const struct chart_contents *theirs,
+		      const struct limits *limits);

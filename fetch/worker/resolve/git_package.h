@@ -11,7 +11,7 @@ struct resolution;
 /* Everything is borrowed. */
 struct git_packager {
 	const struct job *job;
-	const struct git_files *files;
+	const struct git_file *root;
 	const struct request *request; /* for remote, project and not_before */
 	struct resolution *resolution; /* is told of each dependency */
 	const struct git_file *top;    /* where helm-git looks for charts */
@@ -19,11 +19,13 @@ struct git_packager {
 
 /* Reads the chart in directory. CHARTFS_ERROR_NOT_FOUND means there is none. */
 struct chart_yaml *git_package_describe(const struct git_packager *packager,
-					const char *directory, GError **error);
+					const struct git_file *directory,
+					GError **error);
 
 /*
  * Returns the archive that "helm package" would make. With update, it first
  * does what "helm dependency update" does, and blocks for the downloads.
  */
-GBytes *git_package(const struct git_packager *packager, const char *directory,
-		    bool update, GError **error);
+GBytes *git_package(const struct git_packager *packager,
+		    const struct git_file *directory, bool update,
+		    GError **error);

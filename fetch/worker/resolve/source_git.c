@@ -8,6 +8,7 @@
  */
 #include "base/git_ref.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "fetch/worker/formats/index_yaml.h"
 #include "fetch/worker/git/mirror.h"
 #include "fetch/worker/resolve/git_package.h"
@@ -20,23 +21,23 @@
 struct search {
 	struct git_packager packager;
 	const struct git_ref *reference;
-	struct resolution *out;
+	char *archive_url; /* where an index in git says that the archive is */
 	struct index_entries *entries; /* of the wanted chart */
-	char **archive_url;	       /* as for search_url() */
+	const char *unread;	       /* of a committed index */
+	size_t unread_size;
 };
 
 /* Adds directory if it has the wanted chart. See find_sources(). */
-static bool add_source(const struct search *search, GTree *sources,
+static bool add_source(const struct git_packager *packager, GTree *sources,
 		       const struct git_file *directory, const char *wanted,
 		       GError **error)
 {
-	const struct git_packager *packager = &search->packager;
-	if (!git_files_find_file(packager->files, directory->path,
-				 "Chart.yaml"))
+	if (!directory->children ||
+	    !git_files_find_file(directory, "Chart.yaml"))
 		return true;
 
 	g_autoptr(chart_yaml_t) chart =
-		git_package_describe(packager, directory->path, error);
+		git_package_describe(packager, directory, error);
 	if (!chart || !g_str_equal(chart->name, packager->request->name))
 		return chart != NULL;
 
@@ -54,51 +55,41 @@ static bool add_source(const struct search *search, GTree *sources,
 }
 
 /*
- * The directories that helm-git would package as the wanted chart, by the names
- * of their archives. Fails if two that differ make the archive named wanted.
- */
-static GTree *find_sources(const struct search *search,
-			   const struct git_file *top, const char *wanted,
-			   GError **error)
-{
-	g_autoptr(GTree) sources =
-		g_tree_new_full((void *)strcmp, NULL, g_free, NULL);
-
-	if (!search->reference->package)
-		return g_steal_pointer(&sources);
-	if (!add_source(search, sources, top, wanted, error))
-		return NULL;
-	for (unsigned i = 0; i < top->children->len; i++) {
-		const struct git_file *child = top->children->pdata[i];
-
-		if (child->children &&
-		    !add_source(search, sources, child, wanted, error))
-			return NULL;
-	}
-	return g_steal_pointer(&sources);
-}
-
-static const struct git_file *find_directory(const struct search *search,
-					     const char *path, GError **error)
-{
-	const struct git_file *file =
-		git_files_find(search->packager.files, path, error);
-
-	if (file && !file->children)
-		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
-				 "%.200s is not a directory", path);
-	return file;
-}
-
-/*
+ * Goes to the directory at path, and sets *committed to its file named wanted.
+ * Returns the directories that helm-git would package instead as the wanted
+ * chart, by their archives' names. Fails if two that differ make that file.
+ *
  * helm-git looks for a committed file at "DIRECTORY/NAME", so it finds none if
  * the directory is empty or starts with a slash. We then use one only if there
  * are no sources, where helm-git fails.
  */
-static bool prefers_committed(const struct search *search,
-			      const struct git_file *directory)
+static GTree *find_sources(struct search *search, const char *path,
+			   const char *wanted,
+			   const struct git_file **committed, GError **error)
 {
-	return *directory->path && !search->reference->leading_slash;
+	struct git_packager *packager = &search->packager;
+	const struct git_file *top =
+		git_files_find(packager->root, path, error);
+	if (!top)
+		return NULL;
+	if (!top->children)
+		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
+				 "%.200s is not a directory", path);
+
+	g_autoptr(GTree) sources =
+		g_tree_new_full((void *)strcmp, NULL, g_free, NULL);
+	packager->top = top;
+	*committed = git_files_find_file(top, wanted);
+	if (!search->reference->package ||
+	    (*committed && top->parent && !search->reference->leading_slash))
+		return g_steal_pointer(&sources);
+
+	bool added = add_source(packager, sources, top, wanted, error);
+	for (GTreeNode *node = g_tree_node_first(top->children); added && node;
+	     node = g_tree_node_next(node))
+		added = add_source(packager, sources, g_tree_node_value(node),
+				   wanted, error);
+	return added ? g_steal_pointer(&sources) : NULL;
 }
 
 /* Does what helm-git does when it is asked for the archive at path. */
@@ -106,55 +97,40 @@ static bool get_archive(struct search *search, const char *path, GError **error)
 {
 	const char *name = path_name(path);
 	g_autofree char *parent = path_parent(path);
-	const struct git_file *top = find_directory(search, parent, error);
-	if (!top)
+	const struct git_file *committed = NULL;
+	g_autoptr(GTree) sources =
+		find_sources(search, parent, name, &committed, error);
+	if (!sources)
 		return false;
 
-	const struct git_file *committed =
-		git_files_find_file(search->packager.files, top->path, name);
-	const struct git_file *source = NULL;
-	if (!committed || !prefers_committed(search, top)) {
-		g_autoptr(GTree) sources =
-			find_sources(search, top, name, error);
-
-		if (!sources)
-			return false;
-		source = g_tree_lookup(sources, name);
-	}
-	if (!source && !committed)
-		return fail(
+	const struct git_packager *packager = &search->packager;
+	const struct git_file *source = g_tree_lookup(sources, name);
+	uint64_t limit = packager->job->config->limits.archive_size;
+	struct resolution *out = packager->resolution;
+	g_free(out->file_name);
+	out->file_name = g_strdup(name);
+	if (source)
+		out->archive = git_package(
+			packager, source,
+			search->reference->update_dependencies, error);
+	else if (committed)
+		out->archive = git_file_read(committed, limit, error);
+	else
+		error_set(
 			error, CHARTFS_ERROR_NOT_FOUND,
 			"%.200s is not committed, and no chart there makes it",
 			path);
-
-	struct git_packager packager = search->packager;
-	packager.top = top;
-	g_free(search->out->file_name);
-	search->out->file_name = g_strdup(name);
-	search->out->archive =
-		source ? git_package(&packager, source->path,
-				     search->reference->update_dependencies,
-				     error)
-		       : git_file_read(
-				 packager.files->repository, committed,
-				 packager.job->config->limits.archive_size,
-				 error);
-	return search->out->archive != NULL;
+	return out->archive != NULL;
 }
-
-struct unread {
-	const char *start;
-	size_t size;
-};
 
 static size_t feed(void *data, char *buffer, size_t size)
 {
-	struct unread *rest = data;
+	struct search *search = data;
 
-	size = MIN(size, rest->size);
-	memcpy(buffer, rest->start, size);
-	rest->start += size;
-	rest->size -= size;
+	size = MIN(size, search->unread_size);
+	memcpy(buffer, search->unread, size);
+	search->unread += size;
+	search->unread_size -= size;
 	return size;
 }
 
@@ -162,12 +138,12 @@ static void keep_entries(const char *name, const struct index_entries *entries,
 			 void *data)
 {
 	struct search *search = data;
-	if (strcmp(name, search->packager.request->name) != 0)
-		return;
+	GString *kept = search->entries->packed;
 
-	g_string_truncate(search->entries->packed, 0);
-	g_string_append_len(search->entries->packed, entries->packed->str,
-			    (ssize_t)entries->packed->len);
+	if (g_str_equal(name, search->packager.request->name))
+		g_string_append_len(g_string_truncate(kept, 0),
+				    entries->packed->str,
+				    (ssize_t)entries->packed->len);
 }
 
 static bool read_index(struct search *search, const struct git_file *index,
@@ -175,14 +151,12 @@ static bool read_index(struct search *search, const struct git_file *index,
 {
 	const struct limits *limits = &search->packager.job->config->limits;
 	g_autoptr(GBytes) text =
-		git_file_read(search->packager.files->repository, index,
-			      limits->index_size, error);
+		git_file_read(index, limits->index_size, error);
 	if (!text)
 		return false;
 
-	struct unread rest = { 0 };
-	rest.start = g_bytes_get_data(text, &rest.size);
-	g_autoptr(yaml_stream_t) events = yaml_stream_new(feed, &rest, limits);
+	search->unread = g_bytes_get_data(text, &search->unread_size);
+	g_autoptr(yaml_stream_t) events = yaml_stream_new(feed, search, limits);
 	return index_yaml_read(events, keep_entries, search, error);
 }
 
@@ -200,104 +174,89 @@ static gboolean add_version(void *name, G_GNUC_UNUSED void *source, void *data)
 }
 
 /* Fills search->entries from what helm-git would return as index.yaml. */
-static bool list_versions(struct search *search, const struct git_file *top,
+static bool list_versions(struct search *search, const char *path,
 			  GError **error)
 {
-	const struct git_file *index = git_files_find_file(
-		search->packager.files, top->path, "index.yaml");
-	if (index && prefers_committed(search, top))
-		return read_index(search, index, error);
-	if (!index && !search->reference->package)
-		return fail(error, CHARTFS_ERROR_NOT_FOUND,
-			    "package=0 needs an index.yaml in \"%.200s\"",
-			    top->path);
-
-	g_autoptr(GTree) sources = find_sources(search, top, "", error);
+	const struct git_file *index = NULL;
+	g_autoptr(GTree) sources =
+		find_sources(search, path, "index.yaml", &index, error);
 	if (!sources)
 		return false;
 	if (index && g_tree_nnodes(sources) == 0)
 		return read_index(search, index, error);
+
 	g_tree_foreach(sources, add_version, search);
-	return true;
+	return search->reference->package ||
+	       fail(error, CHARTFS_ERROR_NOT_FOUND,
+		    "package=0 needs an index.yaml in \"%.200s\"", path);
 }
 
-static bool search_directory(struct search *search, GError **error)
+static bool search_directory(struct search *search, const char *directory,
+			     GError **error)
 {
 	const struct request *request = search->packager.request;
-	const struct git_ref *reference = search->reference;
-	const struct git_file *top =
-		find_directory(search, reference->directory, error);
-	if (!top || !list_versions(search, top, error))
+	g_autoptr(index_entries_t) entries = index_entries_new();
+
+	search->entries = entries;
+	if (!list_versions(search, directory, error))
 		return false;
 
-	g_autoptr(GArray) all = index_entries_unpack(search->entries);
+	g_autoptr(GArray) all = index_entries_unpack(entries);
 	if (all->len == 0)
 		return fail(error, CHARTFS_ERROR_NOT_FOUND,
 			    "there is no chart %.80s in \"%.200s\" at %s",
-			    request->name, reference->directory,
-			    reference->revision);
+			    request->name, directory,
+			    search->reference->revision);
 
 	const struct index_entry *entry =
 		index_select(request, all, false, error);
 	if (!entry)
 		return false;
-	g_free(search->out->selected);
-	search->out->selected = g_strdup(entry->version);
+	g_free(search->packager.resolution->selected);
+	search->packager.resolution->selected = g_strdup(entry->version);
 	if (url_kind(entry->url) == URL_GIT) {
-		*search->archive_url = g_strdup(entry->url);
+		search->archive_url = g_strdup(entry->url);
 		return true;
 	}
 
-	g_autofree char *path =
-		*entry->url && !strstr(entry->url, "://")
-			? path_join(reference->directory, entry->url)
-			: NULL;
-	if (!path)
+	g_autofree char *path = path_join(directory, entry->url);
+	if (!path || !*entry->url || strstr(entry->url, "://"))
 		return fail(
 			error, CHARTFS_ERROR_NOT_FOUND,
 			"the index in \"%.200s\" has the archive outside git",
-			reference->directory);
+			directory);
 	return get_archive(search, path, error);
 }
 
 static bool read_mirror(struct git_mirror *mirror, void *data, GError **error)
 {
 	struct search *search = data;
+	struct resolution *out = search->packager.resolution;
+	const char *path = search->reference->directory;
 	g_autoptr(git_commit) commit = git_contents_resolve(
 		mirror, search->reference->revision, error);
-	g_autoptr(git_files_t) files =
+	g_autoptr(git_files_t) root =
 		commit ? git_files_new(commit, error) : NULL;
-	g_autoptr(index_entries_t) entries = index_entries_new();
 
-	search->packager.files = files;
-	search->entries = entries;
+	search->packager.root = root;
 	if (mirror->stale)
-		search->out->provenance = FROM_STALE_CACHE;
-	else if (mirror->fetched && search->out->provenance == FROM_CACHE)
-		search->out->provenance = FROM_ORIGIN;
-	if (!files)
-		return false;
-	return search->archive_url
-		       ? search_directory(search, error)
-		       : get_archive(search, search->reference->directory,
-				     error);
+		out->provenance = FROM_STALE_CACHE;
+	else if (mirror->fetched && out->provenance == FROM_CACHE)
+		out->provenance = FROM_ORIGIN;
+	return root &&
+	       (search->archive_url ? get_archive(search, path, error)
+				    : search_directory(search, path, error));
 }
 
-/*
- * With archive_url, url names a directory; if an index there points to another
- * URL, this sets *archive_url and no archive. Without, url names an archive.
- */
-static bool search_url(const struct job *job, const struct request *request,
-		       const char *url, struct resolution *out,
-		       char **archive_url, GError **error)
+/* url names a directory, or an archive once search has an archive_url. */
+static bool search_url(struct search *search, const char *url, GError **error)
 {
+	const struct request *request = search->packager.request;
 	g_autoptr(git_ref_t) reference = git_ref_parse(url, error);
 	if (!reference)
 		return false;
 
-	/*
-	 * The request's login goes only to the server that the request named.
-	 */
+	/* The login goes only to the server that the request named. */
 	const struct request without_login = { .remote = request->remote,
 					       .project = request->project };
 	const struct git_access access = {
@@ -306,34 +265,27 @@ static bool search_url(const struct job *job, const struct request *request,
 				   ? request
 				   : &without_login,
 	};
-	const char *const revisions[] = { reference->revision, NULL };
 	/* helm-git runs "git checkout". */
-	const struct git_needs needs = { .revisions = revisions,
-					 .depth = 1,
+	const struct git_needs needs = { WORDS(reference->revision), .depth = 1,
 					 .expected = reference->revision,
 					 .branch_first = true,
 					 .not_before = request->not_before };
-	struct search search = { .packager = { .job = job,
-					       .request = request,
-					       .resolution = out },
-				 .reference = reference,
-				 .out = out,
-				 .archive_url = archive_url };
-	return git_mirror_read(job, &access, &needs, read_mirror, &search,
-			       error);
+	search->reference = reference;
+	return git_mirror_read(search->packager.job, &access, &needs,
+			       read_mirror, search, error);
 }
 
 static struct resolution *resolve(const struct job *job,
 				  const struct request *request, GError **error)
 {
 	g_autoptr(resolution_t) out = g_new0(struct resolution, 1);
-	g_autofree char *second = NULL;
+	struct search search = { .packager = { job, .request = request, out } };
 
 	out->lease = -1;
 	out->provenance = FROM_CACHE;
-	if (!search_url(job, request, request->repository, out, &second,
-			error) ||
-	    (second && !search_url(job, request, second, out, NULL, error)))
+	bool found = search_url(&search, request->repository, error);
+	g_autofree char *second = search.archive_url;
+	if (!found || (second && !search_url(&search, second, error)))
 		return NULL;
 	out->digest = digest_of_bytes(out->archive);
 	return g_steal_pointer(&out);
