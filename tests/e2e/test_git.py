@@ -477,11 +477,23 @@ def add_remote_base(origin, history):
         f"{commit} refs/pull/{number}/head\n" for number in range(2000))})
 
 
+@contextlib.contextmanager
+def counted(sandbox, scheme):
+    """A server that git trusts, and a Relay before it."""
+    tls = None
+    if scheme == "https":
+        authority = Authority(sandbox)
+        tls, sandbox.env["GIT_SSL_CAINFO"] = authority.context(), authority.ca
+    with (GitHttp(sandbox, sandbox.root / "served", tls=tls) as server,
+          Relay(server) as relay):
+        yield server, relay
+
+
 class TestFetchesWhatIsAsked:
-    def test_the_bytes_of_a_remote_base(self, sandbox, http, origin):
+    def test_the_bytes_of_a_remote_base(self, sandbox, origin):
         add_remote_base(origin, history=1 << 20)
         sandbox.configure(index_ttl="0s")
-        with Relay(http) as relay:
+        with counted(sandbox, "https") as (server, relay):
             top = kustomization(sandbox.work, resources=[
                 f"{url_of(relay)}//base?ref=main&timeout=200"])
             expected = sandbox.build(top).stdout
@@ -490,10 +502,10 @@ class TestFetchesWhatIsAsked:
             route(sandbox, relay)
             assert sandbox.build(top).stdout == expected
             assert 150_000 < relay.take_count() <= 1.2 * plain
-            http.commands.clear()
+            server.commands.clear()
             assert sandbox.build(top).stdout == expected
-            assert http.commands == ["ls-refs"]
-            assert relay.take_count() < 5000
+            assert server.commands == ["ls-refs"]
+            assert relay.take_count() < plain / 10
 
     @pytest.mark.parametrize("scheme, pinned", [
         ("http", False), ("https", False), ("https", True)])
@@ -503,12 +515,7 @@ class TestFetchesWhatIsAsked:
         commit = origin.commit({"base/kustomization.yaml": {
             "configMapGenerator": [{"name": "remote", "literals": ["a=b"]}]}})
         sandbox.configure(index_ttl="0s")
-        tls = None
-        if scheme == "https":
-            authority = Authority(sandbox)
-            tls, sandbox.env["GIT_SSL_CAINFO"] = authority.context(), authority.ca
-        with (GitHttp(sandbox, sandbox.root / "served", tls=tls) as server,
-              Relay(server) as relay):
+        with counted(sandbox, scheme) as (server, relay):
             top = kustomization(sandbox.work, resources=[
                 f"{url_of(relay)}//base?ref={commit if pinned else 'main'}"
                 "&timeout=200"])
@@ -528,11 +535,12 @@ class TestFetchesWhatIsAsked:
     def test_a_long_history_on_a_slow_link(self, sandbox, http, origin):
         add_remote_base(origin, history=30 << 20)
         with Relay(http, rate=1 << 20) as relay:
-            route(sandbox, relay)
             top = kustomization(sandbox.work, resources=[
                 f"{url_of(relay)}//base?ref=main&timeout=10"])
-            assert "remote" in sandbox.build(top).stdout
-        assert "remote" in sandbox.build(top).stdout
+            expected = sandbox.build(top).stdout
+            route(sandbox, relay)
+            assert sandbox.build(top).stdout == expected
+        assert sandbox.build(top).stdout == expected
 
     def test_a_chart_needs_no_history(self, sandbox, http, origin):
         first = origin("rev-parse", "HEAD")
@@ -647,6 +655,27 @@ class TestFetchesWhatIsAsked:
         sandbox.run("git", "-C", "repo", "fsck")
         assert list((sandbox.root / "repo").rglob("Chart.yaml"))
 
+    def test_the_refs_of_a_first_release_mirror(self, sandbox, http, origin):
+        """It has no state, and packed-refs does not say what tags lead to."""
+        origin("tag", "-am", "Annotated", "v1")
+        plain, helped = with_and_without(sandbox, http)
+        listing = "ls-remote", "--heads", "--tags", url_of(http)
+        helped("clone", url_of(http))
+        [mirror] = sandbox.cache.glob("git/*/repository")
+        (mirror / "chartfs-state").unlink()
+        write_tree(mirror, {"HEAD": "ref: refs/heads/main\n",
+                            "packed-refs": origin("show-ref") + "\n"})
+        sandbox.configure(offline=True)
+        helped("clone", "--depth=1", url_of(http), "again")
+        assert helped(*listing) == plain(*listing)
+        assert helped("-C", "again", "describe", "--all") == "tags/v1\n"
+        assert helped("-C", "again", "branch") == "* main\n"
+
+        sandbox.chartfs("verify")
+        for file in mirror.glob("objects/pack/*"):
+            file.unlink()
+        sandbox.chartfs("verify", status=1)
+
 
 def with_login(url, password):
     return url.replace("//", f"//{LOGIN[0]}:{password}@", 1)
@@ -661,6 +690,10 @@ class TestAccess:
             sandbox.run("git", "clone", "--depth=1",
                         "chartfs::" + with_login(url_of(http), token), token)
             assert token == "first" or http.commands == ["ls-refs"]
+            sandbox.run("git", "clone", "--depth=1",
+                        with_login(url_of(http), token), f"{token}-plain")
+            assert len({sandbox.run("git", "-C", name, "log").stdout
+                        for name in [token, f"{token}-plain"]}) == 1
         assert len(list(sandbox.cache.rglob("*.pack"))) == 1
 
         pinned = chart_url(http, commit)
@@ -698,6 +731,25 @@ class TestAccess:
         assert version_at(sandbox, url) == "1.0.0"
         shutil.rmtree(path)
         assert "no such repository" in version_at(sandbox, url)
+
+    def test_refusals_and_outages_over_ssh(self, sandbox, ssh):
+        """The server lets the key in, and then only prints its reason."""
+        configure_ssh(sandbox, ssh, ssh.key, ssh.known_hosts, index_ttl="0s")
+        keys = Path(f"{ssh.key}.pub")
+        key = keys.read_text()
+        for words, is_served in [
+                ("Unauthorized", False),
+                ("remote: Your SSH key has expired.", False),
+                ("ERROR: Your account is suspended.", False),
+                ("Internal API unreachable", True)]:
+            keys.write_text(key)
+            assert version_at(sandbox, chart_url(ssh)) == "1.0.0"
+            keys.write_text(f'command="echo {words} >&2; exit 1" {key}')
+            assert words in sandbox.run(
+                "git", "ls-remote", url_of(ssh), status=128,
+                env={"GIT_SSH_COMMAND": ssh.command()}).stderr
+            assert ("1.0.0" if is_served else words) in version_at(
+                sandbox, chart_url(ssh))
 
     def test_an_old_origin_that_lets_anyone_list(self, sandbox, http):
         good = base64.b64encode(":".join(LOGIN).encode()).decode()
@@ -922,10 +974,11 @@ class TestRunningGit:
 
     def test_a_cache_without_o_tmpfile(self, sandbox, http, origin, mount):
         """A mount is such a filesystem. The pack must go to it, not to RAM."""
-        add_noise(origin, 1 << 20)
+        commit = add_noise(origin, 1 << 20)
         cache = mount() / "cache"
         assert error_of(os.open, cache.parent,
                         os.O_TMPFILE | os.O_RDWR) == errno.EOPNOTSUPP
+        sandbox.run("git", "clone", url_of(http), cache.parent / "plain")
         with Relay(http, rate=16 << 10) as relay:
             top = kustomization(sandbox.directory("top"),
                                 Chart().entry(chart_url(relay)))
@@ -936,6 +989,10 @@ class TestRunningGit:
             assert relay.take_count() < 1 << 20
             relay.rate = None
             fetch.wait()
+        [mirror] = cache.glob("git/*/repository")
+        assert len({sandbox.run("git", "--git-dir", place, "ls-tree", "-lr",
+                                commit).stdout
+                    for place in [mirror, cache.parent / "plain/.git"]}) == 1
 
 
 class TestCatalog:
@@ -947,10 +1004,12 @@ class TestCatalog:
         write_tree(origin.path, {
             name: "a\nb\n" for name in [
                 "a.txt", "a b.md", "kept.txt", "plain.txt", "sub/a.txt",
-                "sub/deep/a.txt", "tests/a", "sub/tests", "zoo/a.txt"]})
+                "sub/deep/a.txt", "tests/a", "sub/tests", "zoo/a.txt",
+                "Åà.md"]})
         origin.commit({"nul.txt": b"\0\n", ".gitattributes": """
             *.txt text=auto eol=crlf
             "a b.md" eol=crlf
+            Åà.md eol=crlf
             kept.txt binary
             /plain.txt !eol
             tests/ export-ignore
@@ -1032,6 +1091,11 @@ class TestCatalog:
         found = sandbox.run("find", work, "-name", "Chart.yaml").stdout
         assert len(found.split()) == 2 and origin("rev-parse", "HEAD") in found
         assert not repo.requests and not http.requests
+
+        pinned = release(origin, "1.1.0")
+        version_at(sandbox, chart_url(http, pinned))
+        assert f"repo.git@{pinned}" in os.listdir(
+            work / f"git+http/127.0.0.1:{http.port}/team")
 
     @pytest.mark.concurrent
     def test_a_waiting_reader_blocks_no_other(self, sandbox, repo, catalog):

@@ -80,6 +80,9 @@ static const struct symptom {
 	  "no such commit" },
 	{ "(?i)not (be )?found|not exported|not appear to be|not exist| denied",
 	  CHARTFS_ERROR_NOT_FOUND, 0, RETRY_NEVER, "no such repository" },
+	{ "(?i)^unauthorized$|not authorized to|(key|password) has expired|"
+	  "SAML SSO|IP allow list|account .*(blocked|suspended)|permission to",
+	  CHARTFS_ERROR_DENIED, STEP_LOGIN, RETRY_NEVER, "access is refused" },
 	{ "RPC failed|unable to access|early EOF|hung up| disconnect",
 	  CHARTFS_ERROR_UNAVAILABLE, 0, RETRY_CUT, "the connection broke" },
 	{ "fatal: ", CHARTFS_ERROR_UNAVAILABLE, 0, RETRY_NEVER, "git failed" },
