@@ -226,8 +226,8 @@ static void assess_base(struct chart_states *states,
 		     checkout
 			     ? "git finds no such repository, so kustomize will download it as a file"
 			     : "kustomize downloads a single file by itself");
-	else if (checkout->needs_direct)
-		skip(state, checkout->error->message);
+	else if (checkout->needs_direct && error)
+		skip(state, error->message);
 	else if (error)
 		take_error(state, base->remote, error, offline);
 	else
