@@ -6,6 +6,7 @@
 #include "base/timing.h"
 #include "fetch/client/worker_process.h"
 #include "fs/handover/packet.h"
+#include "fs/handover/proof.h"
 #include "fs/handover/socket.h"
 #include "fs/mount/namespace.h"
 
@@ -173,6 +174,11 @@ static bool take_request(struct predecessor *self, bool *wants_mount,
 		fd_close(&self->peer);
 		return true;
 	}
+
+	autofd int proof = packet_take_fd(&request, "proof");
+	if (!proof_is_valid(proof))
+		return fail(error, CHARTFS_ERROR_DENIED,
+			    SUCCESSOR " is confined, or cannot write to /proc");
 	if (packet_is(&request, "upgrade"))
 		return start_child(self, packet_get(&request, "program"),
 				   error);

@@ -5,6 +5,7 @@
 #include "base/mountinfo.h"
 #include "fs/caller/procfs.h"
 #include "fs/handover/packet.h"
+#include "fs/handover/proof.h"
 #include "fs/handover/socket.h"
 #include "fs/mount/mountpoint.h"
 #include "fs/mount/namespace.h"
@@ -123,10 +124,19 @@ bool successor_check(const struct successor *self, GError **error)
 		    "exit would end the successor too");
 }
 
+static struct packet request_new(const char *kind)
+{
+	struct packet request = packet_new(kind);
+	autofd int proof = proof_open();
+
+	packet_set_fd(&request, "proof", proof);
+	return request;
+}
+
 bool successor_receive(struct successor *self, struct live_mount *mount,
 		       GError **error)
 {
-	g_auto(packet_t) request = packet_new("request");
+	g_auto(packet_t) request = request_new("request");
 	autofd int process = procfs_open_pidfd(getpid());
 
 	/* If the supervisor has given up on us, its answer says why. */
@@ -163,7 +173,7 @@ void successor_leave(struct successor *self)
 
 bool successor_delegate(struct successor *self, GError **error)
 {
-	g_auto(packet_t) request = packet_new("upgrade");
+	g_auto(packet_t) request = request_new("upgrade");
 	g_auto(packet_t) answer = { 0 };
 	g_autofree char *program = own_program(error);
 	if (!program)

@@ -89,10 +89,11 @@ class Peer:
         connection.connect(str(path))
         return cls(connection)
 
-    def send(self, kind, format=1, **fields):
-        fields |= {"chartfs-handover": format, "kind": kind}
-        self.socket.send("".join(f"{name}={value}\0"
-                                 for name, value in fields.items()).encode())
+    def send(self, kind, format=1, proof=("/proc/self/comm", "w"), **fields):
+        fields |= {"chartfs-handover": format, "kind": kind, "fd.proof": 0}
+        text = "".join(f"{name}={value}\0" for name, value in fields.items())
+        with open(*proof) as file:
+            socket.send_fds(self.socket, [text.encode()], [file.fileno()])
 
     def receive(self):
         data, fds, _, _ = socket.recv_fds(self.socket, 65536, 16)
@@ -289,6 +290,17 @@ def test_unknown_formats_are_refused_by_both_sides(sandbox, mount, runtime):
             supervisor.send("offer", format=2)
             assert supervisor.receive()["kind"] == "failed"
     assert "knows only format 1" in command.wait(status=1).stderr
+
+
+def test_what_the_worker_can_open_is_no_proof(sandbox, mount, runtime):
+    work = mount()
+    for kind, proof in [("request", ("/proc/self/comm", "r")),
+                        ("upgrade", (sandbox.cache / "file", "w"))]:
+        with Peer.connect(runtime) as peer:
+            peer.receive()
+            peer.send(kind, proof=proof, program="/bin/false")
+            assert "is confined" in peer.receive()["reason"]
+    assert_serves(work)
 
 
 def test_a_successor_dies_while_it_holds_the_mount(sandbox, mount, runtime):
