@@ -106,6 +106,11 @@ bool metrics_attach(int fd)
 	return true;
 }
 
+void metrics_detach(void)
+{
+	current = &private_counters;
+}
+
 static int create_shared(void)
 {
 	autofd int fd = memfd_create("chartfs-metrics",

@@ -48,6 +48,9 @@ int metrics_share(void);
  */
 bool metrics_attach(int fd);
 
+/* From now on, no other process sees what this one counts. */
+void metrics_detach(void);
+
 /*
  * Lists every number as "NAME=VALUE", for a process of another version. That
  * one takes the numbers that it knows, and ignores other entries.

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/metrics.h"
 #include "base/path.h"
 #include "fs/fuse/journal.h"
 #include "fs/mount/realpath.h"
@@ -134,9 +135,13 @@ static bool stop(struct session *session)
 	g_clear_pointer(&session->monitor, monitor_stop);
 	if (session->loop && !loop_stop(session->loop, &error))
 		log_error("%s", error->message);
-	state_freeze();
-	if (session->has_successor)
+
+	/* The successor repeats what fails from here on, so nobody is told. */
+	if (session->has_successor) {
 		journal_withhold_answers();
+		metrics_detach();
+	}
+	state_freeze();
 	if (session->has_started) {
 		/* Keeps libfuse from printing each answer that comes late. */
 		fuse_session_exit(session->fuse);

@@ -175,9 +175,11 @@ def test_a_build_that_awaits_a_fetch_gets_its_chart(sandbox, repo, mount, tools)
     build = sandbox.spawn(
         *tools.build(kustomization(work / "base", chart.entry(repo.url))))
     wait_until(lambda: work.status()["parked_requests"])
-    take_over(sandbox, work)
+    work = take_over(sandbox, work)
     gate.open()
     assert chart.stamp in build.wait().stdout
+    assert work.status()["counters"]["fallbacks"] == 0
+    assert not any(work.status()["errors"].values())
     assert not any(request.from_helm for request in repo.requests)
 
 
@@ -349,6 +351,7 @@ def test_a_hung_mount_is_taken_over_or_forced_off(sandbox, mount):
     work = mount()
 
     def hang():
+        work.wait_for_log("serving")
         os.kill(work.server, signal.SIGSTOP)
         caller = sandbox.spawn("mktemp", "-p", work)
         wait_until(lambda: caller.waits_for_mount)
