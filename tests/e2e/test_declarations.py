@@ -168,6 +168,19 @@ class TestFlux:
         }) == [f"{OCI} a 1.0.0", f"{OCI} b 2.x", f"{OCI} c {digest}",
                f"{OCI} d latest", f"{URL} e 5.0.0"]
 
+    def test_sources_that_are_skipped(self, sandbox):
+        found = declared(sandbox, {"all.yaml": documents(
+            release("a", None, kind="Bucket"),
+            flux("GitRepository", "main", url=URL, ref={"semver": "1.x"}),
+            release("b", None, kind="GitRepository"),
+            flux("OCIRepository", "c", url=f"{OCI}/c",
+                 ref={"semver": "1.x", "semverFilter": "-rc"}),
+            flux("HelmRelease", "c",
+                 chartRef={"kind": "OCIRepository", "name": "c"}))})
+        assert [line.partition(": ")[2] for line in found] == [
+            "a Bucket is not cached", "a range of git tags is not resolved",
+            "semverFilter is not applied"]
+
     def test_a_patch_and_a_variable(self, sandbox):
         def patch(version):
             return documents(flux("HelmRelease", "demo",
@@ -229,6 +242,13 @@ class TestHelmfile:
             f"{URL} one 1.0.0",
             "helmfile.yaml.gotmpl:12: version is templated",
             "helmfile.yaml.gotmpl:13: releases may come from this template"]
+
+    def test_what_a_release_leads_to(self, sandbox):
+        kustomization(sandbox.work / "base", Chart("two").entry(URL))
+        assert declared(sandbox, {"ops/state.yaml": {"releases": [{
+            "name": "a", "chart": "../base", "dependencies": [
+                {"chart": f"{OCI}/one", "version": "1.0.0"}]}]},
+        }, "ops/state.yaml")[1:] == [f"{OCI} one 1.0.0", f"{URL} two 1.0.0"]
 
     def test_an_invalid_one_is_a_fault(self, sandbox):
         assert declared(sandbox, {"helmfile.yaml": "releases: 7\n"},

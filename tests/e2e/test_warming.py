@@ -216,6 +216,19 @@ def test_remote_bases_that_cannot_be_had(sandbox, git_server):
     assert not list((sandbox.cache / "tmp").iterdir())
 
 
+def test_a_remote_base_on_the_command_line(sandbox, git_server):
+    sandbox.git(sandbox.directory("git/team/repo")).commit(
+        {"base/kustomization.yaml": {"resources": []}})
+    url = f"{git_server.url}/team/repo//base?ref=main"
+    assert sandbox.chartfs("fetch", url).stdout.startswith("1 fetched")
+
+    (sandbox.home / ".gitconfig").unlink()
+    kustomization(sandbox.work, resources=[url])
+    result = sandbox.chartfs("fetch", sandbox.work)
+    assert result.stdout == "0 fetched, 1 already cached\n"
+    assert "no insteadOf rule" in result.stderr
+
+
 def test_a_flux_chart_in_git(sandbox, authority, git_server, new_repo):
     repo = new_repo(Chart(), tls=authority.context())
     git = sandbox.git(sandbox.directory("git/team/repo"))
