@@ -23,16 +23,19 @@ include fetch/protocol/sources.am
 include index/sources.am
 include base/sources.am
 
-bin_PROGRAMS = chartfs
+bin_PROGRAMS = chartfs chartfs-helm
 chartfs_SOURCES = cli/main.c
+chartfs_helm_SOURCES = cli/helm/start.c
+chartfs_helm_LDADD = $(noinst_LIBRARIES) $(STANDIN_LIBS)
+chartfs_helm_DEPENDENCIES = $(noinst_LIBRARIES)
 
 if TSAN
 AM_CFLAGS += -fsanitize=thread
 chartfs_SOURCES += tests/tsan.c
 endif
 
-# One binary answers to several names.
-aliases = chartfs-helm git-remote-chartfs
+# chartfs answers to this name too.
+aliases = git-remote-chartfs
 
 all-local:
 	$(AM_V_at)for name in $(aliases); do \

@@ -17,7 +17,8 @@ AH_BOTTOM([#include "compat/libc.h"])
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
 PKG_CHECK_MODULES([DEPS], [glib-2.0 >= 2.74 libarchive libcurl >= 7.85
 	libgit2 >= 1.5 sqlite3 yaml-0.1 jansson libcrypto libssl libmicrohttpd
-	libnghttp2 libprotobuf-c])
+	libnghttp2 libprotobuf-c nettle >= 3.7])
+PKG_CHECK_MODULES([STANDIN], [glib-2.0 jansson nettle])
 AC_CHECK_PROGS([PROTOC_C], [protoc-c protoc])
 AS_IF([test -z "$PROTOC_C"],
 	[AC_MSG_ERROR([protoc-c, the compiler of protobuf-c, is missing])])

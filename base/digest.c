@@ -2,11 +2,9 @@
 
 #include "base/error.h"
 
-#include <openssl/evp.h>
+#include <nettle/sha2.h>
 #include <string.h>
 #include <unistd.h>
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_MD_CTX, EVP_MD_CTX_free)
 
 bool digest_parse(const char *text, struct digest *out, GError **error)
 {
@@ -43,19 +41,23 @@ bool digest_equal(const struct digest *a, const struct digest *b)
 	return memcmp(a->bytes, b->bytes, sizeof(a->bytes)) == 0;
 }
 
-/* SHA-256 fails only for want of memory, which aborts everywhere else too. */
-static void check(int ok)
-{
-	if (!ok)
-		g_error("libcrypto cannot compute SHA-256");
-}
-
-struct digest digest_of(const void *data, size_t size)
+static struct digest finish(struct sha256_ctx *context)
 {
 	struct digest digest;
 
-	check(EVP_Digest(data, size, digest.bytes, NULL, EVP_sha256(), NULL));
+	sha256_digest(context, sizeof(digest.bytes), digest.bytes);
 	return digest;
+}
+
+/* Nettle needs no set-up. OpenSSL's takes as long as a cached render. */
+struct digest digest_of(const void *data, size_t size)
+{
+	struct sha256_ctx context;
+
+	sha256_init(&context);
+	if (size > 0)
+		sha256_update(&context, size, data);
+	return finish(&context);
 }
 
 struct digest digest_of_bytes(GBytes *bytes)
@@ -66,10 +68,10 @@ struct digest digest_of_bytes(GBytes *bytes)
 
 bool digest_of_fd(int fd, struct digest *out)
 {
-	g_autoptr(EVP_MD_CTX) context = EVP_MD_CTX_new();
-	check(context && EVP_DigestInit_ex(context, EVP_sha256(), NULL));
+	struct sha256_ctx context;
+	uint8_t buffer[65536];
 
-	char buffer[65536];
+	sha256_init(&context);
 	for (off_t offset = 0;;) {
 		ssize_t got = TEMP_FAILURE_RETRY(
 			pread(fd, buffer, sizeof(buffer), offset));
@@ -77,10 +79,10 @@ bool digest_of_fd(int fd, struct digest *out)
 			return false;
 		if (got == 0)
 			break;
-		check(EVP_DigestUpdate(context, buffer, got));
+		sha256_update(&context, got, buffer);
 		offset += got;
 	}
-	check(EVP_DigestFinal_ex(context, out->bytes, NULL));
+	*out = finish(&context);
 	return true;
 }
 

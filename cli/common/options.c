@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/common/completion.h"
 #include "cli/common/driver_caches.h"
+#include "cli/common/locations.h"
 
 #include <errno.h>
 #include <string.h>
@@ -12,75 +13,11 @@
 #include <unistd.h>
 
 #define GO_ON (-1) /* no exit status */
-#define CONFIG_NAME "chartfs.conf"
-#define SYSTEM_CONFIG_DIRECTORY "/etc/chartfs"
-
-/* The flag's value, else the variable's, as an absolute path; or NULL. */
-static char *path_setting(const char *flag, const char *variable)
-{
-	const char *path = flag ? flag : g_getenv(variable);
-
-	return path && *path ? path_canonical(path) : NULL;
-}
-
-/*
- * Whether directory has a config file, readable or not: to pass over one that
- * cannot be read would drop its rules in silence. A directory that is itself
- * out of reach, as in another user's HOME, has none.
- */
-static bool holds_config(const char *directory)
-{
-	g_autofree char *path = g_build_filename(directory, CONFIG_NAME, NULL);
-	struct stat status;
-
-	return lstat(directory, &status) == 0 &&
-	       (lstat(path, &status) == 0 ||
-		(errno != ENOENT && errno != ENOTDIR));
-}
-
-/*
- * GLib's function would accept a relative path, which names a place in
- * whichever work tree the command is run in.
- */
-static char *user_config_directory(void)
-{
-	const char *base = g_getenv("XDG_CONFIG_HOME");
-	if (base && g_path_is_absolute(base))
-		return g_build_filename(base, "chartfs", NULL);
-
-	const char *home = g_getenv("HOME");
-	if (home && g_path_is_absolute(home))
-		return g_build_filename(home, ".config", "chartfs", NULL);
-	return NULL;
-}
-
-/* Returns NULL if there is no file, or if an empty name asks for none. */
-static char *find_config(const char *flag)
-{
-	if (flag || g_getenv("CHARTFS_CONFIG"))
-		return path_setting(flag, "CHARTFS_CONFIG");
-
-	g_autofree char *own = user_config_directory();
-	if (own && holds_config(own))
-		return g_build_filename(own, CONFIG_NAME, NULL);
-	if (holds_config(SYSTEM_CONFIG_DIRECTORY))
-		return g_strdup(SYSTEM_CONFIG_DIRECTORY "/" CONFIG_NAME);
-	return NULL;
-}
 
 struct options options_new(const char *cache, const char *config)
 {
-	struct options options = {
-		.cache = path_setting(cache, "CHARTFS_CACHE"),
-		.config = find_config(config),
-	};
-
-	if (!options.cache && geteuid() == 0)
-		options.cache = g_strdup("/var/cache/chartfs");
-	if (!options.cache)
-		options.cache = g_build_filename(g_get_user_cache_dir(),
-						 "chartfs", NULL);
-	return options;
+	return (struct options){ .cache = locations_cache(cache),
+				 .config = locations_config(config) };
 }
 
 struct options options_from_environment(void)

@@ -81,10 +81,7 @@ int command_helm(int argc G_GNUC_UNUSED, char **argv)
 	struct helm_args args = { .operands = operands };
 	g_auto(GStrv) rewritten = NULL;
 
-	/* Helm's own warnings are all that its callers expect to see. */
-	log_configure(g_getenv("CHARTFS_DEBUG") ? LOG_LEVEL_DEBUG
-						: LOG_LEVEL_ERROR,
-		      LOG_FORMAT_PLAIN);
+	real_helm_configure_log();
 	if (!real_helm_led_back(argv) && helm_args_parse(argv, &args) &&
 	    can_serve(&args) && serve(&args, argv, &rewritten))
 		return rewritten ? real_helm_exec(rewritten) : EXIT_SUCCESS;

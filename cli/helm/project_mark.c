@@ -3,18 +3,15 @@
 #include "base/argocd_env.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/path.h"
 #include "base/text.h"
 #include "base/url.h"
 #include "cli/common/options.h"
+#include "cli/helm/project_mark_path.h"
 #include "cli/helm/reference.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
-
-/* The name of the chart's directory follows. */
-#define MARK_PREFIX ".chartfs-project-"
 
 /* A mark has one line for each of these. */
 enum {
@@ -31,7 +28,7 @@ bool project_mark_publish(const struct staging *staging,
 			  const struct chart *chart, GError **error)
 {
 	const char *name = chart->root.name;
-	g_autofree char *mark = g_strconcat(MARK_PREFIX, name, NULL);
+	g_autofree char *mark = g_strconcat(PROJECT_MARK_PREFIX, name, NULL);
 	g_autofree char *repository = url_redact(request->repository);
 	g_autofree char *text = g_strjoin(
 		"\n", request->project, repository, request->name,
@@ -74,9 +71,7 @@ static bool can_fetch(const char *directory, char **mark, GError **error)
 static bool check_directory(const char *argument, GError **error)
 {
 	g_autofree char *directory = g_canonicalize_filename(argument, NULL);
-	g_autofree char *parent = g_path_get_dirname(directory);
-	g_autofree char *path = g_strconcat(parent, "/" MARK_PREFIX,
-					    path_name(directory), NULL);
+	g_autofree char *path = project_mark_path(directory);
 	if (!g_file_test(path, G_FILE_TEST_EXISTS))
 		return true;
 

@@ -3,6 +3,7 @@
 #include "base/digest.h"
 #include "base/log.h"
 #include "base/version.h"
+#include "cli/common/locations.h"
 
 #include <errno.h>
 #include <glib.h>
@@ -12,9 +13,6 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define EXIT_CANNOT_RUN 126
-#define EXIT_NOT_FOUND 127
 
 /*
  * "DEPTH:POSITION:HASH": how many stand-ins are above, which candidate the last
@@ -35,6 +33,13 @@ struct launch {
 	char **argv;
 	char **environment;
 };
+
+void real_helm_configure_log(void)
+{
+	log_configure(g_getenv("CHARTFS_DEBUG") ? LOG_LEVEL_DEBUG
+						: LOG_LEVEL_ERROR,
+		      LOG_FORMAT_PLAIN);
+}
 
 static struct digest_hex hash_arguments(char **argv)
 {
@@ -66,16 +71,25 @@ bool real_helm_led_back(char **argv)
 	return read_trail(argv).tried > 0;
 }
 
+static bool is_file(const char *path, const struct stat *file)
+{
+	struct stat status;
+
+	return path && stat(path, &status) == 0 &&
+	       status.st_dev == file->st_dev && status.st_ino == file->st_ino;
+}
+
 static bool is_other_program(const char *path)
 {
-	struct stat self;
 	struct stat other;
-
 	if (stat(path, &other) < 0 || !S_ISREG(other.st_mode) ||
 	    access(path, X_OK) < 0)
 		return false;
-	return stat("/proc/self/exe", &self) < 0 ||
-	       self.st_dev != other.st_dev || self.st_ino != other.st_ino;
+
+	g_autofree char *chartfs = locations_program("chartfs");
+	g_autofree char *standin = locations_program("chartfs-helm");
+	return !is_file("/proc/self/exe", &other) &&
+	       !is_file(chartfs, &other) && !is_file(standin, &other);
 }
 
 static GPtrArray *list_candidates(void)
@@ -89,14 +103,10 @@ static GPtrArray *list_candidates(void)
 		return paths;
 	}
 
-	/* Like Go, never run what a work tree happens to hold. */
-	const char *search = g_getenv("PATH");
-	g_auto(GStrv) directories = g_strsplit(
-		search ? search : "/usr/local/bin:/usr/bin", ":", -1);
+	g_auto(GStrv) directories = locations_search_path();
 	for (char **directory = directories; *directory; directory++)
-		if (g_path_is_absolute(*directory))
-			g_ptr_array_add(paths, g_build_filename(*directory,
-								name, NULL));
+		g_ptr_array_add(paths,
+				g_build_filename(*directory, name, NULL));
 	return paths;
 }
 

@@ -7,6 +7,12 @@
 
 #include <stdbool.h>
 
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+/* Helm's callers expect only helm's messages, unless CHARTFS_DEBUG is set. */
+void real_helm_configure_log(void);
+
 /*
  * Whether a stand-in has passed this very command on, and it has come back:
  * through a wrapper script, say, or a second copy of chartfs.

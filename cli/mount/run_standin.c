@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/timing.h"
+#include "cli/common/locations.h"
 #include "fs/mount/realpath.h"
 #include "fs/server/daemonize.h"
 #include "fs/server/signals.h"
@@ -128,7 +129,9 @@ static bool remove_after_exit(const char *directory, GError **error)
 static bool link_helm(const char *directory, GError **error)
 {
 	g_autofree char *helm = g_build_filename(directory, "helm", NULL);
-	g_autofree char *program = g_file_read_link("/proc/self/exe", error);
+	g_autofree char *program =
+		locations_program("chartfs-helm")
+			?: g_file_read_link("/proc/self/exe", error);
 
 	return program && (symlink(program, helm) == 0 ||
 			   fail_errno(error, "cannot create %s", helm));

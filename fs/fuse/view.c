@@ -31,8 +31,7 @@ static bool is_named(const char *path, const char *const *patterns)
 
 bool view_is_chartfs(const char *path)
 {
-	return is_named(path,
-			WORDS("chartfs", "chartfs-helm", "git-remote-chartfs"));
+	return is_named(path, WORDS("chartfs", "git-remote-chartfs"));
 }
 
 bool view_is_copier(const char *process_name)
@@ -80,12 +79,16 @@ static enum fact choose_by_arguments(const struct facts *facts,
 	return FACT_NONE;
 }
 
-/* A compressed executable hides its modules, which leaves only its name. */
+/*
+ * A compressed executable hides its modules, which leaves only its name. The
+ * stand-in has to see what helm would, to tell whether it knows that render.
+ */
 static bool is_helm(const struct facts *facts)
 {
 	return facts->program == PROGRAM_HELM ||
 	       (facts->program == PROGRAM_NO_MODULES &&
-		is_named(facts->path, WORDS("helm", "helm[0-9]")));
+		is_named(facts->path,
+			 WORDS("helm", "helm[0-9]", "chartfs-helm")));
 }
 
 static enum fact choose_by_program(const struct facts *facts, enum view *out)

@@ -8,7 +8,8 @@ build_packages=(
 	autoconf automake fuse3 gcc libc6-dev make pkg-config ca-certificates git
 	libarchive-dev libcurl4-openssl-dev libfuse3-dev libgit2-dev
 	libglib2.0-dev libjansson-dev libmicrohttpd-dev libnghttp2-dev
-	libprotobuf-c-dev libsqlite3-dev libssl-dev libyaml-dev protobuf-c-compiler
+	libprotobuf-c-dev libsqlite3-dev libssl-dev libyaml-dev nettle-dev
+	protobuf-c-compiler
 )
 demo_packages=(python3 python3-yaml)
 test_packages=(

@@ -145,7 +145,7 @@ def test_the_stand_in_runs_in_an_image_without_its_libraries(
 
     sandbox.run("tar", "-C", sandbox.directory("image/opt"), "-xf",
                 release_tarball)
-    (image / "opt/chartfs/bin/helm").symlink_to("chartfs")
+    (image / "opt/chartfs/bin/helm").symlink_to("chartfs-helm")
 
     def pull(directory):
         sandbox.run(

@@ -188,9 +188,9 @@ def test_a_walk_of_the_work_tree_meets_no_staging(sandbox, repo, tmpdir):
     assert not list(sandbox.root.rglob(".chartfs-stage-*"))
 
 
-def as_helm(sandbox):
+def as_helm(sandbox, name="chartfs-helm"):
     """A PATH on which the stand-in comes first, and twice, as helm."""
-    program = shutil.which("chartfs", path=sandbox.env["PATH"])
+    program = shutil.which(name, path=sandbox.env["PATH"])
     (sandbox.directory("link") / "helm").symlink_to(program)
     write_tree(sandbox.root, {
         "wrapper/helm": '#!/bin/sh\nexec chartfs-helm "$@"\n'})
@@ -198,13 +198,30 @@ def as_helm(sandbox):
     return f"{sandbox.root}/link:{sandbox.root}/wrapper:{sandbox.env['PATH']}"
 
 
-def test_it_finds_the_real_helm_and_never_itself(sandbox):
-    path = as_helm(sandbox)
+@pytest.mark.parametrize("name", ["chartfs", "chartfs-helm"])
+def test_it_finds_the_real_helm_and_never_itself(sandbox, name):
+    path = as_helm(sandbox, name)
     assert sandbox.run("helm", "version", env={"PATH": path}).stdout == (
         sandbox.helm("version").stdout)
     alone = ":".join(path.split(":")[:3])
     assert "real helm" in sandbox.run("helm", "version", env={"PATH": alone},
                                       status=127).stderr
+
+
+def test_only_downloads_need_chartfs(sandbox, repo, tools):
+    chart = repo.add(Chart())
+    alone = shutil.copy(
+        shutil.which("chartfs-helm", path=sandbox.env["PATH"]), sandbox.home)
+    bare = {"PATH": tools.bin}
+    sandbox.run(alone, "env", env=bare)
+    assert chart.stamp in sandbox.run(
+        alone, "template", chart.write(sandbox.work), env=bare).stdout
+
+    line = [alone, "template", "--repo", repo.url, "demo"]
+    assert "needs chartfs" in sandbox.run(*line, env=bare, status=127).stderr
+    for _ in range(2):
+        assert chart.stamp in sandbox.run(*line).stdout
+    assert repo.downloads == 1
 
 
 def test_a_repo_server_with_no_mount(sandbox, repo, repo_server):

@@ -31,7 +31,7 @@ HELMFILE = {
 
 def link_as_helm(sandbox):
     """A PATH on which helm is the stand-in."""
-    program = shutil.which("chartfs", path=sandbox.env["PATH"])
+    program = shutil.which("chartfs-helm", path=sandbox.env["PATH"])
     (sandbox.directory("link") / "helm").symlink_to(program)
     return f"{sandbox.root}/link:{sandbox.env['PATH']}"
 

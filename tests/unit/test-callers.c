@@ -149,6 +149,8 @@ static void test_views(void)
 		{ "/bin/h", "h", "", PROGRAM_HELM, VIEW_BLIND },
 		{ "/bin/helm3", "helm3", "helm3 lint", PROGRAM_NO_MODULES,
 		  VIEW_HELM },
+		{ "/bin/chartfs-helm", "helm", "helm template .",
+		  PROGRAM_NO_MODULES, VIEW_HELM },
 		{ "/bin/helm", "helm", NULL, PROGRAM_OTHER, VIEW_BY_PATH },
 		{ "/bin/argocd", "argocd-repo-ser", NULL, PROGRAM_ARGOCD,
 		  VIEW_REAL },

@@ -16,7 +16,7 @@ from support import USER, Repository, Sandbox, need_root, write_tree
 from support.host import publish
 from support.production import OWN_PID_NAMESPACE
 from support.servers import Authority
-from support.tools import CHARTFS
+from support.tools import STAND_IN
 
 from .steps import SHELL_FUNCTIONS, Case
 from .trees import Link
@@ -209,7 +209,7 @@ class Rig:
     def _environment(self, case, name, scratch):
         programs = [case.tools.bin, self.sandbox.env["PATH"]]
         if name == "stand-in":
-            programs.insert(0, publish(helm=CHARTFS))
+            programs.insert(0, publish(helm=STAND_IN))
         return {"PATH": os.pathsep.join(map(str, programs)),
                 "CHARTFS_CACHE": self.sandbox.root / f"home-{USER}/cache",
                 "HELM_CONFIG_HOME": self._repositories.parent,

@@ -140,12 +140,18 @@ def publish(**programs):
 
 
 @functools.cache
+def _copy_of(directory):
+    """One for all its programs, since chartfs-helm looks beside itself."""
+    return session_directory()
+
+
+@functools.cache
 def _reachable(program):
     """program, or a copy if it lies under a private home directory."""
     if os.geteuid() != 0 or all(path.stat().st_mode & stat.S_IXOTH
                                 for path in [program, *program.parents]):
         return program
-    copy = session_directory() / program.name
+    copy = _copy_of(program.parent) / program.name
     try:
         os.link(program, copy)
     except OSError:

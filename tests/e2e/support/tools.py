@@ -12,6 +12,7 @@ from pathlib import Path
 from .host import ROOT, TOOLS, Missing, need_program, privileged, publish
 
 CHARTFS = Path(os.environ.get("CHARTFS", ROOT / "build/chartfs")).absolute()
+STAND_IN = CHARTFS.with_name("chartfs-helm")
 
 # Newest first. scripts/lib/install.sh says what each folder holds.
 GENERATIONS = ["helm4", "helm3.19", "helm3.14", "kustomize4"]
@@ -90,8 +91,8 @@ def chartfs_bin():
     """A directory with chartfs under each of its names."""
     if not shutil.which(CHARTFS):
         raise FileNotFoundError(f"build {CHARTFS} first, or set CHARTFS")
-    names = ["chartfs", "chartfs-helm", "git-remote-chartfs"]
-    return publish(**dict.fromkeys(names, CHARTFS))
+    return publish(**{"chartfs": CHARTFS, "git-remote-chartfs": CHARTFS,
+                      "chartfs-helm": STAND_IN})
 
 
 def make_tarball(path):
@@ -104,7 +105,7 @@ def make_tarball(path):
         if not path.exists():
             # Other tests are running chartfs, so make must not link it again.
             subprocess.run(
-                ["make", "-s", "--old-file=chartfs", "tarball",
-                 f"TARBALL={path}"], cwd=CHARTFS.parent, check=True,
+                ["make", "-s", "--old-file=chartfs", "--old-file=chartfs-helm",
+                 "tarball", f"TARBALL={path}"], cwd=CHARTFS.parent, check=True,
                 env={"PATH": os.environ["PATH"]}, timeout=600)
     return path
