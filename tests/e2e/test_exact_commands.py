@@ -77,7 +77,10 @@ class TestOnAMount:
                  ["vendor", "."], ["explain", "."]]
         results = [sandbox.chartfs(*line, cwd=tree, status=None)
                    for line in lines]
-        return [(result.returncode, result.stdout, result.stderr)
+        # explain has other labels for these on a mount.
+        return [(result.returncode,
+                 result.stdout.replace("served at ", "path      ")
+                 .replace("not served", "reason    "), result.stderr)
                 for result in results]
 
     @pytest.mark.parametrize("history, in_git", [

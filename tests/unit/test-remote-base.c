@@ -2,7 +2,7 @@
 
 static void test_parse(void)
 {
-	/* The entry, and then the remote and the ref, or NULL for none. */
+	/* The entry, its remote and its ref. A file's URL has no ref. */
 	static const char *const cases[][3] = {
 		{ "https://h/o/r", "https://h/o/r", "HEAD" },
 		{ "https://h/o/r/a/b?ref=v1", "https://h/o/r", "v1" },
@@ -19,9 +19,10 @@ static void test_parse(void)
 		{ "ssh://git@github.com/o/r", "git@github.com:o/r", "HEAD" },
 		{ "file:///a/b/c/d", "file:///a/b/c/d", "HEAD" },
 		{ "file:///a/b//c", "file:///a/b", "HEAD" },
-		{ "https://h/o/r/releases/install.yaml" },
-		{ "https://h/r" },
-		{ "https://h" },
+		{ "https://h/o/r/releases/install.yaml",
+		  "https://h/o/r/releases/install.yaml" },
+		{ "https://h/r", "https://h/r" },
+		{ "https://h", "https://h" },
 		{ "ftp://h/o/r" },
 		{ "h:o/r" },
 		{ "https://h/o/\xff" },
