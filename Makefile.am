@@ -95,6 +95,7 @@ nobase_dist_doc_DATA = \
 	docs/git.md \
 	docs/handover.md \
 	docs/install.md \
+	docs/locking.md \
 	docs/manifests.md \
 	docs/mounting.md \
 	docs/network.md \

@@ -19,6 +19,8 @@ static const struct setting cache_settings[] = {
 	{ "deadline", CONFIG(deadline), SETTING_DURATION },
 	{ "offline", CONFIG(offline), SETTING_FLAG },
 	{ "allow", CONFIG(allow), SETTING_FLAG },
+	{ "on-refusal", CONFIG(fail_on_refusal), SETTING_CHOICE,
+	  .words = { "fallback", "fail" } },
 	{ "connections-per-host", CONFIG(connections_per_host), SETTING_COUNT },
 	{ "origin-backoff", CONFIG(origin_backoff), SETTING_DURATION },
 	{ "shared", CONFIG(shared), SETTING_REGISTRY },
@@ -477,7 +479,32 @@ bool config_allows(const struct config *config, const char *url, GError **error)
 	error_set_step(
 		error, STEP_CONFIG,
 		"to let chartfs fetch from that URL, set allow = true in its [source] section");
+	if (config->fail_on_refusal)
+		error_fail_closed(error);
 	return false;
+}
+
+bool config_may_be_strict(const struct config *config)
+{
+	return config->fail_on_refusal;
+}
+
+bool config_is_strict(const struct config *config, const char *repository,
+		      const char *name)
+{
+	/* A path, or a name that stands for a repository, is no source. */
+	if (!config_may_be_strict(config) || !strstr(repository, "://") ||
+	    g_str_has_prefix(repository, "file://"))
+		return false;
+
+	/* In a registry, each chart has a URL of its own. */
+	g_autofree char *chart = g_strndup(name, strcspn(name, ":@"));
+	g_autofree char *url =
+		url_kind(repository) == URL_OCI
+			? g_build_path("/", repository, chart, NULL)
+			: g_strdup(repository);
+	return config_source(config, url)->enforce_digest ||
+	       !config_allows(config, url, NULL);
 }
 
 static bool has_secret(const struct source_config *source)

@@ -67,6 +67,7 @@ struct config {
 	int64_t deadline;
 	bool offline;
 	bool allow; /* the default for sources without a section */
+	bool fail_on_refusal;
 	uint64_t connections_per_host;
 	int64_t origin_backoff;
 	char *shared; /* oci:// URL, or NULL */
@@ -113,6 +114,17 @@ const struct source_config *config_source(const struct config *config,
 /* Applies the allow list; sets CHARTFS_ERROR_DENIED. */
 bool config_allows(const struct config *config, const char *url,
 		   GError **error);
+
+/*
+ * Whether a tool must never pull the chart called name from repository itself,
+ * because that would get round a check that the config asks for. Every failure
+ * to fetch such a chart fails closed, even an outage.
+ */
+bool config_is_strict(const struct config *config, const char *repository,
+		      const char *name);
+
+/* Whether that may be so for any chart. */
+bool config_may_be_strict(const struct config *config);
 
 /*
  * Whether the "for" rules let a work tree with this git remote, which may be

@@ -6,17 +6,19 @@
 typedef struct {
 	enum fetch_step step;
 	char *fix;
+	bool fails_closed;
 } ChartfsErrorPrivate;
 
 static void chartfs_error_private_init(ChartfsErrorPrivate *details)
 {
-	*details = (ChartfsErrorPrivate){ STEP_UNKNOWN, NULL };
+	*details = (ChartfsErrorPrivate){ STEP_UNKNOWN, NULL, false };
 }
 
 static void chartfs_error_private_copy(const ChartfsErrorPrivate *from,
 				       ChartfsErrorPrivate *to)
 {
-	*to = (ChartfsErrorPrivate){ from->step, g_strdup(from->fix) };
+	*to = *from;
+	to->fix = g_strdup(from->fix);
 }
 
 static void chartfs_error_private_clear(ChartfsErrorPrivate *details)
@@ -133,6 +135,8 @@ void error_replace_fix(GError *error, const char *fix)
 void error_inherit_step(GError **error, const GError *cause)
 {
 	error_set_step(error, error_step(cause), error_fix(cause));
+	if (error_fails_closed(cause))
+		error_fail_closed(error);
 }
 
 enum fetch_step error_step(const GError *error)
@@ -147,4 +151,19 @@ const char *error_fix(const GError *error)
 	const ChartfsErrorPrivate *details = details_of(error);
 
 	return details ? details->fix : NULL;
+}
+
+void error_fail_closed(GError **error)
+{
+	ChartfsErrorPrivate *details = error ? details_of(*error) : NULL;
+
+	if (details)
+		details->fails_closed = true;
+}
+
+bool error_fails_closed(const GError *error)
+{
+	const ChartfsErrorPrivate *details = details_of(error);
+
+	return details && details->fails_closed;
 }

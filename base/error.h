@@ -72,6 +72,14 @@ void error_inherit_step(GError **error, const GError *cause);
 enum fetch_step error_step(const GError *error);
 const char *error_fix(const GError *error);
 
+/*
+ * Marks *error, if there is one, as a refusal that has to stop the build: the
+ * tool must not be left to pull the chart itself. Copying or prefixing an error
+ * keeps the mark, and so does error_inherit_step().
+ */
+void error_fail_closed(GError **error);
+bool error_fails_closed(const GError *error);
+
 /* These set *error and yield false. Static analysers can see into macros. */
 #define fail(error, ...) (error_set(error, __VA_ARGS__), false)
 #define fail_errno(error, ...) (error_set_errno(error, __VA_ARGS__), false)

@@ -53,6 +53,8 @@ static const struct description descriptions[METRIC_COUNT] = {
 			    "Background probes of unhealthy origins." },
 	[METRIC_REMEMBERED_MISSES] = { "remembered_misses",
 				       "Missing versions that were not asked for again." },
+	[METRIC_REFUSALS] = { "refusals",
+			      "Charts refused in a way that stops the build." },
 	[METRIC_UNHEALTHY_ORIGINS] = { "unhealthy_origins",
 				       "Origins that were failing as of the latest request." },
 	[METRIC_CACHE_BYTES] = { "cache_bytes",

@@ -1,5 +1,7 @@
 #include "base/request.h"
 
+#include "base/config.h"
+
 /* Byte strings, since nothing says that a path or a password is UTF-8. */
 #define LOGIN_TYPE "(maymaymaymaymaybbb)"
 #define REQUEST_TYPE "(maymaymayubmaymay" LOGIN_TYPE "xb)"
@@ -45,6 +47,13 @@ void request_free(struct request *request)
 	g_free(request->project);
 	login_clear(&request->login);
 	g_free(request);
+}
+
+bool request_is_strict(const struct request *request,
+		       const struct config *config)
+{
+	return config_is_strict(config, request->repository ?: "",
+				request->name ?: "");
 }
 
 GVariant *request_to_variant(const struct request *request)

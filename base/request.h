@@ -50,6 +50,12 @@ struct request *request_copy(const struct request *request);
 void request_free(struct request *request);
 void login_clear(struct login *login);
 
+struct config;
+
+/* Whether every failure of request has to stop the build. */
+bool request_is_strict(const struct request *request,
+		       const struct config *config);
+
 /* Returns a floating value that holds every field, secrets included. */
 GVariant *request_to_variant(const struct request *request);
 

@@ -8,7 +8,8 @@
 
 const enum metric standin_metrics[] = {
 	METRIC_HITS,	     METRIC_MISSES,	     METRIC_FALLBACKS,
-	METRIC_STALE_SERVES, METRIC_ORIGIN_REQUESTS, METRIC_COUNT,
+	METRIC_STALE_SERVES, METRIC_ORIGIN_REQUESTS, METRIC_REFUSALS,
+	METRIC_COUNT,
 };
 
 static uint64_t amount_to_add(enum metric metric, bool fell_back)

@@ -16,6 +16,8 @@ static const char *const help_texts[METRIC_COUNT] = {
 		"Hits that came from old data because the origin failed.",
 	[METRIC_ORIGIN_REQUESTS] =
 		"Requests that the stand-in sent to origins.",
+	[METRIC_REFUSALS] =
+		"Commands that the stand-in failed, to keep helm from pulling a chart.",
 };
 
 static bool load(const char *cache, struct standin_counters *counters)

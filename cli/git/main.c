@@ -94,6 +94,8 @@ static bool open_mirror(struct remote *self, struct git_needs needs)
 	if (error_is(error, CHARTFS_ERROR_DENIED) &&
 	    git_user_get_password(self->user))
 		return open_mirror(self, needs);
+	if (error_fails_closed(error))
+		exit(command_failed(error));
 	if (!reply) {
 		fallback_log_failure(self->log, &self->source, error);
 		self->has_fallen_back = true;

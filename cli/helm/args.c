@@ -47,6 +47,8 @@ static const struct flag flags[] = {
 	{ "--untardir", HELM_PULL, TEXT(untardir) },
 	{ "--untar", HELM_PULL, SWITCH(untar) },
 	{ "--skip-refresh", DEPENDENCY, SWITCH(skip_refresh) },
+	{ "--dependency-update", HELM_TEMPLATE | HELM_INSTALL | HELM_UPGRADE,
+	  SWITCH(dependency_update) },
 	{ "--force-update", HELM_REPO_ADD, SWITCH(force_update) },
 	{ "--no-update", HELM_REPO_ADD, .type = FLAG_IGNORED_SWITCH,
 	  .before = "4.0.0" },
@@ -143,7 +145,6 @@ static const char *const passed_alone[] = { "--atomic",
 					    "--cleanup-on-fail",
 					    "--create-namespace",
 					    "--debug",
-					    "--dependency-update",
 					    "--disable-openapi-validation",
 					    "--dry-run",
 					    "--enable-dns",
@@ -317,12 +318,19 @@ bool helm_args_parse(char **argv, struct helm_args *args)
 			known = read_command(&parser);
 		else
 			g_ptr_array_add(args->operands, *parser.word);
-		if (!known)
+		if (!*parser.word)
+			return false;
+		if (!known && !args->unknown)
+			args->unknown = *parser.word;
+		/* The words after an unknown command may look like another. */
+		if (!known && **parser.word != '-' &&
+		    args->unknown == *parser.word)
 			return false;
 	}
 
 	unsigned count = args->operands->len;
-	return parser.command && count >= parser.command->min_operands &&
+	return parser.command && !args->unknown &&
+	       count >= parser.command->min_operands &&
 	       count <= parser.command->max_operands && names_release(args) &&
 	       (!parser.has_passed_flags || args->command & HELM_TAKES_CHART);
 }

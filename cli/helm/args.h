@@ -36,6 +36,7 @@ struct helm_args {
 	bool devel;
 	bool untar;
 	bool skip_refresh;
+	bool dependency_update;
 	bool force_update;
 	bool generate_name;
 	bool password_stdin;
@@ -45,6 +46,9 @@ struct helm_args {
 	char *repository_cache;
 	char *registry_config;
 
+	/* The first word that was not understood. Later ones may be misread. */
+	const char *unknown;
+
 	/* Helm's releases that have every flag given; NULL for no bound. */
 	const char *since;
 	const char *before;
@@ -53,6 +57,7 @@ struct helm_args {
 /*
  * Fills in args, which starts zeroed with an empty array of operands. Returns
  * false for any other command, an unknown flag, or what helm calls wrong usage.
+ * An unknown flag is taken to have no value, and the rest is still read.
  */
 bool helm_args_parse(char **argv, struct helm_args *args);
 

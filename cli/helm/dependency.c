@@ -13,6 +13,7 @@
 #include "cli/helm/reference.h"
 #include "fetch/client/batch.h"
 #include "fetch/client/plan_call.h"
+#include "fetch/protocol/advice.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -254,6 +255,24 @@ static struct chart *fetch_unrefreshed(const struct building *self,
 			       error);
 }
 
+/* Fails if some fetch of the batch has failed closed. */
+static bool check_refusals(const struct batch *batch, const struct plan *plan,
+			   GError **error)
+{
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+		const struct outcome *outcome = batch_outcome(batch, decl);
+
+		if (outcome && error_fails_closed(outcome->error)) {
+			g_propagate_error(
+				error,
+				advice_refusal(decl->request, outcome->error));
+			return false;
+		}
+	}
+	return true;
+}
+
 /* Fills in self->fetched, and returns plan_downloads() of that. */
 static GPtrArray *fetch_all(struct building *self, struct scanned_dir *dir,
 			    GError **error)
@@ -270,7 +289,9 @@ static GPtrArray *fetch_all(struct building *self, struct scanned_dir *dir,
 		for (unsigned i = 0; i < plan->decls->len; i++)
 			self->fetched[i] =
 				charts[i] ? chart_ref(charts[i]) : NULL;
-		return plan_downloads(plan, self->fetched, error);
+		return check_refusals(batch, plan, error)
+			       ? plan_downloads(plan, self->fetched, error)
+			       : NULL;
 	}
 
 	for (unsigned i = 0; i < plan->decls->len; i++) {
@@ -279,6 +300,7 @@ static GPtrArray *fetch_all(struct building *self, struct scanned_dir *dir,
 			continue;
 
 		self->fetched[i] = fetch_unrefreshed(self, decl, error);
+		helm_word_refusal(decl->request, error);
 		if (!self->fetched[i])
 			return NULL;
 	}

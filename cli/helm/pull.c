@@ -26,6 +26,11 @@ static char *output_directory(const struct helm_args *args)
 	return helm_args_clean_path(path);
 }
 
+char *helm_pull_place(const struct helm_args *args)
+{
+	return args->untardir ? output_directory(args) : g_strdup(".");
+}
+
 static bool check_untardir(const struct helm_args *args, GError **error)
 {
 	g_autofree char *path = output_path(args);
@@ -64,8 +69,7 @@ bool helm_pull(struct engine *engine, const struct helm_args *args,
 {
 	g_autoptr(GPtrArray) references =
 		g_ptr_array_new_with_free_func((GDestroyNotify)reference_free);
-	g_autofree char *place =
-		args->untardir ? output_directory(args) : g_strdup(".");
+	g_autofree char *place = helm_pull_place(args);
 
 	if (!check_untardir(args, error))
 		return false;

@@ -9,6 +9,7 @@
 #include "cli/helm/home.h"
 #include "cli/helm/real_helm.h"
 #include "fetch/client/worktree_find.h"
+#include "fetch/protocol/advice.h"
 
 #include <string.h>
 
@@ -123,6 +124,15 @@ void reference_free(struct reference *reference)
 	g_free(reference);
 }
 
+void helm_word_refusal(const struct request *request, GError **error)
+{
+	if (!error || !error_fails_closed(*error))
+		return;
+
+	g_autoptr(GError) cause = *error;
+	*error = advice_refusal(request, cause);
+}
+
 bool reference_fetch(struct reference *self, struct engine *engine,
 		     const struct helm_args *args, GError **error)
 {
@@ -133,6 +143,7 @@ bool reference_fetch(struct reference *self, struct engine *engine,
 					  error)
 			: engine_fetch_sync(engine, self->request,
 					    &self->for_project, error);
+	helm_word_refusal(self->request, error);
 	return self->chart != NULL;
 }
 

@@ -26,6 +26,9 @@ void reference_free(struct reference *reference);
 bool reference_fetch(struct reference *self, struct engine *engine,
 		     const struct helm_args *args, GError **error);
 
+/* If the fetch of request has set *error to fail closed, adds chart and fix. */
+void helm_word_refusal(const struct request *request, GError **error);
+
 /* Prints what helm prints when it has downloaded that chart. */
 void reference_announce(const struct reference *self);
 

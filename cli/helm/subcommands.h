@@ -1,6 +1,7 @@
 /*
  * The commands that the stand-in serves. One that fails has printed nothing,
- * and the real helm then does the work and says what is wrong.
+ * and the real helm then does the work and says what is wrong, if strict.h lets
+ * it.
  */
 #pragma once
 
@@ -17,6 +18,9 @@ helm_subcommand helm_dependency; /* build, or update */
 helm_subcommand helm_repo_add;
 helm_subcommand helm_repo_update;
 helm_subcommand helm_registry_login;
+
+/* The directory that a command's charts are for; see reference_read(). */
+char *helm_pull_place(const struct helm_args *args);
 
 /* Whether a command of HELM_TAKES_CHART has a chart to download. */
 bool helm_chart_is_remote(const struct helm_args *args);

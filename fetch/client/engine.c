@@ -249,6 +249,19 @@ static void close_fetch(struct shared_fetch *fetch, const GError *error)
 		activity_unref(g_queue_pop_head(&engine->failures));
 }
 
+/* A copy of error, which fails closed if the tool must not pull the chart. */
+static GError *judge_failure(const struct shared_fetch *fetch,
+			     const GError *error)
+{
+	const struct request *request = fetch->request;
+	g_autoptr(config_t) config = engine_config(fetch->engine);
+	GError *copy = g_error_copy(error);
+
+	if (request_is_strict(request, config))
+		error_fail_closed(&copy);
+	return copy;
+}
+
 static void finish_fetch(struct message *reply, const GError *error, void *data)
 {
 	struct shared_fetch *fetch = data;
@@ -259,9 +272,11 @@ static void finish_fetch(struct message *reply, const GError *error, void *data)
 					      fetch->known, &result.provenance,
 					      &result.for_project, &malformed)
 		      : NULL;
+	g_autoptr(GError) failure =
+		chart ? NULL : judge_failure(fetch, error ?: malformed);
 
 	result.chart = chart;
-	result.error = error ? error : malformed;
+	result.error = failure;
 	count_result(fetch, &result);
 	close_fetch(fetch, result.error);
 	log_result(fetch, &result);

@@ -233,7 +233,8 @@ static char *summarize(const struct request *request,
 void fallback_log_failure(struct fallback_log *log,
 			  const struct request *request, const GError *error)
 {
-	if (!log || log->is_stopped)
+	/* A refusal is no fallback, and whoever stops the build reports it. */
+	if (!log || log->is_stopped || error_fails_closed(error))
 		return;
 
 	g_autoptr(fallback_record_t) record = describe(log, request, error);

@@ -141,3 +141,16 @@ char *advice_fix(const char *url, const GError *error)
 	g_string_replace(fix, "SECTION", section, 1);
 	return g_string_free(fix, false);
 }
+
+GError *advice_refusal(const struct request *request, const GError *cause)
+{
+	g_autofree char *chart =
+		g_strjoin(" ", request->name, request->version, NULL);
+	g_autofree char *fix = advice_fix(request->repository, cause);
+	GError *error = NULL;
+
+	error_set(&error, cause->code, "%s is refused: %s. To fix: %s", chart,
+		  cause->message, fix);
+	error_fail_closed(&error);
+	return error;
+}

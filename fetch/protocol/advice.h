@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/request.h"
 
 /*
  * The URL of the repository, registry or git repository that a chart's
@@ -17,3 +18,6 @@ bool advice_blames_access(const GError *error);
 
 /* What to do about error, which fetching from url gave. Never NULL. */
 char *advice_fix(const char *url, const GError *error);
+
+/* Words an error that fails closed: the chart, the cause and the fix. */
+GError *advice_refusal(const struct request *request, const GError *cause);

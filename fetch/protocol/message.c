@@ -41,8 +41,9 @@ GVariant *message_pack_error(const GError *error)
 	unsigned code =
 		error->domain == CHARTFS_ERROR ? error->code : CHARTFS_ERROR_IO;
 
-	return g_variant_new("(u^ayu^ay)", code, error->message,
-			     error_step(error), error_fix(error) ?: "");
+	return g_variant_new("(u^ayu^ayb)", code, error->message,
+			     error_step(error), error_fix(error) ?: "",
+			     error_fails_closed(error));
 }
 
 GError *message_unpack_error(GVariant *value)
@@ -51,13 +52,17 @@ GError *message_unpack_error(GVariant *value)
 	const char *text = "the worker failed and gave no reason";
 	unsigned step = STEP_UNKNOWN;
 	const char *fix = NULL;
+	gboolean fails_closed = false;
 
-	if (value && g_variant_is_of_type(value, G_VARIANT_TYPE("(uayuay)")))
-		g_variant_get(value, "(u^&ayu^&ay)", &code, &text, &step, &fix);
+	if (value && g_variant_is_of_type(value, G_VARIANT_TYPE("(uayuayb)")))
+		g_variant_get(value, "(u^&ayu^&ayb)", &code, &text, &step, &fix,
+			      &fails_closed);
 
 	GError *error = g_error_new_literal(
 		CHARTFS_ERROR, (int)MIN(code, CHARTFS_ERROR_IO), text);
 	error_set_step(&error, step, fix);
+	if (fails_closed)
+		error_fail_closed(&error);
 	return error;
 }
 

@@ -1,5 +1,6 @@
 #include "fetch/protocol/plan.h"
 
+#include "base/config.h"
 #include "base/error.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -209,6 +210,23 @@ bool plan_same_repository(const char *a, const char *b)
 	       g_strcmp0(user_a, user_b) == 0;
 }
 
+bool chart_decl_is_strict(const struct chart_decl *decl,
+			  const struct config *config)
+{
+	if (decl->request)
+		return request_is_strict(decl->request, config);
+	return decl->repository &&
+	       config_is_strict(config, decl->repository, decl->name);
+}
+
+bool plan_is_strict(const struct plan *plan, const struct config *config)
+{
+	for (unsigned i = 0; i < plan->decls->len; i++)
+		if (chart_decl_is_strict(plan->decls->pdata[i], config))
+			return true;
+	return false;
+}
+
 bool chart_decl_equivalent(const struct chart_decl *a,
 			   const struct chart_decl *b)
 {
@@ -352,6 +370,24 @@ bool vendored_chart_satisfies(const struct vendored_chart *vendored,
 		       strcmp(vendored->version, decl->packaged->version) == 0;
 	return decl->request && strcmp(vendored->name, decl->name) == 0 &&
 	       version_satisfies(vendored->version, decl->request->version);
+}
+
+bool plan_lacks_dependency(const struct plan *plan)
+{
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+		bool found = false;
+
+		for (unsigned k = 0; k < plan->vendored_charts->len; k++) {
+			const struct vendored_chart *vendored =
+				plan->vendored_charts->pdata[k];
+
+			found |= g_str_equal(vendored->name, decl->name);
+		}
+		if (!found)
+			return true;
+	}
+	return false;
 }
 
 const struct vendored_chart *plan_find_vendored(const struct plan *plan,

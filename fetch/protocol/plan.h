@@ -158,6 +158,13 @@ const struct chart_decl *chart_decl_pick(const GPtrArray *decls,
 const struct chart_decl *chart_decl_pick_for_new(const GPtrArray *decls,
 						 const char *path, char **why);
 
+/* Whether a tool must never pull the declared chart itself. */
+bool chart_decl_is_strict(const struct chart_decl *decl,
+			  const struct config *config);
+
+/* Whether that is so for any of the plan's. */
+bool plan_is_strict(const struct plan *plan, const struct config *config);
+
 /* Whether two declarations would be served the same chart. */
 bool chart_decl_equivalent(const struct chart_decl *a,
 			   const struct chart_decl *b);
@@ -175,6 +182,9 @@ bool chart_decl_accepts(const struct chart_decl *decl,
 /* Whether vendored has a name and a version that satisfy a dependency. */
 bool vendored_chart_satisfies(const struct vendored_chart *vendored,
 			      const struct chart_decl *decl);
+
+/* Whether charts/ holds nothing by the name of some dependency. */
+bool plan_lacks_dependency(const struct plan *plan);
 
 /* Returns a current vendored chart that satisfies decl, or NULL. */
 const struct vendored_chart *plan_find_vendored(const struct plan *plan,

@@ -181,6 +181,21 @@ void slots_drop_reader(struct slots *slots, const char *path, pid_t process)
 			readers_remove(link->data, process);
 }
 
+static bool is_refusal(const struct slot_content *content)
+{
+	return content && g_str_has_prefix(content->identity, SLOT_REFUSAL);
+}
+
+void slots_drop_refused(struct slots *slots, const char *path, pid_t process)
+{
+	guard(&slots->lock);
+	struct slot *slot = g_hash_table_lookup(slots->by_path, path);
+	const struct reader *reader = slot ? readers_find(slot, process) : NULL;
+
+	if (reader && is_refusal(reader->content))
+		readers_remove(slot, process);
+}
+
 static bool is_busy(const struct slot *slot, int64_t now)
 {
 	for (unsigned i = 0; i < slot->readers->len; i++)
@@ -389,6 +404,23 @@ static bool is_outage(const GError *error)
 	       error_is(error, CHARTFS_ERROR_UNAVAILABLE);
 }
 
+static bool would_mix(struct slot *slot, const struct slot_content *content)
+{
+	guard(&slot->table->lock);
+	return eviction_would_mix(slot, content);
+}
+
+/* In an outage, shows those who wait what others are reading, if there are any.
+ */
+static bool ride_out(struct slot *slot, const GError *error)
+{
+	guard(&slot->table->lock);
+	if (!is_outage(error) || !has_served_reader(slot, false))
+		return false;
+	readers_show_latest(slot, INT64_MAX);
+	return true;
+}
+
 void slot_finish(struct slot *slot, struct slot_content *content,
 		 const GError *error)
 {
@@ -397,21 +429,25 @@ void slot_finish(struct slot *slot, struct slot_content *content,
 	g_autoptr(GError) changed = NULL;
 	int64_t now = g_get_monotonic_time();
 
-	g_mutex_lock(&slots->lock);
-	slot->touched = now;
-	if (content && eviction_would_mix(slot, content)) {
-		unused = g_steal_pointer(&content);
+	if (content && would_mix(slot, content)) {
+		g_clear_pointer(&content, slot_content_unref);
 		error_set(&changed, CHARTFS_ERROR_UNAVAILABLE,
 			  "the content has changed under a reader");
 		error = changed;
 	}
+
+	bool failed = !content && !ride_out(slot, error);
+	if (failed && slots->type->refuse)
+		content = slots->type->refuse(slot->subject, slots->engine,
+					      error);
+
+	g_mutex_lock(&slots->lock);
+	slot->touched = now;
 	if (content) {
 		unused = install_locked(slot, content);
 		readers_show_latest(slot, slot->fetch_not_before);
 		eviction_run(slots, slot);
-	} else if (is_outage(error) && has_served_reader(slot, false)) {
-		readers_show_latest(slot, INT64_MAX);
-	} else {
+	} else if (failed) {
 		slot->held_failure = errno_of(error);
 		slot->backoff =
 			slots->type->backoff(error, now - slot->fetch_started);

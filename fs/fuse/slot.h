@@ -12,6 +12,9 @@
  * begins only when no build is reading it any more, and new builds wait until
  * then. In an outage, they are instead shown what others are reading.
  *
+ * A failure that has to stop the build leaves no path absent. It becomes a
+ * refusal: content like any other, on which the tool fails.
+ *
  * The table holds a bounded number of charts, so that they leave descriptors
  * for ordinary files. Beyond that it evicts the least recently used slots,
  * those without readers first. A reader then has the path fetched again, and
@@ -28,6 +31,9 @@
 
 struct slots;
 struct slot;
+
+/* Starts the identity of a content that is a refusal. */
+#define SLOT_REFUSAL "refusal/"
 
 /* Immutable and reference-counted. */
 struct slot_content {
@@ -55,6 +61,10 @@ struct slot_type {
 	 */
 	void (*fetch)(struct slot *slot, struct engine *engine,
 		      const char *known);
+	/* The refusal to show for a failure, or NULL. May be NULL itself. */
+	struct slot_content *(*refuse)(const void *subject,
+				       struct engine *engine,
+				       const GError *error);
 	/* How long to back off after a fetch that took this long to fail. */
 	int64_t (*backoff)(const GError *error, int64_t duration);
 	/* Whether eviction would fail a reader. NULL if it never does. */
@@ -98,6 +108,9 @@ void slots_clear_backoff(struct slots *slots, const char *path);
 /* process has finished with the slot at path, though it may still be running.
  */
 void slots_drop_reader(struct slots *slots, const char *path, pid_t process);
+
+/* The same, but only if it is being shown a refusal. */
+void slots_drop_refused(struct slots *slots, const char *path, pid_t process);
 
 /* Drops idle slots. Returns whether eviction may now take more charts. */
 bool slots_sweep(struct slots *slots);

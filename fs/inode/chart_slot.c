@@ -4,6 +4,8 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/timing.h"
+#include "fetch/protocol/advice.h"
+#include "fs/inode/refusal_chart.h"
 #include "fs/inode/saved_plan.h"
 
 #include <stdatomic.h>
@@ -12,6 +14,7 @@ struct subject {
 	struct plan *plan;
 	const struct chart_decl *decl; /* one of the plan's, or NULL for all */
 	char *project;		       /* NULL if it is unknown */
+	char *refusal; /* if set, nothing is fetched and the plan is empty */
 };
 
 /* The fetch of a slot's charts, which succeeds only if they all arrive. */
@@ -32,6 +35,8 @@ static bool same_subject(const void *first, const void *second)
 {
 	const struct subject *a = first, *b = second;
 
+	if (a->refusal || b->refusal)
+		return g_strcmp0(a->refusal, b->refusal) == 0;
 	if (a->decl && b->decl)
 		return a->decl == b->decl ||
 		       chart_decl_equivalent(a->decl, b->decl);
@@ -44,6 +49,7 @@ static void free_subject(void *data)
 
 	plan_unref(subject->plan);
 	g_free(subject->project);
+	g_free(subject->refusal);
 	g_free(subject);
 }
 
@@ -104,6 +110,19 @@ static void count_down(struct pending_fetch *pending)
 	g_free(pending);
 }
 
+static void fail_fetch(const struct chart_fetch *fetch, const GError *cause)
+{
+	struct slot *slot = fetch->pending->slot;
+	const struct subject *subject = slot_subject(slot);
+	const struct chart_decl *decl =
+		subject->plan->decls->pdata[fetch->index];
+	g_autoptr(GError) refusal =
+		error_fails_closed(cause) ? advice_refusal(decl->request, cause)
+					  : NULL;
+
+	slot_finish(slot, NULL, refusal ?: cause);
+}
+
 static void take_chart(const struct fetched *result, void *data)
 {
 	g_autofree struct chart_fetch *fetch = data;
@@ -113,12 +132,11 @@ static void take_chart(const struct fetched *result, void *data)
 	if (result->chart)
 		pending->charts[fetch->index] = chart_ref(result->chart);
 	else if (!atomic_exchange(&pending->failed, true))
-		slot_finish(pending->slot, NULL, result->error);
+		fail_fetch(fetch, result->error);
 	count_down(pending);
 }
 
-static void fetch_charts(struct slot *slot, struct engine *engine,
-			 const char *known G_GNUC_UNUSED)
+static void fetch_charts(struct slot *slot, struct engine *engine)
 {
 	const struct subject *subject = slot_subject(slot);
 	const GPtrArray *decls = subject->plan->decls;
@@ -145,6 +163,49 @@ static void fetch_charts(struct slot *slot, struct engine *engine,
 	count_down(pending);
 }
 
+static void fetch(struct slot *slot, struct engine *engine,
+		  const char *known G_GNUC_UNUSED)
+{
+	const struct subject *subject = slot_subject(slot);
+	g_autoptr(GError) error = NULL;
+
+	if (!subject->refusal) {
+		fetch_charts(slot, engine);
+		return;
+	}
+	error_set(&error, CHARTFS_ERROR_DENIED, "%s", subject->refusal);
+	error_fail_closed(&error);
+	slot_finish(slot, NULL, error);
+}
+
+/* Helm pulls all of an umbrella's dependencies if it misses any of them. */
+static bool is_strict(const struct subject *subject, struct engine *engine)
+{
+	g_autoptr(config_t) config = engine_config(engine);
+
+	return subject->decl ? chart_decl_is_strict(subject->decl, config)
+			     : plan_is_strict(subject->plan, config);
+}
+
+static struct slot_content *refuse(const void *data, struct engine *engine,
+				   const GError *error)
+{
+	const struct subject *subject = data;
+	if (!error_fails_closed(error) && !is_strict(subject, engine))
+		return NULL;
+
+	struct chart *chart =
+		refusal_chart_new(plan_layout(subject->plan), error->message);
+	g_autofree char *identity = g_strconcat(
+		SLOT_REFUSAL, digest_hex(&chart->digest).text, NULL);
+	struct slot_content *content = slot_content_new(identity);
+
+	g_ptr_array_add(content->charts, chart);
+	metrics_add(METRIC_REFUSALS, 1);
+	log_warning("stopping a build: %s", error->message);
+	return content;
+}
+
 /* The tool now pulls the chart itself, and none may appear meanwhile. */
 static int64_t fall_back(const GError *error, int64_t duration)
 {
@@ -158,18 +219,19 @@ static int64_t fall_back(const GError *error, int64_t duration)
 /* Helm lists charts/ once, and the LOOKUP of an archive cannot wait. */
 static bool holds_archives(const void *subject)
 {
-	return !((const struct subject *)subject)->decl;
+	return plan_layout(((const struct subject *)subject)->plan) ==
+	       LAYOUT_ARCHIVES;
 }
 
-/* The project, whether the subject is one declaration, and the plan. */
-#define SUBJECT_TYPE "(mayb" SAVED_PLAN_TYPE ")"
-#define SUBJECT_FORMAT "(m^ayb@" SAVED_PLAN_TYPE ")"
+/* The project, the refusal, whether it is one declaration, and the plan. */
+#define SUBJECT_TYPE "(maymayb" SAVED_PLAN_TYPE ")"
+#define SUBJECT_FORMAT "(m^aym^ayb@" SAVED_PLAN_TYPE ")"
 
 static GVariant *save_subject(const void *data)
 {
 	const struct subject *subject = data;
 
-	return g_variant_new(SUBJECT_FORMAT, subject->project,
+	return g_variant_new(SUBJECT_FORMAT, subject->project, subject->refusal,
 			     subject->decl != NULL,
 			     saved_plan_new(subject->plan, subject->decl));
 }
@@ -183,7 +245,8 @@ static void *restore_subject(GVariant *saved)
 	g_autoptr(GVariant) plan = NULL;
 	gboolean is_one;
 
-	g_variant_get(saved, SUBJECT_FORMAT, &subject->project, &is_one, &plan);
+	g_variant_get(saved, SUBJECT_FORMAT, &subject->project,
+		      &subject->refusal, &is_one, &plan);
 	subject->plan = saved_plan_read(plan);
 	if (is_one && subject->plan->decls->len > 0)
 		subject->decl = subject->plan->decls->pdata[0];
@@ -193,7 +256,8 @@ static void *restore_subject(GVariant *saved)
 const struct slot_type chart_slot_type = {
 	.same_subject = same_subject,
 	.free_subject = free_subject,
-	.fetch = fetch_charts,
+	.fetch = fetch,
+	.refuse = refuse,
 	.backoff = fall_back,
 	.is_irreplaceable = holds_archives,
 	.save_subject = save_subject,
@@ -207,15 +271,36 @@ static char *slot_key(const char *path, const char *project)
 			: g_strdup(path);
 }
 
+/* Takes what subject owns. */
+static struct slot *get(struct slots *slots, const char *path,
+			const char *project, struct subject subject)
+{
+	g_autofree char *key = slot_key(path, project);
+
+	subject.project = *project ? g_strdup(project) : NULL;
+	return slots_get(slots, key, g_memdup2(&subject, sizeof(subject)));
+}
+
 struct slot *chart_slot_get(struct slots *slots, const char *path,
 			    const char *project, struct plan *plan,
 			    const struct chart_decl *decl)
 {
-	const struct subject subject = { plan_ref(plan), decl,
-					 *project ? g_strdup(project) : NULL };
-	g_autofree char *key = slot_key(path, project);
+	return get(slots, path, project,
+		   (struct subject){ plan_ref(plan), .decl = decl });
+}
 
-	return slots_get(slots, key, g_memdup2(&subject, sizeof(subject)));
+struct slot *chart_slot_get_refusal(struct slots *slots, const char *path,
+				    const char *project, enum plan_kind kind,
+				    const char *reason)
+{
+	return get(slots, path, project,
+		   (struct subject){ plan_new(kind, ""),
+				     .refusal = g_strdup(reason) });
+}
+
+bool chart_slot_is_refusal(const struct slot *slot)
+{
+	return ((const struct subject *)slot_subject(slot))->refusal != NULL;
 }
 
 enum slot_state chart_slot_peek(struct slots *slots, const char *path,

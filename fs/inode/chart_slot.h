@@ -18,6 +18,12 @@ struct slot *chart_slot_get(struct slots *slots, const char *path,
 			    const char *project, struct plan *plan,
 			    const struct chart_decl *decl);
 
+/* slots_get() for a slot that only ever stops builds, for this reason. */
+struct slot *chart_slot_get_refusal(struct slots *slots, const char *path,
+				    const char *project, enum plan_kind kind,
+				    const char *reason);
+bool chart_slot_is_refusal(const struct slot *slot);
+
 /* slots_peek() for one declared chart. */
 enum slot_state chart_slot_peek(struct slots *slots, const char *path,
 				const char *project,

@@ -175,6 +175,30 @@ void blind_builds_restore(struct blind_builds *builds)
 		restore_locked(builds, records->pdata[i]);
 }
 
+/* A build that fails never loads its chart, and so has to time out. */
+static bool is_finished(struct chart_builds *chart)
+{
+	int64_t now = g_get_monotonic_time();
+
+	while (chart->started->len > 0 &&
+	       now - build_at(chart, 0)->time > READER_TIMEOUT &&
+	       now - chart->used > BLIND_BUILD_PAUSE)
+		g_array_remove_index(chart->started, 0);
+	chart->near_end = MIN(chart->near_end, chart->started->len);
+	return chart->started->len == 0;
+}
+
+/* The slot of a charts/ has the slash in its path, and a chart's lacks it. */
+static void drop_readers(struct blind_builds *builds, const char *key,
+			 void (*drop_reader)(struct slots *slots,
+					     const char *path, pid_t process))
+{
+	g_autofree char *path = g_strndup(key, strlen(key) - 1);
+
+	drop_reader(builds->slots, key, 0);
+	drop_reader(builds->slots, path, 0);
+}
+
 void blind_builds_start(struct blind_builds *builds, const char *path,
 			const char *alias, uint64_t starter)
 {
@@ -187,6 +211,10 @@ void blind_builds_start(struct blind_builds *builds, const char *path,
 	}
 	if (alias && find_locked(builds, alias) != chart)
 		set_key_locked(builds, key_of(alias), g_rc_box_acquire(chart));
+
+	/* A refusal need not wait for git: what caused it may have passed. */
+	for (unsigned i = 0; i < chart->keys->len && is_finished(chart); i++)
+		drop_readers(builds, chart->keys->pdata[i], slots_drop_refused);
 	chart->used = g_get_monotonic_time();
 
 	const struct started_build build = { chart->used, starter };
@@ -242,19 +270,6 @@ void blind_builds_end(struct blind_builds *builds, const char *path)
 	}
 }
 
-/* A build that fails never loads its chart, and so has to time out. */
-static bool is_finished(struct chart_builds *chart)
-{
-	int64_t now = g_get_monotonic_time();
-
-	while (chart->started->len > 0 &&
-	       now - build_at(chart, 0)->time > READER_TIMEOUT &&
-	       now - chart->used > BLIND_BUILD_PAUSE)
-		g_array_remove_index(chart->started, 0);
-	chart->near_end = MIN(chart->near_end, chart->started->len);
-	return chart->started->len == 0;
-}
-
 static bool is_idle(struct chart_builds *chart)
 {
 	return is_finished(chart) &&
@@ -264,12 +279,7 @@ static bool is_idle(struct chart_builds *chart)
 /* Under the lock, so that no build can start between the hiding and this. */
 static void hide_locked(struct blind_builds *builds, const char *key)
 {
-	/* The slot of a charts/ has the slash in its path, and a chart's lacks
-	 * it. */
-	g_autofree char *path = g_strndup(key, strlen(key) - 1);
-
-	slots_drop_reader(builds->slots, key, 0);
-	slots_drop_reader(builds->slots, path, 0);
+	drop_readers(builds, key, slots_drop_reader);
 	remove_key_locked(builds, key);
 }
 

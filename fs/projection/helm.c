@@ -194,16 +194,41 @@ static void mark_subcharts(struct helm_projection *helm,
 	}
 }
 
-static struct slot *slot_of(struct helm_projection *helm,
-			    const struct caller *caller,
-			    const struct current_plan *current)
+/*
+ * Why a chart for which nothing is served must not be loaded either, or NULL.
+ * Helm would report a missing dependency, and Argo CD would then pull them all.
+ */
+static const char *why_stop(struct helm_projection *helm,
+			    const struct caller *caller, const char *chart,
+			    const struct plan *plan)
 {
-	if (!current || current->plan->refusal)
-		return NULL;
+	if (!plan)
+		return worktree_root_may_be_strict(helm->mount, caller, chart)
+			       ? "the worker cannot read the manifests"
+			       : NULL;
 
-	g_autofree char *path = path_child(current->directory, CHARTS_NAME "/");
-	return chart_slot_get(helm->slots, path, caller->project, current->plan,
-			      NULL);
+	g_autoptr(config_t) config = engine_config(helm->mount->engine);
+	if (plan->enclosed || !plan_is_strict(plan, config) ||
+	    !plan_lacks_dependency(plan))
+		return NULL;
+	return plan->refusal ?: "helm's repositories.yaml cannot be read";
+}
+
+/* is_unsure says that helm may mean other repositories than the plan has. */
+static struct slot *slot_of(struct helm_projection *helm,
+			    const struct caller *caller, const char *chart,
+			    struct plan *plan, bool is_unsure)
+{
+	g_autofree char *path = path_child(chart, CHARTS_NAME "/");
+	if (plan && !plan->refusal && !is_unsure)
+		return chart_slot_get(helm->slots, path, caller->project, plan,
+				      NULL);
+
+	const char *reason = why_stop(helm, caller, chart, plan);
+	return reason ? chart_slot_get_refusal(helm->slots, path,
+					       caller->project, PLAN_HELM,
+					       reason)
+		      : NULL;
 }
 
 /* Records what a listing of the chart has shown. slot may be NULL. */
@@ -228,7 +253,7 @@ static void note_listing(struct helm_projection *helm,
 
 	g_clear_pointer(&load->current, current_plan_unref);
 	g_clear_pointer(&load->slot, slot_unref);
-	load->current = current_plan_ref(current);
+	load->current = current ? current_plan_ref(current) : NULL;
 	load->slot = slot_ref(slot);
 	g_strfreev(load->repositories);
 	load->repositories = g_strdupv(repositories);
@@ -267,8 +292,8 @@ enum chart_listing helm_projection_list_chart(struct helm_projection *helm,
 	/* The config's URL for a name may not be the one that it would use. */
 	bool is_unsure = current && current->plan->names_repositories &&
 			 !repositories && caller->view != VIEW_BLIND;
-	g_autoptr(slot_t) slot =
-		is_unsure ? NULL : slot_of(helm, caller, current);
+	g_autoptr(slot_t) slot = slot_of(
+		helm, caller, chart, current ? current->plan : NULL, is_unsure);
 	mark_subcharts(helm, caller, chart, current);
 	note_listing(helm, caller, chart, current, slot,
 		     needs_own_plan ? repositories : NULL);
@@ -392,10 +417,12 @@ struct slot *helm_projection_listed(struct helm_projection *helm,
 {
 	autoexcerpt load = latest(helm, caller, chart, !loader, NULL);
 
-	if (!load.slot || slot_failure(load.slot) ||
-	    !is_current(helm, caller, load.current))
+	if (!load.slot || slot_failure(load.slot))
 		return NULL;
-	return g_steal_pointer(&load.slot);
+	return (loader && chart_slot_is_refusal(load.slot)) ||
+			       is_current(helm, caller, load.current)
+		       ? g_steal_pointer(&load.slot)
+		       : NULL;
 }
 
 GPtrArray *helm_projection_slots(struct helm_projection *helm,

@@ -21,7 +21,7 @@ struct helm_load {
 
 	/*
 	 * Both NULL until it has been shown a charts/. The first is NULL too if
-	 * the manifests have changed before a restart.
+	 * the manifests have changed before a restart, or could not be read.
 	 */
 	struct current_plan *current;
 	struct slot *slot;

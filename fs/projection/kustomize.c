@@ -14,8 +14,8 @@
 struct path_decls {
 	const char *path;
 	GPtrArray *current_plans;
-	bool wanted;  /* by one from which it has not been deleted */
-	bool refused; /* whatever other plans may declare */
+	bool wanted;   /* by one from which it has not been deleted */
+	char *refusal; /* why it is not served, whatever other plans declare */
 	const struct chart_decl *decl;
 	struct current_plan *owner; /* of decl */
 };
@@ -26,8 +26,9 @@ static GPtrArray *current_plans_new(void)
 		(GDestroyNotify)current_plan_unref);
 }
 
-/* Chooses among the plans so far. Returns false if they rule the path out. */
-static bool pick(struct path_decls *found)
+/* Chooses among the plans so far. Returns why they rule the path out, or NULL.
+ */
+static char *pick(struct path_decls *found)
 {
 	const GPtrArray *current_plans = found->current_plans;
 	const struct current_plan *first = current_plans->pdata[0];
@@ -38,11 +39,13 @@ static bool pick(struct path_decls *found)
 
 		/* Another tree has another remote, and other credentials. */
 		if (strcmp(next->root, first->root) != 0)
-			return false;
+			return g_strdup_printf(
+				"two work trees declare a chart for /%s",
+				found->path);
 		g_ptr_array_extend(decls, next->plan->decls, NULL, NULL);
 	}
 
-	g_autofree char *why = NULL;
+	char *why = NULL;
 	found->decl = chart_decl_pick(
 		decls, current_plan_locate(first, found->path), &why);
 	if (why)
@@ -53,7 +56,7 @@ static bool pick(struct path_decls *found)
 				     NULL))
 			break;
 	}
-	return !why;
+	return why;
 }
 
 static bool admit(struct current_plan *current, bool removed, void *data)
@@ -64,9 +67,55 @@ static bool admit(struct current_plan *current, bool removed, void *data)
 	if (!g_ptr_array_find(found->current_plans, current, NULL)) {
 		g_ptr_array_add(found->current_plans,
 				current_plan_ref(current));
-		found->refused = !pick(found);
+		found->refusal = pick(found);
 	}
-	return !found->refused;
+	return !found->refusal;
+}
+
+static bool is_strict(const struct kustomize_projection *self,
+		      const struct chart_decl *decl)
+{
+	g_autoptr(config_t) config = engine_config(self->mount->engine);
+
+	return decl && chart_decl_is_strict(decl, config);
+}
+
+/* Whether kustomize must not be left to pull the chart that was found. */
+static bool has_strict_decl(const struct kustomize_projection *self,
+			    const struct path_decls *found)
+{
+	for (unsigned i = 0; i < found->current_plans->len; i++) {
+		const struct current_plan *next =
+			found->current_plans->pdata[i];
+		const char *path = current_plan_locate(next, found->path);
+
+		for (unsigned k = 0; path && k < next->plan->decls->len; k++) {
+			const struct chart_decl *decl =
+				next->plan->decls->pdata[k];
+
+			if ((g_strcmp0(decl->path, path) == 0 ||
+			     g_strcmp0(decl->alias, path) == 0) &&
+			    is_strict(self, decl))
+				return true;
+		}
+	}
+	return false;
+}
+
+/* Admits the plans that have a say in found->path, while none rules it out. */
+static void gather(const struct kustomize_projection *self,
+		   const struct caller *caller, struct path_decls *found)
+{
+	const char *path = found->path;
+	g_autofree char *parent = path_parent(path);
+
+	plan_table_visit(self->plans, caller, path, SCOPE_AT, admit, found);
+	if (found->wanted && !found->refusal)
+		plan_table_visit(self->plans, caller, path, SCOPE_BELOW, admit,
+				 found);
+	if (found->wanted && !found->refusal)
+		plan_table_visit(self->plans, caller, parent, SCOPE_AT, admit,
+				 found);
 }
 
 struct slot *kustomize_projection_chart(const struct kustomize_projection *self,
@@ -78,21 +127,28 @@ struct slot *kustomize_projection_chart(const struct kustomize_projection *self,
 
 	if (!plan_table_declares_at(self->plans, path))
 		return NULL;
-	plan_table_visit(self->plans, caller, path, SCOPE_AT, admit, &found);
-	if (found.wanted && !found.refused)
-		plan_table_visit(self->plans, caller, path, SCOPE_BELOW, admit,
-				 &found);
-	if (!found.wanted || found.refused)
-		return NULL;
+	gather(self, caller, &found);
 
-	g_autofree char *parent = path_parent(path);
-	plan_table_visit(self->plans, caller, parent, SCOPE_AT, admit, &found);
-	if (found.refused || !found.decl ||
-	    pulls_may_write(self->pulls, caller->project,
-			    found.owner->directory, path))
+	g_autofree char *refusal = found.refusal;
+	if (!found.wanted || (refusal && !has_strict_decl(self, &found)))
+		return NULL;
+	if (refusal)
+		return chart_slot_get_refusal(self->slots, path,
+					      caller->project, PLAN_KUSTOMIZE,
+					      refusal);
+	if (!found.decl || (pulls_may_write(self->pulls, caller->project,
+					    found.owner->directory, path) &&
+			    !is_strict(self, found.decl)))
 		return NULL;
 	return chart_slot_get(self->slots, path, caller->project,
 			      found.owner->plan, found.decl);
+}
+
+/* Whether the chart's path shows something: the chart, or else a refusal. */
+static bool is_projected(const struct kustomize_projection *self,
+			 const struct chart_decl *decl)
+{
+	return decl->request || is_strict(self, decl);
 }
 
 /* What the visitors below work on. */
@@ -133,8 +189,8 @@ static bool find_way(struct current_plan *current, bool removed, void *data)
 	for (unsigned i = 0; i < decls->len && !removed; i++) {
 		const struct chart_decl *decl = decls->pdata[i];
 
-		if (decl->request &&
-		    lies_below(current, decl->path, search->path) &&
+		if (lies_below(current, decl->path, search->path) &&
+		    is_projected(search->self, decl) &&
 		    !is_backing_off(search, current, decl, decl->path) &&
 		    !is_backing_off(search, current, decl, decl->alias))
 			search->success = true;
@@ -369,7 +425,7 @@ void kustomize_projection_start_build(const struct kustomize_projection *self,
 		pulls_watch(self->pulls, caller->process);
 	for (unsigned i = 0; current && i < current->plan->decls->len; i++) {
 		const struct chart_decl *decl = current->plan->decls->pdata[i];
-		if (!decl->request || !decl->path)
+		if (!decl->path || !is_projected(self, decl))
 			continue;
 
 		g_autofree char *path = path_child(current->root, decl->path);

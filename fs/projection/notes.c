@@ -1,8 +1,11 @@
 /* Records what callers do. lookup.c and readdir.c act on it. */
 #include "fs/projection/private.h"
 
+#include "base/log.h"
+#include "base/metrics.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "fs/projection/worktree_root.h"
 
 #include <string.h>
 
@@ -101,6 +104,30 @@ void projection_note_read(struct projection *self, const struct caller *caller,
 						 directory,
 						 starter_of(directory, reader));
 	}
+}
+
+bool projection_may_read(struct projection *self, const struct caller *caller,
+			 struct node *parent, const char *name)
+{
+	if ((!caller->may_be_kustomize && caller->view != VIEW_BLIND) ||
+	    caller->view == VIEW_REAL ||
+	    !g_strv_contains(kustomization_names, name))
+		return true;
+
+	g_autofree char *directory = nodes_path(self->nodes, parent, NULL);
+	if (!directory)
+		return true;
+
+	g_autoptr(current_plan_t) current =
+		plan_table_get(self->plans, caller, PLAN_KUSTOMIZE, directory);
+	if (current || !worktree_root_may_be_strict(self->kustomize.mount,
+						    caller, directory))
+		return true;
+	metrics_add(METRIC_REFUSALS, 1);
+	log_warning(
+		"stopping a build: the worker cannot read the manifests in /%s",
+		directory);
+	return false;
 }
 
 void projection_note_lookup(struct projection *self,

@@ -58,6 +58,13 @@ void projection_note_read(struct projection *self, const struct caller *caller,
 			  uint64_t reader);
 
 /*
+ * False if that read has to fail: it starts a build whose charts are unknown,
+ * and which must not pull them itself.
+ */
+bool projection_may_read(struct projection *self, const struct caller *caller,
+			 struct node *parent, const char *name);
+
+/*
  * Whether it must be noted when a blind caller overwrites a file of this name,
  * as "kustomize edit" does. writer is the number that it had as a reader.
  */

@@ -51,3 +51,12 @@ bool worktree_root_has_git(const struct filesystem_options *mount,
 		return worktree_root_has_git(mount, parent);
 	return fstatat(top.tree.fd, ".git", &st, AT_SYMLINK_NOFOLLOW) == 0;
 }
+
+bool worktree_root_may_be_strict(const struct filesystem_options *mount,
+				 const struct caller *caller G_GNUC_UNUSED,
+				 const char *directory G_GNUC_UNUSED)
+{
+	g_autoptr(config_t) config = engine_config(mount->engine);
+
+	return config_may_be_strict(config);
+}

@@ -28,5 +28,13 @@ bool worktree_root_has(const struct filesystem_options *mount,
 bool worktree_root_has_git(const struct filesystem_options *mount,
 			   const char *path);
 
+/*
+ * Whether a manifest in directory may declare a chart that no tool must pull
+ * itself. It does not ask the worker, and is for when that has failed.
+ */
+bool worktree_root_may_be_strict(const struct filesystem_options *mount,
+				 const struct caller *caller,
+				 const char *directory);
+
 typedef struct worktree_root worktree_root_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(worktree_root_t, worktree_root_close)

@@ -49,21 +49,26 @@ static void open_projection(fuse_req_t req, struct node *node,
 	reply_open(req, file);
 }
 
-/* Reports to the projection that node is opened, or with reader also read. */
-static void note_manifest(struct workdir *workdir, const struct caller *caller,
+/*
+ * Reports to the projection that node is opened, or with reader also read.
+ * Returns false if that read has to fail.
+ */
+static bool note_manifest(struct workdir *workdir, const struct caller *caller,
 			  struct node *node, uint64_t reader)
 {
+	struct projection *projection = workdir->projection;
 	g_autofree char *name = NULL;
-	struct node *parent = nodes_parent(workdir->nodes, node, &name);
-	if (!parent)
-		return;
+	g_autoptr(node_t) parent = nodes_parent(workdir->nodes, node, &name);
+	if (!parent || !projection_watches_file(name))
+		return true;
 
 	if (!reader)
-		projection_note_open(workdir->projection, caller, parent, name);
-	else if (projection_watches_file(name))
-		projection_note_read(workdir->projection, caller, parent, name,
-				     reader);
-	nodes_unref(workdir->nodes, parent);
+		projection_note_open(projection, caller, parent, name);
+	else if (projection_may_read(projection, caller, parent, name))
+		projection_note_read(projection, caller, parent, name, reader);
+	else
+		return false;
+	return true;
 }
 
 static bool is_blind_edit(fuse_req_t req, struct node *node,
@@ -105,9 +110,13 @@ static void open_real(fuse_req_t req, const struct caller *caller,
 		projection_note_progress(workdir->projection, node);
 	if (caller)
 		note_manifest(workdir, caller, node, 0);
-	if (caller && caller->view != VIEW_BLIND)
-		note_manifest(workdir, caller, node, caller->process);
-	reply_open(req, file);
+	if (!caller || caller->view == VIEW_BLIND ||
+	    note_manifest(workdir, caller, node, caller->process)) {
+		reply_open(req, file);
+	} else {
+		open_file_close(workdir, file->fh);
+		fuse_reply_err(req, EIO);
+	}
 }
 
 void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
@@ -233,18 +242,19 @@ int open_file_fd(fuse_req_t req, const struct fuse_file_info *file)
 /*
  * A blind mount's guess at who reads a manifest. Go makes a file non-blocking
  * after opening it, which git, tar and the shell's tools never do. lock_owner
- * differs between processes that run at the same time.
+ * differs between processes that run at the same time. Returns false if the
+ * read has to fail.
  */
-static void note_first_read(fuse_req_t req, struct open_file *open,
+static bool note_first_read(fuse_req_t req, struct open_file *open,
 			    const struct fuse_file_info *file)
 {
-	if (atomic_exchange(&open->is_watched, false) &&
-	    (file->flags & O_NONBLOCK)) {
-		const struct caller caller = caller_of(req);
+	if (!atomic_exchange(&open->is_watched, false) ||
+	    !(file->flags & O_NONBLOCK))
+		return true;
 
-		note_manifest(workdir_of(req), &caller, open->node,
-			      file->lock_owner ?: 1);
-	}
+	const struct caller caller = caller_of(req);
+	return note_manifest(workdir_of(req), &caller, open->node,
+			     file->lock_owner ?: 1);
 }
 
 /* As extent_reply(), for a file that lies in memory. */
@@ -279,9 +289,11 @@ void op_read(fuse_req_t req, fuse_ino_t id G_GNUC_UNUSED, size_t size,
 	if (!open) {
 		fuse_reply_err(req, ESTALE);
 	} else if (open->fd >= 0) {
-		if (offset == 0)
-			note_first_read(req, open, file);
-		extent_reply(extent_of_file(open->fd), req, size, offset);
+		if (offset == 0 && !note_first_read(req, open, file))
+			fuse_reply_err(req, EIO);
+		else
+			extent_reply(extent_of_file(open->fd), req, size,
+				     offset);
 	} else if (open->content.entry) {
 		metrics_add(METRIC_SERVED_BYTES,
 			    reply_content(req, &open->content, size, offset));

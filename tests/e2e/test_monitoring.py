@@ -317,6 +317,7 @@ def test_the_stand_in_is_counted_and_exported(sandbox, repo):
     sandbox.run("chartfs-helm", "version")
 
     counters = {"hits": 3, "misses": 1, "fallbacks": 1, "stale_serves": 0,
+                "refusals": 0,
                 "origin_requests": sum(not request.from_helm
                                        for request in repo.requests)}
     assert stand_in(sandbox) == {"counters": counters, "hit_rate": 0.75}

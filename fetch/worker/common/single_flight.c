@@ -160,6 +160,7 @@ static bool wait_for_lock(const struct job *job, int fd, bool *waited,
 /*
  * Writes the error's code as one letter, and its message. After a NUL, at which
  * older releases stop reading, come its step as one letter, and its fix.
+ * Another NUL follows if it fails closed.
  */
 static void write_failure(int fd, const GError *failure)
 {
@@ -169,6 +170,8 @@ static void write_failure(int fd, const GError *failure)
 	g_string_append_c(content, '\0');
 	g_string_append_printf(content, "%c%s", 'a' + error_step(failure),
 			       error_fix(failure) ?: "");
+	if (error_fails_closed(failure))
+		g_string_append_c(content, '\0');
 	fd_write_all(fd, content->str, content->len);
 }
 
@@ -182,8 +185,13 @@ static bool check_failure(int fd, GError **error)
 
 	error_set(error, text[0] - 'a', "%s", text + 1);
 	size_t step_at = strlen(text) + 1;
-	if (step_at < g_bytes_get_size(content))
-		error_set_step(error, text[step_at] - 'a', text + step_at + 1);
+	size_t size = g_bytes_get_size(content);
+	if (step_at >= size)
+		return false;
+
+	error_set_step(error, text[step_at] - 'a', text + step_at + 1);
+	if (step_at + strlen(text + step_at) < size)
+		error_fail_closed(error);
 	return false;
 }
 

@@ -332,16 +332,11 @@ static struct local_chart *open_chart(struct plan *plan,
 	return local;
 }
 
-static bool plan_chart(struct plan *plan, struct snapshot *snapshot,
-		       const struct job *job, bool uses_lock, GError **error)
+/* Gives each declaration its request or its package. */
+static bool plan_dependencies(struct plan *plan,
+			      const struct local_chart *local,
+			      const struct job *job, GError **error)
 {
-	g_autoptr(local_chart_t) local =
-		open_chart(plan, snapshot, &job->config->limits, error);
-	if (!local || !declare(plan, local->chart, error))
-		return false;
-
-	if (!uses_lock)
-		g_clear_pointer(&local->lock, chart_lock_free);
 	plan->locked = local->lock;
 	/* Helm 2 hashed the repositories' names, so this comes before URLs. */
 	bool in_sync =
@@ -361,8 +356,23 @@ static bool plan_chart(struct plan *plan, struct snapshot *snapshot,
 			"dependency update\"",
 			local->lock_file, local->lock->digest_line,
 			local->chart->file);
-	if (!provide_all(plan, local, job, error) ||
-	    !vendored_read(plan, local, job, error))
+	return provide_all(plan, local, job, error);
+}
+
+static bool plan_chart(struct plan *plan, struct snapshot *snapshot,
+		       const struct job *job, bool uses_lock, GError **error)
+{
+	g_autoptr(local_chart_t) local =
+		open_chart(plan, snapshot, &job->config->limits, error);
+	if (!local || !declare(plan, local->chart, error))
+		return false;
+	if (!uses_lock)
+		g_clear_pointer(&local->lock, chart_lock_free);
+
+	/* Even if nothing is served, charts/ shows what Helm would render. */
+	bool planned = plan_dependencies(plan, local, job, error);
+	if (!vendored_read(plan, local, job, planned ? error : NULL) ||
+	    !planned)
 		return false;
 
 	plan->complete = true;
