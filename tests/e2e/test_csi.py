@@ -455,7 +455,7 @@ def test_after_everything_is_killed_the_mounts_come_back(sandbox, node, repo):
 
     started = time.monotonic()
     node.start()
-    container.run(*git, "status")
+    container.run(*git, "commit", "-am", "Again")
     assert time.monotonic() - started < 10
     workload.assert_builds()
     assert repo.downloads == 1
