@@ -6,6 +6,8 @@
 #include <dlfcn.h>
 #include <glib.h>
 #include <sanitizer/tsan_interface.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #define REAL(name)                                           \
 	({                                                   \
@@ -36,6 +38,15 @@ ACQUIRES(g_rw_lock_writer_lock, GRWLock)
 RELEASES(g_rw_lock_writer_unlock, GRWLock)
 /* NOLINTEND(bugprone-macro-parentheses,readability-inconsistent-*) */
 
+gboolean g_mutex_trylock(GMutex *mutex)
+{
+	gboolean locked = REAL(g_mutex_trylock)(mutex);
+
+	if (locked)
+		__tsan_acquire(mutex);
+	return locked;
+}
+
 void g_cond_wait(GCond *cond, GMutex *mutex)
 {
 	__tsan_release(mutex);
@@ -62,6 +73,15 @@ gpointer g_async_queue_pop(GAsyncQueue *queue)
 	gpointer data = REAL(g_async_queue_pop)(queue);
 
 	__tsan_acquire(data);
+	return data;
+}
+
+gpointer g_async_queue_try_pop(GAsyncQueue *queue)
+{
+	gpointer data = REAL(g_async_queue_try_pop)(queue);
+
+	if (data)
+		__tsan_acquire(data);
 	return data;
 }
 
@@ -111,6 +131,29 @@ void g_atomic_rc_box_release(gpointer mem_block)
 {
 	g_atomic_rc_box_release_full(mem_block, NULL);
 }
+
+/*
+ * A FUSE answer comes before the requests that it leads to. ThreadSanitizer
+ * sees that only on a descriptor that it saw opened, and a mount's connection
+ * comes from fcntl() or from another process.
+ */
+static char descriptors[256];
+
+/* NOLINTBEGIN(readability-inconsistent-*) */
+ssize_t writev(int fd, const struct iovec *parts, int count)
+{
+	__tsan_release(&descriptors[(unsigned)fd % sizeof(descriptors)]);
+	return REAL(writev)(fd, parts, count);
+}
+
+ssize_t read(int fd, void *bytes, size_t size)
+{
+	ssize_t result = REAL(read)(fd, bytes, size);
+
+	__tsan_acquire(&descriptors[(unsigned)fd % sizeof(descriptors)]);
+	return result;
+}
+/* NOLINTEND(readability-inconsistent-*) */
 
 const char *__tsan_default_suppressions(void);
 
