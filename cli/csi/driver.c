@@ -217,7 +217,9 @@ int driver_run(const struct driver_settings *settings,
 		.csi_path = csi_path,
 		.registration_path = registration_path,
 		.service = { .settings = settings,
-			     .volumes = volume_table_new(settings),
+			     .volumes =
+				     error ? NULL
+					   : volume_table_new(settings, &error),
 			     .socket = csi_path },
 		.election = election,
 		.signals = signals,
@@ -232,6 +234,6 @@ int driver_run(const struct driver_settings *settings,
 		serve(&driver);
 
 	g_clear_pointer(&driver.metrics, metrics_http_stop);
-	volume_table_free(driver.service.volumes);
+	g_clear_pointer(&driver.service.volumes, volume_table_free);
 	return error || driver.has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -18,7 +18,8 @@ struct grpc_connection {
 	int fd;
 	nghttp2_session *session;
 	const struct grpc_service *service;
-	GThreadPool *pool;
+	grpc_stream_runner *run;
+	void *run_data;
 	GHashTable *streams; /* the set of those that are open */
 	bool is_going_away;
 };
@@ -218,7 +219,7 @@ static int on_frame_received(nghttp2_session *session,
 		answer(stream, connection->service);
 	} else if (ends_stream(frame)) {
 		stream->is_running = true;
-		g_thread_pool_push(connection->pool, stream, NULL);
+		connection->run(stream, connection->run_data);
 	}
 	return 0;
 }
@@ -296,7 +297,7 @@ static nghttp2_session *session_new(struct grpc_connection *connection)
 
 struct grpc_connection *grpc_connection_new(int fd,
 					    const struct grpc_service *service,
-					    GThreadPool *pool)
+					    grpc_stream_runner *run, void *data)
 {
 	const nghttp2_settings_entry limit = {
 		NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, MAX_STREAMS
@@ -307,7 +308,8 @@ struct grpc_connection *grpc_connection_new(int fd,
 		.fd = fd,
 		.session = session_new(connection),
 		.service = service,
-		.pool = pool,
+		.run = run,
+		.run_data = data,
 		.streams =
 			g_hash_table_new_full(NULL, NULL, stream_release, NULL),
 	};

@@ -26,13 +26,14 @@ struct grpc_service {
 	void *data;
 };
 
-/*
- * Takes fd, which is non-blocking. Each stream whose request is complete is
- * pushed to pool, and must come back through grpc_stream_finish().
- */
+/* Gets each stream whose request is complete; see grpc_stream_finish(). */
+typedef void grpc_stream_runner(struct grpc_stream *stream, void *data);
+
+/* Takes fd, which is non-blocking. */
 struct grpc_connection *grpc_connection_new(int fd,
 					    const struct grpc_service *service,
-					    GThreadPool *pool);
+					    grpc_stream_runner *run,
+					    void *data);
 void grpc_connection_free(struct grpc_connection *connection);
 
 /* What to give poll(). */

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/timing.h"
+#include "fetch/client/thread_pool.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -11,27 +12,39 @@
 
 /* kubelet makes one connection for each call. More wait in the backlog. */
 #define MAX_CONNECTIONS 256
-#define MAX_RUNNING_CALLS 64
 
 struct grpc_server {
 	const struct grpc_service *service;
 	int listener;
 	int wake_fd;
 	GThread *thread;
-	GThreadPool *pool;
+	struct thread_pool *pool;
 	GAsyncQueue *finished; /* struct grpc_stream *, from the pool */
 	atomic_bool is_stopping;
 	GPtrArray *connections; /* for the server's thread alone */
 };
 
-static void run_stream(void *item, void *data)
-{
-	struct grpc_server *server = data;
-	struct grpc_stream *stream = item;
+struct running_call {
+	struct grpc_server *server;
+	struct grpc_stream *stream;
+};
 
-	grpc_call_run(&stream->call, server->service->data);
-	g_async_queue_push(server->finished, stream);
+static void run_call(void *data)
+{
+	g_autofree struct running_call *running = data;
+	struct grpc_server *server = running->server;
+
+	grpc_call_run(&running->stream->call, server->service->data);
+	g_async_queue_push(server->finished, running->stream);
 	eventfd_write(server->wake_fd, 1);
+}
+
+static void start_call(struct grpc_stream *stream, void *data)
+{
+	struct running_call running = { data, stream };
+
+	thread_pool_push(running.server->pool, run_call,
+			 g_memdup2(&running, sizeof(running)));
 }
 
 static bool is_accepting(const struct grpc_server *server)
@@ -46,9 +59,9 @@ static void accept_connection(struct grpc_server *server)
 			 SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 	if (fd >= 0)
-		g_ptr_array_add(
-			server->connections,
-			grpc_connection_new(fd, server->service, server->pool));
+		g_ptr_array_add(server->connections,
+				grpc_connection_new(fd, server->service,
+						    start_call, server));
 	else if (errno != EAGAIN) /* Out of descriptors, this would spin. */
 		g_usleep(ACCEPT_RETRY_DELAY);
 }
@@ -109,7 +122,7 @@ static void *serve(void *data)
 
 	/* Close first, so that no further call can reach the pool. */
 	g_ptr_array_set_size(server->connections, 0);
-	g_thread_pool_free(server->pool, false, true);
+	thread_pool_free(server->pool);
 	exchange(server);
 	return NULL;
 }
@@ -118,16 +131,16 @@ struct grpc_server *grpc_server_start(int listener,
 				      const struct grpc_service *service,
 				      GError **error)
 {
-	int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (wake_fd < 0)
+	autofd int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	struct thread_pool *pool = wake_fd < 0 ? NULL : thread_pool_new();
+	if (!pool)
 		return fail_errno_null(error, "cannot serve gRPC");
 
 	struct grpc_server *server = g_new0(struct grpc_server, 1);
 	server->service = service;
 	server->listener = listener;
-	server->wake_fd = wake_fd;
-	server->pool = g_thread_pool_new(run_stream, server, MAX_RUNNING_CALLS,
-					 false, NULL);
+	server->wake_fd = g_steal_fd(&wake_fd);
+	server->pool = pool;
 	server->finished = g_async_queue_new();
 	server->connections = g_ptr_array_new_with_free_func(
 		(GDestroyNotify)grpc_connection_free);

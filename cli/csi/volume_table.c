@@ -6,13 +6,12 @@
 #include "base/text.h"
 #include "base/timing.h"
 #include "cli/csi/target.h"
+#include "fetch/client/thread_pool.h"
 #include "fs/mount/mountpoint.h"
-
-#define MAX_REPAIRS 8
 
 struct volume_table {
 	const struct driver_settings *settings;
-	GThreadPool *repairs; /* of claimed volumes */
+	struct thread_pool *repairs; /* of claimed volumes */
 
 	GMutex lock; /* guards the rest; never held across a wait */
 	GCond released;
@@ -83,10 +82,16 @@ static bool remove_claimed(struct volume_table *table, const char *key,
 	return success;
 }
 
-static void repair(void *item, void *data)
+struct repair_job {
+	struct volume_table *table;
+	struct volume *volume;
+};
+
+static void repair(void *data)
 {
-	struct volume_table *table = data;
-	struct volume *volume = item;
+	g_autofree struct repair_job *job = data;
+	struct volume_table *table = job->table;
+	struct volume *volume = job->volume;
 	g_autofree char *key = g_strdup(volume->key);
 
 	if (target_is_abandoned(table->settings, key))
@@ -96,13 +101,16 @@ static void repair(void *item, void *data)
 	release(table, key);
 }
 
-struct volume_table *volume_table_new(const struct driver_settings *settings)
+struct volume_table *volume_table_new(const struct driver_settings *settings,
+				      GError **error)
 {
-	struct volume_table *table = g_new0(struct volume_table, 1);
+	struct thread_pool *repairs = thread_pool_new();
+	if (!repairs)
+		return fail_errno_null(error, "cannot start threads");
 
+	struct volume_table *table = g_new0(struct volume_table, 1);
 	table->settings = settings;
-	table->repairs =
-		g_thread_pool_new(repair, table, MAX_REPAIRS, false, NULL);
+	table->repairs = repairs;
 	g_mutex_init(&table->lock);
 	g_cond_init(&table->released);
 	table->volumes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL,
@@ -114,7 +122,7 @@ struct volume_table *volume_table_new(const struct driver_settings *settings)
 
 void volume_table_free(struct volume_table *table)
 {
-	g_thread_pool_free(table->repairs, false, true);
+	thread_pool_free(table->repairs);
 
 	g_autoptr(GList) volumes = list_volumes(table);
 	int64_t deadline = g_get_monotonic_time() + DRIVER_UNMOUNT_TIMEOUT;
@@ -211,8 +219,11 @@ void volume_table_tend(struct volume_table *table)
 		if (g_hash_table_contains(table->claimed, key) ||
 		    !volume_needs_repair(volume) || table->is_paused)
 			continue;
+
+		struct repair_job job = { table, volume };
 		g_hash_table_add(table->claimed, g_strdup(key));
-		g_thread_pool_push(table->repairs, volume, NULL);
+		thread_pool_push(table->repairs, repair,
+				 g_memdup2(&job, sizeof(job)));
 	}
 }
 

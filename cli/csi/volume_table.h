@@ -10,7 +10,8 @@
 struct volume_table;
 
 /* Borrows settings. The table starts empty and paused. */
-struct volume_table *volume_table_new(const struct driver_settings *settings);
+struct volume_table *volume_table_new(const struct driver_settings *settings,
+				      GError **error);
 
 /* Unmounts what this driver still serves. The volumes stay published. */
 void volume_table_free(struct volume_table *table);
