@@ -225,3 +225,14 @@ def test_a_mount_and_the_stand_in_wait_for_a_missing_secret(sandbox, new_repo,
     secret.write_text("late")
     base = kustomization(work / "late", chart.entry(private.url))
     assert chart.stamp in sandbox.build(base).stdout
+
+
+def test_the_callers_password_needs_no_password_file(sandbox, private, chart):
+    """As for a stand-in that shares the sidecar's config, but not its Secret."""
+    section(sandbox, private.url)
+    (sandbox.root / "password").unlink()
+
+    sandbox.run("chartfs-helm", "pull", "--repo", private.url, chart.name,
+                "--username", LOGIN[0], "--password", LOGIN[1], cwd=sandbox.tmp)
+    assert (sandbox.tmp / chart.filename).read_bytes() == chart.archive
+    assert not any(request.from_helm for request in private.requests)

@@ -209,9 +209,12 @@ static bool merge_section(struct credential *credential,
 	/* With a username, the token is sent as the password. */
 	char **token =
 		source->username ? &found->login.password : &found->token;
-	if (!read_secret(&source->password, &found->login.password, error) ||
-	    !read_secret(&source->token, token, error) ||
-	    !read_secret(&source->ssh_key, &found->ssh_key, error))
+	/* The caller's own secret wins, so these files need not exist then. */
+	if (!credential_has_secret(credential) &&
+	    (!read_secret(&source->password, &found->login.password, error) ||
+	     !read_secret(&source->token, token, error)))
+		return false;
+	if (!read_secret(&source->ssh_key, &found->ssh_key, error))
 		return false;
 	merge_secrets(credential, found);
 	if (!credential_has_secret(credential))
