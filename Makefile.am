@@ -113,13 +113,40 @@ nobase_dist_doc_DATA = \
 	contrib/kubernetes/cache-claim/repo-server.yaml \
 	contrib/kubernetes/config/chartfs.conf \
 	contrib/kubernetes/config/kustomization.yaml \
+	contrib/kubernetes/driver/chartfs.conf \
+	contrib/kubernetes/driver/csidriver.yaml \
+	contrib/kubernetes/driver/daemonset.yaml \
+	contrib/kubernetes/driver/kustomization.yaml \
+	contrib/kubernetes/exporter/kustomization.yaml \
+	contrib/kubernetes/exporter/repo-server.yaml \
+	contrib/kubernetes/helm/chartfs-driver/Chart.yaml \
+	contrib/kubernetes/helm/chartfs-driver/templates/configmap.yaml \
+	contrib/kubernetes/helm/chartfs-driver/templates/csidriver.yaml \
+	contrib/kubernetes/helm/chartfs-driver/templates/daemonset.yaml \
+	contrib/kubernetes/helm/chartfs-driver/templates/podmonitor.yaml \
+	contrib/kubernetes/helm/chartfs-driver/values.schema.json \
+	contrib/kubernetes/helm/chartfs-driver/values.yaml \
 	contrib/kubernetes/helm/sidecar.yaml \
 	contrib/kubernetes/helm/stand-in.yaml \
+	contrib/kubernetes/helm/volume-and-stand-in.yaml \
+	contrib/kubernetes/helm/volume.yaml \
+	contrib/kubernetes/metrics-port/kustomization.yaml \
+	contrib/kubernetes/plugin-stand-in/kustomization.yaml \
+	contrib/kubernetes/plugin-stand-in/repo-server.yaml \
+	contrib/kubernetes/plugin-volume/kustomization.yaml \
+	contrib/kubernetes/plugin-volume/repo-server.yaml \
+	contrib/kubernetes/sidecar-and-stand-in/kustomization.yaml \
+	contrib/kubernetes/sidecar-and-stand-in/repo-server.yaml \
 	contrib/kubernetes/sidecar/kustomization.yaml \
 	contrib/kubernetes/sidecar/repo-server.yaml \
 	contrib/kubernetes/stand-in/kustomization.yaml \
 	contrib/kubernetes/stand-in/repo-server.yaml \
+	contrib/kubernetes/volume-secret/kustomization.yaml \
+	contrib/kubernetes/volume-secret/repo-server.yaml \
+	contrib/kubernetes/volume/kustomization.yaml \
+	contrib/kubernetes/volume/repo-server.yaml \
 	contrib/prometheus/alerts.yml \
+	contrib/prometheus/podmonitor-driver.yaml \
 	contrib/prometheus/podmonitor.yaml
 
 EXTRA_DIST += \

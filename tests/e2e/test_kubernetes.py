@@ -1,5 +1,9 @@
-"""The kustomize components, the chart values and the stand-in's bundle."""
+"""The kustomize components, the charts and the stand-in's bundle.
 
+tests/cluster runs them on a node.
+"""
+
+import json
 import shutil
 
 import pytest
@@ -11,23 +15,37 @@ from support.kubernetes import ApiServer
 
 KUBERNETES = ROOT / "contrib/kubernetes"
 STOCK = ROOT / "tests/data/repo-server.yaml"
+CHART = KUBERNETES / "helm/chartfs-driver"
+
+
+def by_kind(text):
+    return {item["kind"]: item for item in yaml.safe_load_all(text) if item}
 
 
 def install(sandbox, *components, **fields):
     """Builds Argo CD with these components; returns the objects by kind."""
     top = sandbox.directory("install")
-    shutil.copy(STOCK, top)
+    stock = by_kind(STOCK.read_text())
+    if any(name.startswith("plugin-") for name in components):
+        containers = pod_of(stock)["spec"]["containers"]
+        containers.append({key: containers[0][key]
+                           for key in ("image", "securityContext")}
+                          | {"name": "my-plugin"})
+    write_tree(top, {STOCK.name: "\n---\n".join(map(json.dumps, stock.values()))})
     write_tree(top / "chartfs", {
         name: content for name, content in read_tree(KUBERNETES).items()
         if content is not None})
     kustomization(top, resources=[STOCK.name], **fields,
                   components=[f"chartfs/{name}" for name in components])
-    return {resource["kind"]: resource
-            for resource in yaml.safe_load_all(sandbox.build(top).stdout)}
+    return by_kind(sandbox.build(top).stdout)
 
 
-def pod_of(objects):
-    template = objects["Deployment"]["spec"]["template"]
+def driver_chart(sandbox, *arguments):
+    return by_kind(sandbox.helm("template", CHART, *arguments).stdout)
+
+
+def pod_of(objects, kind="Deployment"):
+    template = objects[kind]["spec"]["template"]
     return {"apiVersion": "v1", "kind": "Pod", "spec": template["spec"],
             "metadata": {"name": "repo-server", **template["metadata"]}}
 
@@ -53,31 +71,94 @@ def api(module_sandbox):
 
 def test_an_api_server_accepts_the_components(api, sandbox):
     # One test, so that parallel runs start one API server.
-    for components, level in [(["sidecar"], "privileged"),
-                              (["sidecar", "cache-claim"], "privileged"),
-                              (["stand-in"], "restricted"),
-                              (["stand-in", "cache-claim"], "restricted")]:
-        objects = install(sandbox, *components)
-        for resource in [*objects.values(), pod_of(objects)]:
+    for level, components in [
+            ("restricted", "volume volume-secret plugin-volume stand-in"),
+            ("restricted", "stand-in plugin-stand-in exporter cache-claim"),
+            ("privileged", "sidecar cache-claim"),
+            ("privileged", "sidecar-and-stand-in plugin-stand-in")]:
+        objects = install(sandbox, *components.split())
+        pod = pod_of(objects)
+        for resource in [*objects.values(), pod]:
             assert api.objection(resource, level) is None, components
+        assert pod["spec"]["containers"][0]["name"] == "argocd-repo-server"
+    assert "violates PodSecurity" in api.objection(pod, "restricted")
 
-    sidecar = pod_of(install(sandbox, "sidecar"))
-    assert "violates PodSecurity" in api.objection(sidecar, "restricted")
+    objects = driver_chart(sandbox, "--namespace=privileged")
+    for resource in [*objects.values(), pod_of(objects, "DaemonSet")]:
+        assert api.objection(resource, "privileged") is None
 
 
-@pytest.mark.parametrize("component", ["sidecar", "stand-in"])
-def test_chart_values_add_what_the_component_adds(sandbox, component):
-    values = yaml.safe_load(
-        (KUBERNETES / "helm" / f"{component}.yaml").read_text())
-    objects = install(sandbox, component,
-                      generatorOptions={"disableNameSuffixHash": True})
+@pytest.mark.parametrize("components", [
+    "sidecar", "stand-in", "volume", "volume stand-in"])
+def test_chart_values_add_what_the_components_add(sandbox, components):
+    name = components.replace(" ", "-and-")
+    values = yaml.safe_load((KUBERNETES / f"helm/{name}.yaml").read_text())
+    objects = install(sandbox, *components.split())
     patched = settings_of(objects)
-    patched["volumes"]["chartfs-config"]["configMap"]["name"] = "chartfs"
+    if "ConfigMap" in objects:
+        assert values["extraObjects"][0]["data"] == objects["ConfigMap"]["data"]
+        patched["volumes"]["chartfs-config"]["configMap"]["name"] = "chartfs"
 
     assert patched == {
-        key: stock | by_name(values["repoServer"][key])
+        key: stock | by_name(values["repoServer"].get(key, []))
         for key, stock in settings_of(install(sandbox)).items()}
-    assert values["extraObjects"][0]["data"] == objects["ConfigMap"]["data"]
+
+
+def test_the_stand_in_is_the_same_beside_the_sidecar(sandbox):
+    sidecar, stand_in, both = (
+        settings_of(install(sandbox, name))
+        for name in ("sidecar", "stand-in", "sidecar-and-stand-in"))
+    for key, old, new in [("initContainers", "chartfs", "chartfs-install"),
+                          ("volumes", "chartfs-cache", "chartfs-stand-in-cache"),
+                          ("volumeMounts", "chartfs-cache",
+                           "chartfs-stand-in-cache")]:
+        stand_in[key][new] = stand_in[key].pop(old) | {"name": new}
+
+    assert both == {key: sidecar[key] | stand_in[key] for key in both}
+    # Sidecars stop in reverse order, and the one that unmounts must be last.
+    order = list(both["initContainers"])
+    assert order.index("chartfs-cleanup") < order.index("chartfs")
+
+
+def test_the_drivers_chart_and_kustomization_agree(sandbox):
+    top = sandbox.directory("driver")
+    shutil.copytree(KUBERNETES / "driver", top, dirs_exist_ok=True)
+    with open(top / "kustomization.yaml", "a") as file:
+        file.write("generatorOptions: {disableNameSuffixHash: true}\n")
+    built = by_kind(sandbox.build(top).stdout)
+    chart = driver_chart(sandbox, "--namespace=kube-system",
+                         "--set=podMonitor.enabled=true")
+
+    monitor = yaml.safe_load(
+        (ROOT / "contrib/prometheus/podmonitor-driver.yaml").read_text())
+    assert chart.pop("PodMonitor")["spec"] == monitor["spec"]
+    del chart["DaemonSet"]["spec"]["template"]["metadata"]["annotations"]
+    config = built["ConfigMap"]["data"]
+    config["chartfs.conf"] = config["chartfs.conf"].partition("\n")[2]
+    assert chart == built
+
+
+def test_the_drivers_values_roll_its_pods_and_are_checked(sandbox):
+    before = pod_of(driver_chart(sandbox), "DaemonSet")
+    objects = driver_chart(sandbox, "--set=namespaces={argocd,ci=20G}",
+                           "--set=kubeletDir=/var/lib/k0s/kubelet")
+    after = pod_of(objects, "DaemonSet")
+    [container] = after["spec"]["containers"]
+
+    assert objects["ConfigMap"]["data"]["namespaces"] == "argocd,ci=20G"
+    assert after["metadata"]["annotations"] != before["metadata"]["annotations"]
+    assert "--kubelet-dir=/var/lib/k0s/kubelet" in container["args"]
+    assert (by_name(container["volumeMounts"])["kubelet"]["mountPath"]
+            == by_name(after["spec"]["volumes"])["kubelet"]["hostPath"]["path"]
+            == "/var/lib/k0s/kubelet")
+    assert "namespace" in sandbox.helm("template", CHART, "--set=namespace=ci",
+                                       status=1).stderr
+
+
+def test_every_manifest_is_installed():
+    listed = (ROOT / "Makefile.am").read_text().split()
+    assert [path for path in KUBERNETES.rglob("*") if path.is_file()
+            and str(path.relative_to(ROOT)) not in listed] == []
 
 
 def test_the_documented_patch_mounts_a_whole_secret(sandbox):

@@ -19,7 +19,8 @@ spec:
                   chartfs-cache: claim
       securityContext:
         fsGroup: 999
-        fsGroupChangePolicy: OnRootMismatch
+        # Also hands the stand-in what a sidecar, as root, has left there.
+        fsGroupChangePolicy: Always
       volumes:
         - name: chartfs-cache
           emptyDir: null

@@ -2,6 +2,27 @@
 # are given there. Helm replaces lists, so merge these with any of your own.
 repoServer:
   initContainers:
+    - name: chartfs-cleanup
+      image: registry.example.com/chartfs:0.2.0
+      restartPolicy: Always
+      command:
+        - sh
+        - -c
+        - |
+          trap 'umount -c --force --lazy /chartfs/tmp; exit 0' TERM
+          sleep infinity & wait
+      resources:
+        requests: {cpu: 1m, memory: 4Mi}
+        limits: {memory: 64Mi}
+      securityContext:
+        privileged: true
+        runAsNonRoot: false
+        runAsUser: 0
+        readOnlyRootFilesystem: true
+      volumeMounts:
+        - name: chartfs-mount
+          mountPath: /chartfs
+          mountPropagation: Bidirectional
     - name: chartfs
       image: registry.example.com/chartfs:0.2.0
       restartPolicy: Always
@@ -35,6 +56,7 @@ repoServer:
         failureThreshold: 6
       resources:
         requests: {cpu: 100m, memory: 128Mi}
+        limits: {memory: 1Gi}
       securityContext:
         privileged: true
         runAsNonRoot: false
@@ -95,3 +117,21 @@ extraObjects:
         [credentials]
         argocd-tls = /app/config/tls
         known-hosts-file = /app/config/ssh/ssh_known_hosts
+  # Only beside the chart's own policy: alone, it would shut every other port.
+  - |
+    {{- if or .Values.global.networkPolicy.create (.Values.repoServer.networkPolicy).create }}
+    apiVersion: networking.k8s.io/v1
+    kind: NetworkPolicy
+    metadata:
+      name: chartfs-metrics
+      namespace: {{ include "argo-cd.namespace" . }}
+    spec:
+      podSelector:
+        matchLabels:
+          {{- include "argo-cd.selectorLabels" (dict "context" . "name" .Values.repoServer.name) | nindent 6 }}
+      ingress:
+        - from:
+            - namespaceSelector: {}
+          ports:
+            - port: 9464
+    {{- end }}

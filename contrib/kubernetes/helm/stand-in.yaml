@@ -7,6 +7,7 @@ repoServer:
       command: [cp, -RPf, /opt/chartfs/., /target]
       resources:
         requests: {cpu: 10m, memory: 16Mi}
+        limits: {memory: 128Mi}
       securityContext:
         runAsNonRoot: true
         runAsUser: 999

@@ -5,23 +5,10 @@ kind: Component
 
 components:
   - ../config
+  - ../metrics-port
 
 patches:
   - path: repo-server.yaml
     target:
       kind: Deployment
       labelSelector: app.kubernetes.io/name=argocd-repo-server
-
-  # Extends Argo CD's policy where there is one. A policy of our own would cut
-  # off a repo-server that had none.
-  - target:
-      kind: NetworkPolicy
-      name: argocd-repo-server-network-policy
-    patch: |-
-      - op: add
-        path: /spec/ingress/-
-        value:
-          from:
-            - namespaceSelector: {}
-          ports:
-            - port: 9464

@@ -6,6 +6,29 @@ spec:
   template:
     spec:
       initContainers:
+        # Stops after the sidecar. If that died or hung without unmounting, its
+        # mount would keep kubelet from ever deleting the pod.
+        - name: chartfs-cleanup
+          image: registry.example.com/chartfs:0.2.0
+          restartPolicy: Always
+          command:
+            - sh
+            - -c
+            - |
+              trap 'umount -c --force --lazy /chartfs/tmp; exit 0' TERM
+              sleep infinity & wait
+          resources:
+            requests: {cpu: 1m, memory: 4Mi}
+            limits: {memory: 64Mi}
+          securityContext:
+            privileged: true
+            runAsNonRoot: false
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - name: chartfs-mount
+              mountPath: /chartfs
+              mountPropagation: Bidirectional
         - name: chartfs
           image: registry.example.com/chartfs:0.2.0
           # A native sidecar: up before the repo-server, and stopped after it.
@@ -41,10 +64,11 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          # No limits: throttling would slow every file operation, and the
-          # OOM killer leaves no chance to unmount.
+          # A namespace's quota may demand the memory limit, which is far above
+          # what a mount needs. A CPU limit would slow every file operation.
           resources:
             requests: {cpu: 100m, memory: 128Mi}
+            limits: {memory: 1Gi}
           securityContext:
             # Kubernetes allows Bidirectional propagation to nothing less.
             privileged: true

@@ -13,6 +13,7 @@ spec:
           command: [cp, -RPf, /opt/chartfs/., /target]
           resources:
             requests: {cpu: 10m, memory: 16Mi}
+            limits: {memory: 128Mi}
           securityContext:
             runAsNonRoot: true
             runAsUser: 999

@@ -10,11 +10,14 @@ from .tools import find_program
 
 COLLECTIONS = {
     "ConfigMap": "configmaps",
+    "CSIDriver": "csidrivers",
+    "DaemonSet": "daemonsets",
     "Deployment": "deployments",
     "NetworkPolicy": "networkpolicies",
     "PersistentVolumeClaim": "persistentvolumeclaims",
     "Pod": "pods",
 }
+CLUSTER_WIDE = {"CSIDriver"}
 LEVELS = ["privileged", "restricted"]
 
 
@@ -93,9 +96,10 @@ class ApiServer:
 
     def objection(self, resource, level):
         """Why a strict dry run refuses resource, or None."""
-        version = resource["apiVersion"]
+        version, kind = resource["apiVersion"], resource["kind"]
+        scope = "" if kind in CLUSTER_WIDE else f"/namespaces/{level}"
         status, text = self._request(
             "POST", f"/{'api' if version == 'v1' else 'apis'}/{version}"
-            f"/namespaces/{level}/{COLLECTIONS[resource['kind']]}"
-            "?dryRun=All&fieldValidation=Strict", resource)
+            f"{scope}/{COLLECTIONS[kind]}?dryRun=All&fieldValidation=Strict",
+            resource)
         return None if status == 201 else text
