@@ -162,8 +162,8 @@ include tests/unit/sources.am
 
 noinst_HEADERS = compat/libc.h tests/unit/fakes.h tests/unit/scratch.h
 TESTS = $(check_PROGRAMS)
-EXTRA_DIST += .github .clang-format .clang-tidy .flake8 scripts \
-	tests/bench tests/e2e tests/fuzz
+EXTRA_DIST += .github .clang-format .clang-tidy .dockerignore .flake8 scripts \
+	tests/bench tests/cluster tests/e2e tests/fuzz
 
 dist-hook:
 	find "$(distdir)" -name __pycache__ -prune -exec rm -rf {} +

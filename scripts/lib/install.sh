@@ -23,6 +23,10 @@ test_packages=(
 lint_packages=(clang-format clang-tidy flake8 musl-dev shellcheck)
 fuzz_packages=(clang libclang-rt-dev)
 bench_packages=(bindfs fuse-overlayfs)
+cluster_packages=(
+	buildah containernetworking-plugins debootstrap dnsmasq-base iproute2
+	iptables libseccomp2 tini
+)
 
 # PACKAGE:PROGRAM. Installing these would start a service and enable it at
 # boot, so only the program is taken out of each.
@@ -33,6 +37,13 @@ servers=(
 	prometheus:usr/bin/prometheus
 	prometheus:usr/bin/promtool
 )
+# Installing these could also remove the copies that Docker brings.
+container_runtime=(
+	containerd:usr/bin/containerd
+	containerd:usr/bin/containerd-shim-runc-v2
+	containerd:usr/bin/ctr
+	runc:usr/sbin/runc
+)
 
 # Each is a folder of $tools, filled from conda-forge.
 declare -A tool_sets=(
@@ -42,6 +53,7 @@ declare -A tool_sets=(
 	[kustomize4]="kubernetes-client=1.25.3"
 	[argo]="argocd-cli=3.4.3 grpcurl helmfile oras"
 	[kubernetes]="kubernetes-server=1.34.3 etcd=3.4.16"
+	[kubectl]="kubernetes-client=1.34.3"
 	[trivy]="trivy=0.70.0"
 	[libfuse]="libfuse3=3.18.2"
 	[actionlint]="actionlint=1.7.12"
@@ -101,11 +113,11 @@ unpack_server() (
 		mv "$program" "$tools/servers/bin/"
 )
 
-# Fails if any server is still missing afterwards.
-install_servers() {
+# Fails if any PACKAGE:PROGRAM is still missing afterwards.
+unpack_servers() {
 	local server name status=0
 	mkdir -p "$tools/servers/bin"
-	for server in "${servers[@]}"; do
+	for server; do
 		name=${server##*/}
 		if have "$name" || [ -x "$tools/servers/bin/$name" ]; then
 			continue
@@ -117,6 +129,12 @@ install_servers() {
 			status=1
 		fi
 	done
+	return $status
+}
+
+install_servers() {
+	local status=0
+	unpack_servers "${servers[@]}" || status=1
 
 	# Redis is one program with several names.
 	if ! have redis-server && have redis-check-rdb; then
@@ -198,4 +216,12 @@ install_for_fuzzing() {
 
 install_for_bench() {
 	install_for_tests "${bench_packages[@]}"
+}
+
+install_for_cluster() {
+	install_for_build "${demo_packages[@]}" "${test_packages[@]}" \
+		"${cluster_packages[@]}"
+	unpack_servers "${container_runtime[@]}" || die "a node needs containerd"
+	install_tool_sets helm4 helm3.19 argo kubernetes kubectl ||
+		die "the cluster needs every tool"
 }

@@ -196,7 +196,7 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
     def __init__(self, repository):
-        super().__init__(("127.0.0.1", repository.port), Exchange)
+        super().__init__((repository.ip, repository.port), Exchange)
         self.repository = repository
         self.stopping = threading.Event()
         self.connections = set()
@@ -209,6 +209,7 @@ class Repository:
     """Serves from construction until stop().
 
     auth     (user, password) to demand, or None
+    ip       where it listens
     tls      a server's ssl.SSLContext, for https
     latency  seconds added to each request
     etags    whether to send ETag and honour If-None-Match
@@ -216,8 +217,10 @@ class Repository:
     requests every Request so far; clear it at will
     """
 
-    def __init__(self, *charts, auth=None, tls=None, latency=0, etags=True):
+    def __init__(self, *charts, auth=None, tls=None, latency=0, etags=True,
+                 ip="127.0.0.1"):
         self.auth = auth
+        self.ip = ip
         self.tls = tls
         self.latency = latency
         self.etags = etags
@@ -241,7 +244,7 @@ class Repository:
 
     @property
     def url(self):
-        return f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
+        return f"{'https' if self.tls else 'http'}://{self.ip}:{self.port}"
 
     def start(self):
         """Listens; after stop(), on the same port."""

@@ -1,0 +1,1 @@
+"""What the cluster's tests need besides tests/e2e/support."""
