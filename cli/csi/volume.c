@@ -297,16 +297,14 @@ static void remove_tree(const char *path)
 		log_warning("cannot remove %s: %s", path, g_strerror(errno));
 }
 
-bool volume_remove(const struct driver_settings *settings, const char *key,
-		   GError **error)
+void volume_remove_files(const struct driver_settings *settings,
+			 const char *key)
 {
 	g_autofree char *record = state_path(settings, key, RECORD);
 	g_autofree char *directory = state_path(settings, key, NULL);
 	g_autofree char *backing = backing_path(settings, key);
 
 	remove_tree(record);
-	bool success = target_remove(settings, key, error);
 	remove_tree(directory);
 	remove_tree(backing);
-	return success;
 }

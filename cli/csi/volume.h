@@ -69,6 +69,6 @@ void volume_repair(struct volume *volume);
 void volume_ask_to_stop(const struct volume *volume);
 void volume_await_stop(struct volume *volume, int64_t deadline);
 
-/* Removes whatever there is of a volume, even a mount that hangs. */
-bool volume_remove(const struct driver_settings *settings, const char *key,
-		   GError **error);
+/* Removes whatever files a volume has, once nothing serves it. */
+void volume_remove_files(const struct driver_settings *settings,
+			 const char *key);

@@ -75,10 +75,11 @@ static GList *list_volumes(struct volume_table *table)
 static bool remove_claimed(struct volume_table *table, const char *key,
 			   struct volume *volume, GError **error)
 {
-	bool success = volume_remove(table->settings, key, error);
+	bool success = target_remove(table->settings, key, error);
 
 	if (volume)
 		drop(table, volume);
+	volume_remove_files(table->settings, key);
 	return success;
 }
 
