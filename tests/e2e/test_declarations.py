@@ -311,6 +311,19 @@ class TestCommandLine:
             "fetch", *line.replace("URL", repo.url).split(), status=status)
         assert message in result.stderr and result.stderr.count("\n") == 1
 
+    @pytest.mark.parametrize("line, message", [
+        ("http://LOGIN@HOST", "http://HOST names no chart"),
+        ("oci://LOGIN@HOST --version 1.0.0", "oci://HOST names no chart"),
+        ("--repo http://HOST http://LOGIN@HOST/redis", "not a URL"),
+        ("LOGIN@HOST/redis", 'helm has no repository "HOST"'),
+    ])
+    def test_a_mistake_shows_no_password(self, sandbox, repo, line, message):
+        host = f"127.0.0.1:{repo.port}"
+        line = line.replace("HOST", host).replace("LOGIN", "me:pa55")
+        result = sandbox.chartfs("fetch", *line.split(), status=1)
+        assert message.replace("HOST", host) in result.stderr
+        assert "pa55" not in result.stdout + result.stderr
+
     def test_the_summary(self, sandbox, repo):
         write_tree(sandbox.work, {"apps.yaml": documents(*(
             application(source=source(repo.url, "redis", version))

@@ -10,10 +10,25 @@
 
 #include <string.h>
 
-/* Removes "@VERSION" from the last component of text, and returns VERSION. */
+/* The last slash in text that is not part of "://", or NULL. */
+static const char *last_slash(const char *text)
+{
+	const char *scheme = strstr(text, "://");
+
+	return strrchr(scheme ? scheme + strlen("://") : text, '/');
+}
+
+/*
+ * Removes "@VERSION" from the last component of text, and returns VERSION. In a
+ * URL with no path, an @ ends a password instead.
+ */
 static const char *take_version(char *text)
 {
-	char *at = strchr(strrchr(text, '/') ?: text, '@');
+	const char *slash = last_slash(text);
+	if (!slash && strstr(text, "://"))
+		return NULL;
+
+	char *at = strchr(slash ?: text, '@');
 
 	if (at)
 		*at++ = '\0';
@@ -36,8 +51,7 @@ static char *find_repository(const struct job *job, const char *text,
 {
 	g_autofree char *shown = url_redact(text);
 	const char *scheme = strstr(text, "://");
-	const char *slash = scheme ? strrchr(scheme + strlen("://"), '/')
-				   : strchr(text, '/');
+	const char *slash = scheme ? last_slash(text) : strchr(text, '/');
 	if (!slash || !slash[1] ||
 	    (scheme && (g_str_has_suffix(text, ".tgz") || strchr(slash, '?'))))
 		return fail_null(
@@ -49,11 +63,13 @@ static char *find_repository(const struct job *job, const char *text,
 	*name = slash + 1;
 	if (scheme)
 		return g_steal_pointer(&prefix);
+
+	g_autofree char *shown_prefix = url_redact(prefix);
 	return credentials_repository_url(job, prefix)
 		       ?: fail_null(
 				  error, CHARTFS_ERROR_INVALID,
 				  "cannot read %s: No such file or directory, and helm has no repository \"%s\"",
-				  text, prefix);
+				  shown, shown_prefix);
 }
 
 static bool add_reference(struct plan *plan, const struct job *job,
@@ -63,6 +79,9 @@ static bool add_reference(struct plan *plan, const struct job *job,
 	const char *version = *plan->sources[1] ? plan->sources[1] : NULL;
 	if (!repository && !version && add_remote_base(plan, operand))
 		return true;
+	if (repository && strstr(operand, "://"))
+		return fail(error, CHARTFS_ERROR_INVALID,
+			    "with --repo, a chart is a name, and not a URL");
 
 	/* In a registry, a digest follows the @, and a tag follows a colon. */
 	g_autofree char *text = g_strdup(operand);
