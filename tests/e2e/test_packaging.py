@@ -177,6 +177,11 @@ def test_the_debian_package(sandbox, repo, tools):
     source, root = clone(sandbox), sandbox.directory("root")
     sandbox.run("dpkg-buildpackage", "--build=binary", "--no-sign",
                 cwd=source, timeout=BUILD_SECONDS)
+    # The Containerfile makes the tarball from the same build.
+    sandbox.run("make", "-C", "build-deb", "tarball", cwd=source,
+                timeout=BUILD_SECONDS)
+    [tarball] = source.glob("build-deb/chartfs-*.tar.gz")
+    sandbox.run("tar", "-C", sandbox.directory("opt"), "-xf", tarball)
     shutil.rmtree(source)
     [package] = source.parent.glob("chartfs_*.deb")
     sandbox.run("dpkg-deb", "--extract", package, root)
@@ -189,4 +194,6 @@ def test_the_debian_package(sandbox, repo, tools):
     assert_does_the_main_job(sandbox, repo, tools, root / "usr")
 
     version = sandbox.run("dpkg-deb", "--field", package, "Version").stdout
-    assert sandbox.chartfs("--version").stdout == f"chartfs {version}"
+    for program in ["chartfs", sandbox.root / "opt/chartfs/bin/chartfs"]:
+        assert sandbox.run(program, "--version").stdout == f"chartfs {version}"
+    assert (sandbox.root / "opt/chartfs/share/man/man1/chartfs.1").is_file()

@@ -96,6 +96,7 @@ def test_a_mount_and_the_stand_in(sandbox, other, new_repo):
     repo = new_repo(tls=other.authority.context())
     url = f"https://charts.test:{repo.port}"
     charts = [repo.add(Chart(name)) for name in ["one", "two", "three"]]
+    named = repo.add(Chart("named"))
     for chart in charts:
         Chart("app", dependencies=[chart.dependency(url)]).write(
             sandbox.work / chart.name)
@@ -117,10 +118,12 @@ def test_a_mount_and_the_stand_in(sandbox, other, new_repo):
 
         mv "/opt/moved: again" "/opt/my tools"
         chartfs-helm dependency build {sandbox.work}/three
-        chartfs-helm template {sandbox.work}/three""").stdout
+        chartfs-helm template {sandbox.work}/three
+        cd {sandbox.work}
+        chartfs run --stand-in helm template named --repo {url}""").stdout
 
-    assert all(chart.stamp in output for chart in charts)
-    assert repo.downloads == 3
+    assert all(chart.stamp in output for chart in [*charts, named])
+    assert repo.downloads == 4
     assert not any(request.from_helm for request in repo.requests)
     assert not (sandbox.work / "two/charts").exists()
     [mount] = json.loads((sandbox.root / "status").read_text())["mounts"]
