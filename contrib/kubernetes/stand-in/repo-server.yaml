@@ -7,7 +7,7 @@ spec:
     spec:
       initContainers:
         # /opt/chartfs has its own loader and libraries, since Argo CD's image
-        # lacks them. It works under that path only.
+        # lacks them.
         - name: chartfs
           image: registry.example.com/chartfs:0.2.0
           command: [cp, -RPf, /opt/chartfs/., /target]
