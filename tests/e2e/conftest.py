@@ -14,6 +14,7 @@ its own file operations are uid 999's, and its repositories use https.
 import contextlib
 import functools
 import os
+import signal
 import zlib
 
 import pytest
@@ -34,6 +35,8 @@ def pytest_addoption(parser):
 def pytest_configure():
     # Other users must be able to read what the tests write.
     os.umask(0o022)
+    # A shell's background job ignores it, and so would what the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Collecting garbage less often saves a fifth of a short run of helm.
     os.environ.setdefault("GOGC", "800")
 

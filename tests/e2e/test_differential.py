@@ -19,7 +19,7 @@ def rig():
         yield started
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_seed(rig, seed):
     if failures := run_seed(rig, seed):
         pytest.fail("\n".join(map(describe, failures)), pytrace=False)

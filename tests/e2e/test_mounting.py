@@ -152,8 +152,10 @@ class TestRun:
                            cwd=sandbox.work).stdout == FUSE_MAGIC
 
 
-@pytest.mark.parametrize("entrances", [["run"], ["stand-in"],
-                                       ["mount", "run", "stand-in"]], ids=str)
+@pytest.mark.parametrize("entrances", [
+    pytest.param(["run"], marks=pytest.mark.soak),
+    pytest.param(["stand-in"], marks=pytest.mark.soak),
+    ["mount", "run", "stand-in"]], ids=str)
 def test_64_cold_builds(sandbox, repo, chart, tools, entrances):
     builds = []
     for entrance in entrances:

@@ -38,10 +38,10 @@ def test_builds_collide_without_chartfs(sandbox, repo, tools):
     assert any("already exists" in build.wait(None).stderr for build in builds)
 
 
-@pytest.mark.parametrize(
-    "sandbox, generation",
-    list(zip(itertools.cycle(reversed(MODES)), GENERATIONS)),
-    indirect=["sandbox"])
+@pytest.mark.parametrize("sandbox, generation", [
+    pytest.param(*case, marks=[pytest.mark.soak] if number >= 2 else [])
+    for number, case in enumerate(zip(itertools.cycle(reversed(MODES)),
+                                      GENERATIONS))], indirect=["sandbox"])
 def test_64_cold_builds(sandbox, repo, mount, generation, chart):
     tools = find_tools(generation)
     entry = repo.add(chart).entry(repo.url)
