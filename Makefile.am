@@ -103,6 +103,7 @@ nobase_dist_doc_DATA = \
 	docs/outages.md \
 	docs/performance.md \
 	docs/promises.md \
+	docs/renders.md \
 	docs/security.md \
 	docs/stand-in.md \
 	docs/troubleshooting.md \

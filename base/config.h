@@ -70,7 +70,10 @@ struct config {
 	bool fail_on_refusal;
 	uint64_t connections_per_host;
 	int64_t origin_backoff;
-	char *shared; /* oci:// URL, or NULL */
+	bool renders;
+	int64_t render_ttl;
+	uint64_t render_check; /* one hit in this many is checked; or none */
+	char *shared;	       /* oci:// URL, or NULL */
 	int64_t shared_timeout;
 	struct limits limits;
 	struct credentials_config credentials;

@@ -66,14 +66,19 @@ bool fd_lock(int fd, int operation, int64_t timeout)
 	return true;
 }
 
-int fd_with_text(const char *text)
+int fd_with_data(const void *data, size_t size)
 {
 	autofd int fd = memfd_create("chartfs", MFD_CLOEXEC);
 
-	if (fd < 0 || fchmod(fd, 0600) != 0 ||
-	    !fd_write_all(fd, text, strlen(text)) || lseek(fd, 0, SEEK_SET) < 0)
+	if (fd < 0 || fchmod(fd, 0600) != 0 || !fd_write_all(fd, data, size) ||
+	    lseek(fd, 0, SEEK_SET) < 0)
 		return -1;
 	return g_steal_fd(&fd);
+}
+
+int fd_with_text(const char *text)
+{
+	return fd_with_data(text, strlen(text));
 }
 
 struct fd_path fd_path(int fd)

@@ -23,7 +23,8 @@ GBytes *fd_read_all(int fd, size_t limit);
 /* flock() with a timeout in microseconds. Returns false with errno set. */
 bool fd_lock(int fd, int operation, int64_t timeout);
 
-/* Opens an unnamed, private file in memory that holds text, or returns -1. */
+/* Opens an unnamed, private file in memory that holds data, or returns -1. */
+int fd_with_data(const void *data, size_t size);
 int fd_with_text(const char *text);
 
 /* A name for what fd refers to, for calls that refuse O_PATH descriptors. */

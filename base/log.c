@@ -3,6 +3,7 @@
 #include "base/fd.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <jansson.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -100,6 +101,22 @@ void log_write_to(int fd, enum log_level level, enum log_format format,
 
 	/* One write, so that lines of several processes do not interleave. */
 	fd_write_all(fd, line, strlen(line));
+}
+
+void log_shared_warning(const char *warning)
+{
+	const char *path = g_getenv("CHARTFS_WARNINGS");
+	autofd int fd =
+		path && *path ? open(path,
+				     O_WRONLY | O_APPEND | O_CREAT |
+					     O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
+				     0600)
+			      : -1;
+
+	log_write_to(STDERR_FILENO, LOG_LEVEL_WARNING, LOG_FORMAT_PLAIN,
+		     warning);
+	if (fd >= 0)
+		log_write_to(fd, LOG_LEVEL_WARNING, LOG_FORMAT_TEXT, warning);
 }
 
 void log_write(enum log_level level, const char *format, ...)

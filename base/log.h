@@ -33,6 +33,12 @@ void log_write(enum log_level level, const char *format, ...)
 void log_write_to(int fd, enum log_level level, enum log_format format,
 		  const char *text);
 
+/*
+ * Warns on standard error and in the file that CHARTFS_WARNINGS names, since
+ * kustomize and Argo CD discard the former if a helm or git succeeds.
+ */
+void log_shared_warning(const char *warning);
+
 #define log_error(...) log_write(LOG_LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_write(LOG_LEVEL_WARNING, __VA_ARGS__)
 #define log_info(...) log_write(LOG_LEVEL_INFO, __VA_ARGS__)

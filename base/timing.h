@@ -287,6 +287,15 @@
 /* Without a pidfd, the stand-in's link outlasts the command by this at most. */
 #define COMMAND_POLL_INTERVAL MILLISECONDS(200)
 
+/* --- The render cache --- */
+
+/* Two renders this far apart differ if they print the time in seconds. */
+#define RENDER_TRIAL_GAP SECONDS(1)
+/* For the same render in another process, which may have been stopped. */
+#define RENDER_WAIT SECONDS(10)
+/* How late renders that have expired are deleted, while others are stored. */
+#define RENDER_SWEEP_INTERVAL HOURS(1)
+
 /* --- Credential helpers --- */
 
 /* A helper may log in to a cloud, and the fetch must still fit the deadline. */

@@ -55,6 +55,7 @@ static const struct command programs[] = {
 	{ "chartfs-helm", command_helm, NULL },
 	{ "helm", command_helm, NULL },
 	{ "git-remote-chartfs", command_git_remote, NULL },
+	{ TRIM_NAME, command_trim, NULL },
 	{ WORKER_NAME, worker_main, NULL },
 	{ PROBE_NAME, probe_main, NULL },
 	{ 0 },

@@ -29,7 +29,7 @@ static const char *const area_names[AREA_COUNT] = {
 	[AREA_BLOBS] = "blobs",	  [AREA_INDEXES] = "indexes",
 	[AREA_MIRRORS] = "git",	  [AREA_CHART_DB] = "catalog",
 	[AREA_LOCKS] = "locks",	  [AREA_TEMP] = "tmp",
-	[AREA_HEALTH] = "health",
+	[AREA_HEALTH] = "health", [AREA_RENDERS] = "sealed",
 };
 
 /* The first line of a file at the top of the cache, or NULL. */

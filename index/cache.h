@@ -23,6 +23,7 @@ enum cache_area {
 	AREA_LOCKS,
 	AREA_TEMP,
 	AREA_HEALTH,
+	AREA_RENDERS,
 	AREA_COUNT,
 };
 

@@ -11,8 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define MAX_FILE_SIZE 4096
-
 /* Returns -1 with errno set. */
 static int open_locked(const char *path, int flags, int lock)
 {
@@ -31,7 +29,7 @@ static int open_locked(const char *path, int flags, int lock)
 /* The file is empty from its creation until its first write. */
 static json_t *load(int fd, const char *path, GError **error)
 {
-	g_autoptr(GBytes) content = fd_read_all(fd, MAX_FILE_SIZE);
+	g_autoptr(GBytes) content = fd_read_all(fd, JSON_FILE_MAX_SIZE);
 
 	if (!content)
 		return fail_errno_null(error, "cannot read %s", path);

@@ -10,6 +10,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* A larger file counts as damaged. */
+#define JSON_FILE_MAX_SIZE 4096
+
 /* Creates nothing. A file that is missing gives an empty object. */
 json_t *json_file_read(const char *path, GError **error);
 

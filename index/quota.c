@@ -16,11 +16,7 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <sys/file.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
-
-/* Downloads and the chart database's journal need room too. */
-#define FILESYSTEM_PERCENT 90
 
 /* A cache with fewer items is measured in a few milliseconds. */
 #define MANY_ITEMS 500
@@ -69,7 +65,7 @@ static int compare_use(const void *a, const void *b)
 GArray *quota_list(const struct cache *cache)
 {
 	static const enum cache_area areas[] = { AREA_BLOBS, AREA_INDEXES,
-						 AREA_MIRRORS };
+						 AREA_MIRRORS, AREA_RENDERS };
 	GArray *items = g_array_new(false, false, sizeof(struct quota_item));
 
 	for (size_t i = 0; i < G_N_ELEMENTS(areas); i++) {
@@ -121,16 +117,6 @@ uint64_t quota_usage(const struct cache *cache, const GArray *items)
 	return dirtree_size(chart_db) + quota_size(items);
 }
 
-uint64_t quota_limit(const struct cache *cache, uint64_t max_size)
-{
-	struct statvfs status;
-
-	if (statvfs(cache_path(cache), &status) != 0 || status.f_blocks == 0)
-		return max_size;
-	return MIN(max_size, (uint64_t)status.f_blocks * status.f_frsize / 100 *
-				     FILESYSTEM_PERCENT);
-}
-
 GArray *quota_evict(const struct cache *cache, const GArray *items,
 		    uint64_t excess, bool dry_run, GError **error)
 {
@@ -152,6 +138,24 @@ GArray *quota_evict(const struct cache *cache, const GArray *items,
 		}
 	}
 	return g_steal_pointer(&evicted);
+}
+
+uint64_t quota_put_expired_first(GArray *items, int64_t ttl)
+{
+	uint64_t size = 0;
+
+	for (unsigned i = 0; i < items->len; i++) {
+		struct quota_item *item =
+			&g_array_index(items, struct quota_item, i);
+
+		if (item->area == AREA_RENDERS &&
+		    !cache_is_fresh(item->used, ttl)) {
+			item->used = -1;
+			size += item->size;
+		}
+	}
+	g_array_sort(items, compare_use);
+	return size;
 }
 
 /* Deletes the lock files that nobody holds: their holders were killed. */
@@ -207,7 +211,7 @@ static bool trim_locked(struct cache *cache, uint64_t max_size, GError **error)
 
 	g_autoptr(GArray) items = quota_list(cache);
 	uint64_t usage = quota_usage(cache, items);
-	uint64_t limit = quota_limit(cache, max_size);
+	uint64_t limit = usage_limit(cache, max_size);
 	last_trim.items = items->len;
 	usage_end_measuring(cache, items->len, usage);
 	metrics_set(METRIC_CACHE_BYTES, usage);
@@ -235,7 +239,7 @@ static bool surely_fits(const struct cache *cache, uint64_t max_size)
 	struct usage_estimate usage;
 
 	if (!usage_estimate(cache, &usage) || usage.items < MANY_ITEMS ||
-	    usage.measured + 2 * usage.added >= quota_limit(cache, max_size))
+	    usage.measured + 2 * usage.added >= usage_limit(cache, max_size))
 		return false;
 	metrics_set(METRIC_CACHE_BYTES, usage.measured + usage.added);
 	return true;

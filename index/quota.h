@@ -6,7 +6,7 @@
 
 #include "index/cache.h"
 
-/* An archive, an index or a git mirror. */
+/* An archive, an index, a git mirror or a render. */
 struct quota_item {
 	enum cache_area area;
 	struct digest key;
@@ -34,15 +34,18 @@ uint64_t quota_size(const GArray *items);
 /* What counts against the quota: the items and the chart database. */
 uint64_t quota_usage(const struct cache *cache, const GArray *items);
 
-/* max_size, or less on a filesystem so small that this would fill it. */
-uint64_t quota_limit(const struct cache *cache, uint64_t max_size);
-
 /*
  * Evicts items, in their order, until excess bytes are freed, and returns
  * those that went. With dry_run it only returns them.
  */
 GArray *quota_evict(const struct cache *cache, const GArray *items,
 		    uint64_t excess, bool dry_run, GError **error);
+
+/*
+ * Moves the renders that have not been used for ttl to the front of items, for
+ * quota_evict(). Returns their size.
+ */
+uint64_t quota_put_expired_first(GArray *items, int64_t ttl);
 
 /* Deletes what killed processes left. Returns its size. */
 uint64_t quota_sweep(const struct cache *cache, bool dry_run);

@@ -10,6 +10,7 @@
 static const char *const directories[] = {
 	[TIMESTAMPS_REFRESH] = "refreshes",
 	[TIMESTAMPS_RENDER] = "renders",
+	[TIMESTAMPS_BARRED] = "barred",
 	[TIMESTAMPS_LOGIN] = "logins",
 };
 

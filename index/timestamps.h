@@ -11,6 +11,7 @@ enum timestamp_set {
 	TIMESTAMPS_REFRESH, /* when "chartfs refresh" last named something */
 	TIMESTAMPS_RENDER, /* when the stand-in last served Argo CD something */
 	TIMESTAMPS_LOGIN,  /* when a registry last accepted a login */
+	TIMESTAMPS_BARRED, /* when a chart was barred from the render cache */
 };
 
 /* A g_get_real_time(), or 0 if key has no timestamp. */

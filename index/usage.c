@@ -4,6 +4,10 @@
 #include "index/json_file.h"
 
 #include <stdatomic.h>
+#include <sys/statvfs.h>
+
+/* Downloads and the chart database's journal need room too. */
+#define FILESYSTEM_PERCENT 90
 
 /* The number is the version of the format. Another version is another file. */
 #define FILE_NAME "usage.1.json"
@@ -22,6 +26,16 @@ static void update(const struct cache *cache, json_file_editor *edit,
 
 	if (!json_file_update(path, edit, data, NULL))
 		is_behind = true;
+}
+
+uint64_t usage_limit(const struct cache *cache, uint64_t max_size)
+{
+	struct statvfs status;
+
+	if (statvfs(cache_path(cache), &status) != 0 || status.f_blocks == 0)
+		return max_size;
+	return MIN(max_size, (uint64_t)status.f_blocks * status.f_frsize / 100 *
+				     FILESYSTEM_PERCENT);
 }
 
 bool usage_estimate(const struct cache *cache, struct usage_estimate *out)

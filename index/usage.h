@@ -12,10 +12,13 @@ struct usage_estimate {
 	uint64_t added;	   /* bytes */
 };
 
+/* max_size, or less on a filesystem so small that this would fill it. */
+uint64_t usage_limit(const struct cache *cache, uint64_t max_size);
+
 /* Returns false if there is no recent measurement. */
 bool usage_estimate(const struct cache *cache, struct usage_estimate *out);
 
-/* Counts an archive or an index that has been stored. */
+/* Counts an archive, an index or a render that has been stored. */
 void usage_note_added(const struct cache *cache, uint64_t size);
 
 /* Call these round a measurement, which only one process may make at a time. */

@@ -2,6 +2,7 @@
 #include "cli/cache/inventory.h"
 #include "cli/common/commands.h"
 #include "cli/common/table.h"
+#include "index/usage.h"
 
 #include <stdio.h>
 
@@ -35,8 +36,10 @@ static bool collect(const struct inventory *inventory, bool dry_run, bool json,
 	const struct cache *cache = inventory->cache;
 	uint64_t swept = quota_sweep(cache, dry_run);
 	uint64_t usage = quota_usage(cache, inventory->items);
-	uint64_t limit = quota_limit(cache, inventory->config->max_size);
-	uint64_t excess = usage - MIN(usage, limit);
+	uint64_t limit = usage_limit(cache, inventory->config->max_size);
+	uint64_t expired = quota_put_expired_first(
+		inventory->items, inventory->config->render_ttl);
+	uint64_t excess = MAX(expired, usage - MIN(usage, limit));
 	g_autoptr(GArray) items =
 		quota_evict(cache, inventory->items, excess, dry_run, error);
 	if (!items ||

@@ -116,6 +116,8 @@ const char *cache_entry_kind(const struct cache_entry *cached)
 {
 	if (cached->item.area == AREA_BLOBS)
 		return "chart";
+	if (cached->item.area == AREA_RENDERS)
+		return "render";
 	return cached->item.area == AREA_MIRRORS ? "repository" : "index";
 }
 

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-/* A chart, a git mirror or an index. Several charts may share one item. */
+/* A chart, a git mirror, an index or a render. Charts may share an item. */
 struct cache_entry {
 	struct quota_item item;
 	char *source; /* NULL if nothing says where it came from */
@@ -27,7 +27,7 @@ struct inventory {
 struct inventory *inventory_open(const struct options *options, GError **error);
 void inventory_free(struct inventory *inventory);
 
-/* A word for the kind, which is "chart", "repository" or "index". */
+/* A word for the kind: "chart", "repository", "index" or "render". */
 const char *cache_entry_kind(const struct cache_entry *cached);
 
 /*

@@ -20,6 +20,9 @@ struct audit {
 static bool check(struct cache *cache, const struct quota_item *item,
 		  GError **error)
 {
+	/* Only its inputs open a render, which is checked at each use. */
+	if (item->area == AREA_RENDERS)
+		return true;
 	if (item->area == AREA_INDEXES)
 		return repo_index_verify(cache, &item->key, error);
 	if (item->area == AREA_BLOBS) {

@@ -31,3 +31,7 @@ COMMANDS(DECLARE_COMMAND)
 /* The entry points of chartfs-helm and git-remote-chartfs. */
 int command_helm(int argc, char **argv);
 int command_git_remote(int argc, char **argv);
+
+/* chartfs runs this when it is started under that name. */
+#define TRIM_NAME "chartfs-trim"
+int command_trim(int argc, char **argv);

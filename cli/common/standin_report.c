@@ -1,6 +1,7 @@
 #include "cli/common/standin_report.h"
 
 #include "base/log.h"
+#include "cli/common/render_report.h"
 #include "cli/common/table.h"
 #include "index/standin_counters.h"
 
@@ -100,5 +101,6 @@ bool standin_report_render(const char *cache, GString *out)
 		metrics_render_counter(out, name, help_texts[*next],
 				       counters.values[*next]);
 	}
+	render_report_metrics(cache, out);
 	return true;
 }

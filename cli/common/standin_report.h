@@ -13,5 +13,5 @@ void standin_report_print(const char *cache);
 /* An object with "counters" and "hit_rate", or null. */
 json_t *standin_report_json(const char *cache);
 
-/* Appends the counters in Prometheus's text format, or returns false. */
+/* Appends these and the renders' in Prometheus's format, or returns false. */
 bool standin_report_render(const char *cache, GString *out);

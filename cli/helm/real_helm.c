@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "cli/common/locations.h"
+#include "cli/render/serve.h"
 
 #include <errno.h>
 #include <glib.h>
@@ -165,7 +166,11 @@ int real_helm_exec(char **argv)
 	if (!launch_prepare(&launch, argv))
 		return report_missing();
 
+	int status;
 	fflush(stdout);
+	if (render_serve(launch.argv, &status))
+		return status;
+
 	/* Unlike execve(), it also runs a script that has no "#!" line. */
 	execvpe(launch.argv[0], launch.argv, launch.environment);
 	log_error("cannot run %s: %s", launch.argv[0], g_strerror(errno));

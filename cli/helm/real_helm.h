@@ -19,7 +19,10 @@ void real_helm_configure_log(void);
  */
 bool real_helm_led_back(char **argv);
 
-/* Becomes helm. Returns a status only if it cannot, after saying why. */
+/*
+ * Becomes helm. Returns a status only if the render cache has answered instead,
+ * or if it cannot, after saying why.
+ */
 int real_helm_exec(char **argv);
 
 /*

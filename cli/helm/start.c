@@ -7,15 +7,14 @@
 #include "cli/common/locations.h"
 #include "cli/helm/real_helm.h"
 #include "cli/helm/route.h"
+#include "fetch/client/worker_process.h"
 
 #include <errno.h>
 #include <unistd.h>
 
 /* Going on to helm instead would get round whatever chartfs might refuse. */
-static int exec_chartfs(char **argv)
+static int exec_chartfs(const char *chartfs, char **argv)
 {
-	g_autofree char *chartfs = locations_chartfs();
-
 	if (!chartfs) {
 		log_error("chartfs-helm needs chartfs for this command: put "
 			  "that in the same directory, or on PATH");
@@ -32,7 +31,11 @@ int main(int argc, char **argv)
 	if (argc < 1)
 		return EXIT_CANNOT_RUN;
 
+	g_autofree char *chartfs = locations_chartfs();
 	real_helm_configure_log();
-	return route_needs_chartfs(argv) ? exec_chartfs(argv)
+
+	/* Without chartfs no inspector starts, and helm renders everything. */
+	worker_process_use_program(chartfs ?: "/dev/null");
+	return route_needs_chartfs(argv) ? exec_chartfs(chartfs, argv)
 					 : real_helm_exec(argv);
 }

@@ -5,6 +5,7 @@
 #include "cli/common/driver_caches.h"
 #include "cli/common/health_report.h"
 #include "cli/common/options.h"
+#include "cli/common/render_report.h"
 #include "cli/common/standin_report.h"
 #include "cli/common/table.h"
 #include "cli/mount/blindness.h"
@@ -206,12 +207,13 @@ int command_status(int argc, char **argv)
 
 	if (options.json) {
 		table_print_json_new(
-			json_pack("{so so sO sO so so}", "cache",
+			json_pack("{so so sO sO so so so}", "cache",
 				  json_from_text(options.cache), "config",
 				  json_from_text(options.config), "mounts",
 				  mounts, "unanswered", unanswered, "origins",
 				  health_report_json(origins), "stand_in",
-				  standin_report_json(options.cache)));
+				  standin_report_json(options.cache), "renders",
+				  render_report_json(options.cache)));
 	} else if (complete && json_array_size(mounts) == 0) {
 		g_autofree char *cache = log_printable(options.cache);
 		printf("No mount is using the cache %s.\n", cache);
@@ -225,6 +227,7 @@ int command_status(int argc, char **argv)
 	}
 	if (!options.json) {
 		standin_report_print(options.cache);
+		render_report_print(options.cache);
 		health_report_print(origins);
 	}
 	return complete ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -47,32 +47,12 @@ struct fallback_log *fallback_log_new(void)
 	return log;
 }
 
-/*
- * kustomize and Argo CD discard the standard error of a helm or git that
- * succeeds, so the user can name a file that they do read.
- */
-static void warn_of_shared(const char *warning)
-{
-	const char *path = g_getenv("CHARTFS_WARNINGS");
-	autofd int fd =
-		path && *path ? open(path,
-				     O_WRONLY | O_APPEND | O_CREAT |
-					     O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
-				     0600)
-			      : -1;
-
-	log_write_to(STDERR_FILENO, LOG_LEVEL_WARNING, LOG_FORMAT_PLAIN,
-		     warning);
-	if (fd >= 0)
-		log_write_to(fd, LOG_LEVEL_WARNING, LOG_FORMAT_TEXT, warning);
-}
-
 void fallback_log_no_cache(const GError *error)
 {
 	g_autofree char *warning = g_strdup_printf(
 		"%s; going on without the cache", error->message);
 
-	warn_of_shared(warning);
+	log_shared_warning(warning);
 }
 
 /* Fetches still succeed then, so nothing else would show it. */
@@ -87,7 +67,7 @@ static void warn_if_foreign(const struct cache *cache)
 		"To fix: give it to user %u with \"chown -R\", or name another "
 		"directory in CHARTFS_CACHE",
 		cache_path(cache), (unsigned)geteuid());
-	warn_of_shared(warning);
+	log_shared_warning(warning);
 }
 
 struct fallback_log *fallback_log_new_shared(const char *cache,
@@ -249,7 +229,7 @@ void fallback_log_failure(struct fallback_log *log,
 	 */
 	if (log->cache &&
 	    fallback_records_count(log->cache, record, record->fix))
-		warn_of_shared(warning);
+		log_shared_warning(warning);
 	else if (!log->cache && remember(log, g_steal_pointer(&record)))
 		log_warning("%s", warning);
 	else

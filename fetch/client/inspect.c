@@ -47,7 +47,7 @@ static GVariant *ask(GVariant *arguments, int fd, const char *answer_type)
 	struct worker_process inspector = WORKER_PROCESS_NONE;
 	if (!worker_process_start_with(&inspector, INSPECTOR_OPTION,
 				       environment, &error)) {
-		log_warning("cannot identify a caller: %s", error->message);
+		log_warning("cannot inspect a file: %s", error->message);
 		return NULL;
 	}
 
@@ -87,4 +87,28 @@ GVariant *inspect_repositories(int root, const char *path, uid_t uid, gid_t gid)
 	return list && g_variant_n_children(list) % 2 == 0
 		       ? g_steal_pointer(&list)
 		       : NULL;
+}
+
+static GVariant *ask_about_data(enum inspection inspection, GBytes *data,
+				const char *answer_type)
+{
+	autofd int fd = fd_with_data(g_bytes_get_data(data, NULL),
+				     g_bytes_get_size(data));
+
+	return fd < 0 ? NULL
+		      : ask(g_variant_new(INSPECT_CALL_FORMAT, inspection,
+					  geteuid(), getegid(), ""),
+			    fd, answer_type);
+}
+
+GVariant *inspect_config(GBytes *text)
+{
+	return ask_about_data(INSPECT_CONFIG, text, CONFIG_ANSWER_TYPE);
+}
+
+GVariant *inspect_render(GVariant *inputs)
+{
+	g_autoptr(GBytes) data = g_variant_get_data_as_bytes(inputs);
+
+	return ask_about_data(INSPECT_RENDER, data, RENDER_ANSWER_TYPE);
 }

@@ -23,3 +23,10 @@ GVariant *inspect_program(int executable, uid_t uid, gid_t gid);
  */
 GVariant *inspect_repositories(int root, const char *path, uid_t uid,
 			       gid_t gid);
+
+/*
+ * These two are for chartfs-helm, which links no parser. They return a
+ * CONFIG_ANSWER_TYPE and a RENDER_ANSWER_TYPE, or NULL if there is no answer.
+ */
+GVariant *inspect_config(GBytes *text);
+GVariant *inspect_render(GVariant *inputs);

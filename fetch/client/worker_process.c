@@ -17,6 +17,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* This path names the running binary even after an upgrade. */
+#define OWN_PROGRAM "/proc/self/exe"
+
+static char *other_program;
+
 static const char *const path_variables[] = {
 	"AWS_CA_BUNDLE",
 	"AWS_CONFIG_FILE",
@@ -83,6 +88,12 @@ char **worker_process_bare_environment(void)
 	return g_strv_builder_end(kept);
 }
 
+void worker_process_use_program(const char *path)
+{
+	g_free(other_program);
+	other_program = g_strdup(path);
+}
+
 /* Returns an error number, as posix_spawn() does. */
 static int spawn(pid_t *pid, int socket, const char *option, char **environment)
 {
@@ -108,10 +119,9 @@ static int spawn(pid_t *pid, int socket, const char *option, char **environment)
 						      POSIX_SPAWN_SETSIGMASK |
 						      POSIX_SPAWN_SETSIGDEF);
 
-	/* This path names the running binary even after an upgrade. */
 	char *argv[] = { WORKER_NAME, (char *)option, NULL };
-	int result = posix_spawn(pid, "/proc/self/exe", &actions, &attributes,
-				 argv, environment);
+	int result = posix_spawn(pid, other_program ?: OWN_PROGRAM, &actions,
+				 &attributes, argv, environment);
 	posix_spawnattr_destroy(&attributes);
 	posix_spawn_file_actions_destroy(&actions);
 	return result;

@@ -22,6 +22,9 @@ char **worker_process_environment(void);
 /* Only what configures the dynamic linker, GLib and the sanitizers. */
 char **worker_process_bare_environment(void);
 
+/* For chartfs-helm, which has no worker in it: the chartfs to run instead. */
+void worker_process_use_program(const char *path);
+
 /*
  * Runs this program again as the worker, in a session of its own, with only
  * standard error and its socket open. It dies with the calling thread.

@@ -1,5 +1,6 @@
 #include "fetch/worker/inspector.h"
 
+#include "base/config.h"
 #include "base/fd.h"
 #include "base/limits.h"
 #include "base/timing.h"
@@ -9,6 +10,7 @@
 #include "fetch/worker/auth/providers.h"
 #include "fetch/worker/common/sandbox.h"
 #include "fetch/worker/program_kind.h"
+#include "fetch/worker/repeatability.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -39,22 +41,55 @@ static int open_regular(int path_fd)
 	return open(fd_path(path_fd).text, O_RDONLY | O_CLOEXEC);
 }
 
+/* Enters the sandbox. */
+static GBytes *map_file(int fd)
+{
+	g_autoptr(GMappedFile) file =
+		fd >= 0 && enter_sandbox()
+			? g_mapped_file_new_from_fd(fd, false, NULL)
+			: NULL;
+
+	return file ? g_mapped_file_get_bytes(file) : NULL;
+}
+
 static GVariant *examine_program(int executable)
 {
 	autofd int fd = open(fd_path(executable).text, O_RDONLY | O_CLOEXEC);
 	if (fd < 0 && errno == EACCES)
 		return g_variant_new_uint32(PROGRAM_UNREADABLE);
-	if (fd < 0 || !enter_sandbox())
+
+	g_autoptr(GBytes) bytes = map_file(fd);
+	if (!bytes)
 		return NULL;
 
-	g_autoptr(GMappedFile) file =
-		g_mapped_file_new_from_fd(fd, false, NULL);
-	if (!file)
-		return NULL;
-
-	g_autoptr(GBytes) bytes = g_mapped_file_get_bytes(file);
 	g_autoptr(go_buildinfo_t) info = go_buildinfo_parse(bytes);
 	return g_variant_new_uint32(program_kind_of(info));
+}
+
+static GVariant *examine_config(int fd)
+{
+	static const struct config none;
+	g_autoptr(GBytes) text = map_file(fd);
+	if (!text)
+		return NULL;
+
+	g_autoptr(config_t) parsed = config_parse("/", text, NULL);
+	const struct config *config = parsed ?: &none;
+	return g_variant_new(CONFIG_ANSWER_TYPE, config->renders,
+			     config->render_ttl, config->render_check,
+			     config->max_size);
+}
+
+static GVariant *examine_render(int fd)
+{
+	g_autoptr(GBytes) bytes = map_file(fd);
+	if (!bytes)
+		return NULL;
+
+	g_autoptr(GVariant) inputs =
+		g_variant_ref_sink(g_variant_new_from_bytes(
+			G_VARIANT_TYPE(RENDER_INPUTS_TYPE), bytes, false));
+	return repeatability_of(inputs);
 }
 
 /*
@@ -95,6 +130,21 @@ static GVariant *list_repositories(int root, const char *path)
 		    : NULL;
 }
 
+static GVariant *examine(enum inspection inspection, int fd, const char *path)
+{
+	switch (inspection) {
+	case INSPECT_PROGRAM:
+		return examine_program(fd);
+	case INSPECT_REPOSITORIES:
+		return list_repositories(fd, path);
+	case INSPECT_CONFIG:
+		return examine_config(fd);
+	case INSPECT_RENDER:
+		return examine_render(fd);
+	}
+	return NULL;
+}
+
 static bool answer(void)
 {
 	g_auto(message_t) call = MESSAGE_NEW(MESSAGE_CALL);
@@ -112,9 +162,7 @@ static bool answer(void)
 
 	/* A change of user clears this setting, so it comes afterwards. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	GVariant *result = inspection == INSPECT_PROGRAM
-				   ? examine_program(call.fds[0])
-				   : list_repositories(call.fds[0], path);
+	GVariant *result = examine(inspection, call.fds[0], path);
 	if (!result)
 		return false;
 

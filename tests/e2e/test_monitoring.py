@@ -326,6 +326,8 @@ def test_the_stand_in_is_counted_and_exported(sandbox, repo):
 
     series = {f"chartfs_standin_{name}_total": value
               for name, value in counters.items()}
+    series |= {f"chartfs_render_{name}_total": 0 for name in [
+        "hits", "misses", "not_kept", "checks", "mismatches"]}
     text = get(f"{exporter.url}/metrics")[1]
     assert parse_metrics(text).items() > series.items()
     assert parse_metrics(sandbox.chartfs("exporter").stdout) == series

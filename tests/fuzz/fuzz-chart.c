@@ -1,6 +1,7 @@
-/* The input stands for a Chart.yaml, a lock and a .helmignore. */
+/* The input stands for a Chart.yaml, a lock, a .helmignore and a template. */
 #include "fetch/worker/formats/chart_yaml.h"
 #include "fetch/worker/formats/helmignore.h"
+#include "fetch/worker/formats/template_calls.h"
 
 #include <stdint.h>
 
@@ -27,5 +28,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	g_ptr_array_unref(chart_yaml_skim(bytes, &limits));
 	if (rules)
 		helmignore_ignores(rules, "templates/tests/a.yaml", size % 2);
+
+	struct template_calls calls = { 0 };
+	template_calls_read(&calls, (const char *)data, size);
+	template_calls_skim(&calls, (const char *)data, size);
+	g_free(calls.varying);
 	return 0;
 }
