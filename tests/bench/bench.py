@@ -16,6 +16,7 @@ import index
 import large_chart
 import no_charts
 import outage
+import render_cache
 import renders
 import scale
 import trees
@@ -24,6 +25,7 @@ import workloads
 # A row's docstring is printed as its method.
 ROWS = {row.__name__.replace("_", "-"): row for row in [
     builds.warm, builds.cold, index.index, renders.repo_server,
+    render_cache.render_cache, render_cache.repeated, render_cache.passing_on,
     no_charts.no_charts, outage.hanging_origin, large_chart.large_chart,
     trees.git_small, trees.git_large, scale.waiters, scale.cached,
     scale.chart_home, scale.recovery]}
@@ -41,7 +43,7 @@ def parse_options():
     parser.add_argument("rows", nargs="*", metavar="ROW",
                         help=f"{', '.join(ROWS)}; by default, all")
     parser.add_argument("--commits", type=int, default=10, metavar="N",
-                        help="commits in the repo-server row (default 10)")
+                        help="commits in the repo-server rows (default 10)")
     parser.add_argument("--smoke", action="store_true",
                         help="a tenth of every size, to try the benchmark")
     options = parser.parse_args(namespace=Options())

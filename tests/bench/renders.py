@@ -20,16 +20,20 @@ test -d "$4" || exec {helm} "$@"
 """
 
 
-def start_servers(box):
+def start_flock_server(box):
     wrapper = write_tree(box.directory("wrapper"), {"helm": WRAPPER.format(
         helm=find_tools().helm, lock=box.tmp / "lock")})
     (wrapper / "helm").chmod(0o755)
+    return RepoServer(box, box.directory("flock"),
+                      env={"PATH": f"{wrapper}:{box.env['PATH']}"})
+
+
+def start_servers(box):
     return {
         "chartfs": RepoServer(box, box.mount(box.work, "--exclusive").path),
         "plain": RepoServer(box, box.directory("plain"),
                             "--parallelismlimit=1"),
-        "flock": RepoServer(box, box.directory("flock"),
-                            env={"PATH": f"{wrapper}:{box.env['PATH']}"}),
+        "flock": start_flock_server(box),
     }
 
 
