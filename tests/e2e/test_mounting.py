@@ -1,14 +1,13 @@
 """mount, unmount, run and the supervisor."""
 
 import contextlib
-import errno
 import os
 import signal
 from pathlib import Path
 
 import pytest
 
-from support import (USER, Chart, Gate, error_of, is_mounted,
+from support import (USER, Chart, Gate, is_mounted,
                      kustomization, need_fuse, need_root, need_user_namespaces,
                      overlays, wait_until, write_tree)
 
