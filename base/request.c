@@ -4,8 +4,10 @@
 
 /* Byte strings, since nothing says that a path or a password is UTF-8. */
 #define LOGIN_TYPE "(maymaymaymaymaybbb)"
-#define REQUEST_TYPE "(maymaymayubmaymay" LOGIN_TYPE "xb)"
-#define REQUEST_FORMAT "(m^aym^aym^ayubm^aym^ay(m^aym^aym^aym^aym^aybbb)xb)"
+#define LOCK_TYPE "(maymaybb)"
+#define REQUEST_TYPE "(maymaymayubmaymay" LOGIN_TYPE "xb" LOCK_TYPE ")"
+#define REQUEST_FORMAT \
+	"(m^aym^aym^ayubm^aym^ay(m^aym^aym^aym^aym^aybbb)xb(m^aym^aybb))"
 
 struct request *request_new(const char *repository, const char *name,
 			    const char *version, enum selection selection)
@@ -36,6 +38,13 @@ void login_clear(struct login *login)
 	g_free(login->ca_file);
 }
 
+void request_lock_clear(struct request_lock *lock)
+{
+	g_free(lock->entry);
+	g_free(lock->fault);
+	*lock = (struct request_lock){ 0 };
+}
+
 void request_free(struct request *request)
 {
 	if (!request)
@@ -46,19 +55,22 @@ void request_free(struct request *request)
 	g_free(request->remote);
 	g_free(request->project);
 	login_clear(&request->login);
+	request_lock_clear(&request->lock);
 	g_free(request);
 }
 
 bool request_is_strict(const struct request *request,
 		       const struct config *config)
 {
-	return config_is_strict(config, request->repository ?: "",
+	return request->lock.entry || request->lock.fault ||
+	       config_is_strict(config, request->repository ?: "",
 				request->name ?: "");
 }
 
 GVariant *request_to_variant(const struct request *request)
 {
 	const struct login *login = &request->login;
+	const struct request_lock *lock = &request->lock;
 
 	return g_variant_new(REQUEST_FORMAT, request->repository, request->name,
 			     request->version, request->selection,
@@ -66,7 +78,9 @@ GVariant *request_to_variant(const struct request *request)
 			     login->username, login->password, login->cert_file,
 			     login->key_file, login->ca_file, login->insecure,
 			     login->plain_http, login->pass_credentials,
-			     request->not_before, request->lists_tags);
+			     request->not_before, request->lists_tags,
+			     lock->entry, lock->fault, lock->is_missing,
+			     lock->wants_entry);
 }
 
 struct request *request_from_variant(GVariant *value)
@@ -76,7 +90,9 @@ struct request *request_from_variant(GVariant *value)
 
 	struct request *request = g_new0(struct request, 1);
 	struct login *login = &request->login;
+	struct request_lock *lock = &request->lock;
 	unsigned selection;
+	gboolean is_missing, wants_entry;
 	gboolean devel, insecure, plain_http, pass_credentials, lists_tags;
 
 	g_variant_get(value, REQUEST_FORMAT, &request->repository,
@@ -84,7 +100,10 @@ struct request *request_from_variant(GVariant *value)
 		      &request->remote, &request->project, &login->username,
 		      &login->password, &login->cert_file, &login->key_file,
 		      &login->ca_file, &insecure, &plain_http,
-		      &pass_credentials, &request->not_before, &lists_tags);
+		      &pass_credentials, &request->not_before, &lists_tags,
+		      &lock->entry, &lock->fault, &is_missing, &wants_entry);
+	lock->is_missing = is_missing;
+	lock->wants_entry = wants_entry;
 	request->lists_tags = lists_tags;
 	request->selection = selection;
 	request->devel = devel;

@@ -24,6 +24,15 @@ struct login {
 	bool pass_credentials;
 };
 
+/* What a chartfs.lock has to do with a request. All zero without one. */
+struct request_lock {
+	char *entry; /* the only chart that will do; see lockfile.h */
+	char *fault; /* why the lock cannot be read, which fails the request */
+	bool is_missing; /* the lock has no entry for it */
+	/* The reply is to have a new entry, on the word of the origin alone. */
+	bool wants_entry;
+};
+
 /* Every string is owned, and NULL when not given. */
 struct request {
 	char *repository; /* http(s)://, oci:// or git+; may hold userinfo */
@@ -41,6 +50,7 @@ struct request {
 	int64_t not_before;
 	/* If a registry lacks the tag, list its others to suggest one. */
 	bool lists_tags;
+	struct request_lock lock;
 };
 
 /* Copies its arguments. */
@@ -49,6 +59,7 @@ struct request *request_new(const char *repository, const char *name,
 struct request *request_copy(const struct request *request);
 void request_free(struct request *request);
 void login_clear(struct login *login);
+void request_lock_clear(struct request_lock *lock);
 
 struct config;
 

@@ -12,6 +12,7 @@
 	X(csi, "Give mounts to Kubernetes pods")               \
 	X(fetch, "Download declared charts into the cache")    \
 	X(vendor, "Write charts/ as ordinary files")           \
+	X(lock, "Pin each declared chart to its digest")       \
 	X(explain, "Show how each declared chart resolves")    \
 	X(ls, "List what is cached")                           \
 	X(status, "Show the mounts and the stand-in")          \

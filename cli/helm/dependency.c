@@ -216,6 +216,8 @@ static void prepare_requests(const struct building *self, int64_t not_before)
 		if (!request)
 			continue;
 
+		fallback_log_not_locked(request);
+
 		/* Helm gives these flags to its registry client alone. */
 		bool is_oci = url_kind(request->repository) == URL_OCI;
 		if (is_oci)

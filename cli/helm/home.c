@@ -200,8 +200,9 @@ struct chart *helm_home_fetch(struct engine *engine,
 			      GError **error)
 {
 	g_autofree char *path = helm_home_index_path(args, name);
-	if (version_is_pinned(request->version) &&
-	    !g_file_test(path, G_FILE_TEST_EXISTS))
+	if (request->lock.entry || request->lock.fault ||
+	    (version_is_pinned(request->version) &&
+	     !g_file_test(path, G_FILE_TEST_EXISTS)))
 		return engine_fetch_sync(engine, request, for_project, error);
 
 	g_auto(helm_choice_t) choice = { 0 };

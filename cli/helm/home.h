@@ -39,7 +39,8 @@ bool helm_home_check_update(const GPtrArray *errors, GError **error);
 /*
  * Fetches the chart that helm would choose from the index that it has cached
  * under name, and makes the request ask for exactly that version. If the index
- * has no such version, the origin's decides; a pin needs no index at all.
+ * has no such version, the origin's decides; a pin needs no index at all, and a
+ * locked chart reads none.
  * for_project may be NULL.
  */
 struct chart *helm_home_fetch(struct engine *engine,

@@ -57,6 +57,7 @@ static bool can_fetch(const char *directory, char **mark, GError **error)
 		request_new(mark[MARK_REPOSITORY], mark[MARK_NAME],
 			    mark[MARK_VERSION], SELECT_PULL);
 	helm_set_requester(request, directory);
+	helm_set_lock(request, directory);
 
 	g_autoptr(chart_t) chart =
 		engine_fetch_sync(engine, request, NULL, error);

@@ -10,6 +10,8 @@
 #include "cli/helm/real_helm.h"
 #include "fetch/client/worktree_find.h"
 #include "fetch/protocol/advice.h"
+#include "fetch/protocol/lockfile.h"
+#include "fetch/protocol/lockfile_path.h"
 
 #include <string.h>
 
@@ -34,6 +36,25 @@ void helm_set_requester(struct request *request, const char *path)
 
 	request->remote = config ? git_config_remote(config) : NULL;
 	request->project = g_strdup(argocd_env_own_project());
+}
+
+char *helm_find_lock(const char *place)
+{
+	g_autofree char *git_root = NULL;
+	char *path = lockfile_path(place, &git_root);
+
+	/* helmfile, for one, has a work tree's charts put in $TMPDIR. */
+	return path || git_root ? path : lockfile_path(".", NULL);
+}
+
+void helm_set_lock(struct request *request, const char *place)
+{
+	g_autofree char *path = helm_find_lock(place);
+	g_autoptr(GError) fault = NULL;
+	g_autoptr(GPtrArray) lock = path ? lockfile_read(path, &fault) : NULL;
+
+	if (path)
+		lockfile_apply(lock, fault, request);
 }
 
 /* In Helm, what was given to "repo add" overrides the command's flags. */
@@ -110,6 +131,7 @@ struct reference *reference_read(struct engine *engine,
 	self->wanted =
 		g_strdup(request->devel ? ANY_PRERELEASE : args->version);
 	helm_set_requester(request, place);
+	helm_set_lock(request, place);
 	return g_steal_pointer(&self);
 }
 
@@ -136,6 +158,7 @@ void helm_word_refusal(const struct request *request, GError **error)
 bool reference_fetch(struct reference *self, struct engine *engine,
 		     const struct helm_args *args, GError **error)
 {
+	fallback_log_not_locked(self->request);
 	self->chart =
 		self->repository_name
 			? helm_home_fetch(engine, args, self->repository_name,

@@ -42,5 +42,11 @@ FILE *helm_registry_output(void);
 /* Sets the request's project, and the remote of the work tree around path. */
 void helm_set_requester(struct request *request, const char *path);
 
+/* The path of the lock for a chart that is to go to place, or NULL. */
+char *helm_find_lock(const char *place);
+
+/* Holds request to that lock, if there is one. */
+void helm_set_lock(struct request *request, const char *place);
+
 typedef struct reference reference_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(reference_t, reference_free)

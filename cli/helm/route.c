@@ -3,16 +3,9 @@
 #include "base/text.h"
 #include "cli/helm/args.h"
 #include "cli/helm/project_mark_path.h"
+#include "fetch/protocol/lockfile_path.h"
 
 #include <unistd.h>
-
-static bool has_prefix(char **argv, const char *prefix)
-{
-	for (char **word = argv + 1; *word; word++)
-		if (g_str_has_prefix(*word, prefix))
-			return true;
-	return false;
-}
 
 /* For a command line that is not understood, so any word may be the command. */
 static bool may_download(char **argv)
@@ -27,6 +20,22 @@ static bool may_download(char **argv)
 	return false;
 }
 
+bool route_has_locked_archives(const char *chart)
+{
+	g_autofree char *charts = g_build_filename(chart, "charts", NULL);
+	g_autoptr(GDir) listing = g_dir_open(charts, 0, NULL);
+	const char *name;
+
+	while (listing && (name = g_dir_read_name(listing))) {
+		if (g_str_has_suffix(name, ".tgz")) {
+			g_autofree char *lock = lockfile_path(chart, NULL);
+
+			return lock != NULL;
+		}
+	}
+	return false;
+}
+
 bool route_needs_chartfs(char **argv)
 {
 	g_autoptr(GPtrArray) operands = g_ptr_array_new();
@@ -35,10 +44,11 @@ bool route_needs_chartfs(char **argv)
 	if (!helm_args_parse(argv, &args))
 		return may_download(argv);
 	if (!(args.command & HELM_TAKES_CHART) || args.repo ||
-	    has_prefix(argv, "--dependency-update"))
+	    args.dependency_update)
 		return true;
 
 	const char *chart = operands->pdata[operands->len - 1];
 	g_autofree char *mark = project_mark_path(chart);
-	return access(chart, F_OK) < 0 || access(mark, F_OK) == 0;
+	return access(chart, F_OK) < 0 || access(mark, F_OK) == 0 ||
+	       route_has_locked_archives(chart);
 }

@@ -8,3 +8,6 @@
  * other, command_helm() would only run helm.
  */
 bool route_needs_chartfs(char **argv);
+
+/* Whether a chart's directory has archives in charts/, and a lock above it. */
+bool route_has_locked_archives(const char *chart);

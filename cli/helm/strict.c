@@ -6,9 +6,11 @@
 #include "base/url.h"
 #include "cli/common/options.h"
 #include "cli/helm/reference.h"
+#include "cli/helm/route.h"
 #include "cli/helm/subcommands.h"
 #include "fetch/client/plan_call.h"
 #include "fetch/client/worktree_find.h"
+#include "fetch/protocol/lockfile_path.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -57,6 +59,11 @@ static bool check_local(const struct check *self, const char *operand,
 		     : NULL;
 	if (!plan)
 		return false;
+
+	/* These commands replace what charts/ holds. */
+	if (plan->lock_fault && !(self->args->command & DEPENDENCY))
+		return fail(error, CHARTFS_ERROR_CORRUPT, "%s",
+			    plan->lock_fault);
 
 	/* With --dependency-update, helm downloads only if one is missing. */
 	bool downloads =
@@ -113,18 +120,29 @@ static bool config_asks(const struct options *options)
 	return config && config_may_be_strict(config);
 }
 
+/* Takes path. */
+static bool has_lock(char *path)
+{
+	g_autofree char *found = path;
+
+	return found != NULL;
+}
+
 /* A test that needs no worker, and passes over most commands. */
 static bool needs_check(const struct check *self, const struct options *options,
 			const char *operand)
 {
 	const struct helm_args *args = self->args;
 
+	if (is_local(args, operand) && !downloads_dependencies(args))
+		return route_has_locked_archives(operand);
 	if (is_local(args, operand))
-		return downloads_dependencies(args) && config_asks(options);
+		return has_lock(lockfile_path(operand, NULL)) ||
+		       config_asks(options);
 	if ((args->command & DEPENDENCY) ||
 	    (!args->repo && (!strchr(operand, '/') || strchr("./", *operand))))
 		return false;
-	return config_asks(options);
+	return has_lock(helm_find_lock(self->place)) || config_asks(options);
 }
 
 static char *explain(const struct helm_args *args, const GError *cause)

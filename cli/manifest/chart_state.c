@@ -1,6 +1,7 @@
 #include "cli/manifest/chart_state.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "cli/common/health_report.h"
 #include "fetch/client/helm_call.h"
 #include "fetch/protocol/advice.h"
@@ -91,7 +92,7 @@ static void take_error(struct chart_state *state, const char *url,
 		!offline || !error_is(error, CHARTFS_ERROR_UNAVAILABLE);
 	state->status = state->is_fault ? CHART_FAILED : CHART_NOT_CACHED;
 	state->reason = g_strdup(error->message);
-	if (advice_blames_access(error))
+	if (advice_blames_access(error) || error_fails_closed(error))
 		state->fix = advice_fix(url, error);
 }
 
@@ -333,6 +334,27 @@ static void find_health(struct chart_state *state, const GPtrArray *records)
 	}
 }
 
+/* Tells of what a lock lacks, and of archives that it rules out. */
+static void assess_lock(struct chart_states *states,
+			const struct scanned_dir *dir, bool replaces_archives)
+{
+	const struct plan *plan = dir->plan;
+
+	if (plan->lock_fault && !replaces_archives)
+		refuse(add(states, dir, NULL), plan->lock_fault, true);
+	for (unsigned i = 0; i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+		g_autofree char *advice =
+			decl->request && decl->request->lock.is_missing
+				? advice_not_locked(decl->request)
+				: NULL;
+
+		if (advice)
+			log_warning("%s:%u: %s", decl->file, decl->line,
+				    advice);
+	}
+}
+
 static bool is_needed(const struct scanned_dir *dir,
 		      const struct chart_decl *decl)
 {
@@ -393,8 +415,12 @@ struct chart_states *chart_states_new(const struct options *options,
 	for (unsigned i = 0; i < states->scan->dirs->len; i++)
 		fetch_indexes(states, states->scan->dirs->pdata[i]);
 	states->batch = batch_fetch(states->engine, states->scan, &fetching);
-	for (unsigned i = 0; i < states->scan->dirs->len; i++)
-		assess_dir(states, states->scan->dirs->pdata[i], how->offline);
+	for (unsigned i = 0; i < states->scan->dirs->len; i++) {
+		const struct scanned_dir *dir = states->scan->dirs->pdata[i];
+
+		assess_dir(states, dir, how->offline);
+		assess_lock(states, dir, how->replaces_archives);
+	}
 	states->health = health_report_load(options->cache);
 	for (unsigned i = 0; i < states->list->len; i++) {
 		struct chart_state *state = states->list->pdata[i];

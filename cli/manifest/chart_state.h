@@ -50,8 +50,9 @@ struct chart_state_options {
 	/* If NULL, operands are paths, searched for what a mount reads. */
 	const struct reference_flags *references;
 	bool offline;
-	bool keeps_deadline; /* as a build does, even while bytes arrive */
-	bool keeps_files;    /* open and cached, until chart_states_free() */
+	bool keeps_deadline;	/* as a build does, even while bytes arrive */
+	bool keeps_files;	/* open and cached, until chart_states_free() */
+	bool replaces_archives; /* so a lock is not held against the old ones */
 	/* Whether to fetch a chart; NULL skips those that a mount would. */
 	bool (*wanted)(const struct scanned_dir *dir,
 		       const struct chart_decl *decl);

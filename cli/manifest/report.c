@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "cli/common/health_report.h"
 #include "cli/common/table.h"
+#include "fetch/protocol/lockfile.h"
 
 #include <stdio.h>
 
@@ -14,11 +15,25 @@ static char *digest_of_chart(const struct chart *chart)
 	return chart ? digest_reference(&chart->digest) : NULL;
 }
 
-/* The version that a lock file has chosen, or NULL. */
-static const char *locked_version(const struct chart_state *state)
+/* The chart's entry in chartfs.lock, or NULL. */
+static struct lock_entry *lock_entry_of(const struct chart_state *state)
+{
+	const struct request *request =
+		state->decl ? state->decl->request : NULL;
+
+	return request && request->lock.entry
+		       ? lock_entry_parse(request->lock.entry, NULL)
+		       : NULL;
+}
+
+/* The version that entry, or else the tool's own lock, has chosen; or NULL. */
+static const char *locked_version(const struct chart_state *state,
+				  const struct lock_entry *entry)
 {
 	const struct chart_decl *decl = state->decl;
 
+	if (entry)
+		return entry->version;
 	return decl && decl->request &&
 			       (decl->locked || state->dir->plan->locked)
 		       ? decl->request->version
@@ -77,12 +92,14 @@ static void print_state(const struct chart_state *state, const char *here,
 	g_autofree char *heading = heading_of(state, here);
 	g_autofree char *shown = log_printable(heading);
 	g_autofree char *digest = digest_of_chart(state->chart);
+	g_autoptr(lock_entry_t) entry = lock_entry_of(state);
 	g_autofree char *status = g_strdup(chart_status_name(state->status));
 
 	puts(shown);
 	print_field("repository", decl ? decl->repository : NULL);
 	print_field("version", decl ? decl->version : NULL);
-	print_field("locked", locked_version(state));
+	print_field("locked", locked_version(state, entry));
+	print_field("locked to", entry ? entry->pin : NULL);
 	print_field("resolved", resolved_version(state));
 	print_field("digest", digest);
 	print_field("state", g_strdelimit(status, "_", ' '));
@@ -118,13 +135,15 @@ static json_t *describe(const struct chart_state *state)
 	static const struct chart_decl nothing;
 	const struct chart_decl *decl = state->decl ?: &nothing;
 	g_autofree char *digest = digest_of_chart(state->chart);
+	g_autoptr(lock_entry_t) entry = lock_entry_of(state);
 	const char *const fields[][2] = {
 		{ "file", state->file },
 		{ "kind", manifest_kinds[state->dir->plan->kind].name },
 		{ "name", decl->name },
 		{ "repository", decl->repository },
 		{ "version", decl->version },
-		{ "locked", locked_version(state) },
+		{ "locked", locked_version(state, entry) },
+		{ "locked_to", entry ? entry->pin : NULL },
 		{ "resolved", resolved_version(state) },
 		{ "digest", digest },
 		{ "state", chart_status_name(state->status) },

@@ -332,6 +332,7 @@ int command_vendor(int argc, char **argv)
 	options_default_to_here(&options);
 
 	const struct chart_state_options how = { .keeps_files = true,
+						 .replaces_archives = true,
 						 .wanted = needs_fetch };
 	g_autoptr(GError) error = NULL;
 	g_autoptr(chart_states_t) states =

@@ -22,6 +22,7 @@ static void task_free(void *data)
 
 	request_free(task->request);
 	g_clear_pointer(&task->outcome.chart, chart_unref);
+	g_free(task->outcome.lock_entry);
 	g_clear_error(&task->outcome.error);
 	g_free(task);
 }
@@ -78,6 +79,7 @@ static void end_task(const struct fetched *result, void *data)
 	else
 		task->outcome.error = g_error_copy(result->error);
 	task->outcome.provenance = result->provenance;
+	task->outcome.lock_entry = g_strdup(result->lock_entry);
 	g_async_queue_push(ended, task);
 }
 

@@ -9,6 +9,7 @@ struct batch;
 struct outcome {
 	struct chart *chart;
 	enum provenance provenance;
+	char *lock_entry; /* as in struct fetched */
 	GError *error;
 };
 

@@ -267,15 +267,18 @@ static void finish_fetch(struct message *reply, const GError *error, void *data)
 	struct shared_fetch *fetch = data;
 	struct fetched result = { 0 };
 	g_autoptr(GError) malformed = NULL;
+	g_autofree char *lock_entry = NULL;
 	g_autoptr(chart_t) chart =
 		reply ? fetch_call_read_reply(reply, fetch->request,
 					      fetch->known, &result.provenance,
-					      &result.for_project, &malformed)
+					      &result.for_project, &lock_entry,
+					      &malformed)
 		      : NULL;
 	g_autoptr(GError) failure =
 		chart ? NULL : judge_failure(fetch, error ?: malformed);
 
 	result.chart = chart;
+	result.lock_entry = lock_entry;
 	result.error = failure;
 	count_result(fetch, &result);
 	close_fetch(fetch, result.error);

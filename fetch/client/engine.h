@@ -56,6 +56,7 @@ struct fetched {
 	struct chart *chart; /* NULL on failure */
 	enum provenance provenance;
 	bool for_project; /* its credential is limited to Argo CD projects */
+	const char *lock_entry; /* if the request wants one; else NULL */
 	const GError *error;
 };
 

@@ -55,6 +55,15 @@ void fallback_log_no_cache(const GError *error)
 	log_shared_warning(warning);
 }
 
+void fallback_log_not_locked(const struct request *request)
+{
+	g_autofree char *warning =
+		request->lock.is_missing ? advice_not_locked(request) : NULL;
+
+	if (warning)
+		log_shared_warning(warning);
+}
+
 /* Fetches still succeed then, so nothing else would show it. */
 static void warn_if_foreign(const struct cache *cache)
 {

@@ -27,6 +27,9 @@ void fallback_log_free(struct fallback_log *log);
 /* Warns in that way, each time, that such a program has no engine. */
 void fallback_log_no_cache(const GError *error);
 
+/* Warns in that way if a lock lacks the chart of request. */
+void fallback_log_not_locked(const struct request *request);
+
 /* Ignores later failures, which come of stopping and not of any source. */
 void fallback_log_stop(struct fallback_log *log);
 

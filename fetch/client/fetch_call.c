@@ -99,7 +99,7 @@ static struct chart *build_chart(GVariant *id, GVariant *contents, int fd)
 static struct chart *read_reply(struct message *reply,
 				const struct request *request,
 				const GPtrArray *known, unsigned *provenance,
-				gboolean *for_project)
+				gboolean *for_project, char **lock_entry)
 {
 	if (!reply->body ||
 	    !g_variant_is_of_type(reply->body,
@@ -109,7 +109,7 @@ static struct chart *read_reply(struct message *reply,
 	g_autoptr(GVariant) id = NULL;
 	g_autoptr(GVariant) contents = NULL;
 	g_variant_get(reply->body, FETCH_REPLY_FORMAT, provenance, &id,
-		      &contents, for_project);
+		      &contents, for_project, lock_entry);
 	if (!contents)
 		return find_by_id(known, id);
 
@@ -119,16 +119,15 @@ static struct chart *read_reply(struct message *reply,
 	return chart ? chart_share(chart, request->name ?: "") : NULL;
 }
 
-struct chart *fetch_call_read_reply(struct message *reply,
-				    const struct request *request,
-				    const GPtrArray *known,
-				    enum provenance *provenance,
-				    bool *for_project, GError **error)
+struct chart *
+fetch_call_read_reply(struct message *reply, const struct request *request,
+		      const GPtrArray *known, enum provenance *provenance,
+		      bool *for_project, char **lock_entry, GError **error)
 {
 	unsigned source = 0;
 	gboolean limited = false;
-	g_autoptr(chart_t) chart =
-		read_reply(reply, request, known, &source, &limited);
+	g_autoptr(chart_t) chart = read_reply(reply, request, known, &source,
+					      &limited, lock_entry);
 	if (!chart || source > FROM_STALE_CACHE)
 		return fail_null(error, CHARTFS_ERROR_CORRUPT,
 				 "the worker handed over a malformed chart");

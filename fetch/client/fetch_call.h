@@ -18,8 +18,7 @@ GVariant *fetch_call_request(const struct request *request,
 			     const GPtrArray *known);
 
 /* Checks all that the worker says, and takes the descriptors that it needs. */
-struct chart *fetch_call_read_reply(struct message *reply,
-				    const struct request *request,
-				    const GPtrArray *known,
-				    enum provenance *provenance,
-				    bool *for_project, GError **error);
+struct chart *
+fetch_call_read_reply(struct message *reply, const struct request *request,
+		      const GPtrArray *known, enum provenance *provenance,
+		      bool *for_project, char **lock_entry, GError **error);

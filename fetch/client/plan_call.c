@@ -7,6 +7,7 @@
 #include "base/timing.h"
 #include "fetch/client/fsuid.h"
 #include "fetch/client/snapshot_read.h"
+#include "fetch/protocol/lockfile_path.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -144,9 +145,10 @@ static bool read_plan(struct plan *plan, const struct worktree *tree,
 	g_autoptr(GVariantIter) vendored_charts = NULL;
 	gboolean invalid, locked, enclosed, complete, named, unwatched;
 
-	g_variant_get(value, PLAN_FORMAT, &plan->refusal, &invalid, &locked,
-		      &enclosed, &complete, &named, &unwatched, &bases,
-		      &remote_bases, &decls, &vendored_charts);
+	g_variant_get(value, PLAN_FORMAT, &plan->refusal, &plan->lock_fault,
+		      &invalid, &locked, &enclosed, &complete, &named,
+		      &unwatched, &bases, &remote_bases, &decls,
+		      &vendored_charts);
 	plan->invalid = invalid;
 	plan->locked = locked;
 	plan->enclosed = enclosed;
@@ -208,9 +210,12 @@ static struct plan *make_plan(struct engine *engine,
 
 	plan->snapshot = snapshot_new(tree->path, &config->limits);
 	take_manifests(plan, tree);
-	/* With the git config at hand, most lists of files need one call. */
+	/* With these at hand, most lists of files need one call. */
 	if (manifest_kinds[kind].markers) {
 		snapshot_take(plan->snapshot, tree, ASK_GIT_CONFIG, "");
+		snapshot_take(plan->snapshot, tree, ASK_TYPE, ".git");
+		snapshot_take(plan->snapshot, tree, ASK_MANIFEST,
+			      LOCKFILE_NAME);
 		take_files(plan, tree, inputs->files);
 		take_files(plan, tree, inputs->sources);
 	}

@@ -2,6 +2,7 @@
 
 #include "base/git_ref.h"
 #include "base/url.h"
+#include "fetch/protocol/lockfile_path.h"
 
 #include <string.h>
 
@@ -153,4 +154,23 @@ GError *advice_refusal(const struct request *request, const GError *cause)
 		  cause->message, fix);
 	error_fail_closed(&error);
 	return error;
+}
+
+char *advice_not_locked(const struct request *request)
+{
+	g_autofree char *chart =
+		g_strjoin(" ", request->name, request->version, NULL);
+	g_autofree char *source = url_redact(request->repository);
+
+	return g_strdup_printf("%s from %s is not in " LOCKFILE_NAME
+			       "; run \"chartfs lock\"",
+			       chart, source);
+}
+
+char *advice_update_lock(const char *name)
+{
+	return g_strdup_printf(
+		"find out why the archive has changed; to accept "
+		"it, run \"chartfs lock --update %s\"",
+		name);
 }

@@ -21,3 +21,9 @@ char *advice_fix(const char *url, const GError *error);
 
 /* Words an error that fails closed: the chart, the cause and the fix. */
 GError *advice_refusal(const struct request *request, const GError *cause);
+
+/* The warning for a request whose lock lacks it. */
+char *advice_not_locked(const struct request *request);
+
+/* The fix for an archive that is not the locked one. */
+char *advice_update_lock(const char *name);

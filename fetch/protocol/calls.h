@@ -46,11 +46,12 @@ GVariant *chart_id_new(const struct digest *digest, const char *file_name,
 #define CONTENTS_FORMAT "(^ay^ay^ayt@" FILES_TYPE ")"
 
 /*
- * The provenance and the id; the contents too, unless the engine has them; and
- * whether a credential that is limited to projects was used.
+ * The provenance and the id; the contents too, unless the engine has them;
+ * whether a credential that is limited to projects was used; and the entry for
+ * a lock, if the request wants one.
  */
-#define FETCH_REPLY_TYPE "(u" CHART_ID_TYPE "m" CONTENTS_TYPE "b)"
-#define FETCH_REPLY_FORMAT "(u@" CHART_ID_TYPE "m@" CONTENTS_TYPE "b)"
+#define FETCH_REPLY_TYPE "(u" CHART_ID_TYPE "m" CONTENTS_TYPE "bmay)"
+#define FETCH_REPLY_FORMAT "(u@" CHART_ID_TYPE "m@" CONTENTS_TYPE "bm^ay)"
 
 /* The descriptors that come with that reply. */
 enum {
@@ -95,9 +96,10 @@ static inline bool call_uses_network(enum engine_call call)
 #define VENDORED_TYPE "(ayayaybaybb)"
 #define VENDORED_FORMAT "(^ay^ay^ayb^aybb)"
 #define PLAN_TYPE \
-	"(maybbbbbbaaya" REMOTE_BASE_TYPE "a" DECL_TYPE "a" VENDORED_TYPE ")"
-#define PLAN_FORMAT \
-	"(m^aybbbbbb^aaya" REMOTE_BASE_TYPE "a" DECL_TYPE "a" VENDORED_TYPE ")"
+	"(maymaybbbbbbaaya" REMOTE_BASE_TYPE "a" DECL_TYPE "a" VENDORED_TYPE ")"
+#define PLAN_FORMAT                                           \
+	"(m^aym^aybbbbbb^aaya" REMOTE_BASE_TYPE "a" DECL_TYPE \
+	"a" VENDORED_TYPE ")"
 
 /*
  * The reply to CALL_LISTING: the cached charts, sorted, as source URL, name,

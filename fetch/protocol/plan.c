@@ -172,6 +172,7 @@ static void plan_clear(void *data)
 	g_ptr_array_unref(plan->indexes);
 	g_ptr_array_unref(plan->vendored_charts);
 	g_free(plan->refusal);
+	g_free(plan->lock_fault);
 	g_strfreev(plan->bases);
 	g_strfreev(plan->resource_files);
 	g_strfreev(plan->files);
@@ -244,6 +245,9 @@ bool chart_decl_equivalent(const struct chart_decl *a,
 	return plan_same_repository(x->repository, y->repository) &&
 	       g_strcmp0(x->version, y->version) == 0 &&
 	       g_strcmp0(x->remote, y->remote) == 0 &&
+	       g_strcmp0(x->lock.entry, y->lock.entry) == 0 &&
+	       g_strcmp0(x->lock.fault, y->lock.fault) == 0 &&
+	       x->lock.is_missing == y->lock.is_missing &&
 	       x->selection == y->selection && x->devel == y->devel;
 }
 

@@ -102,6 +102,8 @@ struct plan {
 	 * Any refusal is then about the real files in charts/.
 	 */
 	bool complete;
+	/* Why chartfs.lock rules out what charts/ holds, or NULL. */
+	char *lock_fault;
 
 	struct snapshot *snapshot; /* what it was made from */
 	int64_t expires; /* by g_get_monotonic_time(), or 0 for never */

@@ -1,6 +1,7 @@
 #include "fetch/worker/serve.h"
 
 #include "base/error.h"
+#include "fetch/protocol/lockfile.h"
 #include "fetch/worker/auth/project_use.h"
 #include "fetch/worker/common/scheduler.h"
 #include "fetch/worker/resolve/unpacked.h"
@@ -97,9 +98,13 @@ struct resolution *serve_fetch(const struct job *job, GVariant *body,
 	g_autoptr(GVariant) id =
 		chart_id_new(&resolution->digest, resolution->file_name,
 			     resolution->selected);
+	g_autofree char *lock_entry =
+		resolution->lock_entry
+			? lock_entry_format(resolution->lock_entry)
+			: NULL;
 	reply->body = g_variant_ref_sink(
 		g_variant_new(FETCH_REPLY_FORMAT, resolution->provenance, id,
-			      contents, job->project_use->used));
+			      contents, job->project_use->used, lock_entry));
 	reply->fds[FD_LEASE] = g_steal_fd(&resolution->lease);
 
 	/* Of the follow-ups, only sharing needs the archive. */

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/git_config.h"
+#include "fetch/worker/plan/plan_lock.h"
 #include "fetch/worker/plan/planner.h"
 
 #define KIND_FUNCTION(constant, function, ...) [constant] = (function),
@@ -58,10 +59,11 @@ static GVariant *plan_to_variant(const struct plan *plan)
 				      digest_hex(&vendored->digest).text,
 				      vendored->current, vendored->downloaded);
 	}
-	return g_variant_new(PLAN_FORMAT, plan->refusal, plan->invalid,
-			     plan->locked, plan->enclosed, plan->complete,
-			     plan->names_repositories, plan->expires != 0,
-			     plan->bases, remote_bases, decls, vendored_charts);
+	return g_variant_new(PLAN_FORMAT, plan->refusal, plan->lock_fault,
+			     plan->invalid, plan->locked, plan->enclosed,
+			     plan->complete, plan->names_repositories,
+			     plan->expires != 0, plan->bases, remote_bases,
+			     decls, vendored_charts);
 }
 
 /* Gives each request what "for" and "for-project" are compared with. */
@@ -139,6 +141,7 @@ GVariant *serve_plan(const struct job *job, GVariant *arguments,
 	if (!planners[kind](plan, snapshot, &own, &refusal))
 		refuse(plan, refusal);
 	set_requester(plan, snapshot, project);
+	plan_lock_apply(plan, snapshot);
 
 	return snapshot_is_complete(snapshot) ? plan_to_variant(plan)
 					      : snapshot_queries(snapshot);

@@ -120,6 +120,11 @@ bool helm_command_downloads(char **argv)
 				    g_strcmp0(command, "package") == 0);
 }
 
+bool helm_command_updates(char **argv)
+{
+	return updates_dependencies(skip_program(argv), false);
+}
+
 /* The last value that the words give to a flag, or NULL. */
 static const char *flag_value(char **words, const char *name)
 {

@@ -6,6 +6,9 @@
 /* Whether it downloads charts itself, as "helm dependency build" does. */
 bool helm_command_downloads(char **argv);
 
+/* Whether it does so only for the dependencies that it finds missing. */
+bool helm_command_updates(char **argv);
+
 /* NAMESPACE/NAME, from the flags by which Argo CD names a release; or NULL. */
 char *helm_command_release(char **argv);
 

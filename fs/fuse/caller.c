@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/guard.h"
 #include "base/timing.h"
+#include "fs/caller/helm_command.h"
 #include "fs/caller/procfs.h"
 #include "fs/caller/visibility.h"
 #include "fs/fuse/process_table.h"
@@ -194,6 +195,8 @@ static bool choose_view(struct callers *callers, struct caller *caller,
 	caller->may_be_kustomize =
 		facts.has_program && (facts.program == PROGRAM_OTHER ||
 				      facts.program == PROGRAM_EMBEDS_HELM);
+	caller->updates = caller->view == VIEW_REAL && facts.arguments &&
+			  helm_command_updates(facts.arguments);
 	g_strfreev(facts.arguments);
 	if (is_reading ||
 	    (may_build(&facts, caller->view) && !find_build(callers, caller)))

@@ -30,6 +30,7 @@ struct caller {
 	pid_t process; /* 0 for all that cannot be told apart */
 	enum view view;
 	bool may_be_kustomize; /* it is a Go program, and not helm */
+	bool updates;	       /* it is a helm with --dependency-update */
 	struct build_facts
 		build; /* zeroed unless it may be helm or kustomize */
 	/* Its Argo CD project; "" if unknown or of no use to the config. */

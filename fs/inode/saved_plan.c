@@ -1,24 +1,28 @@
 #include "fs/inode/saved_plan.h"
 
-#define REQUEST_FORMAT "(m^aym^aym^ayubm^ay)"
+#define REQUEST_FORMAT "(m^aym^aym^ayubm^aym^aym^ayb)"
 #define DECL_FORMAT "(^ayu^aym^aybm@" SAVED_REQUEST_TYPE "m@" CHART_TYPE ")"
 
 static GVariant *save_request(const struct request *request)
 {
 	return g_variant_new(REQUEST_FORMAT, request->repository, request->name,
 			     request->version, request->selection,
-			     request->devel, request->remote);
+			     request->devel, request->remote,
+			     request->lock.entry, request->lock.fault,
+			     request->lock.is_missing);
 }
 
 static struct request *read_request(GVariant *saved)
 {
 	struct request *request = g_new0(struct request, 1);
 	uint32_t selection;
-	gboolean devel;
+	gboolean devel, is_missing;
 
 	g_variant_get(saved, REQUEST_FORMAT, &request->repository,
 		      &request->name, &request->version, &selection, &devel,
-		      &request->remote);
+		      &request->remote, &request->lock.entry,
+		      &request->lock.fault, &is_missing);
+	request->lock.is_missing = is_missing;
 	request->selection = selection;
 	request->devel = devel;
 	return request;

@@ -7,8 +7,8 @@
 #include "fetch/protocol/plan.h"
 #include "fs/fuse/chart_variant.h"
 
-/* The repository, name, version, selection, devel and remote. */
-#define SAVED_REQUEST_TYPE "(maymaymayubmay)"
+/* The repository, name, version, selection, devel, remote and lock. */
+#define SAVED_REQUEST_TYPE "(maymaymayubmaymaymayb)"
 
 /* The file, line, name, refusal, stable_only, request and packaged chart. */
 #define SAVED_DECL_TYPE "(ayuaymaybm" SAVED_REQUEST_TYPE "m" CHART_TYPE ")"

@@ -177,8 +177,9 @@ static void mark_subcharts(struct helm_projection *helm,
 			   const struct caller *caller, const char *chart,
 			   const struct current_plan *current)
 {
-	/* A helm that packs file:// dependencies has VIEW_REAL. */
-	bool may_pack = current && caller->view != VIEW_HELM;
+	/* A helm that packs file:// dependencies has VIEW_REAL, or updates. */
+	bool may_pack =
+		current && (caller->view != VIEW_HELM || caller->updates);
 	g_auto(worktree_root_t) top =
 		worktree_root_open(helm->mount, caller, chart);
 	g_autoptr(GPtrArray) subcharts =
@@ -206,6 +207,8 @@ static const char *why_stop(struct helm_projection *helm,
 		return worktree_root_may_be_strict(helm->mount, caller, chart)
 			       ? "the worker cannot read the manifests"
 			       : NULL;
+	if (plan->lock_fault)
+		return plan->lock_fault;
 
 	g_autoptr(config_t) config = engine_config(helm->mount->engine);
 	if (plan->enclosed || !plan_is_strict(plan, config) ||
@@ -220,7 +223,7 @@ static struct slot *slot_of(struct helm_projection *helm,
 			    struct plan *plan, bool is_unsure)
 {
 	g_autofree char *path = path_child(chart, CHARTS_NAME "/");
-	if (plan && !plan->refusal && !is_unsure)
+	if (plan && !plan->refusal && !plan->lock_fault && !is_unsure)
 		return chart_slot_get(helm->slots, path, caller->project, plan,
 				      NULL);
 

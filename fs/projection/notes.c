@@ -16,6 +16,18 @@ void projection_note_change(struct projection *self)
 	plan_table_invalidate(self->plans);
 }
 
+void projection_adjust_view(struct projection *self, struct caller *caller,
+			    struct node *node)
+{
+	g_autofree char *path = caller->updates && node
+					? nodes_path(self->nodes, node, NULL)
+					: NULL;
+
+	if (path &&
+	    worktree_root_may_be_strict(self->kustomize.mount, caller, path))
+		caller->view = VIEW_HELM;
+}
+
 bool projection_watches_file(const char *name)
 {
 	return strcmp(name, HELMIGNORE_NAME) == 0 ||

@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/timing.h"
 #include "fetch/client/plan_call.h"
+#include "fetch/protocol/advice.h"
 #include "fs/projection/plan_index.h"
 #include "fs/projection/worktree_root.h"
 #include "fs/state/record.h"
@@ -184,6 +185,12 @@ static void log_refusals(const struct manifest_dir *dir,
 		if (decl->refusal)
 			log_info("not serving %s in /%s: %s", decl->name,
 				 dir->directory, decl->refusal);
+		if (decl->request && decl->request->lock.is_missing) {
+			g_autofree char *advice =
+				advice_not_locked(decl->request);
+
+			log_warning("in /%s, %s", dir->directory, advice);
+		}
 	}
 }
 

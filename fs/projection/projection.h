@@ -30,6 +30,14 @@ void projection_restore(struct projection *self);
 /* Forgets what has expired. For the timer thread. */
 void projection_sweep(struct projection *self);
 
+/*
+ * Gives a helm with --dependency-update the view of any other helm, if node
+ * lies where it must not pull charts itself. It then finds no dependency
+ * missing.
+ */
+void projection_adjust_view(struct projection *self, struct caller *caller,
+			    struct node *node);
+
 /* Some file has been changed through the mount. */
 void projection_note_change(struct projection *self);
 

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "fetch/client/worktree_find.h"
+#include "fetch/protocol/lockfile_path.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -52,11 +53,29 @@ bool worktree_root_has_git(const struct filesystem_options *mount,
 	return fstatat(top.tree.fd, ".git", &st, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
+static bool exists(const char *path, void *top)
+{
+	struct stat st;
+
+	return fstatat(((struct worktree_root *)top)->tree.fd, path, &st,
+		       AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 bool worktree_root_may_be_strict(const struct filesystem_options *mount,
-				 const struct caller *caller G_GNUC_UNUSED,
-				 const char *directory G_GNUC_UNUSED)
+				 const struct caller *caller,
+				 const char *directory)
 {
 	g_autoptr(config_t) config = engine_config(mount->engine);
+	g_auto(worktree_root_t) top =
+		worktree_root_open(mount, caller, directory);
+	if (top.tree.fd < 0 && *directory) {
+		g_autofree char *parent = path_parent(directory);
 
-	return config_may_be_strict(config);
+		return worktree_root_may_be_strict(mount, caller, parent);
+	}
+
+	g_autofree char *lock = lockfile_path_in_tree(
+		top.directory, exists(".git", &top), exists, &top);
+
+	return lock || config_may_be_strict(config);
 }

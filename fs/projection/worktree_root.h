@@ -30,7 +30,7 @@ bool worktree_root_has_git(const struct filesystem_options *mount,
 
 /*
  * Whether a manifest in directory may declare a chart that no tool must pull
- * itself. It does not ask the worker, and is for when that has failed.
+ * itself. directory need not exist, and the worker is not asked.
  */
 bool worktree_root_may_be_strict(const struct filesystem_options *mount,
 				 const struct caller *caller,

@@ -86,6 +86,8 @@ void op_lookup(fuse_req_t req, fuse_ino_t parent_id, const char *name)
 		workdir_retry(req, &retry);
 		return;
 	}
+	if (watched || projectable)
+		projection_adjust_view(workdir->projection, &caller, parent);
 
 	if (watched)
 		projection_note_lookup(workdir->projection, &caller, parent,

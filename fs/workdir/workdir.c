@@ -56,10 +56,17 @@ void workdir_retry(fuse_req_t req, const struct retry *retry)
 bool workdir_identify(fuse_req_t req, const struct retry *retry,
 		      struct caller *caller)
 {
-	if (callers_identify(workdir_of(req)->callers, req, caller))
-		return true;
-	workdir_retry(req, retry);
-	return false;
+	struct workdir *workdir = workdir_of(req);
+	if (!callers_identify(workdir->callers, req, caller)) {
+		workdir_retry(req, retry);
+		return false;
+	}
+
+	g_autoptr(node_t) node =
+		caller->updates ? nodes_acquire(workdir->nodes, retry->id)
+				: NULL;
+	projection_adjust_view(workdir->projection, caller, node);
+	return true;
 }
 
 ino_t workdir_inode(const struct workdir *workdir, dev_t device, ino_t inode)

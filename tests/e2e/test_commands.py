@@ -55,7 +55,8 @@ def test_explain(sandbox, repo, tree, chart):
     assert first == {
         "file": f"{tree}/base/kustomization.yaml", "line": 2, "name": "demo",
         "kind": "kustomize", "repository": repo.url, "version": "1.0.0",
-        "locked": None, "resolved": "1.0.0", "state": "cached",
+        "locked": None, "locked_to": None,
+        "resolved": "1.0.0", "state": "cached",
         "digest": f"sha256:{chart.digest}", "reason": None, "fault": False,
         "health": [],
         "path": f"{tree}/base/charts/demo-1.0.0/demo"}

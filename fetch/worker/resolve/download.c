@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/path.h"
+#include "fetch/worker/resolve/locked.h"
 #include "fetch/worker/resolve/shared_registry.h"
 #include "fetch/worker/resolve/unpacked.h"
 
@@ -114,7 +115,9 @@ struct download *download_entry(const struct query *query,
 	if (via != query->source)
 		download_require_credential(download, via->address,
 					    via->credential);
-	if (!via->kind->download(download, query, via, entry, known, error))
+	if (!via->kind->download(download, query, via, entry, known, error) ||
+	    !locked_check_digest(query, &download->record->digest,
+				 download->from, error))
 		return NULL;
 	if (download->archive && !check_archive(query, download, error))
 		return NULL;
@@ -123,12 +126,38 @@ struct download *download_entry(const struct query *query,
 	return g_steal_pointer(&download);
 }
 
+/*
+ * Other bytes than the locked ones mean that someone has written to the
+ * registry, or that it has outlived a republished version. The origin's copy
+ * replaces them, but only when a refresh asks for that.
+ */
+static bool check_shared(const struct query *query,
+			 const struct download *download, GError **error)
+{
+	g_autofree char *from = g_strconcat("the copy in the shared registry ",
+					    download->from, NULL);
+	g_autoptr(GError) cause = NULL;
+	if (locked_check_digest(query, &download->record->digest, from, &cause))
+		return true;
+
+	if (query->confirm_since) {
+		log_warning("%s; asking the origin", cause->message);
+		return false;
+	}
+
+	error_replace_fix(
+		cause,
+		"find out who wrote that copy; after \"chartfs refresh\" or a hard refresh, the origin's replaces it");
+	g_propagate_error(error, g_steal_pointer(&cause));
+	return false;
+}
+
 struct download *download_shared(const struct query *query, const char *version,
-				 const char *digest)
+				 const char *digest, GError **error)
 {
 	const struct config *config = query->job.config;
 	if (!config->shared || query->immutable ||
-	    job_is_diagnosis(&query->job) ||
+	    job_is_diagnosis(&query->job) || query->request->lock.wants_entry ||
 	    (!*digest && query->source->settings->enforce_digest))
 		return NULL;
 
@@ -142,12 +171,13 @@ struct download *download_shared(const struct query *query, const char *version,
 	download->from = url_redact(config->shared);
 	record->digest = digest_of_bytes(download->archive);
 	record->digest_verified = digest_matches(digest, &record->digest);
-	if (*digest && !record->digest_verified)
+	if (!check_shared(query, download, error) ||
+	    (*digest && !record->digest_verified))
 		return NULL;
 
-	g_autoptr(GError) error = NULL;
-	if (check_archive(query, download, &error))
+	g_autoptr(GError) damage = NULL;
+	if (check_archive(query, download, &damage))
 		return g_steal_pointer(&download);
-	log_warning("%s", error->message);
+	log_warning("%s", damage->message);
 	return NULL;
 }

@@ -23,10 +23,11 @@ struct download *download_entry(const struct query *query,
 
 /*
  * The shared registry's copy of a version, or NULL. It must have the digest
- * that the index gives, unless that is "". Blocks, briefly.
+ * that the index gives, unless that is "". Sets an error only if a lock refuses
+ * the copy, and the origin is not to be asked instead. Blocks, briefly.
  */
 struct download *download_shared(const struct query *query, const char *version,
-				 const char *digest);
+				 const char *digest, GError **error);
 void download_free(struct download *download);
 
 /*

@@ -8,6 +8,7 @@
 #include "fetch/worker/plan/chart_walk.h"
 #include "fetch/worker/plan/helm.h"
 #include "fetch/worker/plan/vendored.h"
+#include "fetch/worker/resolve/locked.h"
 #include "fetch/worker/resolve/resolve.h"
 
 #include <fnmatch.h>
@@ -187,13 +188,21 @@ static bool add_local(struct package *package,
 static bool add_remote(struct package *package,
 		       const struct dependency *dependency, GError **error)
 {
+	const struct request *whole = package->packager->request;
 	struct job job = *package->packager->job;
 	g_autoptr(request_t) request =
 		request_new(dependency->repository, dependency->name,
 			    dependency->version, SELECT_DEPENDENCY);
-	request->remote = g_strdup(package->packager->request->remote);
-	request->project = g_strdup(package->packager->request->project);
-	request->not_before = package->packager->request->not_before;
+	g_autoptr(lock_entry_t) locked =
+		locked_find_part(whole, request, error);
+	if (whole->lock.entry && !locked)
+		return false;
+
+	request->remote = g_strdup(whole->remote);
+	request->project = g_strdup(whole->project);
+	request->not_before = whole->not_before;
+	request->lock.entry = locked ? lock_entry_format(locked) : NULL;
+	request->lock.wants_entry = whole->lock.wants_entry;
 	job.known_count = 0;
 	job.unpacked = NULL;
 

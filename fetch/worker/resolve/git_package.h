@@ -12,7 +12,7 @@ struct resolution;
 struct git_packager {
 	const struct job *job;
 	const struct git_file *root;
-	const struct request *request; /* for remote, project and not_before */
+	const struct request *request; /* which dependencies inherit from */
 	struct resolution *resolution; /* is told of each dependency */
 	const struct git_file *top;    /* where helm-git looks for charts */
 };

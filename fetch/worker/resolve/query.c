@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "fetch/worker/resolve/helper_source.h"
+#include "fetch/worker/resolve/locked.h"
 #include "fetch/worker/resolve/unpacked.h"
 #include "index/blobs.h"
 #include "index/refresh.h"
@@ -30,14 +31,15 @@ static bool parse_request(struct query *query, GError **error)
 			    "the chart has no name");
 	if (request->version && !*request->version)
 		g_clear_pointer(&request->version, g_free);
-	if (kind->parse_version && !kind->parse_version(query, error))
+	if ((kind->parse_version && !kind->parse_version(query, error)) ||
+	    !locked_narrow(query, error))
 		return false;
 
 	const char *version = request->version;
 	const char *rule = request->devel && !version
 				   ? "devel"
 				   : rule_names[request->selection];
-	query->spec = g_strjoin(" ", rule, version, NULL);
+	query->spec = query->spec ?: g_strjoin(" ", rule, version, NULL);
 	query->label = g_strjoin(" ", request->name, version, NULL);
 	return query->pinned || !version ||
 	       version_check_constraint(version, error);
@@ -125,6 +127,9 @@ bool query_may_serve(const struct query *query, const struct record *record)
 	if (!record || (query->source->settings->enforce_digest &&
 			!record->digest_verified))
 		return false;
+	if (query->locked &&
+	    !digest_equal(&record->digest, &query->locked_digest))
+		return false;
 	if (!*record->second_url)
 		return true;
 
@@ -189,7 +194,8 @@ void query_remember(const struct query *query, const struct record *record,
 						    .checked = checked };
 	g_autoptr(GError) error = NULL;
 
-	if (!chart_db_put(query->job.cache, record, &selection, &error))
+	if (locked_make_room(query, record) &&
+	    !chart_db_put(query->job.cache, record, &selection, &error))
 		log_warning("cannot catalog %s %s: %s", record->name,
 			    record->version, error->message);
 }

@@ -13,10 +13,12 @@ struct query {
 	struct job job;
 	struct request *request; /* an OCI name's tag is in its version */
 	struct source *source;
-	char *spec;	    /* the version spec, a key in the chart database */
-	char *label;	    /* such as "demo 1.0.0", for messages */
-	bool pinned;	    /* an exact version, not a range */
-	bool immutable;	    /* the version is a digest */
+	char *spec;	/* the version spec, a key in the chart database */
+	char *label;	/* such as "demo 1.0.0", for messages */
+	bool pinned;	/* an exact version, not a range */
+	bool immutable; /* the version is a digest */
+	bool locked;	/* only an archive with locked_digest will do */
+	struct digest locked_digest;
 	bool rechecking;    /* a cached version is being revalidated */
 	int64_t started;    /* by g_get_real_time() */
 	int64_t not_before; /* an older index or selection has expired */
@@ -48,8 +50,8 @@ struct credential *query_credential(const struct query *query, const char *url,
 				    GError **error);
 
 /*
- * Whether record, which may be NULL, satisfies "digest = enforce", and the
- * query has any second credential that downloading it took.
+ * Whether record, which may be NULL, satisfies any lock and "digest = enforce",
+ * and the query has any second credential that downloading it took.
  */
 bool query_may_serve(const struct query *query, const struct record *record);
 

@@ -10,6 +10,7 @@
 #include "fetch/worker/common/single_flight.h"
 #include "fetch/worker/resolve/helper_source.h"
 #include "fetch/worker/resolve/index_refresh.h"
+#include "fetch/worker/resolve/locked.h"
 #include "fetch/worker/resolve/shared_registry.h"
 #include "fetch/worker/resolve/upstream.h"
 #include "index/quota.h"
@@ -78,6 +79,9 @@ serve_selection(const struct query *query, const struct record *record,
 /* The warm path: it reads the chart database once, and writes nothing. */
 static struct resolution *serve_cached_selection(const struct query *query)
 {
+	if (query->locked)
+		return locked_serve(query);
+
 	struct cached_selection selection;
 	g_autoptr(record_t) record = query_recall(query, &selection);
 
@@ -107,7 +111,9 @@ static struct resolution *serve_cached_version(const struct query *query)
 {
 	bool is_listed;
 	g_autoptr(record_t) record =
-		query->pinned ? find_by_cached_index(query, &is_listed) : NULL;
+		query->pinned && !query->locked
+			? find_by_cached_index(query, &is_listed)
+			: NULL;
 	if (!record)
 		return NULL;
 
@@ -146,6 +152,11 @@ static struct record *find_equal(const struct query *query)
  */
 static struct record *find_fallback(const struct query *query)
 {
+	/* A lock has its chart or none, and is never made from a stale one. */
+	if (query->locked ||
+	    (query->request->lock.wants_entry && !query->job.offline))
+		return NULL;
+
 	struct cached_selection selection;
 	struct record *record = query_recall(query, &selection);
 
@@ -314,8 +325,9 @@ static struct resolution *resolve_with_helper(const struct query *query,
 	return resolution;
 }
 
-struct resolution *resolve_chart(const struct job *job,
-				 const struct request *request, GError **error)
+static struct resolution *resolve_by_kind(const struct job *job,
+					  const struct request *request,
+					  GError **error)
 {
 	const struct source_kind *kind =
 		source_kind_find(request->repository ?: "", error);
@@ -335,6 +347,48 @@ struct resolution *resolve_chart(const struct job *job,
 	return resolution ?: resolve_miss(query, error);
 }
 
+/* A chart that was packaged into another, and has follow-ups of its own. */
+struct resolved_dependency {
+	struct request *request;
+	struct resolution *resolution;
+};
+
+static void describe_for_lock(const struct request *request,
+			      struct resolution *resolution)
+{
+	const GPtrArray *dependencies = resolution->dependencies;
+
+	if (!resolution->lock_entry)
+		resolution->lock_entry =
+			locked_describe(request, resolution->selected,
+					digest_reference(&resolution->digest));
+	for (unsigned i = 0; dependencies && i < dependencies->len; i++) {
+		const struct resolved_dependency *next = dependencies->pdata[i];
+
+		lock_entry_add_part(resolution->lock_entry,
+				    next->resolution->lock_entry);
+	}
+}
+
+struct resolution *resolve_chart(const struct job *job,
+				 const struct request *request, GError **error)
+{
+	g_autoptr(resolution_t) resolution =
+		locked_check_request(request, error)
+			? resolve_by_kind(job, request, error)
+			: NULL;
+	if (!resolution || !request->lock.wants_entry)
+		return g_steal_pointer(&resolution);
+
+	if (resolution->provenance == FROM_STALE_CACHE && !job->offline)
+		return fail_null(error, CHARTFS_ERROR_UNAVAILABLE,
+				 "the origin of %s fails, and the cache alone "
+				 "cannot vouch for it",
+				 request->name);
+	describe_for_lock(request, resolution);
+	return g_steal_pointer(&resolution);
+}
+
 void resolution_free(struct resolution *resolution)
 {
 	if (!resolution)
@@ -342,17 +396,12 @@ void resolution_free(struct resolution *resolution)
 	g_free(resolution->selected);
 	g_free(resolution->file_name);
 	g_free(resolution->manifest);
+	lock_entry_free(resolution->lock_entry);
 	g_bytes_unref(resolution->archive);
 	g_clear_pointer(&resolution->dependencies, g_ptr_array_unref);
 	fd_close(&resolution->lease);
 	g_free(resolution);
 }
-
-/* A chart that was packaged into another, and has follow-ups of its own. */
-struct resolved_dependency {
-	struct request *request;
-	struct resolution *resolution;
-};
 
 static void resolved_dependency_free(void *data)
 {

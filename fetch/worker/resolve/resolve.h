@@ -30,6 +30,7 @@ struct resolution {
 	int lease;	 /* a shared flock() on it holds off eviction; or -1 */
 	enum provenance provenance;
 	unsigned follow_ups;
+	struct lock_entry *lock_entry; /* if the request wants one */
 	GPtrArray *dependencies; /* of a chart packaged from git; or NULL */
 };
 

@@ -13,6 +13,7 @@
 #include "fetch/worker/git/mirror.h"
 #include "fetch/worker/resolve/git_package.h"
 #include "fetch/worker/resolve/index_select.h"
+#include "fetch/worker/resolve/locked.h"
 #include "fetch/worker/resolve/resolve.h"
 #include "fetch/worker/resolve/source.h"
 
@@ -22,8 +23,9 @@ struct search {
 	struct git_packager packager;
 	const struct git_ref *reference;
 	char *archive_url; /* where an index in git says that the archive is */
-	struct index_entries *entries; /* of the wanted chart */
-	const char *unread;	       /* of a committed index */
+	char commit[COMMIT_ID_LENGTH + 1]; /* that was read last */
+	struct index_entries *entries;	   /* of the wanted chart */
+	const char *unread;		   /* of a committed index */
 	size_t unread_size;
 };
 
@@ -239,6 +241,9 @@ static bool read_mirror(struct git_mirror *mirror, void *data, GError **error)
 		commit ? git_files_new(commit, error) : NULL;
 
 	search->packager.root = root;
+	if (commit)
+		git_oid_tostr(search->commit, sizeof(search->commit),
+			      git_commit_id(commit));
 	if (mirror->stale)
 		out->provenance = FROM_STALE_CACHE;
 	else if (mirror->fetched && out->provenance == FROM_CACHE)
@@ -248,13 +253,22 @@ static bool read_mirror(struct git_mirror *mirror, void *data, GError **error)
 				    : search_directory(search, path, error));
 }
 
-/* url names a directory, or an archive once search has an archive_url. */
-static bool search_url(struct search *search, const char *url, GError **error)
+/*
+ * url names a directory, or an archive once search has an archive_url. Unless
+ * locked is NULL, its commit takes the place of the URL's ref.
+ */
+static bool search_url(struct search *search, const char *url,
+		       const struct lock_entry *locked, GError **error)
 {
 	const struct request *request = search->packager.request;
 	g_autoptr(git_ref_t) reference = git_ref_parse(url, error);
 	if (!reference)
 		return false;
+
+	if (locked) {
+		g_free(reference->revision);
+		reference->revision = g_strdup(lock_entry_commit(locked));
+	}
 
 	/* The login goes only to the server that the request named. */
 	const struct request without_login = { .remote = request->remote,
@@ -275,6 +289,50 @@ static bool search_url(struct search *search, const char *url, GError **error)
 			       read_mirror, search, error);
 }
 
+static struct lock_entry *describe(const struct search *search,
+				   const struct request *request)
+{
+	return locked_describe(request, search->packager.resolution->selected,
+			       g_strconcat(LOCK_COMMIT, search->commit, NULL));
+}
+
+static bool search_first(struct search *search, GError **error)
+{
+	const struct request *request = search->packager.request;
+	const char *text = request->lock.entry;
+	g_autoptr(lock_entry_t) locked =
+		text ? lock_entry_parse(text, error) : NULL;
+
+	if ((text && !locked) ||
+	    !search_url(search, request->repository, locked, error))
+		return false;
+	if (request->lock.wants_entry)
+		search->packager.resolution->lock_entry =
+			describe(search, request);
+	return true;
+}
+
+/* An index may point to another ref, which a lock has as a part. */
+static bool search_second(struct search *search, GError **error)
+{
+	const struct request *request = search->packager.request;
+	const struct request second = { search->archive_url,
+					.name = request->name };
+	g_autoptr(lock_entry_t) locked =
+		locked_find_part(request, &second, error);
+
+	if ((request->lock.entry && !locked) ||
+	    !search_url(search, second.repository, locked, error))
+		return false;
+	if (request->lock.wants_entry) {
+		g_autoptr(lock_entry_t) part = describe(search, &second);
+
+		lock_entry_add_part(search->packager.resolution->lock_entry,
+				    part);
+	}
+	return true;
+}
+
 static struct resolution *resolve(const struct job *job,
 				  const struct request *request, GError **error)
 {
@@ -283,9 +341,9 @@ static struct resolution *resolve(const struct job *job,
 
 	out->lease = -1;
 	out->provenance = FROM_CACHE;
-	bool found = search_url(&search, request->repository, error);
+	bool found = search_first(&search, error);
 	g_autofree char *second = search.archive_url;
-	if (!found || (second && !search_url(&search, second, error)))
+	if (!found || (second && !search_second(&search, error)))
 		return NULL;
 	out->digest = digest_of_bytes(out->archive);
 	return g_steal_pointer(&out);

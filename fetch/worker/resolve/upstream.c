@@ -80,13 +80,13 @@ static struct resolution *store(const struct query *query,
 	return resolution;
 }
 
+/* Sets an error only if the origin is not to be asked either. */
 static struct resolution *fetch_shared(const struct query *query,
 				       const char *version, const char *digest,
-				       int64_t checked)
+				       int64_t checked, GError **error)
 {
-
 	g_autoptr(download_t) download =
-		download_shared(query, version, digest);
+		download_shared(query, version, digest, error);
 
 	if (!download)
 		return NULL;
@@ -115,7 +115,7 @@ static bool is_confirmed_by(const struct query *query,
 static bool is_current(const struct query *query, const struct record *known,
 		       const struct index_entry *entry)
 {
-	if (is_confirmed_by(query, known, entry))
+	if (query->locked || is_confirmed_by(query, known, entry))
 		return true;
 	if (*entry->digest && !has_same_digest(known, entry))
 		return false;
@@ -185,11 +185,15 @@ fetch_version_locked(const struct query *query,
 		query->pinned &&
 		strcmp(entry->version, query->request->version) == 0 &&
 		!query->source->settings->enforce_digest;
+	GError *refusal = NULL;
 	struct resolution *shared =
-		cached || tried_shared ? NULL
-				       : fetch_shared(query, entry->version,
-						      entry->digest, checked);
-	if (shared)
+		cached || tried_shared
+			? NULL
+			: fetch_shared(query, entry->version, entry->digest,
+				       checked, &refusal);
+	if (refusal)
+		g_propagate_error(error, refusal);
+	if (shared || refusal)
 		return shared;
 
 	g_autoptr(download_t) download = download_candidate(
@@ -335,8 +339,11 @@ static struct resolution *resolve_via(const struct query *query,
 				      const struct source *via, GError **error)
 {
 	struct digest key = missing_key(query, via);
-	/* Without a fallback the tool asks the origin, which is as fresh. */
-	bool must_ask = query->has_fallback && query->confirm_since;
+	/* With no fallback or lock the tool asks the origin, which is as fresh.
+	 */
+	bool must_ask =
+		query->confirm_since && (query->has_fallback || query->locked ||
+					 query->request->lock.wants_entry);
 	if (!must_ask && !missing_check(&query->job, &key, error))
 		return NULL;
 
@@ -386,13 +393,18 @@ static bool cached_index_disagrees(const struct query *query)
 struct resolution *upstream_resolve(const struct query *query, GError **error)
 {
 	struct resolution *resolution = NULL;
+	GError *refusal = NULL;
 
 	/* The shared registry cannot tell whether a version was republished. */
 	if (query->pinned && !query->rechecking &&
 	    !(query->has_fallback && query->confirm_since) &&
 	    !cached_index_disagrees(query))
 		resolution = fetch_shared(query, query->request->version, "",
-					  query->started);
+					  query->started, &refusal);
+	if (refusal) {
+		g_propagate_error(error, refusal);
+		return NULL;
+	}
 
 	g_auto(GStrv) urls =
 		config_mirrors(query->job.config, query->source->address);
