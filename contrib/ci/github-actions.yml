@@ -29,10 +29,14 @@ jobs:
           tar -xf chartfs.tar.gz
           echo "$PWD/chartfs/bin" >>"$GITHUB_PATH"
 
+      # Commit what "chartfs lock" writes, or leave this step out.
+      - name: Check that every chart is locked
+        run: chartfs lock --check
+
       - uses: actions/cache@v4
         with:
           path: /tmp/chartfs
-          key: chartfs-${{ hashFiles('**/kustomization.yaml', '**/Chart.*') }}
+          key: chartfs-${{ hashFiles('chartfs.lock', '**/kustomization.yaml', '**/Chart.*') }}
           restore-keys: chartfs-
 
       - name: Fetch every chart, in parallel
