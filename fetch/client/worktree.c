@@ -170,6 +170,8 @@ static int open_recorded(const struct worktree *tree, const char *path)
 
 	if (inside)
 		return worktree_open(&around, inside, &resolved);
+	if (tree->is_isolated)
+		return -1;
 
 	/* A link could lead back into the mount, so none is followed. */
 	autofd int fd = open("/", O_PATH | O_CLOEXEC);

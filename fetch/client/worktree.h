@@ -19,6 +19,7 @@ struct worktree {
 	 */
 	const char *mount_path;
 	int backing_fd;
+	bool is_isolated; /* no path outside that mount is followed */
 	/* The user to read as; see fsuid_read_as(). */
 	uid_t uid;
 	gid_t gid;

@@ -15,6 +15,7 @@ struct filesystem_options {
 	const char *cache;
 	const char *connection_id; /* unique, and usable as a file name */
 	bool exclusive;		   /* nothing else touches the backing */
+	bool is_isolated;	   /* our other files are not the callers' */
 	unsigned restart_count; /* of the filesystem process, after crashes */
 };
 

@@ -17,6 +17,7 @@ struct worktree_root worktree_root_open(const struct filesystem_options *mount,
 			  .path = g_strdup(mount->mount_path),
 			  .mount_path = mount->mount_path,
 			  .backing_fd = mount->backing_fd,
+			  .is_isolated = mount->is_isolated,
 			  .uid = caller->uid,
 			  .gid = caller->gid },
 	};

@@ -133,6 +133,7 @@ static struct session_options describe_session(const struct supervisor *self)
 	options.filesystem.backing_fd = self->mount.backing;
 	options.filesystem.cache = options.engine.cache;
 	options.filesystem.connection_id = self->mount.id;
+	options.filesystem.is_isolated = options.pod != NULL;
 	options.filesystem.restart_count = self->mount.restart_count;
 	return options;
 }

@@ -305,6 +305,28 @@ def test_credentials_come_from_the_volumes_secret_alone(sandbox, node,
     driver.stop()
 
 
+def test_a_git_directory_outside_the_volume_is_not_read(sandbox, node,
+                                                        new_repo):
+    """The driver's paths are not the pod's, and lead to other pods' files."""
+    chart = Chart()
+    repo = new_repo(chart, auth=LOGIN)
+    remote = "https://git.example.com/team/apps"
+    git_config = f'[remote "origin"]\nurl = {remote}\n'
+    sandbox.configure(f"[source {repo.url}]\nfor = {remote}\n")
+    node.start()
+    pod = node.pod().publish({"url": repo.url, "username": LOGIN[0],
+                              "password": LOGIN[1]})
+    outside = sandbox.directory("outside")
+    write_tree(outside, {"config": git_config})
+    write_tree(pod.tmp, {"own/.git/config": git_config,
+                         "linked/.git": "gitdir: ../own/.git\n",
+                         "other/.git": f"gitdir: {outside}\n"})
+
+    for name, status in ("other", 1), ("own", 0), ("linked", 0):
+        pod.build(declare(sandbox, pod.tmp / name, chart, repo.url),
+                  status=status)
+
+
 def test_a_pull_secret_gives_logins_and_runs_no_helper(sandbox, node):
     authority = Authority(sandbox)
     registry = Registry(sandbox, authority, LOGIN)
