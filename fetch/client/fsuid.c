@@ -4,6 +4,7 @@
 #include <linux/capability.h>
 #include <sched.h>
 #include <sys/fsuid.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -28,11 +29,20 @@ static _Thread_local struct {
 /* Locked by a thread that has changed the whole process's umask. */
 static GMutex umask_lock;
 
+/* Any change of ids cancels the signal for the parent's death. */
+static void renew_death_signal(const struct fsuid *saved)
+{
+	if (saved->death_signal)
+		prctl(PR_SET_PDEATHSIG, saved->death_signal);
+}
+
 static void switch_ids(struct fsuid *saved, uid_t uid, gid_t gid)
 {
+	prctl(PR_GET_PDEATHSIG, &saved->death_signal);
 	saved->switched = true;
 	saved->gid = setfsgid(gid);
 	saved->uid = setfsuid(uid);
+	renew_death_signal(saved);
 }
 
 struct fsuid fsuid_read_as(uid_t uid, gid_t gid)
@@ -85,6 +95,7 @@ void fsuid_restore(struct fsuid *saved)
 	if (saved->switched) {
 		setfsuid(saved->uid);
 		setfsgid(saved->gid);
+		renew_death_signal(saved);
 	}
 	if (saved->group_count > 0)
 		syscall(SET_THREAD_GROUPS, saved->group_count, saved->groups);

@@ -17,6 +17,7 @@ struct fsuid {
 	bool switched;
 	uid_t uid;
 	gid_t gid;
+	int death_signal;
 	gid_t *groups;
 	int group_count;
 	bool umask_locked;

@@ -447,8 +447,12 @@ def test_crashes_of_one_mount(node, repo):
         driver.wait_for_log("serving .* again")
 
     [supervisor] = driver.named("chartfs")
+    [server] = driver.named("chartfs-server")
+    os.kill(server, signal.SIGSTOP)  # so that it cannot end by itself
     os.kill(supervisor, signal.SIGKILL)
     driver.wait_for_log("removed a dead mount")
+    wait_until(lambda: not os.path.exists(f"/proc/{server}/fd/0"),
+               "the old filesystem process to end", 10)
     workload.wait_for_mount()
     workload.assert_builds()
     assert len(node.mounts()) == 2
