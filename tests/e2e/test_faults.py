@@ -33,7 +33,10 @@ def builds(sandbox, repo, chart, name):
 
 
 class Load:
-    """Builds of ever new charts, and writes, until the context is left."""
+    """Builds of ever new charts, and writes, until the context is left.
+
+    None may fail, unless it has met an outage or two deaths of the worker.
+    """
 
     def __init__(self, sandbox, repo):
         self.sandbox = sandbox
@@ -41,6 +44,8 @@ class Load:
         self.wrong = []
         self.right = 0
         self.written = {}
+        self.worker_kills = 0
+        self._outage_edges = 0  # odd during one
         self._numbers = itertools.count()
         self._stop = threading.Event()
         self._threads = [threading.Thread(target=self._repeat, args=[task])
@@ -56,12 +61,23 @@ class Load:
         for thread in self._threads:
             thread.join()
 
+    @contextlib.contextmanager
+    def outage(self):
+        self._outage_edges += 1
+        yield
+        self._outage_edges += 1
+
     def _repeat(self, task):
         while not self._stop.is_set():
+            edges, kills = self._outage_edges, self.worker_kills
             try:
                 task(next(self._numbers))
-            except OSError:
-                time.sleep(0.01)  # The mount was down.
+            except OSError as error:
+                if not (edges % 2 or self._outage_edges != edges or
+                        isinstance(error, ChildProcessError) and
+                        self.worker_kills >= kills + 2):
+                    self.wrong.append(error)
+                time.sleep(0.01)
             except Exception as error:
                 self.wrong.append(error)
 
@@ -73,10 +89,11 @@ class Load:
 
     def _judge(self, result, chart):
         self.repo.remove(chart)
-        if result.returncode == 0:
-            assert chart.stamp in result.stdout, result.stdout
-            assert result.stdout.count("kind: Secret") == 20, result.stdout
-            self.right += 1
+        if result.returncode != 0:
+            raise ChildProcessError(result.stderr)
+        assert chart.stamp in result.stdout, result.stdout
+        assert result.stdout.count("kind: Secret") == 20, result.stdout
+        self.right += 1
 
     def _build(self, number):
         chart = self.new_chart(number)
@@ -130,9 +147,11 @@ def test_kill_9_at_random_moments(sandbox, repo, kills):
                 time.sleep(chance.uniform(0, 0.1))
                 fetch.kill()
             elif victim == "mount":
-                work.kill()
-                work = start()
+                with load.outage():
+                    work.kill()
+                    work = start()
             else:
+                load.worker_kills += victim == "worker"
                 kill(getattr(work, victim))
         before = load.right
         wait_until(lambda: load.right > before, "builds to resume", timeout=120)
