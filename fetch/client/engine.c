@@ -133,7 +133,10 @@ static struct cache *open_cache(const struct engine_options *options,
 
 struct engine *engine_new(const struct engine_options *options, GError **error)
 {
-	g_autoptr(config_t) config = load_config(options, error);
+	g_autoptr(config_t) config =
+		options->config_text ? config_parse(options->config,
+						    options->config_text, error)
+				     : load_config(options, error);
 	g_autoptr(cache_t) cache = config ? open_cache(options, error) : NULL;
 	if (!cache)
 		return NULL;
@@ -142,6 +145,7 @@ struct engine *engine_new(const struct engine_options *options, GError **error)
 	engine->options = *options;
 	engine->options.cache = g_strdup(cache_path(cache));
 	engine->options.config = g_strdup(options->config);
+	engine->options.config_text = NULL;
 	g_mutex_init(&engine->lock);
 	engine->config = config_ref(config);
 	engine->fetches = g_hash_table_new(g_bytes_hash, g_bytes_equal);

@@ -20,6 +20,7 @@ struct engine;
 struct engine_options {
 	const char *cache;
 	const char *config;	  /* NULL for the defaults */
+	GBytes *config_text;	  /* if set, replaces the file until a reload */
 	bool offline;		  /* whatever the config says */
 	bool ambient_credentials; /* read the user's Helm, Docker and netrc */
 	enum slow_transfers slow_transfers;

@@ -22,6 +22,7 @@
 /* Each part is NULL until it has started. */
 struct session {
 	const struct session_options *options;
+	struct state *state;
 	struct engine *engine;
 	void *filesystem;
 	struct fuse_session *fuse;
@@ -66,11 +67,20 @@ static bool check_named_file(const char *key, const char *path,
 	return realpath_check_outside(mount_path, path, key, error);
 }
 
+static void keep_config(const struct session *session)
+{
+	g_autoptr(config_t) config = engine_config(session->engine);
+
+	state_keep_config(session->state, config->text);
+}
+
 static bool start_filesystem(struct session *session, GError **error)
 {
 	const struct session_options *options = session->options;
 	struct engine_options engine = options->engine;
+	g_autoptr(GBytes) config_in_force = state_take_config(session->state);
 
+	engine.config_text = config_in_force;
 	/* A Secret that is yet to be created must not keep a pod down. */
 	engine.files.may_be_missing = true;
 	if (options->visible) {
@@ -80,6 +90,7 @@ static bool start_filesystem(struct session *session, GError **error)
 	session->engine = engine_new(&engine, error);
 	if (!session->engine)
 		return false;
+	keep_config(session);
 	engine_take_fallback_log(session->engine, fallback_log_new());
 
 	struct filesystem_options settings = options->filesystem;
@@ -111,8 +122,7 @@ static bool start_fuse(struct session *session, int *connection, GError **error)
 	return loop_handshake(fuse, error);
 }
 
-static bool start_serving(struct session *session, struct state *state,
-			  GError **error)
+static bool start_serving(struct session *session, GError **error)
 {
 	session->monitor = monitor_start(session->options, session->engine,
 					 session->filesystem, error);
@@ -122,7 +132,7 @@ static bool start_serving(struct session *session, struct state *state,
 	session->options->type->start(session->filesystem, session->fuse);
 	session->has_started = true;
 	journal_replay();
-	state_end_restore(state);
+	state_end_restore(session->state);
 	session->loop = loop_start(session->fuse, error);
 	return session->loop != NULL;
 }
@@ -161,10 +171,12 @@ static void reload(struct session *session)
 	g_autoptr(GError) error = NULL;
 
 	if (session_check(session->options, &error) &&
-	    engine_reload(session->engine, &error))
+	    engine_reload(session->engine, &error)) {
+		keep_config(session);
 		log_info("reloaded the configuration");
-	else
+	} else {
 		log_error("keeping the old configuration: %s", error->message);
+	}
 }
 
 static void wait_for_end(struct session *session, int signals, int supervisor)
@@ -192,7 +204,7 @@ static void wait_for_end(struct session *session, int signals, int supervisor)
 int session_run(const struct session_options *options, int connection,
 		struct state *state, int supervisor)
 {
-	struct session session = { .options = options };
+	struct session session = { .options = options, .state = state };
 	g_autoptr(GError) error = NULL;
 
 	/*
@@ -207,7 +219,7 @@ int session_run(const struct session_options *options, int connection,
 		       state_attach(state, &error) &&
 		       start_filesystem(&session, &error) &&
 		       start_fuse(&session, &connection, &error) &&
-		       start_serving(&session, state, &error);
+		       start_serving(&session, &error);
 
 	/* If this one has failed, the next may succeed. */
 	session.has_successor = !started;

@@ -4,6 +4,15 @@
 #include "base/fd.h"
 #include "fs/state/record_memory.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
+/*
+ * The config's descriptor has an id that no record has. A record would not do:
+ * a successor that fails would leave its own config there.
+ */
+#define CONFIG_ID 1
+
 struct state {
 	int memory;
 	struct descriptors *descriptors;
@@ -56,6 +65,9 @@ static bool receive(struct state *state, int socket, GError **error)
 {
 	if (!descriptors_receive(state->descriptors, socket, &state->memory))
 		return fail_errno(error, "cannot receive the mount's state");
+
+	autofd int config G_GNUC_UNUSED =
+		descriptors_take(state->descriptors, CONFIG_ID);
 	return record_memory_check(state->memory, error);
 }
 
@@ -71,6 +83,26 @@ struct state *state_receive(int socket, GError **error)
 bool state_attach(struct state *state, GError **error)
 {
 	return record_memory_attach(state->memory, state->descriptors, error);
+}
+
+GBytes *state_take_config(struct state *state)
+{
+	autofd int fd = descriptors_take(state->descriptors, CONFIG_ID);
+
+	return fd < 0 || lseek(fd, 0, SEEK_SET) < 0
+		       ? NULL
+		       : fd_read_all(fd, G_MAXINT32);
+}
+
+void state_keep_config(struct state *state, GBytes *text)
+{
+	autofd int fd = memfd_create("chartfs-config", MFD_CLOEXEC);
+
+	if (fd < 0 ||
+	    !fd_write_all(fd, g_bytes_get_data(text, NULL),
+			  g_bytes_get_size(text)) ||
+	    !descriptors_keep(state->descriptors, CONFIG_ID, fd))
+		descriptors_drop(state->descriptors, CONFIG_ID);
 }
 
 void state_end_restore(struct state *state)

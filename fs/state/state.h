@@ -35,6 +35,13 @@ struct state *state_receive(int socket, GError **error);
 /* Lets the process read and write records. */
 bool state_attach(struct state *state, GError **error);
 
+/*
+ * The text of the config that is in force, since its file may have changed.
+ * It is NULL until one is kept, and stays behind in a takeover. Take it once.
+ */
+GBytes *state_take_config(struct state *state);
+void state_keep_config(struct state *state, GBytes *text);
+
 /* The tables have been rebuilt. Drops what none of them has taken. */
 void state_end_restore(struct state *state);
 

@@ -5,7 +5,9 @@ import itertools
 import mmap
 import os
 import random
+import re
 import signal
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -90,18 +92,44 @@ def test_open_files_carry_on(sandbox, mount, opened):
     assert found["mapped"][ord("0"):ord("3")] == b"012"
 
 
+def times_open(pid, name):
+    count = 0
+    for path in os.scandir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            count += f"/{name}" in os.readlink(path)
+    return count
+
+
 def test_the_supervisor_lets_go_of_closed_files(sandbox, mount):
     work = mount()
-
-    def deleted_files():
-        return [path for path in os.scandir(f"/proc/{work.supervisor}/fd")
-                if os.path.exists(path) and "gone" in os.readlink(path)]
-
     with open(work / "gone", "w"):
         os.unlink(work / "gone")
         work.crash()
-        assert len(deleted_files()) == 1
-    wait_until(lambda: not deleted_files(), "the file to be closed")
+        assert times_open(work.supervisor, "gone") == 1
+    wait_until(lambda: not times_open(work.supervisor, "gone"),
+               "the file to be closed")
+
+
+def test_the_config_in_force_carries_on(sandbox, mount):
+    """Its file is read on SIGHUP, and not after a crash."""
+    sandbox.configure(max_size="1M")
+    work = mount(sandbox.work, "--metrics", "127.0.0.1:0")
+    url = work.wait_for_log(r"http://\S+/metrics")[0]
+
+    def quota_after_a_crash():
+        work.crash()
+        os.statvfs(work)
+        page = urllib.request.urlopen(url, timeout=60).read().decode()
+        return int(re.search(r"^chartfs_cache_quota_bytes (.*)", page, re.M)[1])
+
+    sandbox.configure(max_size="2M")
+    assert quota_after_a_crash() == 1 << 20
+    os.kill(work.supervisor, signal.SIGHUP)
+    work.wait_for_log("reloaded")
+    sandbox.configure(no_such_key=1)
+    os.kill(work.supervisor, signal.SIGHUP)
+    work.wait_for_log("keeping the old configuration")
+    assert quota_after_a_crash() == 2 << 20
 
 
 @pytest.mark.production("exclusive", "blind")

@@ -306,7 +306,9 @@ def test_what_the_worker_can_open_is_no_proof(sandbox, mount, runtime):
 
 
 def test_a_successor_dies_while_it_holds_the_mount(sandbox, mount, runtime):
+    sandbox.configure()
     work = mount()
+    sandbox.configure(key_of_a_later_release=1)
     with Peer.connect(runtime) as successor:
         successor.receive()
         successor.send("request")
@@ -315,6 +317,7 @@ def test_a_successor_dies_while_it_holds_the_mount(sandbox, mount, runtime):
         wait_until(lambda: caller.waits_for_mount)
     caller.wait()
     work.wait_for_log("takeover failed")
+    sandbox.configure()
     assert_serves(work)
 
 
