@@ -1,6 +1,14 @@
 #include "fs/fuse/handles.h"
 
+#include "base/fd.h"
 #include "base/guard.h"
+#include "fs/fuse/journal.h"
+
+/*
+ * A handle's number is this bit and the id of the request that opens it, if
+ * that is known. The bit keeps it apart from the ids of other records.
+ */
+#define FROM_REQUEST (UINT64_C(1) << 63)
 
 struct handle {
 	uint64_t number;
@@ -51,7 +59,11 @@ static void insert(struct handles *handles, const struct handle *handle)
 uint64_t handles_add(struct handles *handles, void *value, const void *saved,
 		     size_t size)
 {
-	struct handle handle = { record_new_id(), value, NULL };
+	uint64_t request = journal_current();
+	struct handle handle = {
+		.number = request ? FROM_REQUEST | request : record_new_id(),
+		.value = value,
+	};
 
 	record_write(&handle.record, handles->kind, handle.number, saved, size);
 	insert(handles, &handle);
@@ -114,6 +126,21 @@ void handles_keep_fds(struct handles *handles, handle_fd_picker *pick,
 	}
 }
 
+/* The kernel would never release such a handle. The replay makes another. */
+static bool is_unknown_to_kernel(uint64_t number)
+{
+	return number & FROM_REQUEST &&
+	       journal_is_unanswered(number & ~FROM_REQUEST);
+}
+
+/* Its descriptor goes now, since the replay uses the same id for another. */
+static void discard(struct record *record)
+{
+	autofd int fd G_GNUC_UNUSED = record_take_fd(record);
+
+	record_drop(&record);
+}
+
 void handles_restore(struct handles *handles, handle_restorer *restore,
 		     void *data)
 {
@@ -121,12 +148,14 @@ void handles_restore(struct handles *handles, handle_restorer *restore,
 
 	for (unsigned i = 0; i < records->len; i++) {
 		struct record *record = records->pdata[i];
-		void *value = restore(record, data);
+		void *value = is_unknown_to_kernel(record_id(record))
+				      ? NULL
+				      : restore(record, data);
 
 		if (value)
 			insert(handles, &(struct handle){ record_id(record),
 							  value, record });
 		else
-			record_drop(&record);
+			discard(record);
 	}
 }

@@ -12,7 +12,7 @@ struct handles;
 struct handles *handles_new(enum record_kind kind, GDestroyNotify destroy);
 void handles_free(struct handles *handles);
 
-/* saved, of that size, goes into the record. */
+/* At most once for a request. saved, of that size, goes into the record. */
 uint64_t handles_add(struct handles *handles, void *value, const void *saved,
 		     size_t size);
 

@@ -11,14 +11,17 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-/* A request that has been running in this many crashes is their likely cause.
- */
+/* A request is taken for the cause of the crashes if it was running in more. */
 #define MAX_CRASHES 5
+
+/* The same for one that was parked: what it waits for may be the cause. */
+#define MAX_REPLAYS 50
 
 /* The layout of a RECORD_BUFFER, and of a RECORD_REQUEST. */
 struct entry {
 	uint64_t note;
-	uint64_t crashes;
+	uint32_t crashes; /* since it was last parked */
+	uint32_t replays;
 	union {
 		struct fuse_in_header request;
 		/* A RECORD_REQUEST ends with the request's arguments. */
@@ -38,6 +41,7 @@ struct running {
 };
 
 static _Thread_local struct running running;
+static _Thread_local uint64_t current;
 
 static struct {
 	struct fuse_session *session;
@@ -182,7 +186,9 @@ static bool run(struct entry *entry, struct fuse_in_header *request,
 	const struct fuse_buf buffer = { .mem = request, .size = request->len };
 
 	running = (struct running){ entry, request->unique, is_replay };
+	current = request->unique;
 	fuse_session_process_buf(journal.session, &buffer);
+	current = 0;
 
 	bool answered = !running.entry;
 	running = (struct running){ 0 };
@@ -199,7 +205,7 @@ void journal_run(struct journal_buffer *buffer)
 	/* Another thread may have answered before there was a record to drop.
 	 */
 	keep(entry);
-	if (!device_awaits(journal.connection, entry->request.unique))
+	if (!journal_is_unanswered(entry->request.unique))
 		remove_waiting(entry->request.unique);
 }
 
@@ -212,7 +218,7 @@ static void find_unanswered(void)
 	for (unsigned i = 0; i < requests->len; i++) {
 		struct record *record = requests->pdata[i];
 
-		if (device_awaits(journal.connection, record_id(record)))
+		if (journal_is_unanswered(record_id(record)))
 			add_waiting_locked(record);
 		else
 			record_drop(&record);
@@ -222,7 +228,7 @@ static void find_unanswered(void)
 		const struct entry *entry = record_data(record);
 
 		if (needs_answer(&entry->request) &&
-		    device_awaits(journal.connection, entry->request.unique))
+		    journal_is_unanswered(entry->request.unique))
 			keep(entry);
 		record_drop(&record);
 	}
@@ -236,7 +242,7 @@ static void replay(struct entry *entry)
 		g_memdup2(entry->bytes, entry->request.len);
 	uint64_t id = request->unique;
 
-	if (++entry->crashes > MAX_CRASHES) {
+	if (++entry->crashes > MAX_CRASHES || ++entry->replays > MAX_REPLAYS) {
 		log_error("failing a request of type %u, which keeps crashing "
 			  "the filesystem process",
 			  request->opcode);
@@ -265,6 +271,21 @@ void journal_replay(void)
 		log_info("resuming %u requests", entries->len);
 	for (unsigned i = 0; i < entries->len; i++)
 		replay(entries->pdata[i]);
+}
+
+uint64_t journal_current(void)
+{
+	return current;
+}
+
+void journal_set_current(uint64_t id)
+{
+	current = id;
+}
+
+bool journal_is_unanswered(uint64_t id)
+{
+	return device_awaits(journal.connection, id);
 }
 
 bool journal_is_replay(void)

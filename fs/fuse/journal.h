@@ -48,6 +48,16 @@ bool journal_read(struct journal_buffer *buffer);
 /* Runs the request that has been read. */
 void journal_run(struct journal_buffer *buffer);
 
+/*
+ * The kernel's id for the request that this thread is working on, or 0. No two
+ * requests have the same. Whoever resumes a parked request sets it meanwhile.
+ */
+uint64_t journal_current(void);
+void journal_set_current(uint64_t id);
+
+/* Whether the kernel has yet to get an answer to that request. */
+bool journal_is_unanswered(uint64_t id);
+
 /* The rest is for a handler, until it answers or parks its request. */
 
 /* Whether an earlier process may have carried the request out already. */

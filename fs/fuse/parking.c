@@ -1,5 +1,7 @@
 #include "fs/fuse/parking.h"
 
+#include "fs/fuse/journal.h"
+
 #include <errno.h>
 #include <stdatomic.h>
 
@@ -20,6 +22,7 @@ struct wait {
 	bool interruptible;
 	bool interrupted;
 	fuse_req_t req;
+	uint64_t id; /* the kernel's, for req */
 	parking_resume *resume;
 	void *data;
 	GDestroyNotify destroy;
@@ -66,12 +69,16 @@ static void unpark_locked(struct wait *wait)
 /* Resumes a request that is not parked, or fails it with an errno. */
 static void finish(struct wait *wait, int failure)
 {
+	uint64_t outer = journal_current();
+
 	/* This also waits for a call of interrupt() that is under way. */
 	fuse_req_interrupt_func(wait->req, NULL, NULL);
+	journal_set_current(wait->id);
 	if (failure)
 		fuse_reply_err(wait->req, failure);
 	else
 		wait->resume(wait->req, wait->data);
+	journal_set_current(outer);
 	wait_free(wait);
 }
 
@@ -108,6 +115,7 @@ static struct wait *wait_new(struct parking *parking, fuse_req_t req,
 		.in_latch.data = wait,
 		.in_parking.data = wait,
 		.req = req,
+		.id = journal_current(),
 		.resume = resume,
 		.data = data,
 		.destroy = destroy,

@@ -206,11 +206,10 @@ static bool write_xattr(struct workdir *workdir, struct node *node,
 		return false;
 
 	const struct fd_path path = fd_path(borrowed.fd);
-	if (!value)
-		return removexattr(path.text, name) == 0 ||
-		       replay_explains(ENODATA);
-	return setxattr(path.text, name, value, size, flags) == 0 ||
-	       replay_explains(EEXIST);
+	if (replay_has_changed_xattr(path.text, name))
+		return true;
+	return (value ? setxattr(path.text, name, value, size, flags)
+		      : removexattr(path.text, name)) == 0;
 }
 
 void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name,

@@ -4,10 +4,20 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/xattr.h>
 
 bool replay_explains(int code)
 {
 	return errno == code && journal_is_replay();
+}
+
+/* Unlike a file's name, the kernel has not checked whether it exists. */
+bool replay_has_changed_xattr(const char *path, const char *name)
+{
+	/* One is added because a note cannot be 0. */
+	uint64_t now = 1 + (getxattr(path, name, NULL, 0) >= 0);
+
+	return journal_note(now) != now;
 }
 
 /* Opening it instead could fail, since its mode may forbid that. */

@@ -15,6 +15,9 @@
 /* Whether the first run explains why this one has just failed with code. */
 bool replay_explains(int code);
 
+/* Whether the first run has added or removed that attribute. Call it first. */
+bool replay_has_changed_xattr(const char *path, const char *name);
+
 /* Deletes the empty file that the first run of a CREATE has made. */
 void replay_undo_create(struct workdir *workdir, struct node *parent,
 			int directory, const char *name);

@@ -1,6 +1,7 @@
 """Nobody sees a kill -9 of the filesystem process."""
 
 import contextlib
+import errno
 import itertools
 import mmap
 import os
@@ -284,6 +285,60 @@ def test_a_change_is_made_once(sandbox, mount, opened, moment):
         assert describe(backing) == describe(plain), call
         assert work.status()["server_restarts"] == number
         assert uncached(file) == read_in(directory, "file") == b"inside"
+
+
+def test_a_change_that_must_fail_still_does(sandbox, mount):
+    need_root()
+    work = mount()
+    write_tree(work, {"file": ""})
+    os.setxattr(work / "file", "user.a", b"old")
+
+    with traced(sandbox, work, "--inject=setxattr:signal=KILL"), \
+            pytest.raises(FileExistsError):
+        os.setxattr(work / "file", "user.a", b"new", os.XATTR_CREATE)
+    with traced(sandbox, work, "--inject=removexattr:signal=KILL"), \
+            pytest.raises(OSError, match=os.strerror(errno.ENODATA)):
+        os.removexattr(work / "file", "user.b")
+    assert work.status()["server_restarts"] == 2
+
+
+# The opening of a manifest is parked, and answered by another thread.
+@pytest.mark.parametrize("name", ["plain", "kustomization.yaml"])
+def test_an_open_that_is_repeated_is_closed(sandbox, mount, opened, name):
+    """The crash comes when the file is open, and the kernel not yet told."""
+    need_root()
+    backing = sandbox.directory("backing")
+    write_tree(backing, {name: "text"})
+    (backing / name).chmod(0o200)  # so that the supervisor holds it too
+    work = mount(sandbox.work, "--exclusive", "--backing", backing)
+    path = f"/proc/{os.getpid()}/fd/{opened(work / name, os.O_PATH)}"
+    assert os.access(path, os.R_OK) and os.stat(path)
+
+    with traced(sandbox, work, "--inject=writev:signal=KILL"):
+        reader = sandbox.spawn("sh", "-ec", 'exec <"$0"; echo open; sleep 600',
+                               path)
+        wait_until(lambda: reader.stdout, "the file to be opened")
+    assert work.status()["server_restarts"] == 1
+    os.statvfs(work)
+    wait_until(lambda: times_open(work.supervisor, name) == 1, "one copy")
+    reader.kill()
+    wait_until(lambda: not times_open(work.server, name) and
+               not times_open(work.supervisor, name), "the file to be closed")
+
+
+@pytest.mark.soak
+def test_a_wait_that_keeps_crashing_it_ends(sandbox, repo, mount, tools):
+    """As if the end of the fetch were what crashed it."""
+    chart = repo.add(Chart("demo", "1.0.0"))
+    repo.fault("*.tgz", Gate())
+    work = mount()
+    umbrella = Chart("umbrella", dependencies=[
+        chart.dependency(repo.url)]).write(work / "umbrella")
+    render = sandbox.spawn(tools.helm, "template", umbrella)
+    for _ in range(51):
+        wait_until(lambda: work.status()["parked_requests"] == 1, "the wait")
+        work.crash()
+    assert "input/output error" in render.wait(1).stderr
 
 
 def test_a_request_that_keeps_crashing_it_is_refused(sandbox, mount):
