@@ -245,6 +245,7 @@ def has_become(top, wanted):
 
 @contextlib.contextmanager
 def traced(sandbox, work, *options):
+    work.wait_for_log("serving")
     tracer = sandbox.spawn(need_program("strace"), "-f", "-p", work.server,
                            *options)
     wait_until(lambda: "attached" in tracer.stderr, "strace to attach")

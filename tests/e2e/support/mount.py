@@ -203,6 +203,8 @@ class Mount:
 
     def crash(self):
         """kill -9 of the filesystem process, and waits for the next."""
+        # To lose it before this is to fail to start, and to unmount.
+        self.wait_for_log("serving")
         server = wait_until(lambda: self.server, "a filesystem process")
         with privileged():
             os.kill(server, signal.SIGKILL)
