@@ -332,6 +332,30 @@ def test_a_cache_that_cannot_be_written_changes_nothing(sandbox, renders):
     assert chart.stamp in run.stdout and "is not kept" in run.stderr
 
 
+@pytest.mark.parametrize("place", ["repository", "charts/"])
+def test_a_cached_render_does_not_get_round_a_lock(sandbox, repo, place):
+    renders = Renders(sandbox)
+    swapped = Chart(marker="swapped")
+    app = Chart("app", dependencies=[swapped.dependency(repo.url)]).write(
+        sandbox.git().path / "app")
+    line = ["template", app]
+    if place == "repository":
+        line = ["template", "demo", "--repo", repo.url, "--version", "1.0.0"]
+
+    # The lock is another cache's, from before the chart was swapped.
+    original = repo.add(Chart())
+    sandbox.chartfs("lock", cwd=app, env={"CHARTFS_CACHE": sandbox.tmp / "c"})
+    lock = sandbox.work / "chartfs.lock"
+    aside = lock.rename(sandbox.home / "lock")
+    repo.remove(original)
+    write_tree(app, {f"charts/{swapped.filename}": repo.add(swapped).archive})
+    assert swapped.stamp in renders.keep(*line, cwd=app).stdout
+
+    aside.rename(lock)
+    refused = renders.run(*line, cwd=app, status=1)
+    assert "is refused" in refused.stderr and not refused.stdout
+
+
 @pytest.mark.production
 def test_on_a_mount_the_key_has_the_projected_charts(sandbox, repo, mount):
     renders = Renders(sandbox, index_ttl=0)

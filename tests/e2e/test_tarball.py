@@ -101,7 +101,7 @@ def test_a_mount_and_the_stand_in(sandbox, other, new_repo):
         Chart("app", dependencies=[chart.dependency(url)]).write(
             sandbox.work / chart.name)
     # Decoding this must not need glibc's modules for iconv.
-    config = sandbox.configure(deadline="100s")
+    config = sandbox.configure(deadline="100s", renders=True)
     config.write_text(config.read_text(), encoding="utf-16")
 
     output = other.run(f"""
@@ -119,10 +119,12 @@ def test_a_mount_and_the_stand_in(sandbox, other, new_repo):
         mv "/opt/moved: again" "/opt/my tools"
         chartfs-helm dependency build {sandbox.work}/three
         chartfs-helm template {sandbox.work}/three
+        CHARTFS_DEBUG=1 chartfs-helm template {sandbox.work}/three 2>&1
         cd {sandbox.work}
         chartfs run --stand-in helm template named --repo {url}""").stdout
 
     assert all(chart.stamp in output for chart in [*charts, named])
+    assert "this render comes from the cache" in output
     assert repo.downloads == 4
     assert not any(request.from_helm for request in repo.requests)
     assert not (sandbox.work / "two/charts").exists()
