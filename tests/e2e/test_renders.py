@@ -353,7 +353,7 @@ def test_a_cached_render_does_not_get_round_a_lock(sandbox, repo, place):
 
     aside.rename(lock)
     refused = renders.run(*line, cwd=app, status=1)
-    assert "is refused" in refused.stderr and not refused.stdout
+    assert original.digest in refused.stderr and not refused.stdout
 
 
 @pytest.mark.production
