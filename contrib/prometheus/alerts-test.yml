@@ -9,6 +9,7 @@ tests:
     input_series:
       - {series: 'up{job="chartfs"}', values: 1x30 0x3 1x90}
       - {series: chartfs_start_time_seconds, values: 100x30 _x3 2000x90}
+      - {series: chartfs_volume_up, values: 1x30 0x3 1x90}
       - {series: chartfs_hits_total, values: 0+100x125}
       - {series: chartfs_fallbacks_total, values: 0+1x125}
       - {series: 'chartfs_errors_total{cause="not_found"}', values: 0+1x125}
@@ -52,6 +53,18 @@ tests:
         exp_samples:
           - {labels: '{alertname="ChartfsStandInFallingBack", severity="warning"}', value: 1}
           - {labels: '{alertname="ChartfsServingStale", severity="warning"}', value: 1}
+
+  - name: the driver is up, and one of its volumes is not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="chartfs"}', values: 1x120}
+      - {series: 'chartfs_volume_up{pod="1"}', values: 0x120}
+      - {series: 'chartfs_volume_up{pod="2"}', values: 1x120}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="ChartfsVolumeDown", severity="critical"}', value: 1}
 
   - name: one replica of two is down
     interval: 1m

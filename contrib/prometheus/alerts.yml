@@ -16,6 +16,16 @@ groups:
           summary: No chartfs mount answers.
           action: Read its log, and run "chartfs doctor" beside it.
 
+      # The CSI driver stays up when it cannot make a mount again.
+      - alert: ChartfsVolumeDown
+        expr: chartfs_volume_up == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A pod's volume does not answer.
+          action: Read the log of the driver on that pod's node.
+
       - alert: ChartfsCrashLooping
         expr: changes(chartfs_start_time_seconds[30m]) >= 4
         labels:

@@ -118,7 +118,8 @@ def test_rules_dashboard_and_manual_agree_with_the_metrics(sandbox, watched):
     series = {name.split("{")[0] for name in metrics}
     for path in [RULES, DASHBOARD]:
         named = set(re.findall(r"chartfs_\w+", path.read_text()))
-        assert named and named <= series, path
+        # test_csi.py checks the driver's own series.
+        assert named and named <= series | {"chartfs_volume_up"}, path
 
     manual = (ROOT / "docs/operations.md").read_text()
     for name in series:
