@@ -15,7 +15,7 @@ spec:
             - sh
             - -c
             - |
-              trap 'umount -c --force --lazy /chartfs/tmp; exit 0' TERM
+              trap 'while umount -c --force --lazy /chartfs/tmp; do :; done; exit 0' TERM
               sleep infinity & wait
           resources:
             requests: {cpu: 1m, memory: 4Mi}
