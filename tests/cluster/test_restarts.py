@@ -41,8 +41,10 @@ def kill_and_await_the_mount(host, mount, after_the_kill=lambda: None):
     host.processes("chartfs").kill()
     after_the_kill()
 
+    # os.path.ismount() would resolve the link to the container's root.
     wait_until(lambda: not error_of(os.statvfs, mount)
-               and os.path.ismount(mount), "the mount", timeout=300)
+               and mount.stat().st_dev != mount.parent.stat().st_dev,
+               "the mount", timeout=300)
     back = time.time()
     eventually(lambda: host.container("chartfs")["restartCount"] > restarts,
                "kubelet to report the restart")

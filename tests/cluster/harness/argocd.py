@@ -20,6 +20,8 @@ PART_OF = {"app.kubernetes.io/part-of": "argocd"}
 
 # kustomize's helm is not given Argo CD's certificates.
 TRUST = {"name": "SSL_CERT_FILE", "value": f"/app/config/tls/{HOST}"}
+# Our image lacks the scripts with which Argo CD calls gpg.
+NO_GPG = {"name": "ARGOCD_GPG_ENABLED", "value": "false"}
 
 PLUGIN = {
     "containers": [{
@@ -133,7 +135,7 @@ class ArgoCD:
 
         # The patient probes suit a busy machine.
         ours = [pod_patch({"containers": [{
-            "name": SERVER, "env": [TRUST], "livenessProbe": None,
+            "name": SERVER, "env": [TRUST, NO_GPG], "livenessProbe": None,
             "readinessProbe": {"initialDelaySeconds": 0, "periodSeconds": 2,
                                "timeoutSeconds": 30, "failureThreshold": 30},
         }]})]

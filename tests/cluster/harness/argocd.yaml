@@ -131,7 +131,6 @@ spec:
             - name: REDIS_PASSWORD
               valueFrom:
                 secretKeyRef: {name: argocd-redis, key: auth}
-            - {name: ARGOCD_GPG_ENABLED, value: "false"}
             - {name: HELM_CACHE_HOME, value: /helm-working-dir}
             - {name: HELM_CONFIG_HOME, value: /helm-working-dir}
             - {name: HELM_DATA_HOME, value: /helm-working-dir}
