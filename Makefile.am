@@ -105,6 +105,7 @@ nobase_dist_doc_DATA = \
 	docs/promises.md \
 	docs/renders.md \
 	docs/security.md \
+	docs/signatures.md \
 	docs/stand-in.md \
 	docs/troubleshooting.md \
 	contrib/ci/github-actions.yml \

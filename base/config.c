@@ -75,6 +75,8 @@ static const struct setting source_settings[] = {
 	  .words = { "warn", "enforce" } },
 	{ "republished", SOURCE(keep_republished), SETTING_CHOICE,
 	  .words = { "follow", "keep" } },
+	{ "keyring", SOURCE(keyring), SETTING_BINARY_FILE },
+	{ "cosign-key", SOURCE(cosign_key), SETTING_FILE },
 	{ "share", SOURCE(share), SETTING_FLAG },
 	{ "username", SOURCE(username), SETTING_TEXT },
 	{ "password-file", SOURCE(password), SETTING_FILE },
@@ -339,6 +341,10 @@ static const char *source_problem(const struct source_config *source)
 		return "username needs a password-file";
 	if (!source->cert.path != !source->key.path)
 		return "cert-file and key-file go together";
+	if (source->cosign_key.path && url_kind(source->url) != URL_OCI)
+		return "cosign-key needs an oci:// source";
+	if (source->keyring.path && url_kind(source->url) == URL_UNSUPPORTED)
+		return "keyring needs an http://, https:// or oci:// source";
 	return NULL;
 }
 
@@ -426,13 +432,25 @@ find_source(const struct config *config, const char *url,
 	return NULL;
 }
 
+static const struct source_config defaults;
+
 const struct source_config *config_source(const struct config *config,
 					  const char *url)
 {
-	static const struct source_config defaults;
 	const struct source_config *source = find_source(config, url, NULL);
 
 	return source ? source : &defaults;
+}
+
+bool config_has_signers(const struct source_config *source)
+{
+	return source->keyring.path || source->cosign_key.path;
+}
+
+const struct source_config *config_signers(const struct config *config,
+					   const char *url)
+{
+	return find_source(config, url, config_has_signers) ?: &defaults;
 }
 
 static bool states_permission(const struct source_config *source)
@@ -492,6 +510,9 @@ bool config_allows(const struct config *config, const char *url, GError **error)
 
 bool config_may_be_strict(const struct config *config)
 {
+	for (unsigned i = 0; i < config->sources->len; i++)
+		if (config_has_signers(config->sources->pdata[i]))
+			return true;
 	return config->fail_on_refusal;
 }
 
@@ -509,8 +530,11 @@ bool config_is_strict(const struct config *config, const char *repository,
 		url_kind(repository) == URL_OCI
 			? g_build_path("/", repository, chart, NULL)
 			: g_strdup(repository);
-	return config_source(config, url)->enforce_digest ||
-	       !config_allows(config, url, NULL);
+	if (config_has_signers(config_signers(config, url)))
+		return true;
+	return config->fail_on_refusal &&
+	       (config_source(config, url)->enforce_digest ||
+		!config_allows(config, url, NULL));
 }
 
 static bool has_secret(const struct source_config *source)

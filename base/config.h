@@ -27,6 +27,8 @@ struct source_config {
 	bool keep_republished;
 	bool share; /* private charts may go to the shared registry */
 	enum permission allow;
+	struct named_file keyring; /* see config_signers() */
+	struct named_file cosign_key;
 
 	char *username;
 	struct named_file password;
@@ -113,6 +115,15 @@ void config_unref(struct config *config);
 /* The section with the longest matching prefix, else defaults. Never NULL. */
 const struct source_config *config_source(const struct config *config,
 					  const char *url);
+
+/*
+ * The section whose keys have to sign the charts at url, else defaults. A
+ * longer section that has no key, such as one with a login, does not turn a
+ * check off.
+ */
+const struct source_config *config_signers(const struct config *config,
+					   const char *url);
+bool config_has_signers(const struct source_config *source);
 
 /* Applies the allow list; sets CHARTFS_ERROR_DENIED. */
 bool config_allows(const struct config *config, const char *url,

@@ -286,6 +286,7 @@ bool config_value_store(const struct setting *setting, void *object,
 		*(char **)field = g_strdup(value);
 		break;
 	case SETTING_FILE:
+	case SETTING_BINARY_FILE:
 	case SETTING_DIRECTORY:
 		store_file(field, value, path, line);
 		break;
@@ -300,6 +301,8 @@ static bool check_file(const struct setting *setting,
 
 	if (setting->kind == SETTING_FILE) {
 		g_free(text_read(file->path, &cause));
+	} else if (setting->kind == SETTING_BINARY_FILE) {
+		g_bytes_unref(text_read_binary(file->path, &cause));
 	} else {
 		g_autoptr(GDir) directory = g_dir_open(file->path, 0, NULL);
 		if (!directory)
@@ -319,6 +322,7 @@ static bool is_missing(const char *path)
 static bool names_file(const struct setting *setting)
 {
 	return setting->kind == SETTING_FILE ||
+	       setting->kind == SETTING_BINARY_FILE ||
 	       setting->kind == SETTING_DIRECTORY;
 }
 

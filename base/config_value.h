@@ -9,22 +9,23 @@
 
 /* Each comment gives the type of the field that holds the value. */
 enum setting_kind {
-	SETTING_FLAG,	    /* bool */
-	SETTING_CHOICE,	    /* bool, set by the second of two words */
-	SETTING_PERMISSION, /* enum permission */
-	SETTING_COUNT,	    /* uint64_t */
-	SETTING_SIZE,	    /* uint64_t */
-	SETTING_DURATION,   /* int64_t */
-	SETTING_TEXT,	    /* char * */
-	SETTING_REGISTRY,   /* char * */
-	SETTING_PROXY,	    /* char * */
-	SETTING_HOSTS,	    /* char **; the key may be repeated */
-	SETTING_URLS,	    /* char **; the key may be repeated */
-	SETTING_REMOTES,    /* char **; the key may be repeated */
-	SETTING_PROJECTS,   /* char **; the key may be repeated */
-	SETTING_PROGRAMS,   /* char **; the key may be repeated */
-	SETTING_FILE,	    /* struct named_file */
-	SETTING_DIRECTORY,  /* struct named_file */
+	SETTING_FLAG,	     /* bool */
+	SETTING_CHOICE,	     /* bool, set by the second of two words */
+	SETTING_PERMISSION,  /* enum permission */
+	SETTING_COUNT,	     /* uint64_t */
+	SETTING_SIZE,	     /* uint64_t */
+	SETTING_DURATION,    /* int64_t */
+	SETTING_TEXT,	     /* char * */
+	SETTING_REGISTRY,    /* char * */
+	SETTING_PROXY,	     /* char * */
+	SETTING_HOSTS,	     /* char **; the key may be repeated */
+	SETTING_URLS,	     /* char **; the key may be repeated */
+	SETTING_REMOTES,     /* char **; the key may be repeated */
+	SETTING_PROJECTS,    /* char **; the key may be repeated */
+	SETTING_PROGRAMS,    /* char **; the key may be repeated */
+	SETTING_FILE,	     /* struct named_file */
+	SETTING_BINARY_FILE, /* the same, but it need not be text */
+	SETTING_DIRECTORY,   /* struct named_file */
 };
 
 /* A table of these, ended by a NULL key, describes one struct. */

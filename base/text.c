@@ -59,17 +59,24 @@ char *text_decode(const void *data, size_t size)
 	return g_string_free(g_steal_pointer(&text), false);
 }
 
-char *text_read(const char *path, GError **error)
+GBytes *text_read_binary(const char *path, GError **error)
 {
 	autofd int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))
 		return fail_null(error, CHARTFS_ERROR_NOT_FOUND,
 				 "cannot read %s: %s", path, g_strerror(errno));
 
-	g_autoptr(GBytes) bytes =
-		fd < 0 ? NULL : fd_read_all(fd, MAX_TEXT_SIZE);
+	GBytes *bytes = fd < 0 ? NULL : fd_read_all(fd, MAX_TEXT_SIZE);
 	if (!bytes)
 		return fail_errno_null(error, "cannot read %s", path);
+	return bytes;
+}
+
+char *text_read(const char *path, GError **error)
+{
+	g_autoptr(GBytes) bytes = text_read_binary(path, error);
+	if (!bytes)
+		return NULL;
 
 	char *text = text_decode(g_bytes_get_data(bytes, NULL),
 				 g_bytes_get_size(bytes));

@@ -19,6 +19,9 @@ char *text_decode(const void *data, size_t size);
  */
 char *text_read(const char *path, GError **error);
 
+/* text_read() without the decoding, for a file that need not be text. */
+GBytes *text_read_binary(const char *path, GError **error);
+
 /* text_read(), for parsers that take bytes. */
 GBytes *text_read_bytes(const char *path, GError **error);
 

@@ -305,6 +305,13 @@
 /* They share a failure too, but the next build tries again. */
 #define HELPER_FAILURE_LIFETIME SECONDS(5)
 
+/* --- Signatures --- */
+
+/* gpgv and cosign use no network, and need a fraction of a second. */
+#define VERIFIER_TIMEOUT SECONDS(15)
+/* How late the worker may notice that one has exited. */
+#define VERIFIER_POLL G_TIME_SPAN_MILLISECOND
+
 /* --- git --- */
 
 /* kustomize gives each git command 27 s, and the origin needs some of that. */

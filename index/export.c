@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "index/blobs.h"
 #include "index/repo_index.h"
+#include "index/signature_store.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -62,6 +63,15 @@ static bool add_blobs(struct archive *tar, struct cache *cache,
 			return false;
 	}
 	return true;
+}
+
+void export_add_chart(const struct cache *cache, struct chart_db_entry *entry,
+		      struct export_contents *contents)
+{
+	g_ptr_array_add(contents->entries, entry);
+	json_array_append_new(contents->signatures,
+			      signature_store_pack(cache, entry->record)
+				      ?: json_null());
 }
 
 void export_add_index(const struct cache *cache, const struct digest *key,

@@ -30,6 +30,7 @@ struct export_contents *export_contents_new(void)
 	contents->indexes =
 		g_array_new(false, false, sizeof(struct export_index));
 	g_array_set_clear_func(contents->indexes, export_index_clear);
+	contents->signatures = json_array();
 	contents->states = g_ptr_array_new_with_free_func(g_free);
 	return contents;
 }
@@ -40,6 +41,7 @@ void export_contents_free(struct export_contents *contents)
 	g_ptr_array_unref(contents->mirrors);
 	g_ptr_array_unref(contents->states);
 	g_array_unref(contents->indexes);
+	json_decref(contents->signatures);
 	g_free(contents->salt);
 	g_free(contents);
 }
@@ -110,9 +112,14 @@ GBytes *export_contents_format(const struct export_contents *contents,
 			  "indexes", format_indexes(contents->indexes));
 	int failed = 0;
 
-	for (unsigned i = 0; i < contents->entries->len; i++)
-		failed |= json_array_append_new(
-			charts, format_entry(contents->entries->pdata[i]));
+	for (unsigned i = 0; i < contents->entries->len; i++) {
+		json_t *chart = format_entry(contents->entries->pdata[i]);
+		json_t *signatures = json_array_get(contents->signatures, i);
+
+		if (json_is_object(signatures))
+			json_object_set(chart, "signatures", signatures);
+		failed |= json_array_append_new(charts, chart);
+	}
 	for (unsigned i = 0; i < contents->mirrors->len; i++) {
 		const struct mirror_dir *mirror = contents->mirrors->pdata[i];
 		g_autofree char *state = mirror_dir_read_state(mirror);
@@ -170,6 +177,8 @@ static bool parse_entry(struct export_contents *contents, json_t *object)
 
 	struct chart_db_entry *entry = chart_db_entry_new(record_copy(&record));
 	g_ptr_array_add(contents->entries, entry);
+	json_array_append(contents->signatures,
+			  json_object_get(object, "signatures") ?: json_null());
 	for (size_t i = 0; i < json_array_size(selections); i++)
 		if (!parse_selection(entry, json_array_get(selections, i)))
 			return false;

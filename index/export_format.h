@@ -9,10 +9,12 @@
  *
  * Older readers refuse a file that they do not know. So a git mirror's state is
  * in the JSON, and an index is a blob, which they keep as an unused archive.
- * The list of indexes has a format number of its own.
+ * The list of indexes has a format number of its own. So have a chart's
+ * signatures, which are in the JSON too.
  */
 #pragma once
 
+#include "base/json.h"
 #include "index/chart_db.h"
 #include "index/mirror_dir.h"
 
@@ -33,6 +35,7 @@ struct export_index {
 /* What an export holds. */
 struct export_contents {
 	GPtrArray *entries; /* struct chart_db_entry * */
+	json_t *signatures; /* each entry's, packed; or null */
 	GArray *indexes;    /* struct export_index */
 	GPtrArray *mirrors; /* struct mirror_dir *; url and scope only */
 	GPtrArray *states; /* once parsed: for each, its MIRROR_STATE or NULL */

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "index/blobs.h"
+#include "index/signature_store.h"
 #include "index/temp_file.h"
 
 #include <archive.h>
@@ -229,6 +230,25 @@ static bool add_states(const struct import *self, GError **error)
 	return true;
 }
 
+/* They come with no verdict: whoever has a key checks them at first use. */
+static bool add_signatures(const struct import *self, GError **error)
+{
+	const struct export_contents *contents = self->contents;
+
+	for (unsigned i = 0; i < contents->entries->len; i++) {
+		const struct chart_db_entry *entry =
+			contents->entries->pdata[i];
+		json_t *signatures = signature_store_unpack(
+			json_array_get(contents->signatures, i));
+
+		if (signatures &&
+		    !signature_store_save(self->cache, entry->record,
+					  signatures, NULL, error))
+			return false;
+	}
+	return true;
+}
+
 static bool has_private(const struct cache *cache)
 {
 	g_autoptr(GPtrArray) entries = chart_db_list(cache, NULL);
@@ -263,6 +283,6 @@ bool import_apply(struct cache *cache, const struct export_contents *contents,
 
 	return share_salt(cache, contents->salt, error) &&
 	       visit_members(export, import_member, &self, error) &&
-	       add_states(&self, error) &&
+	       add_states(&self, error) && add_signatures(&self, error) &&
 	       chart_db_put_all(cache, contents->entries, error);
 }

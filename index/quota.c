@@ -9,6 +9,7 @@
 #include "base/timing.h"
 #include "index/chart_db.h"
 #include "index/mirror_dir.h"
+#include "index/signature_store.h"
 #include "index/temp_file.h"
 #include "index/usage.h"
 
@@ -98,6 +99,8 @@ bool quota_evict_item(const struct cache *cache, const struct quota_item *item,
 
 	if (!lock_if_unused(path, &lock))
 		return fail(error, CHARTFS_ERROR_DENIED, "%s is in use", path);
+	if (!dry_run && item->area == AREA_BLOBS)
+		signature_store_forget(cache, &item->key);
 	return dry_run || cache_discard(cache, path, error);
 }
 

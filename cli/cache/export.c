@@ -170,8 +170,9 @@ static struct export_contents *choose(struct export_filter *self,
 		if (is_needed(self, AREA_BLOBS, &record->digest) &&
 		    may_export(self, contents,
 			       record->is_private || *record->second_scope))
-			g_ptr_array_add(contents->entries,
-					g_steal_pointer(&entries->pdata[i]));
+			export_add_chart(self->cache,
+					 g_steal_pointer(&entries->pdata[i]),
+					 contents);
 	}
 	for (unsigned i = 0; i < mirrors->len; i++) {
 		const struct mirror_dir *mirror = mirrors->pdata[i];

@@ -46,7 +46,9 @@ static bool pin_file(char **lines, const char *key,
 static bool check_no_credential(const char *key, const char *path G_GNUC_UNUSED,
 				const void *data G_GNUC_UNUSED, GError **error)
 {
-	if (g_strv_contains(WORDS("ca-file", "known-hosts-file"), key))
+	if (g_strv_contains(WORDS("ca-file", "known-hosts-file", "keyring",
+				  "cosign-key"),
+			    key))
 		return true;
 	return fail(error, CHARTFS_ERROR_INVALID,
 		    "%s would serve every namespace; put it in a volume's "
@@ -84,6 +86,9 @@ bool settings_load_config(struct driver_settings *settings, const char *path,
 	for (unsigned i = 0; i < config->sources->len; i++) {
 		const struct source_config *source = config->sources->pdata[i];
 		if (!pin_file(lines, "ca-file", &source->ca, error) ||
+		    !pin_file(lines, "keyring", &source->keyring, error) ||
+		    !pin_file(lines, "cosign-key", &source->cosign_key,
+			      error) ||
 		    !pin_file(lines, "known-hosts-file", &source->known_hosts,
 			      error))
 			return false;

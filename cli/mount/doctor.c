@@ -217,6 +217,17 @@ static void check_source(struct report *report,
 			      source->url);
 }
 
+static void check_verifier(struct report *report, const struct named_file *key,
+			   const char *program)
+{
+	g_autofree char *path = g_find_program_in_path(program);
+
+	if (key->path && !path)
+		found_error(report, "install it on chartfs's PATH",
+			    "%s: that key needs %s, which is not installed",
+			    key->where, program);
+}
+
 static void check_config(struct report *report)
 {
 	g_autoptr(GError) error = NULL;
@@ -237,8 +248,13 @@ static void check_config(struct report *report)
 	if (config->offline)
 		found_warning(report, "remove \"offline\" from [cache]",
 			      "offline: only what is cached can be served");
-	for (unsigned i = 0; i < config->sources->len; i++)
-		check_source(report, config->sources->pdata[i]);
+	for (unsigned i = 0; i < config->sources->len; i++) {
+		const struct source_config *source = config->sources->pdata[i];
+
+		check_source(report, source);
+		check_verifier(report, &source->keyring, "gpgv");
+		check_verifier(report, &source->cosign_key, "cosign");
+	}
 }
 
 static bool is_remote(const struct statfs *filesystem)

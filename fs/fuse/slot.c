@@ -186,13 +186,21 @@ static bool is_refusal(const struct slot_content *content)
 	return content && g_str_has_prefix(content->identity, SLOT_REFUSAL);
 }
 
-void slots_drop_refused(struct slots *slots, const char *path, pid_t process)
+static bool is_checked(const struct slot *slot)
+{
+	const struct slots *slots = slot->table;
+
+	return slots->type->is_checked &&
+	       slots->type->is_checked(slot->subject, slots->engine);
+}
+
+void slots_drop_checked(struct slots *slots, const char *path, pid_t process)
 {
 	guard(&slots->lock);
 	struct slot *slot = g_hash_table_lookup(slots->by_path, path);
 	const struct reader *reader = slot ? readers_find(slot, process) : NULL;
 
-	if (reader && is_refusal(reader->content))
+	if (reader && (is_refusal(reader->content) || is_checked(slot)))
 		readers_remove(slot, process);
 }
 

@@ -65,6 +65,8 @@ struct slot_type {
 	struct slot_content *(*refuse)(const void *subject,
 				       struct engine *engine,
 				       const GError *error);
+	/* Whether its content has to pass a check. May be NULL. */
+	bool (*is_checked)(const void *subject, struct engine *engine);
 	/* How long to back off after a fetch that took this long to fail. */
 	int64_t (*backoff)(const GError *error, int64_t duration);
 	/* Whether eviction would fail a reader. NULL if it never does. */
@@ -109,8 +111,8 @@ void slots_clear_backoff(struct slots *slots, const char *path);
  */
 void slots_drop_reader(struct slots *slots, const char *path, pid_t process);
 
-/* The same, but only if it is being shown a refusal. */
-void slots_drop_refused(struct slots *slots, const char *path, pid_t process);
+/* The same, but only if it is shown a refusal, or what may come to be one. */
+void slots_drop_checked(struct slots *slots, const char *path, pid_t process);
 
 /* Drops idle slots. Returns whether eviction may now take more charts. */
 bool slots_sweep(struct slots *slots);

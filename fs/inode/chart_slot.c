@@ -179,8 +179,9 @@ static void fetch(struct slot *slot, struct engine *engine,
 }
 
 /* Helm pulls all of an umbrella's dependencies if it misses any of them. */
-static bool is_strict(const struct subject *subject, struct engine *engine)
+static bool is_strict(const void *data, struct engine *engine)
 {
+	const struct subject *subject = data;
 	g_autoptr(config_t) config = engine_config(engine);
 
 	return subject->decl ? chart_decl_is_strict(subject->decl, config)
@@ -258,6 +259,7 @@ const struct slot_type chart_slot_type = {
 	.free_subject = free_subject,
 	.fetch = fetch,
 	.refuse = refuse,
+	.is_checked = is_strict,
 	.backoff = fall_back,
 	.is_irreplaceable = holds_archives,
 	.save_subject = save_subject,

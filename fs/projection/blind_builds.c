@@ -212,9 +212,9 @@ void blind_builds_start(struct blind_builds *builds, const char *path,
 	if (alias && find_locked(builds, alias) != chart)
 		set_key_locked(builds, key_of(alias), g_rc_box_acquire(chart));
 
-	/* A refusal need not wait for git: what caused it may have passed. */
+	/* A check need not wait for git: the origin or a key may be new. */
 	for (unsigned i = 0; i < chart->keys->len && is_finished(chart); i++)
-		drop_readers(builds, chart->keys->pdata[i], slots_drop_refused);
+		drop_readers(builds, chart->keys->pdata[i], slots_drop_checked);
 	chart->used = g_get_monotonic_time();
 
 	const struct started_build build = { chart->used, starter };

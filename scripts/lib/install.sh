@@ -16,7 +16,7 @@ test_packages=(
 	acl apache2-utils attr curl faketime openssh-client openssl procps
 	python3-pytest python3-pytest-timeout python3-pytest-xdist sqlite3 strace
 	stress-ng fish man-db busybox-static shellcheck zsh
-	amazon-ecr-credential-helper libnss-wrapper
+	amazon-ecr-credential-helper libnss-wrapper gpg gpg-agent gpgv
 	# What the unpacked servers link to.
 	libwrap0 redis-tools
 )
@@ -58,6 +58,8 @@ declare -A tool_sets=(
 	[libfuse]="libfuse3=3.18.2"
 	[actionlint]="actionlint=1.7.12"
 	[moto]="moto=5.1.22"
+	[cosign2]="cosign=2.6.0"
+	[cosign3]="cosign=3.0.4"
 )
 
 as_root() {
@@ -198,7 +200,7 @@ install_for_tests() {
 	install_for_build "${demo_packages[@]}" "${test_packages[@]}" "$@"
 	install_servers || status=1
 	install_tool_sets helm4 helm3.19 helm3.14 kustomize4 argo kubernetes \
-		trivy moto || status=1
+		trivy moto cosign2 cosign3 || status=1
 	[ $status != 0 ] || return 0
 
 	[ "${CI:-}" != true ] || die "CI needs every tool"

@@ -9,6 +9,7 @@ from support import (USER, Chart, assert_secret_is_kept, find_program,
                      kustomization, write_tree)
 from support.helm_session import LOGIN, OCI_HELMS, Session, umbrella
 from support.servers import Registry
+from support.tools import link_as_helm
 
 CREDENTIAL = {"username": LOGIN[0], "password": LOGIN[1]}
 
@@ -27,13 +28,6 @@ HELMFILE = {
             {"name": "oci", "chart": "registry/demo", "version": "1.1.0"},
             {"name": "local", "chart": "./app"}]},
     **umbrella(["other", "1.0.0", "URL"])}
-
-
-def link_as_helm(sandbox):
-    """A PATH on which helm is the stand-in."""
-    program = shutil.which("chartfs-helm", path=sandbox.env["PATH"])
-    (sandbox.directory("link") / "helm").symlink_to(program)
-    return f"{sandbox.root}/link:{sandbox.env['PATH']}"
 
 
 @pytest.mark.parametrize("generation, route", [

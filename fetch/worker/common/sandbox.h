@@ -1,5 +1,5 @@
 /*
- * Restricts what the worker may do. Both steps apply only to the calling thread
+ * Restricts what the worker may do. The steps apply only to the calling thread
  * and those that it starts later, so take them before starting any.
  */
 #pragma once
@@ -9,6 +9,12 @@
 
 /* Drops every capability, and the means to regain one by running a program. */
 bool sandbox_drop_privileges(GError **error);
+
+/*
+ * Makes socket() fail, where the kernel has seccomp. It is for a child of the
+ * worker that is to stay off the network, and is safe after fork().
+ */
+void sandbox_forbid_sockets(void);
 
 /*
  * Forbids writing anywhere but below directory and to /dev/null, and since

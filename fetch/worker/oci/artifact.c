@@ -46,7 +46,7 @@ char *artifact_tag(const char *version, GError **error)
 	return g_strdelimit(g_strdup(version), "+", '_');
 }
 
-static bool has_type(json_t *object, const char *media_type)
+bool artifact_has_type(json_t *object, const char *media_type)
 {
 	return g_strcmp0(json_member_text(object, "mediaType"), media_type) ==
 	       0;
@@ -67,8 +67,10 @@ static bool read_descriptor(json_t *object, struct descriptor *out,
 
 static bool is_chart(json_t *manifest)
 {
-	return has_type(json_member(manifest, "config"), MEDIA_CONFIG) &&
-	       (has_type(manifest, NULL) || has_type(manifest, MEDIA_MANIFEST));
+	return artifact_has_type(json_member(manifest, "config"),
+				 MEDIA_CONFIG) &&
+	       (artifact_has_type(manifest, NULL) ||
+		artifact_has_type(manifest, MEDIA_MANIFEST));
 }
 
 bool artifact_layer(json_t *manifest, struct descriptor *out, GError **error)
@@ -83,8 +85,8 @@ bool artifact_layer(json_t *manifest, struct descriptor *out, GError **error)
 	bool found = false;
 	for (size_t i = 0; i < json_array_size(layers); i++) {
 		json_t *layer = json_array_get(layers, i);
-		if (!has_type(layer, MEDIA_CHART) &&
-		    !has_type(layer, MEDIA_LEGACY_CHART))
+		if (!artifact_has_type(layer, MEDIA_CHART) &&
+		    !artifact_has_type(layer, MEDIA_LEGACY_CHART))
 			continue;
 
 		struct descriptor next;
@@ -108,10 +110,10 @@ static bool announced_digest(const struct http_response *response,
 		http_response_header(response, "Docker-Content-Digest"), out);
 }
 
-/* A manifest or an index, whichever reference points at. */
+/* A manifest or an index, whichever reference points at. texts may be NULL. */
 static json_t *get_document(const struct registry *registry,
 			    const char *reference, struct digest *digest,
-			    GError **error)
+			    GPtrArray *texts, GError **error)
 {
 	g_autofree char *url = registry_url(registry, "manifests", reference);
 	struct http_request request = { .url = url,
@@ -130,12 +132,23 @@ static json_t *get_document(const struct registry *registry,
 	    !digest_equal(digest, &expected))
 		return fail_null(error, CHARTFS_ERROR_CORRUPT,
 				 "%s does not match its digest", url);
+	if (texts)
+		g_ptr_array_add(texts, g_bytes_ref(response->body));
 	return json_read_object(url, response->body, error);
+}
+
+json_t *artifact_get_document(const struct registry *registry,
+			      const char *reference, GError **error)
+{
+	struct digest digest;
+
+	return get_document(registry, reference, &digest, NULL, error);
 }
 
 /* An OCI index may list signatures and attestations beside the chart. */
 static json_t *find_chart_in_index(const struct registry *registry,
-				   json_t *entries, GError **error)
+				   json_t *entries, GPtrArray *texts,
+				   GError **error)
 {
 	if (json_array_size(entries) > MAX_INDEX_ENTRIES)
 		return fail_null(error, CHARTFS_ERROR_TOO_LARGE,
@@ -149,8 +162,8 @@ static json_t *find_chart_in_index(const struct registry *registry,
 			return NULL;
 
 		g_autofree char *reference = digest_reference(&entry.digest);
-		json_auto_t *manifest =
-			get_document(registry, reference, &entry.digest, error);
+		json_auto_t *manifest = get_document(
+			registry, reference, &entry.digest, texts, error);
 		if (!manifest)
 			return NULL;
 		if (!is_chart(manifest) || json_equal(chart, manifest))
@@ -169,14 +182,14 @@ static json_t *find_chart_in_index(const struct registry *registry,
 
 json_t *artifact_get_manifest(const struct registry *registry,
 			      const char *reference, struct digest *digest,
-			      GError **error)
+			      GPtrArray *texts, GError **error)
 {
 	json_auto_t *document =
-		get_document(registry, reference, digest, error);
+		get_document(registry, reference, digest, texts, error);
 	json_t *entries = json_member(document, "manifests");
 
 	return json_is_array(entries)
-		       ? find_chart_in_index(registry, entries, error)
+		       ? find_chart_in_index(registry, entries, texts, error)
 		       : g_steal_pointer(&document);
 }
 
@@ -198,19 +211,20 @@ bool artifact_get_digest(const struct registry *registry, const char *reference,
 		return true;
 
 	json_auto_t *document =
-		get_document(registry, reference, digest, error);
+		get_document(registry, reference, digest, NULL, error);
 	return document != NULL;
 }
 
-GBytes *artifact_get_blob(const struct registry *registry,
-			  const struct descriptor *blob, GError **error)
+static GBytes *get_blob(const struct registry *registry,
+			const struct descriptor *blob, uint64_t max_size,
+			const char *limit_name, GError **error)
 {
 	g_autofree char *reference = digest_reference(&blob->digest);
 	g_autofree char *url = registry_url(registry, "blobs", reference);
 	struct http_request request = {
 		.url = url,
-		.max_size = registry->job->config->limits.archive_size,
-		.limit_name = "archive-size",
+		.max_size = max_size,
+		.limit_name = limit_name,
 	};
 	g_autoptr(http_response_t) response =
 		registry_expect(registry, &request, HTTP_OK, error);
@@ -223,6 +237,24 @@ GBytes *artifact_get_blob(const struct registry *registry,
 		return fail_null(error, CHARTFS_ERROR_CORRUPT,
 				 "%s does not match its digest and size", url);
 	return g_steal_pointer(&response->body);
+}
+
+GBytes *artifact_get_blob(const struct registry *registry,
+			  const struct descriptor *blob, GError **error)
+{
+	return get_blob(registry, blob,
+			registry->job->config->limits.archive_size,
+			"archive-size", error);
+}
+
+GBytes *artifact_get_signature(const struct registry *registry, json_t *layer,
+			       uint64_t max_size, GError **error)
+{
+	struct descriptor blob;
+
+	return read_descriptor(layer, &blob, error)
+		       ? get_blob(registry, &blob, max_size, "signature", error)
+		       : NULL;
 }
 
 static struct http_response *upload(const struct registry *registry,

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "fetch/worker/resolve/locked.h"
 #include "fetch/worker/resolve/shared_registry.h"
+#include "fetch/worker/resolve/signature_check.h"
 #include "fetch/worker/resolve/unpacked.h"
 
 static struct download *download_new(const struct query *query,
@@ -27,6 +28,9 @@ static struct download *download_new(const struct query *query,
 
 	download->record = record_copy(&record);
 	download->started = g_get_monotonic_time();
+	download->signers = query->source->signers;
+	download->signatures = json_object();
+	download->verdicts = json_array();
 	return download;
 }
 
@@ -37,6 +41,8 @@ void download_free(struct download *download)
 	record_free(download->record);
 	g_bytes_unref(download->archive);
 	g_free(download->from);
+	json_decref(download->signatures);
+	json_decref(download->verdicts);
 	g_free(download);
 }
 
@@ -121,6 +127,8 @@ struct download *download_entry(const struct query *query,
 		return NULL;
 	if (download->archive && !check_archive(query, download, error))
 		return NULL;
+	if (!signature_check_download(query, download, error))
+		return NULL;
 	if (!check_digest(query, download, error))
 		return NULL;
 	return g_steal_pointer(&download);
@@ -163,8 +171,8 @@ struct download *download_shared(const struct query *query, const char *version,
 
 	g_autoptr(download_t) download = download_new(query, version, digest);
 	struct record *record = download->record;
-	download->archive =
-		shared_registry_get(query, version, &record->file_name);
+	download->archive = shared_registry_get(
+		query, version, &record->file_name, download->signatures);
 	if (!download->archive)
 		return NULL;
 
@@ -172,6 +180,7 @@ struct download *download_shared(const struct query *query, const char *version,
 	record->digest = digest_of_bytes(download->archive);
 	record->digest_verified = digest_matches(digest, &record->digest);
 	if (!check_shared(query, download, error) ||
+	    !signature_check_shared(query, download) ||
 	    (*digest && !record->digest_verified))
 		return NULL;
 

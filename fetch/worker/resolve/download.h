@@ -1,6 +1,7 @@
 /* Downloads the archive of one chart version, and checks it. */
 #pragma once
 
+#include "base/json.h"
 #include "fetch/worker/resolve/query.h"
 #include "index/repo_index.h"
 
@@ -9,12 +10,17 @@ struct download {
 	GBytes *archive;       /* NULL if the cached archive is current */
 	char *from;	       /* a URL that is safe to show */
 	int64_t started;       /* by g_get_monotonic_time() */
+
+	/* The source adds to signatures what the keys of signers will check. */
+	const struct source_config *signers;
+	json_t *signatures; /* see signature/signatures.h */
+	json_t *verdicts;   /* see index/signature_store.h */
 };
 
 /*
  * Fetches an index entry from via, the query's source or a mirror of it. known
  * is the cached record of that version, or NULL. Checks that the archive
- * unpacks, and applies the source's "digest" setting. Blocks.
+ * unpacks, and applies the source's "digest" setting and its keys. Blocks.
  */
 struct download *download_entry(const struct query *query,
 				const struct source *via,

@@ -5,6 +5,7 @@
 #include "base/version.h"
 #include "fetch/worker/resolve/helper_source.h"
 #include "fetch/worker/resolve/locked.h"
+#include "fetch/worker/resolve/signature_check.h"
 #include "fetch/worker/resolve/unpacked.h"
 #include "index/blobs.h"
 #include "index/refresh.h"
@@ -79,6 +80,7 @@ struct query *query_new(const struct job *job, const struct request *request,
 				    query->request->name, request, error);
 	if (!query->source)
 		return NULL;
+	query->signature_check = signature_check_new(query);
 	helper_source_recall(query, query->source);
 	set_freshness(query);
 	return g_steal_pointer(&query);
@@ -90,6 +92,7 @@ void query_free(struct query *query)
 		return;
 	request_free(query->request);
 	source_free(query->source);
+	signature_check_free(query->signature_check);
 	g_free(query->spec);
 	g_free(query->label);
 	g_free(query);
@@ -129,6 +132,8 @@ bool query_may_serve(const struct query *query, const struct record *record)
 		return false;
 	if (query->locked &&
 	    !digest_equal(&record->digest, &query->locked_digest))
+		return false;
+	if (!signature_check_cached(query, record))
 		return false;
 	if (!*record->second_url)
 		return true;

@@ -13,6 +13,7 @@ struct query {
 	struct job job;
 	struct request *request; /* an OCI name's tag is in its version */
 	struct source *source;
+	struct signature_check *signature_check; /* or NULL */
 	char *spec;	/* the version spec, a key in the chart database */
 	char *label;	/* such as "demo 1.0.0", for messages */
 	bool pinned;	/* an exact version, not a range */
@@ -50,8 +51,9 @@ struct credential *query_credential(const struct query *query, const char *url,
 				    GError **error);
 
 /*
- * Whether record, which may be NULL, satisfies any lock and "digest = enforce",
- * and the query has any second credential that downloading it took.
+ * Whether record, which may be NULL, satisfies any lock, the source's keys and
+ * "digest = enforce", and the query has any second credential that downloading
+ * it took.
  */
 bool query_may_serve(const struct query *query, const struct record *record);
 

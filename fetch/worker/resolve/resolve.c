@@ -12,6 +12,7 @@
 #include "fetch/worker/resolve/index_refresh.h"
 #include "fetch/worker/resolve/locked.h"
 #include "fetch/worker/resolve/shared_registry.h"
+#include "fetch/worker/resolve/signature_check.h"
 #include "fetch/worker/resolve/upstream.h"
 #include "index/quota.h"
 
@@ -168,10 +169,14 @@ static struct record *find_fallback(const struct query *query)
 	return record || is_listed ? record : find_equal(query);
 }
 
-/* Our own limits and local faults are not outages: Helm itself may succeed. */
+/*
+ * Our own limits and local faults are not outages: Helm itself may succeed. Nor
+ * is a refusal, which an older version must not hide.
+ */
 static bool is_outage(const GError *error)
 {
-	return !error_is(error, CHARTFS_ERROR_TOO_LARGE) &&
+	return !error_fails_closed(error) &&
+	       !error_is(error, CHARTFS_ERROR_TOO_LARGE) &&
 	       !error_is(error, CHARTFS_ERROR_INVALID) &&
 	       !error_is(error, CHARTFS_ERROR_IO);
 }
@@ -334,7 +339,9 @@ static struct resolution *resolve_by_kind(const struct job *job,
 	if (!kind)
 		return NULL;
 	if (kind->resolve)
-		return kind->resolve(job, request, error);
+		return signature_check_unsignable(job, request, error)
+			       ? kind->resolve(job, request, error)
+			       : NULL;
 
 	g_autoptr(query_t) query = query_new(job, request, error);
 	if (!query)
@@ -343,8 +350,12 @@ static struct resolution *resolve_by_kind(const struct job *job,
 	struct resolution *resolution =
 		serve_cached_selection(query) ?: serve_cached_version(query);
 	if (!resolution && helper_login_is_untried(query->source->credential))
-		return resolve_with_helper(query, error);
-	return resolution ?: resolve_miss(query, error);
+		resolution = resolve_with_helper(query, error);
+	else if (!resolution)
+		resolution = resolve_miss(query, error);
+	if (!resolution)
+		signature_check_explain(query, error);
+	return resolution;
 }
 
 /* A chart that was packaged into another, and has follow-ups of its own. */

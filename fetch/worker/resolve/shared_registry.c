@@ -13,6 +13,7 @@
 #include "fetch/worker/formats/yaml_tree.h"
 #include "fetch/worker/oci/artifact.h"
 #include "index/cache.h"
+#include "index/signature_store.h"
 
 #include <string.h>
 
@@ -26,6 +27,7 @@
 #define ANNOTATION_VERSION "org.opencontainers.image.version"
 #define ANNOTATION_KEY "chartfs.v1.key"
 #define ANNOTATION_FILE_NAME "chartfs.v1.file-name"
+#define ANNOTATION_SIGNATURES "chartfs.v1.signatures"
 
 /* One pull or push of a chart. */
 struct transfer {
@@ -151,7 +153,7 @@ static json_t *get_manifest(const struct transfer *transfer,
 {
 	struct digest digest;
 	json_auto_t *manifest = artifact_get_manifest(
-		transfer->registry, transfer->tag, &digest, error);
+		transfer->registry, transfer->tag, &digest, NULL, error);
 	if (!manifest || !artifact_layer(manifest, layer, error))
 		return NULL;
 
@@ -182,8 +184,16 @@ static void warn(const struct job *job, const GError *error)
 	reminder_log(job, url, problem, fix);
 }
 
+static void read_signatures(json_t *annotations, json_t *signatures)
+{
+	const char *text = json_member_text(annotations, ANNOTATION_SIGNATURES);
+	json_auto_t *packed = text ? json_loads(text, 0, NULL) : NULL;
+
+	json_object_update(signatures, signature_store_unpack(packed));
+}
+
 GBytes *shared_registry_get(const struct query *query, const char *version,
-			    char **file_name)
+			    char **file_name, json_t *signatures)
 {
 	g_auto(transfer_t) transfer = { 0 };
 	g_autoptr(GError) error = NULL;
@@ -199,9 +209,11 @@ GBytes *shared_registry_get(const struct query *query, const char *version,
 		archive = artifact_get_blob(transfer.registry, &layer, &error);
 	}
 	if (archive) {
+		json_t *annotations = json_member(manifest, "annotations");
+
 		*file_name = g_strdup(
-			json_member_text(json_member(manifest, "annotations"),
-					 ANNOTATION_FILE_NAME));
+			json_member_text(annotations, ANNOTATION_FILE_NAME));
+		read_signatures(annotations, signatures);
 		metrics_add(METRIC_SHARED_HITS, 1);
 	} else if (error && !error_is(error, CHARTFS_ERROR_NOT_FOUND)) {
 		warn(&query->job, error);
@@ -237,6 +249,22 @@ static GBytes *make_config(const struct job *job, GBytes *archive,
 	return json_write(config);
 }
 
+/* With these, another replica can check the chart without its origin. */
+static void add_signatures(const struct query *query,
+			   const struct resolution *chart, json_t *annotations)
+{
+	const struct record record = { .url = query->source->shown,
+				       .digest = chart->digest };
+	json_auto_t *packed = signature_store_pack(query->job.cache, &record);
+	if (!packed)
+		return;
+
+	g_autoptr(GBytes) text = json_write(packed);
+	json_object_set_new(annotations, ANNOTATION_SIGNATURES,
+			    json_stringn(g_bytes_get_data(text, NULL),
+					 g_bytes_get_size(text)));
+}
+
 static bool publish(struct transfer *transfer, const struct query *query,
 		    const struct resolution *chart, GError **error)
 {
@@ -254,6 +282,7 @@ static bool publish(struct transfer *transfer, const struct query *query,
 		return fail(error, CHARTFS_ERROR_INVALID,
 			    "the name of %s is not UTF-8", chart->file_name);
 
+	add_signatures(query, chart, annotations);
 	allow_time(transfer, TRANSFER_TIMEOUTS);
 	return artifact_put(transfer->registry, transfer->tag, config,
 			    chart->archive, annotations, error);

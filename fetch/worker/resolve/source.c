@@ -60,6 +60,7 @@ struct source *source_open(const struct job *job, const char *repository,
 				 source->shown);
 	source->address = chart_address(source, source->url, name);
 	source->settings = config_source(job->config, source->address);
+	source->signers = config_signers(job->config, source->address);
 	if (!config_allows(job->config, source->address, error))
 		return NULL;
 

@@ -58,6 +58,7 @@ struct source {
 	char *shown;   /* safe to show and to store */
 	char *address; /* url, plus the chart's name if url_per_chart */
 	const struct source_config *settings;
+	const struct source_config *signers; /* see config_signers() */
 	struct credential *credential;
 	bool is_private;       /* requests to it carry a secret */
 	struct digest_hex key; /* of url and the credential */

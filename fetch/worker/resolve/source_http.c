@@ -9,6 +9,7 @@
 #include "fetch/worker/http/http.h"
 #include "fetch/worker/resolve/download.h"
 #include "fetch/worker/resolve/index_refresh.h"
+#include "fetch/worker/signature/provenance.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -283,6 +284,10 @@ static bool get_url(struct download *download, const struct job *job,
 	};
 	g_autoptr(http_response_t) response = http_get(job, &request, error);
 	if (!response)
+		return false;
+	if (download->signers->keyring.path &&
+	    !provenance_download(job, url, credential, download->signatures,
+				 error))
 		return false;
 
 	g_autofree char *path = g_uri_unescape_string(parts->path, NULL);

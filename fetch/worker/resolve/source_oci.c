@@ -6,6 +6,8 @@
 #include "fetch/worker/oci/headers.h"
 #include "fetch/worker/resolve/download.h"
 #include "fetch/worker/resolve/index_refresh.h"
+#include "fetch/worker/signature/cosign_pull.h"
+#include "fetch/worker/signature/provenance.h"
 
 #include <string.h>
 
@@ -213,6 +215,17 @@ static char *file_name(const char *repository, const char *reference)
 		      : g_strdup_printf("%s-%s.tgz", name, reference);
 }
 
+static bool pull_signatures(struct download *download,
+			    const struct registry *registry, json_t *manifest,
+			    const GPtrArray *texts, GError **error)
+{
+	if (download->signers->keyring.path &&
+	    !provenance_pull(registry, manifest, download->signatures, error))
+		return false;
+	return !download->signers->cosign_key.path ||
+	       cosign_pull(registry, texts, download->signatures, error);
+}
+
 /* Sets *manifest_digest. Skips the archive if it is that of known. */
 static bool pull(struct download *download, const struct target *target,
 		 const struct record *known, struct digest *manifest_digest,
@@ -222,9 +235,11 @@ static bool pull(struct download *download, const struct target *target,
 	if (!check_agreement(target, error))
 		return false;
 
+	g_autoptr(GPtrArray) texts =
+		g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
 	json_auto_t *manifest =
 		artifact_get_manifest(registry, target->digest ?: target->tag,
-				      manifest_digest, error);
+				      manifest_digest, texts, error);
 	if (!manifest)
 		return false;
 
@@ -240,6 +255,8 @@ static bool pull(struct download *download, const struct target *target,
 	download->from = url_redact(target->repository);
 	if (known && digest_equal(&known->digest, &layer.digest))
 		return true;
+	if (!pull_signatures(download, registry, manifest, texts, error))
+		return false;
 	download->archive = artifact_get_blob(registry, &layer, error);
 	return download->archive != NULL;
 }

@@ -11,6 +11,7 @@
 #include "fetch/worker/resolve/helper_source.h"
 #include "fetch/worker/resolve/index_refresh.h"
 #include "fetch/worker/resolve/index_select.h"
+#include "fetch/worker/resolve/signature_check.h"
 #include "fetch/worker/resolve/suggestion.h"
 #include "index/blobs.h"
 
@@ -72,11 +73,13 @@ static struct resolution *store(const struct query *query,
 		resolution->follow_ups |= FOLLOW_UP_SHARE;
 
 	if (blobs_put(query->job.cache, download->archive, &resolution->lease,
-		      &error))
+		      &error)) {
+		signature_check_store(query, download);
 		query_remember(query, record, checked);
-	else
+	} else {
 		log_warning("cannot cache %s %s: %s", record->name,
 			    record->version, error->message);
+	}
 	return resolution;
 }
 

@@ -48,6 +48,8 @@ class Chart:
     archive to publish other bytes under the same name.
     """
 
+    provenance = None  # the bytes of its .prov file, once it is signed
+
     def __init__(self, name="demo", version="1.0.0", marker="original", *,
                  files=None, entries=(), **metadata):
         self.name = name

@@ -268,6 +268,8 @@ class Repository:
     def add(self, chart, **fields):
         """Publishes and returns chart. fields override its index entry."""
         self.files[f"/{chart.filename}"] = chart.archive
+        if chart.provenance:
+            self.files[f"/{chart.filename}.prov"] = chart.provenance
         with self._lock:
             self._index = None
             self._entries[chart.name, chart.version] = {

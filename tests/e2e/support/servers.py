@@ -165,6 +165,10 @@ class Registry:
 
     def add(self, chart):
         write_tree(self._directory, {chart.filename: chart.archive})
+        provenance = self._directory / f"{chart.filename}.prov"
+        provenance.unlink(missing_ok=True)
+        if chart.provenance:
+            provenance.write_bytes(chart.provenance)
         self._sandbox.helm("push", self._directory / chart.filename, self.url,
                            *self.flags)
         return chart

@@ -87,12 +87,26 @@ def find_program(name):
     return publish(**{name: found[0] if found else need_program(name)}) / name
 
 
+@functools.cache
+@privileged()
+def find_cosign(version):
+    """A directory with that major version of cosign."""
+    return publish(cosign=_installed(f"cosign{version}", "cosign"))
+
+
 def chartfs_bin():
     """A directory with chartfs under each of its names."""
     if not shutil.which(CHARTFS):
         raise FileNotFoundError(f"build {CHARTFS} first, or set CHARTFS")
     return publish(**{"chartfs": CHARTFS, "git-remote-chartfs": CHARTFS,
                       "chartfs-helm": STAND_IN})
+
+
+def link_as_helm(sandbox):
+    """A PATH on which helm is the stand-in."""
+    program = shutil.which("chartfs-helm", path=sandbox.env["PATH"])
+    (sandbox.directory("link") / "helm").symlink_to(program)
+    return f"{sandbox.root}/link:{sandbox.env['PATH']}"
 
 
 def make_tarball(path):
