@@ -272,4 +272,4 @@ def test_every_change_to_a_real_chart(sandbox, shared_data, number):
     unseen = compare(sandbox, case, CHANGES, NO_CHANGES)
     if unseen is None:
         pytest.skip(Renders(sandbox).status()["reasons"][0]["reason"])
-    assert len(unseen) < len(CHANGES) / 2
+    assert not unseen & {"name", "new template", "new subchart", "schema"}
