@@ -516,6 +516,20 @@ bool config_may_be_strict(const struct config *config)
 	return config->fail_on_refusal;
 }
 
+bool config_file_may_be_strict(const char *path)
+{
+	g_autoptr(GBytes) text = text_read_bytes(path, NULL);
+	g_autoptr(config_t) config =
+		text ? config_parse(path, text, NULL) : NULL;
+	if (config || !text)
+		return config && config_may_be_strict(config);
+
+	g_autofree char *line = text_find_line(
+		g_bytes_get_data(text, NULL),
+		"(?i)^\\s*(keyring|cosign.key|on.refusal(?!.*fallback))");
+	return line != NULL;
+}
+
 bool config_is_strict(const struct config *config, const char *repository,
 		      const char *name)
 {

@@ -141,6 +141,12 @@ bool config_is_strict(const struct config *config, const char *repository,
 bool config_may_be_strict(const struct config *config);
 
 /*
+ * The same for a file that may not load. Neither a mistake in it nor a key file
+ * that cannot be read may turn off a check that it asks for.
+ */
+bool config_file_may_be_strict(const char *path);
+
+/*
  * Whether the "for" rules let a work tree with this git remote, which may be
  * NULL, use the credentials that are configured for url.
  */

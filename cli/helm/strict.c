@@ -112,12 +112,7 @@ static GPtrArray *list_charts(const struct helm_args *args)
 
 static bool config_asks(const struct options *options)
 {
-	/* A key file that is missing must not turn its check off. */
-	const struct config_file_rules rules = { .may_be_missing = true };
-	g_autoptr(config_t) config =
-		config_load_checked(options->config, &rules, NULL);
-
-	return config && config_may_be_strict(config);
+	return options->config && config_file_may_be_strict(options->config);
 }
 
 /* Takes path. */

@@ -266,6 +266,18 @@ def test_a_key_that_cannot_apply_is_an_error(sandbox, section, problem):
     assert problem in sandbox.chartfs("fetch", sandbox.work, status=1).stderr
 
 
+@pytest.mark.parametrize("lines", [
+    "keyring = key\nmistake = true", "Keyring-file = key", "keyring = home",
+    "cosign-key = key", "[cache]\non-refusal = fial"])
+def test_a_mistake_in_the_config_turns_no_check_off(sandbox, repo, publisher,
+                                                    lines):
+    repo.add(Chart())
+    set_key(sandbox, publisher.public)
+    sandbox.configure(f"[source {repo.url}]\n{lines}\n")
+    assert_refused(sandbox, repo, "chartfs.conf:")
+    assert not repo.requests
+
+
 def test_git_is_no_way_round(sandbox, repo, publisher):
     require_keyring(sandbox, repo, publisher.public)
     result = sandbox.run("chartfs-helm", "pull", "demo", "--repo",
