@@ -489,6 +489,34 @@ def test_each_command_of_the_stand_in_obeys(sandbox, repo, locked, command):
     assert not asked_by_helm(repo)
 
 
+def test_a_mirror_with_other_bytes_is_passed_over(sandbox, repo, new_repo,
+                                                  locked):
+    mirror = new_repo(Chart(marker="swapped"))
+    sandbox.configure(f"[source {repo.url}]\nmirror = {mirror.url}\n")
+    result = sandbox.chartfs("explain", sandbox.work / "demo-base",
+                             env={"CHARTFS_CACHE": sandbox.root / "empty"})
+    assert f"digest      sha256:{locked.digest}" in result.stdout
+    assert mirror.downloads == 1 and "chartfs.lock has" in result.stderr
+
+
+def test_a_tag_that_has_moved_fails(sandbox):
+    registry = Registry(sandbox)
+    sandbox.configure(registry.section)
+    chart = registry.add(Chart())
+    declare(sandbox.work, registry.url)
+    git = sandbox.git()
+    lock(sandbox)
+    git.commit()
+
+    registry.add(Chart(marker="swapped"))
+    Replica(sandbox, "replica", "mount").assert_refused(
+        f"chartfs.lock has sha256:{chart.digest}")
+    assert "is refused" in sandbox.run(
+        "chartfs-helm", "pull", f"{registry.url}/demo:1.0.0", "--plain-http",
+        cwd=sandbox.work, env={"CHARTFS_CACHE": sandbox.root / "empty"},
+        status=1).stderr
+
+
 def test_a_copy_without_git_is_still_locked(sandbox, repo, locked):
     repo.add(Chart("demo", "1.1.0"))
     sandbox.configure(index_ttl="0s")

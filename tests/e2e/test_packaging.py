@@ -102,7 +102,8 @@ def test_the_units_command_reports_ready_and_stops(sandbox, tmp_path):
 def test_the_ci_example_renders(sandbox, repo, tools, release_tarball):
     chart = repo.add(Chart())
     directories = overlays(sandbox.work, 3, chart.entry(repo.url))
-    sandbox.chartfs("lock", cwd=sandbox.work)
+    sandbox.chartfs("lock", cwd=sandbox.work,
+                    env={"CHARTFS_CACHE": sandbox.root / "developer"})
     repo.requests.clear()
     workflow = yaml.safe_load(
         (ROOT / "contrib/ci/github-actions.yml").read_text())
