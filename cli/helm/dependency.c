@@ -372,6 +372,8 @@ bool helm_dependency(struct engine *engine, const struct helm_args *args,
 	if (!repositories)
 		return false;
 
+	helm_lock_plan(plan, directory);
+
 	g_autofree struct chart **fetched =
 		g_new0(struct chart *, plan->decls->len);
 	struct building self = { engine,    args,	  plan,

@@ -57,6 +57,18 @@ void helm_set_lock(struct request *request, const char *place)
 		lockfile_apply(lock, fault, request);
 }
 
+void helm_lock_plan(const struct plan *plan, const char *place)
+{
+	g_autofree char *own = lockfile_path(place, NULL);
+
+	for (unsigned i = 0; !own && i < plan->decls->len; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+
+		if (decl->request)
+			helm_set_lock(decl->request, place);
+	}
+}
+
 /* In Helm, what was given to "repo add" overrides the command's flags. */
 static struct login merge_login(const struct login *flags,
 				const struct login *added)

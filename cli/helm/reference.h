@@ -4,6 +4,7 @@
 #include "cli/helm/args.h"
 #include "fetch/client/engine.h"
 
+#include "fetch/protocol/plan.h"
 #include <stdio.h>
 
 struct reference {
@@ -47,6 +48,9 @@ char *helm_find_lock(const char *place);
 
 /* Holds request to that lock, if there is one. */
 void helm_set_lock(struct request *request, const char *place);
+
+/* The same for the dependencies of a chart that has no lock of its own. */
+void helm_lock_plan(const struct plan *plan, const char *place);
 
 typedef struct reference reference_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(reference_t, reference_free)

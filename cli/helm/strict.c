@@ -10,7 +10,6 @@
 #include "cli/helm/subcommands.h"
 #include "fetch/client/plan_call.h"
 #include "fetch/client/worktree_find.h"
-#include "fetch/protocol/lockfile_path.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -59,6 +58,8 @@ static bool check_local(const struct check *self, const char *operand,
 		     : NULL;
 	if (!plan)
 		return false;
+
+	helm_lock_plan(plan, operand);
 
 	/* These commands replace what charts/ holds. */
 	if (plan->lock_fault && !(self->args->command & DEPENDENCY))
@@ -132,7 +133,7 @@ static bool needs_check(const struct check *self, const struct options *options,
 	if (is_local(args, operand) && !downloads_dependencies(args))
 		return route_has_locked_archives(operand);
 	if (is_local(args, operand))
-		return has_lock(lockfile_path(operand, NULL)) ||
+		return has_lock(helm_find_lock(operand)) ||
 		       config_asks(options);
 	if ((args->command & DEPENDENCY) ||
 	    (!args->repo && (!strchr(operand, '/') || strchr("./", *operand))))

@@ -6,6 +6,7 @@
 #include "cli/common/commands.h"
 #include "cli/mount/mount_flags.h"
 #include "cli/mount/upgrade.h"
+#include "fetch/protocol/lockfile_path.h"
 #include "fs/catalog/filesystem.h"
 #include "fs/fuse/device.h"
 #include "fs/mount/health.h"
@@ -182,6 +183,22 @@ static bool replace(struct mount_command *self, GError **error)
 }
 
 /* Leaves the connection at -1 if there is nothing to do. */
+/* A mount reads no file outside its directory. */
+static void warn_if_below_lock(const struct mount_command *self)
+{
+	g_autofree char *directory =
+		realpath(self->flags.backing ?: self->path, NULL);
+	g_autofree char *lock = directory && !self->flags.catalog
+					? lockfile_path(directory, NULL)
+					: NULL;
+
+	if (lock && !path_contains(directory, lock))
+		log_warning(
+			"%s lies outside the mount, so builds on it are not "
+			"locked; mount the directory that holds that file",
+			lock);
+}
+
 static bool attach(struct mount_command *self, GError **error)
 {
 	autofd int lock G_GNUC_UNUSED = mountpoint_lock(self->path);
@@ -204,6 +221,7 @@ static bool attach(struct mount_command *self, GError **error)
 	if (is_new)
 		log_warning("%s did not exist, and has been created",
 			    self->path);
+	warn_if_below_lock(self);
 	mountpoint_mark(mark);
 
 	self->supervisor.connection = mountpoint_attach(

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "fetch/client/real_files.h"
 #include "fetch/client/worktree_find.h"
+#include "fetch/protocol/lockfile_path.h"
 #include "fetch/protocol/manifest_kind.h"
 
 #include <fcntl.h>
@@ -38,6 +39,16 @@ static char *find_superproject(const char *root)
 		       : NULL;
 }
 
+/* The directory of the nearest lock, or NULL. Nothing is mounted on "/". */
+static char *find_locked_root(const char *directory)
+{
+	g_autofree char *lock = lockfile_path(directory, NULL);
+
+	return lock && !g_str_equal(lock, "/" LOCKFILE_NAME)
+		       ? g_path_get_dirname(lock)
+		       : NULL;
+}
+
 char *run_scope_find(const char *here)
 {
 	char *root = find_git_root(here);
@@ -45,7 +56,7 @@ char *run_scope_find(const char *here)
 	for (char *outer; root && (outer = find_superproject(root));
 	     root = outer)
 		g_free(root);
-	return root ?: g_strdup(here);
+	return root ?: find_locked_root(here) ?: g_strdup(here);
 }
 
 /* Whether the value of this option is a place that the command writes to. */

@@ -3,7 +3,8 @@
 
 /*
  * The directory to mount for a command that starts in here: the git work tree,
- * or its outermost superproject, or else here itself.
+ * or its outermost superproject, or the directory of the nearest chartfs.lock,
+ * or else here itself.
  */
 char *run_scope_find(const char *here);
 

@@ -255,6 +255,15 @@ def test_what_cannot_be_locked_is_named(sandbox, repo, locked):
     assert entries(sandbox.work) == [line_of(locked, repo.url, "^1")]
 
 
+def test_check_fails_on_what_a_mount_leaves_to_kustomize(sandbox, repo, locked):
+    for field, reason in (
+            ({"helmGlobals": {"chartHome": "/charts"}}, "outside the work"),
+            ({"generators": ["absent.yaml"]}, "absent.yaml")):
+        write_tree(sandbox.work / "second", {"kustomization.yaml": {
+            "helmCharts": [locked.entry(repo.url, version="^1")], **field}})
+        assert reason in lock(sandbox, "--check", status=1).stderr
+
+
 def test_branches_that_move_neighbours_merge(sandbox, repo, locked):
     repo.add(Chart("other"))
     declare(sandbox.work, repo.url, name="other")
@@ -458,6 +467,54 @@ def test_archives_that_helm_has_downloaded_are_checked(sandbox, repo, locked,
                                        umbrella).stdout
 
 
+def test_a_chart_lock_does_not_move_a_locked_range(sandbox, repo, locked,
+                                                   mount):
+    newer = repo.add(Chart("demo", "1.1.0"))
+    umbrella = mount() / "demo-umbrella"
+    sandbox.helm("repo", "add", "named", repo.url)
+    sandbox.helm("dependency", "build", umbrella)
+    reason = 'Chart.lock has demo 1.1.0, but chartfs.lock has 1.0.0 for "^1"'
+
+    def assert_refused(*command):
+        result = sandbox.run(*command, umbrella, status=1)
+        assert reason in result.stderr.replace("'", '"') and not result.stdout
+
+    assert_refused("helm", "template")
+    assert_refused("chartfs-helm", "template")
+    (umbrella / "charts" / newer.filename).unlink()
+    assert_refused("helm", "template")
+    assert_refused("chartfs-helm", "dependency", "build")
+
+    lock(sandbox)
+    assert newer.stamp in sandbox.helm("template", umbrella).stdout
+
+
+def test_a_copy_that_helmfile_patches_is_locked(sandbox, repo, locked):
+    sandbox.configure(index_ttl="0s")
+    repo.add(Chart("demo", "1.1.0"))
+    write_tree(sandbox.work, {"helmfile.yaml": {"releases": [{
+        "name": "patched", "chart": "./demo-umbrella",
+        "transformers": [{
+            "apiVersion": "builtin", "kind": "LabelTransformer",
+            "metadata": {"name": "labels"}, "labels": {"patched": "yes"},
+            "fieldSpecs": [{"path": "metadata/labels", "create": True}]}]}]}})
+    rendered = sandbox.run(find_program("helmfile"), "--helm-binary",
+                           "chartfs-helm", "template", cwd=sandbox.work).stdout
+    assert locked.stamp in rendered and "patched:" in rendered
+
+    copy = shutil.copytree(sandbox.work / "demo-umbrella", sandbox.tmp / "copy")
+    assert "is refused" in sandbox.run(
+        "chartfs-helm", "dependency", "update", "--verify", copy,
+        cwd=sandbox.work, status=1).stderr
+
+
+def test_a_mount_below_the_lock_warns(sandbox, locked):
+    below = sandbox.mount(sandbox.work / "demo-base")
+    assert "chartfs.lock lies outside the mount" in below.log
+    below.stop()
+    assert "chartfs.lock" not in sandbox.mount(sandbox.work).log
+
+
 def test_dependency_update_does_not_get_round_a_mount(sandbox, repo, locked,
                                                       mount):
     repo.add(Chart("demo", "1.1.0"))
@@ -523,9 +580,10 @@ def test_a_copy_without_git_is_still_locked(sandbox, repo, locked):
     shutil.rmtree(sandbox.work / ".git")
     base = sandbox.work / "demo-base"
     lock(sandbox, "--check", root=base)
-    assert locked.stamp in sandbox.chartfs(
-        "run", "kustomize", "build", "--enable-helm", base,
-        cwd=sandbox.root).stdout
+    for here in sandbox.root, base:
+        assert locked.stamp in sandbox.chartfs(
+            "run", "kustomize", "build", "--enable-helm", base,
+            cwd=here).stdout
     assert locked.stamp in sandbox.build(base, "--helm-command",
                                          "chartfs-helm").stdout
 

@@ -58,6 +58,31 @@ static GPtrArray *load(struct snapshot *snapshot, const char *directory,
 		       : NULL;
 }
 
+/*
+ * "helm dependency build" writes a Chart.lock if there is none, with whatever
+ * is newest. That must not take a range out of the lock. Returns why, or NULL.
+ */
+static char *check_chart_lock(const GPtrArray *lock,
+			      const struct chart_decl *decl)
+{
+	const struct request declared = { decl->request->repository, decl->name,
+					  decl->version,
+					  .selection = SELECT_DEPENDENCY };
+	g_autoptr(lock_entry_t) key = lock_entry_new(&declared);
+	const struct lock_entry *entry = lockfile_get(lock, key);
+	if (!entry)
+		return NULL;
+
+	const char *file = g_str_has_suffix(decl->file, "Chart.yaml")
+				   ? "Chart.lock"
+				   : "requirements.lock";
+	return g_strdup_printf(
+		"%s has %s %s, but " LOCKFILE_NAME " has %s for \"%s\". Delete "
+		"%s to keep that, or run \"chartfs lock\" to move it",
+		file, decl->name, decl->request->version, entry->version,
+		entry->wanted, file);
+}
+
 static void lock_request(const struct plan *plan, struct snapshot *snapshot,
 			 const struct chart_decl *decl)
 {
@@ -69,6 +94,8 @@ static void lock_request(const struct plan *plan, struct snapshot *snapshot,
 
 	if (lock || fault)
 		lockfile_apply(lock, fault, decl->request);
+	if (plan->locked && decl->request->lock.is_missing)
+		decl->request->lock.fault = check_chart_lock(lock, decl);
 	/* No lock is expected to have what a command line names. */
 	decl->request->lock.is_missing &= plan->kind != PLAN_REFERENCE;
 }
@@ -120,6 +147,8 @@ static char *check_archive(const struct plan *plan, const GPtrArray *lock,
 		const struct chart_decl *decl = plan->decls->pdata[i];
 		if (!g_str_equal(decl->name, archive->name))
 			continue;
+		if (decl->request && decl->request->lock.fault)
+			return g_strdup(decl->request->lock.fault);
 
 		const struct lock_entry *entry =
 			find_entry(lock, decl, archive);
