@@ -28,8 +28,10 @@ static const struct flag {
 } flags[] = {
 	{ NULL, WORDS("--namespace", "-n"), FLAG_NAMESPACE },
 	{ NULL, WORDS("--kube-context"), FLAG_TEXT },
+	/* It is not dropped, since Helm 3 must reject it. */
+	{ NULL, WORDS("--content-cache"), FLAG_TEXT },
 	{ NULL,
-	  WORDS("--content-cache", "--registry-config", "--repository-cache",
+	  WORDS("--registry-config", "--repository-cache",
 		"--repository-config"),
 	  FLAG_DROPPED },
 	{ "template",

@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 /* Raise it when an entry's layout changes, or the rules for keeping one. */
-#define RENDER_FORMAT "1"
+#define RENDER_FORMAT "2"
 
 /* The SHA-256 of a program that is helm, in hex; "" for any other. */
 #define PROGRAM_TYPE "s"

@@ -22,7 +22,8 @@ struct survey {
 	bool tpl;
 	bool by_base_name;
 	bool has_equal_base_names;
-	GError *if_tpl; /* the first fault in text that only tpl evaluates */
+	GPtrArray *keys; /* char *: of every map in the values */
+	GError *if_tpl;	 /* the first fault in text that only tpl evaluates */
 };
 
 /* A chart, or a subchart at any depth. */
@@ -46,6 +47,45 @@ typedef struct node node_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(node_t, node_clear)
 
 #define refuse(error, ...) fail(error, CHARTFS_ERROR_INVALID, __VA_ARGS__)
+
+/* --- The order of keys --- */
+
+/* Helm merges maps, so keys that are apart here may meet there. */
+static void note_keys(struct survey *survey, const struct value *map)
+{
+	for (unsigned i = 0; i < map->keys->len; i++) {
+		const struct value *key = map->keys->pdata[i];
+
+		if (key->text && strpbrk(key->text, "0123456789"))
+			g_ptr_array_add(survey->keys, g_strdup(key->text));
+	}
+}
+
+/* Whether a number that both have goes on in first, and ends in second. */
+static bool part_within_number(const char *first, const char *second)
+{
+	size_t at = 0;
+
+	while (first[at] && first[at] == second[at])
+		at++;
+	return at > 0 && g_ascii_isdigit(first[at - 1]) &&
+	       g_ascii_isdigit(first[at]) && !g_ascii_isdigit(second[at]);
+}
+
+/*
+ * toYaml sorts keys so that 2h < 12h and 12h < 1h, but also 1h < 2h. The result
+ * then depends on the order of the map.
+ */
+static bool check_keys(GPtrArray *keys, GError **error)
+{
+	g_ptr_array_sort(keys, text_compare_elements);
+	for (unsigned i = 1; i < keys->len; i++)
+		if (part_within_number(keys->pdata[i - 1], keys->pdata[i]))
+			return refuse(error,
+				      "its values have keys like 1h and 12h, "
+				      "which toYaml may print in any order");
+	return true;
+}
 
 /* --- Text that tpl may evaluate --- */
 
@@ -83,6 +123,8 @@ static void skim_yaml(struct survey *survey, const char *name, GBytes *bytes)
 
 		if (value->kind == VALUE_SCALAR)
 			skim(survey, name, value->text, strlen(value->text));
+		else if (value->kind == VALUE_MAP)
+			note_keys(survey, value);
 	}
 }
 
@@ -322,7 +364,8 @@ static bool check_subcharts(struct survey *survey, struct node *node,
 			return false;
 
 		/* Helm fails on such a thing, unless .helmignore hides it. */
-		if (!g_tree_lookup(child.files, "Chart.yaml"))
+		if (!g_tree_lookup(child.files, "Chart.yaml") &&
+		    !g_tree_lookup(child.files, "requirements.yaml"))
 			continue;
 		if (!check_chart(survey, &child, error))
 			return false;
@@ -412,6 +455,8 @@ static bool check_render(struct survey *survey, GVariant *inputs,
 	if (survey->tpl && survey->if_tpl)
 		return refuse(error, "it uses tpl, and %s",
 			      survey->if_tpl->message);
+	if (!check_keys(survey->keys, error))
+		return false;
 	return !survey->by_base_name || !survey->has_equal_base_names ||
 	       refuse(error, "it uses AsConfig or AsSecrets, which take either "
 			     "of two files with one base name");
@@ -419,7 +464,8 @@ static bool check_render(struct survey *survey, GVariant *inputs,
 
 GVariant *repeatability_of(GVariant *inputs)
 {
-	struct survey survey = { 0 };
+	g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
+	struct survey survey = { .keys = keys };
 	g_auto(node_t) root = { 0 };
 	g_autoptr(GError) error = NULL;
 	bool repeats = check_render(&survey, inputs, &root, &error);

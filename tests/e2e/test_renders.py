@@ -138,6 +138,9 @@ NOT_KEPT = {
         {"charts/sub.tgz": SUB.archive,
          **{f"charts/dir/{path}": data for path, data in SUB.files.items()}},
         [], "two charts named sub"),
+    "order of keys": (
+        probe("toYaml .Values") | {"values.yaml": "{1h: a, 2h: b}",
+                                   "_v": "12h: c"}, ["-f", "_v"], "any order"),
     "unknown flag": ({}, ["--dry-run=client"], "--dry-run is not understood"),
     "map order": (probe("keys .Values"), [], "the order of a map"),
     "cluster": (probe('lookup "v1" "Pod" "" ""'), [], "a cluster"),
@@ -148,6 +151,11 @@ NOT_KEPT = {
     "json for tpl": (TPL, ["--set-json", r'text="\u007b{ now }}"'], "escape"),
     "file for tpl": (TPL | {"conf/a": NOW}, [], "conf/a calls now"),
     "-f for tpl": (TPL | {"_v": f"text: '{NOW}'"}, ["-f", "_v"], "calls now"),
+    "line for tpl": (TPL, ["--set-json", r'text="{{\nnow }}"'], "calls now"),
+    "no Chart.yaml": (
+        {"charts/a/requirements.yaml": "{apiVersion: v1, name: a, version: 1.0.0}",
+         "charts/a/templates/a.yaml": config_map(value="now")}, [],
+        "charts/a/Chart.yaml is missing"),
     "base names": (
         probe(".Files.AsConfig") | {"a/x": "1", "b/x": "2"}, [], "AsConfig"),
     "undeclared CRDs": (
@@ -166,7 +174,7 @@ NOT_KEPT = {
 
 
 @pytest.mark.parametrize("case", [
-    pytest.param(name, marks=[pytest.mark.soak] * (number >= 5))
+    pytest.param(name, marks=[pytest.mark.soak] * (number >= 6))
     for number, name in enumerate(NOT_KEPT)])
 def test_what_is_not_kept_says_why(sandbox, renders, case):
     files, arguments, reason = NOT_KEPT[case]
@@ -185,6 +193,7 @@ def test_what_only_looks_like_a_call_is_kept(sandbox, renders):
         **probe('list .Values.now $.Values.keys "now" (dict "values" 1)'),
         **{f"charts/{chart.filename}": chart.archive for chart in declared},
         "templates/_a.tpl": "{{/* {{ now }} */}} now {{ `}} {{ now` }}",
+        "values.yaml": "{s3: a, s3Key: b, s4: c, s40: d}",
         "README.md": NOW}).write(sandbox.work)
     renders.keep("template", path, "--include-crds", "--set-literal",
                  f"text={NOW}")
@@ -212,6 +221,13 @@ def test_a_failure_is_helms_own(sandbox, renders):
         run = sandbox.run("chartfs-helm", "template", path, "-f", values,
                           status=1)
         assert (run.stdout, run.stderr) == (real.stdout, real.stderr)
+
+
+def test_a_flag_that_helm_lacks_fails(sandbox, each_tools):
+    line = ["template", Chart().write(sandbox.work), "--content-cache", "c"]
+    real = sandbox.helm(*line, tools=each_tools, status=None)
+    run = Renders(sandbox, each_tools).run(*line, status=real.returncode)
+    assert run.stdout == real.stdout
 
 
 def test_with_tpl_two_renders_must_agree(sandbox, renders):

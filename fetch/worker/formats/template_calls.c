@@ -141,6 +141,20 @@ static char *read_word(struct lexer *lexer)
 	return g_strndup(start, lexer->at - start);
 }
 
+/* Whether a format has %p, with or without flags and a width. */
+static bool has_address_verb(const char *at, const char *end)
+{
+	bool in_verb = false;
+
+	for (; at < end; at++) {
+		if (in_verb && *at == 'p')
+			return true;
+		in_verb = *at == '%' ||
+			  (in_verb && strchr("#+-.*[]0123456789", *at));
+	}
+	return false;
+}
+
 /* Starts after the opening quote. */
 static void read_string(struct lexer *lexer, char quote)
 {
@@ -150,7 +164,7 @@ static void read_string(struct lexer *lexer, char quote)
 		bool escapes = *lexer->at++ == '\\' && quote != '`';
 		lexer->at += escapes && lexer->at < lexer->end;
 	}
-	if (memmem(start, lexer->at - start, "%p", strlen("%p")))
+	if (has_address_verb(start, lexer->at))
 		note_varying(lexer, g_strdup("may print an address, with %p"));
 	lexer->at += lexer->at < lexer->end;
 }
@@ -218,6 +232,23 @@ static void skim(struct template_calls *calls, const char *text, size_t size)
 	}
 }
 
+/* An escaped letter among those in spaces stands for white space. */
+static void skim_unescaped(struct template_calls *calls, const char *text,
+			   size_t size, const char *spaces)
+{
+	g_autoptr(GString) plain = g_string_sized_new(size);
+
+	for (size_t i = 0; i < size; i++) {
+		bool is_escaped = text[i] == '\\' && i + 1 < size;
+
+		i += is_escaped;
+		g_string_append_c(plain, is_escaped && strchr(spaces, text[i])
+						 ? ' '
+						 : text[i]);
+	}
+	skim(calls, plain->str, plain->len);
+}
+
 void template_calls_skim(struct template_calls *calls, const char *text,
 			 size_t size)
 {
@@ -225,13 +256,7 @@ void template_calls_skim(struct template_calls *calls, const char *text,
 	if (size == 0 || !memchr(text, '\\', size))
 		return;
 
-	/* A string of Go's, or a value of --set, loses its escapes first. */
-	g_autoptr(GString) plain = g_string_sized_new(size);
-	for (size_t i = 0; i < size; i++) {
-		bool is_escaped = text[i] == '\\' && i + 1 < size;
-
-		i += is_escaped;
-		g_string_append_c(plain, text[i]);
-	}
-	skim(calls, plain->str, plain->len);
+	/* A value of --set loses its escapes first; so do Go's and JSON's. */
+	skim_unescaped(calls, text, size, "");
+	skim_unescaped(calls, text, size, "nrt");
 }
