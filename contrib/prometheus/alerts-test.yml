@@ -54,6 +54,18 @@ tests:
           - {labels: '{alertname="ChartfsStandInFallingBack", severity="warning"}', value: 1}
           - {labels: '{alertname="ChartfsServingStale", severity="warning"}', value: 1}
 
+  - name: one refusal, and one wrong render
+    interval: 1m
+    input_series:
+      - {series: chartfs_standin_refusals_total, values: 0x10 1x10}
+      - {series: chartfs_render_mismatches_total, values: 0x10 1x10}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="ChartfsRefusing", severity="warning"}', value: 1}
+          - {labels: '{alertname="ChartfsWrongRender", severity="critical"}', value: 1}
+
   - name: the driver is up, and one of its volumes is not
     interval: 1m
     input_series:

@@ -81,6 +81,24 @@ groups:
           summary: The stand-in leaves many commands to helm, which asks the origin.
           action: '"chartfs doctor" names the source, the cause and the fix.'
 
+      - alert: ChartfsRefusing
+        expr: |
+          increase(chartfs_refusals_total[15m]) > 0
+          or increase(chartfs_standin_refusals_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A lock, a signature or the config has stopped a build.
+          action: The build's error has the reason, and so has "chartfs explain".
+
+      - alert: ChartfsWrongRender
+        expr: increase(chartfs_render_mismatches_total[1h]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: A cached render differed from helm's, and may have been deployed.
+          action: '"chartfs status" names the chart. Hard-refresh its applications.'
+
       - alert: ChartfsServingStale
         expr: |
           increase(chartfs_stale_serves_total[15m]) > 0
