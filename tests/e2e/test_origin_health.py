@@ -210,6 +210,13 @@ def test_the_origin_is_used_again_after_the_pause(sandbox, repo, charts):
     assert not origins(sandbox)
 
 
+def test_a_backoff_of_zero_makes_no_pause(sandbox, repo, charts):
+    sandbox.configure(origin_backoff="0s")
+    repo.fault("*", Status(429), times=2)
+    assert [resolve(sandbox, repo.url, "c0")["fault"]
+            for _ in range(3)] == [True, True, False]
+
+
 def test_a_failing_mirror_is_passed_over(sandbox, new_repo, repo, charts):
     mirror = new_repo()
     mirror.fault("*", Status(429))

@@ -459,7 +459,7 @@ def test_an_import_is_checked_again(sandbox, repo, publisher, stranger, signed):
 
 
 def test_shared_charts_are_checked(sandbox, repo, registry, publisher, signed):
-    shared = {"shared": f"oci://{registry.host}/shared", "origin_backoff": "1ms"}
+    shared = {"shared": f"oci://{registry.host}/shared", "origin_backoff": "0s"}
     repo.add(signed)
 
     # A copy that lacks its signature is completed from the origin.
