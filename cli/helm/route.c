@@ -5,6 +5,7 @@
 #include "cli/helm/project_mark_path.h"
 #include "fetch/protocol/lockfile_path.h"
 
+#include <errno.h>
 #include <unistd.h>
 
 /* For a command line that is not understood, so any word may be the command. */
@@ -20,6 +21,22 @@ static bool may_download(char **argv)
 	return false;
 }
 
+/*
+ * A charts/ that a mount projects opens by path, but its parent does not list
+ * it. The mount has applied the lock, and would hide the archives from chartfs.
+ */
+static bool projects_charts(const char *chart)
+{
+	g_autoptr(GDir) listing = g_dir_open(chart, 0, NULL);
+	const char *name;
+
+	errno = 0;
+	while (listing && (name = g_dir_read_name(listing)))
+		if (g_ascii_strcasecmp(name, "charts") == 0)
+			return false;
+	return listing && errno == 0;
+}
+
 bool route_has_locked_archives(const char *chart)
 {
 	g_autofree char *charts = g_build_filename(chart, "charts", NULL);
@@ -30,7 +47,7 @@ bool route_has_locked_archives(const char *chart)
 		if (g_str_has_suffix(name, ".tgz")) {
 			g_autofree char *lock = lockfile_path(chart, NULL);
 
-			return lock != NULL;
+			return lock && !projects_charts(chart);
 		}
 	}
 	return false;

@@ -9,5 +9,6 @@
  */
 bool route_needs_chartfs(char **argv);
 
-/* Whether a chart's directory has archives in charts/, and a lock above it. */
+/* Whether a chart's directory has archives of its own in charts/, and a lock
+ * above it. */
 bool route_has_locked_archives(const char *chart);

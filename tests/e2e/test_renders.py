@@ -399,6 +399,26 @@ def test_on_a_mount_the_key_has_the_projected_charts(sandbox, repo, mount):
     assert repo.downloads == 2
 
 
+@pytest.mark.production
+def test_on_a_mount_a_locked_umbrella_is_kept(sandbox, repo, mount):
+    renders = Renders(sandbox)
+    sub, swapped = repo.add(Chart("sub")), Chart("sub", marker="swapped")
+    git = sandbox.git(mount(sandbox.work).path)
+    umbrella = Chart("umbrella", dependencies=[sub.dependency(repo.url)]).write(
+        git.path / "u")
+    sandbox.chartfs("lock", cwd=umbrella)
+    git.commit()
+    sandbox.env["CHARTFS_CACHE"] = str(sandbox.directory("renders", 0o777))
+    assert sub.stamp in renders.keep("template", umbrella).stdout
+
+    lock = git.path / "chartfs.lock"
+    text = lock.read_text().replace(sub.digest, swapped.digest)
+    lock.unlink()
+    lock.write_text(text)
+    refused = renders.run("template", umbrella, status=1)
+    assert swapped.digest in refused.stderr and not refused.stdout
+
+
 @pytest.mark.parametrize("route", [
     "alone", pytest.param("mount", marks=pytest.mark.soak)])
 def test_a_repo_server_renders_a_chart_once(sandbox, repo, repo_server, route):
