@@ -141,7 +141,7 @@ GVariant *serve_plan(const struct job *job, GVariant *arguments,
 	if (!planners[kind](plan, snapshot, &own, &refusal))
 		refuse(plan, refusal);
 	set_requester(plan, snapshot, project);
-	plan_lock_apply(plan, snapshot);
+	plan_lock_apply(plan, snapshot, &own);
 
 	return snapshot_is_complete(snapshot) ? plan_to_variant(plan)
 					      : snapshot_queries(snapshot);

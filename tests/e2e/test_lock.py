@@ -467,6 +467,25 @@ def test_archives_that_helm_has_downloaded_are_checked(sandbox, repo, locked,
                                        umbrella).stdout
 
 
+def test_archives_in_a_local_dependency_are_checked(sandbox, repo, locked,
+                                                    mount):
+    Chart("top", dependencies=[
+        Chart("umbrella").dependency("file://../demo-umbrella")]).write(
+            sandbox.work / "top")
+    work = mount()
+    sandbox.helm("dependency", "update", work / "demo-umbrella")
+    assert locked.stamp in sandbox.helm("template", work / "top").stdout
+
+    republish(repo, locked)
+    sandbox.helm("dependency", "update", work / "demo-umbrella")
+    reason = "demo-umbrella/charts/demo-1.0.0.tgz has the digest"
+    assert reason in sandbox.helm("template", work / "top", status=1).stderr
+    work.stop()
+    sandbox.run("chartfs-helm", "dependency", "build", sandbox.work / "top")
+    assert reason in sandbox.run("chartfs-helm", "template",
+                                 sandbox.work / "top", status=1).stderr
+
+
 def test_a_chart_lock_does_not_move_a_locked_range(sandbox, repo, locked,
                                                    mount):
     newer = repo.add(Chart("demo", "1.1.0"))

@@ -6,6 +6,8 @@
 #include "base/version.h"
 #include "fetch/protocol/lockfile.h"
 #include "fetch/protocol/lockfile_path.h"
+#include "fetch/worker/plan/local_chart.h"
+#include "fetch/worker/plan/planner.h"
 
 #include <string.h>
 
@@ -202,7 +204,7 @@ static char *check_archives(const struct plan *plan, struct snapshot *snapshot)
 	return NULL;
 }
 
-void plan_lock_apply(struct plan *plan, struct snapshot *snapshot)
+static void apply(struct plan *plan, struct snapshot *snapshot)
 {
 	for (unsigned i = 0; i < plan->decls->len; i++) {
 		const struct chart_decl *decl = plan->decls->pdata[i];
@@ -211,4 +213,39 @@ void plan_lock_apply(struct plan *plan, struct snapshot *snapshot)
 			lock_request(plan, snapshot, decl);
 	}
 	plan->lock_fault = check_archives(plan, snapshot);
+}
+
+/* A file:// dependency is packaged with whatever its own charts/ holds. */
+static char *check_packaged(const struct plan *plan, struct snapshot *snapshot,
+			    const struct job *job,
+			    const struct chart_decl *decl)
+{
+	g_autofree char *directory =
+		snapshot_join(snapshot, plan->directory,
+			      decl->repository + strlen(FILE_SCHEME));
+	g_autoptr(GError) fault = NULL;
+	g_autoptr(GPtrArray) lock =
+		directory ? load(snapshot, directory, &fault) : NULL;
+	if (!lock && !fault)
+		return NULL;
+
+	/* Even a plan that is refused lists its archives. */
+	g_autoptr(plan_t) inner = plan_new(PLAN_HELM, directory);
+	g_autoptr(GError) refusal = NULL;
+	plan_helm(inner, snapshot, job, &refusal);
+	apply(inner, snapshot);
+	return g_steal_pointer(&inner->lock_fault);
+}
+
+void plan_lock_apply(struct plan *plan, struct snapshot *snapshot,
+		     const struct job *job)
+{
+	apply(plan, snapshot);
+	for (unsigned i = 0; i < plan->decls->len && !plan->lock_fault; i++) {
+		const struct chart_decl *decl = plan->decls->pdata[i];
+
+		if (decl->packaged)
+			plan->lock_fault =
+				check_packaged(plan, snapshot, job, decl);
+	}
 }
