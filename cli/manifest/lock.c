@@ -94,7 +94,8 @@ static bool open_lock(struct locking *self, char **paths, GError **error)
 				self->path, *paths);
 	}
 
-	self->old = g_file_test(self->path, G_FILE_TEST_EXISTS)
+	self->old = g_file_test(self->path,
+				G_FILE_TEST_EXISTS | G_FILE_TEST_IS_SYMLINK)
 			    ? lockfile_read(self->path, error)
 			    : lockfile_new();
 	return self->old != NULL;

@@ -6,6 +6,7 @@
 #include <glib.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* The path of the nearest file called name, at or above directory. */
@@ -37,6 +38,15 @@ static bool exists_below(const char *path, void *root)
 	return access(whole, F_OK) == 0 || errno == ELOOP;
 }
 
+/* A link to nothing counts too: it is a lock that cannot be read. */
+static bool has_entry_below(const char *path, void *root)
+{
+	g_autofree char *whole = g_build_filename(root, path, NULL);
+	struct stat st;
+
+	return lstat(whole, &st) == 0;
+}
+
 /* The real path of directory, or of as much of it as exists. */
 static char *nearest_real(const char *directory)
 {
@@ -55,7 +65,7 @@ char *lockfile_path(const char *directory, char **git_root)
 	g_autofree char *top = git ? path_parent(git) : NULL;
 	g_autofree char *root = g_strconcat("/", top, NULL);
 	g_autofree char *path = lockfile_path_in_tree(real + 1, git != NULL,
-						      exists_below, root);
+						      has_entry_below, root);
 
 	if (git_root)
 		*git_root = git ? g_strdup(root) : NULL;

@@ -362,6 +362,23 @@ def test_a_lock_that_cannot_be_read_fails_builds(sandbox, repo, locked, route):
     replica.chartfs("lock", "--check")
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_link_to_nothing_is_a_lock_that_cannot_be_read(sandbox, locked,
+                                                         route):
+    git = sandbox.git()
+    git("mv", "chartfs.lock", "shared.lock")
+    (sandbox.work / "chartfs.lock").symlink_to("shared.lock")
+    git.commit()
+    replica = Replica(sandbox, "replica", route)
+    replica.assert_renders(locked)
+
+    replica.git("rm", "-q", "shared.lock")
+    replica.git("commit", "-qm", "Lose the lock")
+    replica.assert_refused("chartfs.lock")
+    for command in "lock", "fetch":
+        assert "chartfs.lock" in replica.chartfs(command, status=1).stderr
+
+
 @pytest.mark.parametrize("old, new, fault", [
     ("format 1", "format 2", "3: format 2 needs a later release"),
     ("format 1\n", "", '4: a lock starts with the line "format 1"'),

@@ -35,9 +35,20 @@ static GPtrArray *parse(const char *path, GBytes *bytes, GError **error)
 	return lock;
 }
 
+/* A link to nothing counts too: it is a lock that cannot be read. */
 static bool exists(const char *path, void *snapshot)
 {
-	return snapshot_ask(snapshot, ASK_MANIFEST, path)->type != FILE_MISSING;
+	const struct file_result *file =
+		snapshot_ask(snapshot, ASK_MANIFEST, path);
+	if (file->type != FILE_MISSING)
+		return true;
+	if (!file->path || g_str_equal(file->path, path))
+		return false;
+
+	g_autofree char *parent = path_parent(path);
+	const char *real = snapshot_ask(snapshot, ASK_TYPE, parent)->path;
+	g_autofree char *plain = real ? path_child(real, LOCKFILE_NAME) : NULL;
+	return plain && !g_str_equal(file->path, plain);
 }
 
 /* Returns NULL with no error if there is no lock, or that is not yet known. */
