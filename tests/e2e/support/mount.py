@@ -75,7 +75,7 @@ class Usage(NamedTuple):
     memory: int  # proportional set size, in bytes
     descriptors: int
     threads: int
-    private: int  # anonymous memory, in bytes
+    private: int  # anonymous memory and the mount's state, in bytes
 
 
 @privileged()
@@ -86,7 +86,8 @@ def usage(pids):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
             memory += 1024 * int(re.search(r"Pss: +(\d+)", rollup)[1])
-            private += 1024 * int(re.search(r"Anonymous: +(\d+)", rollup)[1])
+            private += 1024 * sum(map(int, re.findall(
+                r"(?:Anonymous|Pss_Shmem): +(\d+)", rollup)))
             descriptors += len(os.listdir(f"/proc/{pid}/fd"))
             threads += len(os.listdir(f"/proc/{pid}/task"))
     return Usage(memory, descriptors, threads, private)
@@ -159,13 +160,15 @@ class Mount:
 
     @privileged()
     def scratch(self):
-        """The bytes in the nameless files that its processes have open."""
+        """The bytes in its processes' nameless files, but for its state."""
         sizes = {}
         for pid in self.pids:
             with contextlib.suppress(OSError):
                 for fd in list(Path(f"/proc/{pid}/fd").iterdir()):
                     with contextlib.suppress(OSError):
-                        if os.readlink(fd).endswith(" (deleted)"):
+                        name = os.readlink(fd)
+                        if (name.endswith(" (deleted)")
+                                and "chartfs-state" not in name):
                             status = fd.stat()
                             sizes[status.st_dev, status.st_ino] = status.st_size
         return sum(sizes.values())
