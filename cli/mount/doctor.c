@@ -35,13 +35,14 @@
 #define WITHOUT_FUSE "; chartfs-helm and \"chartfs vendor\" need no mount"
 #define LITTLE_SPACE (256 << 20)
 
-/* Whether the first helm on PATH is a link to chartfs. */
+/* Whether the first helm on PATH is a link to one of our programs. */
 static bool helm_is_stand_in(void)
 {
 	g_autofree char *helm = g_find_program_in_path("helm");
 	g_autofree char *target = helm ? realpath_resolve(helm, NULL) : NULL;
 
-	return target && g_str_has_suffix(target, "/chartfs");
+	return target && (g_str_has_suffix(target, "/chartfs-helm") ||
+			  g_str_has_suffix(target, "/chartfs"));
 }
 
 /* Reports what prevents mounting. That is no fault if the stand-in is in use.

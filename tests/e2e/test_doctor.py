@@ -67,9 +67,10 @@ def test_a_confined_user_cannot_mount(sandbox, flags, message):
     assert_finds(findings, "error", message, "chartfs run")
 
 
-def test_the_stand_in_needs_no_mount(sandbox, tmp_path):
+@pytest.mark.parametrize("program", ["chartfs-helm", "chartfs"])
+def test_the_stand_in_needs_no_mount(sandbox, tmp_path, program):
     (tmp_path / "helm").symlink_to(
-        shutil.which("chartfs", path=sandbox.env["PATH"]))
+        shutil.which(program, path=sandbox.env["PATH"]))
     for check in "fuse", "privileges":
         findings = diagnose(
             sandbox, check, env={"PATH": f"{tmp_path}:{sandbox.env['PATH']}"},
