@@ -39,6 +39,8 @@ static int refuse(int code)
 	return -1;
 }
 
+/* The C library gives the parameters reserved names. */
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 ssize_t writev(int fd, const struct iovec *parts, int count)
 {
 	if (count > 0 && is_new_notification(fd, parts))
@@ -66,3 +68,4 @@ int open64(const char *path, int flags, ...)
 }
 
 int open(const char *path, int flags, ...) __attribute__((alias("open64")));
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
