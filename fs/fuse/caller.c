@@ -29,25 +29,25 @@ struct sender {
 	pid_t process;
 	pid_t parent;
 	int64_t time;
+	struct caller helm; /* zeroed unless it has been identified as helm */
 };
 
-static struct sender sender_of(fuse_req_t req)
+/* The result belongs to the calling thread, and lasts until its next call. */
+static struct sender *sender_of(fuse_req_t req)
 {
 	static _Thread_local struct sender cache[CACHE_SIZE];
-	pid_t thread = fuse_req_ctx(req)->pid;
-
-	if (thread <= 0 || !procfs_is_usable())
-		return (struct sender){ 0 };
-
+	pid_t thread = procfs_is_usable() ? MAX(fuse_req_ctx(req)->pid, 0) : 0;
 	struct sender *last = &cache[thread % CACHE_SIZE];
 	int64_t now = g_get_monotonic_time();
+
 	if (last->thread != thread ||
 	    now - last->time > CALLER_CACHE_LIFETIME) {
-		last->thread = thread;
-		last->time = now;
-		procfs_find_process(thread, &last->process, &last->parent);
+		*last = (struct sender){ thread, .time = now };
+		if (thread)
+			procfs_find_process(thread, &last->process,
+					    &last->parent);
 	}
-	return *last;
+	return last;
 }
 
 struct caller caller_of(fuse_req_t req)
@@ -57,7 +57,7 @@ struct caller caller_of(fuse_req_t req)
 	return (struct caller){
 		.uid = context->uid,
 		.gid = context->gid,
-		.process = sender_of(req).process,
+		.process = sender_of(req)->process,
 	};
 }
 
@@ -192,6 +192,7 @@ static bool choose_view(struct callers *callers, struct caller *caller,
 		if (!is_reading)
 			add_fact(&facts, missing, task_result(task));
 	}
+	caller->is_helm = facts.has_program && facts.program == PROGRAM_HELM;
 	caller->may_be_kustomize =
 		facts.has_program && (facts.program == PROGRAM_OTHER ||
 				      facts.program == PROGRAM_EMBEDS_HELM);
@@ -215,14 +216,24 @@ bool callers_identify(struct callers *callers, fuse_req_t req,
 	}
 
 	/*
+	 * helm looks the same few names up for each file that it loads. Unlike
+	 * a shell, it never becomes another program, so one look at it will do.
+	 */
+	struct sender *sender = sender_of(req);
+	if (sender->helm.is_helm && sender->helm.uid == out->uid &&
+	    sender->helm.gid == out->gid) {
+		*out = sender->helm;
+		return true;
+	}
+
+	/*
 	 * An inspector may read from this mount, and must not wait for itself.
 	 * It is known as our child even where its executable is closed to us.
 	 * None of these is counted, since they come from inside a sidecar too.
 	 */
 	g_auto(executable_t) executable =
 		procfs_executable(out->process, out->uid, out->gid);
-	if (sender_of(req).parent == getpid() ||
-	    executable_is_ours(&executable) ||
+	if (sender->parent == getpid() || executable_is_ours(&executable) ||
 	    view_is_chartfs(executable.path)) {
 		out->view = VIEW_REAL;
 		return true;
@@ -230,6 +241,8 @@ bool callers_identify(struct callers *callers, fuse_req_t req,
 
 	if (!choose_view(callers, out, &executable))
 		return false;
+	if (out->is_helm)
+		sender->helm = *out;
 
 	/* A caller that was killed meanwhile says nothing about the mount. */
 	if (out->view != VIEW_BLIND || process_may_be_running(out->process))
@@ -286,7 +299,7 @@ void callers_wait(struct callers *callers, fuse_req_t req,
 		  parking_resume *resume, void *data, GDestroyNotify destroy)
 {
 	g_autoptr(task_t) task =
-		find_running_task(callers, sender_of(req).process);
+		find_running_task(callers, sender_of(req)->process);
 
 	if (task) {
 		task_wait(task, req, resume, data, destroy);

@@ -29,6 +29,7 @@ struct caller {
 	gid_t gid;
 	pid_t process; /* 0 for all that cannot be told apart */
 	enum view view;
+	bool is_helm;	       /* by the Go modules in its executable */
 	bool may_be_kustomize; /* it is a Go program, and not helm */
 	bool updates;	       /* it is a helm with --dependency-update */
 	struct build_facts

@@ -8,7 +8,10 @@
 #include <fnmatch.h>
 #include <string.h>
 
-/* Each list holds shell patterns for the name of an executable's file. */
+/*
+ * Each list holds shell patterns for the name of an executable's file. None
+ * starts with a wildcard.
+ */
 static const char *const git_and_archivers[] = {
 	"git",	    "git-*", "7z",     "7z[arz]", "7zzs",  "bsdcpio", "bsdtar",
 	"bsdunzip", "cpio",  "gnutar", "gtar",	  "pax",   "rar",     "star",
@@ -23,8 +26,10 @@ static const char *const loaders[] = { "ld-*.so*", "ld.so",   "ld64.so*",
 
 static bool is_named(const char *path, const char *const *patterns)
 {
+	const char *name = path_name(path);
+
 	for (; *patterns; patterns++)
-		if (fnmatch(*patterns, path_name(path), 0) == 0)
+		if (**patterns == *name && fnmatch(*patterns, name, 0) == 0)
 			return true;
 	return false;
 }
