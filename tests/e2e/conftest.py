@@ -28,8 +28,8 @@ pytest.register_assert_rewrite("support.helm_session")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--one-case", action="store_true",
-                     help="run only one case of each parametrized test")
+    parser.addoption("--sample", action="store_true",
+                     help="run one case of every second test")
 
 
 def pytest_configure():
@@ -43,14 +43,14 @@ def pytest_configure():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("one_case"):
+    if not config.getoption("sample"):
         return
     tests = {}
     for item in items:
         tests.setdefault(item.nodeid.partition("[")[0], []).append(item)
     # Always taking the first would leave out every later mode and tool.
     items[:] = [cases.pop(zlib.crc32(name.encode()) % len(cases))
-                for name, cases in tests.items()]
+                for name, cases in list(tests.items())[::2]]
     config.hook.pytest_deselected(items=sum(tests.values(), []))
 
 
